@@ -1,0 +1,7 @@
+"""The harness's one error."""
+
+import click
+
+
+class BenchmarkError(click.ClickException):
+    """Says what went wrong and what to do. The command prints it without a traceback."""

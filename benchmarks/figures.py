@@ -1,0 +1,40 @@
+"""What one timed run yields: the raw figures, and the measures that follow from them."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Figures:
+    """Counts and times cover the steady drain, unless their comment says otherwise."""
+
+    records: int
+    elapsed_s: float
+    # Every process and the kernel, so that no loader can hide work in a helper.
+    machine_cpu_s: float
+    # All threads of the process that takes the batches.
+    trainer_cpu_s: float
+    # From the start of building the pipeline, after the imports.
+    first_batch_s: float
+    # The sum of each process's peak RSS since its start. Shared pages count in every process
+    # that maps them and peaks need not coincide, so this errs against multi-process loaders.
+    peak_rss_bytes: int
+    # Each column's dtype and number of axes.
+    columns: dict[str, str]
+    version: str
+
+    @property
+    def records_per_s(self) -> float:
+        return self.records / self.elapsed_s
+
+    @property
+    def cpu_us_per_record(self) -> float:
+        return 1e6 * self.machine_cpu_s / self.records
+
+    @property
+    def trainer_share(self) -> float:
+        # The kernel counts the machine's time in ticks, so it can fall just short of the trainer's.
+        return self.trainer_cpu_s / max(self.machine_cpu_s, self.trainer_cpu_s)
+
+
+# One workload's runs by contender. Runs at the same position were made back to back.
+Runs = dict[str, list[Figures]]

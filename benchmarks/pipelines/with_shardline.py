@@ -1,0 +1,53 @@
+"""The workloads in Shardline, through the public API and with default options."""
+
+from collections.abc import Callable
+from importlib import metadata
+
+import shardline as sl
+from benchmarks.records import CATEGORY_KEYS, DENSE_KEYS, MNIST_PIXELS
+from benchmarks.workloads import Workload
+from shardline import ops
+
+VERSION = metadata.version("shardline")
+WORKERS = 2
+
+
+def _mnist(paths: list[str]) -> sl.Dataset:
+    return sl.Dataset(
+        paths,
+        features={
+            "image": sl.Raw("uint8", (MNIST_PIXELS,), key="image_raw"),
+            "label": sl.Fixed("int64"),
+        },
+        transform=[ops.Scale("image", multiply=1 / 255, add=-0.5)],
+    )
+
+
+def _tabular(paths: list[str]) -> sl.Dataset:
+    floats = {key: sl.Fixed("float32") for key in DENSE_KEYS}
+    integers = {key: sl.Fixed("int64") for key in (*CATEGORY_KEYS, "label")}
+    return sl.Dataset(paths, features=floats | integers)
+
+
+def _tokens(paths: list[str]) -> sl.Dataset:
+    return sl.Dataset(
+        paths, features={"tokens": sl.VarLen("int64", pad=0), "label": sl.Fixed("int64")}
+    )
+
+
+_DATASETS: dict[str, Callable[[list[str]], sl.Dataset]] = {
+    "mnist": _mnist,
+    "tabular": _tabular,
+    "tokens": _tokens,
+    "tabular-gzip": _tabular,
+}
+
+
+def open_batches(workload: Workload, paths: list[str], *, repeat: bool = True) -> sl.Loader:
+    return sl.Loader(
+        _DATASETS[workload.name](paths),
+        batch_size=workload.batch_size,
+        shuffle=workload.shuffle,
+        workers=WORKERS,
+        repeat=repeat,
+    )
