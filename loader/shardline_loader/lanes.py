@@ -1,0 +1,78 @@
+"""A lane is a numbered sequence of ranges, of which any run makes a task."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+import numpy as np
+
+from .columns import Array, Ints
+from .manifest import Cut, Manifest, RangeTable
+from .share import Share
+from .tasks import Read, ReadRanges, ReadStream
+
+
+class Lane(ABC):
+    stream: int | None = None  # the shard, where tasks are cheapest on the worker that has it open
+
+    @abstractmethod
+    def numbers(self, start: int, count: int) -> Sequence[int]:
+        """The first `count` numbers from `start` on."""
+
+    @abstractmethod
+    def task(self, numbers: Sequence[int], key: int, credit: int) -> Read: ...
+
+
+class RangeLane(Lane):
+    """Ranges of plain shards, in any order."""
+
+    def __init__(self, manifest: Manifest, table: RangeTable, share: Share) -> None:
+        self._manifest, self._table, self._share = manifest, table, share
+
+    def numbers(self, start: int, count: int) -> Sequence[int]:
+        return range(len(self._share.ids))[start : start + count]
+
+    def task(self, numbers: Sequence[int], key: int, credit: int) -> Read:
+        entries = slice(numbers[0], numbers[-1] + 1)
+        ranges = self._table.describe(self._share.ids[entries])
+        shards = {shard: self._manifest.shards[shard] for shard in ranges["shard"].tolist()}
+        return ReadRanges(shards, key, credit, _kept(self._share.kept[entries]), ranges.tobytes())
+
+
+class StreamLane(Lane):
+    """A whole shard in order. Its end is found by reading it."""
+
+    stream: int
+
+    def __init__(self, manifest: Manifest, shard: int, cut: Cut) -> None:
+        self.stream, self._shards, self._cut = shard, {shard: manifest.shards[shard]}, cut
+
+    def numbers(self, start: int, count: int) -> Sequence[int]:
+        return range(start, start + count)
+
+    def task(self, numbers: Sequence[int], key: int, credit: int) -> Read:
+        return ReadStream(self._shards, key, credit, self._kept(numbers), list(numbers), self._cut)
+
+    def _kept(self, numbers: Sequence[int]) -> dict[int, bytes]:
+        return {}
+
+
+class PartialStreamLane(StreamLane):
+    """Some of a counted shard's ranges, in order."""
+
+    def __init__(
+        self, manifest: Manifest, shard: int, cut: Cut, numbers: Ints, kept: Array
+    ) -> None:
+        super().__init__(manifest, shard, cut)
+        self._numbers, self._records = numbers, kept
+
+    def numbers(self, start: int, count: int) -> Sequence[int]:
+        first = np.searchsorted(self._numbers, start)
+        numbers: list[int] = self._numbers[first : first + count].tolist()
+        return numbers
+
+    def _kept(self, numbers: Sequence[int]) -> dict[int, bytes]:
+        return _kept(self._records[np.searchsorted(self._numbers, numbers)])
+
+
+def _kept(kept: Array) -> dict[int, bytes]:
+    return {entry: records.tobytes() for entry, records in enumerate(kept) if records is not None}

@@ -1,0 +1,26 @@
+"""Ties a process's life to its parent's, so that none outlives its owner."""
+
+import ctypes
+import os
+import signal
+import sys
+from dataclasses import dataclass
+from typing import Self
+
+_PR_SET_PDEATHSIG = 1
+
+
+@dataclass(frozen=True)
+class Parent:
+    """The parent passes its own `pid`, since it may be gone before the child can ask."""
+
+    pid: int
+
+    def alive(self) -> bool:
+        return os.getppid() == self.pid
+
+    def tied(self) -> Self:
+        """On Linux, also die with the parent's *thread*, even if stuck in a transform."""
+        if sys.platform == "linux":
+            ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        return self

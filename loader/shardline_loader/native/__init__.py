@@ -1,0 +1,1 @@
+"""The compiled core: plain C, under a thin binding that releases the GIL."""

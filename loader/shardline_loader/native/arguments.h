@@ -1,0 +1,61 @@
+/* Python arguments as checked C arrays. Only the binding files know of Python.
+ *
+ * After one failure, which sets a Python exception, every later call on the same Call is a no-op
+ * that fails too. So a binding takes and checks all its arguments, and looks at `failed` once. */
+#pragma once
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* Owns the buffers and memory of one call, until finish(). */
+typedef struct {
+    struct Held *held;
+    bool failed;
+} Call;
+
+typedef struct {
+    uint8_t *at;
+    size_t size;
+} Bytes;
+
+typedef struct {
+    int64_t *at;
+    size_t count;
+} Ints;
+
+typedef enum { READ, WRITE } Access;
+
+bool require(Call *call, bool condition, const char *what);
+
+/* Notes the failure of a Python API call that has set its own exception. */
+bool succeeded(Call *call, bool success);
+
+Bytes bytes_argument(Call *call, PyObject *object, Access access);
+
+/* The buffer must hold `count` items of `size` bytes exactly, at a multiple of `alignment`. */
+void *array_argument(Call *call, PyObject *object, Access access, size_t count, size_t size,
+                     size_t alignment);
+
+Ints ints_argument(Call *call, PyObject *object, Access access);
+
+/* Each int must leave `size` units of room below `limit`. With size 1, that is an index. */
+Ints index_argument(Call *call, PyObject *object, size_t size, size_t limit);
+
+/* Rows + 1 ints that rise from 0 or more to at most `limit`. */
+Ints offsets_argument(Call *call, PyObject *object, size_t limit);
+
+/* Spans that each end at least `margin` bytes before the end of `data`. Returns their count. */
+size_t spans_argument(Call *call, PyObject *starts, PyObject *stops, Bytes data, size_t margin,
+                      const int64_t **starts_out, const int64_t **stops_out);
+
+/* The number of items in a list. */
+size_t list_argument(Call *call, PyObject *list);
+
+void *allocate(Call *call, size_t count, size_t size);
+
+/* Releases everything. Returns `result`, or NULL if the call failed. */
+PyObject *finish(Call *call, PyObject *result);
+
+static inline PyObject *finish_none(Call *call) { return finish(call, Py_NewRef(Py_None)); }

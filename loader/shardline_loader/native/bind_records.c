@@ -1,0 +1,113 @@
+/* The binding of framing and parsing. _core.pyi documents each function. */
+#include "arguments.h"
+#include "crc32c.h"
+#include "example.h"
+#include "framing.h"
+
+static PyObject *py_masked_crc(PyObject *Py_UNUSED(module), PyObject *data_object) {
+    Call call = {0};
+    Bytes data = bytes_argument(&call, data_object, READ);
+    return finish(&call, PyLong_FromUnsignedLong(masked_crc32c(data.at, data.size)));
+}
+
+static PyObject *py_walk_records(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *data_object, *ends_object;
+    unsigned int max_payload;
+    if (!PyArg_ParseTuple(args, "OIO", &data_object, &max_payload, &ends_object)) return NULL;
+    Call call = {0};
+    Bytes data = bytes_argument(&call, data_object, READ);
+    Ints ends = ints_argument(&call, ends_object, WRITE);
+    if (call.failed) return finish_none(&call);
+    size_t count;
+    WalkStop stop;
+    Py_BEGIN_ALLOW_THREADS;
+    count = walk_records(data.at, data.size, max_payload, ends.at, ends.count, &stop);
+    Py_END_ALLOW_THREADS;
+    return finish(&call, Py_BuildValue("ni", (Py_ssize_t)count, (int)stop));
+}
+
+static PyObject *py_find_bad_payloads(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *data_object, *starts_object, *stops_object, *bad_object;
+    if (!PyArg_ParseTuple(args, "OOOO", &data_object, &starts_object, &stops_object, &bad_object))
+        return NULL;
+    Call call = {0};
+    const int64_t *starts, *stops;
+    Bytes data = bytes_argument(&call, data_object, READ);
+    size_t count =
+        spans_argument(&call, starts_object, stops_object, data, FOOTER_BYTES, &starts, &stops);
+    int64_t *bad = array_argument(&call, bad_object, WRITE, count, 8, 8);
+    if (call.failed) return finish_none(&call);
+    Py_BEGIN_ALLOW_THREADS;
+    count = find_bad_payloads(data.at, starts, stops, count, bad);
+    Py_END_ALLOW_THREADS;
+    return finish(&call, PyLong_FromSize_t(count));
+}
+
+static void request_argument(Call *call, PyObject *tuple, size_t rows, Request *request) {
+    PyObject *key_object, *room, *values, *counts;
+    int kind;
+    if (!require(call, PyTuple_Check(tuple), "a tuple") ||
+        !succeeded(call, PyArg_ParseTuple(tuple, "OiOOO", &key_object, &kind, &room, &values, &counts)) ||
+        !require(call, kind >= BYTES_LIST && kind <= INT64_LIST, "a list kind"))
+        return;
+    Bytes key = bytes_argument(call, key_object, READ);
+    *request = (Request){.key = key.at, .key_size = key.size, .kind = kind};
+    size_t total = 0, size = value_size(kind);
+    if (PyLong_Check(room)) {
+        int overflow;
+        request->width = PyLong_AsLongLongAndOverflow(room, &overflow);
+        require(call, request->width >= 0 && !__builtin_mul_overflow(rows, request->width, &total),
+                "a width that fits");
+    } else {
+        Ints offsets = offsets_argument(call, room, INT64_MAX);
+        if (require(call, offsets.count == rows + 1, "an offset per row")) total = offsets.at[rows];
+        request->offsets = offsets.at;
+    }
+    request->values = array_argument(call, values, WRITE, total, size, size == 4 ? 4 : 8);
+    request->counts = array_argument(call, counts, WRITE, rows, 4, 4);
+}
+
+static PyObject *py_parse_examples(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *data_object, *starts_object, *stops_object, *list;
+    if (!PyArg_ParseTuple(args, "OOOO", &data_object, &starts_object, &stops_object, &list))
+        return NULL;
+    Call call = {0};
+    const int64_t *starts, *stops;
+    Bytes data = bytes_argument(&call, data_object, READ);
+    size_t rows = spans_argument(&call, starts_object, stops_object, data, 0, &starts, &stops);
+    size_t count = list_argument(&call, list);
+    Request *requests = allocate(&call, count, sizeof *requests);
+    for (size_t i = 0; i < count && !call.failed; i++)
+        request_argument(&call, PyList_GetItem(list, i), rows, &requests[i]);
+    if (call.failed) return finish_none(&call);
+    bool parsed;
+    Py_BEGIN_ALLOW_THREADS;
+    parsed = parse_examples(data.at, starts, stops, rows, requests, count);
+    Py_END_ALLOW_THREADS;
+    if (!succeeded(&call, parsed)) PyErr_NoMemory();
+    return finish_none(&call);
+}
+
+static PyObject *py_slice_bytes(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *data_object, *starts_object, *stops_object;
+    if (!PyArg_ParseTuple(args, "OOO", &data_object, &starts_object, &stops_object)) return NULL;
+    Call call = {0};
+    const int64_t *starts, *stops;
+    Bytes data = bytes_argument(&call, data_object, READ);
+    size_t count = spans_argument(&call, starts_object, stops_object, data, 0, &starts, &stops);
+    PyObject *list = call.failed ? NULL : PyList_New((Py_ssize_t)count);
+    for (size_t i = 0; i < count && succeeded(&call, list != NULL); i++) {
+        PyObject *item = PyBytes_FromStringAndSize((char *)data.at + starts[i], stops[i] - starts[i]);
+        if (succeeded(&call, item != NULL)) PyList_SetItem(list, (Py_ssize_t)i, item);
+    }
+    return finish(&call, list);
+}
+
+PyMethodDef record_methods[] = {
+    {"masked_crc", py_masked_crc, METH_O, NULL},
+    {"walk_records", py_walk_records, METH_VARARGS, NULL},
+    {"find_bad_payloads", py_find_bad_payloads, METH_VARARGS, NULL},
+    {"parse_examples", py_parse_examples, METH_VARARGS, NULL},
+    {"slice_bytes", py_slice_bytes, METH_VARARGS, NULL},
+    {0},
+};

@@ -1,0 +1,33 @@
+/* Serialized Examples to columns of values, by protobuf's rules. */
+#pragma once
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* A list's kind is its field number in a Feature. */
+typedef enum { NO_LIST, BYTES_LIST, FLOAT_LIST, INT64_LIST } Kind;
+
+/* In place of a count of values. Another kind's count is OTHER_KIND minus that kind. */
+enum { ABSENT = -1, UNSET = -2, OTHER_KIND = -2, MALFORMED = -6 };
+
+/* One key's values from every record. A value is an int64, a float, or, for bytes, the int64
+ * start and stop of the value in the records' data. Values beyond a row's room are only counted. */
+typedef struct Request {
+    const uint8_t *key;
+    size_t key_size;
+    Kind kind;
+    int64_t width;          /* each row's room, unless `offsets` is given */
+    const int64_t *offsets; /* row i has room from value offsets[i] to offsets[i + 1] */
+    uint8_t *values;
+    int32_t *counts;
+    struct Request *same_key; /* set by the parser */
+} Request;
+
+static inline size_t value_size(Kind kind) {
+    return kind == FLOAT_LIST ? 4 : kind == INT64_LIST ? 8 : 16;
+}
+
+/* Answers every request for every record. Features that nobody requests are not looked into.
+ * Returns false if memory ran out. */
+bool parse_examples(const uint8_t *data, const int64_t *starts, const int64_t *stops, size_t rows,
+                    Request *requests, size_t request_count);

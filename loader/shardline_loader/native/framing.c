@@ -1,0 +1,35 @@
+#include "framing.h"
+
+#include "bytes.h"
+#include "crc32c.h"
+
+size_t walk_records(const uint8_t *data, size_t size, uint64_t max_payload, int64_t *ends,
+                    size_t capacity, WalkStop *stop) {
+    size_t count = 0;
+    uint64_t at = 0;
+    *stop = WALK_OK;
+    while (count < capacity && at + HEADER_BYTES <= size) {
+        uint64_t length = load64(data + at);
+        if (masked_crc32c(data + at, 8) != load32(data + at + 8)) {
+            *stop = WALK_BAD_HEADER;
+            break;
+        }
+        if (length > max_payload) {
+            *stop = WALK_TOO_LONG;
+            break;
+        }
+        at += HEADER_BYTES + length + FOOTER_BYTES;
+        ends[count++] = (int64_t)at;
+    }
+    return count;
+}
+
+size_t find_bad_payloads(const uint8_t *data, const int64_t *starts, const int64_t *stops,
+                         size_t count, int64_t *bad) {
+    size_t found = 0;
+    for (size_t i = 0; i < count; i++) {
+        uint32_t crc = masked_crc32c(data + starts[i], (size_t)(stops[i] - starts[i]));
+        if (crc != load32(data + stops[i])) bad[found++] = (int64_t)i;
+    }
+    return found;
+}

@@ -1,0 +1,17 @@
+/* TFRecord framing: length, CRC of the length, payload, CRC of the payload. */
+#pragma once
+#include <stddef.h>
+#include <stdint.h>
+
+enum { HEADER_BYTES = 12, FOOTER_BYTES = 4 };
+
+typedef enum { WALK_OK, WALK_BAD_HEADER, WALK_TOO_LONG } WalkStop;
+
+/* Follows the headers from byte 0 and writes where each record ends, until `capacity` records,
+ * a faulty header, or one that is not wholly in `data`. The last end may lie beyond `size`. */
+size_t walk_records(const uint8_t *data, size_t size, uint64_t max_payload, int64_t *ends,
+                    size_t capacity, WalkStop *stop);
+
+/* Writes the numbers of the payloads that don't match the CRC behind them. Returns how many. */
+size_t find_bad_payloads(const uint8_t *data, const int64_t *starts, const int64_t *stops,
+                         size_t count, int64_t *bad);

@@ -1,0 +1,30 @@
+/* Copies between columns and packed rows, in which one row's values lie side by side. */
+#pragma once
+#include <stddef.h>
+#include <stdint.h>
+
+/* One column, and the bytes that it takes in each packed row. */
+typedef struct {
+    uint8_t *column;
+    size_t offset, size;
+} Field;
+
+void pack_fields(uint8_t *rows, size_t row_size, size_t count, const Field *fields,
+                 size_t field_count);
+
+/* Fills the columns from rows[index[0]], rows[index[1]], ... */
+void unpack_fields(const uint8_t *rows, size_t row_size, const int64_t *index, size_t count,
+                   const Field *fields, size_t field_count);
+
+/* Copies consecutive rows to slots[index[0]], slots[index[1]], ... */
+void scatter_rows(uint8_t *slots, const uint8_t *rows, size_t row_size, const int64_t *index,
+                  size_t count);
+
+/* Copies `size` bytes from each of `starts`, one after another. */
+void gather_bytes(uint8_t *out, const uint8_t *data, const int64_t *starts, size_t count,
+                  size_t size);
+
+/* Asks for the head of a row that is needed soon; the hardware follows on from there. */
+static inline void prefetch_bytes(const uint8_t *row, size_t size) {
+    for (size_t at = 0; at < size && at < 1024; at += 64) __builtin_prefetch(row + at);
+}

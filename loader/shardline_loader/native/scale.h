@@ -1,0 +1,16 @@
+/* Bytes to float32 through one multiply-add per row and channel. */
+#pragma once
+#include <stddef.h>
+#include <stdint.h>
+
+enum { MAX_CHANNELS = 4 };
+
+/* Where a packed row holds its bytes and its coefficients: `channels` float32 factors, then as
+ * many terms. Value i belongs to channel (i / run) % channels. */
+typedef struct {
+    size_t values_at, value_count, coefficients_at, channels, run;
+} Scaling;
+
+/* Writes the scaled values of rows[index[0]], rows[index[1]], ... */
+void scale_rows(float *out, const uint8_t *rows, size_t row_size, const int64_t *index,
+                size_t count, Scaling scaling);

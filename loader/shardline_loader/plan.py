@@ -1,0 +1,188 @@
+"""The order of records: a pure function of the manifest, the settings, the position and the rank.
+
+An epoch lines up all ranges: plain ones in a permutation, streamed ones by a permutation of their
+shards. Each rank takes one stretch of that line. It reads plain ranges as they come. It reads
+streams in groups whose shards take turns, which both mixes them and lets workers share the work.
+Saved states replay this order, so it must never change.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from .columns import Ints, runs
+from .lanes import Lane, PartialStreamLane, RangeLane, StreamLane
+from .manifest import Manifest, RangeTable
+from .position import Bookmark, Place, Position
+from .seeds import Purpose, derive, permutation
+from .share import Share
+
+_LANES = 16
+
+
+@dataclass(frozen=True)
+class Group:
+    """Lanes that take turns. In round r, each gives its ranges numbered from r * turn to the next
+    multiple of `turn`. `starts` says where each lane begins."""
+
+    number: int
+    lanes: dict[int, Lane]
+    starts: dict[int, int]
+    turn: int
+    key: int  # for the records' randomness
+
+
+class Plan:
+    """Without a `table`, only one rank can read, and only streams, from a bookmark."""
+
+    def __init__(
+        self, manifest: Manifest, table: RangeTable | None, shuffle: int, seed: int
+    ) -> None:
+        self.manifest, self.table, self.shuffle = manifest, table, shuffle
+        self._seed = seed
+        self._cut = manifest.cut(shuffle)
+        self._lanes = _LANES if shuffle else 1
+        self._turn = max(4, 32 // self._cut.records)
+
+    def window_order(self, start: Position, rank: int, rows_before: int, count: int) -> Ints:
+        """The order in which a window's rows are emitted."""
+        if not self.shuffle:
+            return np.arange(count)
+        parts = (Purpose.WINDOW, start.epoch, len(start.history), rank, rows_before)
+        return permutation(count, derive(self._seed, *parts))
+
+    def open(self, position: Position, rank: int) -> tuple[Bookmark, Iterator[Group]]:
+        """Where this rank's window starts, and the rest of its epoch from there."""
+        shards = self._shard_order(position.epoch)
+        bookmark = position.bookmark or Bookmark()
+        if self.table is None:
+            lanes = self._whole_streams(shards, bookmark.place.group)
+        else:
+            share = self._share(self._left(position, shards), position, rank)
+            if position.bookmark is None:
+                bookmark = self._find(share, shards, position.leg.share(rank, position.leg.rows))
+            lanes = self._lanes_of(share, shards)
+        key = derive(self._seed, Purpose.RECORD, position.epoch)
+        groups = (
+            Group(number, group, self._starts(number, group, bookmark.place), self._turn, key)
+            for number, group in lanes
+            if number >= bookmark.place.group
+        )
+        return bookmark, groups
+
+    def _permuted(self, count: int, epoch: int) -> Ints:
+        if not self.shuffle:
+            return np.arange(count)
+        return permutation(count, derive(self._seed, Purpose.PLAN, epoch))
+
+    def _shard_order(self, epoch: int) -> Ints:
+        return self._permuted(len(self.manifest.shards) if self.manifest.streamed else 0, epoch)
+
+    def _left(self, position: Position, shards: Ints) -> Share:
+        """The epoch's line of ranges, less what was handed over at earlier world sizes."""
+        assert self.table is not None
+        firsts = self.table.firsts
+        if self.manifest.streamed:
+            ids = runs(firsts[shards], np.diff(firsts)[shards])
+        else:
+            ids = self._permuted(firsts[-1], position.epoch)
+        left = Share.whole(ids, self.table.counts_of(ids))
+        line = np.empty_like(ids)
+        for legs in range(1, len(position.history)):
+            line[ids] = np.arange(len(ids))
+            earlier = Position(position.epoch, position.history[:legs])
+            rests = []
+            for rank in range(earlier.leg.world_size):
+                rest = self._rest(self._share(left, earlier, rank), earlier, rank, shards)
+                rests.append(rest.entries(np.argsort(line[rest.ids])))
+            left = Share.joined(rests)
+        return left
+
+    @staticmethod
+    def _share(left: Share, position: Position, rank: int) -> Share:
+        start = position.leg.share_start(rank, left.rows)
+        return left.between(start, start + position.leg.share(rank, left.rows))
+
+    def _rest(self, share: Share, position: Position, rank: int, shards: Ints) -> Share:
+        """What a rank has not yet handed over of its share."""
+        handed = position.leg.share(rank, position.leg.rows)
+        before, emitted = self._window_at(handed)
+        order = self.window_order(position, rank, before, min(self.shuffle, share.rows - before))
+        gone = np.zeros(len(order), bool)
+        gone[order[:emitted]] = True
+        return self._as_read(share, shards)[0].without(before, gone)
+
+    def _window_at(self, handed: int) -> tuple[int, int]:
+        emitted = handed % self.shuffle if self.shuffle else 0
+        return handed - emitted, emitted
+
+    def _places(self, share: Share, shards: Ints) -> tuple[Ints, Ints, Ints]:
+        """Each entry's group, lane and number."""
+        assert self.table is not None
+        if not self.manifest.streamed:
+            zeros = np.broadcast_to(np.int64(0), len(share.ids))
+            return zeros, zeros, np.arange(len(share.ids))
+        owners = self.table.shards_of(share.ids)
+        line = np.empty_like(shards)
+        line[shards] = np.arange(len(shards))
+        groups, lanes = self._group_and_lane(line[owners])
+        return groups, lanes, share.ids - self.table.firsts[owners]
+
+    def _group_count(self) -> int:
+        return -(-len(self.manifest.shards) // self._lanes)
+
+    def _group_start(self, group: int | Ints) -> Ints:
+        """Groups are as even as can be, so that none is left with too few shards to mix."""
+        return np.asarray(-(-group * len(self.manifest.shards) // self._group_count()))
+
+    def _group_and_lane(self, line: Ints) -> tuple[Ints, Ints]:
+        groups = line * self._group_count() // len(self.manifest.shards)
+        return groups, line - self._group_start(groups)
+
+    def _as_read(self, share: Share, shards: Ints) -> tuple[Share, list[Ints]]:
+        """The share in the order in which its rank reads it, and its entries' places."""
+        groups, lanes, numbers = self._places(share, shards)
+        order = np.lexsort((lanes, numbers // self._turn, groups))
+        return share.entries(order), [groups[order], lanes[order], numbers[order]]
+
+    def _find(self, share: Share, shards: Ints, handed: int) -> Bookmark:
+        before, emitted = self._window_at(handed)
+        if before == 0:
+            return Bookmark(Place(), 0, emitted)
+        if before == share.rows:
+            return Bookmark(Place(group=len(self.manifest.shards)), before)
+        share, places = self._as_read(share, shards)
+        entry = share.entry_at(before)
+        group, lane, number = (int(column[entry]) for column in places)
+        row = before - int(share.offsets[entry])
+        return Bookmark(Place(group, lane, number, row), before, emitted)
+
+    def _whole_streams(self, shards: Ints, first: int) -> Iterator[tuple[int, dict[int, Lane]]]:
+        for group in range(first, self._group_count()):
+            members = shards[self._group_start(group) : self._group_start(group + 1)].tolist()
+            yield group, dict(enumerate(StreamLane(self.manifest, s, self._cut) for s in members))
+
+    def _lanes_of(self, share: Share, shards: Ints) -> Iterator[tuple[int, dict[int, Lane]]]:
+        assert self.table is not None
+        if not self.manifest.streamed:
+            yield 0, {0: RangeLane(self.manifest, self.table, share)}
+            return
+        groups, lanes, numbers = self._places(share, shards)
+        for group in np.unique(groups).tolist():
+            start, stop = np.searchsorted(groups, [group, group + 1])
+            found: dict[int, Lane] = {}
+            for lane in np.unique(lanes[start:stop]).tolist():
+                own = start + np.flatnonzero(lanes[start:stop] == lane)
+                shard = int(shards[self._group_start(group) + lane])
+                found[lane] = PartialStreamLane(
+                    self.manifest, shard, self._cut, numbers[own], share.kept[own]
+                )
+            yield group, found
+
+    def _starts(self, group: int, lanes: dict[int, Lane], place: Place) -> dict[int, int]:
+        if group != place.group:
+            return dict.fromkeys(lanes, 0)
+        round_start = place.number // self._turn * self._turn
+        starts = {lane: round_start + self._turn * (lane < place.lane) for lane in lanes}
+        return starts | {place.lane: place.number}

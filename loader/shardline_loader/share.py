@@ -1,0 +1,80 @@
+"""A sequence of records, held as ranges, so that a billion of them are cheap to divide."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from .columns import Array, Ints, offsets_of
+
+
+@dataclass(frozen=True)
+class Share:
+    """Its entries are ranges, each with at least one record.
+
+    `kept` holds None for a whole range, and for another the numbers, within it, of its records.
+    """
+
+    ids: Ints
+    counts: Ints
+    kept: Array
+
+    @staticmethod
+    def whole(ids: Ints, counts: Ints) -> "Share":
+        return Share(ids, counts, np.empty(len(ids), object))
+
+    @staticmethod
+    def joined(parts: Sequence["Share"]) -> "Share":
+        """One after another. A range that two neighbours divide becomes one entry again."""
+        ids, counts, kept = (
+            np.concatenate([getattr(part, name) for part in parts])
+            for name in ("ids", "counts", "kept")
+        )
+        repeats = np.flatnonzero(ids[1:] == ids[:-1]) + 1
+        for entry in repeats[::-1]:
+            counts[entry - 1] += counts[entry]
+            kept[entry - 1] = np.concatenate([kept[entry - 1], kept[entry]])
+        return Share(*(np.delete(array, repeats) for array in (ids, counts, kept)))
+
+    @cached_property
+    def offsets(self) -> Ints:
+        return offsets_of(self.counts)
+
+    @property
+    def rows(self) -> int:
+        return int(self.offsets[-1])
+
+    def entries(self, index: Array | slice) -> "Share":
+        return Share(self.ids[index], self.counts[index], self.kept[index])
+
+    def entry_at(self, row: int) -> int:
+        return int(np.searchsorted(self.offsets, row, "right")) - 1
+
+    def between(self, start: int, stop: int) -> "Share":
+        if start >= stop:
+            return self.entries(slice(0))
+        first, last = self.entry_at(start), self.entry_at(stop - 1)
+        part = self.entries(np.arange(first, last + 1))
+        part._keep(-1, slice(stop - self.offsets[last]))
+        part._keep(0, slice(start - self.offsets[first], None))
+        return part
+
+    def without(self, start: int, gone: Array) -> "Share":
+        """Less the rows before `start`, and those after it where `gone` is true."""
+        part = self.between(start, self.rows)
+        if len(gone):
+            offsets = offsets_of(part.counts)
+            gone = np.pad(gone, (0, offsets[np.searchsorted(offsets, len(gone))] - len(gone)))
+            for entry in range(np.searchsorted(offsets, len(gone))):
+                part._keep(entry, ~gone[offsets[entry] : offsets[entry + 1]])
+        return part.entries(part.counts > 0)
+
+    def _keep(self, entry: int, which: Array | slice) -> None:
+        """Only for a Share that is being built."""
+        records = self.kept[entry]
+        records = (np.arange(self.counts[entry], dtype="<u4") if records is None else records)[
+            which
+        ]
+        if len(records) < self.counts[entry]:
+            self.kept[entry], self.counts[entry] = records.copy(), len(records)

@@ -1,0 +1,109 @@
+"""What a client asks of a worker, and the answers. The broker passes both on unread."""
+
+from typing import Any, TypeAlias
+
+from msgspec import Struct, msgpack
+
+from .errors import Fault
+from .layout import Layout
+from .manifest import Cut, Manifest, Shard
+
+MAX_RECORD_BYTES = 2**30
+
+
+class Settings(Struct, frozen=True):
+    """The options that concern workers."""
+
+    max_record_bytes: int = MAX_RECORD_BYTES
+    index_cache: bytes | None = None
+    strict: bool = True  # no record may be skipped, so damage can be reported on sight
+
+
+class Recipe(Struct, frozen=True):
+    """A job, as workers get it. The client cannot read `findings`: it got them from a Survey."""
+
+    dataset: bytes
+    findings: bytes
+    settings: Settings
+
+
+class _Tagged(Struct, frozen=True, tag=True):
+    pass
+
+
+class Survey(_Tagged, frozen=True):
+    """List the shards, and work out whatever the dataset leaves to inference."""
+
+
+class Surveyed(_Tagged, frozen=True):
+    manifest: Manifest
+    findings: bytes
+
+
+class Index(_Tagged, frozen=True):
+    """Cut these shards into ranges."""
+
+    shards: list[Shard]
+    cut: Cut
+
+
+class Indexed(_Tagged, frozen=True):
+    per_shard: list[int]
+    counts: bytes  # int64: each range's records
+    sizes: bytes  # int64: each range's bytes
+
+
+class _Read(_Tagged, frozen=True):
+    """Make one chunk of some ranges. It may hold only the first few, to stay within `credit`."""
+
+    shards: dict[int, Shard]  # by their numbers in the manifest
+    key: int  # for the records' randomness
+    credit: int
+    kept: dict[int, bytes]  # uint32: where the task's nth range is not wanted whole, which records
+
+
+class ReadRanges(_Read, frozen=True):
+    ranges: bytes  # manifest.RANGE
+
+
+class ReadStream(_Read, frozen=True):
+    """Ranges of one shard that is read from its start. Those beyond its end are left out."""
+
+    numbers: list[int]
+    cut: Cut
+
+
+class ChunkHeader(_Tagged, frozen=True):
+    """Leads a chunk's frames. A bad record is a *hole*: it has a row, which means nothing."""
+
+    layout: Layout | None  # None if there are only holes, and so no frames
+    names: list[str]  # the columns, in the order that a batch shows them
+    where: str  # the first row's record, in words
+    rows: list[int]  # per range
+    filtered: list[int]  # per range: the records that a transform left no row of
+    holes: dict[int, Fault]  # by row
+    ended: bool  # the stream has no range after these
+    needs: int  # the size of the range that did not fit in the credit, or 0
+    bytes_read: int
+    seconds: dict[str, float]  # by stage
+
+
+class Progress(_Tagged, frozen=True):
+    """A long Index task is alive. It is not the answer."""
+
+    bytes_done: int
+
+
+class Failed(_Tagged, frozen=True):
+    fault: Fault
+
+
+Read: TypeAlias = ReadRanges | ReadStream
+Task: TypeAlias = Survey | Index | Read
+Header: TypeAlias = Surveyed | Indexed | ChunkHeader | Progress | Failed
+Answer: TypeAlias = tuple[Header, list[Any]]  # and the frames that follow the header
+
+encode = msgpack.Encoder().encode
+decode_recipe = msgpack.Decoder(Recipe).decode
+decode_task = msgpack.Decoder(Task).decode
+decode_header = msgpack.Decoder(Header).decode
