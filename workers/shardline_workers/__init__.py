@@ -1,0 +1,1 @@
+"""What runs on a worker: reading shards, parsing records and transforming rows."""

@@ -1,0 +1,106 @@
+"""Rows on their way through a worker, and the records that they came from."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardline_loader.columns import Array, Column, Ints, runs, take
+from shardline_loader.errors import Error, TransformError, place
+from shardline_loader.manifest import Shard
+from shardline_loader.seeds import derive
+
+from .breadcrumb import Breadcrumb
+
+
+@dataclass
+class Records:
+    """A task's records. A row's *origin* is an index into these."""
+
+    shards: dict[int, Shard]
+    ranges: Array  # manifest.RANGE
+    offsets: Ints
+    key: int
+    faults: dict[int, Error] = field(default_factory=dict)
+    seconds: dict[str, float] = field(default_factory=dict)
+    breadcrumb: Breadcrumb = field(default_factory=Breadcrumb)
+
+    def __len__(self) -> int:
+        return len(self.offsets)
+
+    @cached_property
+    def range_of(self) -> Ints:
+        return np.repeat(np.arange(len(self.ranges)), self.ranges["count"])
+
+    @cached_property
+    def shard_of(self) -> Ints:
+        return np.repeat(self.ranges["shard"], self.ranges["count"])
+
+    @cached_property
+    def numbers(self) -> Ints:
+        """Each record's number in its shard."""
+        return runs(self.ranges["record"], self.ranges["count"])
+
+    @cached_property
+    def keys(self) -> NDArray[np.uint64]:
+        start = np.full(len(self), self.key, np.uint64)
+        return derive(start, self.shard_of.astype(np.uint64), self.numbers.astype(np.uint64))
+
+    def locate(self, origin: int) -> tuple[str, int, int]:
+        """The record's path, number and offset."""
+        path = self.shards[int(self.shard_of[origin])].path
+        return path, int(self.numbers[origin]), int(self.offsets[origin])
+
+    def place(self, origin: int) -> str:
+        return place(*self.locate(origin))
+
+    def fail(self, origin: int, kind: type[Error], message: str) -> None:
+        """Mark a record as bad. The trainer raises its first fault, unless it may skip it."""
+        if origin not in self.faults:
+            self.faults[int(origin)] = kind(f"{self.place(origin)}: {message}")
+
+    def spend(self, stage: str, seconds: float) -> None:
+        self.seconds[stage] = self.seconds.get(stage, 0.0) + seconds
+
+
+@dataclass
+class Chunk:
+    """Named columns, and each row's origin. Origins never fall from one row to the next."""
+
+    columns: dict[str, Column]
+    origins: Ints
+    records: Records
+
+    def __len__(self) -> int:
+        return len(self.origins)
+
+    def column(self, name: str, user: object) -> Column:
+        if name not in self.columns:
+            raise TransformError(
+                f"{user!r} finds no column {name!r}. The columns are {list(self.columns)}."
+            )
+        return self.columns[name]
+
+    def replaced(self, columns: dict[str, Column]) -> "Chunk":
+        return Chunk(self.columns | columns, self.origins, self.records)
+
+    def take(self, rows: Ints) -> "Chunk":
+        columns = {name: take(column, rows) for name, column in self.columns.items()}
+        return Chunk(columns, self.origins[rows], self.records)
+
+    def fail(self, row: int, kind: type[Error], message: str) -> None:
+        self.records.fail(self.origins[row], kind, message)
+
+    def without_faults(self) -> "Chunk":
+        if not self.records.faults:
+            return self
+        good = np.flatnonzero(~np.isin(self.origins, list(self.records.faults)))
+        return self if len(good) == len(self) else self.take(good)
+
+    def until_fault(self) -> tuple["Chunk", Error | None]:
+        """The rows before the first bad record, and its error."""
+        if not self.records.faults:
+            return self, None
+        first = min(self.records.faults)
+        return self.take(np.flatnonzero(self.origins < first)), self.records.faults[first]

@@ -1,0 +1,143 @@
+"""Dataset and Mix: users' descriptions of their records."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import islice
+from typing import Any, Self, TypeAlias
+
+from shardline_loader.seeds import Purpose, derive
+
+from .example import Feature
+from .features import Fixed, VarLen
+from .files import Files, patterns
+from .ops.base import Op
+from .ops.functions import Batched, Map, RowFunction, rows_of
+from .ops.stacking import Outputs
+from .pipeline import Pipeline
+from .reader import chunks
+from .sources.base import Source
+from .sources.tfrecord import TFRecords
+from .specs import whole_number
+
+Transform: TypeAlias = Op | RowFunction | Batched | Callable[..., Any]
+Transforms: TypeAlias = Transform | Iterable[Transform]
+
+
+class Features(dict[str, Feature]):
+    """Prints as code to paste."""
+
+    def __repr__(self) -> str:
+        return "{\n" + "".join(f"    {name!r}: sl.{spec!r},\n" for name, spec in self.items()) + "}"
+
+
+class Dataset:
+    """TFRecord files of Examples, and how their records become rows. It is immutable.
+
+    `files` is a path, pattern or folder, or a list of them. `features` maps column names to specs,
+    and is inferred when left out. `transform` is applied in order, on the workers. `outputs`
+    declares those of its results that are ragged or padded. Nothing is read until it is needed.
+    """
+
+    def __init__(
+        self,
+        files: Files,
+        features: Mapping[str, Feature] | None = None,
+        *,
+        transform: Transforms = (),
+        outputs: Outputs | None = None,
+    ) -> None:
+        if features is not None and not (features := _specs("features", features, Feature)):
+            raise ValueError("features is empty. Name at least one, or leave it out to infer them.")
+        self._pipeline = _pipeline(TFRecords(patterns(files)), features, transform, outputs)
+        self._informed: Pipeline | None = None
+
+    @classmethod
+    def _of(cls, pipeline: Pipeline) -> Self:
+        dataset = cls.__new__(cls)
+        dataset._pipeline, dataset._informed = pipeline, None
+        return dataset
+
+    @classmethod
+    def from_records(
+        cls, files: Files, *, transform: Transforms = (), outputs: Outputs | None = None
+    ) -> Self:
+        """TFRecord files of any content, as bytes in the column "record"."""
+        return cls._of(_pipeline(TFRecords(patterns(files)), {}, transform, outputs))
+
+    @property
+    def features(self) -> dict[str, Feature]:
+        """The given or inferred specs."""
+        return Features(self._complete().features or {})
+
+    def head(self, n: int = 5) -> list[dict[str, Any]]:
+        """The first rows, transformed in this process."""
+        return list(islice(self._rows(), whole_number("n", n)))
+
+    def _complete(self) -> Pipeline:
+        pipeline = self._pipeline
+        if pipeline.features is None and self._informed is None:
+            self._informed = pipeline.informed(pipeline.findings(pipeline.source.manifest()))
+        return self._informed or pipeline
+
+    def _rows(self) -> Iterator[dict[str, Any]]:
+        pipeline, key = self._complete(), derive(0, Purpose.RECORD, 0)
+        for number, shard in enumerate(pipeline.source.manifest().shards):
+            for chunk in chunks(pipeline.source, shard, number, key):
+                good, fault = pipeline.process(chunk).until_fault()
+                yield from rows_of(good)[0] if len(good) else ()
+                if fault:
+                    raise fault
+
+
+class Mix:
+    """Datasets with the same columns, in one endless stream. Weights are shares of the rows.
+
+    The column "_source" has the number of each row's dataset.
+    """
+
+    def __init__(self, datasets: Iterable[tuple[Dataset, float]]) -> None:
+        pairs = list(datasets)
+        if not pairs:
+            raise ValueError("Mix needs at least one (dataset, weight)")
+        for pair in pairs:
+            if (
+                not isinstance(pair, tuple | list)
+                or len(pair) != 2
+                or not isinstance(pair[0], Dataset)
+            ):
+                raise TypeError(f"Mix takes a list of (dataset, weight), and got {pair!r}")
+            if not 0 < pair[1] < math.inf:
+                raise ValueError(f"a weight must be a positive number, not {pair[1]!r}")
+        total = sum(weight for _, weight in pairs)
+        self._parts = tuple((dataset, float(weight / total)) for dataset, weight in pairs)
+
+
+def parts_of(dataset: Dataset | Mix) -> list[tuple[Pipeline, float]]:
+    """Each pipeline, with its share of the rows."""
+    parts = dataset._parts if isinstance(dataset, Mix) else [(dataset, 1.0)]
+    return [(part._pipeline, share) for part, share in parts]
+
+
+def _specs(argument: str, specs: Any, kinds: Any) -> dict[str, Any]:
+    if not isinstance(specs, Mapping):
+        raise TypeError(f"{argument} must be a dict of column names to specs, not {specs!r}")
+    for name, spec in specs.items():
+        if not isinstance(name, str) or not isinstance(spec, kinds):
+            raise TypeError(
+                f"{argument} has {name!r}: {spec!r}. It takes a column's name and a spec, such as "
+                "sl.Fixed('int64') or sl.VarLen('float32')."
+            )
+    return dict(specs)
+
+
+def _pipeline(
+    source: Source,
+    features: Mapping[str, Feature] | None,
+    transform: Transforms,
+    outputs: Outputs | None,
+) -> Pipeline:
+    listed = (
+        transform if isinstance(transform, Iterable) and not callable(transform) else [transform]
+    )
+    transforms = tuple(t if isinstance(t, Op | RowFunction | Batched) else Map(t) for t in listed)
+    return Pipeline(source, features, transforms, _specs("outputs", outputs or {}, Fixed | VarLen))

@@ -1,0 +1,256 @@
+"""The feature specs for plain lists of values: Fixed, VarLen and Raw."""
+
+import math
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+
+from shardline_loader.columns import Array, Column, Padded, Ragged, objects, offsets_of, runs
+from shardline_loader.native import _core
+
+from .example import BYTES, FLOAT, INT64, Feature, Lists
+from .specs import Spec, number_dtype, shape_of, value_dtype, whole_number
+
+TEXT = ("bytes", "str")
+
+
+class _Values(Spec, Feature):
+    dtype: str
+
+    @property
+    def kind(self) -> int:
+        return BYTES if self.dtype in TEXT else FLOAT if self.dtype.startswith("float") else INT64
+
+    def _constant(self, name: str, value: Any) -> Any:
+        """A default or a pad value as plain Python, once it is known to fit the dtype."""
+        if self.dtype in TEXT:
+            wanted: Any = bytes if self.dtype == "bytes" else str
+
+            def convert(item: Any) -> Any:
+                if isinstance(item, list | tuple | np.ndarray):
+                    return [convert(inner) for inner in item]
+                if not isinstance(item, bytes | str):
+                    raise ValueError(f"{name}={value!r} is no {self.dtype} value")
+                return wanted(item) if isinstance(item, wanted) else wanted(item, "utf-8")
+
+            return convert(value)
+        given = np.asarray(value)
+        with np.errstate(all="ignore"):
+            if given.dtype.kind in "biuf" and (
+                self.kind == FLOAT or (given.astype(self.dtype) == given).all()
+            ):
+                return given.tolist()
+        raise ValueError(f"{name}={value!r} is no {self.dtype} value")
+
+    def _typed(self, lists: Lists) -> Array:
+        if self.dtype in TEXT:
+            spans = lists.spans()
+            items = _core.slice_bytes(spans.data, spans.starts, spans.stops)
+            return objects(items if self.dtype == "bytes" else _texts(lists, items))
+        if self.dtype in ("int64", "float32"):
+            return lists.values
+        with np.errstate(all="ignore"):
+            typed = lists.values.astype(self.dtype)
+        if self.kind == INT64 and self.dtype != "uint64":  # which writers store by its bits
+            lists.reject(
+                lists.rows_of(np.flatnonzero(typed != lists.values)),
+                lambda _: f"has a value that {self.dtype} can't hold. Use the dtype 'int64'.",
+            )
+        return typed
+
+
+def _texts(lists: Lists, items: list[bytes]) -> list[str]:
+    texts = []
+    for number, item in enumerate(items):
+        try:
+            texts.append(item.decode())
+        except UnicodeDecodeError:
+            texts.append("")
+            rows = lists.rows_of(np.array([number]))
+            lists.reject(rows, lambda _: "is not UTF-8 text. Use the dtype 'bytes'.")
+    return texts
+
+
+@dataclass(frozen=True, repr=False)
+class Fixed(_Values):
+    """The same number of values in every record: an array `[batch, *shape]`.
+
+    `default` stands in where the key is absent, has no kind, or has an empty list.
+    """
+
+    dtype: Any
+    shape: Any = ()
+    default: Any = None
+    _: KW_ONLY
+    key: str | None = None
+
+    def __post_init__(self) -> None:
+        self._set(dtype=value_dtype(self.dtype), shape=shape_of(self.shape))
+        if self.default is not None:
+            self._set(default=self._constant("default", self.default))
+            self._defaults()
+
+    def _defaults(self) -> Array:
+        default = np.array(self.default, object if self.dtype in TEXT else self.dtype)
+        if default.size not in (1, self.width):
+            raise ValueError(f"default={self.default!r} does not fit the shape {self.shape}")
+        return default.reshape(-1)
+
+    @property
+    def width(self) -> int:
+        return math.prod(self.shape)
+
+    def decode(self, lists: Lists) -> Column:
+        counts, width = lists.counts, self.width
+        odd = counts != width
+        if not odd.any():
+            return self._typed(lists).reshape(len(counts), *self.shape)
+        lists.reject(
+            np.flatnonzero(odd & (counts > 0)),
+            lambda row: (
+                f"has {counts[row]:,} values, but the shape {self.shape} takes {width:,}. "
+                f"Use that many, or sl.VarLen({self.dtype!r}) if the number varies."
+            ),
+        )
+        missing = np.flatnonzero(counts <= 0)
+        if self.default is None:
+            remedy = f"give a default, or use sl.VarLen({self.dtype!r})"
+            lists.reject(missing, lambda row: lists.missing(row, remedy))
+        lists.values.reshape(len(counts), -1)[missing] = 0
+        values = self._typed(lists).reshape(len(counts), width)
+        if self.default is not None:
+            values[missing] = self._defaults()
+        return values.reshape(len(counts), *self.shape)
+
+
+@dataclass(frozen=True, repr=False)
+class VarLen(_Values):
+    """Any number of items of `shape` in each record: a Ragged or, with `pad`, one padded array.
+
+    Padding goes to `length`, or else to the batch's longest row. A row longer than `length` is an
+    error, unless `truncate` is set. An absent key is an empty row.
+    """
+
+    dtype: Any
+    shape: Any = ()
+    pad: Any = None
+    length: int | None = None
+    truncate: bool = False
+    _: KW_ONLY
+    key: str | None = None
+
+    def __post_init__(self) -> None:
+        self._set(dtype=value_dtype(self.dtype), shape=shape_of(self.shape))
+        if self.pad is not None:
+            self._set(pad=self._constant("pad", self.pad))
+            if isinstance(self.pad, list):
+                raise ValueError(f"pad must be a single value, not {self.pad!r}")
+        if self.length is not None:
+            self._set(length=whole_number("length", self.length, 1))
+        elif self.truncate:
+            raise ValueError("truncate=True needs a length")
+
+    @property
+    def width(self) -> None:
+        return None
+
+    def decode(self, lists: Lists) -> Column:
+        assert lists.offsets is not None
+        values, offsets, item = self._typed(lists), lists.offsets, math.prod(self.shape)
+        if item > 1:
+            lengths, rest = np.divmod(np.diff(offsets), item)
+            if rest.any():
+                lists.reject(
+                    np.flatnonzero(rest),
+                    lambda row: (
+                        f"has {lists.counts[row]:,} values, which are no whole number of items "
+                        f"of the shape {self.shape}. Correct the shape."
+                    ),
+                )
+                values = values[runs(offsets[:-1], lengths * item)]
+            offsets = offsets_of(lengths)
+        return self.contain(Ragged(values.reshape(-1, *self.shape), offsets), lists.reject)
+
+    def contain(
+        self, rows: Ragged, reject: Callable[[Array, Callable[[int], str]], None]
+    ) -> Column:
+        """The rows within `length`, in the container that this spec names."""
+        lengths = rows.lengths
+        if self.length is not None and (lengths > self.length).any():
+            if not self.truncate:
+                reject(
+                    np.flatnonzero(lengths > self.length),
+                    lambda row: (
+                        f"has {lengths[row]:,} items, more than length={self.length}. "
+                        "Raise the length, or set truncate=True."
+                    ),
+                )
+            kept = np.minimum(lengths, self.length)
+            rows = Ragged(rows.values[runs(rows.offsets[:-1], kept)], offsets_of(kept))
+        return rows if self.pad is None else Padded(rows, self.pad, self.length)
+
+
+@dataclass(frozen=True, repr=False)
+class Raw(Spec, Feature):
+    """One bytes value, seen from `offset` on as an array of this dtype and shape.
+
+    No byte at its end may be left over, unless another Raw of the same key reads it.
+    """
+
+    dtype: Any
+    shape: Any
+    offset: int = 0
+    _: KW_ONLY
+    key: str | None = None
+
+    def __post_init__(self) -> None:
+        self._set(dtype=number_dtype(self.dtype), shape=shape_of(self.shape))
+        self._set(offset=whole_number("offset", self.offset))
+
+    @property
+    def kind(self) -> int:
+        return BYTES
+
+    @property
+    def width(self) -> int:
+        return 1
+
+    @property
+    def end(self) -> int:
+        return self.offset + math.prod(self.shape) * int(np.dtype(self.dtype).itemsize)
+
+    def decode(self, lists: Lists) -> Column:
+        spans, counts = lists.spans(), lists.counts
+        sizes = spans.stops - spans.starts
+        size = max(
+            other.end
+            for name, other in lists.siblings.items()
+            if isinstance(other, Raw) and (name if other.key is None else other.key) == lists.key
+        )
+        good = (counts == 1) & (sizes == size)
+        if good.all():
+            return self.view(spans.data, spans.starts)
+
+        def describe(row: int) -> str:
+            if counts[row] <= 0:
+                return lists.missing(row, "use sl.VarLen('bytes')")
+            if counts[row] > 1:
+                return f"has {counts[row]:,} values, but Raw reads one. Use sl.VarLen('bytes')."
+            return (
+                f"has {sizes[row]:,} bytes, but {self!r} needs {size:,}. Correct the dtype or "
+                "shape, or use sl.Fixed('bytes') if the size varies."
+            )
+
+        lists.reject(np.flatnonzero(~good), describe)
+        found = self.view(spans.data, spans.starts[good])
+        values = np.zeros((len(good), *self.shape), found.dtype)
+        values[good] = found
+        return values
+
+    def view(self, data: Array, starts: Array) -> Array:
+        """A copy of the arrays in the values that start at these places."""
+        values = np.empty((len(starts), *self.shape), self.dtype)
+        _core.gather_bytes(data, starts + self.offset, self.end - self.offset, values)
+        return values.astype(values.dtype.newbyteorder("="), copy=False)

@@ -1,0 +1,124 @@
+"""TFRecord framing: telling such a file by its content, finding its records, and making them."""
+
+import os
+from collections.abc import Iterator
+
+import numpy as np
+
+from shardline_loader.columns import Array, Ints
+from shardline_loader.errors import CorruptRecord, Error, place, printable
+from shardline_loader.manifest import Shard
+from shardline_loader.native import _core
+
+from . import files
+from .inflate import Contents
+
+HEADER_BYTES, FOOTER_BYTES = 12, 4
+OVERHEAD = HEADER_BYTES + FOOTER_BYTES
+
+_BAD_HEADER = 1
+_WALK_BYTES = 2**20
+_SEEK_PAST_BYTES = 32 * 1024  # records this large are cheaper to jump over than to read
+
+REMEDY = "Copy or write the file again"
+
+
+def frame(payload: bytes) -> bytes:
+    length = len(payload).to_bytes(8, "little")
+    return b"".join((length, _crc(length), payload, _crc(payload)))
+
+
+def _crc(data: bytes) -> bytes:
+    return _core.masked_crc(data).to_bytes(4, "little")
+
+
+def identify(path: str) -> Shard:
+    size, stamp, digest, head = files.look_at(path)
+    # A plain file can start with gzip's or zlib's magic: those bytes are just a length.
+    plain = _crc(head[:8]) == head[8:HEADER_BYTES]
+    compression = "none" if plain else files.compression_of(head)
+    return Shard(os.fsencode(path), size, stamp, digest, compression)
+
+
+def walk(
+    shard: Shard, data: bytes | bytearray | Array, record: int, offset: int, limit: int
+) -> tuple[Ints, Error | None]:
+    """Where each record in `data` ends, and the error, if a header stopped the walk.
+
+    `data` starts at this record and offset of the shard. The last end may lie beyond it.
+    """
+    ends = np.empty(len(data) // OVERHEAD + 1, np.int64)
+    count, stop = _core.walk_records(data, limit, ends)
+    if not stop:
+        return ends[:count], None
+    at = int(ends[count - 1]) if count else 0
+    where = place(shard.path, record + count, offset + at)
+    if stop != _BAD_HEADER:
+        length = int.from_bytes(bytes(data[at : at + 8]), "little")
+        return ends[:count], Error(
+            f"{where} has {length:,} bytes, and the limit is {limit:,}. "
+            "Write smaller records, or raise Options(max_record_bytes=)."
+        )
+    if offset + at == 0:
+        message = (
+            f"{where}: the header fails its CRC, so this is no TFRecord file, or a damaged one. "
+            f"It starts with {printable(repr(bytes(data[:24])))}. Leave it out, or copy it again."
+        )
+    else:
+        message = f"{where}: the header fails its CRC, so no later record can be found. {REMEDY}."
+    return ends[:count], CorruptRecord(message, shard.path, offset + at)
+
+
+def cut_short(shard: Shard, record: int, offset: int) -> CorruptRecord:
+    what = "file" if shard.compression == "none" else f"{shard.compression} stream"
+    cause = "inside this record" if what == "file" else "here, without its trailer or mid-record"
+    return CorruptRecord(
+        f"{place(shard.path, record, offset)}: the {what} is cut short: it ends {cause}. {REMEDY}.",
+        shard.path,
+        offset,
+    )
+
+
+def blocks(shard: Shard, contents: Contents, limit: int) -> Iterator[tuple[memoryview, Ints]]:
+    """The shard as runs of whole records, with their sizes. A last size of 0 is a cut record."""
+    pieces: list[bytes | bytearray] = []
+    held, needed, record, offset = 0, HEADER_BYTES, 0, 0
+    for piece in contents:
+        pieces.append(piece)
+        held += len(piece)
+        if held < needed:
+            continue
+        data = b"".join(pieces)
+        ends, error = walk(shard, data, record, offset, limit)
+        whole = ends[ends <= held]
+        used = int(whole[-1]) if len(whole) else 0
+        pieces, held = [data[used:]], held - used
+        needed = HEADER_BYTES if len(whole) == len(ends) else int(ends[-1]) - used
+        if used:
+            yield memoryview(data)[:used], np.diff(whole, prepend=0)
+        if error:
+            raise error
+        record, offset = record + len(whole), offset + used
+    if held or not contents.complete:
+        yield memoryview(b""), np.zeros(1, np.int64)
+
+
+def record_sizes(shard: Shard, limit: int) -> Iterator[tuple[Ints, int]]:
+    """The sizes that `blocks` gives, each time with how far into the file the walk has come."""
+    if shard.compression != "none":
+        contents = Contents(shard)
+        yield from ((sizes, contents.bytes_read) for _, sizes in blocks(shard, contents, limit))
+        return
+    record, offset, step = 0, 0, _WALK_BYTES
+    with files.ShardFile(shard) as file:
+        while offset < shard.size:
+            ends, error = walk(shard, file.read(offset, step), record, offset, limit)
+            if error:
+                raise error
+            sizes = np.diff(ends[offset + ends <= shard.size], prepend=0)
+            if not len(sizes):
+                yield np.zeros(1, np.int64), shard.size
+                return
+            record, offset = record + len(sizes), offset + int(sizes.sum())
+            step = HEADER_BYTES if sizes.min() > _SEEK_PAST_BYTES else _WALK_BYTES
+            yield sizes, offset

@@ -1,0 +1,1 @@
+"""Transforms. Each is an Op: a chunk in, a chunk out."""

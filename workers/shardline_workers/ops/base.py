@@ -1,0 +1,19 @@
+"""The interface of a transform."""
+
+from abc import ABC, abstractmethod
+
+from ..chunk import Chunk
+
+
+class Op(ABC):
+    @property
+    def label(self) -> str:
+        """Its name in the loader's statistics."""
+        return repr(self)
+
+    @abstractmethod
+    def apply(self, chunk: Chunk, stage: int) -> Chunk:
+        """`stage` is the op's place among the transforms, which keys its randomness.
+
+        A row's result must not depend on which other ranges share its chunk.
+        """

@@ -1,0 +1,41 @@
+"""The random generators that users' functions draw from."""
+
+import random
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from shardline_loader.seeds import derive
+
+
+def _torch_generator() -> Any:
+    return getattr(sys.modules.get("torch"), "default_generator", None)
+
+
+@contextmanager
+def preserved() -> Iterator[None]:
+    """Leave the global generators as they were, since they may be the trainer's."""
+    torch = _torch_generator()
+    states = random.getstate(), np.random.get_state(), torch and torch.get_state()
+    try:
+        yield
+    finally:
+        random.setstate(states[0])
+        np.random.set_state(states[1])
+        if torch is not None:
+            torch.set_state(states[2])
+
+
+def seed_globals(key: int) -> None:
+    torch = _torch_generator()
+    random.seed(derive(key, 1))
+    np.random.seed(divmod(derive(key, 2), 2**32))
+    if torch is not None:
+        torch.manual_seed(derive(key, 3))
+
+
+def own(key: int) -> np.random.Generator:
+    return np.random.Generator(np.random.PCG64(key))

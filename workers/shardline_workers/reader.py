@@ -1,0 +1,39 @@
+"""Reading a shard from start to end, in the caller's process."""
+
+from collections.abc import Iterator
+
+from shardline_loader.columns import Spans
+from shardline_loader.manifest import Cut, Shard
+from shardline_loader.native import _core
+from shardline_loader.tasks import ReadStream
+
+from .chunk import Chunk
+from .files import Files, patterns
+from .sources.base import RECORD, Source, Workspace
+from .sources.tfrecord import TFRecords
+
+
+def chunks(source: Source, shard: Shard, number: int = 0, key: int = 0) -> Iterator[Chunk]:
+    """One for each range."""
+    workspace, next_range, ended = Workspace(), 0, False
+    while not ended:
+        task = ReadStream({number: shard}, key, 0, {}, [next_range], Cut())
+        chunk, ended = source.read(task, workspace)
+        yield chunk
+        next_range += 1
+
+
+def payloads(shard: Shard) -> Iterator[bytes]:
+    for chunk in chunks(TFRecords(()), shard):
+        good, fault = chunk.until_fault()
+        spans = good.columns[RECORD]
+        assert isinstance(spans, Spans)
+        yield from _core.slice_bytes(spans.data, spans.starts, spans.stops)
+        if fault:
+            raise fault
+
+
+def read(path: Files) -> Iterator[bytes]:
+    """Yield each record's payload. At damage it raises CorruptRecord, after those before it."""
+    for shard in TFRecords(patterns(path)).manifest().shards:
+        yield from payloads(shard)

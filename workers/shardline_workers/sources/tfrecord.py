@@ -1,0 +1,139 @@
+"""TFRecord shards as a source. Both CRCs of every record are checked here."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+
+from shardline_loader.columns import Array, Spans, offsets_of
+from shardline_loader.errors import CorruptRecord, place
+from shardline_loader.manifest import RANGE, Cut, Cutter, Manifest, Shard
+from shardline_loader.native import _core
+from shardline_loader.tasks import Read, ReadRanges, ReadStream, Settings
+
+from .. import files, framing, index
+from ..chunk import Chunk, Records
+from ..framing import FOOTER_BYTES, HEADER_BYTES
+from ..inflate import Contents
+from .base import MAX_TASK_BYTES, RECORD, Source, Workspace
+from .stream import Stream, cut_ranges
+
+_MAX_PARKED = 40  # more than two groups of lanes
+
+
+@dataclass(frozen=True)
+class TFRecords(Source):
+    patterns: tuple[str, ...]
+
+    def manifest(self) -> Manifest:
+        shards = [framing.identify(path) for path in files.expand(self.patterns)]
+        return Manifest(shards, streamed=any(shard.compression != "none" for shard in shards))
+
+    def ranges(
+        self, shard: Shard, cut: Cut, settings: Settings, progress: Callable[[int], None]
+    ) -> tuple[Array, Array]:
+        def walked() -> Iterator[Array]:
+            for sizes, done in framing.record_sizes(shard, settings.max_record_bytes):
+                progress(done)
+                yield sizes
+
+        path = index.cache_path(shard, settings.index_cache)
+        if path is None:
+            return _ranges(shard, walked(), cut, settings)
+        with suppress(index.Unusable):
+            return _ranges(shard, index.load(path, shard), cut, settings)
+        return _ranges(shard, index.saving(path, shard, walked()), cut, settings)
+
+    def read(self, task: Read, workspace: Workspace) -> tuple[Chunk, bool]:
+        if isinstance(task, ReadStream):
+            ranges, data, ended = _read_stream(task, workspace)
+        else:
+            ranges, data, ended = *_read_ranges(task), False
+        return _unframe(task, ranges, data, workspace.settings.max_record_bytes), ended
+
+
+def _ranges(
+    shard: Shard, blocks: Iterable[Array], cut: Cut, settings: Settings
+) -> tuple[Array, Array]:
+    cutter = Cutter(cut)
+    starts = [cutter.starts(sizes) for sizes in blocks]
+    counts, sizes = np.diff(np.vstack([*starts, [cutter.records, cutter.offset]]), axis=0).T
+    if settings.strict and len(sizes) and sizes[-1] == 0:
+        raise framing.cut_short(shard, cutter.records - 1, cutter.offset)
+    return counts, sizes
+
+
+def _read_ranges(task: ReadRanges) -> tuple[Array, Array]:
+    ranges = np.frombuffer(task.ranges, RANGE)
+    starts = offsets_of(ranges["size"])
+    ranges = ranges[: np.searchsorted(starts[:-1], MAX_TASK_BYTES)]
+    data = np.empty(starts[len(ranges)], np.uint8)
+    view, parts = data.data, defaultdict(list)
+    for (shard, _, _, offset, size), start in zip(ranges.tolist(), starts.tolist(), strict=False):
+        parts[shard].append((offset, view[start : start + size]))
+    for shard, wanted in parts.items():
+        with files.ShardFile(task.shards[shard]) as file:
+            file.read_into(wanted)
+    return ranges, data
+
+
+def _read_stream(task: ReadStream, workspace: Workspace) -> tuple[Array, Array, bool]:
+    ((number, shard),) = task.shards.items()
+    parked = workspace.parked
+    stream: Stream | None = parked.pop(number, None)
+    if stream is None or stream.position > task.numbers[0]:
+        blocks = framing.blocks(shard, Contents(shard), workspace.settings.max_record_bytes)
+        stream = Stream(cut_ranges(blocks, task.cut))
+    found = stream.read(task.numbers, MAX_TASK_BYTES)
+    parked[number] = stream
+    if len(parked) > _MAX_PARKED:
+        del parked[next(iter(parked))]
+    ranges = np.array([(number, r.record, r.count, r.offset, r.size) for r in found], RANGE)
+    data = b"".join(piece for found_range in found for piece in found_range.pieces)
+    return ranges, np.frombuffer(data, np.uint8), stream.ended
+
+
+def _unframe(task: Read, ranges: Array, data: Array, limit: int) -> Chunk:
+    """Find and check the records of ranges that lie end to end in `data`."""
+    range_starts = offsets_of(ranges["size"])
+    whole = np.repeat(ranges["size"] > 0, ranges["count"])
+    ends = np.empty(np.count_nonzero(whole) + 1, np.int64)
+    ends[0] = 0
+    count, _ = _core.walk_records(data, limit, ends[1:])
+    firsts = offsets_of(np.where(ranges["size"] > 0, ranges["count"], 0))
+    if count != len(ends) - 1 or (ends[firsts] != range_starts).any():
+        raise _misframed(task, ranges, data, limit)
+    shifts = np.repeat(ranges["offset"] - range_starts[:-1], ranges["count"])
+    records = Records(task.shards, ranges, shifts + ends[offsets_of(whole)[:-1]], task.key)
+    spans = Spans(data, ends[:-1] + HEADER_BYTES, ends[1:] - FOOTER_BYTES)
+    chunk = Chunk({RECORD: spans}, np.flatnonzero(whole), records)
+    for origin in np.flatnonzero(~whole).tolist():
+        shard = task.shards[int(records.shard_of[origin])]
+        records.faults[origin] = framing.cut_short(shard, *records.locate(origin)[1:])
+    bad = np.empty(count, np.int64)
+    for row in bad[: _core.find_bad_payloads(data, spans.starts, spans.stops, bad)]:
+        path, record, offset = records.locate(origin := int(chunk.origins[row]))
+        message = f"{place(path, record, offset)}: the payload fails its CRC. {framing.REMEDY}."
+        records.faults[origin] = CorruptRecord(message, path, offset)
+    return chunk
+
+
+def _misframed(task: Read, ranges: Array, data: Array, limit: int) -> Exception:
+    """Why the headers that were whole when the shard was indexed no longer lead through it."""
+    start = 0
+    for number, record, count, offset, size in ranges.tolist():
+        shard = task.shards[number]
+        ends, error = framing.walk(shard, data[start : start + size], record, offset, limit)
+        if error:
+            return error
+        if size and (len(ends) != count or ends[-1] != size):
+            break
+        start += size
+    return CorruptRecord(
+        f"{place(shard.path, record, offset)}: the records are not where the index has them. "
+        "The file was changed in place: touch it, to have it indexed again.",
+        shard.path,
+        offset,
+    )

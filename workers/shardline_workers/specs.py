@@ -1,0 +1,63 @@
+"""What feature specs and ops share: checked arguments, and a repr that is code to paste."""
+
+import dataclasses
+import operator
+from collections.abc import Iterable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+Shape: TypeAlias = int | Iterable[int]
+
+
+class Spec:
+    """A frozen dataclass that tidies its arguments in __post_init__."""
+
+    def _set(self, **values: Any) -> None:
+        self.__dict__.update(values)
+
+    def __repr__(self) -> str:
+        shown = []
+        positional = True
+        for field in dataclasses.fields(self):  # type: ignore[arg-type]
+            value = getattr(self, field.name)
+            positional &= not field.kw_only and field.default in (dataclasses.MISSING, ())
+            if value == field.default:
+                positional = False
+            else:
+                shown.append(repr(value) if positional else f"{field.name}={value!r}")
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+
+def number_dtype(dtype: Any) -> str:
+    try:
+        found = np.dtype(dtype)
+    except TypeError:
+        found = np.dtype(object)
+    if found.kind not in "biuf" or dtype is None:
+        raise ValueError(f"{dtype!r} is no dtype of numbers. Use one like 'int64' or 'float32'.")
+    return str(found.name if found.isnative else found.str)
+
+
+def value_dtype(dtype: Any) -> str:
+    for text in (bytes, str):
+        if dtype is text or (isinstance(dtype, str) and dtype == text.__name__):
+            return text.__name__
+    return str(np.dtype(number_dtype(dtype)).name)
+
+
+def shape_of(shape: Shape) -> tuple[int, ...]:
+    sizes = tuple(shape) if isinstance(shape, Iterable) else (shape,)
+    if not all(isinstance(size, int | np.integer) and size > 0 for size in sizes):
+        raise ValueError(
+            f"a shape is positive whole numbers, not {shape!r}. VarLen takes any length."
+        )
+    return tuple(map(int, sizes))
+
+
+def whole_number(name: str, value: Any, least: int = 0) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{name} must be a whole number, not {value!r}")
+    if value < least:
+        raise ValueError(f"{name} must be at least {least}, not {value!r}")
+    return operator.index(value)

@@ -1,0 +1,143 @@
+"""Writing TFRecord shards."""
+
+import glob
+import os
+import resource
+import zlib
+from collections.abc import Mapping
+from contextlib import ExitStack
+from typing import Any, Self
+
+import numpy as np
+
+from shardline_loader.columns import as_array
+from shardline_loader.errors import Refused, SchemaError, printable
+from shardline_loader.tasks import MAX_RECORD_BYTES
+
+from . import protos
+from .files import SHARD_SUFFIX, PathName
+from .framing import frame
+from .pending import PendingFile
+from .specs import whole_number
+
+_WINDOW_BITS = {"gzip": 16 + zlib.MAX_WBITS, "zlib": zlib.MAX_WBITS}
+
+
+class Writer:
+    """Deals records to the shards `path-00000-of-0000N` in turn.
+
+    The shards appear on `close()`. Leaving a `with` block by an exception discards them.
+    """
+
+    def __init__(self, path: PathName, shards: int = 1, compression: str | None = None) -> None:
+        shards = whole_number("shards", shards, 1)
+        if compression is not None and str(compression).lower() not in _WINDOW_BITS:
+            raise ValueError(f"compression must be None, 'gzip' or 'zlib', not {compression!r}")
+        prefix = os.path.expanduser(os.fsdecode(path))
+        self.paths = [f"{prefix}-{shard:05}-of-{shards:05}" for shard in range(shards)]
+        if stale := set(glob.glob(glob.escape(prefix) + SHARD_SUFFIX)).difference(self.paths):
+            raise Refused(
+                f"{printable(min(stale))} belongs to another set of shards, and would be read "
+                "along with these. Remove that set, or write to another path."
+            )
+        _allow_open_files(shards)
+        with ExitStack() as stack:
+            self._files = []
+            for name in self.paths:
+                self._files.append(PendingFile(name))
+                stack.callback(self._files[-1].discard)
+            self._discard = stack.pop_all()
+        bits = compression and _WINDOW_BITS[compression.lower()]
+        self._compressors = [zlib.compressobj(wbits=bits) for _ in self.paths] if bits else []
+        self._written = 0
+
+    def write(self, record: Mapping[str, Any] | bytes) -> None:
+        """Write bytes as they are, or a dict as an Example: see `to_example`."""
+        if not self._files:
+            raise ValueError("this Writer is closed")
+        if isinstance(record, Mapping):
+            record = to_example(record)
+        elif not isinstance(record, bytes | bytearray | memoryview):
+            raise TypeError(f"a record is a dict or bytes, not {type(record).__name__}")
+        payload = bytes(record)
+        if len(payload) > MAX_RECORD_BYTES:
+            raise Refused(
+                f"a record of {len(payload):,} bytes is over the limit of 1 GiB. Split it."
+            )
+        shard, data = self._written % len(self._files), frame(payload)
+        try:
+            if self._compressors:
+                data = self._compressors[shard].compress(data)
+            self._files[shard].file.write(data)
+        except BaseException:  # part of the record may be there, so the shard is worthless
+            self._abandon()
+            raise
+        self._written += 1
+
+    def close(self) -> None:
+        try:
+            for pending, compressor in zip(self._files, self._compressors, strict=False):
+                pending.file.write(compressor.flush())
+            for pending in self._files:
+                pending.file.flush()
+                os.fsync(pending.file.fileno())
+            for pending in self._files:
+                pending.publish()
+        finally:
+            self._abandon()
+
+    def _abandon(self) -> None:
+        self._files = []
+        self._discard.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        if failure is None:
+            self.close()
+        else:
+            self._abandon()
+
+
+def _allow_open_files(count: int) -> None:
+    """The usual soft limit of 1,024 is also a usual number of shards."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = count + 256
+    if 0 <= soft < wanted and not 0 <= hard < wanted:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+
+
+def to_example(row: Mapping[str, Any]) -> bytes:
+    """Integers and booleans become an int64 list, floats a float32 list, bytes and text a bytes
+    list. Arrays are flattened, and None leaves its key out."""
+    example = protos.example_class()()
+    for key, value in row.items():
+        if not isinstance(key, str):
+            raise SchemaError(f"a feature's key must be text, not {key!r}")
+        if value is None:
+            continue
+        try:
+            _fill(example.features.feature[key], value)
+        except (AttributeError, TypeError, ValueError, OverflowError) as error:
+            raise SchemaError(
+                f"feature {key!r} can't be written ({error}). Give int64 values, floats, bytes or "
+                "text, or a list or array of one of these."
+            ) from None
+    serialized: bytes = example.SerializeToString(deterministic=True)
+    return serialized
+
+
+def _fill(feature: Any, value: Any) -> None:
+    if isinstance(value, bytearray | memoryview):
+        value = bytes(value)
+    array = as_array(value)
+    items = array.reshape(-1).tolist()
+    if not items and not isinstance(value, np.ndarray):
+        feature.SetInParent()  # an empty list has no kind, and so suits every spec
+    elif array.dtype.kind in "biu":
+        feature.int64_list.value.extend(map(int, items) if array.dtype == bool else items)
+    elif array.dtype.kind == "f":
+        feature.float_list.value.extend(items)
+    else:
+        feature.bytes_list.value.extend(i.encode() if isinstance(i, str) else i for i in items)
