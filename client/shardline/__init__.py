@@ -1,0 +1,37 @@
+"""Fast, exact and resumable batches from TFRecord shards, without TensorFlow."""
+
+from shardline_loader.columns import Ragged
+from shardline_loader.errors import CorruptRecord, Error, SchemaError, ServiceError, TransformError
+from shardline_workers.dataset import Dataset, Mix
+from shardline_workers.features import Fixed, Raw, VarLen
+from shardline_workers.ops.functions import Batched, Filter, FlatMap
+from shardline_workers.reader import read
+from shardline_workers.writer import Writer
+
+from . import ops
+from ._frameworks import to_torch
+from ._loader import Loader
+from ._options import Options
+
+__all__ = [
+    "Batched",
+    "CorruptRecord",
+    "Dataset",
+    "Error",
+    "Filter",
+    "Fixed",
+    "FlatMap",
+    "Loader",
+    "Mix",
+    "Options",
+    "Ragged",
+    "Raw",
+    "SchemaError",
+    "ServiceError",
+    "TransformError",
+    "VarLen",
+    "Writer",
+    "ops",
+    "read",
+    "to_torch",
+]

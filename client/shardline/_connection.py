@@ -1,0 +1,223 @@
+"""The client's side of the protocol, and its deadlines. A Channel has the sockets and clock."""
+
+import secrets
+import signal
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import cloudpickle
+
+from shardline_loader import tasks
+from shardline_loader.errors import Error, Fault, ServiceError, TransformError, place, printable
+from shardline_loader.messages import Crashed, Death, Leave, Message, Order, Reply, Status, Want
+from shardline_loader.tasks import Index, Progress, Recipe, Settings, Survey, Task
+from shardline_loader.transport import Received
+from shardline_workers.pipeline import Pipeline
+
+from ._options import Options
+from ._service import Job, Request, Service
+
+_POLL_SECONDS = 0.05
+_REMIND_SECONDS = 0.5
+
+
+class Channel(ABC):
+    @abstractmethod
+    def now(self) -> float: ...
+
+    @abstractmethod
+    def send(self, message: Message) -> None:
+        """To the broker."""
+
+    @abstractmethod
+    def receive(self, timeout: float) -> Iterator[Received]:
+        """All that is waiting, from broker and workers, after up to `timeout` for the first."""
+
+    @abstractmethod
+    def follow(self, endpoints: list[str]) -> None:
+        """Be connected to these workers, and to no others."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+class Abandoned(Exception):
+    """Ends a read-ahead thread's wait."""
+
+
+@dataclass
+class Trainer:
+    """What a wait, in whichever thread, must know of the training loop."""
+
+    waiting: bool = True
+    abandoned: bool = False
+
+
+class Connection(Service):
+    def __init__(self, channel: Channel, options: Options, trainer: Trainer, workers: int) -> None:
+        """`workers` is how many to expect."""
+        self._channel, self._options, self._trainer = channel, options, trainer
+        self._jobs: dict[str, _RemoteJob] = {}
+        self._expected, self._present = workers, 0
+        self._roster = -1
+        self._broker_answered = self._served = False
+
+    @property
+    def workers(self) -> int:
+        return max(self._expected, self._present)
+
+    def open(self, pipeline: Pipeline, findings: bytes, settings: Settings) -> Job:
+        try:
+            pickled = cloudpickle.dumps(pipeline)
+        except Exception as error:
+            raise TransformError(
+                f"the transforms can't be sent to the workers ({error}). Create locks, files and "
+                "connections inside the function, or use workers=0."
+            ) from error
+        job = _RemoteJob(self, tasks.encode(Recipe(pickled, findings, settings)))
+        self._jobs[job.name] = job
+        return job
+
+    def close(self) -> None:
+        self._channel.close()
+
+    def leave(self, job: "_RemoteJob") -> None:
+        if self._jobs.pop(job.name, None):
+            self._channel.send(Leave(job.name))
+
+    def exchange(self, needed: Request | None) -> None:
+        self._receive(0)
+        self._send_wants(waiting=False)
+        # Only the trainer's own waiting counts, and a poll counts for no more than it should have
+        # taken: this process may have been suspended meanwhile.
+        waited = unserved = quiet = 0.0
+        while needed is not None and needed.answer is None:
+            before = self._channel.now()
+            self._served = False
+            if self._receive(_POLL_SECONDS) is needed:
+                waited = 0.0
+            if self._trainer.abandoned:
+                raise Abandoned
+            elapsed = min(self._channel.now() - before, 4 * _POLL_SECONDS)
+            counted = elapsed if self._trainer.waiting else 0.0
+            waited, unserved = waited + counted, 0.0 if self._served else unserved + counted
+            if needed.answer is None:
+                self._check_deadlines(needed, waited, unserved)
+                quiet += elapsed
+                self._send_wants(waiting=quiet > _REMIND_SECONDS)
+                quiet %= _REMIND_SECONDS
+
+    def _check_deadlines(self, needed: Request, waited: float, unserved: float) -> None:
+        if waited > self._options.timeout:
+            raise ServiceError(
+                f"no answer after {self._options.timeout:g} s to the task of "
+                f"{_describe(needed.task)}. A transform or the storage may be stuck; if it is only "
+                "slow, raise Options(timeout=)."
+            )
+        if unserved > max(self._options.connect_timeout, 2 * _REMIND_SECONDS):
+            what = "has no workers" if self._broker_answered and not self._present else "is silent"
+            raise ServiceError(
+                f"the broker {what} after {self._options.connect_timeout:g} s. Look for errors on "
+                "standard error; on a slow machine, raise Options(connect_timeout=)."
+            )
+
+    def _send_wants(self, waiting: bool) -> None:
+        for job in self._jobs.values():
+            if job.changed or (waiting and job.wanted):
+                self._channel.send(job.want(self._roster, waiting))
+
+    def _receive(self, timeout: float) -> Request | None:
+        """Returns the earliest request that reported progress."""
+        progressed = []
+        for _, message, frames in self._channel.receive(timeout):
+            job = self._jobs.get(getattr(message, "job", ""))
+            if job is None:
+                continue
+            if isinstance(message, Status):
+                self._on_status(job, message)
+            elif isinstance(message, Reply | Crashed) and (request := job.wanted.get(message.task)):
+                self._served = True
+                if isinstance(message, Crashed):
+                    request.fail(Fault.of(_crash_error(request.task, message.death)))
+                elif isinstance(header := tasks.decode_header(frames[0]), Progress):
+                    request.progress(header.bytes_done)
+                    progressed.append(request)
+                    continue
+                else:
+                    request.answer = header, frames[1:]
+                job.settle(request)
+        return min(progressed, key=lambda request: request.number, default=None)
+
+    def _on_status(self, job: "_RemoteJob", status: Status) -> None:
+        self._broker_answered, self._present = True, len(status.endpoints)
+        self._served |= bool(status.endpoints)
+        if status.roster != self._roster:
+            self._roster = status.roster
+            self._channel.follow(status.endpoints)
+        if status.lacks_recipe or status.lacks_tasks:
+            job.recipe_due |= status.lacks_recipe
+            job.due.update(status.lacks_tasks)
+            job.changed = True
+
+
+class _RemoteJob(Job):
+    def __init__(self, connection: Connection, recipe: bytes) -> None:
+        self.name = secrets.token_hex(8)
+        self._connection, self._recipe = connection, recipe
+        self._asked = 0
+        self.wanted: dict[int, Request] = {}
+        self.due: set[int] = set()  # the tasks whose bodies the broker needs
+        self.recipe_due, self.changed = True, False
+
+    def ask(self, request: Request) -> None:
+        request.number, self._asked = self._asked, self._asked + 1
+        self.wanted[request.number] = request
+        self.due.add(request.number)
+        self.changed = True
+
+    def forget(self, request: Request) -> None:
+        if self.wanted.pop(request.number, None):
+            self.changed = True
+
+    def settle(self, request: Request) -> None:
+        """The broker need not hear of it at once: it leases a task again only when reminded."""
+        del self.wanted[request.number]
+
+    def want(self, roster: int, waiting: bool) -> Want:
+        due = [request for number, request in self.wanted.items() if number in self.due]
+        orders = [Order(r.number, tasks.encode(r.task), r.stream) for r in due]
+        recipe = self._recipe if self.recipe_due else None
+        self.due.clear()
+        self.recipe_due = self.changed = False
+        return Want(self.name, list(self.wanted), orders, recipe, roster, waiting)
+
+    def exchange(self, needed: Request | None = None) -> None:
+        self._connection.exchange(needed)
+
+    def close(self) -> None:
+        self._connection.leave(self)
+
+
+def _describe(task: Task) -> str:
+    if isinstance(task, Survey):
+        return "listing the files"
+    shards = task.shards if isinstance(task, Index) else list(task.shards.values())
+    others = f" and {len(shards) - 1} more" if len(shards) > 1 else ""
+    doing = "indexing" if isinstance(task, Index) else "reading"
+    return f"{doing} {printable(shards[0].path)}{others}"
+
+
+def _crash_error(task: Task, death: Death) -> Error:
+    how = f"exit code {death.code}" if death.code >= 0 else signal.strsignal(-death.code)
+    if death.code == -signal.SIGKILL:
+        how = "SIGKILL, which is how the system ends a process when memory runs out"
+    if isinstance(task, Survey | Index) or death.shard not in task.shards:
+        return ServiceError(
+            f"workers keep dying ({how}) at the task of {_describe(task)}. "
+            "Run it with workers=0 and `python -X faulthandler` to see where."
+        )
+    return TransformError(
+        f"{place(task.shards[death.shard].path, death.record, death.offset)}: a transform crashes "
+        f"every worker at this record ({how}). Correct it, or put an sl.Filter before it."
+    )

@@ -1,0 +1,58 @@
+"""The fit with PyTorch and JAX. Neither is imported unless the user has done so, or asks for it."""
+
+import sys
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from shardline_loader.columns import Ragged
+from shardline_loader.errors import Refused
+
+
+def to_torch(
+    batch: dict[str, Any] | None = None, *, pin_memory: bool = False, device: Any = None
+) -> Any:
+    """The batch as tensors that share its memory, unless pinned or moved. Bytes and text stay.
+
+    Without a batch it returns a `collate` function: `collate=sl.to_torch(device="cuda")`.
+    """
+    if batch is None:
+        return partial(to_torch, pin_memory=pin_memory, device=device)
+    import torch
+
+    def convert(column: Any) -> Any:
+        if isinstance(column, Ragged):
+            if column.values.dtype == object:
+                return column
+            return Ragged(convert(column.values), convert(column.offsets))
+        if not isinstance(column, np.ndarray) or column.dtype == object:
+            return column
+        tensor = torch.from_numpy(column)
+        if pin_memory and torch.cuda.is_available():
+            tensor = tensor.pin_memory()
+        return tensor if device is None else tensor.to(device, non_blocking=pin_memory)
+
+    return {name: convert(column) for name, column in batch.items()}
+
+
+def introduce(loader_class: type) -> None:
+    """Tell the frameworks that are loaded what a loader and a Ragged are."""
+    if data := sys.modules.get("torch.utils.data"):
+        data.IterableDataset.register(loader_class)
+    if jax := sys.modules.get("jax"):
+        with suppress(ValueError):  # already done
+            jax.tree_util.register_pytree_node(
+                Ragged, lambda rows: ((rows.values, rows.offsets), None), lambda _, p: Ragged(*p)
+            )
+
+
+def refuse_in_torch_worker() -> None:
+    data = sys.modules.get("torch.utils.data")
+    if data and data.get_worker_info() is not None:
+        raise Refused(
+            "a Loader can't run in a DataLoader's worker: each worker would repeat all the data, "
+            "and every epoch in the same order. It has workers of its own, so iterate over it "
+            "directly, or wrap it with num_workers=0 and batch_size=None."
+        )

@@ -1,0 +1,313 @@
+"""Loader: the training loop's view. It owns the position, and the rules for loops and epochs."""
+
+import logging
+import os
+import warnings
+import weakref
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from time import perf_counter
+from typing import Any, Literal, Self
+
+import cloudpickle
+
+from shardline_loader.errors import Refused
+from shardline_loader.position import Leg, Position
+from shardline_workers.dataset import Dataset, Mix, parts_of
+from shardline_workers.files import Files
+from shardline_workers.specs import whole_number
+
+from . import _frameworks, _ranks, _state
+from ._batches import Step, step_count
+from ._options import Options
+from ._reader import Batching
+from ._session import Session
+from ._stats import Meter
+
+# A shorter step leaves a thread nothing to overlap with.
+_WORTH_READING_AHEAD = 0.001
+
+_log = logging.getLogger("shardline")
+
+
+@dataclass(slots=True)
+class _Cursor:
+    positions: Sequence[Position]
+    mixed: int = 0
+
+
+class Loader:
+    """Batches of a dataset, as dicts of NumPy arrays that the caller owns. One loop is one epoch.
+
+    Args:
+        dataset: A Dataset, a Mix, or what Dataset takes as its files.
+        batch_size: Rows per batch on this rank.
+        shuffle: Rows in the shuffle buffer. True picks a size; False keeps the files' order.
+        seed: With the files and these settings, it decides every batch.
+        repeat: One endless stream, whose batches run across epochs.
+        last: The final short batch is kept, dropped, or padded with copies of real rows. With
+            "pad", every batch has a boolean column "_valid".
+        workers: Worker processes; by default this rank's share of the CPUs. 0 uses the caller.
+        rank, world_size: By default from an initialised torch or JAX, or else the environment.
+        even: All ranks take the same number of steps.
+        skip_errors: How many bad records this rank may skip in an epoch.
+        collate: Called on each batch as it is handed over.
+        options: Limits and deadlines.
+    """
+
+    def __init__(
+        self,
+        dataset: Dataset | Mix | Files,
+        batch_size: int,
+        *,
+        shuffle: bool | int = False,
+        seed: int = 0,
+        repeat: bool = False,
+        last: Literal["keep", "drop", "pad"] = "keep",
+        workers: int | None = None,
+        rank: int | None = None,
+        world_size: int | None = None,
+        even: bool = True,
+        skip_errors: int = 0,
+        collate: Callable[[dict[str, Any]], Any] | None = None,
+        options: Options | None = None,
+    ) -> None:
+        if last not in ("keep", "drop", "pad"):
+            raise ValueError(f"last must be 'keep', 'drop' or 'pad', not {last!r}")
+        if isinstance(dataset, Mix) and not repeat:
+            raise Refused("a Mix is endless, so it needs repeat=True")
+        if collate is not None and not callable(collate):
+            raise TypeError(f"collate must be a function, not {collate!r}")
+        self._mix = isinstance(dataset, Mix)
+        self._parts = parts_of(dataset if isinstance(dataset, Dataset | Mix) else Dataset(dataset))
+        self._filtered = any(pipeline.changes_row_count for pipeline, _ in self._parts)
+        self._batching = Batching(
+            batch_size=whole_number("batch_size", batch_size, 1),
+            seed=whole_number("seed", seed, -(2**63)) % 2**64,
+            repeat=bool(repeat),
+            last=last,
+            even=bool(even),
+            skip_errors=whole_number("skip_errors", skip_errors),
+            options=options or Options(),
+        )
+        self._shuffle = (
+            shuffle if isinstance(shuffle, bool) else whole_number("shuffle", shuffle) or False
+        )
+        self._workers = None if workers is None else whole_number("workers", workers)
+        self._ranks = _given_ranks(rank, world_size)
+        self._collate = collate
+        self._windows: list[int] | None = None
+        self._meter = Meter()
+        self._session: Session | None = None
+        self._closed = False
+        self._loop = 0  # the number of the loop that may go on
+        self._left_at: float | None = None
+        self._move_to(_Cursor([Position(0)] * len(self._parts)))
+        _frameworks.introduce(Loader)
+
+    @property
+    def epoch(self) -> int:
+        """The epoch of the next batch. In a Mix, that of the dataset furthest behind."""
+        return min(position.epoch for position in self._cursor.positions)
+
+    @property
+    def rank(self) -> int:
+        return self._rank_and_world_size()[0]
+
+    @property
+    def world_size(self) -> int:
+        return self._rank_and_world_size()[1]
+
+    def __iter__(self) -> Iterator[Any]:
+        return _Loop(self)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __len__(self) -> int:
+        """This rank's steps in a whole epoch. Compressed shards are inflated once to count them."""
+        if self._batching.repeat or self._filtered:
+            why = "repeats endlessly" if self._batching.repeat else "has a Filter or FlatMap"
+            raise TypeError(f"a Loader that {why} has no len()")
+        session, (window,) = self._live_session(), self._window_sizes()
+        with session.asking():
+            rows = session.catalogs[0].table(window).total
+        rank, world_size = self._rank_and_world_size()
+        return step_count(rows, Leg(world_size).share(rank, rows), world_size, self._batching)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Go to the start of this epoch. If it is the current one, nothing changes."""
+        if (epoch := whole_number("epoch", epoch)) != self.epoch:
+            self._move_to(_Cursor([Position(epoch)] * len(self._parts)))
+
+    def state_dict(self) -> dict[str, Any]:
+        """A little JSON that continues with the batch after the last one handed over."""
+        return _state.to_dict(self._state(self._window_sizes()))
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Continue from any rank's state, at any world size and batch size."""
+        saved = _state.from_dict(state)
+        _state.require_match(saved, self._state([0] * len(self._parts)))
+        self._windows = [part.window for part in saved.parts]
+        self._move_to(_Cursor([part.position for part in saved.parts], saved.mixed))
+
+    def stats(self) -> dict[str, Any]:
+        """Counts and times since the loader was made, and a sentence on the bottleneck."""
+        return self._meter.report()
+
+    def close(self) -> None:
+        """End the workers. The state and the statistics stay readable."""
+        self._closed = True
+        if self._session is not None:
+            self._session.close()
+            self._session.workers = 0  # state_dict() may yet list the files
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __getstate__(self) -> bytes:
+        """A copy has the position, and starts workers of its own."""
+        return bytes(cloudpickle.dumps(self.__dict__ | {"_session": None, "_meter": Meter()}))
+
+    def __setstate__(self, state: bytes) -> None:
+        self.__dict__.update(cloudpickle.loads(state))
+        _frameworks.introduce(Loader)
+
+    def _rank_and_world_size(self) -> tuple[int, int]:
+        # Finding none is not final: a launcher may yet initialise torch in this very process.
+        self._ranks = self._ranks or _ranks.detect()
+        return self._ranks or (0, 1)
+
+    def _own_session(self) -> Session:
+        if self._session is None or self._session.pid != os.getpid():
+            _frameworks.refuse_in_torch_worker()
+            self._session = Session(self._parts, self._mix, self._batching, self._meter)
+            weakref.finalize(self, self._session.close)
+            if not self._closed:
+                given = self._workers
+                self._session.workers = (
+                    _ranks.default_workers(self.world_size) if given is None else given
+                )
+        return self._session
+
+    def _live_session(self) -> Session:
+        if self._closed:
+            raise ValueError("this Loader is closed")
+        return self._own_session()
+
+    def _window_sizes(self) -> list[int]:
+        self._windows = self._windows or self._own_session().windows(self._shuffle)
+        return self._windows
+
+    def _state(self, windows: Sequence[int]) -> _state.State:
+        session, batching, parts = self._own_session(), self._batching, []
+        for files, share, window, position in zip(
+            session.files(), session.shares, windows, self._cursor.positions, strict=True
+        ):
+            parts.append(_state.Part(files, share, window, position))
+        owner = self._rank_and_world_size() if self._filtered else None
+        seed, repeat, mixed = batching.seed, batching.repeat, self._cursor.mixed
+        return _state.State(_state.VERSION, seed, self._shuffle, repeat, owner, mixed, parts)
+
+    def _move_to(self, cursor: _Cursor) -> None:
+        """Make this the place where the epoch, or what is left of it, begins."""
+        if self._session is not None and self._session.pid == os.getpid():
+            self._session.stop_reading()
+        self._cursor = self._beginning = cursor
+        self._since_beginning = 0
+        self._loop += 1
+
+    def _begin_loop(self) -> int:
+        self._left_at = None
+        if self._since_beginning > 1 and not self._batching.repeat:
+            warnings.warn(
+                f"epoch {self.epoch} was left after {self._since_beginning:,} batches, and this "
+                "loop repeats them. For new ones, call set_epoch(), or use repeat=True.",
+                stacklevel=3,
+            )
+        if not self._batching.repeat:
+            self._move_to(self._beginning)
+        return self._loop
+
+    def _next_step(self, session: Session) -> Step:
+        if not session.reading:
+            rank, world_size = self._rank_and_world_size()
+            batching = self._batching
+            if self._filtered and world_size > 1 and batching.even and not batching.repeat:
+                raise Refused(
+                    "with Filter or FlatMap, ranks can't know their numbers of steps. "
+                    "Use repeat=True and count the steps yourself, or even=False."
+                )
+            positions = [position.at_world_size(world_size) for position in self._cursor.positions]
+            session.start(positions, self._window_sizes(), self._cursor.mixed, rank)
+        return session.next_step()
+
+    def _hand_over(self) -> tuple[Step, Any]:
+        began, meter, session = perf_counter(), self._meter, self._live_session()
+        stepping = 0.0 if self._left_at is None else began - self._left_at
+        try:
+            step = self._next_step(session)
+            batch = step.batch
+            if self._collate is not None and batch:
+                before = perf_counter()
+                batch = self._collate(batch)
+                meter.collating += perf_counter() - before
+        except BaseException as error:
+            session.recover(error)
+            raise
+        for hole in step.holes:
+            _log.warning("skipped a bad record: %s", hole.message)
+        self._cursor = _Cursor(step.positions, step.mixed)
+        self._since_beginning += 1
+        if step.ends_epoch:
+            self._move_to(self._cursor)
+        elif stepping > _WORTH_READING_AHEAD or self._left_at is None:
+            session.work_ahead()
+        self._left_at = perf_counter()
+        meter.skipped += len(step.holes)
+        meter.dropped += step.dropped
+        if step.batch:
+            meter.hand_over(step.rows, stepping, self._left_at - began)
+        return step, batch
+
+
+class _Loop:
+    """It does nothing until its first batch is asked for, so a throwaway one is harmless."""
+
+    def __init__(self, loader: Loader) -> None:
+        self._loader = loader
+        self._number: int | None = None
+        self._ended = False
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Any:
+        loader = self._loader
+        if self._ended:
+            raise StopIteration
+        if self._number is None:
+            self._number = loader._begin_loop()
+        elif self._number != loader._loop and not loader._batching.repeat:
+            raise RuntimeError(
+                "this loop can't go on: a newer loop, set_epoch() or load_state_dict() has moved "
+                "its Loader. Start a new loop, or use a Loader for each."
+            )
+        step, batch = loader._hand_over()
+        self._ended = step.ends_epoch
+        if not step.batch:
+            raise StopIteration
+        return batch
+
+
+def _given_ranks(rank: int | None, world_size: int | None) -> tuple[int, int] | None:
+    if rank is None and world_size is None:
+        return None
+    if rank is None or world_size is None:
+        raise Refused("give both rank= and world_size=, or neither")
+    if whole_number("rank", rank) >= whole_number("world_size", world_size, 1):
+        raise Refused(f"rank={rank} must be less than world_size={world_size}")
+    return int(rank), int(world_size)

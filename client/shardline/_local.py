@@ -1,0 +1,107 @@
+"""The local service: a supervisor process with a broker and workers, on sockets of its own."""
+
+import fcntl
+import glob
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+
+from shardline_loader.errors import ServiceError
+from shardline_loader.transport import Received, endpoint_in
+
+from ._sockets import SocketChannel
+
+_PREFIX = "shardline-sockets-"
+_MAX_TEMP_BYTES = 48  # a socket's whole path may have 103
+_STOP_SECONDS = 5.0
+
+_DEFAULTS = {
+    # Each worker is one core's worth of work.
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "MKL_NUM_THREADS": "1",
+    # So that a transform's hash() and set order are the same on every worker.
+    "PYTHONHASHSEED": "0",
+    # Else glibc returns each chunk's buffers to the system, and faults them in again for the next.
+    "MALLOC_MMAP_THRESHOLD_": str(32 * 2**20),
+    "MALLOC_TRIM_THRESHOLD_": str(32 * 2**20),
+}
+
+
+class LocalChannel(SocketChannel):
+    """The sockets' folder is for this user alone, since whoever reaches a worker can run code."""
+
+    def __init__(self, workers: int) -> None:
+        temp = tempfile.gettempdir()
+        temp = temp if len(os.fsencode(temp)) <= _MAX_TEMP_BYTES and temp.isascii() else "/tmp"
+        _sweep(temp)
+        with ExitStack() as stack:
+            folder = tempfile.mkdtemp(prefix=_PREFIX, dir=temp)
+            stack.callback(shutil.rmtree, folder, ignore_errors=True)
+            stack.callback(os.close, _lock(folder))
+            self._supervisor = subprocess.Popen(
+                [
+                    sys.executable,
+                    "-P",
+                    "-m",
+                    "shardline_workers.supervisor",
+                    folder,
+                    str(workers),
+                    str(os.getpid()),
+                ],
+                env=_DEFAULTS | os.environ | {"PYTHONPATH": _import_path()},
+                stdin=subprocess.DEVNULL,
+                start_new_session=True,  # Ctrl-C is for the trainer, which may go on after it
+            )
+            stack.callback(self._stop)
+            super().__init__(endpoint_in(folder, "broker"))
+            stack.callback(super().close)
+            self._cleanup = stack.pop_all()
+
+    def receive(self, timeout: float) -> Iterator[Received]:
+        if timeout and (code := self._supervisor.poll()) is not None:
+            raise ServiceError(
+                f"the workers' supervisor has ended (exit code {code}). Look for its error on "
+                "standard error. The next loop over the loader starts another."
+            )
+        return super().receive(timeout)
+
+    def close(self) -> None:
+        self._cleanup.close()
+
+    def _stop(self) -> None:
+        self._supervisor.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            self._supervisor.wait(_STOP_SECONDS)
+        self._supervisor.kill()
+        self._supervisor.wait()
+
+
+def _import_path() -> str:
+    """Workers must find the modules that the trainer's functions come from."""
+    return os.pathsep.join(os.path.abspath(entry) for entry in sys.path)
+
+
+def _lock(folder: str) -> int:
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    with suppress(OSError):  # where there are no locks, _sweep gets none either
+        fcntl.flock(descriptor, fcntl.LOCK_SH)
+    return descriptor
+
+
+def _sweep(temp: str) -> None:
+    """Remove the folders of trainers that were killed at one stroke with their supervisors."""
+    for folder in glob.glob(os.path.join(glob.escape(temp), _PREFIX + "*")):
+        with suppress(OSError), ExitStack() as stack:
+            descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+            stack.callback(os.close, descriptor)
+            status = os.fstat(descriptor)
+            # A new folder may be about to be locked.
+            if status.st_uid == os.getuid() and time.time() - status.st_mtime > 60:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                shutil.rmtree(folder)

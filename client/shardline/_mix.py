@@ -1,0 +1,79 @@
+"""Steps from several datasets at once.
+
+Which dataset gives a rank's nth row follows from n alone, and is the same on every rank. So the
+ranks use up each dataset in step, and one rank's position tells all the others'.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+from shardline_loader import object_codec
+from shardline_loader.columns import Array, Ints, concatenate, take
+from shardline_loader.errors import SchemaError
+from shardline_loader.layout import Form, Layout, difference
+from shardline_loader.seeds import GOLDEN, Purpose, derive
+
+from ._batches import VALID, Step, add_column
+from ._reader import Batching, Reader
+
+SOURCE = "_source"
+
+
+def _schedule(shares: Sequence[float], seed: int, start: int, stop: int) -> Ints:
+    """Multiples of the golden ratio cover the unit interval evenly, over any stretch of rows."""
+    points = np.arange(start, stop, dtype=np.uint64) * GOLDEN + derive(seed, Purpose.MIX)
+    return np.searchsorted(np.cumsum(shares[:-1]), points / 2.0**64, "right")
+
+
+def steps(
+    readers: Sequence[Reader], shares: Sequence[float], mixed: int, batching: Batching
+) -> Iterator[Step]:
+    size = batching.batch_size
+    layouts = [reader.catalog.sample.layout for reader in readers]
+    for number, layout in enumerate(layouts):
+        if problem := difference(layouts[0], layout):
+            raise SchemaError(
+                f"datasets 0 and {number} of the Mix can't share a batch: {problem}. "
+                "Give them the same columns, with features= or a transform."
+            )
+    for start in count(mixed, size):
+        sources = _schedule(shares, batching.seed, start, start + size)
+        parts, places, holes = [], [], []
+        for number, reader in enumerate(readers):
+            wanted = np.flatnonzero(sources == number)
+            taken = reader.take(len(wanted))
+            parts.append((taken.rows or reader.catalog.sample).unpack(taken.index))
+            places.append(wanted[: len(taken.index)])
+            holes += taken.holes
+        order, sources = np.argsort(np.concatenate(places)), sources[np.concatenate(places)]
+        real = len(order)
+        if batching.last == "pad":
+            if not real:
+                parts[0] = readers[0].catalog.sample.unpack(order := np.zeros(1, np.int64))
+                sources = order
+            order = np.resize(order, size)
+        batch = {name: take(_joined(name, parts, layouts), order) for name in parts[0]}
+        add_column(batch, SOURCE, sources[order])
+        if batching.last == "pad":
+            add_column(batch, VALID, np.arange(size) < real)
+        yield Step(batch, real, holes, [reader.position() for reader in readers], start + size)
+
+
+def _joined(name: str, parts: Sequence[dict[str, Any]], layouts: Sequence[Layout]) -> Any:
+    columns = [part[name] for part in parts]
+    forms = [next(form for form in layout if form.name == name) for layout in layouts]
+    if forms[0].kind == "padded" and forms[0].length is None:
+        longest = max(column.shape[1] for column in columns)
+        columns = [_padded(c, form, longest) for c, form in zip(columns, forms, strict=True)]
+    return concatenate(columns)
+
+
+def _padded(column: Array, form: Form, length: int) -> Array:
+    padded = np.empty((len(column), length, *form.shape), column.dtype)
+    boxed = form.dtype == "object"
+    padded.fill(object_codec.decode(form.pad) if boxed else np.frombuffer(form.pad, form.dtype)[0])
+    padded[:, : column.shape[1]] = column
+    return padded

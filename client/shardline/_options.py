@@ -1,0 +1,46 @@
+"""The loader's limits and deadlines."""
+
+import os
+from dataclasses import dataclass
+
+from shardline_loader.tasks import MAX_RECORD_BYTES, Settings
+from shardline_workers.specs import whole_number
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """Limits and deadlines. None of them changes the batches."""
+
+    max_buffer_bytes: int = 4 * 2**30
+    """The most that the shuffle buffer may hold."""
+    max_record_bytes: int = MAX_RECORD_BYTES
+    """The largest record that is read. Under 2 GiB, which is protobuf's own limit."""
+    prefetch_bytes: int = 256 * 2**20
+    """The most that may be ordered from the workers and not yet in the shuffle buffer."""
+    prefetch_batches: int = 2
+    """How many batches a thread assembles while the trainer is in its step."""
+    timeout: float = 600.0
+    """Seconds that the trainer waits for one task's answer."""
+    connect_timeout: float = 60.0
+    """Seconds that the trainer waits while there is no broker, or no worker."""
+    index_cache: str | os.PathLike[str] | None = None
+    """The folder for indexes, if not `shardline` in the user's cache folder."""
+    progress: bool = True
+    """Whether slow indexing shows a progress bar on a terminal."""
+
+    def __post_init__(self) -> None:
+        for name in ("max_buffer_bytes", "max_record_bytes", "prefetch_bytes"):
+            object.__setattr__(self, name, whole_number(name, getattr(self, name), 1))
+        whole_number("prefetch_batches", self.prefetch_batches)
+        if self.max_record_bytes >= 2**31:
+            raise ValueError(f"max_record_bytes must be under 2 GiB, not {self.max_record_bytes:,}")
+        for name in ("timeout", "connect_timeout"):
+            if not getattr(self, name) > 0:
+                raise ValueError(f"{name} must be positive seconds, not {getattr(self, name)!r}")
+
+
+def worker_settings(options: Options, skip_errors: int) -> Settings:
+    cache = options.index_cache and os.fsencode(
+        os.path.abspath(os.path.expanduser(options.index_cache))
+    )
+    return Settings(options.max_record_bytes, cache or None, strict=not skip_errors)

@@ -1,0 +1,118 @@
+"""One dataset's rows for this rank, from a position on: plan, feed and buffer put together."""
+
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Literal
+
+from shardline_loader.errors import Refused
+from shardline_loader.plan import Group, Plan
+from shardline_loader.position import Position
+
+from ._catalog import Catalog, NoRecords
+from ._options import Options
+from ._shuffle import Rules, ShuffleBuffer, Taken
+from ._stats import Meter
+
+_EMPTY_EPOCHS_PER_RANK = 32
+
+
+@dataclass(frozen=True)
+class Batching:
+    """The loader's arguments that decide its batches."""
+
+    batch_size: int
+    seed: int
+    repeat: bool
+    last: Literal["keep", "drop", "pad"]
+    even: bool
+    skip_errors: int
+    options: Options
+
+
+class Reader:
+    """It is *counted* if it knows its epoch's number of rows, and so every rank's position.
+
+    Otherwise a transform changes that number, or one rank reads streams and so need not count them.
+    """
+
+    def __init__(
+        self,
+        catalog: Catalog,
+        share: float,
+        shuffle: int,
+        position: Position,
+        rank: int,
+        batching: Batching,
+        meter: Meter,
+    ) -> None:
+        self.catalog, self._rank, self._batching = catalog, rank, batching
+        self._position, self._taken, self._empty_epochs = position, 0, 0
+        alone = len(position.history) == 1 and position.leg.world_size == 1
+        findable = position.bookmark is not None or position.leg.rows == 0
+        uncounted = catalog.manifest.streamed and alone and findable
+        table = None if uncounted else catalog.table(shuffle)
+        self._records = table.total if table else 0
+        self.counted = not uncounted and not catalog.pipeline.changes_row_count
+        if self.counted and batching.repeat and not self._records:
+            catalog.sample  # noqa: B018 - raises
+        self._plan = plan = Plan(catalog.manifest, table, shuffle, batching.seed)
+        bookmark, groups = plan.open(position, rank)
+        self._feed = catalog.feed(self._epochs(position, groups), share, meter)
+        rules = Rules(
+            size=shuffle or batching.batch_size,
+            order=lambda start, before, count: plan.window_order(start, rank, before, count),
+            on_empty_epoch=self._on_empty_epoch,
+            max_bytes=int(batching.options.max_buffer_bytes * share) if shuffle else math.inf,
+            rows_expected=position.leg.share(rank, self._records) if self.counted else 0,
+            skip_errors=batching.skip_errors,
+        )
+        self.buffer = ShuffleBuffer(iter(self._feed), bookmark, rules)
+
+    def close(self) -> None:
+        self._feed.close()
+
+    def left(self) -> tuple[int, int]:
+        """Counted only: the epoch's rows still to come, for all ranks and for this one."""
+        position = self.position()
+        leg, in_leg = position.leg, self._records - position.rows_before_leg
+        return in_leg - leg.rows, leg.share(self._rank, in_leg) - leg.share(self._rank, leg.rows)
+
+    def take(self, count: int) -> Taken:
+        self._taken += count
+        taken = self.buffer.take(count)
+        if taken.size:
+            self._empty_epochs = 0
+        return taken
+
+    def position(self) -> Position:
+        """If counted, it holds as long as all ranks take the same numbers of rows."""
+        if not self.counted:
+            return self.buffer.position()
+        if self._taken:
+            rows, self._taken = self._taken * self._position.leg.world_size, 0
+            self._position = self._position.advanced(rows, self._records)
+        return self._position
+
+    def _epochs(self, start: Position, groups: Iterator[Group]) -> Iterator[Group | Position]:
+        while True:
+            yield start
+            yield from groups
+            if not self._batching.repeat:
+                return
+            start = start.following(self._records)
+            groups = self._plan.open(start, self._rank)[1]
+
+    def _on_empty_epoch(self) -> None:
+        """This rank got no row. That is an error only if there is none at all, or never one."""
+        if self.counted:
+            return
+        with suppress(*() if self._batching.repeat else (NoRecords,)):
+            self.catalog.sample  # noqa: B018 - raises if there is none
+        self._empty_epochs += 1
+        if self._empty_epochs > _EMPTY_EPOCHS_PER_RANK * self._position.leg.world_size:
+            raise Refused(
+                f"epoch after epoch, the transforms leave rank {self._rank} no row of its share. "
+                "Shuffle, so that the shares change, or use fewer ranks."
+            )

@@ -1,0 +1,168 @@
+"""All that a loader has running: its service, its readers and its read-ahead thread.
+
+It is apart from the Loader so that a Loader that is dropped can be collected, and close this.
+"""
+
+import os
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from time import perf_counter
+
+from shardline_loader.errors import Error, ServiceError
+from shardline_loader.position import Position
+from shardline_workers.pipeline import Pipeline
+
+from . import _batches, _mix
+from ._batches import Step
+from ._catalog import Catalog, NoRecords
+from ._connection import Connection, Trainer
+from ._local import LocalChannel
+from ._options import worker_settings
+from ._readahead import ReadAhead
+from ._reader import Batching, Reader
+from ._service import InlineService, Service
+from ._state import Files
+from ._stats import Meter
+
+# What shuffle=True aims for. Saved states keep their own size, so these may change.
+_AUTO_BUFFER_BYTES, _AUTO_BUFFER_ROWS = 256 * 2**20, 100_000
+
+
+class Session:
+    def __init__(
+        self, parts: Sequence[tuple[Pipeline, float]], mix: bool, batching: Batching, meter: Meter
+    ) -> None:
+        self._batching, self._mix, self._meter = batching, mix, meter
+        settings = worker_settings(batching.options, batching.skip_errors)
+        self.catalogs = [
+            Catalog(part, self._started, settings, batching.options) for part, _ in parts
+        ]
+        self.shares = [share for _, share in parts]
+        self.workers = 0
+        self.pid = os.getpid()
+        self.trainer = Trainer(waiting=False)
+        self._service: Service | None = None
+        self._files: list[Files] | None = None
+        self._readers: list[Reader] = []
+        self._ahead: ReadAhead[Step] | None = None
+
+    def _started(self) -> Service:
+        if self._service is None and self.workers:
+            channel = LocalChannel(self.workers)
+            self._service = Connection(channel, self._batching.options, self.trainer, self.workers)
+        elif self._service is None:
+            self._service = InlineService()
+        return self._service
+
+    def files(self) -> list[Files]:
+        if self._files is None:
+            with self.asking():
+                manifests = [catalog.manifest for catalog in self.catalogs]
+            self._files = [Files(len(m.shards), m.size, m.fingerprint()) for m in manifests]
+        return self._files
+
+    def windows(self, shuffle: bool | int) -> list[int]:
+        """Each dataset's rows in the shuffle buffer."""
+        if shuffle is not True:
+            return [max(1, round(shuffle * share)) if shuffle else 0 for share in self.shares]
+        with self.asking():
+            return list(map(self._fitting_window, self.catalogs, self.shares))
+
+    def _fitting_window(self, catalog: Catalog, share: float) -> int:
+        try:
+            rows = catalog.sample
+        except NoRecords:
+            return 1
+        row_bytes = 16 + rows.heads.shape[1] + sum(len(t) + 8 for t in rows.tails.flat) / len(rows)
+        # The margin is for rows that turn out larger than the first few.
+        budget = min(_AUTO_BUFFER_BYTES, self._batching.options.max_buffer_bytes // 4)
+        return max(1, int(share * min(_AUTO_BUFFER_ROWS, budget / row_bytes)))
+
+    @contextmanager
+    def asking(self) -> Iterator[None]:
+        """For the trainer's use of the catalogs, which may need the service."""
+        self.trainer.waiting = True
+        try:
+            if self._ahead is not None:
+                self._ahead.pause()
+            yield
+        except BaseException as error:
+            self.recover(error)
+            raise
+        finally:
+            self.trainer.waiting = False
+
+    @property
+    def reading(self) -> bool:
+        return self._ahead is not None
+
+    def start(
+        self, positions: Sequence[Position], windows: Sequence[int], mixed: int, rank: int
+    ) -> None:
+        batching = self._batching
+        with self.asking():
+            for catalog, share, window, position in zip(
+                self.catalogs, self.shares, windows, positions, strict=True
+            ):
+                self._readers.append(
+                    Reader(catalog, share, window, position, rank, batching, self._meter)
+                )
+        if self._mix:
+            steps = _mix.steps(self._readers, self.shares, mixed, batching)
+        else:
+            steps = _batches.steps(self._readers[0], batching)
+        self._meter.buffer_size, self._meter.workers = sum(windows), self.workers
+        depth = batching.options.prefetch_batches if self.workers else 0
+        self._ahead = ReadAhead(self._metered(steps), depth)
+
+    def _metered(self, steps: Iterator[Step]) -> Iterator[Step]:
+        meter, buffers = self._meter, [reader.buffer for reader in self._readers]
+        began = perf_counter()
+        for step in steps:
+            meter.making += perf_counter() - began
+            meter.buffer_rows = sum([buffer.rows_held for buffer in buffers])
+            yield step
+            began = perf_counter()
+
+    def next_step(self) -> Step:
+        assert self._ahead is not None
+        self.trainer.waiting = True
+        try:
+            return self._ahead.take()
+        finally:
+            self.trainer.waiting = False
+
+    def work_ahead(self) -> None:
+        if self._ahead is not None:
+            self._ahead.work_ahead()
+
+    def stop_reading(self) -> None:
+        if self._ahead is not None:
+            self.trainer.abandoned = True
+            self._ahead.close()
+            self._ahead, self.trainer.abandoned = None, False
+        for reader in self._readers:
+            reader.close()
+        self._readers = []
+        self._meter.buffer_rows = 0
+
+    def recover(self, error: BaseException) -> None:
+        """An interrupt can strike in the middle of a message, so it costs the service too."""
+        if isinstance(error, Error) and not isinstance(error, ServiceError):
+            self.stop_reading()
+        else:
+            self.close()
+
+    def close(self) -> None:
+        """It can be used again afterwards."""
+        if os.getpid() != self.pid:
+            return  # a fork of the trainer: none of this is its own
+        if self._ahead is not None and self._ahead.in_own_thread:  # by the garbage collector
+            threading.Thread(target=self.close).start()
+            return
+        with ExitStack() as stack:
+            service, self._service = self._service, None
+            if service is not None:
+                stack.callback(service.close)
+            self.stop_reading()

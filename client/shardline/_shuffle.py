@@ -1,0 +1,216 @@
+"""The shuffle buffer.
+
+A window of rows is emitted in a seeded order while the next window's rows fill the slots just
+vacated, so memory is one window and a position is a few numbers. Windows end with their epoch.
+Without shuffling, a window is one batch in its own order.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from shardline_loader.columns import Ints
+from shardline_loader.errors import Error, Fault, Refused, TransformError
+from shardline_loader.layout import difference
+from shardline_loader.position import Bookmark, Place, Position
+from shardline_loader.rows import Rows
+
+from ._feed import Block
+
+_NO_ROWS = np.empty(0, np.int64)
+_SLOT_BYTES = 16  # two int64 of bookkeeping
+_REFILL_BYTES = 256 * 1024  # vacated slots are filled this much at a time, to spread the overhead
+
+
+@dataclass
+class Taken:
+    """`rows[index]`, valid until the buffer is next used, and the holes that were among them."""
+
+    rows: Rows | None
+    index: Ints
+    holes: list[Fault]
+
+    @property
+    def size(self) -> int:
+        return len(self.index) + len(self.holes)
+
+
+@dataclass(frozen=True)
+class Rules:
+    size: int
+    order: Callable[[Position, int, int], Ints]  # of an epoch's start, rows before, and rows
+    on_empty_epoch: Callable[[], None]
+    max_bytes: float
+    rows_expected: int  # in an epoch, or 0 if that is unknown
+    skip_errors: int
+
+
+@dataclass
+class _Window:
+    start: Position
+    rows_before: int = 0
+    place: Place = field(default_factory=Place)
+    count: int = 0
+    bytes: float = 0.0
+    last: bool = False  # of its epoch
+
+
+class ShuffleBuffer:
+    def __init__(self, feed: Iterator[Block | Position], bookmark: Bookmark, rules: Rules) -> None:
+        self._feed, self._rules = feed, rules
+        start = next(feed)
+        assert isinstance(start, Position)
+        self._window = _Window(start, bookmark.rows_before, bookmark.place)
+        self._next: _Window | None = _Window(start, bookmark.rows_before, bookmark.place)
+        self._upcoming: Position | None = None
+        self._block: Block | None = None
+        self._failure: Error | None = None
+        self._store: Rows | None = None
+        self._first_row = ""
+        # The window's slots in the order of emission. The next window's nth row takes the nth.
+        self._slots = _NO_ROWS
+        self._holes: dict[int, Fault] = {}
+        self._emitted = self._holes_in_epoch = 0
+        self._refill_rows = rules.size
+        self._rows_to_skip, self._to_discard = bookmark.place.row, bookmark.emitted
+
+    @property
+    def rows_held(self) -> int:
+        return self._window.count - self._emitted + (self._next.count if self._next else 0)
+
+    def position(self) -> Position:
+        window, emitted = self._window, self._emitted + self._to_discard
+        bookmark = Bookmark(window.place, window.rows_before, emitted)
+        return window.start.with_rows(window.rows_before + emitted, bookmark)
+
+    def more(self) -> bool:
+        """Wait until there is a row to emit. False if the feed has ended."""
+        while self._emitted == self._window.count:
+            if not self._advance():
+                return False
+            self._emitted = min(self._to_discard, self._window.count)
+            self._to_discard -= self._emitted
+            self._pop_holes(self._slots[: self._emitted])
+        return True
+
+    def take(self, count: int) -> Taken:
+        """The next rows. There are fewer only where the feed ends."""
+        self._refill()
+        parts: list[Rows] = []
+        holes: list[Fault] = []
+        index = _NO_ROWS
+        while count:
+            if len(index):  # its slots are about to be filled again
+                assert self._store is not None
+                parts.append(self._store[index])
+                index = _NO_ROWS
+            if not self.more():
+                break
+            index = self._slots[self._emitted : min(self._emitted + count, self._window.count)]
+            self._emitted += len(index)
+            count -= len(index)
+            if self._holes:
+                index, found = self._pop_holes(index)
+                holes += found
+        if not parts:
+            return Taken(self._store, index, holes)
+        assert self._store is not None
+        rows = Rows.joined([*parts, self._store[index]])
+        return Taken(rows, np.arange(len(rows)), holes)
+
+    def _pop_holes(self, slots: Ints) -> tuple[Ints, list[Fault]]:
+        found = np.isin(slots, list(self._holes)) if self._holes else np.zeros(len(slots), bool)
+        return slots[~found], [self._holes.pop(slot) for slot in slots[found].tolist()]
+
+    def _refill(self) -> None:
+        window = self._next
+        if window and self._emitted - window.count >= self._refill_rows and not self._failure:
+            try:
+                self._fill(window, self._emitted)
+            except Error as error:  # the rows in hand are sound, so they go first
+                self._failure = error
+
+    def _advance(self) -> bool:
+        if self._failure:
+            raise self._failure
+        while window := self._next:
+            self._fill(window, self._rules.size)
+            if not window.last:
+                self._next = _Window(window.start, window.rows_before + window.count)
+            else:
+                self._next = _Window(self._upcoming) if self._upcoming else None
+                self._holes_in_epoch = 0
+                if not window.rows_before + window.count:
+                    self._rules.on_empty_epoch()
+            if window.count:
+                order = self._rules.order(window.start, window.rows_before, window.count)
+                self._slots[: window.count] = self._slots[order]
+                self._window = window
+                return True
+        return False
+
+    def _fill(self, window: _Window, count: int) -> None:
+        while window.count < count and not window.last:
+            block = self._block
+            if block is None or block.start >= block.stop:
+                self._block = block = None  # frees its chunk before the next is admitted
+                item = next(self._feed, None)
+                if isinstance(item, Block):
+                    item.start += self._rows_to_skip
+                    self._block, self._rows_to_skip = item, 0
+                else:
+                    window.last, self._upcoming = True, item
+            else:
+                self._put(window, block, min(count - window.count, block.stop - block.start))
+
+    def _put(self, window: _Window, block: Block, count: int) -> None:
+        if not window.count:
+            window.place = block.place()
+        window.bytes += count * (block.row_bytes + _SLOT_BYTES)
+        self._make_room(window, block, window.count + count)
+        slots = self._slots[window.count : window.count + count]
+        for row, fault in block.holes(count) if block.header.holes else ():
+            self._holes_in_epoch += 1
+            if self._holes_in_epoch > (allowed := self._rules.skip_errors):
+                note = f"\nThis epoch has more bad records than skip_errors={allowed}."
+                raise fault.error(note if allowed else "")
+            self._holes[int(slots[row])] = fault
+        if block.rows is not None and self._store is not None:
+            self._store.put(slots, block.rows[block.start : block.start + count])
+        window.count += count
+        block.start += count
+
+    def _make_room(self, window: _Window, block: Block, count: int) -> None:
+        rules, rows = self._rules, block.rows
+        if rows is not None:
+            self._check_layout(rows, block)
+            head_bytes = rows.heads.shape[1] + _SLOT_BYTES
+            at_least = max(window.bytes, head_bytes * min(rules.size, rules.rows_expected))
+            if at_least > rules.max_bytes:
+                row_bytes = max(window.bytes / count, head_bytes)
+                raise Refused(
+                    f"a shuffle buffer of {rules.size:,} rows of about {row_bytes:,.0f} bytes "
+                    f"would pass its limit of {rules.max_bytes:,} bytes. Use shuffle=True or at "
+                    f"most shuffle={int(rules.max_bytes / row_bytes)}, or raise "
+                    "Options(max_buffer_bytes=)."
+                )
+        if count > len(self._slots):
+            capacity = max(count, min(rules.size, len(self._slots) * 5 // 4))
+            self._slots = np.append(self._slots, np.arange(len(self._slots), capacity))
+        if self._store is not None and len(self._store) < len(self._slots):
+            self._store.grow(len(self._slots))
+
+    def _check_layout(self, rows: Rows, block: Block) -> None:
+        if self._store is None:
+            self._store, self._first_row = rows[_NO_ROWS], block.header.where
+            self._refill_rows = max(
+                1, min(self._rules.size // 8, int(_REFILL_BYTES // (block.row_bytes + 1)))
+            )
+        elif rows.layout != self._store.layout:
+            raise TransformError(
+                f"{self._first_row} and {block.header.where} can't share a batch: "
+                f"{difference(self._store.layout, rows.layout) or 'their containers differ'}. "
+                "Make the transform's results alike, or declare them with outputs=, such as "
+                "outputs={'name': sl.VarLen('int64')}."
+            )

@@ -1,0 +1,91 @@
+"""The saved state: its format, and the check that it is this loader's."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from shardline_loader.errors import Refused
+from shardline_loader.position import Count, Position
+
+VERSION = 1
+
+
+class Files(Struct, frozen=True, forbid_unknown_fields=True):
+    count: Count
+    bytes: Count
+    fingerprint: str
+
+    def __str__(self) -> str:
+        return f"{self.count:,} files of {self.bytes:,} bytes with fingerprint {self.fingerprint}"
+
+
+class Part(Struct, frozen=True, forbid_unknown_fields=True):
+    """One dataset. `window` is its buffer's size, which shuffle=True leaves to the loader."""
+
+    files: Files
+    share: float
+    window: Count
+    position: Position
+
+
+class State(Struct, frozen=True, forbid_unknown_fields=True):
+    """`owner` is a rank and world size, if no other may use it. `mixed` counts a Mix's rows."""
+
+    version: int
+    seed: int
+    shuffle: bool | Count
+    repeat: bool
+    owner: tuple[Count, Count] | None
+    mixed: Count
+    parts: list[Part]
+
+
+def to_dict(state: State) -> dict[str, Any]:
+    """Exactly what a trip through JSON gives back."""
+    plain: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(state))
+    return plain
+
+
+def from_dict(plain: Any) -> State:
+    version = plain.get("version") if isinstance(plain, Mapping) else None
+    if isinstance(version, int) and version > VERSION:
+        raise Refused(
+            f"the state has format version {version}, and this Shardline reads up to {VERSION}. "
+            "Upgrade it."
+        )
+    try:
+        state = msgspec.convert(plain, State)
+    except msgspec.ValidationError as error:
+        raise Refused(f"this is no state from Loader.state_dict(): {error}") from None
+    for part in state.parts:
+        history, bookmark = part.position.history, part.position.bookmark
+        if any(leg.first_rank >= leg.world_size for leg in history) or (bookmark and not history):
+            raise Refused(f"this is no state from Loader.state_dict(): {part.position}")
+    return state
+
+
+def require_match(saved: State, own: State) -> None:
+    """Batch size, `last` and world size may differ: no row is lost or repeated by that."""
+    _same("seed", saved.seed, own.seed)
+    _same("shuffle", repr(saved.shuffle), repr(own.shuffle))
+    _same("repeat", saved.repeat, own.repeat)
+    _same("the number of datasets", len(saved.parts), len(own.parts))
+    for theirs, ours in zip(saved.parts, own.parts, strict=True):
+        _same("the data", theirs.files, ours.files)
+        _same("a dataset's share of the Mix", round(theirs.share, 12), round(ours.share, 12))
+    _same("the use of Filter or FlatMap", saved.owner is not None, own.owner is not None)
+    if saved.owner and own.owner and saved.owner != own.owner:
+        raise Refused(
+            "the state is that of rank {} of {}, and this is rank {} of {}. With Filter or FlatMap "
+            "each rank saves and restores its own.".format(*saved.owner, *own.owner)
+        )
+
+
+def _same(what: str, saved: object, own: object) -> None:
+    if saved != own:
+        raise Refused(
+            f"the state is for another loader: {what} is {saved} there, and {own} here. "
+            "Make them the same, or start afresh with set_epoch()."
+        )

@@ -1,0 +1,98 @@
+"""Where the time goes, and the sentence that says so."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import Any
+
+from shardline_loader.tasks import ChunkHeader
+
+_NEGLIGIBLE_WAIT = 0.1
+
+_REMEDIES = {
+    "read": "use faster storage or uncompressed shards",
+    "parse": "name only the features that you need",
+    "rows to and from dicts": "use built-in ops or sl.Batched",
+}
+_USUAL_REMEDY = "speed it up, with built-in ops or sl.Batched"
+
+
+@dataclass
+class Meter:
+    """Totals since the loader was made. Times are seconds."""
+
+    workers: int = 0
+    batches: int = 0
+    rows: int = 0
+    skipped: int = 0
+    filtered: int = 0
+    dropped: int = 0
+    bytes_read: int = 0
+    first_batch: float | None = None
+    first_rows: int = 0
+    waiting: float = 0.0  # the trainer, for batches after the first
+    stepping: float = 0.0  # the trainer, between batches
+    making: float = 0.0  # batches, in whichever thread
+    starved: float = 0.0  # that part of `making` which went to waiting for chunks
+    collating: float = 0.0
+    stages: dict[str, float] = field(default_factory=lambda: defaultdict(float))
+    buffer_rows: int = 0
+    buffer_size: int = 0
+
+    def observe(self, header: ChunkHeader) -> None:
+        self.bytes_read += header.bytes_read
+        for stage, seconds in header.seconds.items():
+            self.stages[stage] += seconds
+
+    def hand_over(self, rows: int, stepping: float, waiting: float) -> None:
+        self.batches += 1
+        self.rows += rows
+        if self.first_batch is None:
+            self.first_batch, self.first_rows = waiting, rows
+        else:
+            self.stepping += stepping
+            self.waiting += waiting
+
+    def report(self) -> dict[str, Any]:
+        seconds = self.waiting + self.stepping
+        wait_share = self.waiting / seconds if seconds else 0.0
+        stages = dict(self.stages)
+        own = {"assemble": max(0.0, self.making - self.starved), "collate": self.collating}
+        return {
+            "batches": self.batches,
+            "rows": self.rows,
+            "skipped": self.skipped,
+            "filtered": self.filtered,
+            "dropped": self.dropped,
+            "workers": self.workers,
+            "first_batch_seconds": self.first_batch,
+            "wait_seconds": self.waiting,
+            "wait_share": wait_share,
+            "rows_per_second": (self.rows - self.first_rows) / seconds if seconds else 0.0,
+            "batches_per_second": (self.batches - 1) / seconds if seconds else 0.0,
+            "bytes_read": self.bytes_read,
+            "buffer_fill": self.buffer_rows / self.buffer_size if self.buffer_size else 0.0,
+            "stage_seconds": stages | own,
+            "bottleneck": self._bottleneck(wait_share, stages, own),
+        }
+
+    def _bottleneck(
+        self, wait_share: float, stages: dict[str, float], own: dict[str, float]
+    ) -> str:
+        if self.batches < 2 or not stages:
+            return "Too few batches have been taken to tell."
+        waits = f"The trainer waits {wait_share:.0%} of the time"
+        if wait_share < _NEGLIGIBLE_WAIT:
+            return f"{waits}, so its own step is the bottleneck: the loader needs no change."
+        if sum(own.values()) > sum(stages.values()) / max(1, self.workers):
+            if own["collate"] > own["assemble"]:
+                return f"{waits}, and collate is the bottleneck: move its work into a transform."
+            return (
+                f"{waits}, and assembling batches in its own process is the bottleneck: "
+                "use larger batches or smaller dtypes."
+            )
+        stage = max(stages, key=stages.__getitem__)
+        share = stages[stage] / sum(stages.values())
+        return (
+            f"{waits}, and the bottleneck is {stage} ({share:.0%} of the workers' time): "
+            f"add workers, or {_REMEDIES.get(stage, _USUAL_REMEDY)}."
+        )
