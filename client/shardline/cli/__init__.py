@@ -1,1 +1,34 @@
-"""The command line."""
+"""The command line: its list of commands, and how any of them ends. Each has a file of its own."""
+
+import signal
+from typing import Any
+
+import click
+
+from shardline_loader.errors import Error, printable
+
+from . import demo
+
+
+class _Commands(click.Group):
+    """A user's mistake is a message. Any other exception is a bug, and keeps its traceback."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:
+            ctx.exit(128 + signal.SIGINT)
+        except BrokenPipeError:
+            raise  # click ends quietly on it
+        except (Error, OSError) as error:
+            message = "\n".join(map(printable, str(error).split("\n")))
+            raise click.ClickException(message) from error
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="shardline", message="%(package)s %(version)s")
+def main() -> None:
+    """Fast, exact and resumable batches from TFRecord shards, without TensorFlow."""
+
+
+main.add_command(demo.demo)

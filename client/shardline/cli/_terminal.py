@@ -1,0 +1,39 @@
+"""What the commands show alike: progress bars, and the columns of a batch."""
+
+from collections.abc import Mapping
+from typing import Any, NoReturn
+
+from tqdm import tqdm
+
+from shardline_loader.columns import Array, Ragged
+from shardline_loader.errors import printable
+
+
+def progress(label: str, total: int | None = None) -> "tqdm[NoReturn]":
+    """A count of records on standard error, if that is a terminal. It is wiped when done."""
+    return tqdm(
+        desc=label, total=total, unit=" records", unit_scale=True, leave=False, disable=None
+    )
+
+
+def describe_batch(batch: Mapping[str, Any]) -> str:
+    """A line for each column, with its dtype and shape."""
+    columns = [(printable(name), _describe(column)) for name, column in batch.items()]
+    width = max(len(name) for name, _ in columns)
+    return "\n".join(f"    {name:{width}}  {description}" for name, description in columns)
+
+
+def _describe(column: Array | Ragged) -> str:
+    if not isinstance(column, Ragged):
+        return f"{_dtype(column)} {column.shape}"
+    lengths = column.lengths
+    return (
+        f"{_dtype(column.values)} Ragged, {len(column):,} rows "
+        f"of {lengths.min():,} to {lengths.max():,} values"
+    )
+
+
+def _dtype(array: Array) -> str:
+    if array.dtype == object and array.size:
+        return type(array.flat[0]).__name__
+    return array.dtype.name

@@ -1,0 +1,152 @@
+"""`shardline demo`: a small training job from end to end, or a pass over the user's own files."""
+
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+import click
+import numpy as np
+
+import shardline as sl
+
+from . import _digits
+from ._classifier import Classifier
+from ._scratch import scratch_folder
+from ._terminal import describe_batch, progress
+
+_BATCH_SIZE = 100
+_TRAINING, _HELD_OUT, _SHARDS = 30_000, 5_000, 4
+_DRAWN_AT_ONCE = 250
+_EPOCHS, _SHUFFLE, _FIRST_RATE = 5, 10_000, 0.05
+
+# The demo is a whole job, whatever a launcher has left in the environment.
+_loader = partial(sl.Loader, batch_size=_BATCH_SIZE, rank=0, world_size=1)
+
+
+@click.command(short_help="Train a small classifier, or stream your own files.")
+@click.argument("files", nargs=-1)
+@click.option(
+    "--workers",
+    type=click.IntRange(min=0),
+    help="Worker processes; 0 does all in this one.  [default: one per CPU]",
+)
+@click.option(
+    "--seconds",
+    type=click.FloatRange(min=0),
+    default=10,
+    show_default=True,
+    help="With FILES, stop this long after the first batch.",
+)
+def demo(files: tuple[str, ...], workers: int | None, seconds: float) -> None:
+    """Write pictures of digits as temporary shards, and train a NumPy classifier from them.
+
+    With FILES (paths, folders or patterns of TFRecord shards), stream those instead, and show
+    their features, a batch's shapes and the speed.
+    """
+    if files:
+        _stream(sl.Dataset(files), workers, seconds)
+    else:
+        with scratch_folder() as folder:
+            _train(folder, workers)
+
+
+def _stream(dataset: sl.Dataset, workers: int | None, seconds: float) -> None:
+    if not (features := dataset.features):
+        # Inference passes over damage, which is the likelier reason and has its own message.
+        dataset.head(1)
+        raise sl.Error("these files hold no records. Check the path, and that writing has ended.")
+    click.echo(f"features = {features!r}\n")
+    with _loader(dataset, workers=workers) as loader:
+        batches = iter(loader)
+        first = next(batches)
+        click.echo(f"The first batch:\n{describe_batch(first)}\n")
+        ended = _drain(batches, _rows(first), seconds)
+        stats = loader.stats()
+    extent = "the whole dataset" if ended else f"stopping after {seconds:g} s"
+    rate = stats["rows_per_second"] or stats["rows"] / stats["first_batch_seconds"]
+    click.echo(
+        f"Streamed {stats['rows']:,} records ({extent}) {_through(stats)}.\n"
+        f"The first batch took {stats['first_batch_seconds']:.2f} s. Speed: {rate:,.0f} records/s."
+    )
+
+
+def _drain(batches: Iterator[dict[str, Any]], taken: int, seconds: float) -> bool:
+    """Whether the batches ended before the time did."""
+    deadline = perf_counter() + seconds
+    with progress("Streaming") as bar:
+        bar.update(taken)
+        for batch in batches:
+            bar.update(_rows(batch))
+            if perf_counter() > deadline:
+                return False
+    return True
+
+
+def _train(folder: Path, workers: int | None) -> None:
+    rng = np.random.default_rng(0)
+    training = _write(folder / "training", _TRAINING, rng)
+    held_out = _write(folder / "held-out", _HELD_OUT, rng)
+    click.echo(
+        f"Wrote {_TRAINING:,} pictures of digits to train on and {_HELD_OUT:,} to hold out, "
+        f"{_digits.SIDE} by {_digits.SIDE} pixels, as {2 * _SHARDS} temporary shards.\n"
+    )
+    model = Classifier(_digits.SIDE**2, _digits.CLASSES, rng)
+    options = sl.Options(index_cache=folder / "index")
+    with (
+        _loader(training, shuffle=_SHUFFLE, workers=workers, options=options) as loader,
+        _loader(held_out, workers=0, options=options) as tests,
+    ):
+        click.echo("epoch   loss  held-out accuracy  records/s")
+        click.echo(f"{0:5}  {'':5}  {_accuracy(model, tests):17.1%}")
+        for epoch in range(1, _EPOCHS + 1):
+            began = perf_counter()
+            loss = _train_epoch(model, loader, epoch)
+            rate = _TRAINING / (perf_counter() - began)
+            click.echo(f"{epoch:5}  {loss:5.3f}  {_accuracy(model, tests):17.1%}  {rate:9,.0f}")
+        began = perf_counter()
+        rate = sum(map(_rows, loader)) / (perf_counter() - began)
+        click.echo(
+            f"\nWithout the classifier: {rate:,.0f} records/s, {_through(loader.stats())}.\n"
+            "To stream your own shards: shardline demo FILES"
+        )
+
+
+def _write(path: Path, count: int, rng: np.random.Generator) -> sl.Dataset:
+    with sl.Writer(path, shards=_SHARDS) as writer, progress("Drawing", count) as bar:
+        for start in range(0, count, _DRAWN_AT_ONCE):
+            pictures, labels = _digits.draw(min(_DRAWN_AT_ONCE, count - start), rng)
+            for picture, label in zip(pictures, labels, strict=True):
+                writer.write({"image": picture.tobytes(), "label": label})
+            bar.update(len(labels))
+    return sl.Dataset(
+        writer.paths,
+        {"image": sl.Raw("uint8", (_digits.SIDE**2,)), "label": sl.Fixed("int64")},
+        transform=sl.ops.Scale("image", multiply=1 / 64, add=-1),
+    )
+
+
+def _train_epoch(model: Classifier, loader: sl.Loader, epoch: int) -> float:
+    """The mean loss. The learning rate falls from each epoch to the next."""
+    rate, losses = _FIRST_RATE * (1 - (epoch - 1) / _EPOCHS), []
+    with progress(f"Epoch {epoch}", _TRAINING) as bar:
+        for batch in loader:
+            losses.append(model.learn(batch["image"], batch["label"], rate))
+            bar.update(_rows(batch))
+    return float(np.mean(losses))
+
+
+def _accuracy(model: Classifier, loader: sl.Loader) -> float:
+    right = [model.predict(batch["image"]) == batch["label"] for batch in loader]
+    return float(np.concatenate(right).mean())
+
+
+def _rows(batch: dict[str, Any]) -> int:
+    return len(next(iter(batch.values())))
+
+
+def _through(stats: dict[str, Any]) -> str:
+    if not (workers := stats["workers"]):
+        return "in this process"
+    return f"through a broker and {workers} worker{'s' * (workers > 1)}"

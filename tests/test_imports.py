@@ -1,0 +1,38 @@
+"""What `import shardline` costs a training script."""
+
+import subprocess
+import sys
+
+from support import write_numbered
+
+# It sees every attempt, so the result is the same whether or not a package is installed.
+SPY = """
+import sys
+
+class Spy:
+    def find_spec(self, name, path=None, target=None):
+        print(name)
+
+sys.meta_path.insert(0, Spy())
+"""
+FRAMEWORKS = {"torch", "jax", "lightning", "tensorflow"}
+
+
+def imported_by(code):
+    command = [sys.executable, "-c", SPY + code]
+    names = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
+    assert "numpy" in names
+    return {*names, *(name.partition(".")[0] for name in names)}
+
+
+def test_import_loads_no_framework_and_nothing_of_the_commands():
+    unwanted = FRAMEWORKS | {"click", "tqdm", "google.protobuf"}
+    assert not imported_by("import shardline") & unwanted
+
+
+def test_an_epoch_loads_no_framework(tmp_path):
+    code = f"""
+import shardline as sl
+assert len(list(sl.Loader({str(write_numbered(tmp_path, [10]))!r}, 5, workers=0))) == 2
+"""
+    assert not imported_by(code) & FRAMEWORKS
