@@ -1,0 +1,59 @@
+# Every target installs what it needs into a virtual environment in this folder.
+# It takes Python 3.11 or later and a C compiler. ARGS goes to the target's program.
+
+PYTHON ?= python3
+ARGS ?=
+
+ENV := .venv
+FRAMEWORKS_ENV := .venv-frameworks
+TENSORFLOW_ENV := .venv-tensorflow
+
+# Name a Python that has TensorFlow already, and none is installed here.
+ifndef TENSORFLOW_PYTHON
+TENSORFLOW_PYTHON := $(CURDIR)/$(TENSORFLOW_ENV)/bin/python
+TENSORFLOW := $(TENSORFLOW_ENV)/installed
+endif
+
+PACKAGE := pyproject.toml setup.py $(wildcard loader/shardline_loader/native/*.[ch])
+
+.PHONY: demo test test-frameworks lint bench
+# The environments share one compiled core, which is built in place.
+.NOTPARALLEL:
+.DELETE_ON_ERROR:
+
+demo: $(ENV)/installed
+	$(ENV)/bin/shardline demo $(ARGS)
+
+test: $(ENV)/installed-dev
+	$(ENV)/bin/pytest $(ARGS)
+
+test-frameworks: $(FRAMEWORKS_ENV)/installed $(TENSORFLOW)
+	TENSORFLOW_PYTHON="$(TENSORFLOW_PYTHON)" tests/frameworks/offline.sh \
+		$(FRAMEWORKS_ENV)/bin/pytest tests/frameworks $(ARGS)
+
+lint: $(ENV)/installed-dev
+	$(ENV)/bin/ruff check .
+	$(ENV)/bin/ruff format --check .
+	$(ENV)/bin/mypy
+
+bench: $(ENV)/installed-dev
+	$(ENV)/bin/python -m benchmarks $(ARGS)
+
+$(ENV)/installed: $(PACKAGE) | $(ENV)/pyvenv.cfg
+	$(@D)/bin/pip install --quiet --editable .
+	@touch $@
+
+$(ENV)/installed-dev: $(PACKAGE) | $(ENV)/pyvenv.cfg
+	$(@D)/bin/pip install --quiet --editable ".[dev]"
+	@touch $@ $(@D)/installed
+
+$(FRAMEWORKS_ENV)/installed: $(PACKAGE) | $(FRAMEWORKS_ENV)/pyvenv.cfg
+	$(@D)/bin/pip install --quiet --editable ".[test-frameworks]"
+	@touch $@
+
+$(TENSORFLOW_ENV)/installed: | $(TENSORFLOW_ENV)/pyvenv.cfg
+	$(@D)/bin/pip install --quiet tensorflow-cpu
+	@touch $@
+
+$(ENV)/pyvenv.cfg $(FRAMEWORKS_ENV)/pyvenv.cfg $(TENSORFLOW_ENV)/pyvenv.cfg:
+	$(PYTHON) -m venv $(@D)
