@@ -106,7 +106,8 @@ class Catalog:
                 good = [row for row in range(block.start, block.stop) if row not in holes]
                 if good and block.rows is not None:
                     stop = next(offset for offset in block.offsets if offset > good[0])
-                    return block.rows[np.array([row for row in good if row < stop])]
+                    rows = Rows.of(block.rows, block.header.names)
+                    return rows[np.array([row for row in good if row < stop])]
                 fault = fault or next(iter(holes.values()), None)
                 if fault and self._settings.strict:
                     break

@@ -14,9 +14,9 @@ from time import perf_counter
 
 from shardline_loader.errors import Fault
 from shardline_loader.lanes import Lane
+from shardline_loader.packing import Packed
 from shardline_loader.plan import Group
 from shardline_loader.position import Place, Position
-from shardline_loader.rows import Rows
 from shardline_loader.tasks import ChunkHeader
 
 from ._service import Job, Request, Service
@@ -32,7 +32,7 @@ class Block:
     """Rows `start` to `stop` of a chunk. `rows` is None if the chunk has only holes."""
 
     header: ChunkHeader
-    rows: Rows | None
+    rows: Packed | None
     row_bytes: float
     start: int
     stop: int
@@ -56,7 +56,7 @@ class _Ticket:
     request: Request
     held: int  # its credit, and then its chunk's size
     taken: int = 0  # ranges
-    rows: Rows | None = None
+    rows: Packed | None = None
     offsets: list[int] = field(default_factory=list)
 
 
@@ -154,7 +154,7 @@ class Feed:
         self._review()
         ticket.offsets = [0, *accumulate(header.rows)]
         if header.layout is not None:
-            ticket.rows = Rows.received(header.layout, header.names, ticket.offsets[-1], frames)
+            ticket.rows = Packed.received(header.layout, ticket.offsets[-1], frames)
         frames.clear()
 
     def _review(self) -> None:

@@ -74,7 +74,7 @@ class Session:
             rows = catalog.sample
         except NoRecords:
             return 1
-        row_bytes = 16 + rows.heads.shape[1] + sum(len(t) + 8 for t in rows.tails.flat) / len(rows)
+        row_bytes = 16 + rows.nbytes / len(rows)
         # The margin is for rows that turn out larger than the first few.
         budget = min(_AUTO_BUFFER_BYTES, self._batching.options.max_buffer_bytes // 4)
         return max(1, int(share * min(_AUTO_BUFFER_ROWS, budget / row_bytes)))

@@ -13,6 +13,7 @@ import numpy as np
 from shardline_loader.columns import Ints
 from shardline_loader.errors import Error, Fault, Refused, TransformError
 from shardline_loader.layout import difference
+from shardline_loader.packing import Packed
 from shardline_loader.position import Bookmark, Place, Position
 from shardline_loader.rows import Rows
 
@@ -177,7 +178,7 @@ class ShuffleBuffer:
                 raise fault.error(note if allowed else "")
             self._holes[int(slots[row])] = fault
         if block.rows is not None and self._store is not None:
-            self._store.put(slots, block.rows[block.start : block.start + count])
+            self._store.put(slots, block.rows, block.start)
         window.count += count
         block.start += count
 
@@ -201,9 +202,10 @@ class ShuffleBuffer:
         if self._store is not None and len(self._store) < len(self._slots):
             self._store.grow(len(self._slots))
 
-    def _check_layout(self, rows: Rows, block: Block) -> None:
+    def _check_layout(self, rows: Packed, block: Block) -> None:
         if self._store is None:
-            self._store, self._first_row = rows[_NO_ROWS], block.header.where
+            self._store = Rows.empty(rows.layout, block.header.names)
+            self._first_row = block.header.where
             self._refill_rows = max(
                 1, min(self._rules.size // 8, int(_REFILL_BYTES // (block.row_bytes + 1)))
             )

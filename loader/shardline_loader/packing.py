@@ -1,14 +1,15 @@
 """Columns to packed rows, on the worker. layout.py describes the result."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import lru_cache
+from typing import Any, Self
 
 import numpy as np
 
 from . import object_codec
-from .columns import Array, Column, Ints, Padded, Ragged, Scaled, Spans
+from .columns import Array, Column, Ints, Padded, Ragged, Scaled, Spans, offsets_of
 from .layout import Form, Layout, head_offsets
 from .native import _core
 
@@ -18,42 +19,62 @@ _WORTH_NARROWING = 64
 
 @dataclass
 class Packed:
-    """Rows as they cross the wire. Column `i`'s tails lie end to end in `tails[i]`."""
+    """Rows as they cross the wire. Each column with tails has them end to end, and their offsets."""
 
     layout: Layout
     heads: Array
-    tail_sizes: Ints  # one line per column that has tails, one entry per row
-    tails: list[Array]
+    tails: list[tuple[Ints, Any]]
 
-    def row_bytes(self) -> Ints:
-        sizes: Ints = self.heads.shape[1] + (self.tail_sizes + 8).sum(axis=0)
+    @classmethod
+    def received(cls, layout: Layout, count: int, frames: Sequence[Any]) -> Self:
+        """It views the frames, and keeps them alive."""
+        heads = np.frombuffer(frames[0], np.uint8).reshape(count, head_offsets(layout)[-1])
+        offsets = (np.frombuffer(frame, np.int64).copy() for frame in frames[1::2])  # aligned
+        return cls(layout, heads, list(zip(offsets, frames[2::2], strict=True)))
+
+    def size(self, rows: Ints) -> Ints:
+        """The bytes that each of these numbers of first rows takes."""
+        sizes = rows * self.heads.shape[1]
+        for offsets, _ in self.tails:
+            sizes += offsets[rows] + 8 * (rows + 1)
         return sizes
 
     def frames(self, rows: int) -> list[Array]:
-        """The first rows, as buffers that view this object's arrays."""
-        sizes = np.ascontiguousarray(self.tail_sizes[:, :rows])
-        tails = [tail[:size] for tail, size in zip(self.tails, sizes.sum(axis=1), strict=True)]
-        return [self.heads[:rows].reshape(-1), sizes.reshape(-1), *tails]
+        """The first rows, as bytes that view this object's arrays."""
+        frames = [self.heads[:rows].reshape(-1)]
+        for offsets, data in self.tails:
+            frames += [offsets[: rows + 1].view(np.uint8), data[: offsets[rows]]]
+        return frames
 
 
 def pack(columns: Mapping[str, Column], count: int) -> Packed:
-    forms, heads, tails = [], [], []
+    forms, fields, tails, offset = [], [], [], 0
     for name in sorted(columns):  # so that the order of a transform's keys does not matter
-        column = _narrowest(columns[name])
-        forms.append(_form(name, column))
-        heads += _head_parts(column)
-        if forms[-1].has_tail:
-            tails.append(_tails(column))
-    layout = tuple(forms)
-    rows = np.empty((count, head_offsets(layout)[-1]), np.uint8)
-    fields, offset = [], 0
-    for part in heads:
-        size = math.prod(part.shape[1:]) * part.itemsize
-        fields.append((np.ascontiguousarray(part), offset, size))
-        offset += size
+        column = columns[name]
+        if type(column) is np.ndarray and column.ndim == 1 and not column.dtype.hasobject:
+            forms.append(_scalar_form(name, column.dtype))
+            parts = [column]
+        else:
+            column = _narrowest(column)
+            forms.append(_form(name, column))
+            parts = _head_parts(column)
+            if forms[-1].has_tail:
+                tails.append(_tails(column))
+        for part in parts:
+            first = part[:1]
+            if part.strides[0] < 0 or not first.flags.c_contiguous:
+                part = np.ascontiguousarray(part)
+            fields.append((part, offset, first.nbytes))
+            offset += first.nbytes
+    rows = np.empty((count, offset), np.uint8)
     _core.pack_fields(rows, offset, count, fields)
-    sizes = np.array([sizes for sizes, _ in tails], np.int64).reshape(len(tails), count)
-    return Packed(layout, rows, sizes, [data for _, data in tails])
+    return Packed(tuple(forms), rows, tails)
+
+
+@lru_cache(maxsize=4096)
+def _scalar_form(name: str, dtype: np.dtype) -> Form:
+    """Tables have dozens of these in every chunk."""
+    return Form(name, "array", dtype.name, ())
 
 
 def _narrowest(column: Column) -> Column:
@@ -75,21 +96,13 @@ def _form(name: str, column: Column) -> Form:
         case Padded(Ragged(values=values), pad, length):
             boxed = values.dtype.hasobject
             encoded = object_codec.encode(pad) if boxed else np.array(pad, values.dtype).tobytes()
-            return Form(name, "padded", _dtype_name(values), values.shape[1:], encoded, length)
+            return Form(name, "padded", values.dtype.name, values.shape[1:], encoded, length)
         case Ragged(values=values):
-            return Form(name, "ragged", _dtype_name(values), values.shape[1:])
+            return Form(name, "ragged", values.dtype.name, values.shape[1:])
         case Spans():
             return Form(name, "array", "object", ())
     assert isinstance(column, np.ndarray)
-    return Form(name, "array", _dtype_name(column), column.shape[1:])
-
-
-_dtype_names: dict[np.dtype, str] = {}
-
-
-def _dtype_name(array: Array) -> str:
-    # NumPy works a dtype's name out anew each time, in Python.
-    return _dtype_names.get(array.dtype) or _dtype_names.setdefault(array.dtype, array.dtype.name)
+    return Form(name, "array", column.dtype.name, column.shape[1:])
 
 
 def _head_parts(column: Column) -> list[Array]:
@@ -101,16 +114,16 @@ def _head_parts(column: Column) -> list[Array]:
     return [column] if isinstance(column, np.ndarray) and not column.dtype.hasobject else []
 
 
-def _tails(column: Column) -> tuple[Array, Array]:
-    """Each row's size in bytes, and the bytes."""
+def _tails(column: Column) -> tuple[Ints, Array]:
     rows = column.rows if isinstance(column, Padded) else column
     if isinstance(rows, Ragged) and not rows.values.dtype.hasobject:
         values = np.ascontiguousarray(rows.values).reshape(-1)
         offsets = rows.offsets.astype(np.int64) * math.prod(rows.values.shape[1:])
         if values.dtype != np.int64:
-            return np.diff(offsets) * values.itemsize, values.view(np.uint8)
+            return offsets * values.itemsize, values.view(np.uint8)
         data, sizes = np.empty(values.nbytes, np.uint8), np.empty(len(rows), np.int64)
-        return sizes, data[: _core.narrow_rows(values, offsets, data, sizes)]
+        size = _core.narrow_rows(values, offsets, data, sizes)
+        return offsets_of(sizes), data[:size]
     items: list[Any]
     if isinstance(rows, Ragged):
         items = [row.reshape(-1).tolist() for row in rows]
@@ -120,4 +133,4 @@ def _tails(column: Column) -> tuple[Array, Array]:
         assert isinstance(rows, np.ndarray)
         items = (rows if rows.ndim == 1 else rows.reshape(len(rows), -1)).tolist()
     encoded = list(map(object_codec.encode, items))
-    return np.array(list(map(len, encoded))), np.frombuffer(b"".join(encoded), np.uint8)
+    return offsets_of(list(map(len, encoded))), np.frombuffer(b"".join(encoded), np.uint8)

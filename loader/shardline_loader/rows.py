@@ -1,8 +1,6 @@
-"""Packed rows in the client: received, moved between slots, and unpacked into a batch's columns."""
+"""Packed rows in the client: held in slots, and unpacked from there into a batch's columns."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import lru_cache
 from itertools import chain
 from typing import Any, Self
 
@@ -12,108 +10,121 @@ from . import object_codec
 from .columns import Array, Ints, Ragged, objects, offsets_of
 from .layout import Form, Layout, head_offsets
 from .native import _core
+from .packing import Packed
 
 
-@dataclass
+class _Unpacking:
+    """A layout's columns, sorted once by how they are unpacked, since batches come in thousands."""
+
+    def __init__(self, layout: Layout, names: list[str]) -> None:
+        self.layout, self.names = layout, names
+        self.copied: list[tuple[str, np.dtype, tuple[int, ...], int, int]] = []
+        self.scaled: list[tuple[str, tuple[int, ...], tuple[int, ...]]] = []
+        self.with_tails = [form for form in layout if form.has_tail]
+        for form, at in zip(layout, head_offsets(layout), strict=False):
+            if form.kind == "scaled":
+                scaling = (at, form.values, at + form.values, form.channels, form.run)
+                self.scaled.append((form.name, form.shape, scaling))
+            elif form.has_lengths:
+                self.copied.append((form.name, np.dtype(np.int64), (), at, form.head_bytes))
+            elif not form.has_tail:
+                self.copied.append(
+                    (form.name, np.dtype(form.dtype), form.shape, at, form.head_bytes)
+                )
+
+
 class Rows:
-    """`tails` has a line of bytes objects for each column with tails."""
+    """`tails` has a list for each column with tails."""
 
-    layout: Layout
-    names: list[str]
-    heads: Array
-    tails: Array
+    def __init__(self, unpacking: _Unpacking, heads: Array, tails: list[list[bytes]]) -> None:
+        self._unpacking, self.layout = unpacking, unpacking.layout
+        self.heads, self.tails = heads, tails
 
     @classmethod
-    def received(cls, layout: Layout, names: list[str], count: int, frames: Sequence[Any]) -> Self:
-        """The heads view the first frame, and keep it alive; the tails are copies."""
-        heads, sizes, *blobs = frames
-        tails = np.empty((len(blobs), count), object)
-        for line, (blob, lengths) in enumerate(
-            zip(blobs, np.frombuffer(sizes, np.int64).reshape(tails.shape), strict=True)
-        ):
-            offsets = offsets_of(lengths)
-            tails[line] = objects(_core.slice_bytes(blob, offsets[:-1], offsets[1:]))
-        size = head_offsets(layout)[-1]
-        return cls(layout, names, np.frombuffer(heads, np.uint8).reshape(count, size), tails)
+    def empty(cls, layout: Layout, names: list[str]) -> Self:
+        """`names` is the order in which a batch shows the columns."""
+        unpacking = _Unpacking(layout, names)
+        heads = np.empty((0, head_offsets(layout)[-1]), np.uint8)
+        return cls(unpacking, heads, [[] for _ in unpacking.with_tails])
+
+    @classmethod
+    def of(cls, packed: Packed, names: list[str]) -> Self:
+        rows = cls.empty(packed.layout, names)
+        rows.grow(len(packed.heads))
+        rows.put(np.arange(len(rows)), packed, 0)
+        return rows
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
         heads = np.concatenate([part.heads for part in parts])
-        tails = np.concatenate([part.tails for part in parts], axis=1)
-        return cls(parts[0].layout, parts[0].names, heads, tails)
+        lines = zip(*(part.tails for part in parts), strict=True)
+        return cls(parts[0]._unpacking, heads, [list(chain(*line)) for line in lines])
 
     def __len__(self) -> int:
         return len(self.heads)
 
-    def __getitem__(self, index: Ints | slice) -> "Rows":
-        return Rows(self.layout, self.names, self.heads[index], self.tails[:, index])
+    def __getitem__(self, index: Ints) -> "Rows":
+        tails = [_pick(line, index) for line in self.tails]
+        return Rows(self._unpacking, self.heads[index], tails)
+
+    @property
+    def nbytes(self) -> int:
+        return self.heads.nbytes + sum(len(tail) + 8 for line in self.tails for tail in line)
 
     def grow(self, count: int) -> None:
         """Add blank rows. The heads grow in place, so nothing may be viewing them."""
-        blank = np.full((len(self.tails), count - len(self)), b"", object)
-        self.tails = np.concatenate([self.tails, blank], axis=1)
+        for line in self.tails:
+            line += [b""] * (count - len(line))
         self.heads.resize((count, self.heads.shape[1]), refcheck=False)
 
-    def put(self, index: Ints, rows: "Rows") -> None:
-        _core.scatter_rows(self.heads, self.heads.shape[1], index, rows.heads)
-        for ours, theirs in zip(self.tails, rows.tails, strict=True):
-            ours[index] = theirs
+    def put(self, index: Ints, packed: Packed, start: int) -> None:
+        """Copy consecutive rows, from `start` on, into these slots."""
+        stop = start + len(index)
+        _core.scatter_rows(self.heads, self.heads.shape[1], index, packed.heads[start:stop])
+        for line, (offsets, data) in zip(self.tails, packed.tails, strict=True):
+            _core.store_tails(line, index, data, offsets[start : stop + 1])
 
     def unpack(self, index: Ints) -> dict[str, Any]:
         """These rows as columns, in new arrays."""
-        count, size = len(index), self.heads.shape[1]
-        columns: dict[str, Any] = dict.fromkeys(self.names)
-        fields, later = [], []
-        for form, dtype, shape, offset, head_bytes, direct in _steps(self.layout):
-            columns[form.name] = out = np.empty((count, *shape), dtype)
-            if form.kind == "scaled":
-                values = head_bytes - 8 * form.channels
-                scaling = (offset, values, offset + values, form.channels, form.run)
-                _core.scale_rows(self.heads, size, index, scaling, out)
-                continue
-            if head_bytes:
-                fields.append((out, offset, head_bytes))
-            if not direct:
-                later.append(form)
-        _core.unpack_fields(self.heads, size, index, fields)
-        for form, line in zip(later, self.tails, strict=True):
+        unpacking, heads, count = self._unpacking, self.heads, len(index)
+        columns: dict[str, Any] = dict.fromkeys(unpacking.names)
+        for name, shape, scaling in unpacking.scaled:
+            columns[name] = out = np.empty((count, *shape), np.float32)
+            _core.scale_rows(heads, heads.shape[1], index, scaling, out)
+        fields = []
+        for name, dtype, shape, offset, size in unpacking.copied:
+            columns[name] = out = np.empty((count, *shape), dtype)
+            fields.append((out, offset, size))
+        _core.unpack_fields(heads, heads.shape[1], index, fields)
+        for form, line in zip(unpacking.with_tails, self.tails, strict=True):
             unpack = _unpack_objects if form.dtype == "object" else _unpack_numbers
-            columns[form.name] = unpack(form, line[index].tolist(), columns[form.name])
+            columns[form.name] = unpack(form, line, index, columns[form.name])
         return columns
 
 
-@lru_cache(maxsize=64)
-def _steps(layout: Layout) -> list[tuple[Form, np.dtype, tuple[int, ...], int, int, bool]]:
-    """Per column, what its part of the head unpacks to: its values, or else its rows' lengths."""
-    return [
-        (form, np.dtype(np.int64), (), offset, form.head_bytes, False)
-        if form.has_tail
-        else (form, np.dtype(form.dtype), form.shape, offset, form.head_bytes, True)
-        for form, offset in zip(layout, head_offsets(layout), strict=False)
-    ]
+def _pick(tails: list[bytes], index: Ints) -> list[bytes]:
+    return list(map(tails.__getitem__, index.tolist()))
 
 
-def _unpack_numbers(form: Form, tails: list[bytes], lengths: Ints) -> Array | Ragged:
+def _unpack_numbers(form: Form, tails: list[bytes], index: Ints, lengths: Ints) -> Array | Ragged:
     result: Array | Ragged
     if form.kind == "ragged":
-        offsets = offsets_of(lengths)
+        room, offsets = -1, offsets_of(lengths)
         out = np.empty((offsets[-1], *form.shape), form.dtype)
         result = Ragged(out, offsets)
     else:
-        length = int(lengths.max(initial=0)) if form.length is None else form.length
-        offsets = np.arange(len(tails) + 1) * length
-        result = out = np.empty((len(tails), length, *form.shape), form.dtype)
-    pad = form.pad or bytes(out.itemsize)
-    _core.widen_rows(tails, lengths * form.values, offsets * form.values, pad, out)
+        room = max(lengths.tolist(), default=0) if form.length is None else form.length
+        result = out = np.empty((len(index), room, *form.shape), form.dtype)
+    _core.widen_rows(tails, index, lengths, form.values, room, form.pad or bytes(out.itemsize), out)
     return result
 
 
-def _unpack_objects(form: Form, tails: list[bytes], lengths: Ints) -> Array | Ragged:
-    items = list(map(object_codec.decode, tails))
+def _unpack_objects(form: Form, tails: list[bytes], index: Ints, lengths: Ints) -> Array | Ragged:
+    items = list(map(object_codec.decode, _pick(tails, index)))
     if form.shape or form.has_lengths:
         items = list(chain.from_iterable(items))
     if not form.has_lengths:
-        return objects(items).reshape(len(tails), *form.shape)
+        return objects(items).reshape(len(index), *form.shape)
     rows = Ragged(objects(items).reshape(lengths.sum(), *form.shape), offsets_of(lengths))
     if form.kind == "ragged":
         return rows

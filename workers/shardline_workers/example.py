@@ -4,6 +4,7 @@ import difflib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -36,6 +37,11 @@ class Feature(ABC):
     @abstractmethod
     def width(self) -> int | None:
         """How many values each record has, or None if that varies."""
+
+    @property
+    def verbatim(self) -> bool:
+        """Whether it is one number, which needs no decoding as long as every record has it."""
+        return False
 
     @abstractmethod
     def decode(self, lists: "Lists") -> Column:
@@ -92,51 +98,83 @@ class Lists:
         self.reject(np.flatnonzero(self.counts < _UNSET), describe)
 
 
-@dataclass(frozen=True)
+class _Wanted(NamedTuple):
+    name: str
+    feature: Feature
+    key: str
+    kind: int
+    width: int | None
+    verbatim: bool
+
+
 class Parse(Op):
-    features: Mapping[str, Feature]
+    def __init__(self, features: Mapping[str, Feature]) -> None:
+        self._features = features
+        self._wanted = [
+            _Wanted(name, f, name if f.key is None else f.key, f.kind, f.width, f.verbatim)
+            for name, f in features.items()
+        ]
+        self._widths = np.array([wanted.width or 0 for wanted in self._wanted], np.int32)
+        self._varying = [n for n, wanted in enumerate(self._wanted) if wanted.width is None]
+        # Single numbers go side by side, in the order of a packed row, which so takes one copy.
+        scalars = [w for w in self._wanted if w.width == 1 and w.kind != BYTES]
+        self._fields = {name: f"f{n}" for n, name in enumerate(sorted(w.name for w in scalars))}
+        kinds = {wanted.name: KIND_DTYPES[wanted.kind] for wanted in scalars}
+        self._scalars = np.dtype([(field, kinds[name]) for name, field in self._fields.items()])
 
     @property
     def label(self) -> str:
         return "parse"
 
     def apply(self, chunk: Chunk, stage: int) -> Chunk:
-        return _parse(chunk, self.features)
+        records, rows = chunk.columns[RECORD], len(chunk)
+        assert isinstance(records, Spans)
+        scalars = np.empty(rows, self._scalars)
+        values, requests = [], []
+        for name, _, key, kind, width, _ in self._wanted:
+            field = self._fields.get(name)
+            values.append(scalars[field] if field else _room(kind, rows, width or 0))
+            requests.append((key.encode(), kind, width or 0, values[-1]))
+        counts = _parse(records, requests)
+        offsets = self._read_varying(records, counts, values)
+        odd = counts != self._widths
+        odd[:, self._varying] = False
+        regular = not odd.any()
+        miscast = counts.min(initial=0) < _UNSET
+        columns: dict[str, Column] = {}
+        for n, (name, feature, key, kind, _, verbatim) in enumerate(self._wanted):
+            if verbatim and regular:
+                columns[name] = values[n]
+                continue
+            flat = values[n].reshape((-1, 2) if kind == BYTES else -1)
+            lists = Lists(
+                chunk, records, key, kind, counts[:, n], flat, offsets.get(n), self._features
+            )
+            if miscast:
+                lists.check_kinds()
+            columns[name] = feature.decode(lists)
+        return Chunk(columns, chunk.origins, chunk.records)
+
+    def _read_varying(self, records: Spans, counts: Array, values: list[Array]) -> dict[int, Ints]:
+        """Lists that vary in length have only been counted. Now there is room to read them."""
+        offsets, requests = {}, []
+        for n in self._varying:
+            _, _, key, kind, _, _ = self._wanted[n]
+            offsets[n] = offsets_of(np.maximum(counts[:, n], 0))
+            values[n] = _room(kind, offsets[n][-1], 1)
+            requests.append((key.encode(), kind, offsets[n], values[n]))
+        if requests:
+            counts[:, self._varying] = _parse(records, requests)
+        return offsets
 
 
-def _parse(chunk: Chunk, features: Mapping[str, Feature]) -> Chunk:
-    records = chunk.columns[RECORD]
-    assert isinstance(records, Spans)
-    rows = len(chunk)
-    counts = np.empty((len(features), rows), np.int32)
-    wanted, requests = [], []
-    for (name, feature), line in zip(features.items(), counts, strict=True):
-        key, kind, width = name if feature.key is None else feature.key, feature.kind, feature.width
-        values = _room(kind, rows * (width or 0))
-        wanted.append(Lists(chunk, records, key, kind, line, values, None, features))
-        requests.append((key.encode(), kind, width or 0, values, line))
-    _core.parse_examples(records.data, records.starts, records.stops, list(requests))
-
-    # Lists that vary in length have only been counted. Now there is room to read them.
-    varying = []
-    for lists, feature in zip(wanted, features.values(), strict=True):
-        if feature.width is None:
-            lists.offsets = offsets = offsets_of(np.maximum(lists.counts, 0))
-            lists.values = _room(lists.kind, offsets[-1])
-            varying.append((lists.key.encode(), lists.kind, offsets, lists.values, lists.counts))
-    if varying:
-        _core.parse_examples(records.data, records.starts, records.stops, list(varying))
-
-    if counts.min(initial=0) < _UNSET:
-        for lists in wanted:
-            lists.check_kinds()
-    columns = {
-        name: f.decode(lists) for (name, f), lists in zip(features.items(), wanted, strict=True)
-    }
-    return Chunk(columns, chunk.origins, chunk.records)
+def _parse(records: Spans, requests: list[Any]) -> Array:
+    counts = np.empty((len(records), len(requests)), np.int32)
+    _core.parse_examples(records.data, records.starts, records.stops, requests, counts)
+    return counts
 
 
-def _room(kind: int, count: int) -> Array:
+def _room(kind: int, rows: int, width: int) -> Array:
     if kind == BYTES:
-        return np.zeros((count, 2), np.int64)  # so that a value never written is a valid span
-    return np.empty(count, np.float32 if kind == FLOAT else np.int64)
+        return np.zeros((rows, width, 2), np.int64)  # so that a value never written is a valid span
+    return np.empty((rows, width), KIND_DTYPES[kind])

@@ -1,7 +1,7 @@
 """The feature specs for plain lists of values: Fixed, VarLen and Raw."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -11,7 +11,7 @@ from shardline_loader.columns import Array, Column, Padded, Ragged, objects, off
 from shardline_loader.native import _core
 
 from .example import BYTES, FLOAT, INT64, Feature, Lists
-from .specs import Spec, number_dtype, shape_of, value_dtype, whole_number
+from .specs import Spec, holds, number_dtype, shape_of, value_dtype, whole_number
 
 TEXT = ("bytes", "str")
 
@@ -36,13 +36,9 @@ class _Values(Spec, Feature):
                 return wanted(item) if isinstance(item, wanted) else wanted(item, "utf-8")
 
             return convert(value)
-        given = np.asarray(value)
-        with np.errstate(all="ignore"):
-            if given.dtype.kind in "biuf" and (
-                self.kind == FLOAT or (given.astype(self.dtype) == given).all()
-            ):
-                return given.tolist()
-        raise ValueError(f"{name}={value!r} is no {self.dtype} value")
+        if not holds(self.dtype, value):
+            raise ValueError(f"{name}={value!r} is no {self.dtype} value")
+        return np.asarray(value).tolist()
 
     def _typed(self, lists: Lists) -> Array:
         if self.dtype in TEXT:
@@ -101,6 +97,10 @@ class Fixed(_Values):
     @property
     def width(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def verbatim(self) -> bool:
+        return not self.shape and self.dtype in ("int64", "float32")
 
     def decode(self, lists: Lists) -> Column:
         counts, width = lists.counts, self.width
@@ -224,14 +224,15 @@ class Raw(Spec, Feature):
     def decode(self, lists: Lists) -> Column:
         spans, counts = lists.spans(), lists.counts
         sizes = spans.stops - spans.starts
-        size = max(
-            other.end
+        readers = [
+            other
             for name, other in lists.siblings.items()
             if isinstance(other, Raw) and (name if other.key is None else other.key) == lists.key
-        )
+        ]
+        size = max(other.end for other in readers)
         good = (counts == 1) & (sizes == size)
         if good.all():
-            return self.view(spans.data, spans.starts)
+            return self.view(spans.data, spans.starts, readers)
 
         def describe(row: int) -> str:
             if counts[row] <= 0:
@@ -244,13 +245,23 @@ class Raw(Spec, Feature):
             )
 
         lists.reject(np.flatnonzero(~good), describe)
-        found = self.view(spans.data, spans.starts[good])
+        found = self.view(spans.data, spans.starts[good], readers)
         values = np.zeros((len(good), *self.shape), found.dtype)
         values[good] = found
         return values
 
-    def view(self, data: Array, starts: Array) -> Array:
-        """A copy of the arrays in the values that start at these places."""
+    def view(self, data: Array, starts: Array, readers: Iterable["Raw"]) -> Array:
+        """The arrays in the values that start at these places.
+
+        Evenly spaced bytes that none of the other `readers` of the value shares are not copied:
+        the column then owns that part of `data`.
+        """
+        shared = sum(other.offset < self.end and self.offset < other.end for other in readers) > 1
+        steps = np.diff(starts)
+        if np.dtype(self.dtype).itemsize == 1 and len(steps) and not shared and not np.ptp(steps):
+            strides = (steps[0], *np.empty(self.shape, self.dtype).strides)
+            first = starts[0] + self.offset
+            return np.ndarray((len(starts), *self.shape), self.dtype, data, first, strides)
         values = np.empty((len(starts), *self.shape), self.dtype)
         _core.gather_bytes(data, starts + self.offset, self.end - self.offset, values)
         return values.astype(values.dtype.newbyteorder("="), copy=False)

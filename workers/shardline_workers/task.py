@@ -83,10 +83,10 @@ def _read(job: Job, task: Read) -> Answer:
     layout, frames, covered, needs = None, [], len(per_range), 0
     if len(chunk):
         packed = pack(chunk.columns, len(chunk))
-        byte_ends = offsets_of(packed.row_bytes())[row_ends]
-        covered = int(np.searchsorted(byte_ends, task.credit, "right")) - 1
+        byte_ends = packed.size(row_ends)
+        covered = int(np.searchsorted(byte_ends[1:], task.credit, "right"))
         if covered < len(per_range):
-            needs = int(byte_ends[covered + 1] - byte_ends[covered])
+            needs = int(byte_ends[covered + 1] - byte_ends[covered] + byte_ends[0])
         layout, frames = packed.layout, packed.frames(row_ends[covered])
     rows = np.flatnonzero(np.isin(origins[: row_ends[covered]], list(records.faults)))
     holes = {row: Fault.of(records.faults[origins[row]]) for row in rows.tolist()}

@@ -27,10 +27,14 @@ def parse_examples(
     data: _Buffer,
     starts: _Array,
     stops: _Array,
-    requests: list[tuple[bytes, int, int | _Array, _Array, _Array]],
+    requests: list[tuple[bytes, int, int | _Array, _Array]],
+    counts: _Array,
     /,
 ) -> None:
-    """Answer requests of (key, kind, width or offsets, values, int32 counts): see example.h."""
+    """Answer requests of (key, kind, width or offsets, values): see example.h. Counts are int32.
+
+    With a width, `values` has a row for each record, and these may be any distance apart.
+    """
 
 def slice_bytes(data: _Buffer, starts: _Array, stops: _Array, /) -> list[bytes]:
     """Copy each span to a bytes object."""
@@ -39,7 +43,7 @@ def gather_bytes(data: _Buffer, starts: _Array, size: int, out: _Array, /) -> No
     """Copy `size` bytes from each start."""
 
 def pack_fields(rows: _Array, row_size: int, count: int, fields: list[_Field], /) -> None:
-    """Copy columns into packed rows."""
+    """Copy columns, whose rows may be any distance apart, into packed rows."""
 
 def unpack_fields(rows: _Array, row_size: int, index: _Array, fields: list[_Field], /) -> None:
     """Copy the indexed rows into columns."""
@@ -55,10 +59,23 @@ def scale_rows(
 def narrow_rows(values: _Array, offsets: _Array, out: _Array, sizes: _Array, /) -> int:
     """Write rows of int64 with as few bytes per value as each needs; return the bytes written."""
 
+def store_tails(tails: list[bytes], index: _Array, data: _Buffer, offsets: _Array, /) -> None:
+    """Set the indexed items to copies of consecutive stretches of `data`."""
+
 def widen_rows(
-    rows: list[bytes], counts: _Array, offsets: _Array, pad: bytes, out: _Array, /
+    tails: list[bytes],
+    index: _Array,
+    counts: _Array,
+    item: int,
+    room: int,
+    pad: bytes,
+    out: _Array,
+    /,
 ) -> None:
-    """Write each row's values at its offset, and `pad` (one value) from there to the next."""
+    """Write the indexed rows, of `counts` items of `item` values each, one after another.
+
+    Unless `room` is -1, each is filled up to that many items with `pad`, the bytes of one value.
+    """
 
 def permute(out: _Array, seed: int, /) -> None:
     """Fill `out` with a permutation of its indexes."""

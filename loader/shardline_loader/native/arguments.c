@@ -47,6 +47,21 @@ void *array_argument(Call *call, PyObject *object, Access access, size_t count, 
     return bytes.at;
 }
 
+uint8_t *strided_argument(Call *call, PyObject *object, Access access, size_t count, size_t size,
+                          size_t *stride) {
+    struct Held *held = hold(call, 0);
+    int flags = access == WRITE ? PyBUF_STRIDED : PyBUF_STRIDED_RO;
+    if (!held || !succeeded(call, PyObject_GetBuffer(object, &held->view, flags) == 0)) return NULL;
+    const Py_buffer *view = &held->view;
+    bool fits = view->ndim > 0 && (size_t)view->shape[0] == count && view->strides[0] >= 0;
+    Py_ssize_t row_size = view->itemsize;
+    for (int axis = view->ndim - 1; axis > 0; row_size *= view->shape[axis--])
+        fits &= view->len == 0 || view->shape[axis] == 1 || view->strides[axis] == row_size;
+    if (!require(call, fits && (size_t)row_size == size, "contiguous rows of another size")) return NULL;
+    *stride = (size_t)view->strides[0];
+    return view->buf;
+}
+
 Ints ints_argument(Call *call, PyObject *object, Access access) {
     Bytes bytes = bytes_argument(call, object, access);
     bool aligned = !bytes.size || (uintptr_t)bytes.at % 8 == 0;

@@ -38,6 +38,10 @@ Bytes bytes_argument(Call *call, PyObject *object, Access access);
 void *array_argument(Call *call, PyObject *object, Access access, size_t count, size_t size,
                      size_t alignment);
 
+/* An array of `count` rows of `size` contiguous bytes each, any distance apart. */
+uint8_t *strided_argument(Call *call, PyObject *object, Access access, size_t count, size_t size,
+                          size_t *stride);
+
 Ints ints_argument(Call *call, PyObject *object, Access access);
 
 /* Each int must leave `size` units of room below `limit`. With size 1, that is an index. */

@@ -44,32 +44,34 @@ static PyObject *py_find_bad_payloads(PyObject *Py_UNUSED(module), PyObject *arg
 }
 
 static void request_argument(Call *call, PyObject *tuple, size_t rows, Request *request) {
-    PyObject *key_object, *room, *values, *counts;
+    PyObject *key_object, *room, *values;
     int kind;
     if (!require(call, PyTuple_Check(tuple), "a tuple") ||
-        !succeeded(call, PyArg_ParseTuple(tuple, "OiOOO", &key_object, &kind, &room, &values, &counts)) ||
+        !succeeded(call, PyArg_ParseTuple(tuple, "OiOO", &key_object, &kind, &room, &values)) ||
         !require(call, kind >= BYTES_LIST && kind <= INT64_LIST, "a list kind"))
         return;
     Bytes key = bytes_argument(call, key_object, READ);
     *request = (Request){.key = key.at, .key_size = key.size, .kind = kind};
-    size_t total = 0, size = value_size(kind);
+    size_t size = value_size(kind);
     if (PyLong_Check(room)) {
         int overflow;
         request->width = PyLong_AsLongLongAndOverflow(room, &overflow);
-        require(call, request->width >= 0 && !__builtin_mul_overflow(rows, request->width, &total),
-                "a width that fits");
-    } else {
-        Ints offsets = offsets_argument(call, room, INT64_MAX);
-        if (require(call, offsets.count == rows + 1, "an offset per row")) total = offsets.at[rows];
-        request->offsets = offsets.at;
+        require(call, request->width >= 0 && request->width <= INT32_MAX, "a width that fits");
+        request->values =
+            strided_argument(call, values, WRITE, rows, size * request->width, &request->stride);
+        return;
     }
-    request->values = array_argument(call, values, WRITE, total, size, size == 4 ? 4 : 8);
-    request->counts = array_argument(call, counts, WRITE, rows, 4, 4);
+    Ints offsets = offsets_argument(call, room, INT64_MAX);
+    if (!require(call, offsets.count == rows + 1, "an offset per row")) return;
+    request->offsets = offsets.at;
+    request->values = array_argument(call, values, WRITE, offsets.at[rows], size, 1);
+    request->stride = size;
 }
 
 static PyObject *py_parse_examples(PyObject *Py_UNUSED(module), PyObject *args) {
-    PyObject *data_object, *starts_object, *stops_object, *list;
-    if (!PyArg_ParseTuple(args, "OOOO", &data_object, &starts_object, &stops_object, &list))
+    PyObject *data_object, *starts_object, *stops_object, *list, *counts_object;
+    if (!PyArg_ParseTuple(args, "OOOOO", &data_object, &starts_object, &stops_object, &list,
+                          &counts_object))
         return NULL;
     Call call = {0};
     const int64_t *starts, *stops;
@@ -79,10 +81,11 @@ static PyObject *py_parse_examples(PyObject *Py_UNUSED(module), PyObject *args) 
     Request *requests = allocate(&call, count, sizeof *requests);
     for (size_t i = 0; i < count && !call.failed; i++)
         request_argument(&call, PyList_GetItem(list, i), rows, &requests[i]);
+    int32_t *counts = array_argument(&call, counts_object, WRITE, rows, 4 * count, 4);
     if (call.failed) return finish_none(&call);
     bool parsed;
     Py_BEGIN_ALLOW_THREADS;
-    parsed = parse_examples(data.at, starts, stops, rows, requests, count);
+    parsed = parse_examples(data.at, data.size, starts, stops, rows, requests, count, counts);
     Py_END_ALLOW_THREADS;
     if (!succeeded(&call, parsed)) PyErr_NoMemory();
     return finish_none(&call);

@@ -25,7 +25,10 @@ static Field *fields_argument(Call *call, PyObject *list, size_t count, Access a
             !succeeded(call, PyArg_ParseTuple(tuple, "Onn", &column, &offset, &size)))
             break;
         require(call, offset >= previous && within_row(offset, size, row_size), "fields in order");
-        fields[i] = (Field){array_argument(call, column, access, rows, size, 1), offset, size};
+        Field *field = &fields[i];
+        *field = (Field){.stride = size, .offset = offset, .size = size};
+        field->column = access == READ ? strided_argument(call, column, READ, rows, size, &field->stride)
+                                       : array_argument(call, column, WRITE, rows, size, 1);
     }
     return fields;
 }
@@ -141,37 +144,53 @@ static bool holds_values(size_t size, size_t count, size_t to_size) {
     return to_size == 8 && (size == count || size == 2 * count || size == 4 * count);
 }
 
-static PyObject *py_widen_rows(PyObject *Py_UNUSED(module), PyObject *args) {
-    PyObject *list, *counts_object, *offsets_object, *pad_object, *out_object;
-    if (!PyArg_ParseTuple(args, "OOOOO", &list, &counts_object, &offsets_object, &pad_object,
-                          &out_object))
+static PyObject *py_store_tails(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *list, *index_object, *data_object, *offsets_object;
+    if (!PyArg_ParseTuple(args, "OOOO", &list, &index_object, &data_object, &offsets_object))
         return NULL;
     Call call = {0};
-    size_t count = list_argument(&call, list);
+    Ints index = index_argument(&call, index_object, 1, list_argument(&call, list));
+    Bytes data = bytes_argument(&call, data_object, READ);
+    Ints offsets = offsets_argument(&call, offsets_object, data.size);
+    require(&call, offsets.count == index.count + 1, "an offset per row");
+    for (size_t i = 0; i < index.count && !call.failed; i++) {
+        if (i + 4 < index.count) __builtin_prefetch(PyList_GetItem(list, index.at[i + 4]));
+        PyObject *tail = PyBytes_FromStringAndSize((char *)data.at + offsets.at[i],
+                                                   offsets.at[i + 1] - offsets.at[i]);
+        succeeded(&call, tail && PyList_SetItem(list, index.at[i], tail) == 0);
+    }
+    return finish_none(&call);
+}
+
+/* It keeps the GIL, which is what keeps the list's items alive. */
+static PyObject *py_widen_rows(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *list, *index_object, *counts_object, *pad_object, *out_object;
+    Py_ssize_t item, room;
+    if (!PyArg_ParseTuple(args, "OOOnnOO", &list, &index_object, &counts_object, &item, &room,
+                          &pad_object, &out_object))
+        return NULL;
+    Call call = {0};
+    Ints index = index_argument(&call, index_object, 1, list_argument(&call, list));
+    const int64_t *counts = array_argument(&call, counts_object, READ, index.count, 8, 8);
     Bytes pad = bytes_argument(&call, pad_object, READ);
     Bytes out = bytes_argument(&call, out_object, WRITE);
-    if (!require(&call, pad.size > 0, "a pad value")) return finish_none(&call);
-    const int64_t *counts = array_argument(&call, counts_object, READ, count, 8, 8);
-    Ints offsets = offsets_argument(&call, offsets_object, out.size / pad.size);
-    require(&call, offsets.count == count + 1, "an offset per row");
-    Bytes *rows = allocate(&call, count, sizeof *rows);
-    for (size_t i = 0; i < count && !call.failed; i++) {
-        rows[i] = bytes_argument(&call, PyList_GetItem(list, i), READ);
-        require(&call,
-                counts[i] >= 0 && counts[i] <= offsets.at[i + 1] - offsets.at[i] &&
-                    holds_values(rows[i].size, counts[i], pad.size),
-                "rows that match their counts");
+    require(&call, pad.size > 0 && item >= 0, "a pad value and an item size");
+    for (size_t i = 0; i < index.count && !call.failed; i++) {
+        char *tail;
+        Py_ssize_t size;
+        size_t used = 0, whole = 0;
+        if (i + 2 < index.count) prefetch_bytes((uint8_t *)PyList_GetItem(list, index.at[i + 2]), 512);
+        if (!succeeded(&call, PyBytes_AsStringAndSize(PyList_GetItem(list, index.at[i]), &tail, &size) == 0))
+            break;
+        bool fits = !__builtin_mul_overflow(counts[i], item, &used) &&
+                    !__builtin_mul_overflow(room < 0 ? counts[i] : room, item, &whole) &&
+                    used <= whole && whole <= out.size / pad.size && holds_values(size, used, pad.size);
+        if (!require(&call, fits, "rows that match their counts")) break;
+        if (used) widen_row(out.at, pad.size, (uint8_t *)tail, size / used, used);
+        fill_values(out.at + used * pad.size, whole - used, pad.at, pad.size);
+        out.at += whole * pad.size;
+        out.size -= whole * pad.size;
     }
-    if (call.failed) return finish_none(&call);
-    Py_BEGIN_ALLOW_THREADS;
-    for (size_t i = 0; i < count; i++) {
-        uint8_t *row = out.at + offsets.at[i] * pad.size;
-        size_t used = counts[i], room = offsets.at[i + 1] - offsets.at[i];
-        if (i + 1 < count) prefetch_bytes(rows[i + 1].at, rows[i + 1].size);
-        if (used) widen_row(row, pad.size, rows[i].at, rows[i].size / used, used);
-        fill_values(row + used * pad.size, room - used, pad.at, pad.size);
-    }
-    Py_END_ALLOW_THREADS;
     return finish_none(&call);
 }
 
@@ -194,6 +213,7 @@ PyMethodDef row_methods[] = {
     {"gather_bytes", py_gather_bytes, METH_VARARGS, NULL},
     {"scale_rows", py_scale_rows, METH_VARARGS, NULL},
     {"narrow_rows", py_narrow_rows, METH_VARARGS, NULL},
+    {"store_tails", py_store_tails, METH_VARARGS, NULL},
     {"widen_rows", py_widen_rows, METH_VARARGS, NULL},
     {"permute", py_permute, METH_VARARGS, NULL},
     {0},

@@ -42,7 +42,7 @@ KERNEL bool append_ints(List *list, Cursor run) {
         return true;
     }
     int64_t room = room_left(list);
-    int64_t count = read_varints(run, room ? (int64_t *)list->values + list->count : NULL, room);
+    int64_t count = read_varints(run, room ? list->values + 8 * list->count : NULL, (size_t)room);
     list->count += count;
     return count >= 0;
 }
@@ -106,21 +106,21 @@ KERNEL int next_field(Cursor *message, uint32_t field, Cursor *bytes) {
     return 0;
 }
 
-KERNEL bool answer(const Request *request, const uint8_t *data, size_t row, Cursor entry) {
+KERNEL bool answer(const Request *request, const uint8_t *data, size_t row, int32_t *counts,
+                   Cursor entry) {
     const int64_t *offsets = request->offsets;
-    int64_t first = offsets ? offsets[row] : (int64_t)row * request->width;
     List list = {
         .data = data,
         .wanted = request->kind,
-        .values = request->values + first * value_size(request->kind),
-        .room = offsets ? offsets[row + 1] - first : request->width,
+        .values = request->values + (offsets ? (size_t)offsets[row] : row) * request->stride,
+        .room = offsets ? offsets[row + 1] - offsets[row] : request->width,
     };
     Cursor feature;
     int status;
     while ((status = next_field(&entry, 2, &feature)) > 0)
         if (!read_feature(&list, feature)) return false;
-    request->counts[row] = list.found == list.wanted ? (int32_t)list.count
-                                                     : OTHER_KIND - (int32_t)list.found;
+    counts[request->number] =
+        list.found == list.wanted ? (int32_t)list.count : OTHER_KIND - (int32_t)list.found;
     return status == 0;
 }
 
@@ -187,43 +187,149 @@ static bool index_keys(Keys *keys, Request *requests, size_t count) {
     if (!keys->slots) return false;
     for (Request *request = requests; request < requests + count; request++) {
         struct Slot *slot = find_slot(keys, request->key, request->key_size);
+        request->number = (size_t)(request - requests);
         request->same_key = slot->request;
         *slot = (struct Slot){hash_key(request->key, request->key_size), request};
     }
     return true;
 }
 
-/* A later entry with the same key overwrites the earlier one. */
-KERNEL bool read_features(const Keys *keys, const uint8_t *data, size_t row, Cursor features) {
-    Cursor entry, key;
-    int status;
-    while ((status = next_field(&features, 1, &entry)) > 0) {
-        if (!read_key(&entry, &key)) return false;
-        const Request *request = find_slot(keys, key.at, remaining(&key))->request;
-        for (; request; request = request->same_key)
-            if (!answer(request, data, row, entry)) return false;
-    }
-    return status == 0;
+/* Most entries of a table hold one number, and every writer lays those out alike:
+ *
+ *     0A size  0A key_size key  12 n+4  kind n+2  0A n  (n bytes of the number)
+ *
+ * Writers also keep to one order of keys. So the parser remembers which request followed which,
+ * and checks the next entry against that one's Pattern in a few comparisons. */
+typedef struct Pattern {
+    struct Pattern *next;
+    const uint8_t *key; /* NULL unless this request alone wants its key, and one number of it */
+    size_t key_size, stride, number;
+    uint64_t head, head_mask; /* the entry's first eight bytes, less the size */
+    uint64_t feature;         /* the six bytes after the key, for n = 0 */
+    uint8_t *values;
+    bool is_float;
+} Pattern;
+
+enum { KEY_IN_HEAD = 4, MAX_PATTERN_KEY = 111 }; /* so that the entry's size takes one byte */
+
+static Pattern pattern_of(const Request *request) {
+    size_t size = request->key_size, in_head = size < KEY_IN_HEAD ? size : KEY_IN_HEAD;
+    if (request->kind == BYTES_LIST || request->width != 1 || request->same_key ||
+        size > MAX_PATTERN_KEY)
+        return (Pattern){0};
+    uint8_t head[8] = {0x0A, 0, 0x0A, (uint8_t)size}, mask[8] = {0xFF, 0, 0xFF, 0xFF};
+    memcpy(head + 4, request->key, in_head);
+    memset(mask + 4, 0xFF, in_head);
+    return (Pattern){
+        .key = request->key,
+        .key_size = size,
+        .stride = request->stride,
+        .number = request->number,
+        .head = load64(head),
+        .head_mask = load64(mask),
+        .feature = 0x000A02000412u + (tag_of(request->kind, DELIMITED) << 16),
+        .values = request->values,
+        .is_float = request->kind == FLOAT_LIST,
+    };
 }
 
-static bool read_example(const Keys *keys, const uint8_t *data, size_t row, Cursor example) {
+KERNEL bool same_key_tail(const Pattern *pattern, const uint8_t *key) {
+    size_t size = pattern->key_size;
+    uint32_t differs = load32(key + size - 4) ^ load32(pattern->key + size - 4);
+    for (size_t at = KEY_IN_HEAD; at + 4 < size; at += 4)
+        differs |= load32(key + at) ^ load32(pattern->key + at);
+    return !differs;
+}
+
+/* Takes the entry if it matches, and returns its end, or else NULL. It loads whole words, and so
+ * up to eight bytes past `end`. */
+KERNEL const uint8_t *take_scalar(const Pattern *pattern, const uint8_t *at, const uint8_t *end,
+                                  size_t row, int32_t *counts) {
+    uint64_t head = load64(at);
+    size_t size = head >> 8 & 0xFF, n = size - pattern->key_size - 8;
+    if ((head & pattern->head_mask) != pattern->head || n - 1 >= 8 || size + 2 > (size_t)(end - at))
+        return NULL;
+    const uint8_t *feature = at + 4 + pattern->key_size;
+    if ((load64(feature) & 0xFFFFFFFFFFFFu) != pattern->feature + n * 0x010001000100u ||
+        (pattern->key_size > KEY_IN_HEAD && !same_key_tail(pattern, at + 4)))
+        return NULL;
+    uint64_t number = load64(feature + 6);
+    uint8_t *value = pattern->values + row * pattern->stride;
+    if (pattern->is_float) {
+        if (n != 4) return NULL;
+        memcpy(value, &number, 4);
+    } else {
+        uint64_t finals = ~number & CONTINUES;
+        if (!finals || (size_t)__builtin_ctzll(finals) != 8 * n - 1) return NULL;
+        number = join_groups(number);
+        memcpy(value, &number, 8);
+    }
+    counts[pattern->number] = 1;
+    return at + 2 + size;
+}
+
+typedef struct {
+    Cursor data;
+    Keys keys;
+    Pattern *patterns; /* by request, and then one that stands for the start of a record */
+    size_t request_count;
+} Parser;
+
+/* Reads any entry. A later one with the same key overwrites the earlier. */
+__attribute__((noinline)) static bool read_entry(const Parser *parser, size_t row, int32_t *counts,
+                                                 Cursor entry, Pattern **previous) {
+    Cursor key;
+    if (!read_key(&entry, &key)) return false;
+    const Request *request = find_slot(&parser->keys, key.at, remaining(&key))->request;
+    if (request && parser->patterns[request->number].key)
+        *previous = (*previous)->next = &parser->patterns[request->number];
+    for (; request; request = request->same_key)
+        if (!answer(request, parser->data.at, row, counts, entry)) return false;
+    return true;
+}
+
+KERNEL bool read_features(const Parser *parser, size_t row, int32_t *counts, Cursor features) {
+    Pattern *previous = &parser->patterns[parser->request_count];
+    bool may_overread = parser->data.end - features.end >= 8;
+    for (;;) {
+        const uint8_t *at = features.at, *after;
+        Pattern *last = previous;
+        while (may_overread && last->next &&
+               (after = take_scalar(last->next, at, features.end, row, counts)))
+            at = after, last = last->next;
+        features.at = at, previous = last;
+        Cursor entry;
+        int status = next_field(&features, 1, &entry);
+        if (status <= 0) return status == 0;
+        if (!read_entry(parser, row, counts, entry, &previous)) return false;
+    }
+}
+
+static bool read_example(const Parser *parser, size_t row, int32_t *counts, Cursor example) {
     Cursor features;
     int status;
     while ((status = next_field(&example, 1, &features)) > 0)
-        if (!read_features(keys, data, row, features)) return false;
+        if (!read_features(parser, row, counts, features)) return false;
     return status == 0;
 }
 
-bool parse_examples(const uint8_t *data, const int64_t *starts, const int64_t *stops, size_t rows,
-                    Request *requests, size_t request_count) {
-    Keys keys;
-    if (!index_keys(&keys, requests, request_count)) return false;
-    for (size_t i = 0; i < request_count; i++)
-        for (size_t row = 0; row < rows; row++) requests[i].counts[row] = ABSENT;
-    for (size_t row = 0; row < rows; row++) {
-        if (read_example(&keys, data, row, (Cursor){data + starts[row], data + stops[row]})) continue;
-        for (size_t i = 0; i < request_count; i++) requests[i].counts[row] = MALFORMED;
+static void fill_counts(int32_t *counts, size_t size, int32_t count) {
+    for (size_t i = 0; i < size; i++) counts[i] = count;
+}
+
+bool parse_examples(const uint8_t *data, size_t size, const int64_t *starts, const int64_t *stops,
+                    size_t rows, Request *requests, size_t request_count, int32_t *counts) {
+    Parser parser = {{data, data + size}, .request_count = request_count};
+    parser.patterns = calloc(request_count + 1, sizeof *parser.patterns);
+    bool ready = parser.patterns && index_keys(&parser.keys, requests, request_count);
+    for (size_t i = 0; ready && i < request_count; i++) parser.patterns[i] = pattern_of(&requests[i]);
+    for (size_t row = 0; ready && row < rows; row++, counts += request_count) {
+        if (row + 2 < rows) __builtin_prefetch(data + starts[row + 2]);
+        fill_counts(counts, request_count, ABSENT);
+        if (!read_example(&parser, row, counts, (Cursor){data + starts[row], data + stops[row]}))
+            fill_counts(counts, request_count, MALFORMED);
     }
-    free(keys.slots);
-    return true;
+    free(parser.keys.slots);
+    free(parser.patterns);
+    return ready;
 }

@@ -19,8 +19,11 @@ typedef struct Request {
     int64_t width;          /* each row's room, unless `offsets` is given */
     const int64_t *offsets; /* row i has room from value offsets[i] to offsets[i + 1] */
     uint8_t *values;
-    int32_t *counts;
-    struct Request *same_key; /* set by the parser */
+    size_t stride; /* bytes from one row's values to the next, or with `offsets` from one value */
+
+    /* Set by the parser. */
+    size_t number;
+    struct Request *same_key;
 } Request;
 
 static inline size_t value_size(Kind kind) {
@@ -28,6 +31,7 @@ static inline size_t value_size(Kind kind) {
 }
 
 /* Answers every request for every record. Features that nobody requests are not looked into.
- * Returns false if memory ran out. */
-bool parse_examples(const uint8_t *data, const int64_t *starts, const int64_t *stops, size_t rows,
-                    Request *requests, size_t request_count);
+ * `counts` gets a line for each record, with each request's number of values. Returns false if
+ * memory ran out. */
+bool parse_examples(const uint8_t *data, size_t size, const int64_t *starts, const int64_t *stops,
+                    size_t rows, Request *requests, size_t request_count, int32_t *counts);

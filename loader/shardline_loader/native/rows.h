@@ -3,16 +3,16 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* One column, and the bytes that it takes in each packed row. */
+/* One column, whose rows are `stride` bytes apart, and the bytes that it takes in a packed row. */
 typedef struct {
     uint8_t *column;
-    size_t offset, size;
+    size_t stride, offset, size;
 } Field;
 
-void pack_fields(uint8_t *rows, size_t row_size, size_t count, const Field *fields,
-                 size_t field_count);
+/* Overwrites `fields`. */
+void pack_fields(uint8_t *rows, size_t row_size, size_t count, Field *fields, size_t field_count);
 
-/* Fills the columns from rows[index[0]], rows[index[1]], ... */
+/* Fills the columns, which must be contiguous, from rows[index[0]], rows[index[1]], ... */
 void unpack_fields(const uint8_t *rows, size_t row_size, const int64_t *index, size_t count,
                    const Field *fields, size_t field_count);
 
@@ -26,5 +26,7 @@ void gather_bytes(uint8_t *out, const uint8_t *data, const int64_t *starts, size
 
 /* Asks for the head of a row that is needed soon; the hardware follows on from there. */
 static inline void prefetch_bytes(const uint8_t *row, size_t size) {
-    for (size_t at = 0; at < size && at < 1024; at += 64) __builtin_prefetch(row + at);
+    size = size < 1024 ? size : 1024;
+    for (size_t at = 0; at < size; at += 64) __builtin_prefetch(row + at);
+    if (size) __builtin_prefetch(row + size - 1);
 }

@@ -91,7 +91,7 @@ def _read_stream(task: ReadStream, workspace: Workspace) -> tuple[Array, Array, 
     if len(parked) > _MAX_PARKED:
         del parked[next(iter(parked))]
     ranges = np.array([(number, r.record, r.count, r.offset, r.size) for r in found], RANGE)
-    data = b"".join(piece for found_range in found for piece in found_range.pieces)
+    data = bytearray().join(piece for found_range in found for piece in found_range.pieces)
     return ranges, np.frombuffer(data, np.uint8), stream.ended
 
 
