@@ -19,7 +19,7 @@ _WORTH_NARROWING = 64
 
 @dataclass
 class Packed:
-    """Rows as they cross the wire. Each column with tails has them end to end, and their offsets."""
+    """Rows as they cross the wire. A column with tails has their offsets, and them end to end."""
 
     layout: Layout
     heads: Array
@@ -34,7 +34,7 @@ class Packed:
 
     def size(self, rows: Ints) -> Ints:
         """The bytes that each of these numbers of first rows takes."""
-        sizes = rows * self.heads.shape[1]
+        sizes: Ints = rows * self.heads.shape[1]
         for offsets, _ in self.tails:
             sizes += offsets[rows] + 8 * (rows + 1)
         return sizes
