@@ -27,6 +27,8 @@ _DEFAULTS = {
     "MKL_NUM_THREADS": "1",
     # So that a transform's hash() and set order are the same on every worker.
     "PYTHONHASHSEED": "0",
+    # Workers end by a signal, which would lose what a transform has printed into a buffer.
+    "PYTHONUNBUFFERED": "1",
     # Else glibc returns each chunk's buffers to the system, and faults them in again for the next.
     "MALLOC_MMAP_THRESHOLD_": str(32 * 2**20),
     "MALLOC_TRIM_THRESHOLD_": str(32 * 2**20),
