@@ -3,6 +3,7 @@
 import glob
 import os
 import re
+import stat
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from io import FileIO
@@ -15,19 +16,19 @@ from shardline_loader.native import _core
 PathName: TypeAlias = str | os.PathLike[str]
 Files: TypeAlias = PathName | Iterable[PathName]
 
-SHARD_SUFFIX = "-[0-9][0-9][0-9][0-9][0-9]*-of-[0-9][0-9][0-9][0-9][0-9]*"
+_SHARD_SUFFIX = re.compile(r"-[0-9]{5,}-of-([0-9]{5,})")
 
 # What tools leave beside shards: markers, checksums, schemas, statistics and notes.
 _SIDECAR = re.compile(
-    r"^[._]|^(readme|licen[sc]e)(\.|$)"
-    r"|\.(crc|idx|index|json|md|md5|pb|pbtxt|sha256|spec|txt|yaml|yml)$",
+    r"^[._]|^(readme|licen[sc]e)$"
+    r"|\.(crc|idx|index|json|md|md5|pb|pbtxt|rst|sha256|spec|txt|yaml|yml)$",
     re.IGNORECASE,
 )
 _SAMPLE_BYTES = 512
 
 
 def patterns(files: Files) -> tuple[str, ...]:
-    names = [files] if isinstance(files, str | os.PathLike) else files
+    names = [files] if isinstance(files, str | bytes | os.PathLike) else files
     return tuple(os.fsdecode(name) for name in names)
 
 
@@ -44,25 +45,43 @@ def _matches(name: str) -> list[str]:
     if os.path.isfile(name):
         return [name]
     if os.path.isdir(name):
-        found = glob.glob(os.path.join(glob.escape(name), "*"))
+        paths = _glob(os.path.join(glob.escape(name), "*")) or _shard_set(name)
     else:
-        found = glob.glob(name, recursive=True) or _shard_set(name)
-    paths = [p for p in found if not os.path.isdir(p) and not _SIDECAR.search(os.path.basename(p))]
+        paths = _glob(name) or _shard_set(name)
     if not paths:
         raise NoFiles(f"no shard matches '{printable(name)}': {_hint(name)}")
     return paths
 
 
+def _glob(pattern: str) -> list[str]:
+    """Sidecars are left out, unless the pattern itself spells such a name."""
+    paths = [path for path in glob.glob(pattern, recursive=True) if not os.path.isdir(path)]
+    return paths if _is_sidecar(pattern) else [path for path in paths if not _is_sidecar(path)]
+
+
+def _is_sidecar(path: str) -> bool:
+    return bool(_SIDECAR.search(os.path.basename(path)))
+
+
+def shards_named(prefix: str) -> dict[str, int]:
+    """Each file `prefix-NNNNN-of-NNNNN`, with the size of the set that it belongs to."""
+    stem = len(os.path.basename(prefix))
+    return {
+        path: int(suffix[1])
+        for path in glob.glob(glob.escape(prefix) + "-*")
+        if (suffix := _SHARD_SUFFIX.fullmatch(os.path.basename(path), stem))
+    }
+
+
 def _shard_set(name: str) -> list[str]:
     """The shards that a Writer with this path makes."""
-    found = glob.glob(glob.escape(name) + SHARD_SUFFIX)
-    found = [path for path in found if re.search(r"-of-\d+$", path)]
-    if found and {int(path.rpartition("-")[2]) for path in found} != {len(found)}:
+    found = shards_named(name)
+    if found and set(found.values()) != {len(found)}:
         raise NoFiles(
             f"the {len(found)} shards named '{printable(name)}-NNNNN-of-NNNNN' are not one whole "
             f"set. Restore it, or take them as they are with the pattern '{printable(name)}-*'."
         )
-    return found
+    return list(found)
 
 
 def _hint(name: str) -> str:
@@ -89,11 +108,14 @@ def reading(path: str) -> Iterator[None]:
 
 def look_at(path: str) -> tuple[int, str, int, bytes]:
     """A file's size, stamp, digest and first bytes."""
-    with reading(path), FileIO(path) as file:
-        status = os.fstat(file.fileno())
-        head = file.read(_SAMPLE_BYTES)
-        file.seek(max(0, status.st_size - _SAMPLE_BYTES))
-        digest = _core.masked_crc(head + file.read(_SAMPLE_BYTES))
+    with reading(path):
+        status = os.stat(path)
+        if not stat.S_ISREG(status.st_mode):  # opening a pipe could wait for ever
+            raise Error(f"{printable(path)} is no regular file. Save its contents to one.")
+        with FileIO(path) as file:
+            head = file.read(_SAMPLE_BYTES)
+            file.seek(max(0, status.st_size - _SAMPLE_BYTES))
+            digest = _core.masked_crc(head + file.read(_SAMPLE_BYTES))
     return status.st_size, str(status.st_mtime_ns), digest, head
 
 

@@ -34,12 +34,12 @@ class Contents:
                 yield data
 
     def _inflated(self) -> Iterator[bytes]:
-        shard, offset, member = self._shard, 0, None
-        data: bytes | bytearray
-        for data in self._stored(_READ_BYTES):
+        shard, stored, offset = self._shard, self._stored(_READ_BYTES), 0
+        data: bytes | bytearray = b""
+        # ISA-L misreads a gzip header that comes in two parts, so a member starts with ample input.
+        while data := data if len(data) >= _READ_BYTES else data + next(stored, b""):
+            member = igzip_lib.IgzipDecompressor(_FLAGS[shard.compression])
             while True:
-                if member is None:
-                    member = igzip_lib.IgzipDecompressor(_FLAGS[shard.compression])
                 try:
                     piece = member.decompress(data, _PIECE_BYTES)
                 except igzip_lib.IsalError as error:  # type: ignore[misc]
@@ -49,13 +49,11 @@ class Contents:
                         shard.path,
                         offset,
                     ) from None
-                offset += len(piece)
+                offset, data = offset + len(piece), b""
                 yield piece
-                data = b""
                 if member.eof:
-                    data, member = member.unused_data, None
-                    if not data:
-                        break
-                elif member.needs_input and not piece:
                     break
-        self.complete = member is None
+                if member.needs_input and not piece and not (data := next(stored, b"")):
+                    self.complete = False
+                    return
+            data = member.unused_data

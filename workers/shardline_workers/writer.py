@@ -1,6 +1,5 @@
 """Writing TFRecord shards."""
 
-import glob
 import os
 import resource
 import zlib
@@ -10,17 +9,17 @@ from typing import Any, Self
 
 import numpy as np
 
-from shardline_loader.columns import as_array
-from shardline_loader.errors import Refused, SchemaError, printable
+from shardline_loader.errors import Error, Refused, SchemaError, printable
 from shardline_loader.tasks import MAX_RECORD_BYTES
 
 from . import protos
-from .files import SHARD_SUFFIX, PathName
+from .files import PathName, shards_named
 from .framing import frame
 from .pending import PendingFile
 from .specs import whole_number
 
 _WINDOW_BITS = {"gzip": 16 + zlib.MAX_WBITS, "zlib": zlib.MAX_WBITS}
+_PYTHON_TYPES = {"b": bool, "i": int, "u": int, "f": float}
 
 
 class Writer:
@@ -34,8 +33,11 @@ class Writer:
         if compression is not None and str(compression).lower() not in _WINDOW_BITS:
             raise ValueError(f"compression must be None, 'gzip' or 'zlib', not {compression!r}")
         prefix = os.path.expanduser(os.fsdecode(path))
+        if not os.path.basename(prefix):
+            example = os.path.join(prefix, "train")
+            raise ValueError(f"the path must end in a name for the shards, such as {example!r}")
         self.paths = [f"{prefix}-{shard:05}-of-{shards:05}" for shard in range(shards)]
-        if stale := set(glob.glob(glob.escape(prefix) + SHARD_SUFFIX)).difference(self.paths):
+        if stale := [name for name, count in shards_named(prefix).items() if count != shards]:
             raise Refused(
                 f"{printable(min(stale))} belongs to another set of shards, and would be read "
                 "along with these. Remove that set, or write to another path."
@@ -50,6 +52,7 @@ class Writer:
         bits = compression and _WINDOW_BITS[compression.lower()]
         self._compressors = [zlib.compressobj(wbits=bits) for _ in self.paths] if bits else []
         self._written = 0
+        self._failure: BaseException | None = None
 
     def write(self, record: Mapping[str, Any] | bytes) -> None:
         """Write bytes as they are, or a dict as an Example: see `to_example`."""
@@ -69,12 +72,18 @@ class Writer:
             if self._compressors:
                 data = self._compressors[shard].compress(data)
             self._files[shard].file.write(data)
-        except BaseException:  # part of the record may be there, so the shard is worthless
+        except BaseException as error:  # part of the record may be there, so the shard is worthless
+            self._failure = error
             self._abandon()
             raise
         self._written += 1
 
     def close(self) -> None:
+        if self._failure:
+            raise Error(
+                f"{printable(self.paths[0])}: a write failed, so the shards were discarded. "
+                "Remove the cause, and write them again."
+            ) from self._failure
         try:
             for pending, compressor in zip(self._files, self._compressors, strict=False):
                 pending.file.write(compressor.flush())
@@ -119,7 +128,7 @@ def to_example(row: Mapping[str, Any]) -> bytes:
             continue
         try:
             _fill(example.features.feature[key], value)
-        except (AttributeError, TypeError, ValueError, OverflowError) as error:
+        except (TypeError, ValueError, OverflowError) as error:
             raise SchemaError(
                 f"feature {key!r} can't be written ({error}). Give int64 values, floats, bytes or "
                 "text, or a list or array of one of these."
@@ -129,15 +138,38 @@ def to_example(row: Mapping[str, Any]) -> bytes:
 
 
 def _fill(feature: Any, value: Any) -> None:
-    if isinstance(value, bytearray | memoryview):
-        value = bytes(value)
-    array = as_array(value)
-    items = array.reshape(-1).tolist()
-    if not items and not isinstance(value, np.ndarray):
+    items = _flattened(value)
+    types = set(map(type, items))
+    if not items and isinstance(value, np.ndarray):
+        types = {_PYTHON_TYPES.get(value.dtype.kind, bytes)}
+    if not types:
         feature.SetInParent()  # an empty list has no kind, and so suits every spec
-    elif array.dtype.kind in "biu":
-        feature.int64_list.value.extend(map(int, items) if array.dtype == bool else items)
-    elif array.dtype.kind == "f":
+    elif types <= {int, bool}:
+        feature.int64_list.value.extend(map(int, items) if bool in types else items)
+    elif types <= {int, bool, float}:
         feature.float_list.value.extend(items)
-    else:
+    elif types <= {bytes, str}:
         feature.bytes_list.value.extend(i.encode() if isinstance(i, str) else i for i in items)
+    else:
+        raise TypeError("it holds " + " and ".join(sorted(kind.__name__ for kind in types)))
+
+
+def _flattened(value: Any) -> list[Any]:
+    """As plain Python values. NumPy never sees a list, where it would turn huge integers into
+    floats, and bytearrays into numbers."""
+    if isinstance(value, bytes | bytearray | memoryview):
+        return [bytes(value)]
+    if isinstance(value, str):
+        return [value.encode()]
+    if isinstance(value, list | tuple):
+        if set(map(type, value)) <= {int, float, bytes, str}:
+            return list(value)
+        parts = [_flattened(item) for item in value]
+        if len(set(map(len, parts))) > 1:
+            raise ValueError("its rows differ in length")
+        return [item for part in parts for item in part]
+    array = np.asarray(value)
+    if array.dtype.kind not in "biufSUTO":
+        raise TypeError(f"it holds {array.dtype}")
+    items: list[Any] = array.reshape(-1).tolist()
+    return _flattened(items) if array.dtype == object and array.ndim else items

@@ -1,0 +1,129 @@
+"""Which files a path names, and files that change under a job."""
+
+import os
+
+import pytest
+
+import shardline as sl
+from framed import COMPRESSORS, loaded
+from support import write_file
+
+
+def make(folder, *names):
+    """Shards whose one record is their name."""
+    for name in names:
+        write_file(folder / name, [os.fsencode(name)])
+
+
+def names(files):
+    return [os.fsdecode(payload) for payload in sl.read(files)]
+
+
+def test_files_come_sorted_and_once(tmp_path, monkeypatch):
+    make(tmp_path, "b", "a2", "a10", "deep/er/c")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert names(["b", tmp_path / "a*", "./a2", "~/b"]) == ["a10", "a2", "b"]
+    assert names(tmp_path) == names(".") == names("*") == ["a10", "a2", "b"]
+    assert names("**/c") == ["deep/er/c"]
+    assert names(b"b") == names(tmp_path.glob("b")) == ["b"]
+
+
+def test_odd_names_are_taken_literally(tmp_path):
+    make(tmp_path, "run[1]/a*b", "run[1]/axb", "run[1]/\udcff é")
+    assert names(tmp_path / "run[1]/a*b") == ["run[1]/a*b"]
+    assert list(loaded(tmp_path / "run[1]")) == [
+        b"run[1]/a*b",
+        b"run[1]/axb",
+        b"run[1]/\xff \xc3\xa9",
+    ]
+
+
+def test_sidecars_are_left_out_unless_asked_for(tmp_path):
+    shards = ["license.tfrecord", "part-0", "readme.tfrecord-00000-of-00001"]
+    make(tmp_path, *shards, "_SUCCESS", ".part-0.crc", "part-0.idx", "README", "LICENSE.txt")
+    make(tmp_path, "info.json", "stats.pb")
+    assert names(tmp_path) == names(tmp_path / "*") == shards
+    assert names(tmp_path / "part-*") == ["part-0"]
+    assert names(tmp_path / "stats.pb") == names(tmp_path / "*.pb") == ["stats.pb"]
+    assert names(tmp_path / "_*") == ["_SUCCESS"]
+
+
+@pytest.mark.parametrize("prefix", ["train", "_train", ".train", "train[0]", "train.json"])
+def test_a_writers_path_opens_its_set(tmp_path, prefix):
+    make(tmp_path, f"{prefix}-extra-00000-of-00001", f"{prefix}-00000-of-00002.idx")
+    with sl.Writer(tmp_path / prefix, shards=2) as writer:
+        writer.write(b"a")
+        writer.write(b"b")
+    assert names(tmp_path / prefix) == ["a", "b"]
+
+
+def test_a_set_with_a_shard_missing(tmp_path):
+    make(tmp_path, "train-00000-of-00003", "train-00002-of-00003")
+    with pytest.raises(sl.Error, match=r"2 shards .* not one whole set.*train-\*"):
+        names(tmp_path / "train")
+    assert len(names(tmp_path / "train-*")) == 2
+
+
+@pytest.mark.parametrize("reader", [sl.read, loaded])
+@pytest.mark.parametrize("pattern", ["trian-*", "absent", "absent/deeper/*"])
+def test_a_pattern_that_matches_nothing(tmp_path, reader, pattern):
+    make(tmp_path, "train-0")
+    with pytest.raises(sl.Error) as caught:
+        list(reader([tmp_path / "train-0", tmp_path / pattern]))
+    assert f"'{tmp_path / pattern}': {tmp_path} holds train-0. Check" in str(caught.value)
+
+
+def test_no_files_at_all(tmp_path):
+    with pytest.raises(FileNotFoundError, match="holds nothing"):
+        names(tmp_path)
+    with pytest.raises(sl.Error, match="list of files is empty"):
+        names([])
+
+
+def test_a_broken_link_is_not_passed_over(tmp_path):
+    make(tmp_path, "a")
+    (tmp_path / "b").symlink_to("gone")
+    with pytest.raises(sl.Error, match=r"/b: No such file.*Check that it exists"):
+        names(tmp_path)
+
+
+def test_a_pipe_is_refused_and_not_waited_for(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(sl.Error, match="pipe is no regular file"):
+        names(tmp_path / "pipe")
+
+
+def rewrite(path):
+    """To the same size, and with a later time however coarse the clock is."""
+    later = path.stat().st_mtime_ns + 10**9
+    path.write_bytes(path.read_bytes())
+    os.utime(path, ns=(later, later))
+
+
+@pytest.mark.parametrize("compression", COMPRESSORS)
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (rewrite, "has changed since.*new Loader"),
+        (lambda path: os.truncate(path, 5), "has changed since"),
+        (lambda path: path.write_bytes(path.read_bytes() * 2), "has changed since"),
+        (os.unlink, "No such file"),
+    ],
+)
+def test_a_file_that_changes_under_a_job(tmp_path, compression, change, message):
+    path = write_file(tmp_path / "shard", [b"a", b"b"], compression)
+    with sl.Loader(sl.Dataset.from_records(path), 1, workers=0) as loader:
+        assert len(loader) == 2
+        change(path)
+        with pytest.raises(sl.Error, match=f"/shard.*{message}"):
+            next(iter(loader))
+
+
+def test_a_file_that_changes_while_it_is_read(tmp_path):
+    path = write_file(tmp_path / "shard", [bytes(1000)] * 2000)
+    records = sl.read(path)
+    next(records)
+    rewrite(path)
+    with pytest.raises(sl.Error, match="has changed since"):
+        list(records)

@@ -1,0 +1,192 @@
+"""The index cache saves a walk, and never changes what is read."""
+
+import os
+import random
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import shardline as sl
+from framed import COMPRESSORS, framed, loaded
+from shardline_loader.manifest import Cut, Shard
+from shardline_loader.tasks import Settings
+from shardline_workers import framing, index
+from shardline_workers.inflate import Contents
+from shardline_workers.sources.stream import cut_ranges
+from shardline_workers.sources.tfrecord import TFRecords
+from support import write_file
+
+PAYLOADS = [random.Random(size).randbytes(size) for size in range(0, 8000, 400)]
+
+# Indexes in users' caches are in this format, so never write this file again.
+SAVED_V1 = Path(__file__).parent / "data" / "index-v1.index"
+SAVED_SHARD = Shard(b"/data/train", 70_069, "1700000000000000000", 123456789, "none")
+SAVED_SIZES = [21, 16, 70_016, 0]
+
+
+@pytest.fixture
+def path(tmp_path):
+    return write_file(tmp_path / "shard", PAYLOADS)
+
+
+@pytest.fixture
+def cache(tmp_path):
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def walks(monkeypatch):
+    """The paths of the shards that have been walked."""
+    walked, record_sizes = [], framing.record_sizes
+
+    def spy(shard, limit):
+        walked.append(shard.path)
+        return record_sizes(shard, limit)
+
+    monkeypatch.setattr(framing, "record_sizes", spy)
+    return walked
+
+
+def read(path, cache, **arguments):
+    return list(loaded(path, options=sl.Options(index_cache=cache), **arguments))
+
+
+def indexed(path, cut, cache):
+    settings = Settings(index_cache=os.fsencode(cache), strict=False)
+    found = TFRecords(()).ranges(framing.identify(str(path)), cut, settings, lambda _: None)
+    return list(zip(*(part.tolist() for part in found), strict=True))
+
+
+def streamed(path, cut):
+    shard = framing.identify(str(path))
+    return list(cut_ranges(framing.blocks(shard, Contents(shard), 2**30), cut))
+
+
+def test_a_shard_is_walked_once_for_any_settings(path, cache, walks):
+    shuffled = read(path, cache, shuffle=8)
+    assert read(path, cache) == PAYLOADS
+    assert read(path, cache, shuffle=8) == shuffled != PAYLOADS
+    assert walks == [str(path)]
+    assert len(os.listdir(cache)) == 1
+
+
+def test_the_cache_is_the_users_by_default(path, cache, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(cache))
+    assert read(path, None) == PAYLOADS
+    assert [file.suffix for file in (cache / "shardline").iterdir()] == [".index"]
+
+
+def test_a_rewritten_shard_is_walked_again(path, cache, walks):
+    read(path, cache)
+    before = path.stat()
+    write_file(path, PAYLOADS[::-1])
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert read(path, cache) == PAYLOADS[::-1]
+    assert len(walks) == 2
+
+
+def test_a_change_that_hides_from_the_index_is_an_error(path, cache, walks):
+    read(path, cache)
+    before = path.stat()
+    changed = [*PAYLOADS[:5], bytes(sum(map(len, PAYLOADS[5:7])) + 16), *PAYLOADS[7:]]
+    write_file(path, changed)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    with pytest.raises(sl.CorruptRecord, match=r"not where the index has them.*touch it"):
+        read(path, cache)
+    os.utime(path, ns=(0, before.st_mtime_ns + 10**9))
+    assert read(path, cache) == changed
+
+
+def test_a_damaged_index_is_built_again(path, cache):
+    expected = indexed(path, Cut(3), cache)
+    (saved,) = cache.iterdir()
+    good = saved.read_bytes()
+    for at in range(0, len(good), 3):
+        for bad in (good[:at], good[:at] + bytes([good[at] ^ 0x10]) + good[at + 1 :]):
+            saved.write_bytes(bad)
+            assert indexed(path, Cut(3), cache) == expected
+            assert saved.read_bytes() == good
+
+
+@pytest.mark.parametrize("obstacle", ["a file", "read-only", "a folder for the index"])
+def test_a_cache_that_cannot_be_written_only_warns(path, cache, caplog, obstacle):
+    if obstacle == "a file":
+        cache.touch()
+    elif obstacle == "read-only":
+        cache.mkdir(0o555)
+        if os.access(cache, os.W_OK):
+            pytest.skip("permissions do not bind this user")
+    else:
+        os.makedirs(index.cache_path(framing.identify(str(path)), os.fsencode(cache)))
+    assert read(path, cache) == read(path, cache) == PAYLOADS
+    (warning,) = caplog.messages
+    assert str(cache) in warning and "index_cache=" in warning
+    assert not list(cache.glob(".*"))
+
+
+def test_a_failed_walk_leaves_no_index(path, cache):
+    path.write_bytes(path.read_bytes() + bytes(16))
+    for _ in range(2):
+        with pytest.raises(sl.CorruptRecord, match=r"record 20 .* header fails"):
+            read(path, cache)
+    assert not os.listdir(cache)
+
+
+def test_a_cut_is_still_reported_from_the_cache(path, cache, walks):
+    os.truncate(path, path.stat().st_size - 1)
+    for _ in range(2):
+        with pytest.raises(sl.CorruptRecord, match=r"record 19 .* cut short"):
+            read(path, cache)
+    assert read(path, cache, skip_errors=1) == PAYLOADS[:-1]
+    assert len(walks) == 1
+
+
+def test_an_index_of_many_blocks(tmp_path, cache, walks):
+    path = tmp_path / "shard"
+    path.write_bytes(framed([b"", b"a"]) * 150_000)
+    walked = indexed(path, Cut(), cache)
+    assert np.sum(walked, axis=0).tolist() == [300_000, path.stat().st_size]
+    assert indexed(path, Cut(), cache) == walked
+    assert len(walks) == 1
+
+
+@settings(max_examples=25)
+@given(
+    sizes=st.lists(st.sampled_from([0, 1, 500, 33_000, 270_000]), max_size=14),
+    cut=st.builds(
+        Cut, st.integers(1, 5), st.sampled_from([1, 600]), st.sampled_from([1200, 2**18])
+    ),
+    lost=st.sampled_from([0, 0, 3, 10]),
+    compression=st.sampled_from(list(COMPRESSORS)),
+)
+def test_walk_cache_and_stream_give_the_same_ranges(
+    tmp_path_factory, sizes, cut, lost, compression
+):
+    folder = tmp_path_factory.mktemp("ranges")
+    path, noise = folder / "shard", random.Random(0).randbytes
+    records = [framing.frame(noise(size)) for size in [70_000, *sizes]]
+    path.write_bytes(COMPRESSORS[compression](b"".join(records)[: -lost or None]))
+    if lost:
+        records[-1] = b""
+    ranges = streamed(path, cut)
+    for found in ranges:
+        assert b"".join(found.pieces) == b"".join(records[found.record :][: found.count])
+    assert sum(found.count for found in ranges) == len(records)
+    expected = [(found.count, found.size) for found in ranges]
+    assert indexed(path, cut, folder / "cache") == expected
+    assert len(os.listdir(folder / "cache")) == 1
+    assert indexed(path, cut, folder / "cache") == expected
+
+
+def test_format_version_1_still_loads():
+    assert np.concatenate(list(index.load(SAVED_V1, SAVED_SHARD))).tolist() == SAVED_SIZES
+
+
+def test_a_later_format_is_not_guessed_at(tmp_path):
+    head, *rest = sl.read(SAVED_V1)
+    later = write_file(tmp_path / "later", [head.replace(b'"version":1', b'"version":99'), *rest])
+    with pytest.raises(index.Unusable):
+        list(index.load(later, SAVED_SHARD))

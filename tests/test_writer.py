@@ -1,0 +1,183 @@
+"""Writer: what it writes, and that shards appear whole or not at all."""
+
+import gzip
+import os
+import resource
+import subprocess
+import sys
+import zlib
+
+import numpy as np
+import pytest
+
+import shardline as sl
+from example_wire import BYTES, FLOAT, INT64, by_protobuf
+from framed import framed
+from support import write_file
+
+
+@pytest.fixture(params=["unnamed", "hidden"])
+def either_pending_file(request, monkeypatch):
+    if request.param == "hidden":
+        monkeypatch.delattr(os, "O_TMPFILE", raising=False)
+
+
+def python(code, *arguments):
+    return [sys.executable, "-c", f"import sys, shardline as sl\n{code}", *arguments]
+
+
+@pytest.mark.parametrize(
+    ("compression", "inflate"),
+    [(None, bytes), ("GZIP", gzip.decompress), ("zlib", zlib.decompress)],
+)
+def test_records_are_dealt_to_named_shards(tmp_path, compression, inflate):
+    with sl.Writer(tmp_path / "new" / "train", shards=3, compression=compression) as writer:
+        for record in (b"0", bytearray(b"1"), memoryview(b"2"), b""):
+            writer.write(record)
+    shards = sorted((tmp_path / "new").iterdir())
+    assert [shard.name for shard in shards] == [f"train-0000{n}-of-00003" for n in range(3)]
+    assert list(map(str, shards)) == writer.paths
+    expected = [framed([b"0", b""]), framed([b"1"]), framed([b"2"])]
+    assert [inflate(shard.read_bytes()) for shard in shards] == expected
+
+
+def test_shards_appear_on_close(either_pending_file, tmp_path):
+    writer = sl.Writer(tmp_path / "train", shards=2)
+    writer.write(bytes(100_000))
+    with pytest.raises(sl.Error, match="no shard matches"):
+        list(sl.read(tmp_path))
+    writer.close()
+    writer.close()
+    assert sorted(map(str, tmp_path.iterdir())) == writer.paths
+    (tmp_path / "usual").touch()
+    assert os.stat(writer.paths[0]).st_mode == (tmp_path / "usual").stat().st_mode
+    with pytest.raises(ValueError, match="closed"):
+        writer.write(b"")
+
+
+def test_an_exception_leaves_what_was_there(either_pending_file, tmp_path):
+    with sl.Writer(tmp_path / "train") as writer:
+        writer.write(b"old")
+    with pytest.raises(KeyboardInterrupt), sl.Writer(tmp_path / "train") as writer:
+        writer.write(b"new")
+        raise KeyboardInterrupt
+    assert os.listdir(tmp_path) == ["train-00000-of-00001"]
+    assert list(sl.read(tmp_path)) == [b"old"]
+
+
+@pytest.mark.skipif(not hasattr(os, "O_TMPFILE"), reason="needs files without names")
+def test_sigkill_leaves_nothing(tmp_path):
+    code = "w = sl.Writer(sys.argv[1], 2); w.write(bytes(10**6)); print(flush=True); input()"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(python(code, tmp_path / "train"), **pipes) as child:
+        assert child.stdout.readline() == b"\n"
+        child.kill()
+    assert os.listdir(tmp_path) == []
+
+
+def test_a_failed_write_cannot_pass_for_success(tmp_path):
+    code = """
+import contextlib, resource
+resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))
+with sl.Writer(sys.argv[1]) as writer, contextlib.suppress(OSError):
+    writer.write(bytes(100_000))
+"""
+    result = subprocess.run(python(code, tmp_path / "train"), capture_output=True, text=True)
+    assert "train-00000-of-00001: a write failed, so the shards were discarded" in result.stderr
+    assert os.listdir(tmp_path) == []
+
+
+def test_more_shards_than_the_soft_limit_on_open_files(tmp_path):
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (64, hard))
+    try:
+        sl.Writer(tmp_path / "train", shards=70).close()
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+    assert len(os.listdir(tmp_path)) == 70
+
+
+def test_a_set_is_replaced_but_never_mixed_with_another(tmp_path):
+    (tmp_path / "train-00000-of-00002.idx").touch()
+    for payload in (b"old", b"new"):
+        with sl.Writer(f"{tmp_path}//train", shards=2) as writer:
+            writer.write(payload)
+    with pytest.raises(sl.Error, match="train-00000-of-00002 belongs to another set"):
+        sl.Writer(tmp_path / "train", shards=3)
+    assert list(sl.read(tmp_path)) == [b"new"]
+
+
+@pytest.mark.parametrize(
+    ("value", "kind", "values"),
+    [
+        (-(2**63), INT64, [-(2**63)]),
+        (True, INT64, [1]),
+        (np.uint8(3), INT64, [3]),
+        (range(2), INT64, [0, 1]),
+        ([np.uint64(2**60 + 1), -1], INT64, [2**60 + 1, -1]),
+        (np.array([[1, 2], [3, 4]], ">i2").T, INT64, [1, 3, 2, 4]),
+        ([np.array([True]), (False,)], INT64, [1, 0]),
+        (np.array([1, 2], object), INT64, [1, 2]),
+        (np.array([], int), INT64, []),
+        (0.1, FLOAT, [float(np.float32(0.1))]),
+        ([1, np.float16(2.5)], FLOAT, [1.0, 2.5]),
+        (np.empty((0, 4)), FLOAT, []),
+        (b"zero\0", BYTES, [b"zero\0"]),
+        ("", BYTES, [b""]),
+        (np.str_("é"), BYTES, ["é".encode()]),
+        (["a\0", b"\xff"], BYTES, [b"a\0", b"\xff"]),
+        ([bytearray(b"ab"), memoryview(b"cd")], BYTES, [b"ab", b"cd"]),
+        (np.array(["a", "bc"]), BYTES, [b"a", b"bc"]),
+        (np.array([], "S"), BYTES, []),
+    ],
+)
+def test_kinds_of_values(tmp_path, value, kind, values):
+    (payload,) = sl.read(write_file(tmp_path / "shard", [{"x": value, "none": None, "empty": []}]))
+    assert by_protobuf(payload) == {b"x": (kind, values)}
+    assert b"empty" in payload and b"none" not in payload
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        2**63,
+        [2**63, 1],
+        np.array([2**63], np.uint64),
+        [1, "a"],
+        [1, None],
+        [[1], [2, 3]],
+        {"nested": 1},
+        {1, 2},
+        1j,
+        np.datetime64(1, "ns"),
+        "\udcff",
+    ],
+    ids=ascii,
+)
+def test_a_value_that_cannot_be_written_spoils_nothing(tmp_path, value):
+    with sl.Writer(tmp_path / "train") as writer:
+        with pytest.raises(sl.SchemaError, match=r"feature 'x' can't be written .*Give int64"):
+            writer.write({"a": 1, "x": value})
+        writer.write(b"next")
+    assert list(sl.read(tmp_path)) == [b"next"]
+
+
+def test_the_order_of_keys_does_not_change_the_bytes(tmp_path):
+    row = {f"key{number}": number for number in range(20)}
+    one, other = sl.read(write_file(tmp_path / "shard", [row, dict(reversed(row.items()))]))
+    assert one == other
+
+
+def test_wrong_arguments(tmp_path):
+    with pytest.raises(ValueError, match="shards must be at least 1"):
+        sl.Writer(tmp_path / "train", shards=0)
+    with pytest.raises(ValueError, match="None, 'gzip' or 'zlib', not 'snappy'"):
+        sl.Writer(tmp_path / "train", compression="snappy")
+    with pytest.raises(ValueError, match="must end in a name"):
+        sl.Writer(f"{tmp_path}/")
+    assert os.listdir(tmp_path) == []
+    with sl.Writer(tmp_path / "train") as writer:
+        with pytest.raises(TypeError, match="a dict or bytes, not str"):
+            writer.write("text")
+        with pytest.raises(sl.SchemaError, match="key must be text, not 1"):
+            writer.write({1: 1})
