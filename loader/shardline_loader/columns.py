@@ -1,5 +1,6 @@
 """The containers that a column can be, and the operations that all of them have."""
 
+import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -54,7 +55,9 @@ class Ragged:
         return len(self.offsets) - 1
 
     def __getitem__(self, row: int) -> Array:
-        row = range(len(self))[row]
+        if not -len(self) <= operator.index(row) < len(self):
+            raise IndexError(f"there is no row {row} in a Ragged of {len(self):,} rows")
+        row = operator.index(row) % len(self)
         return self.values[self.offsets[row] : self.offsets[row + 1]]
 
     def __iter__(self) -> Iterator[Array]:

@@ -11,7 +11,7 @@ from shardline_loader.columns import Array, Column, Padded, Ragged, objects, off
 from shardline_loader.native import _core
 
 from .example import BYTES, FLOAT, INT64, Feature, Lists
-from .specs import Spec, holds, number_dtype, shape_of, value_dtype, whole_number
+from .specs import Spec, feature_key, holds, number_dtype, shape_of, value_dtype, whole_number
 
 TEXT = ("bytes", "str")
 
@@ -84,6 +84,7 @@ class Fixed(_Values):
 
     def __post_init__(self) -> None:
         self._set(dtype=value_dtype(self.dtype), shape=shape_of(self.shape))
+        self._set(key=feature_key(self.key))
         if self.default is not None:
             self._set(default=self._constant("default", self.default))
             self._defaults()
@@ -143,6 +144,7 @@ class VarLen(_Values):
 
     def __post_init__(self) -> None:
         self._set(dtype=value_dtype(self.dtype), shape=shape_of(self.shape))
+        self._set(key=feature_key(self.key))
         if self.pad is not None:
             self._set(pad=self._constant("pad", self.pad))
             if isinstance(self.pad, list):
@@ -207,7 +209,7 @@ class Raw(Spec, Feature):
 
     def __post_init__(self) -> None:
         self._set(dtype=number_dtype(self.dtype), shape=shape_of(self.shape))
-        self._set(offset=whole_number("offset", self.offset))
+        self._set(key=feature_key(self.key), offset=whole_number("offset", self.offset))
 
     @property
     def kind(self) -> int:

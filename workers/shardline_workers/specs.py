@@ -1,6 +1,7 @@
 """What feature specs and ops share: checked arguments, and a repr that is code to paste."""
 
 import dataclasses
+import math
 import operator
 from collections.abc import Iterable
 from typing import Any, TypeAlias
@@ -25,8 +26,21 @@ class Spec:
             if value == field.default:
                 positional = False
             else:
-                shown.append(repr(value) if positional else f"{field.name}={value!r}")
+                shown.append(_code(value) if positional else f"{field.name}={_code(value)}")
         return f"{type(self).__name__}({', '.join(shown)})"
+
+
+def _code(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{', '.join(map(_code, value))}]"
+    nameless = isinstance(value, float) and not math.isfinite(value)
+    return f"float('{value}')" if nameless else repr(value)
+
+
+def feature_key(key: Any) -> str | None:
+    if key is not None and not isinstance(key, str):
+        raise TypeError(f"key must be text, not {key!r}")
+    return key
 
 
 def number_dtype(dtype: Any) -> str:
@@ -43,7 +57,21 @@ def value_dtype(dtype: Any) -> str:
     for text in (bytes, str):
         if dtype is text or (isinstance(dtype, str) and dtype == text.__name__):
             return text.__name__
-    return str(np.dtype(number_dtype(dtype)).name)
+    try:
+        return str(np.dtype(number_dtype(dtype)).name)
+    except ValueError:
+        raise ValueError(
+            f"{dtype!r} is no feature dtype. Use 'bytes', 'str', or one like 'int64' or 'float32'."
+        ) from None
+
+
+def holds(dtype: Any, value: Any) -> bool:
+    """Whether these are numbers that the dtype keeps: exactly, unless it is a float."""
+    given = np.asarray(value)
+    with np.errstate(all="ignore"):
+        return given.dtype.kind in "biuf" and bool(
+            np.dtype(dtype).kind == "f" or (given.astype(dtype) == given).all()
+        )
 
 
 def shape_of(shape: Shape) -> tuple[int, ...]:

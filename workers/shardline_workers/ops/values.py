@@ -10,7 +10,7 @@ from shardline_loader.columns import Array, Column, Padded, Ragged, Scaled
 from shardline_loader.errors import TransformError
 
 from ..chunk import Chunk
-from ..specs import Spec, number_dtype
+from ..specs import Spec, holds, number_dtype
 from .base import Op
 
 # Rows of fewer bytes are smaller as float32 than with their coefficients beside them.
@@ -27,6 +27,11 @@ class ValueOp(Spec, Op):
         changed: Column
         if isinstance(column, Padded):
             changed = replace(column, rows=self._change_ragged(column.rows, chunk))
+            if not holds(changed.rows.values.dtype, column.pad):
+                raise TransformError(
+                    f"{self!r} gives {changed.rows.values.dtype}, which can't hold the column's "
+                    f"pad={column.pad!r}. Use another pad value, or a wider dtype."
+                )
         elif isinstance(column, Ragged):
             changed = self._change_ragged(column, chunk)
         else:
@@ -107,6 +112,7 @@ def cast(values: Array, dtype: str, chunk: Chunk, user: str) -> Array:
         limits = np.iinfo(result.dtype)
         low, high = values < limits.min, values >= limits.max + 1
     if values.dtype.kind == "f":
+        low |= np.isneginf(values)  # float16 has rounded the limit itself to -inf
         result[low], result[high] = limits.min, limits.max
         bad = np.isnan(values)
     else:

@@ -1,0 +1,130 @@
+"""The compiled core checks each size and index before it touches a buffer."""
+
+import numpy as np
+import pytest
+
+from shardline_loader.native import _core
+
+
+def i64(*values):
+    return np.array(values, np.int64)
+
+
+def room(*shape):
+    return np.zeros(shape, np.uint8)
+
+
+def request(kind=3, width=1, values=(1, 8)):
+    return [(b"key", kind, width, room(*values))]
+
+
+DATA = bytes(16)
+
+# Per function: arguments that it takes, and by position, what it must refuse in their place.
+CALLS = {
+    "walk_records": ([DATA, 9, i64(0)], {2: [room(7), room(9)[1:], bytes(8)]}),
+    "find_bad_payloads": (
+        [DATA, i64(4), i64(12), i64(0)],
+        {1: [i64(-1), i64(13), i64()], 2: [i64(13), i64(3)], 3: [i64()]},
+    ),
+    "slice_bytes": (
+        [DATA, i64(4), i64(16)],
+        {0: [room(32)[::2]], 1: [i64(-1), i64(0, 0)], 2: [i64(17), i64(3), room(4)]},
+    ),
+    "parse_examples": (
+        [DATA, i64(0), i64(16), request(), room(4)],
+        {
+            2: [i64(17)],
+            3: [
+                *(request(kind=kind) for kind in (0, 1, 4)),
+                *(request(width=width) for width in (-1, 2, 2**61 + 1, 2**70)),
+                *(request(width=at) for at in (i64(), i64(1), i64(0, 2), i64(2, 1), i64(-1, 1))),
+                *(request(values=shape) for shape in ((1, 7), (0, 8), (8,))),
+                [None],
+                None,
+            ],
+            4: [room(3), bytes(4)],
+        },
+    ),
+    "gather_bytes": (
+        [DATA, i64(12), 4, room(4)],
+        {0: [b""], 1: [i64(13), i64(-1)], 2: [-4, 17], 3: [room(3), bytes(4)]},
+    ),
+    "pack_fields": (
+        [room(16), 8, 2, [(room(2, 4), 4, 4)]],
+        {
+            0: [room(15)],
+            2: [3, -2],
+            3: [
+                *([(column, 4, 4)] for column in (room(2, 3), room(1, 4), room(4, 2).T)),
+                *([(room(2, 4), offset, 4)] for offset in (5, -1)),
+            ],
+        },
+    ),
+    "unpack_fields": (
+        [room(16), 8, i64(1), [(room(4), 4, 4)]],
+        {0: [room(15)], 1: [-8], 2: [i64(2), i64(-1)], 3: [[(room(3), 4, 4)], [(room(4), 5, 4)]]},
+    ),
+    "scatter_rows": (
+        [room(16), 8, i64(1), room(8)],
+        {0: [room(15), DATA], 2: [i64(2), i64(-1)], 3: [room(7)]},
+    ),
+    "scale_rows": (
+        [room(12), 12, i64(0), (0, 4, 4, 1, 1), room(16)],
+        {
+            2: [i64(1)],
+            3: [
+                (9, 4, 4, 1, 1),
+                (0, 4, 5, 1, 1),
+                (0, 4, 4, 2, 1),
+                (0, 4, 4, 0, 1),
+                (0, 4, 4, 1, 0),
+            ],
+            4: [room(15), room(17)[1:]],
+        },
+    ),
+    "narrow_rows": (
+        [i64(1, 2), i64(0, 2), room(16), i64(0)],
+        {1: [i64(0, 3), i64(2, 1), i64()], 2: [room(1)], 3: [i64()]},
+    ),
+    "store_tails": (
+        [[b""], i64(0), DATA, i64(0, 16)],
+        {0: [[], (b"",)], 1: [i64(1), i64(-1)], 3: [i64(0, 17), i64(2, 1), i64(0), i64()]},
+    ),
+    "widen_rows": (
+        [[b"ab"], i64(0), i64(2), 1, 3, bytes(8), room(24)],
+        {
+            0: [[b"abc"], [], ["ab"]],
+            1: [i64(1), i64(-1)],
+            2: [i64(3), i64(-2), i64()],
+            3: [-1, 2, 2**62],
+            4: [1, 4, 2**61 + 3],
+            5: [b""],
+            6: [room(23)],
+        },
+    ),
+    "permute": ([i64(0, 0), 1], {0: [room(9), DATA]}),
+}
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_wrong_buffers_are_refused(name):
+    function, (good, wrongs) = getattr(_core, name), CALLS[name]
+    function(*good)
+    for position, values in wrongs.items():
+        for value in values:
+            with pytest.raises((ValueError, TypeError, BufferError)):
+                function(*good[:position], value, *good[position + 1 :])
+                pytest.fail(f"argument {position} may be {value!r}")
+
+
+def test_every_function_with_a_size_to_check_is_tried():
+    functions = {name for name in dir(_core) if not name.startswith("_")}
+    assert functions - set(CALLS) == {"masked_crc", "use_portable_code"}
+
+
+def test_a_refused_call_lets_go_of_its_buffers():
+    data = bytearray(16)
+    with pytest.raises(ValueError, match="within the buffer"):
+        _core.slice_bytes(data, i64(0), i64(17))
+    data.clear()  # a BufferError while anything views it

@@ -1,0 +1,109 @@
+"""Every kind of column comes out of packed rows as it went in."""
+
+import numpy as np
+import pytest
+
+import shardline as sl
+from framed import code_paths, one_batch
+from shardline_loader.columns import Padded, Ragged, Scaled, Spans, objects, offsets_of, take
+from shardline_loader.packing import Packed, pack
+from shardline_loader.rows import Rows
+from support import plain
+
+either_code = code_paths(autouse=True)
+
+DTYPES = ["bool", "uint8", "int16", "float16", "float32", "int64", "uint64", "complex128"]
+EDGES = [0, 1, -1] + [
+    s * 2**b + d for b in (7, 8, 15, 16, 31, 32) for s in (1, -1) for d in (-1, 0)
+]
+
+
+def every_column(rng, count):
+    def numbers(dtype, *shape):
+        return rng.integers(0, 2 if dtype == "bool" else 250, shape).astype(dtype)
+
+    def texts(*shape):
+        items = [rng.bytes(size) for size in rng.integers(0, 4, shape).flat]
+        return objects(items).reshape(shape)
+
+    def scaled(shape, coefficients):
+        factor, term = rng.normal(size=(2, count, *coefficients)).astype(np.float32)
+        return Scaled(numbers("uint8", count, *shape), factor, term)
+
+    offsets = offsets_of(rng.choice([0, 1, 2, 9, 40], count))
+    total = offsets[-1]
+    columns = {
+        "strided": numbers("float32", 5, count).T,
+        "reversed": numbers("int16", count, 3)[::-1],
+        "every other": numbers("int64", 2 * count)[::2],
+        "broadcast": np.broadcast_to(numbers("float32", 3), (count, 3)),
+        "no values": numbers("int64", count, 0),
+        "wide int64": numbers("int64", count, 8, 9) << rng.choice([0, 7, 20, 56], (count, 1, 1)),
+        "bytes": texts(count),
+        "bytes grid": texts(count, 2, 3),
+        "text": objects(["é\0" * size for size in range(count)]),
+        "arrays": objects([numbers("int16", size % 3, 2) for size in range(count)]),
+        "ragged bytes": Ragged(texts(total, 2), offsets),
+        "padded bytes": Padded(Ragged(texts(total), offsets), b"pad"),
+        "spans": Spans(numbers("uint8", total), offsets[:-1], offsets[1:]),
+        "scaled": scaled((37,), (1,)),
+        "channels last": scaled((5, 7, 3), (1, 1, 3)),
+        "two channels": scaled((19, 2), (1, 2)),
+        "channels first": scaled((4, 5, 7), (4, 1, 1)),
+        "channels between": scaled((2, 3, 11), (1, 3, 1)),
+    }
+    for dtype in DTYPES:
+        columns[dtype] = numbers(dtype, count)
+        columns[f"{dtype} grid"] = numbers(dtype, count, 3, 1)
+        columns[f"{dtype} ragged"] = Ragged(numbers(dtype, total, 2), offsets)
+        columns[f"{dtype} padded"] = Padded(Ragged(numbers(dtype, total), offsets), 1)
+        columns[f"{dtype} to length"] = Padded(Ragged(numbers(dtype, total, 2), offsets), 1, 41)
+    return columns
+
+
+def in_a_batch(column):
+    match column:
+        case Padded(rows, pad, length):
+            return rows.to_padded(pad, length)
+        case Scaled(values, factor, term):
+            return values.astype(np.float32) * factor + term
+        case Spans(data, starts, stops):
+            return objects([data[a:b].tobytes() for a, b in zip(starts, stops, strict=True)])
+    return column
+
+
+def round_trip(columns, count, sent, index):
+    packed = pack(columns, count)
+    frames = [np.asarray(frame).tobytes() for frame in packed.frames(sent)]
+    return Rows.of(Packed.received(packed.layout, sent, frames), list(columns)).unpack(index)
+
+
+@pytest.mark.parametrize(("count", "sent", "taken"), [(1, 1, 1), (7, 4, 9), (150, 150, 131)])
+def test_every_kind_of_column(count, sent, taken):
+    rng = np.random.default_rng(count)
+    columns, index = every_column(rng, count), rng.integers(0, sent, taken)
+    batch = round_trip(columns, count, sent, index)
+    assert list(batch) == list(columns)
+    for name, column in columns.items():
+        expected = plain(in_a_batch(take(column, index)))
+        assert plain(batch[name]) == expected, name
+        assert plain(round_trip({name: column}, count, sent, index)[name]) == expected, name
+        values = batch[name].values if isinstance(batch[name], Ragged) else batch[name]
+        assert values.flags.writeable and values.flags.c_contiguous and values.flags.aligned
+
+
+def test_integers_survive_narrowing_at_each_edge():
+    edges = [*EDGES, 2**63 - 1, -(2**63)]
+    rows = [[low] * size + [high] for low in edges for high in edges for size in (1, 37)]
+    column = Ragged(np.concatenate(rows), offsets_of(list(map(len, rows))))
+    batch = round_trip({"x": column}, len(rows), len(rows), np.arange(len(rows)))
+    assert [row.tolist() for row in batch["x"]] == rows
+
+
+@pytest.mark.parametrize("words", [[b"cat", b"dog"], ["cat", "dög"]])
+def test_numpys_strings_arrive_as_pythons(tmp_path, words):
+    def look_up(row):
+        return {"word": np.array(words)[row["x"]]}
+
+    batch = one_batch(tmp_path, [{"x": 1}, {"x": 0}], {"x": sl.Fixed("int64")}, transform=look_up)
+    assert [(type(word), word) for word in batch["word"]] == [(type(w), w) for w in words[::-1]]

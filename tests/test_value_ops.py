@@ -1,0 +1,112 @@
+"""ops.Scale and ops.Cast give NumPy's very bits."""
+
+import numpy as np
+import pytest
+
+import shardline as sl
+from framed import code_paths, one_batch
+from shardline import ops
+from support import plain
+
+either_code = code_paths()
+F32 = np.float32
+
+
+@pytest.fixture
+def through(tmp_path):
+    def run(values, *transform):
+        records = [{"x": row.tobytes()} for row in values]
+        specs = {"x": sl.Raw(values.dtype, values.shape[1:])}
+        return one_batch(tmp_path, records, specs, transform=transform)["x"]
+
+    return run
+
+
+def every_byte(shape, dtype="uint8"):
+    rows = -(-256 // int(np.prod(shape)))
+    return np.resize(np.arange(256).astype(dtype), (rows + 1, *shape))
+
+
+@pytest.mark.parametrize("shape", [(), (15,), (16,), (37,), (28, 28), (5, 7, 3)])
+def test_scale_of_bytes(either_code, through, shape):
+    values = every_byte(shape)
+    for multiply, add in [(1 / 255, -0.5), (-1 / 3, 0), (1, 0), (1e-40, 1e30)]:
+        found = through(values, ops.Scale("x", multiply=multiply, add=add))
+        assert plain(found) == plain(values.astype(F32) * F32(multiply) + F32(add))
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8", "int64", "float16", "float32", "float64"])
+def test_scale_of_other_dtypes(through, dtype):
+    values = every_byte((70,), dtype)
+    found = through(values, ops.Scale("x", multiply=0.1, add=0.7))
+    assert plain(found) == plain(values.astype(F32) * F32(0.1) + F32(0.7))
+
+
+def test_a_function_sees_what_the_batch_would_hold(through):
+    values, scale = every_byte((40,)), ops.Scale("x", multiply=1 / 255, add=-0.5)
+    expected = plain(through(values, scale))
+    assert plain(through(values, scale, lambda row: {"x": row["x"].copy()})) == expected
+    assert plain(through(values, scale, ops.Cast("x", dtype="float32"))) == expected
+
+
+def test_scales_of_bytes_fold_into_one(through):
+    values = every_byte((40,))
+    found = through(values, ops.Scale("x", multiply=1 / 255), ops.Scale("x", multiply=2, add=-1))
+    np.testing.assert_allclose(found, values / 255 * 2 - 1, atol=2e-7)
+
+
+@pytest.mark.parametrize("source", ["uint8", "int64", "float32"])
+@pytest.mark.parametrize("target", ["bool", "uint8", "int32", "uint64", "float16", "float32"])
+def test_cast(through, source, target):
+    values = every_byte((20,), source)
+    assert plain(through(values, ops.Cast("x", dtype=target))) == plain(values.astype(target))
+
+
+@pytest.mark.parametrize("source", ["float16", "float32", "float64"])
+@pytest.mark.parametrize("target", ["uint8", "int8", "uint16", "int32", "int64", "uint64"])
+def test_floats_are_cut_toward_zero_and_clipped(through, source, target):
+    limits = np.iinfo(target)
+    edges = [np.inf, 1e30, 2.0**63, 2.0**31, 65504, 256, 255.5, 128, 1.9, 0.9]
+    with np.errstate(over="ignore"):
+        values = np.array([edges, np.negative(edges)], source)
+    clipped = [int(min(max(v, limits.min), limits.max)) for v in values.ravel().tolist()]
+    found = through(values, ops.Cast("x", dtype=target))
+    assert found.dtype == target and found.ravel().tolist() == clipped
+
+
+@pytest.mark.parametrize(
+    ("value", "source", "target"),
+    [
+        (256, "int64", "uint8"),
+        (-1, "int8", "uint64"),
+        (2**63, "uint64", "int64"),
+        (np.nan, "float32", "int32"),
+    ],
+)
+def test_a_value_that_does_not_fit_is_named(through, value, source, target):
+    with pytest.raises(sl.TransformError, match=f"record 1 at .*{target} can't hold {value}. Use"):
+        through(np.array([[0, 1], [1, value], [0, 0]], source), ops.Cast("x", dtype=target))
+
+
+def test_ragged_values_change_and_padding_does_not(tmp_path):
+    specs = {"a": sl.VarLen("uint8", 16, key="x"), "b": sl.VarLen("int64", pad=-1, key="y")}
+    transform = [ops.Scale(name, multiply=0.5, add=1) for name in specs]
+    batch = one_batch(tmp_path, [{}, {"x": [4] * 16, "y": [2, 4]}], specs, transform=transform)
+    assert plain(batch["a"]) == (plain(np.full((1, 16), 3, F32)), [0, 0, 1])
+    assert plain(batch["b"]) == plain(np.array([[-1, -1], [2, 3]], F32))
+
+
+@pytest.mark.parametrize(
+    ("spec", "value", "op", "message"),
+    [
+        (sl.Fixed("bytes"), b"a", ops.Scale("x"), "needs numbers.*sl.Raw"),
+        (sl.VarLen("str"), "a", ops.Cast("x", "int8"), "needs numbers"),
+        (sl.Fixed("int64"), 1, ops.Scale("y"), r"no column 'y'. The columns are \['x'\]"),
+        (sl.VarLen("int64"), [1, 300], ops.Cast("x", "uint8"), "record 0 .*can't hold 300"),
+        (sl.VarLen("int64", pad=-1), 1, ops.Cast("x", "uint8"), "can't hold the column's pad=-1"),
+        (sl.VarLen("float32", pad=np.nan), 1.0, ops.Cast("x", "int32"), "pad=nan. Use another"),
+    ],
+)
+def test_an_op_that_does_not_suit_its_column(tmp_path, spec, value, op, message):
+    with pytest.raises(sl.TransformError, match=message):
+        one_batch(tmp_path, [{"x": value}], {"x": spec}, transform=op)
