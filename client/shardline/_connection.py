@@ -6,8 +6,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import cloudpickle
-
 from shardline_loader import tasks
 from shardline_loader.errors import Error, Fault, ServiceError, TransformError, place, printable
 from shardline_loader.messages import Crashed, Death, Leave, Message, Order, Reply, Status, Want
@@ -15,6 +13,7 @@ from shardline_loader.tasks import Index, Progress, Recipe, Settings, Survey, Ta
 from shardline_loader.transport import Received
 from shardline_workers.pipeline import Pipeline
 
+from . import _pickling
 from ._options import Options
 from ._service import Job, Request, Service
 
@@ -69,11 +68,11 @@ class Connection(Service):
 
     def open(self, pipeline: Pipeline, findings: bytes, settings: Settings) -> Job:
         try:
-            pickled = cloudpickle.dumps(pipeline)
+            pickled = _pickling.dumps(pipeline)
         except Exception as error:
             raise TransformError(
-                f"the transforms can't be sent to the workers ({error}). Create locks, files and "
-                "connections inside the function, or use workers=0."
+                f"the transforms can't be sent to the workers ({printable(str(error))}). "
+                "Create locks, files and connections inside the function, or use workers=0."
             ) from error
         job = _RemoteJob(self, tasks.encode(Recipe(pickled, findings, settings)))
         self._jobs[job.name] = job

@@ -20,6 +20,12 @@ from .task import Job, run_task
 IDLE_SECONDS = 0.25
 _PROGRESS_SECONDS = 0.2
 
+_NOT_RUN = "a worker could not run a task. Use workers=0 to debug it in the trainer's process."
+_NOT_LOADED = (
+    "a worker could not load the dataset and its transforms. Put their modules on sys.path "
+    "before the loader starts, or use workers=0."
+)
+
 
 class Link(ABC):
     """A worker's sockets and clock."""
@@ -66,8 +72,7 @@ class Runner:
             known.job = known.job or self._load(known.recipe)
             answer = run_task(known.job, tasks.decode_task(lease.body), self._reporter(lease))
         except Exception:
-            what = "run a task" if known.job else "load the dataset and its transforms"
-            message = f"a worker could not {what}:\n\n{traceback.format_exc()}"
+            message = f"{_NOT_RUN if known.job else _NOT_LOADED}\n\n{traceback.format_exc()}"
             answer = Failed(Fault.of(ServiceError(message))), []
         self._crumb.at_lease(-1)
         known.used = self._link.now()
