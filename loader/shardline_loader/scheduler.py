@@ -17,9 +17,10 @@ WORKER_TIMEOUT = 10.0
 JOB_TIMEOUT = 60.0
 PATIENCE = 1.0  # how long a message may be under way before it counts as lost
 
-# A task is given up when its workers' deaths weigh this much. SIGKILL weighs little, since it
+# A task is given up when its workers' deaths weigh this much. A kill weighs little, since it
 # mostly comes from outside; but it is also how a task that exhausts the memory ends.
 _FATAL_WEIGHT, _CRASH_WEIGHT, _KILL_WEIGHT = 6, 3, 1
+_KILLS = {signal.SIGKILL, signal.SIGTERM, signal.SIGHUP, signal.SIGINT}
 _STREAMS_REMEMBERED = 1024
 
 Outbox: TypeAlias = list[tuple[bytes, Message]]
@@ -37,6 +38,12 @@ class _Task:
     blame: int = 0
     death: Death | None = None
 
+    def overdue(self, waited: float) -> bool:
+        """Each yes doubles the patience: it may be a slow link, which more copies would choke."""
+        if overdue := waited > self.patience:
+            self.patience *= 2
+        return overdue
+
 
 @dataclass(eq=False)
 class _Job:
@@ -47,6 +54,19 @@ class _Job:
     tasks: dict[int, _Task] = field(default_factory=dict)
     queue: list[int] = field(default_factory=list)
     homes: dict[int, "_Worker"] = field(default_factory=dict)  # by stream, least recent first
+
+    def wanted_streams(self) -> set[int | None]:
+        return {task.order.stream for task in self.tasks.values()}
+
+    def share_out(self, streams: list[int], newcomer: "_Worker") -> None:
+        """Take from those with the most, sparingly: a moved stream is read again from its start."""
+        held: dict[_Worker, list[int]] = {}
+        for stream in streams:
+            held.setdefault(self.homes[stream], []).append(stream)
+        taken = 0
+        while len(most := max(held.values(), key=len, default=[])) > taken + 1:
+            self.homes[most.pop()] = newcomer
+            taken += 1
 
 
 @dataclass(eq=False)
@@ -116,8 +136,7 @@ class Scheduler:
         for number, task in job.tasks.items():
             if task.death is not None:
                 out.append((job.client, Crashed(job.name, number, task.death)))
-            elif task.sent_at is not None and now - task.sent_at > task.patience:
-                task.patience *= 2  # it may be a slow link, which more copies would choke
+            elif task.sent_at is not None and task.overdue(now - task.sent_at):
                 self._enqueue(task)
 
     def _on_ready(self, now: float, name: bytes, ready: Ready) -> None:
@@ -128,7 +147,7 @@ class Scheduler:
         for lease, (task, since) in list(worker.leases.items()):
             if lease == finished and task.job.name in ready.jobs:
                 self._release(worker, lease).sent_at = now
-            elif lease <= (finished or 0) or (ready.finished is None and now - since > PATIENCE):
+            elif lease <= (finished or 0) or (ready.finished is None and task.overdue(now - since)):
                 # Leases run in order, so this one was lost or came without its recipe.
                 self._enqueue(self._release(worker, lease))
 
@@ -145,7 +164,7 @@ class Scheduler:
                 self._drop_worker(self._workers[name])
 
     def _blame(self, task: _Task, death: Death, out: Outbox) -> None:
-        task.blame += _KILL_WEIGHT if death.code == -signal.SIGKILL else _CRASH_WEIGHT
+        task.blame += _KILL_WEIGHT if -death.code in _KILLS else _CRASH_WEIGHT
         if task.blame >= _FATAL_WEIGHT:
             task.death = death
             out.append((task.job.client, Crashed(task.job.name, task.order.task, death)))
@@ -162,9 +181,9 @@ class Scheduler:
         self._by_load[0][name] = worker
         self._roster += 1
         for job in self._jobs.values():
-            # Give it its part of the streams. Each costs one more reading from the start.
-            for stream in list(job.homes)[len(self._workers) - 1 :: len(self._workers)]:
-                job.homes[stream] = worker
+            wanted = job.wanted_streams()
+            job.share_out([stream for stream in job.homes if stream in wanted], worker)
+            job.share_out([stream for stream in job.homes if stream not in wanted], worker)
         return worker
 
     def _drop_worker(self, worker: _Worker) -> None:
@@ -242,7 +261,7 @@ class Scheduler:
             return next(worker for workers in self._by_load for worker in workers.values())
         home = job.homes.pop(stream, None)
         if home is None:
-            wanted = {task.order.stream for task in job.tasks.values()}
+            wanted = job.wanted_streams()
             busy = Counter(worker for other, worker in job.homes.items() if other in wanted)
             home = min(self._workers.values(), key=lambda w: (busy[w], len(w.leases)))
             if len(job.homes) >= _STREAMS_REMEMBERED:

@@ -1,0 +1,222 @@
+"""The service in memory, on a virtual clock: the real scheduler and runners, and a bad network."""
+
+import heapq
+import itertools
+import signal
+from collections import Counter, deque
+from dataclasses import dataclass
+
+from shardline._connection import Channel
+from shardline_loader import messages, tasks
+from shardline_loader.messages import Death, Relay, Reply, Roll, Want
+from shardline_loader.scheduler import DEPTH, Scheduler
+from shardline_loader.transport import Received
+from shardline_workers.breadcrumb import Breadcrumb
+from shardline_workers.runner import IDLE_SECONDS, Link, Runner
+
+CLIENT, HOST = b"client", "host"
+
+
+class CheckedScheduler(Scheduler):
+    """Checks the invariants after every event."""
+
+    def handle(self, now, sender, message):
+        out = super().handle(now, sender, message)
+        workers = list(self._workers.values())
+        assert {name for names in self._hosts.values() for name in names} == set(self._workers)
+        for load, filed in enumerate(self._by_load):
+            assert set(filed) == {worker.name for worker in workers if len(worker.leases) == load}
+        assert all(len(worker.leases) <= DEPTH for worker in workers)
+        assert set(self._turns) <= set(self._jobs)
+        for job in self._jobs.values():
+            assert job.queue == sorted(set(job.queue) & set(job.tasks))
+            assert job.name in self._turns or not job.queue
+            assert all(home in workers for home in job.homes.values())
+            for number, task in job.tasks.items():
+                holders = [w for w in workers for held, _ in w.leases.values() if held is task]
+                sent = task.sent_at is not None
+                assert (number in job.queue) + len(holders) + sent + bool(task.death) == 1
+                assert task.worker in (workers if sent else holders or [None])
+                if number in job.queue:  # then no worker that could take it has room
+                    stream = task.order.stream
+                    able = [job.homes[stream]] if stream in job.homes else workers
+                    assert all(len(worker.leases) == DEPTH for worker in able)
+        return out
+
+
+@dataclass(frozen=True)
+class Weather:
+    delay: float = 0.001  # the mean, in seconds
+    loss: float = 0.0
+    calm: float | None = None  # mean seconds between mishaps
+    direct: bool = True  # whether the client can reach the workers
+
+
+class Worker(Link):
+    def __init__(self, world, name):
+        self.world, self.name = world, name
+        self.runner = Runner(self, HOST, name.decode(), Breadcrumb())
+        self.inbox = deque()
+        self.lease = None
+        self.alive, self.paused_until, self.due = True, 0.0, 0.0
+        self.wake()
+
+    def now(self):
+        return self.world.time
+
+    def to_broker(self, message, frames=()):
+        self.world.to_broker(self.name, message, frames)
+
+    def to_client(self, client, reply, frames):
+        assert client == CLIENT
+        if connected := self.world.weather.direct and self.name.decode() in self.world.followed:
+            self.world.carry(self.name, CLIENT, reply, frames)
+        return connected
+
+    def deliver(self, lease):
+        self.inbox.append(lease)
+        self.wake()
+
+    def wake(self):
+        world = self.world
+        if not self.alive:
+            return
+        if world.time < self.paused_until:
+            world.at(self.paused_until, self.wake)
+            return
+        due = self.due
+        if world.time >= due:
+            self.runner.handle(self.lease)
+            world.tasks_run += self.lease is not None
+            self.lease, self.due = None, world.time + IDLE_SECONDS
+        if self.inbox and self.lease is None:
+            self.lease = self.inbox.popleft()
+            self.due = world.time + world.random.expovariate(50)
+        if self.due != due:
+            world.at(self.due, self.wake)
+
+
+class World(Channel):
+    """It is the client's channel. Time passes while the client waits, and in `pass_time`."""
+
+    def __init__(self, random, workers, weather):
+        self.random, self.weather = random, weather
+        self.time, self.tasks_run = 0.0, 0
+        self.followed, self.inbox = [], deque()
+        self.mishaps = Counter()
+        self._events, self._numbers = [], itertools.count()
+        self._arrivals = {}  # each link keeps its order
+        self._scheduler = CheckedScheduler()
+        self._workers, self._deaths = {}, []
+        self._credits = {}  # by job and task
+        self.on_chunk = lambda task, size: None
+        for _ in range(workers):
+            self.at(random.random(), self._start_worker)
+        self._every(lambda: 0.25, lambda: self._at_broker(b"", None, []))
+        self._every(lambda: 0.5, self._roll)
+        if weather.calm:
+            self._every(lambda: random.expovariate(1 / weather.calm), self._mishap)
+
+    def now(self):
+        return self.time
+
+    def send(self, message):
+        if isinstance(message, Want):
+            for order in message.orders:
+                task = tasks.decode_task(order.body)
+                self._credits[message.job, order.task] = getattr(task, "credit", 0)
+        self.to_broker(CLIENT, message)
+
+    def receive(self, timeout):
+        self.pass_time(timeout, until=lambda: self.inbox)
+        while self.inbox:
+            yield self.inbox.popleft()
+
+    def follow(self, endpoints):
+        self.followed = endpoints
+
+    def close(self):
+        pass
+
+    def at(self, time, action):
+        heapq.heappush(self._events, (time, next(self._numbers), action))
+
+    def pass_time(self, seconds, until=lambda: False):
+        end = self.time + seconds
+        while not until():
+            if self._events[0][0] > end:
+                self.time = end
+                return
+            self.time, _, action = heapq.heappop(self._events)
+            action()
+
+    def to_broker(self, sender, message, frames=()):
+        self.carry(sender, b"broker", message, frames)
+
+    def carry(self, sender, receiver, message, frames=()):
+        encoded, frames = messages.encode(message), [bytearray(frame) for frame in frames]
+        if isinstance(message, Reply):
+            size = sum(map(len, frames[1:]))
+            assert size <= self._credits[message.job, message.task]
+            self.on_chunk((message.job, message.task), size)
+        if self.random.random() < self.weather.loss:
+            self.mishaps["loss"] += 1
+            return
+        arrival = self.time + self.random.expovariate(1 / self.weather.delay)
+        link = sender, receiver
+        self._arrivals[link] = max(arrival, self._arrivals.get(link, 0))
+        self.at(self._arrivals[link], lambda: self._arrive(*link, messages.decode(encoded), frames))
+
+    def _arrive(self, sender, receiver, message, frames):
+        if sender in self._workers and not self._workers[sender].alive and self.random.randrange(2):
+            return  # it was still in the dead worker's queue
+        if receiver == CLIENT:
+            self.inbox.append(Received(b"", message, frames))
+        elif receiver == b"broker":
+            self._at_broker(sender, message, frames)
+        else:
+            self._workers[receiver].deliver(message)
+
+    def _at_broker(self, sender, message, frames):
+        if self._scheduler is None:
+            return
+        if isinstance(message, Relay):
+            self.carry(b"broker", message.client, message.reply, frames)
+        else:
+            for peer, answer in self._scheduler.handle(self.time, sender, message):
+                self.carry(b"broker", peer, answer)
+
+    def _every(self, interval, action):
+        self.at(self.time + interval(), lambda: (action(), self._every(interval, action)))
+
+    def _start_worker(self):
+        name = f"worker-{len(self._workers)}".encode()
+        self._workers[name] = Worker(self, name)
+
+    def _running(self):
+        return [w for w in self._workers.values() if w.alive and w.paused_until <= self.time]
+
+    def _roll(self):
+        deaths, self._deaths = self._deaths, []
+        self.to_broker(b"supervisor", Roll(HOST, [w.name for w in self._running()], deaths))
+
+    def _mishap(self):
+        kind = self.random.choice(["death", "pause", "restart"])
+        if kind == "restart":
+            self._scheduler = None
+            self.at(self.time + self.random.random() / 2, self._start_broker)
+        elif not (running := self._running()):
+            return
+        elif kind == "pause":
+            self.random.choice(running).paused_until = self.time + self.random.choice([0.3, 2, 12])
+        else:
+            worker = self.random.choice(running)
+            worker.alive = False
+            lease = worker.lease.lease if worker.lease else -1
+            self._deaths.append(Death(worker.name, -signal.SIGKILL, lease))
+            self._roll()
+            self.at(self.time + self.random.random(), self._start_worker)
+        self.mishaps[kind] += 1
+
+    def _start_broker(self):
+        self._scheduler = CheckedScheduler(self.random.getrandbits(48))
