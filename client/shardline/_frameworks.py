@@ -1,9 +1,11 @@
-"""The fit with PyTorch and JAX. Neither is imported unless the user has done so, or asks for it."""
+"""The fit with PyTorch, Lightning and JAX. None is imported unless the user asks for it."""
 
+import os
 import sys
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,7 +14,7 @@ from shardline_loader.errors import Refused
 
 
 def to_torch(
-    batch: dict[str, Any] | None = None, *, pin_memory: bool = False, device: Any = None
+    batch: Mapping[str, Any] | None = None, *, pin_memory: bool = False, device: Any = None
 ) -> Any:
     """The batch as tensors that share its memory, unless pinned or moved. Bytes and text stay.
 
@@ -20,6 +22,11 @@ def to_torch(
     """
     if batch is None:
         return partial(to_torch, pin_memory=pin_memory, device=device)
+    if not isinstance(batch, Mapping):
+        raise TypeError(
+            f"to_torch takes a batch, not {type(batch).__name__}. "
+            "Its options are keywords: collate=sl.to_torch(device='cuda')."
+        )
     import torch
 
     def convert(column: Any) -> Any:
@@ -35,6 +42,27 @@ def to_torch(
         return tensor if device is None else tensor.to(device, non_blocking=pin_memory)
 
     return {name: convert(column) for name, column in batch.items()}
+
+
+class Sampler(NamedTuple):
+    set_epoch: Callable[[int], None]
+
+
+class BatchSampler(NamedTuple):
+    """Lightning tells a data loader its epoch through `loader.batch_sampler.sampler.set_epoch`.
+
+    It has no other way to go on after `limit_train_batches`, or from a checkpoint made at an
+    epoch's end, where it does not restore the loader's state.
+    """
+
+    batch_size: int
+    sampler: Sampler | None
+
+
+def lightning_is_launching() -> bool:
+    """Whether this is a rank of Lightning's, which learns its number only when the fit begins."""
+    loaded = "lightning" in sys.modules or "lightning_fabric" in sys.modules
+    return loaded and "NODE_RANK" in os.environ and "RANK" not in os.environ
 
 
 def introduce(loader_class: type) -> None:

@@ -78,6 +78,8 @@ class Loader:
             raise Refused("a Mix is endless, so it needs repeat=True")
         if collate is not None and not callable(collate):
             raise TypeError(f"collate must be a function, not {collate!r}")
+        if options is not None and not isinstance(options, Options):
+            raise TypeError(f"options must be an sl.Options, not {options!r}")
         self._mix = isinstance(dataset, Mix)
         self._parts = parts_of(dataset if isinstance(dataset, Dataset | Mix) else Dataset(dataset))
         self._filtered = any(pipeline.changes_row_count for pipeline, _ in self._parts)
@@ -94,7 +96,7 @@ class Loader:
             shuffle if isinstance(shuffle, bool) else whole_number("shuffle", shuffle) or False
         )
         self._workers = None if workers is None else whole_number("workers", workers)
-        self._ranks = _given_ranks(rank, world_size)
+        self._ranks = self._given_ranks = _given_ranks(rank, world_size)
         self._collate = collate
         self._windows: list[int] | None = None
         self._meter = Meter()
@@ -118,7 +120,15 @@ class Loader:
     def world_size(self) -> int:
         return self._rank_and_world_size()[1]
 
+    @property
+    def batch_sampler(self) -> _frameworks.BatchSampler:
+        """For Lightning. With no len() it takes a batch first, and then it is too late to move."""
+        sized = not (self._batching.repeat or self._filtered)
+        sampler = _frameworks.Sampler(self._begin_epoch) if sized else None
+        return _frameworks.BatchSampler(self._batching.batch_size, sampler)
+
     def __iter__(self) -> Iterator[Any]:
+        _frameworks.introduce(Loader)
         return _Loop(self)
 
     def __bool__(self) -> bool:
@@ -169,8 +179,9 @@ class Loader:
         self.close()
 
     def __getstate__(self) -> bytes:
-        """A copy has the position, and starts workers of its own."""
-        return bytes(cloudpickle.dumps(self.__dict__ | {"_session": None, "_meter": Meter()}))
+        """A copy has the position. It finds its own rank, and starts workers of its own."""
+        own = {"_session": None, "_meter": Meter(), "_ranks": self._given_ranks}
+        return bytes(cloudpickle.dumps(self.__dict__ | own))
 
     def __setstate__(self, state: bytes) -> None:
         self.__dict__.update(cloudpickle.loads(state))
@@ -178,19 +189,21 @@ class Loader:
 
     def _rank_and_world_size(self) -> tuple[int, int]:
         # Finding none is not final: a launcher may yet initialise torch in this very process.
-        self._ranks = self._ranks or _ranks.detect()
+        if self._ranks is None and (found := _ranks.detect()):
+            self._ranks = found
+            if self._session is not None and self._session.pid == os.getpid():
+                self._session.stop_reading()  # it was reading as the only rank
         return self._ranks or (0, 1)
 
     def _own_session(self) -> Session:
         if self._session is None or self._session.pid != os.getpid():
             _frameworks.refuse_in_torch_worker()
+            workers = 0 if self._closed else self._workers
+            if workers is None:
+                workers = _ranks.default_workers(self.world_size)
             self._session = Session(self._parts, self._mix, self._batching, self._meter)
+            self._session.workers = workers
             weakref.finalize(self, self._session.close)
-            if not self._closed:
-                given = self._workers
-                self._session.workers = (
-                    _ranks.default_workers(self.world_size) if given is None else given
-                )
         return self._session
 
     def _live_session(self) -> Session:
@@ -220,7 +233,12 @@ class Loader:
         self._since_beginning = 0
         self._loop += 1
 
+    def _begin_epoch(self, epoch: int) -> None:
+        self.set_epoch(epoch)
+        self._move_to(self._beginning)
+
     def _begin_loop(self) -> int:
+        self._rank_and_world_size()
         self._left_at = None
         if self._since_beginning > 1 and not self._batching.repeat:
             warnings.warn(

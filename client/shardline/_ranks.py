@@ -8,6 +8,8 @@ from pathlib import Path
 
 from shardline_loader.errors import Refused
 
+from ._frameworks import lightning_is_launching
+
 _USUAL_RANKS_PER_HOST = 8
 
 
@@ -21,7 +23,8 @@ def detect() -> tuple[int, int] | None:
     if jax and getattr(jax.distributed, "is_initialized", bool)():
         return jax.process_index(), jax.process_count()
     rank, world_size = os.environ.get("RANK"), os.environ.get("WORLD_SIZE")
-    if not rank and not world_size:
+    # Lightning's first process sees neither before the fit, and the others must answer as it does.
+    if (not rank and not world_size) or lightning_is_launching():
         return None
     if not rank or not world_size:
         known, unknown = ("RANK", "WORLD_SIZE") if rank else ("WORLD_SIZE", "RANK")
