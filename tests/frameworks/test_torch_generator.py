@@ -1,0 +1,43 @@
+"""Transforms that draw from torch's global generator."""
+
+import json
+
+import pytest
+import torch
+from launching import SCRIPTS, run_python
+
+import shardline as sl
+from support import batches, write_numbered
+
+ROWS = 200
+
+
+@pytest.fixture(scope="module")
+def shards(tmp_path_factory):
+    return write_numbered(tmp_path_factory.mktemp("shards"), [ROWS // 4] * 4)
+
+
+def draws(shards, **arguments):
+    dataset = sl.Dataset(shards, transform=lambda _: {"draw": torch.rand(()).item()})
+    epoch = batches(dataset, 50, **arguments)
+    return [value for batch in epoch for value in batch["draw"].tolist()]
+
+
+def test_draws_follow_the_seed_and_not_the_workers(shards):
+    expected = draws(shards)
+    assert len(set(expected)) == ROWS
+    assert draws(shards, workers=2) == expected
+    assert set(draws(shards, seed=1)).isdisjoint(expected)
+
+
+def test_the_trainers_generator_is_left_as_it_was(shards):
+    before = torch.get_rng_state()
+    draws(shards)
+    assert torch.equal(torch.get_rng_state(), before)
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_draws_are_the_same_when_the_transform_is_first_to_import_torch(shards, workers):
+    code, output = run_python(SCRIPTS / "torch_draws.py", shards, workers, cwd=shards)
+    assert code == 0, output
+    assert json.loads(output) == draws(shards)
