@@ -78,10 +78,10 @@ class Lists:
 
     def missing(self, row: int, remedy: str) -> str:
         if self.counts[row] != _ABSENT:
-            return f"has no values. {remedy.capitalize()}."
+            return f"has no values. {remedy[0].upper()}{remedy[1:]}."
         start, stop = self.records.starts[row], self.records.stops[row]
         keys = sorted(protos.lists_of(self.records.data[start:stop].tobytes()) or ())
-        if close := difflib.get_close_matches(self.key, keys, 1):
+        if close := difflib.get_close_matches(self.key, keys, 1, 0.75):
             return f"is missing; the record has {close[0]!r}. Use key={close[0]!r}, or {remedy}."
         listed = ", ".join(map(repr, keys[:20])) + (", ..." if len(keys) > 20 else "")
         return f"is missing; the record has {listed or 'no features'}. Set key=, or {remedy}."
