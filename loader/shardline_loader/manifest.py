@@ -17,6 +17,7 @@ RANGE_BYTES = 256 * 1024
 _UNSHUFFLED_RANGE_RECORDS = 256
 _RANGES_PER_WINDOW = 128
 _MAX_RANGES = 2**20
+_INFLATION = 8  # a generous guess: ranges are cut from inflated bytes, before those are counted
 
 
 class Shard(Struct, frozen=True, array_like=True, gc=False):
@@ -50,7 +51,9 @@ class Manifest(Struct, frozen=True):
     def cut(self, shuffle: int) -> Cut:
         """Small ranges mix sorted data well; a huge dataset takes larger ones to keep them few."""
         records = max(1, shuffle // _RANGES_PER_WINDOW) if shuffle else _UNSHUFFLED_RANGE_RECORDS
-        min_bytes = max(1, self.size // _MAX_RANGES)
+        compressed = sum(shard.size for shard in self.shards if shard.compression != "none")
+        size = self.size + compressed * (_INFLATION - 1)
+        min_bytes = max(1, size // _MAX_RANGES)
         return Cut(records, min_bytes, max(RANGE_BYTES, 2 * min_bytes))
 
     def fingerprint(self) -> str:

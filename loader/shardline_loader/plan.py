@@ -1,8 +1,10 @@
 """The order of records: a pure function of the manifest, the settings, the position and the rank.
 
 An epoch lines up all ranges: plain ones in a permutation, streamed ones by a permutation of their
-shards. Each rank takes one stretch of that line. It reads plain ranges as they come. It reads
-streams in groups whose shards take turns, which both mixes them and lets workers share the work.
+shards. Each rank takes one stretch of that line. When shuffling, the stretches start at a random
+row and wrap around, so that even a single shard or range is divided anew in each epoch. A rank
+reads plain ranges as they come. It reads streams in groups whose shards take turns, which both
+mixes them and lets workers share the work.
 Saved states replay this order, so it must never change.
 """
 
@@ -11,7 +13,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .columns import Ints, runs
+from .columns import Array, Ints, runs
 from .lanes import Lane, PartialStreamLane, RangeLane, StreamLane
 from .manifest import Manifest, RangeTable
 from .position import Bookmark, Place, Position
@@ -59,7 +61,7 @@ class Plan:
         if self.table is None:
             lanes = self._whole_streams(shards, bookmark.place.group)
         else:
-            share = self._share(self._left(position, shards), position, rank)
+            share = self._share(*self._left(position, shards), position, rank)
             if position.bookmark is None:
                 bookmark = self._find(share, shards, position.leg.share(rank, position.leg.rows))
             lanes = self._lanes_of(share, shards)
@@ -79,8 +81,8 @@ class Plan:
     def _shard_order(self, epoch: int) -> Ints:
         return self._permuted(len(self.manifest.shards) if self.manifest.streamed else 0, epoch)
 
-    def _left(self, position: Position, shards: Ints) -> Share:
-        """The epoch's line of ranges, less what was handed over at earlier world sizes."""
+    def _left(self, position: Position, shards: Ints) -> tuple[Share, Ints]:
+        """The epoch's line, less what earlier world sizes handed over, and each range's place."""
         assert self.table is not None
         firsts = self.table.firsts
         if self.manifest.streamed:
@@ -89,20 +91,25 @@ class Plan:
             ids = self._permuted(firsts[-1], position.epoch)
         left = Share.whole(ids, self.table.counts_of(ids))
         line = np.empty_like(ids)
+        line[ids] = np.arange(len(ids))
         for legs in range(1, len(position.history)):
-            line[ids] = np.arange(len(ids))
             earlier = Position(position.epoch, position.history[:legs])
-            rests = []
-            for rank in range(earlier.leg.world_size):
-                rest = self._rest(self._share(left, earlier, rank), earlier, rank, shards)
-                rests.append(rest.entries(np.argsort(line[rest.ids])))
-            left = Share.joined(rests)
-        return left
+            rests = [
+                self._rest(self._share(left, line, earlier, rank), earlier, rank, shards)
+                for rank in range(earlier.leg.world_size)
+            ]
+            left = Share.joined(rests, line)
+        return left, line
 
-    @staticmethod
-    def _share(left: Share, position: Position, rank: int) -> Share:
-        start = position.leg.share_start(rank, left.rows)
-        return left.between(start, start + position.leg.share(rank, left.rows))
+    def _share(self, left: Share, line: Ints, position: Position, rank: int) -> Share:
+        leg, rows = position.leg, left.rows
+        if leg.world_size == 1 or not rows:
+            return left
+        first = derive(self._seed, Purpose.SHARE, position.epoch) if self.shuffle else 0
+        start = (first + leg.share_start(rank, rows)) % rows
+        stop = start + leg.share(rank, rows)
+        wrapped = left.between(0, stop - rows)
+        return Share.joined([wrapped, left.between(start, min(stop, rows))], line)
 
     def _rest(self, share: Share, position: Position, rank: int, shards: Ints) -> Share:
         """What a rank has not yet handed over of its share."""
@@ -111,23 +118,20 @@ class Plan:
         order = self.window_order(position, rank, before, min(self.shuffle, share.rows - before))
         gone = np.zeros(len(order), bool)
         gone[order[:emitted]] = True
-        return self._as_read(share, shards)[0].without(before, gone)
+        return self._as_read(share, shards).without(before, gone)
 
     def _window_at(self, handed: int) -> tuple[int, int]:
         emitted = handed % self.shuffle if self.shuffle else 0
         return handed - emitted, emitted
 
-    def _places(self, share: Share, shards: Ints) -> tuple[Ints, Ints, Ints]:
-        """Each entry's group, lane and number."""
+    def _places(self, ids: Ints, shards: Ints) -> tuple[Ints, Array, Ints]:
+        """Each streamed range's group, lane and number."""
         assert self.table is not None
-        if not self.manifest.streamed:
-            zeros = np.broadcast_to(np.int64(0), len(share.ids))
-            return zeros, zeros, np.arange(len(share.ids))
-        owners = self.table.shards_of(share.ids)
+        owners = self.table.shards_of(ids)
         line = np.empty_like(shards)
         line[shards] = np.arange(len(shards))
-        groups, lanes = self._group_and_lane(line[owners])
-        return groups, lanes, share.ids - self.table.firsts[owners]
+        groups, lanes = self._group_and_lane(line)
+        return groups[owners], lanes.astype(np.int8)[owners], ids - self.table.firsts[owners]
 
     def _group_count(self) -> int:
         return -(-len(self.manifest.shards) // self._lanes)
@@ -140,11 +144,14 @@ class Plan:
         groups = line * self._group_count() // len(self.manifest.shards)
         return groups, line - self._group_start(groups)
 
-    def _as_read(self, share: Share, shards: Ints) -> tuple[Share, list[Ints]]:
-        """The share in the order in which its rank reads it, and its entries' places."""
-        groups, lanes, numbers = self._places(share, shards)
-        order = np.lexsort((lanes, numbers // self._turn, groups))
-        return share.entries(order), [groups[order], lanes[order], numbers[order]]
+    def _as_read(self, share: Share, shards: Ints) -> Share:
+        """The share in the order in which its rank reads it."""
+        return share.entries(self._turns(share.ids, shards)) if self.manifest.streamed else share
+
+    def _turns(self, ids: Ints, shards: Ints) -> Ints:
+        groups, lanes, rounds = self._places(ids, shards)
+        rounds //= self._turn
+        return np.lexsort((lanes, rounds, groups))
 
     def _find(self, share: Share, shards: Ints, handed: int) -> Bookmark:
         before, emitted = self._window_at(handed)
@@ -152,9 +159,11 @@ class Plan:
             return Bookmark(Place(), 0, emitted)
         if before == share.rows:
             return Bookmark(Place(group=len(self.manifest.shards)), before)
-        share, places = self._as_read(share, shards)
+        share = self._as_read(share, shards)
         entry = share.entry_at(before)
-        group, lane, number = (int(column[entry]) for column in places)
+        group, lane, number = 0, 0, entry
+        if self.manifest.streamed:
+            group, lane, number = (c.item() for c in self._places(share.ids[[entry]], shards))
         row = before - int(share.offsets[entry])
         return Bookmark(Place(group, lane, number, row), before, emitted)
 
@@ -168,7 +177,7 @@ class Plan:
         if not self.manifest.streamed:
             yield 0, {0: RangeLane(self.manifest, self.table, share)}
             return
-        groups, lanes, numbers = self._places(share, shards)
+        groups, lanes, numbers = self._places(share.ids, shards)
         for group in np.unique(groups).tolist():
             start, stop = np.searchsorted(groups, [group, group + 1])
             found: dict[int, Lane] = {}

@@ -21,6 +21,7 @@ class Purpose(IntEnum):
     WINDOW = 2
     RECORD = 3
     MIX = 4
+    SHARE = 5
 
 
 def derive(key: Key, *parts: Any) -> Key:

@@ -25,16 +25,20 @@ class Share:
         return Share(ids, counts, np.empty(len(ids), object))
 
     @staticmethod
-    def joined(parts: Sequence["Share"]) -> "Share":
-        """One after another. A range that two neighbours divide becomes one entry again."""
-        ids, counts, kept = (
-            np.concatenate([getattr(part, name) for part in parts])
-            for name in ("ids", "counts", "kept")
-        )
+    def joined(parts: Sequence["Share"], line: Ints) -> "Share":
+        """All their records in the order of `line`, which gives each range's place.
+
+        A range that they divide becomes one entry again.
+        """
+        ids = np.concatenate([part.ids for part in parts])
+        order = np.argsort(line[ids], kind="stable")
+        ids = ids[order]
+        counts = np.concatenate([part.counts for part in parts])[order]
+        kept = np.concatenate([part.kept for part in parts])[order]
         repeats = np.flatnonzero(ids[1:] == ids[:-1]) + 1
         for entry in repeats[::-1]:
             counts[entry - 1] += counts[entry]
-            kept[entry - 1] = np.concatenate([kept[entry - 1], kept[entry]])
+            kept[entry - 1] = np.sort(np.concatenate([kept[entry - 1], kept[entry]]))
         return Share(*(np.delete(array, repeats) for array in (ids, counts, kept)))
 
     @cached_property
