@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from numbers import Real
 
 from shardline_loader.tasks import MAX_RECORD_BYTES, Settings
 from shardline_workers.specs import whole_number
@@ -9,7 +10,7 @@ from shardline_workers.specs import whole_number
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """Limits and deadlines. None of them changes the batches."""
+    """Limits and deadlines. None changes the batches, except as shuffle=True heeds the first."""
 
     max_buffer_bytes: int = 4 * 2**30
     """The most that the shuffle buffer may hold."""
@@ -35,8 +36,8 @@ class Options:
         if self.max_record_bytes >= 2**31:
             raise ValueError(f"max_record_bytes must be under 2 GiB, not {self.max_record_bytes:,}")
         for name in ("timeout", "connect_timeout"):
-            if not getattr(self, name) > 0:
-                raise ValueError(f"{name} must be positive seconds, not {getattr(self, name)!r}")
+            if not (isinstance(seconds := getattr(self, name), Real) and float(seconds) > 0):
+                raise ValueError(f"{name} must be positive seconds, not {seconds!r}")
 
 
 def worker_settings(options: Options, skip_errors: int) -> Settings:

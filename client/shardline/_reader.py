@@ -55,6 +55,12 @@ class Reader:
         table = None if uncounted else catalog.table(shuffle)
         self._records = table.total if table else 0
         self.counted = not uncounted and not catalog.pipeline.changes_row_count
+        handed = position.rows_before_leg + position.leg.rows
+        if self.counted and handed > self._records:
+            raise Refused(
+                f"the state is {handed:,} rows into an epoch, and these files hold "
+                f"{self._records:,}. Restore their contents, or start afresh with set_epoch()."
+            )
         if self.counted and batching.repeat and not self._records:
             catalog.sample  # noqa: B018 - raises
         self._plan = plan = Plan(catalog.manifest, table, shuffle, batching.seed)

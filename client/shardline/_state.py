@@ -1,10 +1,10 @@
 """The saved state: its format, and the check that it is this loader's."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from shardline_loader.errors import Refused
 from shardline_loader.position import Count, Position
@@ -33,7 +33,7 @@ class Part(Struct, frozen=True, forbid_unknown_fields=True):
 class State(Struct, frozen=True, forbid_unknown_fields=True):
     """`owner` is a rank and world size, if no other may use it. `mixed` counts a Mix's rows."""
 
-    version: int
+    version: Annotated[int, Meta(ge=1)]
     seed: int
     shuffle: bool | Count
     repeat: bool
