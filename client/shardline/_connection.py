@@ -100,7 +100,8 @@ class Connection(Service):
                 raise Abandoned
             elapsed = min(self._channel.now() - before, 4 * _POLL_SECONDS)
             counted = elapsed if self._trainer.waiting else 0.0
-            waited, unserved = waited + counted, 0.0 if self._served else unserved + counted
+            waited += counted if self._present else 0.0  # starting up has its own deadline
+            unserved = 0.0 if self._served else unserved + counted
             if needed.answer is None:
                 self._check_deadlines(needed, waited, unserved)
                 quiet += elapsed
