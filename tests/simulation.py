@@ -111,7 +111,7 @@ class World(Channel):
         self._credits = {}  # by job and task
         self.on_chunk = lambda task, size: None
         for _ in range(workers):
-            self.at(random.random(), self._start_worker)
+            self.at(random.random(), self.start_worker)
         self._every(lambda: 0.25, lambda: self._at_broker(b"", None, []))
         self._every(lambda: 0.5, self._roll)
         if weather.calm:
@@ -155,7 +155,8 @@ class World(Channel):
 
     def carry(self, sender, receiver, message, frames=()):
         encoded, frames = messages.encode(message), [bytearray(frame) for frame in frames]
-        if isinstance(message, Reply):
+        # A reply with no range in it only asks for more credit.
+        if isinstance(message, Reply) and getattr(tasks.decode_header(frames[0]), "rows", None):
             size = sum(map(len, frames[1:]))
             assert size <= self._credits[message.job, message.task]
             self.on_chunk((message.job, message.task), size)
@@ -189,7 +190,7 @@ class World(Channel):
     def _every(self, interval, action):
         self.at(self.time + interval(), lambda: (action(), self._every(interval, action)))
 
-    def _start_worker(self):
+    def start_worker(self):
         name = f"worker-{len(self._workers)}".encode()
         self._workers[name] = Worker(self, name)
 
@@ -215,7 +216,7 @@ class World(Channel):
             lease = worker.lease.lease if worker.lease else -1
             self._deaths.append(Death(worker.name, -signal.SIGKILL, lease))
             self._roll()
-            self.at(self.time + self.random.random(), self._start_worker)
+            self.at(self.time + self.random.random(), self.start_worker)
         self.mishaps[kind] += 1
 
     def _start_broker(self):
