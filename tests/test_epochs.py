@@ -1,0 +1,238 @@
+"""The Loader's rules for loops, peeks and epochs, its arguments, and its copies."""
+
+import pickle
+
+import numpy as np
+import pytest
+
+import shardline as sl
+from jobs import FEW, compressions, draw, folder_of, loader, numbered, shuffles, take
+from support import ids, plain
+
+pytestmark = pytest.mark.filterwarnings("error:epoch .* was left")
+
+
+@pytest.fixture(params=[None, "gzip"])
+def make(request):
+    """Like loaders of six steps an epoch."""
+    dataset = numbered((20, 0, 37), request.param, draw)
+    return lambda state=None, **arguments: loader(dataset, 10, state, shuffle=16, **arguments)
+
+
+@pytest.fixture
+def epochs(make):
+    source = make()
+    return [plain(take(source)) for _ in range(3)]
+
+
+def test_the_epoch_advances_with_its_last_batch(make):
+    source = make()
+    assert [source.epoch for _ in source] == [0, 0, 0, 0, 0, 1]
+    assert [source.epoch for _ in source] == [1, 1, 1, 1, 1, 2]
+
+
+@pytest.mark.parametrize("last", ["keep", "drop", "pad"])
+def test_a_loop_that_stops_at_len_has_finished_its_epoch(make, last):
+    stopping, exhausting = make(last=last), make(last=last)
+    for _ in range(2):
+        assert plain(take(stopping, len(stopping))) == plain(take(exhausting))
+
+
+def test_an_ended_loop_stays_ended(make):
+    source = make()
+    loop = iter(source)
+    assert len(take(loop)) == 6
+    assert (take(loop), take(loop), source.epoch) == ([], [], 1)
+
+
+def test_throwaway_iterators_and_questions_change_nothing(make, epochs):
+    source, seen = make(), []
+    iter(source)
+    for batch in source:
+        iter(source), len(source), source.state_dict(), source.stats()
+        seen.append(batch)
+    assert plain(seen) == epochs[0]
+
+
+def test_a_peek_is_harmless(make, epochs):
+    source = make()
+    for epoch in epochs:
+        assert plain(next(iter(source))) == plain(next(iter(source))) == epoch[0]
+        assert plain(take(source)) == epoch
+
+
+def test_an_unfinished_epoch_restarts_with_a_warning(make, epochs):
+    source = make()
+    take(source, 2)
+    with pytest.warns(UserWarning, match="epoch 0 was left after 2 batches") as caught:
+        again = [next(loop := iter(source)), *loop]
+    assert [warning.filename for warning in caught] == [__file__]
+    assert plain(again) == epochs[0]
+
+
+def test_with_repeat_a_new_loop_continues(make):
+    source = make(repeat=True)
+    pieces = take(source, 1) + take(source, 4) + take(source, 4)
+    assert plain(pieces) == plain(take(make(repeat=True), 9))
+
+
+@compressions
+@shuffles
+def test_with_repeat_the_epoch_is_that_of_the_next_row(compression, shuffle):
+    source = loader(numbered((20, 0, 37), compression), 19, shuffle=shuffle, repeat=True)
+    loop = iter(source)
+    assert [next(loop) and source.epoch for _ in range(7)] == [0, 0, 1, 1, 1, 2, 2]
+
+
+def test_set_epoch_goes_forwards_and_back(make, epochs):
+    source = make()
+    for epoch in (2, 0, 1, 1):
+        source.set_epoch(np.int64(epoch))
+        assert source.epoch == epoch
+        assert plain(take(source)) == epochs[epoch]
+
+
+def test_set_epoch_leaves_an_unfinished_epoch_without_a_warning(make, epochs):
+    source = make()
+    take(source, 3)
+    source.set_epoch(1)
+    assert plain(take(source)) == epochs[1]
+
+
+def test_set_epoch_moves_an_endless_stream(make, epochs):
+    source = make(repeat=True)
+    take(source, 2)
+    source.set_epoch(2)
+    assert plain(take(source, 5)) == epochs[2][:5]
+
+
+def test_a_restored_position_survives_peeks_and_its_own_set_epoch(make, epochs):
+    source = make()
+    source.set_epoch(1)
+    take(source, 2)
+    restored = make(source.state_dict())
+    restored.set_epoch(1)
+    assert plain(next(iter(restored))) == epochs[1][2]
+    assert len(restored) == 6
+    assert plain(take(restored)) == epochs[1][2:]
+    restored.set_epoch(1)
+    assert plain(take(restored)) == epochs[1]
+
+
+@pytest.mark.parametrize(
+    "move",
+    [
+        lambda s: next(iter(s)),
+        lambda s: s.set_epoch(5),
+        lambda s: s.load_state_dict(s.state_dict()),
+    ],
+    ids=["peek", "set_epoch", "load_state_dict"],
+)
+def test_a_loop_whose_loader_was_moved_raises(make, move):
+    source = make()
+    next(loop := iter(source))
+    move(source)
+    with pytest.raises(RuntimeError, match="Start a new loop"):
+        next(loop)
+
+
+def test_a_batch_whose_collate_raises_is_not_handed_over(make, epochs):
+    calls = []
+
+    def collate(batch):
+        calls.append(batch)
+        if len(calls) == 3:
+            raise KeyboardInterrupt
+        return batch
+
+    source = make(collate=collate)
+    loop = iter(source)
+    with pytest.raises(KeyboardInterrupt):
+        take(loop)
+    assert plain(take(make(source.state_dict()))) == plain(take(loop)) == epochs[0][2:]
+
+
+def test_an_endless_loader_has_no_len_but_is_true(make):
+    source = make(repeat=True)
+    with pytest.raises(TypeError, match="repeats endlessly"):
+        len(source)
+    assert source
+
+
+def test_a_closed_loader_keeps_its_state_and_gives_no_batch(make, epochs):
+    with make() as source:
+        take(loop := iter(source), 2)
+    source.close()
+    with pytest.raises(ValueError, match="closed"):
+        next(loop)
+    assert plain(take(make(source.state_dict()))) == epochs[0][2:]
+
+
+def test_a_pickled_loader_has_the_position_and_goes_its_own_way(make, epochs):
+    source = make(collate=lambda batch: plain(batch))
+    assert take(pickle.loads(pickle.dumps(source))) == take(source) == epochs[0]
+    head = take(loop := iter(source), 1)
+    copy = pickle.loads(pickle.dumps(source))
+    assert copy.state_dict() == source.state_dict()
+    assert take(copy) == head + take(loop) == epochs[1]
+
+
+def test_a_pickled_loader_starts_workers_of_its_own():
+    with loader(numbered(FEW), 10, repeat=True, workers=1) as source:
+        take(source, 2)
+        pickled = pickle.dumps(source)
+    with pickle.loads(pickled) as copy:
+        assert ids(take(copy, 1)) == list(range(20, 30))
+        assert copy.stats()["workers"] == 1
+
+
+def test_a_path_stands_for_a_dataset():
+    assert np.ravel(take(loader(folder_of(FEW), 64))[0]["id"]).tolist() == list(range(53))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error", "message"),
+    [
+        ({"batch_size": 0}, ValueError, "batch_size must be at least 1, not 0"),
+        ({"batch_size": 2.0}, TypeError, "batch_size must be a whole number"),
+        ({"batch_size": True}, TypeError, "batch_size must be a whole number"),
+        ({"shuffle": -1}, ValueError, "shuffle must be at least 0"),
+        ({"shuffle": 1e4}, TypeError, "shuffle must be a whole number"),
+        ({"seed": None}, TypeError, "seed must be a whole number"),
+        ({"last": "trim"}, ValueError, "'keep', 'drop' or 'pad', not 'trim'"),
+        ({"workers": -1}, ValueError, "workers must be at least 0"),
+        ({"skip_errors": True}, TypeError, "skip_errors must be a whole number"),
+        ({"collate": "torch"}, TypeError, "collate must be a function"),
+        ({"options": {"timeout": 1}}, TypeError, r"options must be an sl\.Options"),
+        ({"rank": 0}, ValueError, "both rank= and world_size="),
+        ({"world_size": 2}, ValueError, "both rank= and world_size="),
+        ({"rank": 2, "world_size": 2}, ValueError, "rank=2 must be less than world_size=2"),
+        ({"rank": -1, "world_size": 2}, ValueError, "rank must be at least 0"),
+        ({"rank": 0, "world_size": 0}, ValueError, "world_size must be at least 1"),
+    ],
+)
+def test_bad_arguments_raise_at_once(arguments, error, message):
+    with pytest.raises(error, match=message):
+        sl.Loader("unread", **{"batch_size": 1} | arguments)
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "error"),
+    [
+        ("max_buffer_bytes", 0, ValueError),
+        ("max_record_bytes", 2**31, ValueError),
+        ("prefetch_bytes", 1e9, TypeError),
+        ("prefetch_batches", -1, ValueError),
+        ("timeout", 0, ValueError),
+        ("timeout", None, ValueError),
+        ("connect_timeout", float("nan"), ValueError),
+    ],
+)
+def test_bad_options_are_named(name, value, error):
+    with pytest.raises(error, match=f"^{name} must be"):
+        sl.Options(**{name: value})
+
+
+def test_a_negative_epoch_is_refused():
+    with pytest.raises(ValueError, match="epoch must be at least 0"):
+        sl.Loader("unread", 1).set_epoch(-1)

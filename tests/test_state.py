@@ -1,0 +1,165 @@
+"""The saved state: its size, whom it fits, and that old ones continue as they always did."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import shardline as sl
+from jobs import FEW, MANY, compressions, draw, folder_of, loader, numbered, take
+from support import ID, ids, plain, write_file, write_numbered
+
+VERSION_1 = Path(__file__).parent / "states" / "version-1"
+
+
+def midway(dataset, **arguments):
+    """A state, and the rest of its epoch."""
+    source = loader(dataset, 10, **arguments)
+    take(loop := iter(source), 2)
+    return source.state_dict(), take(loop)
+
+
+@pytest.mark.parametrize("path", sorted(VERSION_1.glob("*.json")), ids=lambda path: path.stem)
+def test_saved_states_continue_with_the_same_batches(path):
+    """Users hold such states. If this fails, restore the order: don't save new examples."""
+    example = json.loads(path.read_text())
+    dataset = sl.Dataset(VERSION_1 / example["shards"], ID, transform=draw)
+    source = loader(dataset, state=example["state"], **example["arguments"])
+    batches = take(source, 5)
+    assert [batch["id"].tolist() for batch in batches] == example["ids"]
+    assert [batch["draw"][0] for batch in batches] == example["first_draws"]
+
+
+def test_the_saved_states_are_there():
+    assert {"plain", "compressed", "resized"} <= {path.stem for path in VERSION_1.glob("*.json")}
+
+
+@compressions
+def test_a_state_is_small_plain_json_however_often_it_was_resized(compression):
+    dataset, state = numbered((70,), compression), None
+    for leg in range(12):
+        source = loader(dataset, 2, state, shuffle=10_000, rank=0, world_size=2 + leg % 2)
+        take(source, 1)
+        state = source.state_dict()
+    assert len(state["parts"][0]["position"]["history"]) == 12
+    assert json.loads(json.dumps(state)) == state
+    assert len(json.dumps(state)) < 512
+
+
+def test_a_state_does_not_grow_with_the_files_or_the_buffer():
+    few, _ = midway(numbered((60,), "gzip"), shuffle=2)
+    many, _ = midway(numbered((1,) * 60, "gzip"), shuffle=10_000)
+    assert len(json.dumps(many)) < len(json.dumps(few)) + 20
+
+
+def test_a_state_is_the_callers_to_change():
+    source = loader(numbered(FEW), 10)
+    source.state_dict()["parts"].clear()
+    assert len(source.state_dict()["parts"]) == 1
+
+
+@compressions
+def test_a_moved_folder_is_the_same_data(tmp_path, compression):
+    state, rest = midway(numbered(MANY, compression, draw), shuffle=16)
+    shutil.copytree(folder_of(MANY, compression), tmp_path / "moved", copy_function=shutil.copy)
+    moved = sl.Dataset(tmp_path / "moved" / "part-*", ID, transform=draw)
+    assert plain(take(loader(moved, 10, state, shuffle=16))) == plain(rest)
+
+
+@compressions
+def test_a_state_keeps_the_size_that_shuffle_true_chose(compression):
+    dataset = numbered(MANY, compression)
+    state, rest = midway(dataset, shuffle=True, options=sl.Options(max_buffer_bytes=2000))
+    assert 1 < state["parts"][0]["window"] < 57
+    assert plain(take(loader(dataset, 10, state, shuffle=True))) == plain(rest)
+
+
+@compressions
+@pytest.mark.parametrize("shuffle", [False, 16])
+def test_the_batch_size_may_change(compression, shuffle):
+    dataset = numbered(MANY, compression)
+    state, rest = midway(dataset, shuffle=shuffle)
+    for batch_size in (3, 25):
+        assert ids(take(loader(dataset, batch_size, state, shuffle=shuffle))) == ids(rest)
+
+
+@pytest.mark.parametrize(
+    ("saved", "own", "message"),
+    [
+        ({"seed": 1}, {"seed": 2}, "seed is 1 there, and 2 here"),
+        ({"shuffle": 10}, {"shuffle": 20}, "shuffle is 10 there, and 20 here"),
+        ({"shuffle": 10}, {}, "shuffle is 10 there, and False here"),
+        ({"shuffle": 1}, {"shuffle": True}, "shuffle is 1 there, and True here"),
+        ({}, {"repeat": True}, "repeat is False there, and True here"),
+    ],
+)
+def test_other_settings_are_refused_and_change_nothing(saved, own, message):
+    state, _ = midway(numbered(FEW), **saved)
+    source = loader(numbered(FEW), 10, **own)
+    before = source.state_dict()
+    with pytest.raises(sl.Error, match=message):
+        source.load_state_dict(state)
+    assert source.state_dict() == before
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda folder: write_file(folder / "part-00002", [{"id": 30}]),
+        lambda folder: (folder / "part-00001").unlink(),
+        lambda folder: (folder / "part-00000").rename(folder / "part-00009"),
+        lambda folder: write_file(folder / "part-00000", ({"id": 19 - n} for n in range(20))),
+    ],
+    ids=["added", "removed", "reordered", "rewritten at the same size"],
+)
+def test_other_files_are_refused(tmp_path, change):
+    def described(state):
+        return "{count} files of {bytes:,} bytes with fingerprint {fingerprint}".format(
+            **state["parts"][0]["files"]
+        )
+
+    dataset = sl.Dataset(write_numbered(tmp_path, [20, 10]), ID)
+    state, _ = midway(dataset)
+    change(tmp_path)
+    source = loader(dataset, 10)
+    with pytest.raises(sl.Error) as refusal:
+        source.load_state_dict(state)
+    both = f"{described(state)} there, and {described(source.state_dict())} here"
+    assert both in str(refusal.value)
+
+
+def with_part(state, **fields):
+    return state | {"parts": [state["parts"][0] | fields]}
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda state: None,
+        lambda state: json.dumps(state),
+        lambda state: {"loader": state},
+        lambda state: state | {"version": 0},
+        lambda state: state | {"extra": 1},
+        lambda state: with_part(state, position={"epoch": -1}),
+        lambda state: with_part(state, position={"epoch": 0, "history": [[0, 0, 0]]}),
+        lambda state: with_part(state, position={"epoch": 0, "history": [[2, 2, 0]]}),
+    ],
+)
+def test_what_is_no_state_is_refused(spoil):
+    state, _ = midway(numbered(FEW))
+    with pytest.raises(sl.Error, match=r"no state from Loader\.state_dict\(\)"):
+        loader(numbered(FEW), 10).load_state_dict(spoil(state))
+
+
+@pytest.mark.parametrize("history", [[[1, 0, 54]], [[2, 0, 50], [1, 0, 4]]])
+def test_a_position_beyond_the_data_is_refused(history):
+    state, _ = midway(numbered(FEW))
+    state = with_part(state, position={"epoch": 0, "history": history})
+    with pytest.raises(sl.Error, match="54 rows into an epoch, and these files hold 53"):
+        take(loader(numbered(FEW), 10, state))
+
+
+def test_a_newer_format_asks_for_an_upgrade():
+    with pytest.raises(sl.Error, match=r"version 2.*up to 1\. Upgrade"):
+        loader(numbered(FEW), 10).load_state_dict({"version": 2, "new": True})
