@@ -98,7 +98,8 @@ class Trainer:
 
 
 @pytest.fixture
-def start(tmp_path, temp):
+def start(tmp_path, temp, monkeypatch):
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
     with ExitStack() as stack:
         yield lambda ending, stuck=True: Trainer(stack, tmp_path, temp, ending, stuck)
 
