@@ -4,6 +4,7 @@ from shardline_loader.columns import Ragged
 from shardline_loader.errors import CorruptRecord, Error, SchemaError, ServiceError, TransformError
 from shardline_workers.dataset import Dataset, Mix
 from shardline_workers.features import Fixed, Raw, VarLen
+from shardline_workers.images import Image
 from shardline_workers.ops.functions import Batched, Filter, FlatMap
 from shardline_workers.reader import read
 from shardline_workers.writer import Writer
@@ -21,6 +22,7 @@ __all__ = [
     "Filter",
     "Fixed",
     "FlatMap",
+    "Image",
     "Loader",
     "Mix",
     "Options",

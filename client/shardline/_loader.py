@@ -17,7 +17,7 @@ from shardline_workers.dataset import Dataset, Mix, parts_of
 from shardline_workers.files import Files
 from shardline_workers.specs import whole_number
 
-from . import _frameworks, _ranks, _state
+from . import _frameworks, _pickling, _ranks, _state
 from ._batches import Step, step_count
 from ._options import Options
 from ._reader import Batching
@@ -181,7 +181,7 @@ class Loader:
     def __getstate__(self) -> bytes:
         """A copy has the position. It finds its own rank, and starts workers of its own."""
         own = {"_session": None, "_meter": Meter(), "_ranks": self._given_ranks}
-        return bytes(cloudpickle.dumps(self.__dict__ | own))
+        return bytes(_pickling.dumps(self.__dict__ | own))
 
     def __setstate__(self, state: bytes) -> None:
         self.__dict__.update(cloudpickle.loads(state))

@@ -12,7 +12,7 @@ import numpy as np
 
 from shardline_loader import object_codec
 from shardline_loader.columns import Array, Ints, concatenate, take
-from shardline_loader.errors import SchemaError
+from shardline_loader.errors import SchemaError, TransformError
 from shardline_loader.layout import Form, Layout, difference
 from shardline_loader.seeds import GOLDEN, Purpose, derive
 
@@ -45,6 +45,8 @@ def steps(
         for number, reader in enumerate(readers):
             wanted = np.flatnonzero(sources == number)
             taken = reader.take(len(wanted))
+            if taken.rows:
+                _require_unchanged(number, layouts[number], taken.rows.layout)
             parts.append((taken.rows or reader.catalog.sample).unpack(taken.index))
             places.append(wanted[: len(taken.index)])
             holes += taken.holes
@@ -60,6 +62,14 @@ def steps(
         if batching.last == "pad":
             add_column(batch, VALID, np.arange(size) < real)
         yield Step(batch, real, holes, [reader.position() for reader in readers], start + size)
+
+
+def _require_unchanged(number: int, first: Layout, now: Layout) -> None:
+    if now != first and (problem := difference(first, now)):
+        raise TransformError(
+            f"the rows of dataset {number} of the Mix can't share a batch: {problem}. "
+            "Make the transform's results alike, or declare them with outputs=."
+        )
 
 
 def _joined(name: str, parts: Sequence[dict[str, Any]], layouts: Sequence[Layout]) -> Any:

@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 from numbers import Real
 
-from shardline_loader.tasks import MAX_RECORD_BYTES, Settings
+from shardline_loader.tasks import MAX_IMAGE_PIXELS, MAX_RECORD_BYTES, Settings
 from shardline_workers.specs import whole_number
 
 
@@ -16,6 +16,8 @@ class Options:
     """The most that the shuffle buffer may hold."""
     max_record_bytes: int = MAX_RECORD_BYTES
     """The largest record that is read. Under 2 GiB, which is protobuf's own limit."""
+    max_image_pixels: int = MAX_IMAGE_PIXELS
+    """The largest image that is decoded, as height times width."""
     prefetch_bytes: int = 256 * 2**20
     """The most that may be ordered from the workers and not yet in the shuffle buffer."""
     prefetch_batches: int = 2
@@ -30,7 +32,7 @@ class Options:
     """Whether slow indexing shows a progress bar on a terminal."""
 
     def __post_init__(self) -> None:
-        for name in ("max_buffer_bytes", "max_record_bytes", "prefetch_bytes"):
+        for name in ("max_buffer_bytes", "max_record_bytes", "max_image_pixels", "prefetch_bytes"):
             object.__setattr__(self, name, whole_number(name, getattr(self, name), 1))
         whole_number("prefetch_batches", self.prefetch_batches)
         if self.max_record_bytes >= 2**31:
@@ -44,4 +46,6 @@ def worker_settings(options: Options, skip_errors: int) -> Settings:
     cache = options.index_cache and os.fsencode(
         os.path.abspath(os.path.expanduser(options.index_cache))
     )
-    return Settings(options.max_record_bytes, cache or None, strict=not skip_errors)
+    return Settings(
+        options.max_record_bytes, cache or None, not skip_errors, options.max_image_pixels
+    )

@@ -12,8 +12,10 @@ _REMEDIES = {
     "read": "use faster storage or uncompressed shards",
     "parse": "name only the features that you need",
     "rows to and from dicts": "use built-in ops or sl.Batched",
+    "outputs=": "return the declared dtypes",
+    "pack": "leave out unused columns and use smaller dtypes",
 }
-_USUAL_REMEDY = "speed it up, with built-in ops or sl.Batched"
+_TRANSFORM_REMEDY = "make it cheaper (row functions cost more than built-in ops and sl.Batched)"
 
 
 @dataclass
@@ -33,6 +35,7 @@ class Meter:
     stepping: float = 0.0  # the trainer, between batches
     making: float = 0.0  # batches, in whichever thread
     starved: float = 0.0  # that part of `making` which went to waiting for chunks
+    starting: float = 0.0  # the rest of `making` up to the first batch, which is spent only once
     collating: float = 0.0
     stages: dict[str, float] = field(default_factory=lambda: defaultdict(float))
     buffer_rows: int = 0
@@ -48,6 +51,7 @@ class Meter:
         self.rows += rows
         if self.first_batch is None:
             self.first_batch, self.first_rows = waiting, rows
+            self.starting = max(0.0, self.making - self.starved)
         else:
             self.stepping += stepping
             self.waiting += waiting
@@ -56,7 +60,8 @@ class Meter:
         seconds = self.waiting + self.stepping
         wait_share = self.waiting / seconds if seconds else 0.0
         stages = dict(self.stages)
-        own = {"assemble": max(0.0, self.making - self.starved), "collate": self.collating}
+        assembling = max(0.0, self.making - self.starved - self.starting)
+        own = {"assemble": assembling, "collate": self.collating}
         return {
             "batches": self.batches,
             "rows": self.rows,
@@ -94,5 +99,5 @@ class Meter:
         share = stages[stage] / sum(stages.values())
         return (
             f"{waits}, and the bottleneck is {stage} ({share:.0%} of the workers' time): "
-            f"add workers, or {_REMEDIES.get(stage, _USUAL_REMEDY)}."
+            f"add workers, or {_REMEDIES.get(stage, _TRANSFORM_REMEDY)}."
         )

@@ -27,6 +27,12 @@ def runs(starts: Array, lengths: Array) -> Ints:
     return numbers
 
 
+def contiguous_rows(values: Array) -> Array:
+    """As the compiled core takes a column: each row in one piece, at any distance from the next."""
+    whole = values.strides[0] >= 0 and values[:1].flags.c_contiguous
+    return values if whole else np.ascontiguousarray(values)
+
+
 def objects(items: Sequence[Any]) -> Array:
     """A one-dimensional object array, even if the items are themselves sequences."""
     return np.fromiter(items, object, len(items))
@@ -150,7 +156,7 @@ def take(column: Any, rows: Ints) -> Any:
         case Scaled():
             return Scaled(column.values[rows], column.factor[rows], column.term[rows])
         case Spans():
-            return Spans(column.data, column.starts[rows], column.stops[rows])
+            return replace(column, starts=column.starts[rows], stops=column.stops[rows])
     return column[rows]
 
 

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from . import object_codec
-from .columns import Array, Column, Ints, Padded, Ragged, Scaled, Spans, offsets_of
+from .columns import Array, Column, Ints, Padded, Ragged, Scaled, Spans, contiguous_rows, offsets_of
 from .layout import Form, Layout, head_offsets
 from .native import _core
 
@@ -61,11 +61,9 @@ def pack(columns: Mapping[str, Column], count: int) -> Packed:
             if forms[-1].has_tail:
                 tails.append(_tails(column))
         for part in parts:
-            first = part[:1]
-            if part.strides[0] < 0 or not first.flags.c_contiguous:
-                part = np.ascontiguousarray(part)
-            fields.append((part, offset, first.nbytes))
-            offset += first.nbytes
+            size = part[:1].nbytes
+            fields.append((contiguous_rows(part), offset, size))
+            offset += size
     rows = np.empty((count, offset), np.uint8)
     _core.pack_fields(rows, offset, count, fields)
     return Packed(tuple(forms), rows, tails)

@@ -9,6 +9,7 @@ from .layout import Layout
 from .manifest import Cut, Manifest, Shard
 
 MAX_RECORD_BYTES = 2**30
+MAX_IMAGE_PIXELS = 2**26
 
 
 class Settings(Struct, frozen=True):
@@ -17,6 +18,7 @@ class Settings(Struct, frozen=True):
     max_record_bytes: int = MAX_RECORD_BYTES
     index_cache: bytes | None = None
     strict: bool = True  # no record may be skipped, so damage can be reported on sight
+    max_image_pixels: int = MAX_IMAGE_PIXELS
 
 
 class Recipe(Struct, frozen=True):

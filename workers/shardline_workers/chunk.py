@@ -10,6 +10,7 @@ from shardline_loader.columns import Array, Column, Ints, runs, take
 from shardline_loader.errors import Error, TransformError, place
 from shardline_loader.manifest import Shard
 from shardline_loader.seeds import derive
+from shardline_loader.tasks import Settings
 
 from .breadcrumb import Breadcrumb
 
@@ -25,6 +26,7 @@ class Records:
     faults: dict[int, Error] = field(default_factory=dict)
     seconds: dict[str, float] = field(default_factory=dict)
     breadcrumb: Breadcrumb = field(default_factory=Breadcrumb)
+    settings: Settings = field(default_factory=Settings)
 
     def __len__(self) -> int:
         return len(self.offsets)
@@ -46,6 +48,14 @@ class Records:
     def keys(self) -> NDArray[np.uint64]:
         start = np.full(len(self), self.key, np.uint64)
         return derive(start, self.shard_of.astype(np.uint64), self.numbers.astype(np.uint64))
+
+    @cached_property
+    def whereabouts(self) -> list[list[int]]:
+        """What a breadcrumb says of each record."""
+        table: list[list[int]] = np.column_stack(
+            [self.shard_of, self.numbers, self.offsets]
+        ).tolist()
+        return table
 
     def locate(self, origin: int) -> tuple[str, int, int]:
         """The record's path, number and offset."""
@@ -88,6 +98,18 @@ class Chunk:
     def take(self, rows: Ints) -> "Chunk":
         columns = {name: take(column, rows) for name, column in self.columns.items()}
         return Chunk(columns, self.origins[rows], self.records)
+
+    def items(self, lengths: Array) -> "Chunk":
+        """One without columns, in which each item of ragged rows of these lengths is a row."""
+        return Chunk({}, np.repeat(self.origins, lengths), self.records)
+
+    def draws(self, stage: int, count: int) -> Array:
+        """For each row, numbers that are uniform from 0 up to 1, and follow from its origin."""
+        if not count:
+            return np.empty((len(self), 0))
+        siblings = np.arange(len(self)) - np.searchsorted(self.origins, self.origins)
+        keys = derive(self.records.keys[self.origins], stage, siblings.astype(np.uint64))
+        return (derive(keys[:, None], np.arange(count, dtype=np.uint64)) >> 11) / 2.0**53
 
     def fail(self, row: int, kind: type[Error], message: str) -> None:
         self.records.fail(self.origins[row], kind, message)

@@ -1,8 +1,10 @@
 """Dataset and Mix: users' descriptions of their records."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
+from dataclasses import replace
 from itertools import islice
+from numbers import Real
 from typing import Any, Self, TypeAlias
 
 from shardline_loader.seeds import Purpose, derive
@@ -11,11 +13,13 @@ from .example import Feature
 from .features import Fixed, VarLen
 from .files import Files, patterns
 from .ops.base import Op
-from .ops.functions import Batched, Map, RowFunction, rows_of
-from .ops.stacking import Outputs
+from .ops.functions import Batched, Map, RowFunction
+from .ops.outputs import Outputs
+from .ops.views import Views
 from .pipeline import Pipeline
 from .reader import chunks
 from .sources.base import Source
+from .sources.examples import Examples
 from .sources.tfrecord import TFRecords
 from .specs import whole_number
 
@@ -45,10 +49,11 @@ class Dataset:
         *,
         transform: Transforms = (),
         outputs: Outputs | None = None,
+        split: str | None = None,
     ) -> None:
         if features is not None and not (features := _specs("features", features, Feature)):
             raise ValueError("features is empty. Name at least one, or leave it out to infer them.")
-        self._pipeline = _pipeline(TFRecords(patterns(files)), features, transform, outputs)
+        self._pipeline = _pipeline(Examples(patterns(files), split), features, transform, outputs)
         self._informed: Pipeline | None = None
 
     @classmethod
@@ -69,6 +74,11 @@ class Dataset:
         """The given or inferred specs."""
         return Features(self._complete().features or {})
 
+    @property
+    def label_names(self) -> dict[str, list[str]]:
+        """By key, the names of the classes, where a TFDS folder or class folders give them."""
+        return self._pipeline.source.label_names()
+
     def head(self, n: int = 5) -> list[dict[str, Any]]:
         """The first rows, transformed in this process."""
         return list(islice(self._rows(), whole_number("n", n)))
@@ -84,7 +94,7 @@ class Dataset:
         for number, shard in enumerate(pipeline.source.manifest().shards):
             for chunk in chunks(pipeline.source, shard, number, key):
                 good, fault = pipeline.process(chunk).until_fault()
-                yield from rows_of(good)[0] if len(good) else ()
+                yield from Views().rows(good.columns) if len(good) else ()
                 if fault:
                     raise fault
 
@@ -106,7 +116,7 @@ class Mix:
                 or not isinstance(pair[0], Dataset)
             ):
                 raise TypeError(f"Mix takes a list of (dataset, weight), and got {pair!r}")
-            if not 0 < pair[1] < math.inf:
+            if not isinstance(pair[1], Real) or not 0 < float(pair[1]) < math.inf:
                 raise ValueError(f"a weight must be a positive number, not {pair[1]!r}")
         total = sum(weight for _, weight in pairs)
         self._parts = tuple((dataset, float(weight / total)) for dataset, weight in pairs)
@@ -114,8 +124,12 @@ class Mix:
 
 def parts_of(dataset: Dataset | Mix) -> list[tuple[Pipeline, float]]:
     """Each pipeline, with its share of the rows."""
-    parts = dataset._parts if isinstance(dataset, Mix) else [(dataset, 1.0)]
-    return [(part._pipeline, share) for part, share in parts]
+    if isinstance(dataset, Dataset):
+        return [(dataset._pipeline, 1.0)]
+    return [
+        (replace(part._pipeline, in_mix=number), share)
+        for number, (part, share) in enumerate(dataset._parts)
+    ]
 
 
 def _specs(argument: str, specs: Any, kinds: Any) -> dict[str, Any]:
@@ -130,14 +144,22 @@ def _specs(argument: str, specs: Any, kinds: Any) -> dict[str, Any]:
     return dict(specs)
 
 
+def _transform(given: Any) -> Op | RowFunction | Batched:
+    if isinstance(given, Op | RowFunction | Batched):
+        return given
+    if not callable(given):
+        raise TypeError(f"transform= takes a function or an op, or a list of them, not {given!r}")
+    return Map(given)
+
+
 def _pipeline(
     source: Source,
     features: Mapping[str, Feature] | None,
     transform: Transforms,
     outputs: Outputs | None,
 ) -> Pipeline:
-    listed = (
-        transform if isinstance(transform, Iterable) and not callable(transform) else [transform]
-    )
-    transforms = tuple(t if isinstance(t, Op | RowFunction | Batched) else Map(t) for t in listed)
+    # A set's order differs from run to run.
+    single = callable(transform) or isinstance(transform, str | Mapping | Set)
+    listed = transform if isinstance(transform, Iterable) and not single else [transform]
+    transforms = tuple(map(_transform, listed))
     return Pipeline(source, features, transforms, _specs("outputs", outputs or {}, Fixed | VarLen))

@@ -47,6 +47,10 @@ class Feature(ABC):
     def decode(self, lists: "Lists") -> Column:
         """The column. Rows that it rejects may hold anything."""
 
+    def finisher(self, name: str) -> Op | None:
+        """The op that completes the column, if `decode` leaves work for a later op to take over."""
+        return None
+
 
 @dataclass
 class Lists:
@@ -63,6 +67,19 @@ class Lists:
 
     def spans(self) -> Spans:
         return Spans(self.records.data, self.values[:, 0].copy(), self.values[:, 1].copy())
+
+    def single_values(self, reader: str) -> Spans:
+        """Each row's one bytes value. Rows with more or none are rejected."""
+
+        def describe(row: int) -> str:
+            if self.counts[row] <= 0:
+                return self.missing(row, "use sl.VarLen('bytes')")
+            return (
+                f"has {self.counts[row]:,} values, but {reader} reads one. Use sl.VarLen('bytes')."
+            )
+
+        self.reject(np.flatnonzero(self.counts != 1), describe)
+        return self.spans()
 
     def reject(self, rows: Array, describe: Callable[[int], str]) -> None:
         faults, origins = self.chunk.records.faults, self.chunk.origins

@@ -224,7 +224,7 @@ class Raw(Spec, Feature):
         return self.offset + math.prod(self.shape) * int(np.dtype(self.dtype).itemsize)
 
     def decode(self, lists: Lists) -> Column:
-        spans, counts = lists.spans(), lists.counts
+        spans = lists.single_values("Raw")
         sizes = spans.stops - spans.starts
         readers = [
             other
@@ -232,15 +232,11 @@ class Raw(Spec, Feature):
             if isinstance(other, Raw) and (name if other.key is None else other.key) == lists.key
         ]
         size = max(other.end for other in readers)
-        good = (counts == 1) & (sizes == size)
+        good = sizes == size
         if good.all():
             return self.view(spans.data, spans.starts, readers)
 
         def describe(row: int) -> str:
-            if counts[row] <= 0:
-                return lists.missing(row, "use sl.VarLen('bytes')")
-            if counts[row] > 1:
-                return f"has {counts[row]:,} values, but Raw reads one. Use sl.VarLen('bytes')."
             return (
                 f"has {sizes[row]:,} bytes, but {self!r} needs {size:,}. Correct the dtype or "
                 "shape, or use sl.Fixed('bytes') if the size varies."

@@ -4,18 +4,18 @@ import pickle
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import groupby
 from time import perf_counter
 
 from shardline_loader.manifest import Manifest
+from shardline_loader.seeds import Purpose, derive
 
 from .chunk import Chunk
-from .example import Feature, Parse
+from .example import Feature
 from .infer import infer
-from .ops.base import Op
-from .ops.functions import Batched, ColumnFunction, Filter, FlatMap, RowFunction, RowFunctions
-from .ops.stacking import Declare, Outputs
+from .ops.functions import Filter, FlatMap
+from .ops.outputs import Outputs
 from .sources.base import Source
+from .stages import Stage, Transform, stages
 
 
 @dataclass(frozen=True)
@@ -24,8 +24,9 @@ class Pipeline:
 
     source: Source
     features: Mapping[str, Feature] | None
-    transforms: tuple[Op | RowFunction | Batched, ...]
+    transforms: tuple[Transform, ...]
     outputs: Outputs
+    in_mix: int | None = None  # its number there
 
     @property
     def changes_row_count(self) -> bool:
@@ -39,28 +40,20 @@ class Pipeline:
         return replace(self, features=pickle.loads(findings)) if findings else self
 
     @cached_property
-    def _ops(self) -> list[Op]:
-        ops: list[Op] = [Parse(self.features)] if self.features else []
-        for by_rows, group in groupby(self.transforms, lambda t: isinstance(t, RowFunction)):
-            transforms = tuple(group)
-            if by_rows:
-                functions = tuple(t for t in transforms if isinstance(t, RowFunction))
-                ops.append(RowFunctions(functions, self.outputs))
-            for transform in transforms:
-                if isinstance(transform, Batched):
-                    ops.append(ColumnFunction(transform, self.outputs))
-                elif isinstance(transform, Op):
-                    ops.append(transform)
-        return [*ops, Declare(self.outputs)] if self.outputs else ops
+    def _stages(self) -> list[Stage]:
+        owner = "" if self.in_mix is None else f"dataset {self.in_mix}'s "
+        return stages(self.features or {}, self.transforms, self.outputs, owner)
 
     def process(self, chunk: Chunk) -> Chunk:
         """Bad records end up in the chunk's `records.faults`, and leave no rows."""
-        seconds = chunk.records.seconds
-        for stage, op in enumerate(self._ops):
+        records = chunk.records
+        if self.in_mix:  # or else records at the same place in two datasets would draw alike
+            records.key = derive(records.key, Purpose.MIX, self.in_mix)
+        for label, op, stage in self._stages:
             if not len(chunk := chunk.without_faults()):
                 break
             # An op may book parts of its time itself.
-            began = perf_counter() - sum(seconds.values())
+            began = perf_counter() - sum(records.seconds.values())
             chunk = op.apply(chunk, stage)
-            chunk.records.spend(op.label, perf_counter() - sum(seconds.values()) - began)
+            records.spend(label, perf_counter() - sum(records.seconds.values()) - began)
         return chunk.without_faults()

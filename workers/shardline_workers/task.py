@@ -72,7 +72,7 @@ def _read(job: Job, task: Read) -> Answer:
     began = perf_counter()
     chunk, ended = job.pipeline.source.read(task, job.workspace)
     records = chunk.records
-    records.breadcrumb = job.breadcrumb
+    records.breadcrumb, records.settings = job.breadcrumb, job.workspace.settings
     records.spend("read", perf_counter() - began)
     chunk = job.pipeline.process(chunk)
 

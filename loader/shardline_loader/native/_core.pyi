@@ -79,3 +79,32 @@ def widen_rows(
 
 def permute(out: _Array, seed: int, /) -> None:
     """Fill `out` with a permutation of its indexes."""
+
+def crop_images(
+    images: _Array,
+    extent: tuple[int, ...],
+    pixel_size: int,
+    windows: _Array,
+    size: tuple[int, ...],
+    out: _Array,
+    /,
+) -> None:
+    """Copy a part of each image. A window is its top, its left and whether to mirror it."""
+
+def transpose_bytes(values: _Array, count: int, rows: int, columns: int, out: _Array, /) -> None:
+    """Transpose `count` matrices of bytes."""
+
+def sum_channels(values: _Array, count: int, pixels: int, channels: int, out: _Array, /) -> None:
+    """For each of `count` images of bytes, write its channels' sums and then those of squares."""
+
+def resize_image(
+    image: _Array,
+    shape: tuple[int, ...],
+    box: tuple[float, ...],
+    floats: bool,
+    antialias: bool,
+    size: tuple[int, ...],
+    out: _Array,
+    /,
+) -> None:
+    """Resize the box (top, left, height, width) of an image of uint8 or float32 to `size`."""

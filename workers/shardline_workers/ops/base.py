@@ -6,10 +6,7 @@ from ..chunk import Chunk
 
 
 class Op(ABC):
-    @property
-    def label(self) -> str:
-        """Its name in the loader's statistics."""
-        return repr(self)
+    """Its repr names it in errors and in the loader's statistics."""
 
     @abstractmethod
     def apply(self, chunk: Chunk, stage: int) -> Chunk:

@@ -1,193 +1,278 @@
-"""Columns as users' functions see them, and their results as columns again.
+"""The results of users' functions as columns again.
 
-A result keeps its container only if the function passed it through untouched. Anything else is a
-plain array, unless `outputs=` declares otherwise. So a container never depends on which rows
-happen to share a chunk.
+A row's value keeps its container only if the function passed it through. Anything else is a plain
+array, unless `outputs=` declares otherwise. So neither a container nor an error depends on which
+rows happen to share a chunk.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from shardline_loader.columns import (
     Array,
     Column,
+    Ints,
     Padded,
     Ragged,
-    Scaled,
-    Spans,
     as_array,
+    concatenate,
     objects,
     offsets_of,
+    take,
 )
 from shardline_loader.errors import TransformError
-from shardline_loader.native import _core
 
-from ..chunk import Chunk
+from ..chunk import Chunk, Records
 from ..features import TEXT, Fixed, VarLen
-from .base import Op
+from .outputs import no_items, ragged_of
 from .values import cast
+from .views import Views, holds_arrays, shown
 
-Outputs: TypeAlias = Mapping[str, Fixed | VarLen]
-Where: TypeAlias = Callable[[int], str]  # names the record that the nth value came from
-
-
-def shown(column: Column) -> Array | Ragged:
-    """Padding to the longest row has to wait for the batch, so such a column is still ragged."""
-    match column:
-        case Scaled():
-            return column.widened()
-        case Spans():
-            return objects(_core.slice_bytes(column.data, column.starts, column.stops))
-        case Padded(rows, pad, length):
-            return rows if length is None else rows.to_padded(pad, length)
-    return column
+_NUMBERS = "biufc"
 
 
-def holds_arrays(column: Array | Ragged) -> bool:
-    """Whether its rows are arrays that need not share a shape."""
-    if isinstance(column, Ragged):
-        return True
-    return column.dtype == object and column.ndim == 1 and isinstance(column[0], np.ndarray)
-
-
-def contained_like(column: Column, rows: Ragged) -> Column:
-    return replace(column, rows=rows) if isinstance(column, Padded) else rows
-
-
-def stack(
-    name: str, values: Sequence[Any], sources: Mapping[int, Column], outputs: Outputs, where: Where
-) -> Column:
-    """`sources` has the column of each array, by its id, whose container would be lost."""
-    spec = outputs.get(name)
-    if isinstance(spec, VarLen):
-        return _ragged(name, values, spec, where)
-    if spec is None and sources:
-        columns = [sources.get(id(value)) for value in values]
-        for row, column in enumerate(columns):
-            if column is not columns[0]:
-                raise TransformError(
-                    f"{where(row)}: a transform changes column {name!r} in only some rows. "
-                    f"Declare its result: {_declaration(name, values[row], ragged=True)}."
-                )
-        if isinstance(columns[0], np.ndarray):
-            return objects(values)
-        if columns[0] is not None:
-            rows = Ragged(np.concatenate(values), offsets_of(list(map(len, values))))
-            return contained_like(columns[0], rows)
-    types = set(map(type, values))
-    if types <= {bytes, str}:
-        return objects(values)
-    if len(types) == 1 and isinstance(values[0], np.number | float | bool):
-        return np.array(values)
-    arrays = [checked(name, value, where, row) for row, value in enumerate(values)]
-    require_alike(name, arrays, 0, spec is not None, where)
-    return np.stack(arrays) if arrays[0].dtype == object else np.array(arrays)
-
-
-def checked(name: str, value: Any, where: Where, row: int) -> Array:
-    """The value as an array that a column can hold."""
-    try:
-        array = value if type(value) is np.ndarray else as_array(value)
-        if array.dtype.kind in "biufc":
-            return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
-        array = as_array(array)
-        if array.dtype == object and all(isinstance(item, bytes | str) for item in array.flat):
-            return array
-    except (TypeError, ValueError, RuntimeError):
-        pass
-    raise TransformError(
-        f"{where(row)}: a transform gives column {name!r} a {type(value).__name__} that can't be "
-        "batched. Return numbers, bytes or text, or a regular array of one of these."
-    )
-
-
-def require_alike(
-    name: str, arrays: Sequence[Array], axes: int, declared: bool, where: Where
-) -> None:
-    """The shapes must agree after the first `axes`, and so must undeclared dtypes."""
-    dtype, shape = arrays[0].dtype, arrays[0].shape[axes:]
-    for row, array in enumerate(arrays):
-        other = array.shape[axes:]
-        if other != shape or (array.dtype != dtype and not declared):
-            example = np.empty(other, np.result_type(dtype, array.dtype))
+def column_names(
+    label: str, results: Sequence[Mapping[str, Any]], origins: Ints, records: Records
+) -> list[str]:
+    names, first = results[0].keys(), records.place(origins[0])
+    if not names or not all(isinstance(name, str) for name in names):
+        raise TransformError(
+            f"{first}: {label} gives the keys {list(names)}. Return named columns."
+        )
+    for number, result in enumerate(results):
+        if result.keys() != names:
             raise TransformError(
-                f"{where(row)}: a transform gives column {name!r} as {array.dtype} of shape "
-                f"{other}, but as {dtype} of shape {shape} for {where(0)}. Make them alike, or "
-                f"declare it: {_declaration(name, example, ragged=other != shape)}."
+                f"{records.place(origins[number])}: {label} gives the columns {list(result)}, but "
+                f"{list(names)} for {first}. Return the same ones for every row."
             )
-
-
-def _declaration(name: str, value: Any, ragged: bool) -> str:
-    array = as_array(value)
-    dtype = "bytes" if array.dtype == object else array.dtype.name
-    shape = tuple(max(size, 1) for size in array.shape)
-    spec = VarLen(dtype, shape[1:]) if ragged else Fixed(dtype, shape)
-    return f"outputs={{{name!r}: sl.{spec!r}}}"
-
-
-def _ragged(name: str, values: Sequence[Any], spec: VarLen, where: Where) -> Ragged:
-    arrays = [np.atleast_1d(checked(name, value, where, row)) for row, value in enumerate(values)]
-    for row, array in enumerate(arrays):
-        if len(array) and array.shape[1:] != spec.shape:
-            raise TransformError(
-                f"{where(row)}: column {name!r} has items of shape {array.shape[1:]}, but outputs= "
-                f"declares {spec!r}. Make them agree."
-            )
-    # An empty list has no dtype of its own, and must not turn the others' into float.
-    filled = [array for array in arrays if len(array)]
-    nothing = np.empty((0, *spec.shape), object if spec.dtype in TEXT else spec.dtype)
-    return Ragged(np.concatenate(filled or [nothing]), offsets_of(list(map(len, arrays))))
-
-
-def ragged_of(column: Array) -> Ragged:
-    rows = column.reshape(len(column), 1) if column.ndim == 1 else column
-    values = rows.reshape(len(rows) * rows.shape[1], *rows.shape[2:])
-    return Ragged(values, np.arange(len(rows) + 1) * rows.shape[1])
+    return list(names)
 
 
 @dataclass(frozen=True)
-class Declare(Op):
-    """The last stage: gives columns the dtypes and containers that `outputs=` declares."""
+class Stacker:
+    """Makes the column `name`, for rows with these origins. `final`: no transform follows."""
 
-    outputs: Outputs
+    label: str
+    name: str
+    spec: Fixed | VarLen | None
+    final: bool
+    origins: Ints
+    records: Records
 
-    def __repr__(self) -> str:
-        return "outputs="
+    def of_rows(self, values: Sequence[Any], views: Views) -> Column:
+        if self.spec is None and (source := self._source(values, views)) is not None:
+            if isinstance(source, np.ndarray):
+                return objects(values)
+            rows = Ragged(np.concatenate(values), offsets_of(list(map(len, values))))
+            return _contained_like(source, rows)
+        if (simple := _of_simple(values)) is not None:
+            return simple
+        arrays = [self._checked(value, row) for row, value in enumerate(values)]
+        # Single values stay so until the last stage: they may be the text that becomes the list.
+        if isinstance(self.spec, VarLen) and any(array.ndim for array in arrays):
+            return self._ragged(arrays, self.spec)
+        alike = self._alike(dict(enumerate(arrays)), 0)
+        return np.stack(alike) if alike[0].dtype == object else np.array(alike)
 
-    def apply(self, chunk: Chunk, stage: int) -> Chunk:
-        return chunk.replaced({name: self._conform(name, chunk) for name in self.outputs})
-
-    def _conform(self, name: str, chunk: Chunk) -> Column:
-        spec, column = self.outputs[name], chunk.column(name, self)
-        column = (
-            column.rows
-            if isinstance(column, Padded) and isinstance(spec, VarLen)
-            else shown(column)
+    def of_images(self, values: Sequence[Any], views: Views) -> Column:
+        """Like `of_rows`, but the arrays need not share a shape."""
+        arrays = [self._checked(value, row) for row, value in enumerate(values)]
+        ragged = isinstance(views.source(values[0]), Ragged | Padded) or isinstance(
+            self.spec, VarLen
         )
-        if isinstance(spec, Fixed):
-            if isinstance(column, Ragged):
-                raise self._mismatch(name, "ragged")
-            return self._typed(name, column, chunk)
+        if ragged or len({array.shape for array in arrays}) == 1:
+            return self.of_rows(values, views if ragged else Views())
+        return objects(arrays)
 
-        def reject(rows: Array, describe: Callable[[int], str]) -> None:
-            for row in rows.tolist():
-                chunk.fail(row, TransformError, f"column {name!r} {describe(row)}")
+    def of_column(self, value: Any) -> Column:
+        """A copy of what a Batched function gave."""
+        if isinstance(value, Ragged):
+            return self._checked_ragged(value)
+        boxed = isinstance(value, np.ndarray) and value.dtype == object and value.ndim
+        if isinstance(self.spec, VarLen) and (boxed or isinstance(value, list | tuple)):
+            self._require_count(len(value))
+            return self.of_rows(list(value), Views())
+        array = self._checked(value, 0).copy()
+        self._require_count(len(array) if array.ndim else None)
+        return ragged_of(array) if isinstance(self.spec, VarLen) and array.ndim > 1 else array
 
-        rows = column if isinstance(column, Ragged) else ragged_of(column)
-        items = Chunk({}, np.repeat(chunk.origins, rows.lengths), chunk.records)
-        return spec.contain(Ragged(self._typed(name, rows.values, items), rows.offsets), reject)
+    def of_parts(self, parts: Sequence[Column]) -> Column:
+        """Parts that differ are held to the same rules as rows that differ."""
+        if len(set(map(_form, parts))) > 1:
+            views = Views()
+            return self.of_rows([value for part in parts for value in views.values(part)], views)
+        joined: Column = concatenate(list(map(shown, parts)))
+        return _contained_like(parts[0], joined) if isinstance(joined, Ragged) else joined
 
-    def _typed(self, name: str, values: Array, chunk: Chunk) -> Array:
-        spec = self.outputs[name]
-        if values.shape[1:] != spec.shape or (values.dtype == object) != (spec.dtype in TEXT):
-            raise self._mismatch(name, f"{values.dtype} of shape {values.shape[1:]}")
-        return values if spec.dtype in TEXT else cast(values, spec.dtype, chunk, repr(self))
+    def _error(self, row: int, problem: str) -> TransformError:
+        place = self.records.place(self.origins[row])
+        return TransformError(f"{place}: {self.label} gives column {self.name!r} {problem}.")
 
-    def _mismatch(self, name: str, found: str) -> TransformError:
-        return TransformError(
-            f"column {name!r} is {found}, but outputs= declares {self.outputs[name]!r}. "
-            "Make them agree."
+    def _source(self, values: Sequence[Any], views: Views) -> Column | None:
+        first = views.source(values[0])
+        for row, value in enumerate(values):
+            if (other := views.source(value)) is first:
+                continue
+            if first is None or other is None or _form(first) != _form(other):
+                passed = value if first is None else values[0]
+                spec = VarLen(_dtype_name([passed]), passed.shape[1:])
+                raise self._error(
+                    row,
+                    f"in another container than for {self.records.place(self.origins[0])}, since "
+                    f"it changes only some rows. Declare it: {self._declaration(spec)}",
+                )
+        return first
+
+    def _checked(self, value: Any, row: int) -> Array:
+        """The value as an array that a column can hold."""
+        try:
+            array = value if type(value) is np.ndarray else as_array(value)
+            if array.dtype.kind in _NUMBERS:
+                native = array.dtype.isnative
+                return array if native else array.astype(array.dtype.newbyteorder("="))
+            array = as_array(array)
+            if array.dtype == object:
+                return objects(list(map(_text, array.flat))).reshape(array.shape)
+        except UnicodeEncodeError:
+            raise self._error(row, "text that UTF-8 can't encode. Return bytes") from None
+        except (TypeError, ValueError, RuntimeError):
+            pass
+        if isinstance(value, Mapping):
+            raise self._error(row, "a dict. Make each of its values a column, as in 'outer/inner'")
+        found = "None" if value is None else f"this {type(value).__name__}"
+        raise self._error(
+            row,
+            f"a value that can't be batched. In place of {found}, return numbers, bytes or text, "
+            "or a regular array of one of these; outputs= declares rows of different lengths",
         )
+
+    def _checked_ragged(self, rows: Ragged) -> Column:
+        values, offsets = self._checked(rows.values, 0), self._checked(rows.offsets, 0)
+        if not (
+            values.ndim
+            and offsets.ndim == 1
+            and offsets.dtype.kind in "iu"
+            and (np.diff(offsets.astype(np.int64), prepend=0, append=len(values)) >= 0).all()
+        ):
+            raise self._error(0, "wrong offsets. They must be whole, in order and within `values`")
+        self._require_count(len(offsets) - 1)
+        copy: Ragged = take(Ragged(values, offsets.astype(np.int64)), np.arange(len(offsets) - 1))
+        return copy
+
+    def _require_count(self, count: int | None) -> None:
+        if count != len(self.origins):
+            found = "a single value" if count is None else f"{count:,} rows"
+            raise self._error(
+                0,
+                f"{found} for {len(self.origins):,} rows. Return a value for each; only sl.Filter "
+                "and sl.FlatMap change their number",
+            )
+
+    def _ragged(self, arrays: Sequence[Array], spec: VarLen) -> Ragged:
+        arrays = list(map(np.atleast_1d, arrays))
+        filled = {row: array for row, array in enumerate(arrays) if len(array)}
+        for row, array in filled.items():
+            if array.shape[1:] != spec.shape:
+                raise self._error(
+                    row,
+                    f"items of shape {array.shape[1:]}, but outputs= declares {spec!r}. "
+                    "Make them agree",
+                )
+        values = np.concatenate(self._alike(filled, 1)) if filled else no_items(spec)
+        return Ragged(values, offsets_of(list(map(len, arrays))))
+
+    def _alike(self, arrays: Mapping[int, Array], axes: int) -> list[Array]:
+        """Their shapes must agree after the first `axes`, and so must undeclared dtypes."""
+        first_row, first = next(iter(arrays.items()))
+        dtype, shape, mixed = first.dtype, first.shape[axes:], False
+        for row, array in arrays.items():
+            if array.shape[axes:] != shape:
+                raise self._unlike(row, array, first_row, first)
+            if array.dtype != dtype:
+                if self.spec is None or dtype.hasobject or array.dtype.hasobject:
+                    raise self._unlike(row, array, first_row, first)
+                mixed = True
+        if not (mixed and self.final and self.spec and self.spec.dtype not in TEXT):
+            return list(arrays.values())
+        # A dtype common to them all could round one row's integers because of another's floats.
+        return [
+            cast(array[None], self.spec.dtype, self._alone(row), "outputs=")[0, ...]
+            for row, array in arrays.items()
+        ]
+
+    def _alone(self, row: int) -> Chunk:
+        return Chunk({}, self.origins[row : row + 1], self.records)
+
+    def _unlike(self, row: int, array: Array, first_row: int, first: Array) -> TransformError:
+        spec = None if self.spec else _common_spec(first, array)
+        return self._error(
+            row,
+            f"as {_described(array)}, but as {_described(first)} for "
+            f"{self.records.place(self.origins[first_row])}. Make them alike"
+            + (f", or declare it: {self._declaration(spec)}" if spec else ""),
+        )
+
+    def _declaration(self, spec: Fixed | VarLen) -> str:
+        return f"outputs={{{self.name!r}: sl.{spec!r}}}"
+
+
+def _of_simple(values: Sequence[Any]) -> Array | None:
+    """Single values of one type need no look at each."""
+    if len(types := set(map(type, values))) > 1:
+        return None
+    if types == {bytes} or (types == {str} and all(map(str.isascii, values))):
+        return objects(values)
+    if types == {int}:
+        return (
+            np.array(values, np.int64) if -(2**63) <= min(values) <= max(values) < 2**63 else None
+        )
+    if isinstance(values[0], np.generic | float | bool):
+        array = np.array(values)
+        return array if array.dtype.kind in _NUMBERS else None
+    return None
+
+
+def _text(item: Any) -> bytes | str:
+    """As the plain type, which is what can be sent."""
+    if isinstance(item, str):
+        return str.encode(item).decode()
+    if isinstance(item, bytes):
+        return item if type(item) is bytes else memoryview(item).tobytes()
+    raise TypeError(item)
+
+
+def _contained_like(column: Column, rows: Ragged) -> Column:
+    return replace(column, rows=rows) if isinstance(column, Padded) else rows
+
+
+def _form(column: Column) -> tuple[Any, ...]:
+    """Equal for columns whose rows can share one."""
+    seen = shown(column)
+    values = seen.values if isinstance(seen, Ragged) else seen
+    pad = repr(column.pad) if isinstance(column, Padded) else None
+    return type(column), pad, holds_arrays(seen), values.dtype, values.shape[1:]
+
+
+def _dtype_name(arrays: Sequence[Array]) -> str:
+    if arrays[0].dtype == object:
+        return "str" if isinstance(next(arrays[0].flat, b""), str) else "bytes"
+    return np.result_type(*(array.dtype for array in arrays)).name
+
+
+def _described(array: Array) -> str:
+    return f"{_dtype_name([array])} of shape {array.shape}"
+
+
+def _common_spec(one: Array, other: Array) -> Fixed | VarLen | None:
+    """The declaration that would take both, if there is one."""
+    filled = [array for array in (one, other) if array.size]
+    if len({(array.dtype == object, array.ndim, array.shape[1:]) for array in filled}) != 1:
+        return None
+    if any(array.dtype.kind == "c" for array in filled):
+        return None
+    if one.shape == other.shape:
+        return Fixed(_dtype_name(filled), one.shape)
+    return VarLen(_dtype_name(filled), filled[0].shape[1:])

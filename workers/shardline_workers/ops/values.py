@@ -1,12 +1,14 @@
-"""Ops that change a column's values and keep its shape."""
+"""What the ops on one column's values share, and the two simplest of them."""
 
+import math
 from abc import abstractmethod
+from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
-from shardline_loader.columns import Array, Column, Padded, Ragged, Scaled
+from shardline_loader.columns import Array, Column, Padded, Ragged, Scaled, as_array, objects
 from shardline_loader.errors import TransformError
 
 from ..chunk import Chunk
@@ -21,53 +23,88 @@ class ValueOp(Spec, Op):
     """In a ragged or padded column it changes the values, never the padding."""
 
     name: str
+    draws: ClassVar[int] = 0  # random numbers for each row
+    whole_rows: ClassVar[bool] = False  # whether the items of a ragged row depend on each other
 
     def apply(self, chunk: Chunk, stage: int) -> Chunk:
-        column = chunk.column(self.name, self)
+        column, draws = chunk.column(self.name, self), chunk.draws(stage, self.draws)
         changed: Column
         if isinstance(column, Padded):
-            changed = replace(column, rows=self._change_ragged(column.rows, chunk))
+            changed = replace(column, rows=self._change_ragged(column.rows, chunk, draws))
             if not holds(changed.rows.values.dtype, column.pad):
                 raise TransformError(
                     f"{self!r} gives {changed.rows.values.dtype}, which can't hold the column's "
                     f"pad={column.pad!r}. Use another pad value, or a wider dtype."
                 )
         elif isinstance(column, Ragged):
-            changed = self._change_ragged(column, chunk)
+            changed = self._change_ragged(column, chunk, draws)
         else:
-            changed = self.change(self._numbers(column), chunk)
+            changed = self._change_any(column, chunk, draws)
         return chunk.replaced({self.name: changed})
 
-    def _change_ragged(self, rows: Ragged, chunk: Chunk) -> Ragged:
-        items = Chunk({}, np.repeat(chunk.origins, rows.lengths), chunk.records)
-        return Ragged(widened(self.change(self._numbers(rows.values), items)), rows.offsets)
+    def _change_ragged(self, rows: Ragged, chunk: Chunk, draws: Array) -> Ragged:
+        lengths = rows.lengths
+        if self.whole_rows and rows.values.dtype != object and len(rows.values):
+            filled = np.flatnonzero(lengths)
+            parts = self._change_each([rows[row] for row in filled.tolist()], filled, chunk, draws)
+            return Ragged(np.concatenate(parts), rows.offsets)
+        values = self._change_any(rows.values, chunk.items(lengths), np.repeat(draws, lengths, 0))
+        return Ragged(widened(values), rows.offsets)
 
-    def _numbers(self, column: Column) -> Array | Scaled:
-        if isinstance(column, Scaled) or (
-            isinstance(column, np.ndarray) and column.dtype != object
-        ):
-            return column
-        raise TransformError(
-            f"{self!r} needs numbers, but the column holds bytes or text. Read it with sl.Raw."
-        )
+    def _change_any(self, column: Column, chunk: Chunk, draws: Array) -> Array | Scaled:
+        if isinstance(column, np.ndarray) and column.dtype == object and column.ndim == 1:
+            return objects(self._change_each(column, np.arange(len(column)), chunk, draws))
+        return self.change(numbers(column, self), chunk, draws)
+
+    def _change_each(
+        self, arrays: Iterable[Any], rows: Array, chunk: Chunk, draws: Array
+    ) -> list[Array]:
+        changed = []
+        for array, row in zip(arrays, rows[:, None], strict=True):
+            alone = Chunk({}, chunk.origins[row], chunk.records)
+            values = numbers(as_array(array)[None], self)
+            changed.append(widened(self.change(values, alone, draws[row]))[0])
+        return changed
 
     @abstractmethod
-    def change(self, values: Array | Scaled, chunk: Chunk) -> Array | Scaled: ...
+    def change(self, values: Array | Scaled, chunk: Chunk, draws: Array) -> Array | Scaled: ...
+
+
+def numbers(column: Column, user: object) -> Array | Scaled:
+    if isinstance(column, Scaled) or (isinstance(column, np.ndarray) and column.dtype != object):
+        return column
+    raise TransformError(
+        f"{user!r} needs numbers, but the column holds bytes or text. "
+        "Read it with sl.Raw or sl.Image."
+    )
 
 
 def widened(values: Array | Scaled) -> Array:
     return values.widened() if isinstance(values, Scaled) else values
 
 
+def channels_last(values: Scaled) -> bool:
+    """Whether its coefficients vary along no axis of a row but the last."""
+    return math.prod(values.factor.shape[1:-1]) == 1
+
+
 def multiply_add(values: Array | Scaled, factor: Any, term: Any) -> Array | Scaled:
     """In float32. On bytes it is only noted down, to be done when the batch is assembled."""
     factor, term = np.asarray(factor, np.float32), np.asarray(term, np.float32)
-    if isinstance(values, np.ndarray):
-        if values.dtype != np.uint8 or values[:1].size < _WORTH_DEFERRING:
-            result: Array = values.astype(np.float32, copy=False) * factor + term
-            return result
+    if (
+        isinstance(values, np.ndarray)
+        and values.dtype == np.uint8
+        and values[:1].size >= _WORTH_DEFERRING
+    ):
         values = Scaled.of(values)
-    return Scaled(values.values, values.factor * factor, values.term * factor + term)
+    if isinstance(values, Scaled):
+        shape = np.broadcast_shapes(values.factor.shape, factor.shape, term.shape)
+        if math.prod(shape[1:]) == max(shape[1:]) <= Scaled.MAX_CHANNELS:
+            factors = np.multiply(values.factor, factor, out=np.empty(shape, np.float32))
+            terms = np.add(values.term * factor, term, out=np.empty(shape, np.float32))
+            return Scaled(values.values, factors, terms)
+    result: Array = widened(values).astype(np.float32, copy=False) * factor + term
+    return result
 
 
 @dataclass(frozen=True, repr=False)
@@ -82,7 +119,7 @@ class Scale(ValueOp):
     def __post_init__(self) -> None:
         self._set(multiply=float(self.multiply), add=float(self.add))
 
-    def change(self, values: Array | Scaled, chunk: Chunk) -> Array | Scaled:
+    def change(self, values: Array | Scaled, chunk: Chunk, draws: Array) -> Array | Scaled:
         return multiply_add(values, self.multiply, self.add)
 
 
@@ -98,7 +135,7 @@ class Cast(ValueOp):
     def __post_init__(self) -> None:
         self._set(dtype=np.dtype(number_dtype(self.dtype)).name)
 
-    def change(self, values: Array | Scaled, chunk: Chunk) -> Array | Scaled:
+    def change(self, values: Array | Scaled, chunk: Chunk, draws: Array) -> Array | Scaled:
         if self.dtype == "float32" and (isinstance(values, Scaled) or values.dtype == np.uint8):
             return multiply_add(values, 1, 0)
         return cast(widened(values), self.dtype, chunk, repr(self))

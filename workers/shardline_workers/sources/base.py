@@ -29,6 +29,10 @@ class Source(ABC):
     @abstractmethod
     def manifest(self) -> Manifest: ...
 
+    def label_names(self) -> dict[str, list[str]]:
+        """By key, the names of the classes that its labels number."""
+        return {}
+
     @abstractmethod
     def ranges(
         self, shard: Shard, cut: Cut, settings: Settings, progress: Callable[[int], None]

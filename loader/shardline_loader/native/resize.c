@@ -1,0 +1,124 @@
+#include "resize.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "cpu.h"
+
+/* Output pixel i is the sum of `taps` weighted source pixels from first[i] on. Those are counted
+ * from `origin`, and all lie within `span` of it. */
+typedef struct {
+    size_t origin, span, taps;
+    size_t *first;
+    float *weights;
+} Filter;
+
+/* A triangle, widened by the shrinking factor to antialias, and normalised where an edge cuts it. */
+static bool make_filter(Filter *filter, Axis axis, bool antialias) {
+    double scale = axis.length / (double)axis.out, radius = antialias && scale > 1 ? scale : 1;
+    size_t origin = (size_t)axis.start, span = (size_t)ceil(axis.start + axis.length) - origin;
+    size_t taps = (size_t)ceil(2 * radius) < span ? (size_t)ceil(2 * radius) : span;
+    *filter = (Filter){origin, span, taps, calloc(axis.out, sizeof(size_t)),
+                       calloc(axis.out, taps * sizeof(float))};
+    if (!filter->first || !filter->weights) return false;
+    for (size_t i = 0; i < axis.out; i++) {
+        double centre = axis.start - (double)origin + ((double)i + 0.5) * scale - 0.5;
+        size_t first = centre - radius < -1 ? 0 : (size_t)(centre - radius + 1);
+        filter->first[i] = first = first + taps > span ? span - taps : first;
+        float *weights = filter->weights + i * taps, total = 0;
+        for (size_t tap = 0; tap < taps; tap++) {
+            double weight = radius - fabs((double)(first + tap) - centre);
+            total += weights[tap] = weight > 0 ? (float)weight : 0;
+        }
+        for (size_t tap = 0; tap < taps; tap++) weights[tap] /= total;
+    }
+    return true;
+}
+
+KERNEL float value_at(const void *row, size_t i, bool floats) {
+    return floats ? ((const float *)row)[i] : (float)((const uint8_t *)row)[i];
+}
+
+/* Blends source rows into one, two at a time. */
+KERNEL void blend_rows(float *restrict line, const uint8_t *row, size_t row_size, size_t count,
+                       const float *weights, size_t taps, bool floats) {
+    for (size_t tap = 0; tap < taps; tap += 2, row += 2 * row_size) {
+        bool pair = tap + 1 < taps;
+        const uint8_t *next = pair ? row + row_size : row;
+        float upper = weights[tap], lower = pair ? weights[tap + 1] : 0;
+        for (size_t i = 0; i < count; i++) {
+            float blend = value_at(row, i, floats) * upper + value_at(next, i, floats) * lower;
+            line[i] = tap ? line[i] + blend : blend;
+        }
+    }
+}
+
+typedef float Four __attribute__((vector_size(16)));
+
+/* Takes four channels at a time. A spare one is overwritten by the next pixel, so both `out` and
+ * `line` need room for three more floats. */
+KERNEL void blend_columns(float *restrict out, const float *restrict line, const Filter *filter,
+                          size_t width, size_t channels, size_t taps) {
+    for (size_t x = 0; x < width; x++) {
+        const float *weights = filter->weights + x * taps;
+        const float *pixels = line + filter->first[x] * channels;
+        for (size_t c = 0; c < channels; c += 4) {
+            Four blend = {0}, pixel;
+            for (size_t tap = 0; tap < taps; tap++) {
+                memcpy(&pixel, pixels + tap * channels + c, sizeof pixel);
+                blend = tap ? blend + pixel * weights[tap] : pixel * weights[0];
+            }
+            memcpy(out + x * channels + c, &blend, sizeof blend);
+        }
+    }
+}
+
+typedef struct {
+    uint8_t *out;
+    const uint8_t *image;
+    size_t height, width, source_width, channels;
+    Filter down, across;
+    float *line, *result;
+} Job;
+
+KERNEL void resize_as(Job job, bool floats) {
+    size_t item = floats ? sizeof(float) : 1, row_size = job.source_width * job.channels * item;
+    size_t count = job.width * job.channels;
+    const uint8_t *corner =
+        job.image + job.down.origin * row_size + job.across.origin * job.channels * item;
+    for (size_t y = 0; y < job.height; y++) {
+        blend_rows(job.line, corner + job.down.first[y] * row_size, row_size,
+                   job.across.span * job.channels, job.down.weights + y * job.down.taps,
+                   job.down.taps, floats);
+        if (job.channels == 3 && job.across.taps == 2)
+            blend_columns(job.result, job.line, &job.across, job.width, 3, 2);
+        else
+            blend_columns(job.result, job.line, &job.across, job.width, job.channels, job.across.taps);
+        uint8_t *restrict out = job.out + y * count * item;
+        if (floats) memcpy(out, job.result, count * item);
+        else for (size_t i = 0; i < count; i++) out[i] = (uint8_t)(int32_t)(job.result[i] + 0.5f);
+    }
+}
+
+KERNEL void resize(Job job, bool floats) {
+    if (floats) resize_as(job, true);
+    else resize_as(job, false);
+}
+
+WITH_VECTORS static void resize_vectors(Job job, bool floats) { resize(job, floats); }
+
+bool resize_image(void *out, const void *image, Axis down, Axis across, size_t channels,
+                  bool floats, bool antialias) {
+    Job job = {out, image, down.out, across.out, across.count, .channels = channels};
+    job.line = calloc(across.count * channels + 3, sizeof(float));
+    job.result = calloc(across.out * channels + 3, sizeof(float));
+    bool ready = job.line && job.result && make_filter(&job.down, down, antialias) &&
+                 make_filter(&job.across, across, antialias);
+    if (ready && cpu_has_vectors) resize_vectors(job, floats);
+    else if (ready) resize(job, floats);
+    void *held[] = {job.line, job.result, job.down.first, job.down.weights, job.across.first,
+                    job.across.weights};
+    for (size_t i = 0; i < sizeof held / sizeof *held; i++) free(held[i]);
+    return ready;
+}

@@ -1,0 +1,117 @@
+"""The Image spec. Its column stays encoded at first, so a crop can decode only what it needs."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+
+from shardline_loader.columns import Array, Column, Spans, objects
+from shardline_loader.errors import SchemaError
+
+from .chunk import Chunk
+from .example import BYTES, Feature, Lists
+from .ops.base import Op
+from .pictures import BadImage, Picture
+from .specs import Spec, feature_key, shape_of
+
+
+@dataclass(frozen=True, repr=False)
+class Image(Spec, Feature):
+    """A JPEG, PNG, BMP, GIF, WebP, TIFF or PPM file, as height by width by 1, 3 or 4 channels.
+
+    With `shape`, which is (height, width), every image must have it, and a batch is one array.
+    Without, a batch is an object array of images, unless an op gives them one size. `dtype` is
+    "uint16" for 16-bit grey PNG, or "float32" for floats stored in a PNG's four channels.
+    """
+
+    channels: int = 3
+    shape: Any = None
+    _: KW_ONLY
+    dtype: Any = "uint8"
+    key: str | None = None
+
+    def __post_init__(self) -> None:
+        self._set(dtype=np.dtype(self.dtype).name, key=feature_key(self.key))
+        if self.channels not in (1, 3, 4):
+            raise ValueError(f"channels must be 1, 3 or 4, not {self.channels!r}")
+        if self.dtype not in ("uint8", "uint16") and (self.dtype, self.channels) != ("float32", 1):
+            raise ValueError("an Image's dtype is uint8, uint16 or, with channels=1, float32")
+        if self.shape is not None:
+            shape = shape_of(self.shape)
+            if len(shape) < 2 or shape[2:] not in ((), (self.channels,)):
+                raise ValueError(
+                    f"shape must be (height, width) or (height, width, {self.channels}) "
+                    f"with channels={self.channels}, not {self.shape!r}"
+                )
+            self._set(shape=shape[:2])
+
+    @property
+    def kind(self) -> int:
+        return BYTES
+
+    @property
+    def width(self) -> int:
+        return 1
+
+    def decode(self, lists: Lists) -> Column:
+        spans = lists.single_values("Image")
+        return Encoded(spans.data, spans.starts, spans.stops, self, lists.key)
+
+    def finisher(self, name: str) -> Op:
+        return Decode(name)
+
+
+@dataclass(frozen=True)
+class Encoded(Spans):
+    spec: Image
+    key: str
+
+    def pictures(self, chunk: Chunk) -> dict[int, Picture]:
+        """By row, those whose headers are sound. A bad image makes its record a bad one."""
+        spec, limit, found = self.spec, chunk.records.settings.max_image_pixels, {}
+        for row, (start, stop) in enumerate(
+            zip(self.starts.tolist(), self.stops.tolist(), strict=True)
+        ):
+            with self.blaming(chunk, row):
+                picture = Picture(self.data[start:stop].data, spec.channels, spec.dtype, limit)
+                if spec.shape not in (None, size := (picture.height, picture.width)):
+                    raise BadImage(
+                        f"has the shape {size}, not {spec.shape}. Where sizes vary, write "
+                        f"sl.{Image(spec.channels, dtype=spec.dtype)!r}, and use ops.Resize."
+                    )
+                found[row] = picture
+        return found
+
+    @contextmanager
+    def blaming(self, chunk: Chunk, row: int) -> Iterator[None]:
+        records, origin = chunk.records, chunk.origins[row]
+        records.breadcrumb.at_record(*records.whereabouts[origin])
+        try:
+            yield
+        except BadImage as error:
+            chunk.fail(row, SchemaError, f"the image in {self.key!r} {error}")
+        records.breadcrumb.at_record(-1, -1, -1)
+
+    def decoded(self, chunk: Chunk) -> Array:
+        spec = self.spec
+        pictures = self.pictures(chunk)
+        if spec.shape is None:
+            images = objects([np.zeros((1, 1, spec.channels), spec.dtype)] * len(self))
+        else:
+            images = np.zeros((len(self), *spec.shape, spec.channels), spec.dtype)
+        for row, picture in pictures.items():
+            with self.blaming(chunk, row):
+                images[row] = picture.decode()
+        return images
+
+
+@dataclass(frozen=True)
+class Decode(Op):
+    name: str
+
+    def apply(self, chunk: Chunk, stage: int) -> Chunk:
+        column = chunk.columns[self.name]
+        assert isinstance(column, Encoded)
+        return chunk.replaced({self.name: column.decoded(chunk)})

@@ -1,0 +1,71 @@
+"""Moves bounding boxes with their image.
+
+Boxes are clipped to the window and never removed, so that they stay in line with their labels. One
+that lies outside the window is left with no area.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from shardline_loader.columns import Array, Column, Ints, Padded, Ragged
+from shardline_loader.errors import TransformError
+
+from ..chunk import Chunk
+from .values import numbers, widened
+from .windows import Windows
+
+_LEEWAY = 0.5  # beyond the image's edges; boxes further out are surely in pixels
+
+
+def move_boxes(
+    names: str | tuple[str, ...], sizes: Ints, windows: Windows, chunk: Chunk, user: object
+) -> dict[str, Column]:
+    listed = [names] if isinstance(names, str) else list(names)
+    columns = [chunk.column(name, user) for name in listed]
+    values, counts = zip(*(_flat(column, user) for column in columns), strict=True)
+    if len(listed) == 1 and values[0].shape[1:][-1:] != (4,):
+        raise TransformError(
+            f"{user!r} needs boxes of four values, but {names!r} has items of the shape "
+            f"{values[0].shape[1:]}. Use a spec like sl.VarLen('float32', (4,))."
+        )
+    uneven = np.flatnonzero((np.array(counts) != counts[0]).any(axis=0))
+    if len(uneven):
+        raise TransformError(
+            f"{chunk.records.place(chunk.origins[uneven[0]])}: the columns {names} of {user!r} "
+            "differ in length. They must hold the four sides of the same boxes."
+        )
+    boxes = np.stack(values, axis=-1).reshape(-1, 2, 2).astype(np.float64)
+    owners = np.repeat(np.arange(len(chunk)), counts[0] // (4 if len(listed) == 1 else 1))
+    for row in np.unique(owners[(np.abs(boxes - 0.5) > 0.5 + _LEEWAY).any(axis=(1, 2))]).tolist():
+        message = f"{user!r} needs boxes as fractions of the image. Divide them by its size."
+        chunk.fail(row, TransformError, message)
+    moved = _moved(boxes, owners, sizes, windows).reshape(*values[0].shape, len(listed))
+    return {
+        name: _with_values(column, moved[..., side].astype(np.float32))
+        for side, (name, column) in enumerate(zip(listed, columns, strict=True))
+    }
+
+
+def _moved(boxes: Array, owners: Ints, sizes: Ints, windows: Windows) -> Array:
+    """The boxes are two corners each, and a corner is y and x."""
+    pixels = boxes * sizes[owners, None] - windows.corners[owners, None]
+    moved: Array = (pixels / windows.extents[owners, None]).clip(0, 1)
+    if windows.flips is not None:
+        flipped = windows.flips[owners]
+        moved[flipped, :, 1] = 1 - moved[flipped, ::-1, 1]
+    return moved
+
+
+def _flat(column: Column, user: object) -> tuple[Array, Array]:
+    """Its values, and how many each row has."""
+    rows = column.rows if isinstance(column, Padded) else column
+    values = widened(numbers(rows.values if isinstance(rows, Ragged) else rows, user))
+    items = rows.lengths if isinstance(rows, Ragged) else np.ones(len(values), np.int64)
+    return values, items * np.prod(values.shape[1:], dtype=np.int64)
+
+
+def _with_values(column: Column, values: Array) -> Column:
+    if isinstance(column, Padded):
+        return replace(column, rows=Ragged(values, column.rows.offsets))
+    return Ragged(values, column.offsets) if isinstance(column, Ragged) else values

@@ -1,0 +1,85 @@
+"""`outputs=`: the dtypes and containers that a user declares for the transforms' results."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from shardline_loader.columns import Array, Column, Padded, Ragged
+from shardline_loader.errors import TransformError
+
+from ..chunk import Chunk
+from ..features import TEXT, Fixed, VarLen
+from .base import Op
+from .values import cast
+from .views import shown
+
+Outputs: TypeAlias = Mapping[str, Fixed | VarLen]
+
+
+def ragged_of(column: Array) -> Ragged:
+    rows = column.reshape(len(column), 1) if column.ndim == 1 else column
+    values = rows.reshape(len(rows) * rows.shape[1], *rows.shape[2:])
+    return Ragged(values, np.arange(len(rows) + 1) * rows.shape[1])
+
+
+@dataclass(frozen=True)
+class Declare(Op):
+    """The last stage, which makes the columns what was declared."""
+
+    outputs: Outputs
+
+    def __repr__(self) -> str:
+        return "outputs="
+
+    def apply(self, chunk: Chunk, stage: int) -> Chunk:
+        return chunk.replaced({name: self._conform(name, chunk) for name in self.outputs})
+
+    def _conform(self, name: str, chunk: Chunk) -> Column:
+        spec, column = self.outputs[name], chunk.column(name, self)
+        column = (
+            column.rows
+            if isinstance(column, Padded) and isinstance(spec, VarLen)
+            else shown(column)
+        )
+        if isinstance(spec, Fixed):
+            if isinstance(column, Ragged):
+                raise self._mismatch(name, "is ragged", chunk)
+            return self._typed(name, column, chunk)
+
+        def reject(rows: Array, describe: Callable[[int], str]) -> None:
+            for row in rows.tolist():
+                chunk.fail(row, TransformError, f"column {name!r} {describe(row)}")
+
+        rows = column if isinstance(column, Ragged) else ragged_of(column)
+        if len(rows.values):
+            items = Chunk({}, np.repeat(chunk.origins, rows.lengths), chunk.records)
+            values = self._typed(name, rows.values, items)
+        else:
+            values = no_items(spec)
+        return spec.contain(Ragged(values, rows.offsets), reject)
+
+    def _typed(self, name: str, values: Array, chunk: Chunk) -> Array:
+        spec = self.outputs[name]
+        if values.shape[1:] != spec.shape or (values.dtype == object) != (spec.dtype in TEXT):
+            kind = "bytes or text" if values.dtype == object else values.dtype
+            raise self._mismatch(name, f"holds {kind} of shape {values.shape[1:]}", chunk)
+        if spec.dtype not in TEXT:
+            return cast(values, spec.dtype, chunk, repr(self))
+        for number, item in enumerate(values.flat):
+            if not isinstance(item, bytes if spec.dtype == "bytes" else str):
+                row = number * len(values) // values.size
+                raise self._mismatch(name, f"holds {type(item).__name__}", chunk, row)
+        return values
+
+    def _mismatch(self, name: str, found: str, chunk: Chunk, row: int = 0) -> TransformError:
+        return TransformError(
+            f"{chunk.records.place(chunk.origins[row])}: column {name!r} {found}, but outputs= "
+            f"declares {self.outputs[name]!r}. Make them agree."
+        )
+
+
+def no_items(spec: VarLen) -> Array:
+    """An empty list has no dtype or shape of its own, so it fits any declaration."""
+    return np.empty((0, *spec.shape), object if spec.dtype in TEXT else spec.dtype)

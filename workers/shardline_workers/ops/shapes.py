@@ -1,0 +1,81 @@
+"""Ops that rearrange each row's values. In a ragged column they rearrange each item's."""
+
+import math
+import operator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from shardline_loader.columns import Array, Scaled, contiguous_rows
+from shardline_loader.errors import TransformError
+from shardline_loader.native import _core
+
+from ..chunk import Chunk
+from .values import ValueOp, channels_last, widened
+
+
+@dataclass(frozen=True, repr=False)
+class Reshape(ValueOp):
+    """To this shape, in which one size may be -1."""
+
+    name: str
+    shape: Any
+
+    def __post_init__(self) -> None:
+        shape = tuple(map(operator.index, np.atleast_1d(self.shape).tolist()))
+        if shape.count(-1) > 1 or any(size < 1 and size != -1 for size in shape):
+            raise ValueError(f"shape must be positive sizes and at most one -1, not {self.shape!r}")
+        self._set(shape=shape)
+
+    def change(self, values: Array | Scaled, chunk: Chunk, draws: Array) -> Array | Scaled:
+        count, *old = (values.values if isinstance(values, Scaled) else values).shape
+        rest = math.prod(old) // abs(math.prod(self.shape))
+        shape = tuple(rest if size == -1 else size for size in self.shape)
+        if math.prod(shape) != math.prod(old):
+            raise TransformError(
+                f"{self!r} does not fit rows of the shape {tuple(old)}. Correct it."
+            )
+        if isinstance(values, Scaled) and shape and channels_last(values):
+            channels = values.factor.shape[-1]
+            if channels in (1, shape[-1]):
+                per_row = (count, *[1] * (len(shape) - 1), channels)
+                factor, term = values.factor.reshape(per_row), values.term.reshape(per_row)
+                return Scaled(values.values.reshape(count, *shape), factor, term)
+        return widened(values).reshape(count, *shape)
+
+
+@dataclass(frozen=True, repr=False)
+class Transpose(ValueOp):
+    """Puts a row's axes in this order: (2, 0, 1) brings an image's channels to the front."""
+
+    name: str
+    axes: Any
+
+    def __post_init__(self) -> None:
+        axes = tuple(map(operator.index, self.axes))
+        if sorted(axes) != list(range(len(axes))):
+            raise ValueError(f"axes must have each of 0 to {len(axes) - 1} once, not {self.axes!r}")
+        self._set(axes=axes)
+
+    def change(self, values: Array | Scaled, chunk: Chunk, draws: Array) -> Array | Scaled:
+        if not isinstance(values, Scaled):
+            return self._transposed(values)
+        order = (0, *(axis + 1 for axis in self.axes))
+        transposed = self._transposed(values.values)
+        return Scaled(transposed, values.factor.transpose(order), values.term.transpose(order))
+
+    def _transposed(self, values: Array) -> Array:
+        count, *shape = values.shape
+        if len(shape) != len(self.axes):
+            raise TransformError(
+                f"{self!r} does not fit rows of the shape {tuple(shape)}. Omit the batch's axis."
+            )
+        split = self.axes[0] if self.axes else 0
+        rotates = self.axes == (*range(split, len(shape)), *range(split))
+        if values.itemsize != 1 or not rotates or not values.size:
+            return np.ascontiguousarray(values.transpose(0, *(axis + 1 for axis in self.axes)))
+        out = np.empty((count, *shape[split:], *shape[:split]), values.dtype)
+        rows, columns = math.prod(shape[:split]), math.prod(shape[split:])
+        _core.transpose_bytes(contiguous_rows(values), count, rows, columns, out)
+        return out

@@ -1,0 +1,61 @@
+"""Columns and rows as users' functions see them."""
+
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from shardline_loader.columns import Array, Column, Padded, Ragged, Scaled, Spans, objects
+from shardline_loader.native import _core
+
+Row: TypeAlias = dict[str, Any]
+
+
+def shown(column: Column) -> Array | Ragged:
+    """Padding to the longest row has to wait for the batch, so such a column is still ragged."""
+    match column:
+        case Scaled():
+            return column.widened()
+        case Spans():
+            return objects(_core.slice_bytes(column.data, column.starts, column.stops))
+        case Padded(rows, pad, length):
+            return rows if length is None else rows.to_padded(pad, length)
+    return column
+
+
+def holds_arrays(column: Array | Ragged) -> bool:
+    """Whether its rows are arrays that need not share a shape."""
+    if isinstance(column, Ragged):
+        return True
+    return column.dtype == object and column.ndim == 1 and isinstance(column[0], np.ndarray)
+
+
+class Views:
+    """Hands out rows, and remembers the column of each array whose container would be lost."""
+
+    def __init__(self) -> None:
+        self._sources: dict[int, tuple[Array, Column]] = {}  # holding the array keeps its id unique
+
+    def values(self, column: Column) -> list[Any]:
+        values = list(seen := shown(column))
+        if holds_arrays(seen):
+            self._sources |= {id(value): (value, column) for value in values}
+        return values
+
+    def rows(self, columns: Mapping[str, Column]) -> list[Row]:
+        rows = zip(*map(self.values, columns.values()), strict=True)
+        return [dict(zip(columns, row, strict=True)) for row in rows]
+
+    def source(self, value: Any) -> Column | None:
+        found = self._sources.get(id(value))
+        return found[1] if found else None
+
+    def copied(self, result: Mapping[str, Any]) -> Row:
+        """A function may use its dict or arrays again, and the next may change them in place."""
+        row = dict(result)
+        for name, value in row.items():
+            if isinstance(value, np.ndarray):
+                row[name] = copy = value.copy()
+                if found := self._sources.get(id(value)):
+                    self._sources[id(copy)] = copy, found[1]
+        return row

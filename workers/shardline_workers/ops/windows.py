@@ -1,0 +1,190 @@
+"""Renders a window of each image, whether the column is one array, many, or still encoded."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from shardline_loader.columns import Array, Column, Ints, Scaled, as_array, contiguous_rows, objects
+from shardline_loader.errors import TransformError
+from shardline_loader.native import _core
+
+from ..chunk import Chunk
+from ..images import Encoded
+from ..pictures import Box, Picture
+from .values import channels_last, numbers, widened
+
+# A JPEG is shrunk while it is decoded only so far that the filter still shrinks it by this much.
+_SHRINK_MARGIN = 2
+
+
+@dataclass(frozen=True)
+class Windows:
+    """Pairs are (vertical, horizontal), with a line for each image.
+
+    `size` is the results': a tuple where the op makes it the same for all. With `antialias` None
+    the windows have that size already, and nothing is resampled.
+    """
+
+    corners: Ints
+    extents: Ints
+    size: tuple[int, ...] | Ints
+    antialias: bool | None = None
+    flips: Array | None = None
+    may_pad: bool = False
+
+    def size_of(self, row: int) -> tuple[int, ...]:
+        return self.size if isinstance(self.size, tuple) else tuple(self.size[row].tolist())
+
+    def box(self, row: int) -> Box:
+        return Box(*self.corners[row].tolist(), *self.extents[row].tolist())
+
+
+class Images(ABC):
+    sizes: Ints
+
+    @abstractmethod
+    def render(self, windows: Windows) -> Array | Scaled: ...
+
+
+def images_of(column: Column, chunk: Chunk, user: object) -> Images:
+    if isinstance(column, Encoded):
+        return _EncodedImages(column, chunk)
+    if isinstance(column, np.ndarray) and column.dtype == object and column.ndim == 1:
+        return _SeparateImages(
+            [numbers(as_array(image)[None], user) for image in column], chunk, user
+        )
+    return _ImageArray(numbers(column, user), user)
+
+
+class _ImageArray(Images):
+    def __init__(self, column: Array | Scaled, user: object) -> None:
+        self._column = column
+        count, *shape = (column.values if isinstance(column, Scaled) else column).shape
+        self._frames, self._size, self._channels = image_axes(tuple(shape), user)
+        self.sizes = np.tile(self._size, (count, 1))
+
+    def render(self, windows: Windows) -> Array | Scaled:
+        column = self._column
+        # Rounded bytes, or padding with zero bytes, would not stand for the right floats.
+        exact = windows.antialias is None and not windows.may_pad
+        if isinstance(column, Scaled) and exact and channels_last(column):
+            return replace(column, values=self._render(column.values, windows))
+        return self._render(widened(column), windows)
+
+    def _render(self, values: Array, windows: Windows) -> Array:
+        count, frames = len(values), math.prod(self._frames)
+        size = windows.size_of(0) if count or isinstance(windows.size, tuple) else self._size
+        images = values.reshape(count * frames, *self._size, math.prod(self._channels))
+        if windows.antialias is None:
+            flips = np.zeros(count, bool) if windows.flips is None else windows.flips
+            out = _crop(
+                images, np.repeat(np.column_stack([windows.corners, flips]), frames, 0), size
+            )
+        else:
+            out = np.empty((len(images), *size, images.shape[-1]), images.dtype)
+            for number, image in enumerate(images):
+                _resize(image, windows.box(number // frames), windows.antialias, out[number])
+        return out.reshape(count, *self._frames, *size, *self._channels)
+
+
+class _SeparateImages(Images):
+    def __init__(self, images: list[Array | Scaled], chunk: Chunk, user: object) -> None:
+        self._images = [_ImageArray(image, user) for image in images]
+        self._chunk, self._user = chunk, user
+        self.sizes = np.array([image.sizes[0] for image in self._images]).reshape(-1, 2)
+
+    def render(self, windows: Windows) -> Array:
+        results = []
+        for row, image in enumerate(self._images):
+            one = slice(row, row + 1)
+            flips = None if windows.flips is None else windows.flips[one]
+            own = replace(windows, corners=windows.corners[one], extents=windows.extents[one])
+            results.append(
+                widened(image.render(replace(own, size=windows.size_of(row), flips=flips)))[0]
+            )
+        if not isinstance(windows.size, tuple) or not results:
+            return objects(results)
+        for row, result in enumerate(results):
+            if (result.shape, result.dtype) != (results[0].shape, results[0].dtype):
+                where = self._chunk.records.place(self._chunk.origins[row])
+                raise TransformError(
+                    f"{where}: {self._user!r} gives {result.dtype} of shape {result.shape} here, "
+                    f"and {results[0].dtype} of shape {results[0].shape} elsewhere. Match them."
+                )
+        return np.stack(results)
+
+
+class _EncodedImages(Images):
+    def __init__(self, column: Encoded, chunk: Chunk) -> None:
+        self._column, self._chunk = column, chunk
+        self._pictures = column.pictures(chunk)
+        self.sizes = np.full((len(column), 2), column.spec.shape or 1, np.int64)
+        for row, picture in self._pictures.items():
+            self.sizes[row] = picture.height, picture.width
+
+    def render(self, windows: Windows) -> Array:
+        spec, count = self._column.spec, len(self._column)
+        if isinstance(windows.size, tuple) or spec.shape:
+            images = np.zeros((count, *windows.size_of(0), spec.channels), spec.dtype)
+        else:
+            shapes = [(*windows.size_of(row), spec.channels) for row in range(count)]
+            images = objects([np.zeros(shape, spec.dtype) for shape in shapes])
+        for row, picture in self._pictures.items():
+            with self._column.blaming(self._chunk, row):
+                _decode_window(picture, windows, row, images[row])
+        return images
+
+
+def _decode_window(picture: Picture, windows: Windows, row: int, out: Array) -> None:
+    box = windows.box(row)
+    if windows.antialias is None:
+        top, left = max(box.top, 0), max(box.left, 0)
+        bottom = min(box.top + box.height, picture.height)
+        right = min(box.left + box.width, picture.width)
+        if bottom > top and right > left:
+            pixels, part = picture.decode_part(Box(top, left, bottom - top, right - left))
+            flip = windows.flips is not None and windows.flips[row]
+            window = [part.top + box.top - top, part.left + box.left - left, flip]
+            out[...] = _crop(pixels[None], np.array([window], np.int64), out.shape[:2])[0]
+        return
+    # Without antialiasing the result is a sample of single pixels, which shrinking would blur.
+    spare = min(box.height / out.shape[0], box.width / out.shape[1]) / _SHRINK_MARGIN
+    shrink = max(factor for factor in (1, 2, 4, 8) if factor <= max(1, spare * windows.antialias))
+    _resize(*picture.decode_part(box, shrink), windows.antialias, out)
+
+
+def image_axes(shape: tuple[int, ...], user: object) -> tuple[tuple[int, ...], ...]:
+    """A row's shape as that of its frames, its height and width, and its channels."""
+    if len(shape) < 2 or 0 in shape:
+        raise TransformError(
+            f"{user!r} needs images, but a row has the shape {shape}. "
+            "Give the feature a shape, or put ops.Reshape first."
+        )
+    if len(shape) == 2:
+        return (), shape, ()
+    if shape[-3] in (1, 3) and min(shape[-2:]) > 2 * Scaled.MAX_CHANNELS:
+        raise TransformError(
+            f"{user!r} needs height by width by channels, but the shape {shape} has its channels "
+            "first. Put it before the ops.Transpose that made it so, or after one to (1, 2, 0)."
+        )
+    return shape[:-3], shape[-3:-1], shape[-1:]
+
+
+def _crop(images: Array, windows: Array, size: tuple[int, ...]) -> Array:
+    """Each window is a top, a left and whether to flip."""
+    out = np.empty((len(images), *size, images.shape[-1]), images.dtype)
+    pixel_bytes = images.shape[-1] * images.itemsize
+    _core.crop_images(contiguous_rows(images), images.shape[1:3], pixel_bytes, windows, size, out)
+    return out
+
+
+def _resize(image: Array, box: Box, antialias: bool, out: Array) -> None:
+    floats = image.dtype != np.uint8
+    direct = not floats or image.dtype == np.float32
+    result = out if direct else np.empty(out.shape, np.float32)
+    image = np.require(image, result.dtype, ("C", "A"))
+    _core.resize_image(image, image.shape, box, floats, antialias, out.shape[:2], result)
+    if not direct:
+        out[...] = result if out.dtype.kind == "f" else np.rint(result)

@@ -1,0 +1,115 @@
+"""Decoding one image, told apart by its content: JPEG with simplejpeg, the rest with Pillow."""
+
+import io
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from shardline_loader.columns import Array
+
+from .extras import require
+
+# Not all that Pillow reads, since for some formats it runs other programs.
+_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "WEBP", "TIFF", "PPM")
+_JPEG_SPACES = {1: "GRAY", 3: "RGB", 4: "RGBA"}
+_PILLOW_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+_PNG_DEPTH_AT = 24
+
+
+class BadImage(Exception):
+    """Its text goes on from "the image"."""
+
+
+class Box(NamedTuple):
+    top: float
+    left: float
+    height: float
+    width: float
+
+
+class Picture:
+    """An encoded image, of which only the header has been read."""
+
+    def __init__(self, data: Any, channels: int, dtype: str, max_pixels: int) -> None:
+        self._data, self._channels, self._dtype = data, channels, dtype
+        self._fast = False
+        if dtype == "uint8" and bytes(data[:2]) == b"\xff\xd8":
+            try:
+                header = require("simplejpeg", "image").decode_jpeg_header(data)
+                self.height, self.width, space, _ = header
+                self._fast = space not in ("CMYK", "YCCK")
+            except (ValueError, KeyError):
+                pass  # unusual or damaged: Pillow reads it, or says why not
+        if not self._fast:
+            self.width, self.height = self._open().size
+        if self.height * self.width > max_pixels:
+            raise BadImage(
+                f"has {self.width:,} by {self.height:,} pixels, and the limit is {max_pixels:,}. "
+                "Shrink it, or raise Options(max_image_pixels=)."
+            )
+
+    def decode(self) -> Array:
+        return self.decode_part(Box(0, 0, self.height, self.width))[0]
+
+    def decode_part(self, box: Box, shrink: int = 1) -> tuple[Array, Box]:
+        """Pixels that include the box, and where it lies in them.
+
+        They may be smaller by the factor `shrink`, which is 1, 2, 4 or 8.
+        """
+        if self._fast:
+            try:
+                return self._decode_jpeg(box, shrink)
+            except ValueError:
+                pass  # simplejpeg also refuses the harmless flaws that many real files have
+        return self._decode_with_pillow(), box
+
+    def _decode_jpeg(self, box: Box, shrink: int) -> tuple[Array, Box]:
+        jpeg, data, height, width = (
+            require("simplejpeg", "image"),
+            self._data,
+            self.height,
+            self.width,
+        )
+        least = {"min_height": -(-height // shrink), "min_width": -(-width // shrink)}
+        pixels = jpeg.decode_jpeg(data, _JPEG_SPACES[self._channels], **least if shrink > 1 else {})
+        return pixels, Box(*(side / shrink for side in box))
+
+    def _open(self) -> Any:
+        pillow = require("PIL.Image", "image")
+        try:
+            with warnings.catch_warnings(action="ignore"):  # of its size, which we check ourselves
+                return pillow.open(io.BytesIO(self._data), formats=_FORMATS)
+        except pillow.DecompressionBombError as error:
+            raise BadImage(f"is too large to decode ({error}). Shrink it.") from None
+        except Exception:
+            raise BadImage(
+                f"is in no known format: it starts with {bytes(self._data[:16])!r}. "
+                "Use sl.Raw for raw pixels, or sl.Fixed('bytes')."
+            ) from None
+
+    def _decode_with_pillow(self) -> Array:
+        image = self._open()
+        try:
+            image.load()
+        except Exception as error:  # Pillow's decoders raise all kinds
+            raise BadImage(f"is damaged ({error}). Replace it, or set skip_errors=.") from None
+        if self._dtype == "float32":
+            if image.mode != "RGBA":
+                raise BadImage("holds no float32 values, which take a PNG of four channels.")
+            return np.array(image).view("<f4")
+        if image.mode.startswith("I"):
+            grey = np.array(image).clip(0, 2**16 - 1).astype(np.uint16)
+            if self._dtype == "uint16":
+                opaque = np.full_like(grey, 2**16 - 1)
+                return np.stack([grey, grey, grey, opaque][: self._channels], axis=-1)
+            image = require("PIL.Image", "image").fromarray((grey >> 8).astype(np.uint8))
+        elif self._dtype == "uint16" and image.format == "PNG" and self._data[_PNG_DEPTH_AT] == 16:
+            raise BadImage(
+                "has 16-bit colour, of which only 8 bits can be read. Use dtype='uint8'."
+            )
+        if image.mode == "P":
+            image = image.convert("RGBA")
+        pixels = np.array(image.convert(_PILLOW_MODES[self._channels]))
+        pixels = pixels.reshape(self.height, self.width, self._channels)
+        return pixels * np.uint16(257) if self._dtype == "uint16" else pixels
