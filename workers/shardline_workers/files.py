@@ -106,6 +106,26 @@ def reading(path: str) -> Iterator[None]:
         ) from error
 
 
+def read_bytes(path: str) -> bytes:
+    """A whole file. Raises NoFiles if there is none."""
+    with reading(path):
+        try:
+            with open(path, "rb") as file:
+                return file.read()
+        except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+            raise NoFiles(f"there is no file '{printable(path)}'. Check the path.") from None
+
+
+def children(folder: str) -> list[str]:
+    """The full paths of a folder's files and folders, sorted."""
+    with reading(folder):
+        return sorted(os.path.join(folder, name) for name in os.listdir(folder))
+
+
+def is_folder(path: str) -> bool:
+    return os.path.isdir(path)
+
+
 def look_at(path: str) -> tuple[int, str, int, bytes]:
     """A file's size, stamp, digest and first bytes."""
     with reading(path):
