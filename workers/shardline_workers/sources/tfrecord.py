@@ -1,6 +1,5 @@
 """TFRecord shards as a source. Both CRCs of every record are checked here."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -9,18 +8,16 @@ import numpy as np
 
 from shardline_loader.columns import Array, Spans, offsets_of
 from shardline_loader.errors import CorruptRecord, place
-from shardline_loader.manifest import RANGE, Cut, Cutter, Manifest, Shard
+from shardline_loader.manifest import Cut, Cutter, Manifest, Shard
 from shardline_loader.native import _core
-from shardline_loader.tasks import Read, ReadRanges, ReadStream, Settings
+from shardline_loader.tasks import Read, Settings
 
 from .. import files, framing, index
 from ..chunk import Chunk, Records
 from ..framing import FOOTER_BYTES, HEADER_BYTES
 from ..inflate import Contents
-from .base import MAX_TASK_BYTES, RECORD, Source, Workspace
-from .stream import Stream, cut_ranges
-
-_MAX_PARKED = 40  # more than two groups of lanes
+from .base import RECORD, Source, Workspace
+from .fetch import fetch
 
 
 @dataclass(frozen=True)
@@ -47,11 +44,11 @@ class TFRecords(Source):
         return _ranges(shard, index.saving(path, shard, walked()), cut, settings)
 
     def read(self, task: Read, workspace: Workspace) -> tuple[Chunk, bool]:
-        if isinstance(task, ReadStream):
-            ranges, data, ended = _read_stream(task, workspace)
-        else:
-            ranges, data, ended = *_read_ranges(task), False
-        return _unframe(task, ranges, data, workspace.settings.max_record_bytes), ended
+        limit = workspace.settings.max_record_bytes
+        ranges, data, ended = fetch(
+            task, workspace, lambda shard: framing.blocks(shard, Contents(shard), limit)
+        )
+        return _unframe(task, ranges, data, limit), ended
 
 
 def _ranges(
@@ -63,36 +60,6 @@ def _ranges(
     if settings.strict and len(sizes) and sizes[-1] == 0:
         raise framing.cut_short(shard, cutter.records - 1, cutter.offset)
     return counts, sizes
-
-
-def _read_ranges(task: ReadRanges) -> tuple[Array, Array]:
-    ranges = np.frombuffer(task.ranges, RANGE)
-    starts = offsets_of(ranges["size"])
-    ranges = ranges[: np.searchsorted(starts[:-1], MAX_TASK_BYTES)]
-    data = np.empty(starts[len(ranges)], np.uint8)
-    view, parts = data.data, defaultdict(list)
-    for (shard, _, _, offset, size), start in zip(ranges.tolist(), starts.tolist(), strict=False):
-        parts[shard].append((offset, view[start : start + size]))
-    for shard, wanted in parts.items():
-        with files.ShardFile(task.shards[shard]) as file:
-            file.read_into(wanted)
-    return ranges, data
-
-
-def _read_stream(task: ReadStream, workspace: Workspace) -> tuple[Array, Array, bool]:
-    ((number, shard),) = task.shards.items()
-    parked = workspace.parked
-    stream: Stream | None = parked.pop(number, None)
-    if stream is None or stream.position > task.numbers[0]:
-        blocks = framing.blocks(shard, Contents(shard), workspace.settings.max_record_bytes)
-        stream = Stream(cut_ranges(blocks, task.cut))
-    found = stream.read(task.numbers, MAX_TASK_BYTES)
-    parked[number] = stream
-    if len(parked) > _MAX_PARKED:
-        del parked[next(iter(parked))]
-    ranges = np.array([(number, r.record, r.count, r.offset, r.size) for r in found], RANGE)
-    data = bytearray().join(piece for found_range in found for piece in found_range.pieces)
-    return ranges, np.frombuffer(data, np.uint8), stream.ended
 
 
 def _unframe(task: Read, ranges: Array, data: Array, limit: int) -> Chunk:
