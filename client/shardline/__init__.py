@@ -7,6 +7,7 @@ from shardline_workers.features import Fixed, Raw, VarLen
 from shardline_workers.images import Image
 from shardline_workers.ops.functions import Batched, Filter, FlatMap
 from shardline_workers.reader import read
+from shardline_workers.summary import ShardSummary, Summary, inspect
 from shardline_workers.writer import Writer
 
 from . import ops
@@ -30,9 +31,12 @@ __all__ = [
     "Raw",
     "SchemaError",
     "ServiceError",
+    "ShardSummary",
+    "Summary",
     "TransformError",
     "VarLen",
     "Writer",
+    "inspect",
     "ops",
     "read",
     "to_torch",
