@@ -7,7 +7,6 @@ most, and one rank's count tells everybody's. Only the counts are dealt: plan.py
 from typing import Annotated, Self
 
 from msgspec import Meta, Struct
-from msgspec.structs import replace
 
 Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 
@@ -62,7 +61,7 @@ class Position(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tr
 
     @property
     def rows_before_leg(self) -> int:
-        return sum(leg.rows for leg in self.history[:-1])
+        return sum(leg.rows for leg in self.history[:-1]) if len(self.history) > 1 else 0
 
     def at_world_size(self, world_size: int) -> "Position":
         if self.history and self.leg.world_size == world_size:
@@ -70,7 +69,8 @@ class Position(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tr
         return Position(self.epoch, (*(leg for leg in self.history if leg.rows), Leg(world_size)))
 
     def with_rows(self, rows: int, bookmark: Bookmark | None = None) -> Self:
-        history = (*self.history[:-1], replace(self.leg, rows=rows))
+        leg = self.history[-1]
+        history = (*self.history[:-1], Leg(leg.world_size, leg.first_rank, rows))
         return type(self)(self.epoch, history, bookmark)
 
     def following(self, total: int) -> "Position":
