@@ -19,7 +19,7 @@ from benchmarks.workloads import ShardSet
 
 MAKE_DEADLINE_S = 1800
 # What `programs` import, besides the loader that they time.
-PROGRAM_PACKAGES = ("numpy", "psutil")
+PROGRAM_PACKAGES = ("numpy", "pillow", "psutil")
 
 work_option = click.option(
     "--work",

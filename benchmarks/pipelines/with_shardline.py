@@ -4,7 +4,15 @@ from collections.abc import Callable
 from importlib import metadata
 
 import shardline as sl
-from benchmarks.records import CATEGORY_KEYS, DENSE_KEYS, MNIST_PIXELS
+from benchmarks.records import (
+    CATEGORY_KEYS,
+    CIFAR_PLANES,
+    CIFAR_RECORD_BYTES,
+    DENSE_KEYS,
+    JPEG_KEY,
+    JPEG_LABEL_KEY,
+    MNIST_PIXELS,
+)
 from benchmarks.workloads import Workload
 from shardline import ops
 
@@ -23,6 +31,32 @@ def _mnist(paths: list[str]) -> sl.Dataset:
     )
 
 
+def _cifar(paths: list[str]) -> sl.Dataset:
+    return sl.Dataset.from_fixed(
+        paths,
+        CIFAR_RECORD_BYTES,
+        features={"image": sl.Raw("uint8", CIFAR_PLANES, offset=1), "label": sl.Raw("uint8", ())},
+        transform=[
+            ops.Transpose("image", axes=(1, 2, 0)),
+            ops.RandomFlip("image"),
+            ops.RandomBrightness("image", max_delta=63),
+            ops.RandomContrast("image", lower=0.2, upper=1.8),
+            ops.Standardize("image"),
+        ],
+    )
+
+
+def _jpeg(paths: list[str]) -> sl.Dataset:
+    return sl.Dataset(
+        paths,
+        features={"image": sl.Image(key=JPEG_KEY), "label": sl.Fixed("int64", key=JPEG_LABEL_KEY)},
+        transform=[
+            ops.RandomResizedCrop("image", size=(224, 224), antialias=False),
+            ops.RandomFlip("image"),
+        ],
+    )
+
+
 def _tabular(paths: list[str]) -> sl.Dataset:
     floats = {key: sl.Fixed("float32") for key in DENSE_KEYS}
     integers = {key: sl.Fixed("int64") for key in (*CATEGORY_KEYS, "label")}
@@ -37,8 +71,10 @@ def _tokens(paths: list[str]) -> sl.Dataset:
 
 _DATASETS: dict[str, Callable[[list[str]], sl.Dataset]] = {
     "mnist": _mnist,
+    "cifar": _cifar,
     "tabular": _tabular,
     "tokens": _tokens,
+    "jpeg": _jpeg,
     "tabular-gzip": _tabular,
 }
 

@@ -10,7 +10,14 @@ from contextlib import AbstractContextManager, nullcontext
 
 import tensorflow as tf
 
-from benchmarks.records import CATEGORY_KEYS, DENSE_KEYS
+from benchmarks.records import (
+    CATEGORY_KEYS,
+    CIFAR_PLANES,
+    CIFAR_RECORD_BYTES,
+    DENSE_KEYS,
+    JPEG_KEY,
+    JPEG_LABEL_KEY,
+)
 from benchmarks.workloads import Workload
 
 VERSION = tf.__version__
@@ -33,6 +40,35 @@ def _mnist(payloads: tf.Tensor) -> Batch:
     return batch
 
 
+def _cifar(payloads: tf.Tensor) -> Batch:
+    # Reshaping to a known width gives every later op a static shape.
+    rows = tf.reshape(tf.io.decode_raw(payloads, tf.uint8), (-1, CIFAR_RECORD_BYTES))
+    planes = tf.reshape(rows[:, 1:], (-1, *CIFAR_PLANES))
+    flipped = tf.image.random_flip_left_right(tf.transpose(planes, (0, 2, 3, 1)))
+    # tf.image's own brightness and contrast draw once for a whole batch.
+    per_image = (tf.shape(rows)[0], 1, 1, 1)
+    bright = tf.cast(flipped, tf.float32) + tf.random.uniform(per_image, -63, 63)
+    means = tf.reduce_mean(bright, axis=(1, 2), keepdims=True)
+    contrasted = means + (bright - means) * tf.random.uniform(per_image, 0.2, 1.8)
+    return {"image": tf.image.per_image_standardization(contrasted), "label": rows[:, 0]}
+
+
+def _jpeg(payload: tf.Tensor) -> Batch:
+    features = tf.io.parse_single_example(payload, {JPEG_KEY: _BYTES, JPEG_LABEL_KEY: _INTEGER})
+    file = features[JPEG_KEY]
+    corner, extent, _ = tf.image.sample_distorted_bounding_box(
+        tf.io.extract_jpeg_shape(file),
+        bounding_boxes=tf.zeros((1, 0, 4)),
+        use_image_if_no_bounding_boxes=True,
+        min_object_covered=0.0,
+        area_range=(0.08, 1.0),
+        aspect_ratio_range=(3 / 4, 4 / 3),
+    )
+    crop = tf.io.decode_and_crop_jpeg(file, tf.concat((corner[:2], extent[:2]), 0), channels=3)
+    resized = tf.cast(tf.image.resize(crop, (224, 224)), tf.uint8)
+    return {"image": tf.image.random_flip_left_right(resized), "label": features[JPEG_LABEL_KEY]}
+
+
 def _tabular(payloads: tf.Tensor) -> Batch:
     floats = dict.fromkeys(DENSE_KEYS, _FLOAT)
     integers = dict.fromkeys((*CATEGORY_KEYS, "label"), _INTEGER)
@@ -43,23 +79,27 @@ def _tokens(payloads: tf.Tensor) -> Batch:
     return dict(tf.io.parse_example(payloads, {"tokens": _PADDED_INTEGERS, "label": _INTEGER}))
 
 
-# Each takes a whole batch, so that tf.data's cost per call is paid once for all its records.
-_DECODERS: dict[str, Callable[[tf.Tensor], Batch]] = {
+# A whole batch at a time pays tf.data's cost per call once for all its records.
+_BATCH_DECODERS: dict[str, Callable[[tf.Tensor], Batch]] = {
     "mnist": _mnist,
+    "cifar": _cifar,
     "tabular": _tabular,
     "tokens": _tokens,
     "tabular-gzip": _tabular,
 }
+_RECORD_DECODERS: dict[str, Callable[[tf.Tensor], Batch]] = {"jpeg": _jpeg}
 
 
 def _lane(workload: Workload, paths: list[str]) -> tf.data.Dataset:
     queue = tf.data.Dataset.from_tensor_slices(paths).shuffle(len(paths)).repeat()
-    return (
-        tf.data.TFRecordDataset(queue, workload.data.compression, READ_BUFFER_BYTES)
-        .shuffle(workload.shuffle // LANES)
-        .batch(workload.batch_size)
-        .map(_DECODERS[workload.name])
-    )
+    if record_bytes := workload.data.record_bytes:
+        read = tf.data.FixedLengthRecordDataset(queue, record_bytes, buffer_size=READ_BUFFER_BYTES)
+    else:
+        read = tf.data.TFRecordDataset(queue, workload.data.compression, READ_BUFFER_BYTES)
+    payloads = read.shuffle(workload.shuffle // LANES)
+    if workload.name in _RECORD_DECODERS:
+        return payloads.map(_RECORD_DECODERS[workload.name]).batch(workload.batch_size)
+    return payloads.batch(workload.batch_size).map(_BATCH_DECODERS[workload.name])
 
 
 def open_batches(workload: Workload, paths: list[str]) -> AbstractContextManager[tf.data.Dataset]:

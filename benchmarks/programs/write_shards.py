@@ -16,13 +16,19 @@ def main(name: str, folder: str) -> dict[str, object]:
     payloads = cycle(map(_serialize, data.distinct()))
     for shard, path in enumerate(data.paths(Path(folder))):
         count = len(range(shard, data.count, data.shards))
-        with tf.io.TFRecordWriter(str(path), data.compression) as writer:
+        with (
+            path.open("wb")
+            if data.record_bytes
+            else tf.io.TFRecordWriter(str(path), data.compression)
+        ) as writer:
             for payload in islice(payloads, count):
                 writer.write(payload)
     return {}
 
 
 def _serialize(record: Record) -> bytes:
+    if isinstance(record, bytes):
+        return record
     example = tf.train.Example()
     features = example.features.feature
     for key, value in record.items():
