@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 import shardline as sl
 
@@ -48,7 +49,8 @@ def demo(files: tuple[str, ...], workers: int | None, seconds: float) -> None:
     if files:
         _stream(sl.Dataset(files), workers, seconds)
     else:
-        with scratch_folder() as folder:
+        # BLAS threads spin while they wait for each other, and on a busy machine that is long.
+        with scratch_folder() as folder, threadpool_limits(1):
             _train(folder, workers)
 
 
