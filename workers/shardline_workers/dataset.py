@@ -10,7 +10,7 @@ from typing import Any, Self, TypeAlias
 from shardline_loader.seeds import Purpose, derive
 
 from .example import Feature
-from .features import Fixed, VarLen
+from .features import Fixed, Raw, VarLen
 from .files import Files, patterns
 from .ops.base import Op
 from .ops.functions import Batched, Map, RowFunction
@@ -20,6 +20,7 @@ from .pipeline import Pipeline
 from .reader import chunks
 from .sources.base import Source
 from .sources.examples import Examples
+from .sources.fixed import Fields, FixedRecords
 from .sources.tfrecord import TFRecords
 from .specs import whole_number
 
@@ -68,6 +69,32 @@ class Dataset:
     ) -> Self:
         """TFRecord files of any content, as bytes in the column "record"."""
         return cls._of(_pipeline(TFRecords(patterns(files)), {}, transform, outputs))
+
+    @classmethod
+    def from_fixed(
+        cls,
+        files: Files,
+        record_bytes: int,
+        features: Mapping[str, Raw],
+        header_bytes: int = 0,
+        footer_bytes: int = 0,
+        *,
+        transform: Transforms = (),
+        outputs: Outputs | None = None,
+    ) -> Self:
+        """Files of records that each have `record_bytes`, read by Raw specs with offsets.
+
+        Each file has `header_bytes` before its records, and `footer_bytes` after them. In a
+        compressed file all three count inflated bytes.
+        """
+        source = FixedRecords(
+            patterns(files),
+            whole_number("record_bytes", record_bytes, 1),
+            whole_number("header_bytes", header_bytes),
+            whole_number("footer_bytes", footer_bytes),
+        )
+        specs = _fields(features, source.record_bytes)
+        return cls._of(replace(_pipeline(source, specs, transform, outputs), parser=Fields))
 
     @property
     def features(self) -> dict[str, Feature]:
@@ -142,6 +169,24 @@ def _specs(argument: str, specs: Any, kinds: Any) -> dict[str, Any]:
                 "sl.Fixed('int64') or sl.VarLen('float32')."
             )
     return dict(specs)
+
+
+def _fields(features: Any, record_bytes: int) -> dict[str, Raw]:
+    example = "such as sl.Raw('uint8', (3, 32, 32), offset=1)"
+    if not (specs := _specs("features", features, Feature)):
+        raise ValueError(f"features is empty. Give at least one, {example}.")
+    for name, spec in specs.items():
+        if not isinstance(spec, Raw) or spec.key is not None:
+            raise TypeError(
+                f"features has {name!r}: {spec!r}. Records of a fixed size take only Raw specs "
+                f"without key=, {example}."
+            )
+        if spec.end > record_bytes:
+            raise ValueError(
+                f"feature {name!r}, {spec!r}, ends at byte {spec.end:,}, past "
+                f"record_bytes={record_bytes}. Correct its dtype, shape or offset."
+            )
+    return specs
 
 
 def _transform(given: Any) -> Op | RowFunction | Batched:

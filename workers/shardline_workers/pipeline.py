@@ -10,12 +10,12 @@ from shardline_loader.manifest import Manifest
 from shardline_loader.seeds import Purpose, derive
 
 from .chunk import Chunk
-from .example import Feature
+from .example import Feature, Parse
 from .infer import infer
 from .ops.functions import Filter, FlatMap
 from .ops.outputs import Outputs
 from .sources.base import Source
-from .stages import Stage, Transform, stages
+from .stages import Parser, Stage, Transform, stages
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,7 @@ class Pipeline:
     transforms: tuple[Transform, ...]
     outputs: Outputs
     in_mix: int | None = None  # its number there
+    parser: Parser | None = Parse  # None where the source gives columns, and not records
 
     @property
     def changes_row_count(self) -> bool:
@@ -42,7 +43,7 @@ class Pipeline:
     @cached_property
     def _stages(self) -> list[Stage]:
         owner = "" if self.in_mix is None else f"dataset {self.in_mix}'s "
-        return stages(self.features or {}, self.transforms, self.outputs, owner)
+        return stages(self.features or {}, self.transforms, self.outputs, owner, self.parser)
 
     def process(self, chunk: Chunk) -> Chunk:
         """Bad records end up in the chunk's `records.faults`, and leave no rows."""

@@ -1,8 +1,8 @@
 """Lines a dataset's features and transforms up as ops, and fuses the neighbours that allow it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import groupby, takewhile
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from shardline_loader.errors import printable
 
@@ -14,6 +14,7 @@ from .ops.geometry import GeometricOp
 from .ops.outputs import Declare, Outputs
 
 Transform: TypeAlias = Op | RowFunction | Batched
+Parser: TypeAlias = Callable[[Mapping[str, Any]], Op]  # given the features
 
 
 class Stage(NamedTuple):
@@ -23,10 +24,14 @@ class Stage(NamedTuple):
 
 
 def stages(
-    features: Mapping[str, Feature], transforms: Sequence[Transform], outputs: Outputs, owner: str
+    features: Mapping[str, Feature],
+    transforms: Sequence[Transform],
+    outputs: Outputs,
+    owner: str,
+    parser: Parser | None = Parse,
 ) -> list[Stage]:
     """`owner` leads each transform's label."""
-    decoding = [Stage("parse", Parse(features), 0)] if features else []
+    decoding = [Stage("parse", parser(features), 0)] if features and parser else []
     for name, feature in features.items():
         # A geometric op takes images still encoded, and decodes only what it needs.
         if (finisher := feature.finisher(name)) and not _leading_geometry(name, transforms):

@@ -1,12 +1,14 @@
 """The interface of a source."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from shardline_loader.columns import Array
-from shardline_loader.manifest import Cut, Manifest, Shard
+from shardline_loader.manifest import Cut, Cutter, Manifest, Shard
 from shardline_loader.tasks import Read, Settings
 
 from ..chunk import Chunk
@@ -15,6 +17,7 @@ RECORD = "record"  # the column of unparsed records
 
 # A task stops reading after this many bytes, however many ranges it was given.
 MAX_TASK_BYTES = 8 * 2**20
+_SIZES_AT_ONCE = 2**18
 
 
 @dataclass
@@ -42,3 +45,17 @@ class Source(ABC):
     @abstractmethod
     def read(self, task: Read, workspace: Workspace) -> tuple[Chunk, bool]:
         """The task's first ranges, or all of them, and whether they end its stream."""
+
+
+def range_sizes(record_sizes: Iterable[Array], cut: Cut) -> tuple[Array, Array]:
+    """What `Source.ranges` returns for a shard whose records have these runs of sizes."""
+    cutter = Cutter(cut)
+    starts = [cutter.starts(sizes) for sizes in record_sizes]
+    counts, sizes = np.diff(np.vstack([*starts, [cutter.records, cutter.offset]]), axis=0).T
+    return counts, sizes
+
+
+def same_sizes(count: int, size: int) -> Iterator[Array]:
+    """Runs of sizes that take no memory."""
+    for start in range(0, count, _SIZES_AT_ONCE):
+        yield np.broadcast_to(np.int64(size), min(_SIZES_AT_ONCE, count - start))

@@ -1,0 +1,161 @@
+"""Files of records that all have the same size, and no framing, as a source."""
+
+import os
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from msgspec.structs import replace
+
+from shardline_loader.columns import Array, Column, Ints, Spans, runs
+from shardline_loader.errors import CorruptRecord, Error, place, printable
+from shardline_loader.manifest import Cut, Manifest, Shard
+from shardline_loader.native import _core
+from shardline_loader.tasks import Read, Settings
+
+from .. import files
+from ..chunk import Chunk, Records
+from ..features import Raw
+from ..inflate import Contents
+from ..ops.base import Op
+from .base import RECORD, Source, Workspace, range_sizes, same_sizes
+from .fetch import fetch
+
+_COMPRESSED_NAMES = (".gz", ".gzip", ".z", ".zz", ".zlib")
+_USUAL_STARTS = (b"\x1f\x8b\x08", b"\x78")  # of gzip, and of zlib with its default window
+_CONVINCING_BYTES = 4096
+
+
+@dataclass(frozen=True)
+class FixedRecords(Source):
+    patterns: tuple[str, ...]
+    record_bytes: int
+    header_bytes: int
+    footer_bytes: int
+
+    def manifest(self) -> Manifest:
+        shards = [self._identify(path) for path in files.expand(self.patterns)]
+        return Manifest(shards, streamed=any(shard.compression != "none" for shard in shards))
+
+    def _identify(self, path: str) -> Shard:
+        size, stamp, digest, head = files.look_at(path)
+        # The same bytes, framed otherwise, are other records, which a saved state does not fit.
+        framing = digest, self.record_bytes, self.header_bytes, self.footer_bytes
+        digest = _core.masked_crc(b"%d %d %d %d" % framing)
+        shard = Shard(os.fsencode(path), size, stamp, digest, files.compression_of(head))
+        if shard.compression == "none" or _is_compressed(shard):
+            return shard
+        return replace(shard, compression="none")
+
+    def ranges(
+        self, shard: Shard, cut: Cut, settings: Settings, progress: Callable[[int], None]
+    ) -> tuple[Array, Array]:
+        size, complete = shard.size, True
+        if shard.compression != "none":
+            size, contents = 0, Contents(shard)
+            for piece in contents:
+                size += len(piece)
+                progress(contents.bytes_read)
+            complete = contents.complete
+        count, fault = self._count(shard, size, complete)
+        if fault and settings.strict:
+            raise fault
+        cut_record = [np.zeros(1, np.int64)] if fault else []
+        return range_sizes([*same_sizes(count, self.record_bytes), *cut_record], cut)
+
+    def read(self, task: Read, workspace: Workspace) -> tuple[Chunk, bool]:
+        if self.record_bytes > (limit := workspace.settings.max_record_bytes):
+            raise Error(
+                f"record_bytes is {self.record_bytes:,}, and the limit is {limit:,}. "
+                "Raise Options(max_record_bytes=)."
+            )
+        ranges, data, ended = fetch(task, workspace, self._blocks, self.header_bytes)
+        offsets = self.header_bytes + runs(ranges["record"], ranges["count"]) * self.record_bytes
+        records = Records(task.shards, ranges, offsets, task.key)
+        whole = np.repeat(ranges["size"] > 0, ranges["count"])
+        for origin in np.flatnonzero(~whole).tolist():
+            records.faults[origin] = self._fault(task.shards[int(records.shard_of[origin])])
+        starts = np.arange(0, len(data), self.record_bytes)
+        spans = Spans(data, starts, starts + self.record_bytes)
+        return Chunk({RECORD: spans}, np.flatnonzero(whole), records), ended
+
+    def _blocks(self, shard: Shard) -> Iterator[tuple[memoryview, Ints]]:
+        """Runs of whole records, with their sizes. A last size of 0 is a cut record."""
+        contents, size, held = Contents(shard), 0, bytearray()
+        for piece in contents:
+            held += memoryview(piece)[max(0, self.header_bytes - size) :]
+            size += len(piece)
+            if (count := (len(held) - self.footer_bytes) // self.record_bytes) > 0:
+                used = count * self.record_bytes
+                data, held = held, held[used:]
+                yield memoryview(data)[:used], np.full(count, self.record_bytes, np.int64)
+        if self._count(shard, size, contents.complete)[1]:
+            yield memoryview(b""), np.zeros(1, np.int64)
+
+    def _fault(self, shard: Shard) -> Error:
+        """What is wrong with the end of this shard, which has a cut record."""
+        contents = Contents(shard)
+        size = shard.size if shard.compression == "none" else sum(map(len, contents))
+        fault = self._count(shard, size, contents.complete)[1]
+        assert fault is not None
+        return fault
+
+    def _count(self, shard: Shard, size: int, complete: bool) -> tuple[int, Error | None]:
+        """The whole records in contents of this size, and the error if they don't end there."""
+        body = size - self.header_bytes - self.footer_bytes
+        count, rest = divmod(max(0, body), self.record_bytes)
+        if complete and body >= 0 and not rest:
+            return count, None
+        has = f"the file {'has' if shard.compression == 'none' else 'inflates to'} {size:,} bytes"
+        frame = f"header_bytes={self.header_bytes} and footer_bytes={self.footer_bytes}"
+        if not complete:
+            what = f"{has}, and then its {shard.compression} stream is cut short. Copy it again."
+        elif body < 0:
+            what = f"{has}, too few for {frame}. Correct these, or copy the file again."
+        else:
+            what = (
+                f"{has}. With {frame}, that is {count:,} records of "
+                f"record_bytes={self.record_bytes}, and {rest:,} bytes left over. "
+                "Correct these sizes, or copy the file again."
+            )
+        offset = self.header_bytes + count * self.record_bytes
+        message = f"{place(shard.path, count, offset)}: {what}"
+        return count, CorruptRecord(message, shard.path, offset)
+
+
+@dataclass(frozen=True)
+class Fields(Op):
+    """Sees each record, which is long enough for all of these specs, as arrays."""
+
+    features: Mapping[str, Raw]
+
+    def apply(self, chunk: Chunk, stage: int) -> Chunk:
+        spans, specs = chunk.columns[RECORD], self.features.values()
+        assert isinstance(spans, Spans)
+        columns: dict[str, Column] = {
+            name: spec.view(spans.data, spans.starts, specs) for name, spec in self.features.items()
+        }
+        return Chunk(columns, chunk.origins, chunk.records)
+
+
+def _is_compressed(shard: Shard) -> bool:
+    """Whether a file that starts like a compressed one is one: raw records can start so too.
+
+    A right checksum proves it. A damaged stream has none, and must not pass for raw records, so
+    its name counts too, and a start that inflates further than chance would take it.
+    """
+    if shard.path.lower().endswith(_COMPRESSED_NAMES):
+        return True
+    with files.ShardFile(shard) as file:
+        start = file.read(0, 2 * _CONVINCING_BYTES)
+    try:
+        inflated = zlib.decompressobj(32 + zlib.MAX_WBITS).decompress(start, _CONVINCING_BYTES)
+        convincing = shard.compression == "gzip" or len(inflated) == _CONVINCING_BYTES
+        if convincing and start.startswith(_USUAL_STARTS):
+            return True
+        for _ in (contents := Contents(shard)):
+            pass
+    except (zlib.error, CorruptRecord):
+        return False
+    return contents.complete
