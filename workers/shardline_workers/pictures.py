@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shardline_loader.columns import Array
+from shardline_loader.native import _core
 
 from .extras import require
 
@@ -65,15 +66,23 @@ class Picture:
         return self._decode_with_pillow(), box
 
     def _decode_jpeg(self, box: Box, shrink: int) -> tuple[Array, Box]:
-        jpeg, data, height, width = (
-            require("simplejpeg", "image"),
-            self._data,
-            self.height,
-            self.width,
-        )
-        least = {"min_height": -(-height // shrink), "min_width": -(-width // shrink)}
-        pixels = jpeg.decode_jpeg(data, _JPEG_SPACES[self._channels], **least if shrink > 1 else {})
-        return pixels, Box(*(side / shrink for side in box))
+        """The library can't crop, so it is given a smaller JPEG, cut losslessly from this one."""
+        jpeg, margin = require("simplejpeg", "image"), shrink - 1  # for the chroma's neighbours
+        top, left = max(0, int(box.top) - margin), max(0, int(box.left) - margin)
+        bottom = min(self.height, int(box.top + box.height) + margin)
+        right = min(self.width, int(box.left + box.width) + margin)
+        cropped = _core.crop_jpeg(self._data, left, top, right - left, bottom - top)
+        data, left, top = cropped or (self._data, 0, 0)
+        least = {}
+        if shrink > 1:
+            height, width, *_ = jpeg.decode_jpeg_header(data)
+            # The library takes the smallest of its eighths that gives this size. In a tiny image
+            # that may not be ours.
+            shrink = shrink if max(height, width) >= 16 else 1
+            least = {"min_height": -(-height // shrink), "min_width": -(-width // shrink)}
+        pixels = jpeg.decode_jpeg(data, _JPEG_SPACES[self._channels], **least)
+        part = (box.top - top, box.left - left, box.height, box.width)
+        return pixels, Box(*(side / shrink for side in part))
 
     def _open(self) -> Any:
         pillow = require("PIL.Image", "image")

@@ -108,3 +108,11 @@ def resize_image(
     /,
 ) -> None:
     """Resize the box (top, left, height, width) of an image of uint8 or float32 to `size`."""
+
+def crop_jpeg(
+    data: _Buffer, left: int, top: int, width: int, height: int, /
+) -> tuple[bytes, int, int] | None:
+    """Return a smaller JPEG that holds the box's pixels, and its left and top in the original.
+
+    None means that the whole image should be decoded: jpeg_crop.h lists the reasons.
+    """

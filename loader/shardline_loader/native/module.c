@@ -3,7 +3,7 @@
 #include "cpu.h"
 #include "crc32c.h"
 
-extern PyMethodDef record_methods[], row_methods[], pixel_methods[];
+extern PyMethodDef record_methods[], row_methods[], pixel_methods[], jpeg_methods[];
 
 static PyObject *py_use_portable_code(PyObject *Py_UNUSED(module), PyObject *flag) {
     cpu_select(flag == Py_True);
@@ -19,9 +19,8 @@ PyMODINIT_FUNC PyInit__core(void) {
     cpu_select(false);
     crc32c_prepare();
     PyObject *module = PyModule_Create(&definition);
-    if (module && (PyModule_AddFunctions(module, record_methods) < 0 ||
-                   PyModule_AddFunctions(module, row_methods) < 0 ||
-                   PyModule_AddFunctions(module, pixel_methods) < 0))
-        Py_CLEAR(module);
+    PyMethodDef *tables[] = {record_methods, row_methods, pixel_methods, jpeg_methods};
+    for (size_t i = 0; module && i < sizeof tables / sizeof *tables; i++)
+        if (PyModule_AddFunctions(module, tables[i]) < 0) Py_CLEAR(module);
     return module;
 }

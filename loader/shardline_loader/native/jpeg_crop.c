@@ -1,0 +1,133 @@
+#include "jpeg_crop.h"
+
+#include <string.h>
+
+#include "jpeg_codes.h"
+#include "jpeg_markers.h"
+
+/* Measured costs: of passing over a byte, as a share of decoding it, and of preparing the tables,
+ * as the number of bytes that could be decoded in that time. */
+static const double SKIP_COST = 0.21, SETUP_COST = 1000;
+
+/* libjpeg upsamples an image narrower than this by another method. */
+enum { MIN_SMOOTH_WIDTH = 5 };
+
+typedef struct {
+    JpegHeader header;
+    ScanCodes codes;
+    uint8_t bytes[]; /* The original's bits, then the crop's, each with its margin. */
+} Scratch;
+
+/* Along one axis, the crop has MCUs `first` up to `stop` of `total`, and so many pixels. */
+typedef struct {
+    size_t first, stop, total;
+    uint32_t pixels;
+} Extent;
+
+/* The original's scan, unstuffed one restart interval at a time. */
+typedef struct {
+    JpegInput input;
+    ScanBits bits;
+    uint8_t marker; /* The one that ends the present interval. */
+    size_t restarts;
+} Source;
+
+static size_t smaller(size_t a, size_t b) { return a < b ? a : b; }
+
+static bool inside(uint32_t start, uint32_t length, uint32_t side) {
+    return length > 0 && start < side && length <= side - start;
+}
+
+static Extent cover(uint32_t start, uint32_t length, uint32_t side, uint32_t mcu_side) {
+    /* Upsampling blends in the nearest other sample, which the next pixel belongs to. */
+    uint32_t margin = mcu_side > 8, total = (side + mcu_side - 1) / mcu_side;
+    size_t first = (start - smaller(margin, start)) / mcu_side;
+    size_t stop = smaller((start + length + margin + mcu_side - 1) / mcu_side, total);
+    if (margin && first > 0 && side - first * mcu_side < MIN_SMOOTH_WIDTH) first--;
+    size_t pixels = smaller(stop * mcu_side, side) - first * mcu_side;
+    return (Extent){first, stop, total, (uint32_t)pixels};
+}
+
+static bool saves_time(Extent columns, Extent rows, size_t scan_size) {
+    double passed = (double)rows.stop / (double)rows.total;
+    double kept = (double)((columns.stop - columns.first) * (rows.stop - rows.first)) /
+                  (double)(columns.total * rows.total);
+    return (1 - kept - SKIP_COST * passed) * (double)scan_size > SETUP_COST;
+}
+
+static void load_interval(Source *source) {
+    size_t size;
+    source->marker = unstuff_scan(&source->input, source->bits.bytes, &size);
+    memset(source->bits.bytes + size, 0, BITS_MARGIN);
+    source->bits = (ScanBits){.bytes = source->bits.bytes, .end = 8 * size};
+}
+
+static bool restart(Source *source) {
+    if (source->marker != MARKER_RST0 + source->restarts++ % 8) return false;
+    load_interval(source);
+    return true;
+}
+
+/* An image that is cut short is refused wherever the box lies, as a decoder would refuse it. */
+static bool ends_well(Source *source) {
+    while (restart(source)) continue;
+    return source->marker == MARKER_EOI;
+}
+
+/* Appends MCUs `first` up to `stop`, numbered through the image. The source stands at `at`. */
+static bool copy_row(const ScanCodes *codes, Source *source, size_t interval, size_t at,
+                     size_t first, size_t stop, ScanBits *out) {
+    while (first < stop) {
+        /* An interval depends on no other, so what is left of those before is never decoded. */
+        while (source->restarts < first / interval) {
+            if (!restart(source)) return false;
+            at = source->restarts * interval;
+        }
+        size_t count = smaller(stop - first, interval - first % interval);
+        if (!skip_mcus(codes, &source->bits, first - at) ||
+            !copy_mcus(codes, &source->bits, count, out))
+            return false;
+        at = first += count;
+    }
+    return true;
+}
+
+static bool copy_rows(const Scratch *work, Source *source, Extent columns, Extent rows,
+                      ScanBits *out) {
+    size_t interval = work->header.restart_interval ? work->header.restart_interval : SIZE_MAX;
+    load_interval(source);
+    for (size_t row = rows.first, at = 0; row < rows.stop; row++) {
+        size_t start = row * columns.total, stop = start + columns.stop;
+        if (!copy_row(&work->codes, source, interval, at, start + columns.first, stop, out))
+            return false;
+        at = stop;
+    }
+    return ends_well(source);
+}
+
+size_t jpeg_scratch_size(size_t size) { return sizeof(Scratch) + 2 * (size + BITS_MARGIN); }
+
+size_t crop_jpeg(const uint8_t *jpeg, size_t size, Box box, void *scratch, uint8_t *out,
+                 size_t capacity, uint32_t *left, uint32_t *top) {
+    Scratch *work = scratch;
+    JpegHeader *header = &work->header;
+    Source source = {.input = {jpeg, jpeg + size}, .bits.bytes = work->bytes};
+    if (!read_jpeg_header(&source.input, header) || !inside(box.left, box.width, header->width) ||
+        !inside(box.top, box.height, header->height))
+        return 0;
+    Extent columns = cover(box.left, box.width, header->width, header->mcu_width);
+    Extent rows = cover(box.top, box.height, header->height, header->mcu_height);
+    ScanBits crop = {.bytes = work->bytes + size + BITS_MARGIN, .end = 8 * size};
+    if (!saves_time(columns, rows, (size_t)(source.input.end - source.input.at)) ||
+        !prepare_scan_codes(&work->codes, header) ||
+        !copy_rows(work, &source, columns, rows, &crop))
+        return 0;
+    header->width = columns.pixels;
+    header->height = rows.pixels;
+    JpegOutput output = {.at = out, .end = out + capacity};
+    write_jpeg_header(&output, header);
+    write_jpeg_scan(&output, crop.bytes, finish_bits(&crop));
+    *left = (uint32_t)columns.first * header->mcu_width;
+    *top = (uint32_t)rows.first * header->mcu_height;
+    return output.full ? 0 : (size_t)(output.at - out);
+}
