@@ -46,6 +46,15 @@ CALLS = {
             4: [room(3), bytes(4)],
         },
     ),
+    "find_steps": (
+        [DATA, i64(0), i64(16), *request(kind=1, values=(1, 16)), room(4)],
+        {2: [i64(17)], 3: [*request(), *request(kind=1), None], 4: [room(3), bytes(4)]},
+    ),
+    "parse_steps": (
+        [DATA, i64(0), i64(16), *request(), room(4)],
+        {2: [i64(17)], 3: [*request(width=2), *request(width=i64(0, 2)), None], 4: [room(3)]},
+    ),
+    "weigh_record": ([DATA], {0: [room(32)[::2], None]}),
     "gather_bytes": (
         [DATA, i64(12), 4, room(4)],
         {0: [b""], 1: [i64(13), i64(-1)], 2: [-4, 17], 3: [room(3), bytes(4)]},

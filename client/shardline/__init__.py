@@ -8,6 +8,8 @@ from shardline_workers.images import Image
 from shardline_workers.ops.functions import Batched, Filter, FlatMap
 from shardline_workers.reader import read
 from shardline_workers.summary import ShardSummary, Summary, inspect
+from shardline_workers.steps import Steps
+from shardline_workers.tensors import Tensor
 from shardline_workers.writer import Writer
 
 from . import ops
@@ -33,6 +35,8 @@ __all__ = [
     "ServiceError",
     "ShardSummary",
     "Summary",
+    "Steps",
+    "Tensor",
     "TransformError",
     "VarLen",
     "Writer",

@@ -1,19 +1,35 @@
 """The feature specs for plain lists of values: Fixed, VarLen and Raw."""
 
 import math
+import zlib
 from collections.abc import Callable, Iterable
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from shardline_loader.columns import Array, Column, Padded, Ragged, objects, offsets_of, runs
+from shardline_loader.columns import Array, Column, Padded, Ragged, Spans, objects, offsets_of, runs
 from shardline_loader.native import _core
 
-from .example import BYTES, FLOAT, INT64, Feature, Lists
-from .specs import Spec, feature_key, holds, number_dtype, shape_of, value_dtype, whole_number
+from .lists import Feature, Lists
+from .parser import BYTES, FLOAT, INT64
+from .specs import (
+    Spec,
+    feature_key,
+    holds,
+    number_dtype,
+    open_shape_of,
+    shape_of,
+    value_dtype,
+    whole_number,
+)
 
 TEXT = ("bytes", "str")
+
+
+def arrays_as_items(arrays: list[Array]) -> Array:
+    """An object array of them. Those of bytes or text become lists, which a column can carry."""
+    return objects([array.tolist() if array.dtype.hasobject else array for array in arrays])
 
 
 class _Values(Spec, Feature):
@@ -44,7 +60,7 @@ class _Values(Spec, Feature):
         if self.dtype in TEXT:
             spans = lists.spans()
             items = _core.slice_bytes(spans.data, spans.starts, spans.stops)
-            return objects(items if self.dtype == "bytes" else _texts(lists, items))
+            return objects(items if self.dtype == "bytes" else self._texts(lists, items))
         if self.dtype in ("int64", "float32"):
             return lists.values
         with np.errstate(all="ignore"):
@@ -52,21 +68,28 @@ class _Values(Spec, Feature):
         if self.kind == INT64 and self.dtype != "uint64":  # which writers store by its bits
             lists.reject(
                 lists.rows_of(np.flatnonzero(typed != lists.values)),
-                lambda _: f"has a value that {self.dtype} can't hold. Use the dtype 'int64'.",
+                lambda _: (
+                    f"has a value that {self.dtype} can't hold. Use {self._code(lists, dtype='int64')}."
+                ),
             )
         return typed
 
+    def _texts(self, lists: Lists, items: list[bytes]) -> list[str]:
+        texts = []
+        for number, item in enumerate(items):
+            try:
+                texts.append(item.decode())
+            except UnicodeDecodeError:
+                texts.append("")
+                lists.reject(
+                    lists.rows_of(np.array([number])),
+                    lambda _: f"is not UTF-8 text. Use {self._code(lists, dtype='bytes')}.",
+                )
+        return texts
 
-def _texts(lists: Lists, items: list[bytes]) -> list[str]:
-    texts = []
-    for number, item in enumerate(items):
-        try:
-            texts.append(item.decode())
-        except UnicodeDecodeError:
-            texts.append("")
-            rows = lists.rows_of(np.array([number]))
-            lists.reject(rows, lambda _: "is not UTF-8 text. Use the dtype 'bytes'.")
-    return texts
+    def _code(self, lists: Lists, **changes: Any) -> str:
+        """What to write for this spec with these changes."""
+        return lists.code(repr(replace(self, **changes)))  # type: ignore[type-var]
 
 
 @dataclass(frozen=True, repr=False)
@@ -108,16 +131,20 @@ class Fixed(_Values):
         odd = counts != width
         if not odd.any():
             return self._typed(lists).reshape(len(counts), *self.shape)
-        lists.reject(
-            np.flatnonzero(odd & (counts > 0)),
-            lambda row: (
+
+        def describe(row: int) -> str:
+            fixed = Fixed(self.dtype, (counts[row],) if counts[row] > 1 else ())
+            return (
                 f"has {counts[row]:,} values, but the shape {self.shape} takes {width:,}. "
-                f"Use that many, or sl.VarLen({self.dtype!r}) if the number varies."
-            ),
-        )
+                f"Use {lists.code(repr(fixed))}, or {varying} if the number varies."
+            )
+
+        varying = lists.code(repr(VarLen(self.dtype)))
+        lists.reject(np.flatnonzero(odd & (counts > 0)), describe)
         missing = np.flatnonzero(counts <= 0)
         if self.default is None:
-            remedy = f"give a default, or use sl.VarLen({self.dtype!r})"
+            filled = self._code(lists, default="" if self.dtype in TEXT else 0)
+            remedy = f"give a default, as in {filled}, or use {varying}"
             lists.reject(missing, lambda row: lists.missing(row, remedy))
         lists.values.reshape(len(counts), -1)[missing] = 0
         values = self._typed(lists).reshape(len(counts), width)
@@ -168,15 +195,19 @@ class VarLen(_Values):
                     np.flatnonzero(rest),
                     lambda row: (
                         f"has {lists.counts[row]:,} values, which are no whole number of items "
-                        f"of the shape {self.shape}. Correct the shape."
+                        f"of the shape {self.shape}. Use {lists.code(repr(VarLen(self.dtype)))}."
                     ),
                 )
                 values = values[runs(offsets[:-1], lengths * item)]
             offsets = offsets_of(lengths)
-        return self.contain(Ragged(values.reshape(-1, *self.shape), offsets), lists.reject)
+        rows = Ragged(values.reshape(-1, *self.shape), offsets)
+        return self.contain(rows, lists.reject, lists.code)
 
     def contain(
-        self, rows: Ragged, reject: Callable[[Array, Callable[[int], str]], None]
+        self,
+        rows: Ragged,
+        reject: Callable[[Array, Callable[[int], str]], None],
+        code: Callable[[str], str] = "sl.{}".format,
     ) -> Column:
         """The rows within `length`, in the container that this spec names."""
         lengths = rows.lengths
@@ -186,7 +217,9 @@ class VarLen(_Values):
                     np.flatnonzero(lengths > self.length),
                     lambda row: (
                         f"has {lengths[row]:,} items, more than length={self.length}. "
-                        "Raise the length, or set truncate=True."
+                        "Raise the length, or set truncate=True: "
+                        f"{code(repr(replace(self, length=lengths[row])))} or "
+                        f"{code(repr(replace(self, truncate=True)))}."
                     ),
                 )
             kept = np.minimum(lengths, self.length)
@@ -198,17 +231,28 @@ class VarLen(_Values):
 class Raw(Spec, Feature):
     """One bytes value, seen from `offset` on as an array of this dtype and shape.
 
-    No byte at its end may be left over, unless another Raw of the same key reads it.
+    No byte at its end may be left over, unless another Raw of the same key reads it. If the
+    shape's first size is None, it takes the rest of the value, and a batch is a Ragged. With
+    `compression="zlib"`, the value is inflated first.
     """
 
     dtype: Any
     shape: Any
     offset: int = 0
     _: KW_ONLY
+    compression: str | None = None
     key: str | None = None
 
     def __post_init__(self) -> None:
-        self._set(dtype=number_dtype(self.dtype), shape=shape_of(self.shape))
+        shape = open_shape_of(self.shape)
+        if None in shape[1:] or 0 in shape:
+            raise ValueError(
+                f"a Raw's shape is positive whole numbers, of which only the first may be None, "
+                f"not {self.shape!r}"
+            )
+        if self.compression not in (None, "zlib"):
+            raise ValueError(f"compression must be None or 'zlib', not {self.compression!r}")
+        self._set(dtype=number_dtype(self.dtype), shape=shape)
         self._set(key=feature_key(self.key), offset=whole_number("offset", self.offset))
 
     @property
@@ -220,33 +264,88 @@ class Raw(Spec, Feature):
         return 1
 
     @property
+    def varies(self) -> bool:
+        return None in self.shape
+
+    @property
     def end(self) -> int:
-        return self.offset + math.prod(self.shape) * int(np.dtype(self.dtype).itemsize)
+        """Where it ends in the value, or if it varies, where its first item does."""
+        return self.offset + math.prod(filter(None, self.shape)) * int(
+            np.dtype(self.dtype).itemsize
+        )
 
     def decode(self, lists: Lists) -> Column:
         spans = lists.single_values("Raw")
-        sizes = spans.stops - spans.starts
         readers = [
             other
             for name, other in lists.siblings.items()
             if isinstance(other, Raw) and (name if other.key is None else other.key) == lists.key
         ]
         size = max(other.end for other in readers)
-        good = sizes == size
-        if good.all():
-            return self.view(spans.data, spans.starts, readers)
+        open_ended = any(other.varies for other in readers)
+        if self.compression:
+            spans = self._inflated(spans, lists, None if open_ended else size)
+        sizes = spans.stops - spans.starts
 
         def describe(row: int) -> str:
-            return (
-                f"has {sizes[row]:,} bytes, but {self!r} needs {size:,}. Correct the dtype or "
-                "shape, or use sl.Fixed('bytes') if the size varies."
-            )
+            needs = f"items of {self.end - self.offset:,}" if self.varies else f"{size:,}"
+            return f"has {sizes[row]:,} bytes, but {self!r} needs {needs}. {self._advice(lists, sizes[row])}"
 
+        if self.varies:
+            lengths, rest = np.divmod(sizes - self.offset, self.end - self.offset)
+            lists.reject(np.flatnonzero((lengths < 0) | (rest > 0)), describe)
+            return self._ragged(spans, np.maximum(lengths, 0))
+        good = sizes >= self.end if open_ended else sizes == size
+        if good.all():
+            return self.view(spans.data, spans.starts, readers)
         lists.reject(np.flatnonzero(~good), describe)
         found = self.view(spans.data, spans.starts[good], readers)
         values = np.zeros((len(good), *self.shape), found.dtype)
         values[good] = found
         return values
+
+    def _advice(self, lists: Lists, size: int) -> str:
+        count, rest = divmod(int(size) - self.offset, np.dtype(self.dtype).itemsize)
+        if count < 0 or rest:
+            return f"Use {lists.code(repr(Fixed('bytes')))} to get it as it is."
+        varying = lists.code(repr(replace(self, shape=(None,))))
+        if self.varies or not count:
+            return f"Use {varying}."
+        return (
+            f"Use {lists.code(repr(replace(self, shape=count)))}, or {varying} if the size varies."
+        )
+
+    def _inflated(self, spans: Spans, lists: Lists, size: int | None) -> Spans:
+        """No value is inflated further than one byte past `size`, or past its record's allowance."""
+        values = _core.slice_bytes(spans.data, spans.starts, spans.stops)
+        for row, value in enumerate(values):
+            limit, stream = lists.allowance(row) if size is None else size, zlib.decompressobj()
+            try:
+                values[row] = stream.decompress(value, limit + 1)
+            except zlib.error:
+                values[row] = b""
+            if len(values[row]) > limit and size is not None:
+                spec = lists.code(repr(replace(self, shape=(None,))))
+                lists.refuse(row, f"inflates to more than {size:,} bytes. Use {spec}.")
+            elif size is None and not lists.afford(row, len(values[row])):
+                values[row] = b""
+            elif not stream.eof or stream.unused_data:
+                spec = lists.code(repr(replace(self, compression=None)))
+                lists.refuse(row, f"is not one whole zlib stream. If it is plain, use {spec}.")
+        offsets = offsets_of(list(map(len, values)))
+        return Spans(np.frombuffer(bytearray().join(values), np.uint8), offsets[:-1], offsets[1:])
+
+    def _ragged(self, spans: Spans, lengths: Array) -> Ragged:
+        starts = spans.starts + self.offset
+        stops = starts + lengths * (self.end - self.offset)
+        data = spans.data.data
+        joined = bytearray().join(
+            map(data.__getitem__, map(slice, starts.tolist(), stops.tolist()))
+        )
+        values = np.frombuffer(joined, self.dtype).reshape(-1, *self.shape[1:])
+        return Ragged(
+            values.astype(values.dtype.newbyteorder("="), copy=False), offsets_of(lengths)
+        )
 
     def view(self, data: Array, starts: Array, readers: Iterable["Raw"]) -> Array:
         """The arrays in the values that start at these places.
@@ -254,7 +353,8 @@ class Raw(Spec, Feature):
         Evenly spaced bytes that none of the other `readers` of the value shares are not copied:
         the column then owns that part of `data`.
         """
-        shared = sum(other.offset < self.end and self.offset < other.end for other in readers) > 1
+        others = (other for other in readers if not other.varies)  # those are copied
+        shared = sum(other.offset < self.end and self.offset < other.end for other in others) > 1
         steps = np.diff(starts)
         if np.dtype(self.dtype).itemsize == 1 and len(steps) and not shared and not np.ptp(steps):
             strides = (steps[0], *np.empty(self.shape, self.dtype).strides)

@@ -1,55 +1,146 @@
-"""`Example` as a protobuf class, for writing records and for looking into single ones.
+"""TensorFlow's messages as protobuf classes, for writing records and looking into single ones.
 
-It is built at run time in a private pool, so that any version of protobuf serves, and TensorFlow
+They are built at run time in a private pool, so that any version of protobuf serves, and TensorFlow
 can register its own in the same process.
 """
 
 from functools import cache
 from typing import Any
 
+from shardline_loader.errors import SchemaError
+from shardline_loader.native import _core
+
 LIST_FIELDS = {1: "bytes_list", 2: "float_list", 3: "int64_list"}
+
+# A feature takes two bytes in a record, but hundreds once it is looked into, and a column of its
+# own in every chunk once it has a spec.
+MAX_FEATURES = 2**14
+# What protobuf may build of one record, beyond a copy: 8 bytes for an integer that took one.
+MAX_LOOKED_INTO_BYTES = 2**27
+
+_TENSOR_VALUES = {
+    "float_val": (5, "FLOAT"),
+    "double_val": (6, "DOUBLE"),
+    "int_val": (7, "INT32"),
+    "string_val": (8, "BYTES"),
+    "scomplex_val": (9, "FLOAT"),
+    "int64_val": (10, "INT64"),
+    "bool_val": (11, "BOOL"),
+    "dcomplex_val": (12, "DOUBLE"),
+    "half_val": (13, "INT32"),
+    "uint32_val": (16, "UINT32"),
+    "uint64_val": (17, "UINT64"),
+}
 
 
 @cache
-def example_class() -> Any:
-    from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+def _pool() -> Any:
+    from google.protobuf import descriptor_pb2, descriptor_pool
 
     kinds = descriptor_pb2.FieldDescriptorProto
     file = descriptor_pb2.FileDescriptorProto(name="example.proto", syntax="proto3")
+    many = {"label": kinds.LABEL_REPEATED}
 
-    def add(message: Any, name: str, number: int, kind: int | str, **more: Any) -> None:
-        typed: Any = {"type": kind}
-        if isinstance(kind, str):
-            typed = {"type": kinds.TYPE_MESSAGE, "type_name": kind}
+    def add(message: Any, name: str, number: int, kind: str, **more: Any) -> None:
+        typed: Any = {"type": "TYPE_MESSAGE", "type_name": kind}
+        if not kind.startswith("."):
+            typed = {"type": f"TYPE_{kind}"}
         message.field.add(name=name, number=number, **typed | more)
+
+    def add_map(name: str, field: str, kind: str) -> None:
+        message = file.message_type.add(name=name)
+        entry = message.nested_type.add(name=f"{field.title()}Entry", options={"map_entry": True})
+        add(entry, "key", 1, "STRING")
+        add(entry, "value", 2, kind)
+        add(message, field, 1, f".{name}.{entry.name}", **many)
 
     feature = file.message_type.add(name="Feature")
     feature.oneof_decl.add(name="kind")
-    for number, kind in enumerate((kinds.TYPE_BYTES, kinds.TYPE_FLOAT, kinds.TYPE_INT64), 1):
-        values = file.message_type.add(name=f"List{number}")
-        add(values, "value", 1, kind, label=kinds.LABEL_REPEATED)
+    for number, kind in enumerate(("BYTES", "FLOAT", "INT64"), 1):
+        add(file.message_type.add(name=f"List{number}"), "value", 1, kind, **many)
         add(feature, LIST_FIELDS[number], number, f".List{number}", oneof_index=0)
-    features = file.message_type.add(name="Features")
-    entry = features.nested_type.add(name="FeatureEntry", options={"map_entry": True})
-    add(entry, "key", 1, kinds.TYPE_STRING)
-    add(entry, "value", 2, ".Feature")
-    add(features, "feature", 1, ".Features.FeatureEntry", label=kinds.LABEL_REPEATED)
+    add_map("Features", "feature", ".Feature")
     add(file.message_type.add(name="Example"), "features", 1, ".Features")
+
+    add(file.message_type.add(name="FeatureList"), "feature", 1, ".Feature", **many)
+    add_map("FeatureLists", "steps", ".FeatureList")
+    # Its context is what an Example has.
+    add(file.message_type.add(name="SequenceExample"), "feature_lists", 2, ".FeatureLists")
+
+    add(file.message_type.add(name="Dim"), "size", 1, "INT64")
+    shape = file.message_type.add(name="Shape")
+    add(shape, "dim", 2, ".Dim", **many)
+    add(shape, "unknown_rank", 3, "BOOL")
+    tensor = file.message_type.add(name="Tensor")
+    add(tensor, "dtype", 1, "INT32")
+    add(tensor, "shape", 2, "BYTES", **many)  # the parts of a Shape, to be measured before parsing
+    add(tensor, "tensor_content", 4, "BYTES")
+    for name, (number, kind) in _TENSOR_VALUES.items():
+        add(tensor, name, number, kind, **many)
+
     pool = descriptor_pool.DescriptorPool()
     pool.Add(file)
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName("Example"))
+    return pool
+
+
+@cache
+def message_class(name: str) -> Any:
+    from google.protobuf import message_factory
+
+    return message_factory.GetMessageClass(_pool().FindMessageTypeByName(name))
+
+
+def example_class() -> Any:
+    return message_class("Example")
+
+
+def parsed(name: str, payload: bytes) -> Any:
+    """The message, or None if the payload is not one."""
+    try:
+        return message_class(name).FromString(payload)
+    except _decode_errors():
+        return None
+
+
+def _decode_errors() -> tuple[type[Exception], ...]:
+    from google.protobuf.message import DecodeError
+
+    return DecodeError, UnicodeDecodeError
 
 
 def lists_of(payload: bytes) -> dict[str, tuple[int, Any]] | None:
-    """Each key's list kind (0 if unset) and values, or None if the payload is no Example."""
-    from google.protobuf.message import DecodeError
+    """Each key's list kind (0 if unset) and values, or None if the payload is no Example.
 
-    try:
-        example = example_class().FromString(payload)
-    except (DecodeError, UnicodeDecodeError):
+    A record past the limits raises a SchemaError, to which the caller adds the place.
+    """
+    _check_weight(payload)
+    if (example := parsed("Example", payload)) is None:
         return None
-    found: dict[str, tuple[int, Any]] = {}
-    for key, feature in example.features.feature.items():
-        fields = feature.ListFields()
-        found[key] = (fields[0][0].number, fields[0][1].value) if fields else (0, ())
-    return found
+    return {key: _list(feature) for key, feature in example.features.feature.items()}
+
+
+def steps_of(payload: bytes) -> dict[str, list[tuple[int, Any]]]:
+    """As `lists_of`, for each step of a SequenceExample's feature lists. Other records have none."""
+    _check_weight(payload)
+    if (example := parsed("SequenceExample", payload)) is None:
+        return {}
+    return {key: list(map(_list, s.feature)) for key, s in example.feature_lists.steps.items()}
+
+
+def _list(feature: Any) -> tuple[int, Any]:
+    fields = feature.ListFields()
+    return (fields[0][0].number, fields[0][1].value) if fields else (0, ())
+
+
+def _check_weight(payload: bytes) -> None:
+    features, size = _core.weigh_record(payload)
+    if features > MAX_FEATURES:
+        raise SchemaError(
+            f"a record has {features:,} features, and the limit is {MAX_FEATURES:,}. "
+            "Name those that you need with features=."
+        )
+    if size > MAX_LOOKED_INTO_BYTES:
+        raise SchemaError(
+            f"a record's values would take {size:,} bytes to look into, and the limit is "
+            f"{MAX_LOOKED_INTO_BYTES:,}. Name the features with features=."
+        )

@@ -83,6 +83,16 @@ def shape_of(shape: Shape) -> tuple[int, ...]:
     return tuple(map(int, sizes))
 
 
+def open_shape_of(shape: Any) -> tuple[int | None, ...]:
+    """A shape whose sizes may be 0, or None where they vary."""
+    sizes = tuple(shape) if isinstance(shape, Iterable) else (shape,)
+    if not all(
+        size is None or (isinstance(size, int | np.integer) and size >= 0) for size in sizes
+    ):
+        raise ValueError(f"a shape is whole numbers, and None where a size varies, not {shape!r}")
+    return tuple(None if size is None else int(size) for size in sizes)
+
+
 def whole_number(name: str, value: Any, least: int = 0) -> int:
     if isinstance(value, bool) or not hasattr(value, "__index__"):
         raise TypeError(f"{name} must be a whole number, not {value!r}")

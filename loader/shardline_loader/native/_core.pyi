@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 _Array: TypeAlias = NDArray[Any]
 _Buffer: TypeAlias = bytes | bytearray | memoryview | _Array
+_Request: TypeAlias = tuple[bytes, int, int | _Array, _Array]
 _Field: TypeAlias = tuple[_Array, int, int]  # a column, its offset in a row, its bytes per row
 
 def use_portable_code(portable: bool, /) -> None:
@@ -27,7 +28,7 @@ def parse_examples(
     data: _Buffer,
     starts: _Array,
     stops: _Array,
-    requests: list[tuple[bytes, int, int | _Array, _Array]],
+    requests: list[_Request],
     counts: _Array,
     /,
 ) -> None:
@@ -35,6 +36,19 @@ def parse_examples(
 
     With a width, `values` has a row for each record, and these may be any distance apart.
     """
+
+def find_steps(
+    data: _Buffer, starts: _Array, stops: _Array, request: _Request, counts: _Array, /
+) -> None:
+    """Answer a request for bytes with the spans of the steps in each record's feature list."""
+
+def parse_steps(
+    data: _Buffer, starts: _Array, stops: _Array, request: _Request, counts: _Array, /
+) -> None:
+    """Answer a request, whatever its key, with each step's values."""
+
+def weigh_record(data: _Buffer, /) -> tuple[int, int]:
+    """The record's features, and about the bytes that protobuf needs beyond a copy of it."""
 
 def slice_bytes(data: _Buffer, starts: _Array, stops: _Array, /) -> list[bytes]:
     """Copy each span to a bytes object."""

@@ -91,6 +91,46 @@ static PyObject *py_parse_examples(PyObject *Py_UNUSED(module), PyObject *args) 
     return finish_none(&call);
 }
 
+typedef void StepReader(const uint8_t *data, const int64_t *starts, const int64_t *stops,
+                        size_t rows, const Request *request, int32_t *counts);
+
+static PyObject *call_step_reader(StepReader *reader, PyObject *args) {
+    PyObject *data_object, *starts_object, *stops_object, *tuple, *counts_object;
+    if (!PyArg_ParseTuple(args, "OOOOO", &data_object, &starts_object, &stops_object, &tuple,
+                          &counts_object))
+        return NULL;
+    Call call = {0};
+    const int64_t *starts, *stops;
+    Request request = {0};
+    Bytes data = bytes_argument(&call, data_object, READ);
+    size_t rows = spans_argument(&call, starts_object, stops_object, data, 0, &starts, &stops);
+    request_argument(&call, tuple, rows, &request);
+    require(&call, reader != find_steps || request.kind == BYTES_LIST, "a request for bytes");
+    int32_t *counts = array_argument(&call, counts_object, WRITE, rows, 4, 4);
+    if (call.failed) return finish_none(&call);
+    Py_BEGIN_ALLOW_THREADS;
+    reader(data.at, starts, stops, rows, &request, counts);
+    Py_END_ALLOW_THREADS;
+    return finish_none(&call);
+}
+
+static PyObject *py_find_steps(PyObject *Py_UNUSED(module), PyObject *args) {
+    return call_step_reader(find_steps, args);
+}
+
+static PyObject *py_parse_steps(PyObject *Py_UNUSED(module), PyObject *args) {
+    return call_step_reader(parse_steps, args);
+}
+
+static PyObject *py_weigh_record(PyObject *Py_UNUSED(module), PyObject *data_object) {
+    Call call = {0};
+    Bytes data = bytes_argument(&call, data_object, READ);
+    if (call.failed) return finish_none(&call);
+    Weight weight = weigh_record(data.at, data.size);
+    return finish(&call, Py_BuildValue("KK", (unsigned long long)weight.features,
+                                       (unsigned long long)weight.bytes));
+}
+
 static PyObject *py_slice_bytes(PyObject *Py_UNUSED(module), PyObject *args) {
     PyObject *data_object, *starts_object, *stops_object;
     if (!PyArg_ParseTuple(args, "OOO", &data_object, &starts_object, &stops_object)) return NULL;
@@ -111,6 +151,9 @@ PyMethodDef record_methods[] = {
     {"walk_records", py_walk_records, METH_VARARGS, NULL},
     {"find_bad_payloads", py_find_bad_payloads, METH_VARARGS, NULL},
     {"parse_examples", py_parse_examples, METH_VARARGS, NULL},
+    {"find_steps", py_find_steps, METH_VARARGS, NULL},
+    {"parse_steps", py_parse_steps, METH_VARARGS, NULL},
+    {"weigh_record", py_weigh_record, METH_O, NULL},
     {"slice_bytes", py_slice_bytes, METH_VARARGS, NULL},
     {0},
 };

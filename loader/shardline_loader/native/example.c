@@ -106,21 +106,28 @@ KERNEL int next_field(Cursor *message, uint32_t field, Cursor *bytes) {
     return 0;
 }
 
-KERNEL bool answer(const Request *request, const uint8_t *data, size_t row, int32_t *counts,
-                   Cursor entry) {
+KERNEL List list_for(const Request *request, const uint8_t *data, size_t row) {
     const int64_t *offsets = request->offsets;
-    List list = {
+    return (List){
         .data = data,
         .wanted = request->kind,
         .values = request->values + (offsets ? (size_t)offsets[row] : row) * request->stride,
         .room = offsets ? offsets[row + 1] - offsets[row] : request->width,
     };
+}
+
+KERNEL int32_t count_of(const List *list) {
+    return list->found == list->wanted ? (int32_t)list->count : OTHER_KIND - (int32_t)list->found;
+}
+
+KERNEL bool answer(const Request *request, const uint8_t *data, size_t row, int32_t *counts,
+                   Cursor entry) {
+    List list = list_for(request, data, row);
     Cursor feature;
     int status;
     while ((status = next_field(&entry, 2, &feature)) > 0)
         if (!read_feature(&list, feature)) return false;
-    counts[request->number] =
-        list.found == list.wanted ? (int32_t)list.count : OTHER_KIND - (int32_t)list.found;
+    counts[request->number] = count_of(&list);
     return status == 0;
 }
 
@@ -305,12 +312,32 @@ KERNEL bool read_features(const Parser *parser, size_t row, int32_t *counts, Cur
     }
 }
 
+/* To an Example the feature lists are an unknown field, so nothing in them is malformed. */
+__attribute__((noinline)) static void note_steps(const Parser *parser, int32_t *counts,
+                                                 Cursor lists) {
+    for (Cursor entry, key; next_field(&lists, 1, &entry) > 0 && read_key(&entry, &key);) {
+        const Request *request = find_slot(&parser->keys, key.at, remaining(&key))->request;
+        for (; request; request = request->same_key)
+            if (counts[request->number] == ABSENT) counts[request->number] = IN_STEPS;
+    }
+}
+
 static bool read_example(const Parser *parser, size_t row, int32_t *counts, Cursor example) {
-    Cursor features;
-    int status;
-    while ((status = next_field(&example, 1, &features)) > 0)
-        if (!read_features(parser, row, counts, features)) return false;
-    return status == 0;
+    while (example.at < example.end) {
+        uint32_t tag;
+        Cursor part;
+        if (!read_tag(&example, &tag)) return false;
+        if (tag == tag_of(1, DELIMITED)) {
+            if (!read_delimited(&example, &part) || !read_features(parser, row, counts, part))
+                return false;
+        } else if (tag == tag_of(2, DELIMITED)) {
+            if (!read_delimited(&example, &part)) return false;
+            note_steps(parser, counts, part);
+        } else if (!skip_field(&example, tag)) {
+            return false;
+        }
+    }
+    return true;
 }
 
 static void fill_counts(int32_t *counts, size_t size, int32_t count) {
@@ -332,4 +359,100 @@ bool parse_examples(const uint8_t *data, size_t size, const int64_t *starts, con
     free(parser.keys.slots);
     free(parser.patterns);
     return ready;
+}
+
+/* Finds the last entry with the request's key in the feature lists. Returns 0, or else what stands
+ * in place of a count. */
+static int32_t find_feature_list(const Request *request, Cursor example, Cursor *found) {
+    int32_t outcome = ABSENT;
+    Cursor lists, entry, key;
+    int status;
+    while ((status = next_field(&example, 2, &lists)) > 0) {
+        while ((status = next_field(&lists, 1, &entry)) > 0) {
+            if (!read_key(&entry, &key)) return MALFORMED;
+            if (remaining(&key) == request->key_size &&
+                memcmp(key.at, request->key, request->key_size) == 0)
+                *found = entry, outcome = 0;
+            else if (outcome == ABSENT)
+                outcome = UNSET;
+        }
+        if (status < 0) return MALFORMED;
+    }
+    return status < 0 ? MALFORMED : outcome;
+}
+
+/* A FeatureList is laid out as a BytesList is, and several in one entry are joined likewise. */
+static int32_t read_steps(List steps, Cursor entry) {
+    Cursor list;
+    int status;
+    while ((status = next_field(&entry, 2, &list)) > 0)
+        if (!read_list(&steps, list)) return MALFORMED;
+    return status < 0 ? MALFORMED : (int32_t)steps.count;
+}
+
+void find_steps(const uint8_t *data, const int64_t *starts, const int64_t *stops, size_t rows,
+                const Request *request, int32_t *counts) {
+    for (size_t row = 0; row < rows; row++) {
+        Cursor entry = {0}, example = {data + starts[row], data + stops[row]};
+        counts[row] = find_feature_list(request, example, &entry);
+        if (!counts[row]) counts[row] = read_steps(list_for(request, data, row), entry);
+    }
+}
+
+void parse_steps(const uint8_t *data, const int64_t *starts, const int64_t *stops, size_t rows,
+                 const Request *request, int32_t *counts) {
+    for (size_t row = 0; row < rows; row++) {
+        List list = list_for(request, data, row);
+        bool valid = read_feature(&list, (Cursor){data + starts[row], data + stops[row]});
+        counts[row] = valid ? count_of(&list) : MALFORMED;
+    }
+}
+
+enum { MESSAGE_WEIGHT = 64, FIELD_WEIGHT = 16 };
+
+static void weigh_list(Weight *weight, Cursor list, Kind kind) {
+    for (uint32_t tag; list.at < list.end && read_tag(&list, &tag);) {
+        Cursor run = {0};
+        if (!((tag & 7) == DELIMITED ? read_delimited(&list, &run) : skip_field(&list, tag))) return;
+        weight->bytes += FIELD_WEIGHT;
+        if (kind == FLOAT_LIST) weight->bytes += remaining(&run);
+        for (; kind == INT64_LIST && run.at < run.end; run.at++) weight->bytes += 8 * (*run.at < 0x80);
+    }
+}
+
+/* The messages, from the outside in. */
+typedef enum { RECORD, FEATURE_LISTS, LIST_ENTRY, FEATURE_LIST, FEATURES, ENTRY, FEATURE } Message;
+
+/* By message and field number, the message in that field. RECORD stands for none. */
+static const Message INSIDE[FEATURE][3] = {
+    [RECORD] = {[1] = FEATURES, [2] = FEATURE_LISTS},
+    [FEATURE_LISTS] = {[1] = LIST_ENTRY},
+    [LIST_ENTRY] = {[2] = FEATURE_LIST},
+    [FEATURE_LIST] = {[1] = FEATURE},
+    [FEATURES] = {[1] = ENTRY},
+    [ENTRY] = {[2] = FEATURE},
+};
+
+static void weigh_message(Weight *weight, Cursor fields, Message message) {
+    weight->features += message == ENTRY || message == LIST_ENTRY;
+    for (uint32_t tag; fields.at < fields.end && read_tag(&fields, &tag);) {
+        uint32_t field = tag >> 3;
+        Cursor inner;
+        weight->bytes += MESSAGE_WEIGHT;
+        if ((tag & 7) != DELIMITED) {
+            if (!skip_field(&fields, tag)) return;
+        } else if (!read_delimited(&fields, &inner)) {
+            return;
+        } else if (message == FEATURE) {
+            if (field <= INT64_LIST) weigh_list(weight, inner, field);
+        } else if (field < 3 && INSIDE[message][field] != RECORD) {
+            weigh_message(weight, inner, INSIDE[message][field]);
+        }
+    }
+}
+
+Weight weigh_record(const uint8_t *data, size_t size) {
+    Weight weight = {0};
+    weigh_message(&weight, (Cursor){data, data + size}, RECORD);
+    return weight;
 }

@@ -1,4 +1,4 @@
-/* Serialized Examples to columns of values, by protobuf's rules. */
+/* Serialized Examples and SequenceExamples to columns of values, by protobuf's rules. */
 #pragma once
 #include <stdbool.h>
 #include <stddef.h>
@@ -7,8 +7,9 @@
 /* A list's kind is its field number in a Feature. */
 typedef enum { NO_LIST, BYTES_LIST, FLOAT_LIST, INT64_LIST } Kind;
 
-/* In place of a count of values. Another kind's count is OTHER_KIND minus that kind. */
-enum { ABSENT = -1, UNSET = -2, OTHER_KIND = -2, MALFORMED = -6 };
+/* In place of a count of values. Another kind's count is OTHER_KIND minus that kind. A key is
+ * IN_STEPS if only a SequenceExample's feature lists have it. */
+enum { ABSENT = -1, UNSET = -2, OTHER_KIND = -2, MALFORMED = -6, IN_STEPS = -7 };
 
 /* One key's values from every record. A value is an int64, a float, or, for bytes, the int64
  * start and stop of the value in the records' data. Values beyond a row's room are only counted. */
@@ -35,3 +36,21 @@ static inline size_t value_size(Kind kind) {
  * memory ran out. */
 bool parse_examples(const uint8_t *data, size_t size, const int64_t *starts, const int64_t *stops,
                     size_t rows, Request *requests, size_t request_count, int32_t *counts);
+
+/* Finds the steps of each SequenceExample's feature list with this key, each of them a Feature.
+ * The request is for bytes, and gets their spans. A record's count is UNSET if it has only other
+ * feature lists, and ABSENT if it has none. */
+void find_steps(const uint8_t *data, const int64_t *starts, const int64_t *stops, size_t rows,
+                const Request *request, int32_t *counts);
+
+/* What a protobuf library would build of a record, up to the place where it is malformed. */
+typedef struct {
+    uint64_t features; /* entries, of the features and of the feature lists */
+    uint64_t bytes;    /* about, beyond a copy of the record */
+} Weight;
+
+Weight weigh_record(const uint8_t *data, size_t size);
+
+/* Answers one request, whatever its key, where each row is a step. */
+void parse_steps(const uint8_t *data, const int64_t *starts, const int64_t *stops, size_t rows,
+                 const Request *request, int32_t *counts);

@@ -1,0 +1,183 @@
+"""The interface of a feature spec, the lists that it decodes, and the wording of their faults."""
+
+import difflib
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from shardline_loader.columns import Array, Column, Ints, Spans, take
+from shardline_loader.errors import SchemaError
+
+from . import parser, protos
+from .chunk import Chunk
+from .ops.base import Op
+from .parser import ABSENT, IN_STEPS, KIND_DTYPES, MALFORMED, UNSET
+
+
+class Feature(ABC):
+    """Which list a column needs from each record, and how to decode it."""
+
+    key: str | None
+
+    @property
+    @abstractmethod
+    def kind(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def width(self) -> int | None:
+        """How many values each record has, or None if that varies."""
+
+    @property
+    def verbatim(self) -> bool:
+        """Whether it is one number, which needs no decoding as long as every record has it."""
+        return False
+
+    def check(self, lists: "Lists") -> None:
+        """Reject the rows that are malformed, of another kind, or in the feature lists."""
+        lists.check_kinds()
+
+    @abstractmethod
+    def decode(self, lists: "Lists") -> Column:
+        """The column. Rows that it rejects may hold anything."""
+
+    def finisher(self, name: str) -> Op | None:
+        """The op that completes the column, if `decode` leaves work for a later op to take over."""
+        return None
+
+
+@dataclass
+class Lists:
+    """One key's values from every row of a chunk. Bytes values are (start, stop) pairs.
+
+    If `stepwise`, each row is a step of the record that `records` has for it.
+    """
+
+    chunk: Chunk
+    records: Spans
+    name: str
+    key: str
+    kind: int
+    counts: Array
+    values: Array
+    offsets: Ints | None
+    siblings: Mapping[str, Feature]
+    stepwise: bool = False
+    _decoded: Counter[int] = field(default_factory=Counter)
+
+    def spans(self) -> Spans:
+        return parser.spans_in(self.records.data, self.values)
+
+    def single_values(self, reader: str) -> Spans:
+        """Each row's one bytes value. Rows with more or none are rejected."""
+
+        def describe(row: int) -> str:
+            unread = self.code("VarLen('bytes')")
+            if self.counts[row] <= 0:
+                return self.missing(row, f"use {unread}")
+            several = f"has {self.counts[row]:,} values, but {reader} reads one. Use {unread}"
+            if self.stepwise:
+                return f"{several}."
+            return f"{several}, or {self.code(repr(self.siblings[self.name]), True)}."
+
+        self.reject(np.flatnonzero(self.counts != 1), describe)
+        return self.spans()
+
+    def reject(self, rows: Array, describe: Callable[[int], str]) -> None:
+        faults, origins = self.chunk.records.faults, self.chunk.origins
+        for row in rows.tolist():
+            if origins[row] not in faults:
+                step = row - np.searchsorted(origins, origins[row])
+                where = f"at step {step:,} " if self.stepwise else ""
+                self.chunk.fail(row, SchemaError, f"feature {self.key!r} {where}{describe(row)}")
+
+    def refuse(self, row: int, description: str) -> None:
+        self.reject(np.array([row]), lambda _: description)
+
+    def rows_of(self, values: Array) -> Array:
+        """The rows that these values, by their numbers, belong to."""
+        if self.offsets is not None:
+            return np.searchsorted(self.offsets, values, "right") - 1
+        return values // max(1, len(self.values) // max(1, len(self.counts)))
+
+    def allowance(self, row: int) -> int:
+        """The bytes that the row's record may still grow to in this column."""
+        limit = self.chunk.records.settings.max_record_bytes
+        return max(0, limit - self._decoded[self.chunk.origins[row]])
+
+    def afford(self, row: int, size: int) -> bool:
+        """Book bytes of the allowance, or else reject the row."""
+        if size <= self.allowance(row):
+            self._decoded[self.chunk.origins[row]] += size
+            return True
+        limit = self.chunk.records.settings.max_record_bytes
+        message = f"decodes to more than {limit:,} bytes. Raise Options(max_record_bytes=)."
+        self.refuse(row, message)
+        return False
+
+    def code(self, spec: str, stepwise: bool | None = None) -> str:
+        """What to write for this column, given the repr of a spec with or without its key."""
+        key = f", key={self.key!r})"
+        spec = spec.replace(key, ")").replace(f"({key[2:]}", "()")
+        if self.stepwise if stepwise is None else stepwise:
+            spec = f"Steps(sl.{spec})"
+        return f"sl.{spec}" if self.name == self.key else f"sl.{spec[:-1]}{key}"
+
+    def missing(self, row: int, remedy: str) -> str:
+        if self.counts[row] != ABSENT:
+            return f"has no values. {remedy[0].upper()}{remedy[1:]}."
+        start, stop = self.records.starts[row], self.records.stops[row]
+        try:
+            payload = self.records.data[start:stop].tobytes()
+            keys = sorted({*(protos.lists_of(payload) or ()), *protos.steps_of(payload)})
+        except SchemaError:
+            return f"is missing; the record is too large to list its keys. Set key=, or {remedy}."
+        if close := difflib.get_close_matches(self.key, keys, 1, 0.75):
+            return f"is missing; the record has {close[0]!r}. Use key={close[0]!r}, or {remedy}."
+        listed = ", ".join(map(repr, keys[:20])) + (", ..." if len(keys) > 20 else "")
+        return f"is missing; the record has {listed or 'no features'}. Set key=, or {remedy}."
+
+    def check_kinds(self) -> None:
+        self.reject_malformed(np.flatnonzero(self.counts == MALFORMED), "Example")
+
+        def describe(row: int) -> str:
+            if self.counts[row] == IN_STEPS:
+                return f"is a SequenceExample's feature list. Use {self.fitting_steps(row)}."
+            kind = UNSET - self.counts[row]
+            return f"{self.other_kind(kind)} Use {self.fitting(row, kind)}."
+
+        self.reject(np.flatnonzero(self.counts < UNSET), describe)
+
+    def reject_malformed(self, rows: Array, message: str) -> None:
+        text = f"it is not a valid {message}. Dataset.from_records gives records unparsed."
+        for row in rows.tolist():
+            self.chunk.fail(row, SchemaError, text)
+
+    def other_kind(self, kind: int) -> str:
+        return f"holds {KIND_DTYPES[kind]} values, not {KIND_DTYPES[self.kind]}."
+
+    def fitting(self, row: int, kind: int) -> str:
+        """The spec that reads the record's flat list, which is of this kind."""
+        request = (self.key.encode(), kind, 0, parser.room(kind, 1, 0))
+        counts = parser.parse(take(self.records, np.array([row])), [request])[0]
+        varies = self.siblings[self.name].width is None
+        return self.code(_plain_spec(kind, counts[:0] if varies else counts), False)
+
+    def fitting_steps(self, row: int) -> str:
+        """The spec that reads the record's feature list."""
+        _, steps = parser.find_steps(take(self.records, np.array([row])), self.key)
+        counts, _ = parser.parse_steps(steps, kind := self.kind)
+        if len(others := counts[(counts < UNSET) & (counts > MALFORMED)]):
+            counts, _ = parser.parse_steps(steps, kind := int(UNSET - others[0]))
+            if (counts < UNSET).any():
+                return "Dataset.from_records, since its steps differ in kind"
+        return self.code(_plain_spec(kind, counts), True)
+
+
+def _plain_spec(kind: int, counts: Array) -> str:
+    if not len(counts) or counts.min() != counts.max() or counts[0] < 1:
+        return f"VarLen({KIND_DTYPES[kind]!r})"
+    return f"Fixed({KIND_DTYPES[kind]!r}{f', ({counts[0]},)' if counts[0] > 1 else ''})"

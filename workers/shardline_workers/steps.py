@@ -1,0 +1,199 @@
+"""The Steps spec: a value for each step of a SequenceExample's feature list or an RLDS episode."""
+
+import math
+from dataclasses import KW_ONLY, dataclass, replace
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from shardline_loader.columns import (
+    Array,
+    Column,
+    Padded,
+    Ragged,
+    concatenate,
+    offsets_of,
+    runs,
+    take,
+)
+
+from . import parser
+from .features import Fixed, Raw, VarLen, arrays_as_items
+from .images import Encoded, Image
+from .lists import Feature, Lists
+from .parser import ABSENT, IN_STEPS, KIND_DTYPES, MALFORMED, UNSET
+from .specs import Spec, feature_key
+from .tensors import Tensor
+
+
+@dataclass(frozen=True, repr=False)
+class Steps(Spec, Feature):
+    """A Ragged with one value of `spec` for each step.
+
+    The steps are those of a SequenceExample's feature list, or else an Example's flat list cut into
+    equal parts. An absent key has none. Steps that differ in size are an object array of arrays.
+    """
+
+    spec: Any
+    _: KW_ONLY
+    key: str | None = None
+
+    def __post_init__(self) -> None:
+        spec, key = self.spec, feature_key(self.key)
+        if not isinstance(spec, Fixed | VarLen | Raw | Image | Tensor):
+            raise TypeError(f"Steps takes a Fixed, VarLen, Raw, Image or Tensor, not {spec!r}")
+        if isinstance(spec, VarLen) and spec.pad is not None and spec.length is None:
+            raise ValueError("within Steps, a VarLen with pad= needs a length")
+        if key is not None and spec.key not in (None, key):
+            raise ValueError(f"Steps has key={key!r}, and its spec key={spec.key!r}. Give one.")
+        self._set(spec=replace(spec, key=None), key=spec.key if key is None else key)
+
+    def __repr__(self) -> str:
+        return super().__repr__().replace("(", "(sl.", 1)
+
+    @property
+    def kind(self) -> int:
+        return int(self.spec.kind)
+
+    @property
+    def width(self) -> None:
+        return None
+
+    def check(self, lists: Lists) -> None:
+        """Left to `decode`, since a flat list matters only where there is no feature list."""
+
+    def decode(self, lists: Lists) -> Column:
+        lengths, counts, values = self._steps(lists)
+        rows = np.repeat(np.arange(len(lengths)), lengths)
+        offsets, width = values.offsets, self.spec.width
+        siblings = {
+            name: replace(other.spec, key=other.key)
+            for name, other in lists.siblings.items()
+            if isinstance(other, Steps)
+        }
+        steps = Lists(
+            lists.chunk.items(lengths),
+            take(lists.records, rows),
+            lists.name,
+            lists.key,
+            lists.kind,
+            counts,
+            values.values if width is None else _dense(self.kind, values, width),
+            offsets if width is None else None,
+            siblings,
+            stepwise=True,
+        )
+        return Ragged(_one_array(self.spec.decode(steps), steps), offsets_of(lengths))
+
+    def _steps(self, lists: Lists) -> tuple[Array, Array, Ragged]:
+        """Each record's number of steps, and each step's count and values. Bad records have none."""
+        found, spans = parser.find_steps(lists.records, lists.key)
+        listed = np.maximum(found, 0).astype(np.int64)
+        counts, values = parser.parse_steps(spans, self.kind)
+        lists.reject_malformed(np.flatnonzero(lists.counts == MALFORMED), "Example")
+        lists.reject_malformed(np.flatnonzero(found == MALFORMED), "SequenceExample")
+        self._check_listed(lists, offsets_of(listed), counts)
+        lengths = listed + self._flat_lengths(lists, found)
+        sizes = lengths * float(self._step_bytes())
+        for row in np.flatnonzero(sizes > lists.chunk.records.settings.max_record_bytes).tolist():
+            lists.afford(row, int(sizes[row]))
+        lengths[np.isin(lists.chunk.origins, list(lists.chunk.records.faults))] = 0
+        if (lengths == listed).all():
+            return lengths, counts, values
+        assert lists.offsets is not None
+        # The steps of both forms are runs in one array: the listed values, then the flat ones.
+        in_list, width = np.repeat(found >= 0, lengths), self.spec.width or 0
+        kept = runs(offsets_of(listed)[:-1], np.where(found >= 0, lengths, 0))
+        step_counts = np.full(len(in_list), width, np.int32)
+        step_counts[in_list] = counts[kept]
+        offsets = offsets_of(np.maximum(step_counts, 0))
+        if not len(kept) and offsets[-1] == len(lists.values):
+            return lengths, step_counts, Ragged(lists.values, offsets)
+        starts = np.repeat(len(values.values) + lists.offsets[:-1], lengths)
+        starts += width * runs(np.zeros_like(lengths), lengths)
+        starts[in_list] = values.offsets[kept]
+        both = concatenate([values.values, lists.values])
+        return lengths, step_counts, Ragged(both[runs(starts, np.diff(offsets))], offsets)
+
+    def _check_listed(self, lists: Lists, offsets: Array, counts: Array) -> None:
+        def rows_of(steps: Array) -> Array:
+            return np.unique(np.searchsorted(offsets, np.flatnonzero(steps), "right") - 1)
+
+        def describe(row: int) -> str:
+            own = counts[offsets[row] : offsets[row + 1]]
+            step = int(np.argmax(own < UNSET))
+            held = lists.other_kind(UNSET - own[step])
+            return f"at step {step:,} {held} Use {lists.fitting_steps(row)}."
+
+        lists.reject_malformed(rows_of(counts == MALFORMED), "SequenceExample")
+        lists.reject(rows_of(counts < UNSET), describe)
+
+    def _flat_lengths(self, lists: Lists, found: Array) -> Array:
+        """The numbers of steps in the records that have no feature list of this key."""
+        counts, width = np.where(found < 0, lists.counts, 0), self.spec.width
+        miscast = (counts < UNSET) & (counts != IN_STEPS)
+        held = np.maximum(counts, 0)
+        unfit = (held > 0) & ((found != ABSENT) | (held % width > 0 if width else True))
+
+        def describe(row: int) -> str:
+            kind = UNSET - counts[row] if miscast[row] else self.kind
+            if found[row] != ABSENT or not width:
+                where = "in the context" if found[row] != ABSENT else "a flat list"
+                return f"is {where}, not a feature list. Use {lists.fitting(row, kind)}."
+            single = lists.code(repr(Fixed(KIND_DTYPES[kind])), True)
+            if miscast[row]:
+                return f"{lists.other_kind(kind)} Use {single}."
+            return (
+                f"has {counts[row]:,} values, which are no whole number of steps of the shape "
+                f"{self.spec.shape}. Correct the shape, or use {single}."
+            )
+
+        lists.reject(np.flatnonzero(miscast | unfit), describe)
+        return held // width if width else np.zeros_like(held)
+
+    def _step_bytes(self) -> int:
+        """What the spec makes of a step, however little the record has for it."""
+        spec = self.spec
+        shape = [size or 0 for size in spec.shape or ()]
+        if isinstance(spec, VarLen):
+            shape.append(0 if spec.pad is None else spec.length or 0)
+        if isinstance(spec, Image):
+            shape.append(spec.channels)
+        dtype = {"bytes": "O", "str": "O", "bfloat16": "float32"}.get(spec.dtype, spec.dtype)
+        return math.prod(shape) * int(np.dtype(dtype).itemsize)
+
+
+def _dense(kind: int, steps: Ragged, width: int) -> Array:
+    """`width` values for each step, as the parser lays out a record's."""
+    if (whole := steps.lengths == width).all():
+        return steps.values
+    dense = parser.room(kind, len(steps), width)
+    dense[~whole] = 0
+    dense[whole] = take(steps, np.flatnonzero(whole)).values.reshape(-1, *dense.shape[1:])
+    return parser.flat(kind, dense)
+
+
+def _one_array(column: Column, steps: Lists) -> Array:
+    match column:
+        case Encoded():
+            return _frames(column, steps)
+        case Padded(rows, pad, length):
+            return rows.to_padded(pad, length)
+        case Ragged():
+            return arrays_as_items(list(column))
+    assert isinstance(column, np.ndarray)
+    return np.ascontiguousarray(column)
+
+
+def _frames(column: Encoded, steps: Lists) -> Array:
+    began, spec = perf_counter(), column.spec
+    if spec.shape is None:
+        pixel = spec.channels * np.dtype(spec.dtype).itemsize
+        for row, picture in column.pictures(steps.chunk).items():
+            steps.afford(row, picture.height * picture.width * pixel)
+        bad = np.isin(steps.chunk.origins, list(steps.chunk.records.faults))
+        column = replace(column, stops=np.where(bad, column.starts, column.stops))
+    frames = column.decoded(steps.chunk)
+    steps.chunk.records.spend("decode images", perf_counter() - began)
+    return frames

@@ -1,0 +1,262 @@
+"""The Tensor spec: one bytes value that holds a serialized TensorProto."""
+
+import math
+from dataclasses import KW_ONLY, dataclass
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from shardline_loader.columns import Array, Column, Ragged, Spans, objects, offsets_of
+from shardline_loader.native import _core
+
+from . import protos
+from .features import TEXT, arrays_as_items
+from .lists import Feature, Lists
+from .parser import BYTES
+from .specs import Spec, feature_key, open_shape_of
+
+
+class _Type(NamedTuple):
+    code: int
+    field: str  # of its values, where there is no tensor_content
+    listed: str  # the dtype of that field
+    stored: str  # the dtype in tensor_content
+
+
+_TYPES = {
+    "float32": _Type(1, "float_val", "<f4", "<f4"),
+    "float64": _Type(2, "double_val", "<f8", "<f8"),
+    "int32": _Type(3, "int_val", "<i4", "<i4"),
+    "uint8": _Type(4, "int_val", "<i4", "u1"),
+    "int16": _Type(5, "int_val", "<i4", "<i2"),
+    "int8": _Type(6, "int_val", "<i4", "i1"),
+    "str": _Type(7, "string_val", "O", "O"),
+    "bytes": _Type(7, "string_val", "O", "O"),
+    "complex64": _Type(8, "scomplex_val", "<f4", "<c8"),
+    "int64": _Type(9, "int64_val", "<i8", "<i8"),
+    "bool": _Type(10, "bool_val", "u1", "u1"),
+    "bfloat16": _Type(14, "half_val", "<i4", "<u2"),
+    "uint16": _Type(17, "int_val", "<i4", "<u2"),
+    "complex128": _Type(18, "dcomplex_val", "<f8", "<c16"),
+    "float16": _Type(19, "half_val", "<i4", "<u2"),
+    "uint32": _Type(22, "uint32_val", "<u4", "<u4"),
+    "uint64": _Type(23, "uint64_val", "<u8", "<u8"),
+}
+_DTYPES = {known.code: dtype for dtype, known in _TYPES.items()}
+
+_MAX_AXES = 30  # NumPy 1 has 32, and rows and steps take one each
+_MAX_SHAPE_BYTES = 1024
+# Where the record says how large a tensor is, filling may grow it about as much as zlib could.
+_MAX_GROWTH = 1024
+
+
+class _Misfit(Exception):
+    """Its text goes on from the feature's key."""
+
+
+class _Message(NamedTuple):
+    dtype: str
+    shape: tuple[int, ...]
+    proto: Any
+
+
+def _message(payload: bytes) -> _Message | None:
+    proto = protos.parsed("Tensor", payload)
+    if proto is None or proto.dtype not in _DTYPES or len(proto.shape) > _MAX_AXES:
+        return None
+    encoded = b"".join(proto.shape)
+    shape = _shape(encoded) if len(encoded) <= _MAX_SHAPE_BYTES else None
+    return None if shape is None else _Message(_DTYPES[proto.dtype], shape, proto)
+
+
+@lru_cache(maxsize=4096)
+def _shape(encoded: bytes) -> tuple[int, ...] | None:
+    shape = protos.parsed("Shape", encoded)
+    if shape is None or shape.unknown_rank or len(shape.dim) > _MAX_AXES:
+        return None
+    sizes = tuple(dim.size for dim in shape.dim)
+    possible = min(sizes, default=0) >= 0 and math.prod(filter(None, sizes)) < 2**56
+    return sizes if possible else None
+
+
+def _values(message: _Message) -> Array:
+    """Those that the message has, flat and as stored. They may be fewer than its shape takes."""
+    known, count = _TYPES[message.dtype], math.prod(message.shape)
+    stored = np.dtype(known.stored)
+    if content := message.proto.tensor_content:
+        if stored.hasobject:
+            raise _Misfit("is a tensor with strings in tensor_content, which is not read.")
+        if len(content) != count * stored.itemsize:
+            raise _Misfit(f"is a tensor of the shape {message.shape} with {len(content):,} bytes.")
+        return np.frombuffer(content, stored)
+    given, parts = getattr(message.proto, known.field), 2 if stored.kind == "c" else 1
+    if len(given) > count * parts or len(given) % parts:
+        raise _Misfit(f"is a tensor of the shape {message.shape} with {len(given):,} values.")
+    listed = np.fromiter(given, known.listed, len(given))
+    if parts == 2:
+        return listed.view(stored)
+    values = listed.astype(stored, copy=False)
+    if values is not listed and (values != listed).any():
+        raise _Misfit(f"is a tensor with a value that {message.dtype} can't hold.")
+    return values
+
+
+def describe(payload: bytes) -> tuple[str, tuple[int, ...]] | None:
+    """The dtype and shape, if this is a tensor byte for byte as TensorFlow would write it."""
+    if not payload.startswith(b"\x08") or (message := _message(payload)) is None:
+        return None
+    proto, count = message.proto, math.prod(message.shape)
+    proto.DiscardUnknownFields()
+    fields = [field.name for field, _ in proto.ListFields()]
+    bodies = [["tensor_content"], [_TYPES[message.dtype].field]] if count else [[]]
+    if (
+        fields not in [["dtype", "shape", *body] for body in bodies]
+        or list(proto.shape) != [_encoded_shape(message.shape)]
+        or proto.SerializeToString() != payload
+    ):
+        return None
+    try:
+        _values(message)
+    except _Misfit:
+        return None
+    return message.dtype, message.shape
+
+
+def _encoded_shape(shape: tuple[int, ...]) -> bytes:
+    return bytes(
+        protos.message_class("Shape")(dim=[{"size": n} for n in shape]).SerializeToString()
+    )
+
+
+@lru_cache(maxsize=256)
+def _head(dtype: str, shape: tuple[int, ...], size: int) -> Array:
+    """What TensorFlow writes before `size` bytes of tensor_content."""
+    proto = protos.message_class("Tensor")(dtype=_TYPES[dtype].code, shape=[_encoded_shape(shape)])
+    length = protos.message_class("Dim")(size=size).SerializeToString()[
+        1:
+    ]  # a varint, less its tag
+    return np.frombuffer(proto.SerializeToString() + b"\x22" + length, np.uint8)
+
+
+@dataclass(frozen=True, repr=False)
+class Tensor(Spec, Feature):
+    """A TensorProto of this dtype and shape, as `tf.io.serialize_tensor` writes it.
+
+    A size of None varies. If only the first does, a batch is a Ragged; if any other, an object
+    array of arrays. Strings are "bytes" or "str", and "bfloat16" comes as float32.
+    """
+
+    dtype: Any
+    shape: Any
+    _: KW_ONLY
+    key: str | None = None
+
+    def __post_init__(self) -> None:
+        dtype = getattr(self.dtype, "__name__", str(self.dtype))
+        if dtype not in _TYPES:
+            raise ValueError(f"{self.dtype!r} is no tensor dtype. Use one of {', '.join(_TYPES)}.")
+        self._set(dtype=dtype, shape=open_shape_of(self.shape), key=feature_key(self.key))
+
+    @property
+    def kind(self) -> int:
+        return BYTES
+
+    @property
+    def width(self) -> int:
+        return 1
+
+    def decode(self, lists: Lists) -> Column:
+        spans, stored = lists.single_values("Tensor"), np.dtype(_TYPES[self.dtype].stored)
+        if None not in self.shape and (usual := self._gathered(spans, stored)) is not None:
+            return self._typed(usual)
+        blank = np.zeros([size or 0 for size in self.shape], stored)
+        arrays = [blank] * len(spans)
+        for row, payload in enumerate(_core.slice_bytes(spans.data, spans.starts, spans.stops)):
+            try:
+                arrays[row] = self._array(payload, lists, row, blank)
+            except _Misfit as misfit:
+                lists.refuse(row, str(misfit))
+        if None in self.shape[1:]:
+            return arrays_as_items([self._typed(array.copy()) for array in arrays])
+        if None in self.shape:
+            lengths = [len(array) for array in arrays]
+            return Ragged(self._typed(np.concatenate([blank, *arrays])), offsets_of(lengths))
+        return self._typed(np.concatenate([blank[None][:0], *(array[None] for array in arrays)]))
+
+    def _gathered(self, spans: Spans, stored: np.dtype) -> Array | None:
+        """All rows in one copy, if each is the same head and then its tensor_content."""
+        size = math.prod(self.shape) * stored.itemsize
+        head = _head(self.dtype, self.shape, size)
+        if stored.hasobject or not size or (spans.stops - spans.starts != len(head) + size).any():
+            return None
+        heads = np.empty((len(spans), len(head)), np.uint8)
+        _core.gather_bytes(spans.data, spans.starts, len(head), heads)
+        if (heads != head).any():
+            return None
+        values = np.empty((len(spans), *self.shape), stored)
+        _core.gather_bytes(spans.data, spans.starts + len(head), size, values)
+        return values
+
+    def _array(self, payload: bytes, lists: Lists, row: int, blank: Array) -> Array:
+        message = self._fitting(payload, lists)
+        try:
+            values, count = _values(message), math.prod(message.shape)
+        except _Misfit as misfit:
+            raise _Misfit(f"{misfit} {_unread(lists)}") from None
+        if self.dtype == "str":
+            try:
+                values = objects([value.decode() for value in values])
+            except UnicodeDecodeError:
+                spec = lists.code(repr(Tensor("bytes", self.shape)))
+                raise _Misfit(f"is not UTF-8 text. Use {spec}.") from None
+        if len(values) == count > 0:
+            return values.reshape(message.shape)
+        last = values[-1] if len(values) else {"bytes": b"", "str": ""}.get(self.dtype, 0)
+        # Each copy of a string, and each row of an empty tensor, takes room later on.
+        item = values.itemsize + (len(last) if self.dtype in TEXT else 0)  # type: ignore[arg-type]
+        size = (count or max(message.shape[0], 1)) * item
+        if None in self.shape and size > _MAX_GROWTH * len(payload):
+            raise _Misfit(
+                f"is a tensor of {len(payload):,} bytes that asks to be filled up to {size:,}. "
+                f"If that is right, use {lists.code(repr(Tensor(self.dtype, message.shape)))}."
+            )
+        if not lists.afford(row, size):
+            return blank
+        filled = np.empty(count, values.dtype)
+        filled.fill(last)
+        filled[: len(values)] = values
+        return filled.reshape(message.shape)
+
+    def _fitting(self, payload: bytes, lists: Lists) -> _Message:
+        if (message := _message(payload)) is None:
+            raise _Misfit(f"is no serialized tensor of numbers or strings. {_unread(lists)}")
+        found = shape = message.shape
+        if len(found) == len(self.shape):
+            shape = tuple(
+                size if size == other else None  # type: ignore[misc]
+                for size, other in zip(self.shape, found, strict=True)
+            )
+        same_dtype = _TYPES[message.dtype] == _TYPES[self.dtype]
+        if same_dtype and shape == self.shape:
+            return message
+        dtype = self.dtype if same_dtype else message.dtype
+        advice = lists.code(repr(Tensor(dtype, shape)))
+        if shape not in (found, self.shape):
+            advice = f"{lists.code(repr(Tensor(dtype, found)))}, or {advice} if the size varies"
+        raise _Misfit(f"is a tensor of {message.dtype} with the shape {found}. Use {advice}.")
+
+    def _typed(self, values: Array) -> Array:
+        """From the stored dtype to the column's."""
+        if self.dtype == "bfloat16":
+            wide = values.astype(np.uint32)
+            wide <<= 16
+            return wide.view(np.float32)
+        if self.dtype == "float16":
+            return values.view(np.float16)
+        return values.astype(bool) if self.dtype == "bool" else values
+
+
+def _unread(lists: Lists) -> str:
+    spec = lists.code("Fixed('bytes')")
+    return f"Use {spec} to get it as it is."
