@@ -7,7 +7,7 @@ import click
 
 from shardline_loader.errors import Error, printable
 
-from . import demo
+from . import bench, demo
 
 
 class _Commands(click.Group):
@@ -32,3 +32,4 @@ def main() -> None:
 
 
 main.add_command(demo.demo)
+main.add_command(bench.bench)

@@ -1,0 +1,167 @@
+"""`shardline bench`: the rate of the user's own files by number of workers, and what bounds it."""
+
+import json
+import math
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from time import perf_counter
+from typing import Any
+
+import click
+
+import shardline as sl
+from shardline._ranks import usable_cpus
+from shardline_loader.errors import printable
+
+from ._terminal import progress
+
+# As a share of the timed part. The first batches come from rows that were read while starting.
+_WARM_UP = 1 / 3
+_HEADER = "workers    records/s    MB/s  speed-up  first batch"
+
+
+@dataclass(frozen=True)
+class _Run:
+    workers: int
+    records: int
+    seconds: float
+    records_per_second: float
+    bytes_per_second: float
+    first_batch_seconds: float
+    stage_seconds: dict[str, float]
+    bottleneck: str
+
+
+def _finite(_context: click.Context, _option: click.Parameter, seconds: float) -> float:
+    if not math.isfinite(seconds):
+        raise click.BadParameter(f"{seconds} is not a finite number.")
+    return seconds
+
+
+@click.command(short_help="Time your own files by number of workers.")
+@click.argument("files", nargs=-1, required=True)
+@click.option("--split", help="The split to read, in a folder that has several.")
+@click.option(
+    "--batch-size",
+    type=click.IntRange(min=1),
+    default=128,
+    show_default=True,
+    help="Rows per batch.",
+)
+@click.option(
+    "--shuffle",
+    type=click.IntRange(min=0),
+    metavar="ROWS",
+    help="Rows in the shuffle buffer; 0 keeps the files' order.  [default: as shuffle=True picks]",
+)
+@click.option(
+    "--workers",
+    "counts",
+    type=click.IntRange(min=0),
+    multiple=True,
+    help="A number of workers to time; may be repeated. 0 does all in this process.  "
+    "[default: 0, 1, 2, 4 and so on, up to one per CPU]",
+)
+@click.option(
+    "--seconds",
+    type=click.FloatRange(min=0, min_open=True),
+    callback=_finite,
+    default=3,
+    show_default=True,
+    help="Timed length of each run, after a warm-up a third as long.",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object instead of a table.")
+def bench(
+    files: tuple[str, ...],
+    split: str | None,
+    batch_size: int,
+    shuffle: int | None,
+    counts: tuple[int, ...],
+    seconds: float,
+    as_json: bool,
+) -> None:
+    """Time FILES with each number of workers, and name the bottleneck of the fastest run.
+
+    FILES are paths, folders or patterns of TFRecord shards. Their features are inferred, no
+    transform is applied, and batches are taken as fast as they come. Files that end early are read
+    again, so those that fit in memory are timed from the page cache.
+
+    For a pipeline with your own features and transforms, see Loader.stats().
+
+    \b
+    Examples:
+      shardline bench 'data/train-*'
+      shardline bench data --split train --workers 4 --workers 8 --json
+    """
+    dataset = sl.Dataset(files, split=split)
+    buffer = True if shuffle is None else shuffle
+    runs: list[_Run] = []
+    for workers in sorted(set(counts or _doubling(usable_cpus()))):
+        runs.append(_time(dataset, batch_size, buffer, workers, seconds))
+        if not as_json:
+            if len(runs) == 1:
+                click.echo(_HEADER)
+            click.echo(_line(runs[-1], runs[0]))
+    fastest = max(runs, key=lambda run: run.records_per_second)
+    if as_json:
+        report = {
+            "batch_size": batch_size,
+            "shuffle": buffer,
+            "runs": list(map(asdict, runs)),
+            "fastest_workers": fastest.workers,
+            "bottleneck": fastest.bottleneck,
+        }
+        click.echo(json.dumps(report, indent=2))
+    else:
+        click.echo(f"\nFastest: workers={fastest.workers}, with a trainer that does no work.")
+        click.echo(printable(fastest.bottleneck))
+
+
+def _doubling(cpus: int) -> list[int]:
+    return [0, *(2**power for power in range(cpus.bit_length())), cpus]
+
+
+def _time(
+    dataset: sl.Dataset, batch_size: int, shuffle: bool | int, workers: int, seconds: float
+) -> _Run:
+    # It reads all the files, whatever a launcher has left in the environment.
+    loader = sl.Loader(
+        dataset, batch_size, shuffle=shuffle, workers=workers, repeat=True, rank=0, world_size=1
+    )
+    with loader:
+        batches = iter(loader)
+        next(batches)
+        _drain(batches, batch_size, seconds * _WARM_UP, f"Warming up, workers={workers}")
+        before = loader.stats()
+        elapsed = _drain(batches, batch_size, seconds, f"Timing, workers={workers}")
+        after = loader.stats()
+    records = after["rows"] - before["rows"]
+    return _Run(
+        workers=workers,
+        records=records,
+        seconds=elapsed,
+        records_per_second=records / elapsed,
+        bytes_per_second=(after["bytes_read"] - before["bytes_read"]) / elapsed,
+        first_batch_seconds=after["first_batch_seconds"],
+        stage_seconds=after["stage_seconds"],
+        bottleneck=after["bottleneck"],
+    )
+
+
+def _drain(batches: Iterator[Any], batch_size: int, seconds: float, label: str) -> float:
+    """Take batches, at least one, until `seconds` have passed. Returns the time taken."""
+    with progress(label) as bar:
+        began = perf_counter()
+        while True:
+            next(batches)
+            bar.update(batch_size)
+            if (elapsed := perf_counter() - began) >= seconds:
+                return elapsed
+
+
+def _line(run: _Run, first: _Run) -> str:
+    speed_up = run.records_per_second / first.records_per_second
+    return (
+        f"{run.workers:7}  {run.records_per_second:11,.0f}  {run.bytes_per_second / 1e6:6,.0f}  "
+        f"{speed_up:7.2f}x  {run.first_batch_seconds:9.2f} s"
+    )
