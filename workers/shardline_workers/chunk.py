@@ -1,5 +1,6 @@
 """Rows on their way through a worker, and the records that they came from."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -27,6 +28,7 @@ class Records:
     seconds: dict[str, float] = field(default_factory=dict)
     breadcrumb: Breadcrumb = field(default_factory=Breadcrumb)
     settings: Settings = field(default_factory=Settings)
+    wording: Callable[[str, int, int], str] = place  # of what `locate` gives
 
     def __len__(self) -> int:
         return len(self.offsets)
@@ -63,7 +65,7 @@ class Records:
         return path, int(self.numbers[origin]), int(self.offsets[origin])
 
     def place(self, origin: int) -> str:
-        return place(*self.locate(origin))
+        return self.wording(*self.locate(origin))
 
     def fail(self, origin: int, kind: type[Error], message: str) -> None:
         """Mark a record as bad. The trainer raises its first fault, unless it may skip it."""

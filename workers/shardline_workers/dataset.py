@@ -12,15 +12,19 @@ from shardline_loader.seeds import Purpose, derive
 from .example import Feature
 from .features import Fixed, Raw, VarLen
 from .files import Files, patterns
+from .images import Image
 from .ops.base import Op
 from .ops.functions import Batched, Map, RowFunction
 from .ops.outputs import Outputs
 from .ops.views import Views
 from .pipeline import Pipeline
 from .reader import chunks
+from .sources.arrays import Arrays
 from .sources.base import Source
 from .sources.examples import Examples
 from .sources.fixed import Fields, FixedRecords
+from .sources.image_files import ImageFiles
+from .sources.image_list import list_images
 from .sources.tfrecord import TFRecords
 from .specs import whole_number
 
@@ -95,6 +99,43 @@ class Dataset:
         )
         specs = _fields(features, source.record_bytes)
         return cls._of(replace(_pipeline(source, specs, transform, outputs), parser=Fields))
+
+    @classmethod
+    def from_images(
+        cls,
+        folder_or_paths: Files,
+        labels: Iterable[Any] | None = None,
+        *,
+        image: Image | None = None,
+        transform: Transforms = (),
+        outputs: Outputs | None = None,
+    ) -> Self:
+        """Image files in the column "image", decoded by the spec `image`. They are listed at once.
+
+        The column "label" comes from class folders, or from `labels`, which has a number or a name
+        for each path. Names are numbered in sorted order.
+        """
+        if not isinstance(image, Image | None) or (image and image.key is not None):
+            raise TypeError(f"image= takes a spec such as sl.Image(channels=1), not {image!r}")
+        source = ImageFiles(list_images(folder_or_paths, labels), image or Image())
+        pipeline = _pipeline(source, source.features(), transform, outputs)
+        return cls._of(replace(pipeline, parser=None))
+
+    @classmethod
+    def from_arrays(
+        cls,
+        columns: Mapping[str, Any],
+        *,
+        transform: Transforms = (),
+        outputs: Outputs | None = None,
+    ) -> Self:
+        """Columns of equal length: arrays, lists or Raggeds, in a dict or an opened .npz file.
+
+        They are copied, here and to each worker. Read-only memory maps stay in their files.
+        """
+        source = Arrays(columns)
+        pipeline = _pipeline(source, source.features(), transform, outputs)
+        return cls._of(replace(pipeline, parser=None))
 
     @property
     def features(self) -> dict[str, Feature]:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from shardline_loader.columns import Array
+from shardline_loader.errors import place
 from shardline_loader.manifest import Cut, Cutter, Manifest, Shard
 from shardline_loader.tasks import Read, Settings
 
@@ -36,11 +37,18 @@ class Source(ABC):
         """By key, the names of the classes that its labels number."""
         return {}
 
+    def place(self, path: str, record: int, offset: int) -> str:
+        """How messages name this record of the shard at `path`."""
+        return place(path, record, offset)
+
     @abstractmethod
     def ranges(
         self, shard: Shard, cut: Cut, settings: Settings, progress: Callable[[int], None]
     ) -> tuple[Array, Array]:
         """Each range's number of records, and of bytes."""
+
+    def expect(self, task: Read) -> None:  # noqa: B027 - optional
+        """This task is next, so its remote reads may start. It is called from another thread."""
 
     @abstractmethod
     def read(self, task: Read, workspace: Workspace) -> tuple[Chunk, bool]:

@@ -9,7 +9,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from shardline_loader.columns import Array, Column, Ints, Spans, runs
-from shardline_loader.errors import CorruptRecord, Error, place, printable
+from shardline_loader.errors import CorruptRecord, Error, place
 from shardline_loader.manifest import Cut, Manifest, Shard
 from shardline_loader.native import _core
 from shardline_loader.tasks import Read, Settings
@@ -23,7 +23,7 @@ from .base import RECORD, Source, Workspace, range_sizes, same_sizes
 from .fetch import fetch
 
 _COMPRESSED_NAMES = (".gz", ".gzip", ".z", ".zz", ".zlib")
-_USUAL_STARTS = (b"\x1f\x8b\x08", b"\x78")  # of gzip, and of zlib with its default window
+_GZIP_TRAILER_BYTES, _ZLIB_HEADER_BYTES, _ZLIB_TRAILER_BYTES = 8, 2, 4
 _CONVINCING_BYTES = 4096
 
 
@@ -150,12 +150,23 @@ def _is_compressed(shard: Shard) -> bool:
     with files.ShardFile(shard) as file:
         start = file.read(0, 2 * _CONVINCING_BYTES)
     try:
-        inflated = zlib.decompressobj(32 + zlib.MAX_WBITS).decompress(start, _CONVINCING_BYTES)
-        convincing = shard.compression == "gzip" or len(inflated) == _CONVINCING_BYTES
-        if convincing and start.startswith(_USUAL_STARTS):
+        if _is_convincing(bytes(start)):
             return True
         for _ in (contents := Contents(shard)):
             pass
     except (zlib.error, CorruptRecord):
         return False
     return contents.complete
+
+
+def _is_convincing(start: bytes) -> bool:
+    """Checksums are left out of it. zlib's header is so short that more must follow from it."""
+    if start.startswith(b"\x1f\x8b\x08"):
+        gzip = zlib.decompressobj(16 + zlib.MAX_WBITS)
+        gzip.decompress(start[:-_GZIP_TRAILER_BYTES], _CONVINCING_BYTES)
+        return True
+    if not start.startswith(b"\x78"):  # what every common writer's zlib does
+        return False
+    deflate = zlib.decompressobj(-zlib.MAX_WBITS)
+    inflated = deflate.decompress(start[_ZLIB_HEADER_BYTES:], _CONVINCING_BYTES)
+    return len(inflated) == _CONVINCING_BYTES or len(deflate.unused_data) == _ZLIB_TRAILER_BYTES

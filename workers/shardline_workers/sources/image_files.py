@@ -1,0 +1,120 @@
+"""Image files as a source, with a record for each."""
+
+import os
+import stat
+from collections.abc import Iterable
+
+import numpy as np
+
+from shardline_loader.columns import Array, Column, offsets_of
+from shardline_loader.errors import CorruptRecord, printable
+from shardline_loader.manifest import Shard
+from shardline_loader.tasks import Read, Settings
+
+from .. import files
+from ..chunk import Chunk
+from ..example import Feature
+from ..features import Fixed
+from ..images import Encoded, Image
+from .base import MAX_TASK_BYTES, same_sizes
+from .image_list import ImageList
+from .table import Table, digest_of
+
+IMAGE, LABEL = "image", "label"
+
+_SAMPLED_FILES = 64
+_LEAST_TYPICAL_BYTES = 4096
+
+
+class ImageFiles(Table):
+    """Asking for a million files' sizes takes minutes on some storage, so the plan takes each to
+    have the typical size of a few."""
+
+    def __init__(self, listed: ImageList, spec: Image) -> None:
+        paths, self._labels, self._label_names = listed
+        self._spec = spec
+        folder = os.path.join(os.path.commonpath(map(os.path.dirname, (paths[0], paths[-1]))), "")
+        self._folder = os.fsencode(folder)
+        # One buffer is far cheaper to send and to hold than a million strings.
+        self._names = os.fsencode("\0".join([path[len(folder) :] for path in paths]) + "\0")
+        ends = np.flatnonzero(np.frombuffer(self._names, np.uint8) == 0)
+        if len(ends) != len(paths):
+            raise ValueError("a path holds a zero byte, which no file's name does")
+        self._starts = np.append(0, ends + 1)
+        self._typical = _typical_size(paths)
+        labels = b"" if self._labels is None else np.ascontiguousarray(self._labels)
+        digest = digest_of([self._names, labels, ascii(self._label_names).encode()])
+        self.shard = Shard(self._folder + b"*", len(paths) * self._typical, "", digest, "none")
+
+    def features(self) -> dict[str, Feature]:
+        if self._labels is None:
+            return {IMAGE: self._spec}
+        return {IMAGE: self._spec, LABEL: Fixed(self._labels.dtype, self._labels.shape[1:])}
+
+    def label_names(self) -> dict[str, list[str]]:
+        return {LABEL: list(self._label_names)} if self._label_names else {}
+
+    def record_sizes(self) -> Iterable[Array]:
+        return same_sizes(len(self._starts) - 1, self._typical)
+
+    def place(self, path: str, record: int, offset: int) -> str:
+        return printable(self._path(record))
+
+    def _path(self, record: int) -> str:
+        name = self._names[self._starts[record] : self._starts[record + 1] - 1]
+        return os.fsdecode(self._folder + name)
+
+    def chunk(self, task: Read, ranges: Array, settings: Settings) -> Chunk:
+        data, sizes, faults, range_bytes = bytearray(), [], {}, []
+        for first, count in ranges[["record", "count"]].tolist():
+            if (before := len(data)) >= MAX_TASK_BYTES:
+                break
+            for record in range(first, first + count):
+                try:
+                    contents = _contents(self._path(record), settings.max_record_bytes)
+                except CorruptRecord as fault:
+                    contents, faults[len(sizes)] = b"", fault
+                data += contents
+                sizes.append(len(contents))
+            range_bytes.append(len(data) - before)
+        ranges = ranges[: len(range_bytes)].copy()
+        ranges["size"] = range_bytes
+        records, ends = self.records(task, ranges), offsets_of(sizes)
+        records.faults.update(faults)
+        columns: dict[str, Column] = {
+            IMAGE: Encoded(np.frombuffer(data, np.uint8), ends[:-1], ends[1:], self._spec, IMAGE)
+        }
+        if self._labels is not None:
+            columns[LABEL] = self._labels[records.numbers]
+        return Chunk(columns, np.arange(len(records)), records)
+
+
+def _typical_size(paths: list[str]) -> int:
+    """A power of two, so that mending a file hardly ever changes the plan."""
+    sample = paths[:: -(-len(paths) // _SAMPLED_FILES)]
+    sizes = sorted(os.path.getsize(path) for path in sample if os.path.isfile(path)) or [0]
+    return max(_LEAST_TYPICAL_BYTES, 1 << sizes[len(sizes) // 2].bit_length())
+
+
+def _contents(path: str, limit: int) -> bytes:
+    """What is wrong with this one file is a CorruptRecord. Failing storage is never skipped."""
+
+    def bad(what: str) -> CorruptRecord:
+        return CorruptRecord(f"{printable(path)}: {what}, or set skip_errors=.", path)
+
+    with files.reading(path):
+        try:
+            status = os.stat(path)
+            if not stat.S_ISREG(status.st_mode):  # opening a pipe could wait for ever
+                raise bad("it is no regular file. Leave it out")
+            if not status.st_size:
+                raise bad("the file is empty. Replace it")
+            if status.st_size > limit:
+                raise bad(
+                    f"the file has {status.st_size:,} bytes, and the limit is {limit:,}. "
+                    "Raise Options(max_record_bytes=)"
+                )
+            with open(path, "rb", buffering=0) as file:
+                return file.readall()
+        except (FileNotFoundError, NotADirectoryError, PermissionError) as error:
+            raise bad(f"{error.strerror}. Check that it exists and can be read") from None

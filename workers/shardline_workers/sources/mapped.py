@@ -1,0 +1,78 @@
+"""Memory-mapped arrays, which stay in their files: each process maps them for itself."""
+
+import mmap
+import os
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from shardline_loader.columns import Array
+from shardline_loader.errors import Error, printable
+
+from .. import files
+
+_SAMPLE_BYTES = 16 * 2**20
+
+
+@dataclass(frozen=True)
+class Mapped:
+    """Where an array lies in a file. It pickles as just that."""
+
+    path: str
+    stamp: tuple[int, int]
+    offset: int
+    dtype: np.dtype
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, rows: Array) -> Array:
+        """A copy, of which nothing is passed on if the file has changed."""
+        with files.reading(self.path), open(self.path, "rb") as file:
+            self._check(file.fileno())  # or else a shortened file would crash the process
+            memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            array: Array = np.ndarray(self.shape, self.dtype, memory, self.offset, self.strides)
+            values = array[rows].astype(self.dtype.newbyteorder("="), "C", copy=False)
+            self._check(file.fileno())
+        return values
+
+    def _check(self, descriptor: int) -> None:
+        if _stamp(descriptor) != self.stamp:
+            raise Error(
+                f"{printable(self.path)} has changed since Dataset.from_arrays was given its "
+                "array. Let its writer finish, then make a new Dataset."
+            )
+
+    def sample(self) -> Array:
+        return self[_sampled_rows(self)]
+
+
+def _stamp(file: str | int) -> tuple[int, int]:
+    status = os.stat(file)
+    return status.st_size, status.st_mtime_ns
+
+
+def _sampled_rows(array: Mapped) -> Array:
+    """Spread evenly from the first to the last, and all of them if they are few."""
+    row_bytes = int(np.prod(array.shape[1:])) * array.dtype.itemsize
+    count = min(len(array), max(2, _SAMPLE_BYTES // row_bytes))
+    return np.linspace(0, len(array) - 1, count).round().astype(np.int64)
+
+
+def mapped(array: Array) -> Mapped | None:
+    """None unless it is a view of a read-only map of a file that still has those contents."""
+    root: Any = array
+    while isinstance(root.base, np.ndarray):
+        root = root.base
+    if not (isinstance(root, np.memmap) and root.mode == "r" and root.filename and array.size):
+        return None
+    path = os.fsdecode(root.filename)
+    if not os.path.isfile(path) or _stamp(path)[0] < root.offset + root.nbytes:
+        return None
+    offset = root.offset + array.ctypes.data - root.ctypes.data
+    found = Mapped(path, _stamp(path), offset, array.dtype, array.shape, array.strides)
+    same = np.array_equal(found.sample(), array[_sampled_rows(found)], equal_nan=True)
+    return found if same else None

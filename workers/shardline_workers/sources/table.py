@@ -1,0 +1,69 @@
+"""What sources share that hold a list of their records: to the plan, such a list is one shard."""
+
+import hashlib
+from abc import abstractmethod
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from shardline_loader.columns import Array, offsets_of
+from shardline_loader.manifest import RANGE, Cut, Manifest, RangeTable, Shard
+from shardline_loader.tasks import Read, ReadRanges, Settings
+
+from ..chunk import Chunk, Records
+from .base import MAX_TASK_BYTES, Source, Workspace, range_sizes
+
+
+class Table(Source):
+    """It travels to each worker once, with the job. Tasks hold only its records' numbers."""
+
+    shard: Shard
+
+    @abstractmethod
+    def record_sizes(self) -> Iterable[Array]:
+        """Runs of sizes, none of them 0, by which ranges are cut."""
+
+    @abstractmethod
+    def chunk(self, task: Read, ranges: Array, settings: Settings) -> Chunk:
+        """The first of these ranges, or all of them."""
+
+    def manifest(self) -> Manifest:
+        return Manifest([self.shard], streamed=False)
+
+    def ranges(
+        self, shard: Shard, cut: Cut, settings: Settings, progress: Callable[[int], None]
+    ) -> tuple[Array, Array]:
+        return range_sizes(self.record_sizes(), cut)
+
+    def read(self, task: Read, workspace: Workspace) -> tuple[Chunk, bool]:
+        if isinstance(task, ReadRanges):
+            ranges, ends = np.frombuffer(task.ranges, RANGE), False
+        else:
+            table = self._table(task.cut, workspace)
+            numbers = np.array(task.numbers, np.int64)
+            ranges = table.describe(numbers[numbers < table.firsts[-1]])
+            ends = len(ranges) < len(numbers)
+        fitting = np.searchsorted(offsets_of(ranges["size"])[:-1], MAX_TASK_BYTES)
+        chunk = self.chunk(task, ranges[:fitting], workspace.settings)
+        return chunk, ends and len(chunk.records.ranges) == len(ranges)
+
+    def _table(self, cut: Cut, workspace: Workspace) -> RangeTable:
+        if workspace.parked.get(0, [None])[0] != cut:
+            counts, sizes = range_sizes(self.record_sizes(), cut)
+            workspace.parked[0] = cut, RangeTable.of([len(counts)], counts, sizes)
+        table: RangeTable = workspace.parked[0][1]
+        return table
+
+    def records(self, task: Read, ranges: Array) -> Records:
+        offsets = np.zeros(ranges["count"].sum(), np.int64)
+        return Records(task.shards, ranges, offsets, task.key, wording=self.place)
+
+
+def digest_of(parts: Iterable[Any]) -> int:
+    """Of contiguous buffers, for a Shard."""
+    sha = hashlib.sha256()
+    for part in parts:
+        sha.update(b"%d\0" % memoryview(part).nbytes)
+        sha.update(part)
+    return int.from_bytes(sha.digest()[:7])
