@@ -65,7 +65,8 @@ class ImageFiles(Table):
         return os.fsdecode(self._folder + name)
 
     def chunk(self, task: Read, ranges: Array, settings: Settings) -> Chunk:
-        data, sizes, faults, range_bytes = bytearray(), [], {}, []
+        sizes: list[int] = []
+        data, faults, range_bytes = bytearray(), {}, []
         for first, count in ranges[["record", "count"]].tolist():
             if (before := len(data)) >= MAX_TASK_BYTES:
                 break
