@@ -7,7 +7,7 @@ import click
 
 from shardline_loader.errors import Error, printable
 
-from . import bench, demo
+from . import bench, cat, convert, demo, inspect, preview, verify
 
 
 class _Commands(click.Group):
@@ -32,4 +32,9 @@ def main() -> None:
 
 
 main.add_command(demo.demo)
+main.add_command(inspect.inspect)
+main.add_command(cat.cat)
+main.add_command(verify.verify)
+main.add_command(preview.preview)
+main.add_command(convert.convert)
 main.add_command(bench.bench)

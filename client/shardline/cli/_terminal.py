@@ -1,8 +1,10 @@
-"""What the commands show alike: progress bars, and the columns of a batch."""
+"""What the commands show alike: progress bars, counts, JSON, and the columns of a batch."""
 
+import json
 from collections.abc import Mapping
 from typing import Any, NoReturn
 
+import click
 from tqdm import tqdm
 
 from shardline_loader.columns import Array, Ragged
@@ -14,6 +16,25 @@ def progress(label: str, total: int | None = None) -> "tqdm[NoReturn]":
     return tqdm(
         desc=label, total=total, unit=" records", unit_scale=True, leave=False, disable=None
     )
+
+
+def byte_progress(label: str, total: int) -> "tqdm[NoReturn]":
+    """The same for bytes."""
+    return tqdm(desc=label, total=total, unit="B", unit_scale=True, leave=False, disable=None)
+
+
+def echo(text: str, err: bool = False) -> None:
+    """Lines on which nothing acts on the terminal. A user's own newline must be escaped before."""
+    click.echo("\n".join(map(printable, text.split("\n"))), err=err)
+
+
+def echo_json(value: Any) -> None:
+    """One line of ASCII."""
+    click.echo(json.dumps(value, allow_nan=False).replace("\x7f", "\\u007f"))
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def describe_batch(batch: Mapping[str, Any]) -> str:

@@ -1,0 +1,188 @@
+"""Telling a shard's good records from its damaged places, without stopping at the first.
+
+A payload can hold TFRecord framing, so no record is ever found by searching. Each starts where the
+one before it ends, and behind a damaged header that end must be proven by the payload's CRC.
+"""
+
+import zlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from msgspec.structs import replace
+
+from shardline_loader.columns import Ints
+from shardline_loader.errors import CorruptRecord
+from shardline_loader.manifest import Shard
+from shardline_loader.native import _core
+from shardline_loader.tasks import MAX_RECORD_BYTES
+from shardline_workers import framing
+from shardline_workers.framing import FOOTER_BYTES, HEADER_BYTES, OVERHEAD
+from shardline_workers.inflate import Contents
+
+_MASK_DELTA, _POLYNOMIAL, _ONES = 0xA282EAD8, 0x82F63B78, 0xFFFFFFFF
+_CAREFUL_BYTES = 4096
+
+
+@dataclass(frozen=True)
+class Good:
+    """Whole records, framed."""
+
+    data: bytes | bytearray
+    count: int
+
+
+@dataclass(frozen=True)
+class Damage:
+    """The `lost_bytes` from `offset` on give no record. Both count inflated bytes."""
+
+    path: str
+    record: int
+    offset: int
+    kind: str
+    lost_bytes: int
+    problem: str
+
+
+class Scan:
+    """Yields a shard's runs of good records and its damaged places, in order.
+
+    `progress` is told how many more bytes of the file have been read.
+    """
+
+    def __init__(self, shard: Shard, progress: Callable[[int], object]) -> None:
+        self._shard, self._progress = shard, progress
+        self._pieces = self._read()
+        self._held = bytearray()  # from the start of the next record on
+        self._record = self._offset = 0
+        self._stream_problem = ""
+
+    def __iter__(self) -> Iterator[Good | Damage]:
+        while self._hold(HEADER_BYTES):
+            ends, _ = framing.walk(
+                self._shard, self._held, self._record, self._offset, MAX_RECORD_BYTES
+            )
+            if len(ends):
+                if not self._hold(int(ends[0])):
+                    break
+                yield from self._check_payloads(ends[ends <= len(self._held)])
+            elif self._header_is_sound():
+                yield self._lose_rest("too-long", "the record is over the limit of 1 GiB")
+                break
+            elif (payload := self._proven_payload()) is not None:
+                yield self._damage("header", 0, "the header fails its CRC, but the record is whole")
+                yield Good(framing.frame(payload), 1)
+                self._advance(1, len(payload) + OVERHEAD)
+            else:
+                problem = "the header fails its CRC, so no later record can be found"
+                if not self._offset:
+                    start = bytes(self._held[:24])
+                    problem += f". This may be no TFRecord file: it starts with {start!r}"
+                yield self._lose_rest("header", problem)
+                break
+        if self._held:
+            yield self._lose_rest("cut", "the contents end inside this record")
+        if self._stream_problem:
+            yield self._damage("stream", 0, self._stream_problem)
+
+    def _read(self) -> Iterator[bytes | bytearray]:
+        contents, read, size = Contents(self._shard), 0, 0
+        stream = f"the {self._shard.compression} stream"
+        try:
+            for piece in contents:
+                self._progress(contents.bytes_read - read)
+                read, size = contents.bytes_read, size + len(piece)
+                yield piece
+            if not contents.complete:
+                self._stream_problem = f"{stream} is cut short, and any later records are missing"
+        except CorruptRecord:
+            self._stream_problem = f"{stream} is damaged, and any later records can't be inflated"
+            for piece in _inflate_until_damage(self._shard):
+                yield piece[size:]
+                size = max(0, size - len(piece))
+        self._progress(self._shard.size - read)
+
+    def _hold(self, size: int) -> bool:
+        """Whether the contents have that many more bytes, which are then held."""
+        if self._shard.compression == "none" and self._offset + size > self._shard.size:
+            self._hold(self._shard.size - self._offset if size <= HEADER_BYTES else 0)
+            return False
+        while len(self._held) < size and (piece := next(self._pieces, None)) is not None:
+            self._held += piece
+        return len(self._held) >= size
+
+    def _advance(self, records: int, size: int) -> None:
+        del self._held[:size]
+        self._record, self._offset = self._record + records, self._offset + size
+
+    def _check_payloads(self, ends: Ints) -> Iterator[Good | Damage]:
+        starts, bad, done = np.append(0, ends[:-1]), np.empty(len(ends), np.int64), 0
+        count = _core.find_bad_payloads(self._held, starts + HEADER_BYTES, ends - FOOTER_BYTES, bad)
+        for row in [*bad[:count].tolist(), len(ends)]:
+            if row > done:
+                size = int(ends[row - 1] - starts[done])
+                yield Good(self._held[:size], row - done)
+                self._advance(row - done, size)
+            if row < len(ends):
+                size = int(ends[row] - starts[row])
+                yield self._damage("payload", size, "the payload fails its CRC")
+                self._advance(1, size)
+            done = row + 1
+
+    def _header_is_sound(self) -> bool:
+        return _core.masked_crc(self._held[:8]) == _number(self._held[8:HEADER_BYTES])
+
+    def _proven_payload(self) -> bytes | None:
+        """A header gives the length twice, as a number and as its CRC, and one may have survived.
+
+        The payload's own CRC says whether it has.
+        """
+        lengths = _number(self._held[:8]), _length_with_crc(_number(self._held[8:HEADER_BYTES]))
+        for length in sorted(lengths):
+            if length <= MAX_RECORD_BYTES and self._hold(length + OVERHEAD):
+                end = HEADER_BYTES + length
+                payload = self._held[HEADER_BYTES:end]
+                if _core.masked_crc(payload) == _number(self._held[end : end + FOOTER_BYTES]):
+                    return bytes(payload)
+        return None
+
+    def _lose_rest(self, kind: str, problem: str) -> Damage:
+        size = len(self._held) + sum(map(len, self._pieces))
+        damage = self._damage(kind, size, problem)
+        self._advance(0, size)
+        return damage
+
+    def _damage(self, kind: str, lost: int, problem: str) -> Damage:
+        return Damage(self._shard.path, self._record, self._offset, kind, lost, problem)
+
+
+def _number(field: bytearray) -> int:
+    return int.from_bytes(field, "little")
+
+
+def _length_with_crc(masked: int) -> int:
+    """The one length under 4 GiB that has this masked CRC, by running CRC-32C backwards."""
+    rotated = (masked - _MASK_DELTA) & _ONES
+    state = ((rotated << 15 | rotated >> 17) & _ONES) ^ _ONES
+    for _ in range(64):
+        state = (state ^ _POLYNOMIAL) << 1 | 1 if state >> 31 else state << 1
+    return state ^ _ONES
+
+
+def _inflate_until_damage(shard: Shard) -> Iterator[bytes]:
+    """A call that meets damage keeps its output back, so that one is repeated byte by byte."""
+    inflater = zlib.decompressobj(32 + zlib.MAX_WBITS)
+    for stored in Contents(replace(shard, compression="none")):
+        at, step = 0, _CAREFUL_BYTES
+        while data := stored[at : at + step]:
+            before = inflater.copy()
+            try:
+                yield inflater.decompress(data)
+            except zlib.error:
+                if step == 1:
+                    return
+                inflater, step = before, 1
+                continue
+            at += len(data) - len(inflater.unused_data)
+            if inflater.eof:
+                inflater = zlib.decompressobj(32 + zlib.MAX_WBITS)

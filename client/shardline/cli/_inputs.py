@@ -1,0 +1,188 @@
+"""What `convert` reads: each kind of input as payloads, with the features that read them back."""
+
+import math
+import mimetypes
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import chain
+from typing import Any
+
+import click
+import numpy as np
+
+import shardline as sl
+from shardline_loader.columns import Array
+from shardline_loader.errors import NoFiles, Refused, printable
+from shardline_loader.manifest import Shard
+from shardline_workers import files, framing
+from shardline_workers.example import Feature
+from shardline_workers.reader import payloads
+from shardline_workers.sources.image_list import list_images
+from shardline_workers.writer import to_example
+
+from ._arrays import StoredArray, idx_array, npz_arrays
+from ._shards import find_shards
+
+KINDS = ("images", "npz", "idx", "shards")
+
+_SAMPLED = 64  # files that tell the kind
+
+
+@dataclass(frozen=True)
+class Input:
+    paths: list[str]
+    size: int  # about how many bytes its records have
+    count: int | None
+    payloads: Iterable[bytes]
+    features: Mapping[str, Feature]  # none where the records are no Examples
+    label_names: dict[str, list[str]] = field(default_factory=dict)
+
+
+def open_input(
+    names: tuple[str, ...], kind: str | None, keys: tuple[str, ...], split: str | None
+) -> Input:
+    kind = kind or ("shards" if split else _kind_of(names))
+    if keys and kind != "npz":
+        raise click.UsageError(f"--key chooses arrays of a .npz file, but the input is {kind}.")
+    if split and kind != "shards":
+        raise click.UsageError(f"--split goes with a TFDS folder, but the input is {kind}.")
+    if kind == "shards":
+        return _shards(names, split)
+    if kind == "images":
+        return _images(names)
+    paths = files.expand(names)
+    return _rows(paths, _npz(paths, keys) if kind == "npz" else _idx(paths))
+
+
+def _kind_of(names: tuple[str, ...]) -> str:
+    """Shards often lie beside a few pictures, so they come first, and are told by content."""
+    try:
+        found = [framing.identify(path) for path in files.expand(names[:_SAMPLED])[:_SAMPLED]]
+    except sl.Error:
+        found = []
+    if any(map(_has_a_record, found)):
+        return "shards"
+    if any(shard.path.lower().endswith(".npz") for shard in found):
+        return "npz"
+    if any(map(idx_array, found)):
+        return "idx"
+    return "images" if _has_images(names[0]) else "shards"
+
+
+def _has_images(name: str) -> bool:
+    if "://" in name:
+        return False
+    if os.path.isfile(name):
+        return (mimetypes.guess_type(name, strict=False)[0] or "").startswith("image/")
+    try:
+        return bool(list_images(name, None).paths)
+    except NoFiles:
+        return False
+
+
+def _has_a_record(shard: Shard) -> bool:
+    try:
+        return next(payloads(shard), None) is not None
+    except sl.Error:
+        return False
+
+
+def _shards(names: tuple[str, ...], split: str | None) -> Input:
+    shards = find_shards(names, split)
+    summary = sl.inspect(names, split, count=False)
+    return Input(
+        [shard.path for shard in shards],
+        summary.bytes,
+        summary.records,
+        chain.from_iterable(map(payloads, shards)),
+        summary.features,
+        summary.label_names,
+    )
+
+
+def _images(names: tuple[str, ...]) -> Input:
+    paths, labels, classes = list_images(names, None)
+    root = os.path.commonpath([os.path.dirname(path) for path in paths])
+
+    def record(number: int, path: str) -> bytes:
+        row: dict[str, Any] = {"image": files.read_bytes(path)}
+        row["path"] = os.fsencode(os.path.relpath(path, root))
+        if labels is not None:
+            row |= {"label": labels[number], "label_name": os.fsencode(classes[labels[number]])}
+        return to_example(row)
+
+    features: dict[str, Feature] = {"image": sl.Image(), "path": sl.Fixed("bytes")}
+    if labels is not None:
+        features |= {"label": sl.Fixed("int64"), "label_name": sl.Fixed("bytes")}
+    records = map(record, range(len(paths)), paths)
+    size = sum(map(os.path.getsize, paths))
+    return Input(paths, size, len(paths), records, features, {"label": classes} if classes else {})
+
+
+def _npz(paths: list[str], keys: tuple[str, ...]) -> dict[str, StoredArray]:
+    if len(paths) > 1:
+        raise click.UsageError(f"give one .npz file at a time, not {len(paths):,} files.")
+    arrays = npz_arrays(paths[0])
+    if missing := [key for key in keys if key not in arrays]:
+        raise Refused(
+            f"{printable(paths[0])} has no array {missing[0]!r}. It has {_listed(arrays)}."
+        )
+    return {key: arrays[key] for key in keys or arrays}
+
+
+def _idx(paths: list[str]) -> dict[str, StoredArray]:
+    arrays = {}
+    for path in paths:
+        if (array := idx_array(framing.identify(path))) is None:
+            raise Refused(f"{printable(path)} is no idx file. Leave it out.")
+        if (key := "label" if len(array.shape) == 1 else "image") in arrays:
+            raise Refused(
+                f"{printable(path)} is a second idx file of {key}s. Give one file of images, and "
+                "the one with their labels."
+            )
+        arrays[key] = array
+    return dict(sorted(arrays.items()))
+
+
+def _rows(paths: list[str], arrays: dict[str, StoredArray]) -> Input:
+    lengths = {array.shape[:1] for array in arrays.values()}
+    if len(lengths) != 1 or () in lengths:
+        raise Refused(
+            f"each array must have a row for each record, but these are {_listed(arrays)}. "
+            "Give those that belong together; from a .npz file, choose them with --key."
+        )
+    specs = {key: _spec(key, array) for key, array in arrays.items()}
+    columns = [_values(array, specs[key]) for key, array in arrays.items()]
+    records = (
+        to_example(dict(zip(arrays, row, strict=True))) for row in zip(*columns, strict=True)
+    )
+    size = sum(array.dtype.itemsize * math.prod(array.shape) for array in arrays.values())
+    return Input(paths, size, lengths.pop()[0], records, specs)
+
+
+def _listed(arrays: dict[str, StoredArray]) -> str:
+    return ", ".join(f"{key!r} {array.shape}" for key, array in arrays.items()) or "none"
+
+
+def _spec(key: str, array: StoredArray) -> sl.Fixed | sl.Raw:
+    """An Example's lists hold only int64 and float32, so other numbers go as their bytes."""
+    dtype, shape = array.dtype, array.shape[1:]
+    if dtype.kind not in "biufSU" or 0 in shape or not dtype.itemsize:
+        raise Refused(
+            f"the array {key!r} is {dtype} {array.shape}, and only rows of real numbers or strings "
+            "can be converted. Save it as such, or choose the other arrays with --key."
+        )
+    if dtype.kind in "SU":
+        return sl.Fixed("bytes" if dtype.kind == "S" else "str", shape)
+    if not shape and (dtype.name == "float32" or np.can_cast(dtype, np.int64)):
+        return sl.Fixed(dtype.name)
+    return sl.Raw(dtype.name, shape)
+
+
+def _values(array: StoredArray, spec: sl.Fixed | sl.Raw) -> Iterator[Array | bytes]:
+    for block in array.blocks:
+        if isinstance(spec, sl.Raw):
+            yield from (row.tobytes() for row in block.astype(spec.dtype)[:, None])
+        else:
+            yield from block

@@ -1,0 +1,167 @@
+"""Finding a picture, its label and its boxes among a record's values."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from shardline_loader.columns import Array
+from shardline_loader.tasks import Settings
+from shardline_workers.example import BYTES, FLOAT, INT64
+from shardline_workers.pictures import BadImage, Picture
+
+from ._contents import Contents, List
+
+_PICTURE_KEY = re.compile(r"image|img|pixel|frame|rgb", re.IGNORECASE)
+# The likeliest first.
+_LABEL_KEYS = [
+    re.compile(pattern, re.IGNORECASE)
+    for pattern in (
+        r"(label|class)[_/]?(name|text)s?$",
+        r"(^|/)(labels?|class|y)$",
+        r"label|class|^y_",
+        r"(instruction|caption)$",
+    )
+]
+_CORNERS = ("xmin", "ymin", "xmax", "ymax")
+_LEAST_SIDE = 8  # of a square that nothing else marks as a picture
+
+
+class Pictured(NamedTuple):
+    pixels: Array  # uint8, height by width by RGB
+    label: str
+    boxes: Array  # lines of left, top, right and bottom, as fractions of the picture
+
+
+def values_of(contents: Contents) -> dict[str, List]:
+    """A feature list stands for its first step."""
+    return {key: steps[0] for key, steps in contents.steps.items() if steps} | contents.lists
+
+
+@dataclass(frozen=True)
+class Pixels:
+    """How raw pixels lie. Encoded images say that themselves."""
+
+    shape: tuple[int, ...] | None
+    dtype: str
+    channels_first: bool
+
+    def find_key(self, values: Mapping[str, List]) -> str | None:
+        """Encoded images come first, and then keys that are named like pictures."""
+        keys = sorted(values, key=lambda k: (not _encoded(values[k]), not _PICTURE_KEY.search(k)))
+        for key in keys:
+            if _encoded(values[key]):
+                return key
+            flat = self._flat(values[key])
+            if self._shape(key, flat.size, values) and not _is_text(values[key]):
+                return key
+        return None
+
+    def read(self, key: str, values: Mapping[str, List]) -> Array:
+        """Of several encoded images, the first."""
+        stored = values.get(key, (0, ()))
+        if not len(stored[1]):
+            raise BadImage("is missing.")
+        if picture := _encoded(stored):
+            return picture.decode()
+        flat = self._flat(stored)
+        if not (shape := self._shape(key, flat.size, values)):
+            fit = f"don't fit the shape {self.shape}" if self.shape else "are no square"
+            raise BadImage(
+                f"is in no known format, and its {flat.size:,} values {fit}. "
+                "For raw pixels, give --shape and --dtype."
+            )
+        if self.channels_first:
+            pixels = flat.reshape(-1, *shape).transpose(1, 2, 0)
+        else:
+            pixels = flat.reshape(*shape, -1)
+        return np.broadcast_to(_as_bytes(pixels[..., :3]), (*shape, 3))
+
+    def _flat(self, stored: List) -> Array:
+        kind, values = stored
+        if kind != BYTES:
+            return np.array(values, np.float32 if kind == FLOAT else np.int64)
+        whole = len(values) and not len(values[0]) % np.dtype(self.dtype).itemsize
+        return np.frombuffer(values[0] if whole else b"", self.dtype)
+
+    def _shape(self, key: str, size: int, values: Mapping[str, List]) -> tuple[int, int] | None:
+        """Height and width."""
+        if self.shape:
+            height, width, *channels = self.shape
+            fitting = [height * width * count for count in channels or (1, 3, 4)]
+            return (height, width) if size in fitting else None
+        height, width = _number("height", values), _number("width", values)
+        if min(height, width) > 1 and size in (height * width * count for count in (1, 3, 4)):
+            return height, width
+        for count in (1, 3):
+            side = math.isqrt(size // count)
+            if side * side * count == size and side >= (
+                2 if _PICTURE_KEY.search(key) else _LEAST_SIDE
+            ):
+                return side, side
+        return None
+
+
+def _encoded(stored: List) -> Picture | None:
+    kind, values = stored
+    if kind != BYTES or not len(values):
+        return None
+    try:
+        return Picture(values[0], 3, "uint8", Settings().max_image_pixels)
+    except BadImage:
+        return None
+
+
+def _is_text(stored: List) -> bool:
+    return stored[0] == BYTES and stored[1][0].decode(errors="surrogateescape").isprintable()
+
+
+def _number(name: str, values: Mapping[str, List]) -> int:
+    for key, (kind, numbers) in values.items():
+        if key.rpartition("/")[2] == name and kind == INT64 and len(numbers) == 1:
+            return int(numbers[0])
+    return 0
+
+
+def _as_bytes(pixels: Array) -> Array:
+    """Other values than bytes are stretched from black to white."""
+    if pixels.dtype == np.uint8:
+        return pixels
+    values = np.nan_to_num(pixels.astype(np.float64), posinf=0, neginf=0)
+    values -= values.min()
+    stretched: Array = (values / (values.max() or 1) * 255).round().astype(np.uint8)
+    return stretched
+
+
+def find_label_key(values: Mapping[str, List], image_key: str) -> str | None:
+    keys = [key for key in values if key != image_key]
+    return next((key for pattern in _LABEL_KEYS for key in keys if pattern.search(key)), None)
+
+
+def label_of(stored: List, names: Sequence[str]) -> str:
+    """Each different value once."""
+
+    def text(value: Any) -> str:
+        if isinstance(value, bytes):
+            return value[:200].decode(errors="replace")
+        if isinstance(value, float):
+            return f"{value:g}"
+        return names[value] if 0 <= value < len(names) else str(value)
+
+    return ", ".join(dict.fromkeys(map(text, stored[1])))
+
+
+def boxes_of(values: Mapping[str, List]) -> Array:
+    """The object detection API has a list for each side, and TFDS one of (top, left, bottom, right)."""
+    floats = {key: numbers for key, (kind, numbers) in values.items() if kind == FLOAT}
+    for key, numbers in floats.items():
+        if key.endswith("xmin"):
+            sides = [floats.get(key.removesuffix("xmin") + side, ()) for side in _CORNERS]
+            if all(len(side) == len(numbers) for side in sides):
+                return np.array(list(map(list, sides))).T
+        if key.rpartition("/")[2] == "bbox" and not len(numbers) % 4:
+            return np.array(numbers).reshape(-1, 4)[:, [1, 0, 3, 2]]
+    return np.empty((0, 4))

@@ -1,0 +1,132 @@
+"""`shardline cat`: records as they are stored, for people or for scripts."""
+
+import base64
+import math
+from collections.abc import Iterable
+from itertools import islice
+from typing import Any
+
+import click
+import numpy as np
+
+from shardline_loader.errors import printable
+from shardline_workers.example import BYTES, FLOAT, INT64
+
+from ._contents import Contents, List, contents_of
+from ._shards import files_argument, find_shards, numbered_payloads, skip_option, split_option
+from ._terminal import counted, echo, echo_json
+
+_KINDS = {0: "unset", BYTES: "bytes", FLOAT: "float32", INT64: "int64"}
+_VALUES, _STEPS, _CHARACTERS, _BYTES = 8, 4, 60, 16  # how much is shown of what is longer
+_NOT_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
+
+
+@click.command(short_help="Print records.")
+@files_argument
+@split_option
+@click.option("-n", "--count", type=click.IntRange(min=0), help="Records to print.  [default: all]")
+@skip_option
+@click.option(
+    "-k", "--key", "keys", multiple=True, metavar="KEY", help="Print only this key. Repeatable."
+)
+@click.option("--full", is_flag=True, help="Don't shorten long values.")
+@click.option("--raw", is_flag=True, help="Print the payloads as bytes, unparsed.")
+@click.option("--json", "as_json", is_flag=True, help="Print a line of JSON for each record.")
+def cat(
+    files: tuple[str, ...],
+    split: str | None,
+    count: int | None,
+    skip: int,
+    keys: tuple[str, ...],
+    full: bool,
+    raw: bool,
+    as_json: bool,
+) -> None:
+    """Print the records of FILES: Examples and SequenceExamples by key, and others as bytes.
+
+    JSON is never shortened. In it, bytes are base64, and floats that are not finite are the
+    strings "NaN", "Infinity" and "-Infinity".
+
+    \b
+    Examples:
+      shardline cat data -n 3
+      shardline cat data --skip 1000 -n 10 -k label --json
+    """
+    if raw and keys:
+        raise click.UsageError("--raw leaves the records unparsed, so it can't take --key.")
+    records = numbered_payloads(find_shards(files, split), skip)
+    seen: set[str] = set()
+    printed = 0
+    for shard, number, payload in islice(records, count):
+        contents = None if raw else contents_of(payload)
+        if contents and keys:
+            seen.update(contents.lists, contents.steps)
+            contents = contents.only(keys)
+        if as_json:
+            echo_json({"path": shard.path, "record": number} | _as_json(payload, contents))
+        else:
+            echo(f"{printable(shard.path)}: record {number:,}, {counted(len(payload), 'byte')}")
+            echo("".join(f"    {line}\n" for line in _as_lines(payload, contents, full)))
+        printed += 1
+    if printed and (missing := [key for key in keys if key not in seen]):
+        raise click.ClickException(
+            f"none of these records has the key {missing[0]!r}. "
+            f"Their keys: {', '.join(map(repr, sorted(seen))) or 'none'}."
+        )
+
+
+def _as_json(payload: bytes, contents: Contents | None) -> dict[str, Any]:
+    if contents is None:
+        return {"bytes": base64.b64encode(payload).decode()}
+    found: dict[str, Any] = {"features": {k: _json_list(v) for k, v in contents.lists.items()}}
+    if contents.steps:
+        found["feature_lists"] = {k: list(map(_json_list, v)) for k, v in contents.steps.items()}
+    return found
+
+
+def _json_list(stored: List) -> dict[str, list[Any]]:
+    kind, values = stored
+    if kind == BYTES:
+        values = [base64.b64encode(value).decode() for value in values]
+    elif kind == FLOAT:
+        values = [value if math.isfinite(value) else _NOT_FINITE[str(value)] for value in values]
+    return {_KINDS[kind]: list(values)} if kind else {}
+
+
+def _as_lines(payload: bytes, contents: Contents | None, full: bool) -> Iterable[str]:
+    if contents is None:
+        yield _bytes(payload, full)
+        return
+    width = max(map(len, map(printable, [*contents.lists, *contents.steps])), default=0)
+    for key, stored in contents.lists.items():
+        yield f"{printable(key):{width}}  {_list(stored, full)}"
+    for key, steps in contents.steps.items():
+        yield f"{printable(key):{width}}  {counted(len(steps), 'step')}"
+        shown = steps if full else steps[:_STEPS]
+        yield from (f"{'':{width}}    {_list(step, full)}" for step in shown)
+        if len(shown) < len(steps):
+            yield f"{'':{width}}    ..."
+
+
+def _list(stored: List, full: bool) -> str:
+    kind, values = stored
+    if not kind:
+        return _KINDS[kind]
+    shown = values if full else values[:_VALUES]
+    if kind == BYTES:
+        texts = [_bytes(value, full) for value in shown]
+    else:
+        texts = [str(np.float32(value) if kind == FLOAT else value) for value in shown]
+    texts += ["..."] * (len(shown) < len(values))
+    return f"{_KINDS[kind]}[{len(values)}]  {', '.join(texts)}".rstrip()
+
+
+def _bytes(value: bytes, full: bool) -> str:
+    """Text is shown as text."""
+    shown: str | bytes = value.decode(errors="surrogateescape")
+    limit = _CHARACTERS
+    if not "".join(str(shown).split()).isprintable():
+        shown, limit = value, _BYTES
+    if full or len(shown) <= limit:
+        return repr(shown)
+    return f"{shown[:limit]!r}... ({len(value):,} bytes)"

@@ -1,0 +1,37 @@
+"""`shardline inspect`: what a dataset holds, and the code that loads it."""
+
+import click
+
+import shardline as sl
+
+from ._shards import files_argument, find_shards, split_option
+from ._terminal import byte_progress, echo, echo_json
+
+
+@click.command(short_help="Show counts, sizes and features, and code that loads them.")
+@files_argument
+@split_option
+@click.option("--no-count", is_flag=True, help="Don't count the records: read only a sample.")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object, with every shard.")
+def inspect(files: tuple[str, ...], split: str | None, no_count: bool, as_json: bool) -> None:
+    """Summarise FILES: paths, folders, patterns or URLs of TFRecord shards, or a TFDS folder.
+
+    The features are inferred from a sample. Counting walks the records' headers; to check their
+    payloads too, use `shardline verify`.
+
+    \b
+    Examples:
+      shardline inspect 'data/train-*'
+      shardline inspect tensorflow_datasets/mnist --split train --json
+    """
+    size = sum(shard.size for shard in find_shards(files, split))
+    with byte_progress("Counting", size) as bar:
+
+        def report(done: int) -> None:
+            bar.update(done - bar.n)
+
+        summary = sl.inspect(files, split, count=not no_count, progress=report)
+    if as_json:
+        echo_json(summary.to_dict())
+    else:
+        echo(str(summary).rstrip("\n"))

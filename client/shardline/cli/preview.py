@@ -1,0 +1,160 @@
+"""`shardline preview`: a sheet of a dataset's pictures, with their labels."""
+
+import os
+import re
+from collections.abc import Mapping
+from itertools import chain, islice
+
+import click
+
+import shardline as sl
+from shardline_loader.errors import printable
+from shardline_workers.example import BYTES
+from shardline_workers.pending import PendingFile
+from shardline_workers.pictures import BadImage
+
+from ._contents import List, contents_of
+from ._pictured import Pictured, Pixels, boxes_of, find_label_key, label_of, values_of
+from ._shards import files_argument, find_shards, numbered_payloads, skip_option, split_option
+from ._sheet import sheet, tile
+from ._terminal import counted, echo, progress
+
+_DTYPES = ("uint8", "int8", "uint16", "int16", "int32", "int64", "float16", "float32", "float64")
+_MAX_SHEET_PIXELS = 2**26
+
+
+def _shape(_: click.Context, __: click.Parameter, text: str | None) -> tuple[int, ...] | None:
+    if text is None:
+        return None
+    if not re.fullmatch(r"[1-9][0-9]{0,8}[x,][1-9][0-9]{0,8}([x,][134])?", text):
+        raise click.BadParameter(
+            "give height, width and perhaps 1, 3 or 4 channels, such as 28x28 or 32x48x3."
+        )
+    return tuple(map(int, re.split("[x,]", text)))
+
+
+@click.command(short_help="Draw a sheet of images with their labels.")
+@files_argument
+@split_option
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(dir_okay=False),
+    default="preview.png",
+    show_default=True,
+    help="The PNG file to write.",
+)
+@click.option(
+    "-n", "--count", type=click.IntRange(min=1), default=25, show_default=True, help="Records."
+)
+@skip_option
+@click.option("--image", metavar="KEY", help="The key of the images.  [default: detected]")
+@click.option("--label", metavar="KEY", help="The key of their labels.  [default: detected]")
+@click.option(
+    "--shape", callback=_shape, metavar="HxW[xC]", help="Of raw pixels.  [default: a square]"
+)
+@click.option(
+    "--dtype",
+    type=click.Choice(_DTYPES),
+    default="uint8",
+    show_default=True,
+    metavar="DTYPE",
+    help="Of raw pixels that are stored as bytes.",
+)
+@click.option("--channels-first", is_flag=True, help="Raw pixels lie one channel after another.")
+@click.option(
+    "--size",
+    type=click.IntRange(min=16),
+    default=160,
+    show_default=True,
+    help="Each image's longer side on the sheet.",
+)
+def preview(
+    files: tuple[str, ...],
+    split: str | None,
+    output: str,
+    count: int,
+    skip: int,
+    image: str | None,
+    label: str | None,
+    shape: tuple[int, ...] | None,
+    dtype: str,
+    channels_first: bool,
+    size: int,
+) -> None:
+    """Draw the images in the first records of FILES on one sheet, with their labels and boxes.
+
+    Images are encoded files, or raw pixels as bytes or as a list of numbers. An episode is shown
+    by its first frame.
+
+    \b
+    Examples:
+      shardline preview data -o sheet.png
+      shardline preview data --image pixels --shape 32x48x3 --label digit
+    """
+    shards = find_shards(files, split)
+    _check_output(output, [shard.path for shard in shards], count * size**2)
+    records = (
+        (f"{printable(shard.path)}: record {number:,}", _values(payload))
+        for shard, number, payload in islice(numbered_payloads(shards, skip), count)
+    )
+    if not (first := next(records, None)):
+        raise sl.Error(f"these files hold no records{f' after the first {skip:,}' * bool(skip)}.")
+    pixels = Pixels(shape, dtype, channels_first)
+    image, label = _keys(*first, pixels, image, label)
+    names = sl.Dataset(files, split=split).label_names.get(label or "", [])
+    tiles = []
+    with progress("Drawing", count) as bar:
+        for where, values in chain([first], records):
+            try:
+                picture = pixels.read(image, values)
+            except BadImage as error:
+                raise sl.SchemaError(f"{where}: the image in {image!r} {error}") from None
+            caption = "" if label is None else label_of(values.get(label, (0, ())), names)
+            tiles.append(tile(Pictured(picture, caption, boxes_of(values)), size))
+            bar.update()
+    _save(sheet(tiles), output)
+    labelled = "without labels" if label is None else f"labelled by {label!r}"
+    echo(f"Wrote {printable(output)}: {counted(len(tiles), 'image')} of {image!r}, {labelled}.")
+
+
+def _check_output(output: str, inputs: list[str], pixels: int) -> None:
+    if not output.lower().endswith(".png"):
+        raise click.UsageError(f"--output must end in .png, unlike {output!r}.")
+    if os.path.realpath(os.path.expanduser(output)) in map(os.path.realpath, inputs):
+        raise click.UsageError(f"{output!r} is part of the input. Give --output another name.")
+    if pixels > _MAX_SHEET_PIXELS:
+        raise click.UsageError(
+            f"the sheet would have over {_MAX_SHEET_PIXELS:,} pixels. Lower --count or --size."
+        )
+
+
+def _values(payload: bytes) -> dict[str, List]:
+    """A record that is no Example may be an image itself."""
+    contents = contents_of(payload)
+    return values_of(contents) if contents else {"record": (BYTES, [payload])}
+
+
+def _keys(
+    where: str, values: Mapping[str, List], pixels: Pixels, image: str | None, label: str | None
+) -> tuple[str, str | None]:
+    """Those of the image and of the label, which the first record decides."""
+    keys = ", ".join(map(repr, values))
+    for key in (image, label):
+        if key is not None and key not in values:
+            raise sl.SchemaError(f"{where} has no key {key!r}. Choose one of {keys}.")
+    if image is None and (image := pixels.find_key(values)) is None:
+        raise sl.SchemaError(
+            f"{where} has no image under its keys {keys}. "
+            "For raw pixels, give --image, --shape and --dtype."
+        )
+    return image, find_label_key(values, image) if label is None else label
+
+
+def _save(png: bytes, path: str) -> None:
+    pending = PendingFile(os.path.expanduser(path))
+    try:
+        pending.file.write(png)
+        pending.publish()
+    finally:
+        pending.discard()

@@ -1,0 +1,146 @@
+"""`shardline verify`: every damaged place of a dataset, and a copy without them."""
+
+import os
+import threading
+import zlib
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import asdict
+
+import click
+
+from shardline_loader.errors import place, printable
+from shardline_loader.manifest import Compression, Shard
+from shardline_workers.pending import PendingFile
+
+from .._ranks import usable_cpus
+from ._damage import Damage, Scan
+from ._shards import files_argument, find_shards, split_option
+from ._terminal import byte_progress, counted, echo, echo_json
+
+
+@click.command(short_help="Check every record, and list all damage.")
+@files_argument
+@split_option
+@click.option(
+    "--copy-to",
+    type=click.Path(file_okay=False),
+    metavar="FOLDER",
+    help="Copy each shard's good records to a new file of the same name in this folder.",
+)
+@click.option(
+    "--workers", type=click.IntRange(min=1), help="Shards to check at once.  [default: one per CPU]"
+)
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+def verify(
+    files: tuple[str, ...],
+    split: str | None,
+    copy_to: str | None,
+    workers: int | None,
+    as_json: bool,
+) -> None:
+    """Check both CRCs of every record in FILES, and list each damaged place with the bytes lost.
+
+    The exit code is 1 if there is damage, even after a copy. FILES are never changed.
+
+    \b
+    Examples:
+      shardline verify 'data/train-*'
+      shardline verify data --copy-to repaired
+    """
+    shards = find_shards(files, split)
+    copies = [] if copy_to is None else _copies(shards, copy_to)
+    results = _check_all(shards, copies, workers or usable_cpus())
+    records = sum(good for good, _ in results)
+    damage = [found for _, places in results for found in places]
+    if as_json:
+        places = list(map(asdict, damage))
+        echo_json({"shards": len(shards), "records": records, "damage": places, "copies": copies})
+    else:
+        for found in damage:
+            echo(_describe(found))
+        verdict = counted(len(damage), "damaged place") if damage else "no damage"
+        echo(f"{counted(len(shards), 'shard')}, {counted(records, 'good record')}, {verdict}.")
+        if copy_to is not None:
+            echo(f"Copied the good records to {printable(copy_to)}.")
+        elif damage:
+            echo("To keep the good records, add --copy-to FOLDER.")
+    if damage:
+        raise click.exceptions.Exit(1)
+
+
+def _copies(shards: list[Shard], folder: str) -> list[str]:
+    """Subfolders are kept, so that shards of the same name stay apart."""
+    root = os.path.commonpath([os.path.dirname(shard.path) for shard in shards])
+    paths = [
+        os.path.join(os.path.expanduser(folder), os.path.relpath(shard.path, root))
+        for shard in shards
+    ]
+    if taken := next(filter(os.path.lexists, paths), None):
+        raise click.UsageError(
+            f"{printable(taken)} exists, and is never overwritten. Give --copy-to a new folder."
+        )
+    return paths
+
+
+def _check_all(
+    shards: list[Shard], copies: list[str], workers: int
+) -> list[tuple[int, list[Damage]]]:
+    """Threads serve, since reading, inflating and the CRCs all release the GIL."""
+    ended, lock = threading.Event(), threading.Lock()
+    size = sum(shard.size for shard in shards)
+    with byte_progress("Verifying", size) as bar, ThreadPoolExecutor(workers) as pool:
+
+        def progress(size: int) -> None:
+            if ended.is_set():
+                raise CancelledError
+            with lock:
+                bar.update(size)
+
+        def check(shard: Shard, copy: str | None) -> tuple[int, list[Damage]]:
+            records, damage = 0, []
+            with _copying(copy, shard.compression) as keep:
+                for found in Scan(shard, progress):
+                    if isinstance(found, Damage):
+                        damage.append(found)
+                    else:
+                        records += found.count
+                        keep(found.data)
+            return records, damage
+
+        try:
+            return list(pool.map(check, shards, copies or [None] * len(shards)))
+        finally:
+            ended.set()
+
+
+@contextmanager
+def _copying(
+    path: str | None, compression: Compression
+) -> Iterator[Callable[[bytes | bytearray], object]]:
+    """Takes framed records. The file appears only once it is complete."""
+    if path is None:
+        yield lambda _: None
+        return
+    pending = PendingFile(path)
+    try:
+        if compression == "none":
+            yield pending.file.write
+        else:
+            compressor = zlib.compressobj(wbits=zlib.MAX_WBITS + 16 * (compression == "gzip"))
+            yield lambda data: pending.file.write(compressor.compress(data))
+            pending.file.write(compressor.flush())
+        pending.file.flush()
+        os.fsync(pending.file.fileno())
+        pending.publish()
+    finally:
+        pending.discard()
+
+
+def _describe(damage: Damage) -> str:
+    line = f"{place(damage.path, damage.record, damage.offset)}: {damage.problem}."
+    if not damage.lost_bytes:
+        return line
+    last = damage.offset + damage.lost_bytes - 1
+    return f"{line} Lost: {counted(damage.lost_bytes, 'byte')}, {damage.offset:,} to {last:,}."
