@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from shardline_loader.errors import Refused, TransformError
-from shardline_loader.manifest import Manifest, RangeTable, Shard
+from shardline_loader.manifest import Access, Manifest, RangeTable, Shard
 from shardline_loader.plan import Plan
 from shardline_loader.position import Leg, Position
 from shardline_loader.rows import Rows
@@ -25,6 +25,7 @@ from ._stats import Meter
 
 _SHARDS_PER_TASK, _BYTES_PER_TASK = 256, 2**30
 _QUIET_SECONDS = 1.0
+_MAX_COUNTED_DOWNLOAD = 256 * 2**20
 
 
 class Catalog:
@@ -41,6 +42,8 @@ class Catalog:
         self._settings, self._options = settings, options
         self._job: tuple[Service, Job] | None = None
         self._tables: dict[int, RangeTable] = {}
+        self._access: Access | None = None
+        self._manifest: Manifest | None = None
 
     @cached_property
     def _survey(self) -> Surveyed:
@@ -50,7 +53,22 @@ class Catalog:
 
     @property
     def manifest(self) -> Manifest:
-        return self._survey.manifest
+        if self._manifest is None:
+            found = self._survey.manifest
+            self._manifest = found.read_as(self._access) if self._access else found
+            self._access = self._manifest.access
+        return self._manifest
+
+    @property
+    def access(self) -> Access | None:
+        """None until the shards have been listed, or a state has been restored."""
+        return self._access
+
+    def read_as(self, access: Access | None) -> None:
+        """Keep to a saved state's order, though the shards have since been indexed or moved."""
+        if access != self._access:
+            self._access, self._manifest = access, None
+            self._tables.clear()
 
     def job(self) -> Job:
         service = self._service()
@@ -59,6 +77,12 @@ class Catalog:
         return self._job[1]
 
     def table(self, shuffle: int) -> RangeTable:
+        if (download := self.manifest.unindexed_bytes) > _MAX_COUNTED_DOWNLOAD:
+            raise Uncounted(
+                "the records must be counted (for len(), for several ranks, or to restore this "
+                f"state), which would download {download / 1e6:,.0f} MB. "
+                "Run `shardline index` on the shards once, to store the counts with them."
+            )
         if shuffle not in self._tables:
             parts = list(self._index(shuffle))
             self._tables[shuffle] = RangeTable.of(
@@ -121,6 +145,10 @@ class Catalog:
         raise NoRecords(
             f"the {len(self.manifest.shards):,} files hold no records. Check their writer."
         )
+
+
+class Uncounted(Refused, TypeError):
+    """It is a TypeError since that is how len() tells list() and progress bars to do without."""
 
 
 class NoRecords(Refused):

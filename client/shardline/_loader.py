@@ -12,6 +12,7 @@ from typing import Any, Literal, Self
 import cloudpickle
 
 from shardline_loader.errors import Refused
+from shardline_loader.manifest import Access
 from shardline_loader.position import Leg, Position
 from shardline_workers.dataset import Dataset, Mix, parts_of
 from shardline_workers.files import Files
@@ -99,6 +100,7 @@ class Loader:
         self._ranks = self._given_ranks = _given_ranks(rank, world_size)
         self._collate = collate
         self._windows: list[int] | None = None
+        self._inherited: list[Access | None] = [None] * len(self._parts)
         self._meter = Meter()
         self._session: Session | None = None
         self._closed = False
@@ -160,6 +162,7 @@ class Loader:
         _state.require_match(saved, self._state([0] * len(self._parts)))
         self._windows = [part.window for part in saved.parts]
         self._move_to(_Cursor([part.position for part in saved.parts], saved.mixed))
+        self._own_session().read_as([part.access for part in saved.parts])
 
     def stats(self) -> dict[str, Any]:
         """Counts and times since the loader was made, and a sentence on the bottleneck."""
@@ -180,7 +183,8 @@ class Loader:
 
     def __getstate__(self) -> bytes:
         """A copy has the position. It finds its own rank, and starts workers of its own."""
-        own = {"_session": None, "_meter": Meter(), "_ranks": self._given_ranks}
+        own: dict[str, Any] = {"_session": None, "_meter": Meter(), "_ranks": self._given_ranks}
+        own["_inherited"] = self._accesses()
         return bytes(_pickling.dumps(self.__dict__ | own))
 
     def __setstate__(self, state: bytes) -> None:
@@ -201,10 +205,16 @@ class Loader:
             workers = 0 if self._closed else self._workers
             if workers is None:
                 workers = _ranks.default_workers(self.world_size)
+            accesses = self._accesses()
             self._session = Session(self._parts, self._mix, self._batching, self._meter)
+            self._session.read_as(accesses)
             self._session.workers = workers
             weakref.finalize(self, self._session.close)
         return self._session
+
+    def _accesses(self) -> list[Access | None]:
+        """How the shards are being read, which a copy must keep to if the position is to hold."""
+        return [c.access for c in self._session.catalogs] if self._session else self._inherited
 
     def _live_session(self) -> Session:
         if self._closed:
@@ -217,10 +227,11 @@ class Loader:
 
     def _state(self, windows: Sequence[int]) -> _state.State:
         session, batching, parts = self._own_session(), self._batching, []
-        for files, share, window, position in zip(
-            session.files(), session.shares, windows, self._cursor.positions, strict=True
+        positions = self._cursor.positions
+        for files, share, window, position, catalog in zip(
+            session.files(), session.shares, windows, positions, session.catalogs, strict=True
         ):
-            parts.append(_state.Part(files, share, window, position))
+            parts.append(_state.Part(files, share, window, position, catalog.manifest.access))
         owner = self._rank_and_world_size() if self._filtered else None
         seed, repeat, mixed = batching.seed, batching.repeat, self._cursor.mixed
         return _state.State(_state.VERSION, seed, self._shuffle, repeat, owner, mixed, parts)

@@ -10,6 +10,7 @@ from contextlib import ExitStack, contextmanager
 from time import perf_counter
 
 from shardline_loader.errors import Error, ServiceError
+from shardline_loader.manifest import Access
 from shardline_loader.position import Position
 from shardline_workers.pipeline import Pipeline
 
@@ -61,6 +62,10 @@ class Session:
                 manifests = [catalog.manifest for catalog in self.catalogs]
             self._files = [Files(len(m.shards), m.size, m.fingerprint()) for m in manifests]
         return self._files
+
+    def read_as(self, accesses: Sequence[Access | None]) -> None:
+        for catalog, access in zip(self.catalogs, accesses, strict=True):
+            catalog.read_as(access)
 
     def windows(self, shuffle: bool | int) -> list[int]:
         """Each dataset's rows in the shuffle buffer."""

@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from shardline_loader.errors import Refused
+from shardline_loader.manifest import Access
 from shardline_loader.position import Count, Position
 
 VERSION = 1
@@ -21,13 +22,17 @@ class Files(Struct, frozen=True, forbid_unknown_fields=True):
         return f"{self.count:,} files of {self.bytes:,} bytes with fingerprint {self.fingerprint}"
 
 
-class Part(Struct, frozen=True, forbid_unknown_fields=True):
-    """One dataset. `window` is its buffer's size, which shuffle=True leaves to the loader."""
+class Part(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """One dataset. `window` is its buffer's size, which shuffle=True leaves to the loader.
+
+    The position is one in the order that `access` gives, so whoever restores it reads that way.
+    """
 
     files: Files
     share: float
     window: Count
     position: Position
+    access: Access = "ranges"
 
 
 class State(Struct, frozen=True, forbid_unknown_fields=True):

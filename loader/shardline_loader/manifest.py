@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, Self, TypeAlias
@@ -12,12 +13,20 @@ from msgspec import Struct
 from .columns import Array, Ints, offsets_of
 
 Compression: TypeAlias = Literal["none", "gzip", "zlib"]
+# How plain shards are read: in ranges, in the wide ranges that suit remote storage, or as streams.
+Access: TypeAlias = Literal["ranges", "wide ranges", "streams"]
 
 RANGE_BYTES = 256 * 1024
+_WIDE_RANGE_BYTES, _WIDE_RANGE_RECORDS = 2**20, 4096  # each costs a request
 _UNSHUFFLED_RANGE_RECORDS = 256
 _RANGES_PER_WINDOW = 128
 _MAX_RANGES = 2**20
 _INFLATION = 8  # a generous guess: ranges are cut from inflated bytes, before those are counted
+_URL = re.compile(r"(?!file://)[a-zA-Z][a-zA-Z0-9+.-]+://")
+
+
+def is_url(path: str) -> bool:
+    return _URL.match(path) is not None
 
 
 class Shard(Struct, frozen=True, array_like=True, gc=False):
@@ -31,6 +40,10 @@ class Shard(Struct, frozen=True, array_like=True, gc=False):
     def path(self) -> str:
         return os.fsdecode(self.location)
 
+    @property
+    def remote(self) -> bool:
+        return is_url(self.path)
+
 
 class Cut(Struct, frozen=True, array_like=True):
     """Where ranges start: every `records` records, but about `min_bytes` to `max_bytes` apart."""
@@ -43,6 +56,23 @@ class Cut(Struct, frozen=True, array_like=True):
 class Manifest(Struct, frozen=True):
     shards: list[Shard]
     streamed: bool  # whether shards can only be read from their start
+    wide: bool = False
+    unindexed_bytes: int = 0  # what counting the records would have to download
+
+    @property
+    def access(self) -> Access:
+        """Together with the shards, it decides the order. Compressed shards leave no choice."""
+        if self.streamed and not self._compressed:
+            return "streams"
+        return "wide ranges" if self.wide else "ranges"
+
+    def read_as(self, access: Access) -> "Manifest":
+        streamed = access == "streams" or self._compressed
+        return Manifest(self.shards, streamed, access == "wide ranges", self.unindexed_bytes)
+
+    @property
+    def _compressed(self) -> bool:
+        return any(shard.compression != "none" for shard in self.shards)
 
     @property
     def size(self) -> int:
@@ -54,14 +84,17 @@ class Manifest(Struct, frozen=True):
         compressed = sum(shard.size for shard in self.shards if shard.compression != "none")
         size = self.size + compressed * (_INFLATION - 1)
         min_bytes = max(1, size // _MAX_RANGES)
+        if self.wide:
+            return Cut(_WIDE_RANGE_RECORDS, min_bytes, max(_WIDE_RANGE_BYTES, 2 * min_bytes))
         return Cut(records, min_bytes, max(RANGE_BYTES, 2 * min_bytes))
 
     def fingerprint(self) -> str:
         """The same for the same files in any folder."""
-        folder = len(os.path.commonpath([os.path.dirname(s.location) for s in self.shards]))
+        paths = [os.path.normpath(os.path.join(b"/", shard.location)) for shard in self.shards]
+        folder = len(os.path.commonpath([os.path.dirname(path) for path in paths]))
         sha = hashlib.sha256()
-        for shard in self.shards:
-            name = os.path.normpath(shard.location)[folder:].lstrip(b"/")
+        for shard, path in zip(self.shards, paths, strict=True):
+            name = path[folder:].lstrip(b"/")
             sha.update(b"%b\0%d\0%d\0" % (name, shard.size, shard.digest))
         return sha.hexdigest()[:16]
 

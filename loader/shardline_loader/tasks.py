@@ -88,6 +88,7 @@ class ChunkHeader(_Tagged, frozen=True):
     needs: int  # the size of the range that did not fit in the credit, or 0
     bytes_read: int
     seconds: dict[str, float]  # by stage
+    remote: bool = False  # reading was mostly waiting, which more ranges would not have prolonged
 
 
 class Progress(_Tagged, frozen=True):

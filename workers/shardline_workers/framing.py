@@ -10,17 +10,18 @@ from shardline_loader.errors import CorruptRecord, Error, place, printable
 from shardline_loader.manifest import Shard
 from shardline_loader.native import _core
 
-from . import files
+from . import files, magic
 from .inflate import Contents
 
 HEADER_BYTES, FOOTER_BYTES = 12, 4
 OVERHEAD = HEADER_BYTES + FOOTER_BYTES
 
 _BAD_HEADER = 1
+_TELLING_BYTES = 1024
 _WALK_BYTES = 2**20
 _SEEK_PAST_BYTES = 32 * 1024  # records this large are cheaper to jump over than to read
 
-REMEDY = "Copy or write the file again"
+REMEDY = "Copy or write the file again, or keep its good records with `shardline verify --copy-to`"
 
 
 def frame(payload: bytes) -> bytes:
@@ -35,8 +36,7 @@ def _crc(data: bytes) -> bytes:
 def identify(path: str) -> Shard:
     size, stamp, digest, head = files.look_at(path)
     # A plain file can start with gzip's or zlib's magic: those bytes are just a length.
-    plain = _crc(head[:8]) == head[8:HEADER_BYTES]
-    compression = "none" if plain else files.compression_of(head)
+    compression = "none" if magic.starts_with_record(head) else magic.compression_of(head)
     return Shard(os.fsencode(path), size, stamp, digest, compression)
 
 
@@ -59,7 +59,12 @@ def walk(
             f"{where} has {length:,} bytes, and the limit is {limit:,}. "
             "Write smaller records, or raise Options(max_record_bytes=)."
         )
-    if offset + at == 0:
+    if offset + at == 0 and (other := magic.other_format(bytes(data[:_TELLING_BYTES]))):
+        inside = "" if shard.compression == "none" else f"inside its {shard.compression}, "
+        message = (
+            f"{printable(shard.path)} is no TFRecord file: {inside}it is {other[0]}. {other[1]}"
+        )
+    elif offset + at == 0:
         message = (
             f"{where}: the header fails its CRC, so this is no TFRecord file, or a damaged one. "
             f"It starts with {printable(repr(bytes(data[:24])))}. Leave it out, or copy it again."
@@ -105,7 +110,7 @@ def blocks(shard: Shard, contents: Contents, limit: int) -> Iterator[tuple[memor
 
 def record_sizes(shard: Shard, limit: int) -> Iterator[tuple[Ints, int]]:
     """The sizes that `blocks` gives, each time with how far into the file the walk has come."""
-    if shard.compression != "none":
+    if shard.compression != "none" or shard.remote:
         contents = Contents(shard)
         yield from ((sizes, contents.bytes_read) for _, sizes in blocks(shard, contents, limit))
         return

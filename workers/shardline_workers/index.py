@@ -1,28 +1,39 @@
-"""The index of a shard: the size of each record, kept in a cache so that it is walked once.
+"""The index of a shard: the size of each record, kept so that it is walked once.
+
+It is *cached* for one user, or *stored* with the data, where it holds for any copy of the shard.
 
 An index is itself a TFRecord file: a JSON header, then blocks of zlib-compressed little-endian
 uint32 sizes (framing included; 0 for a record cut short), then an empty record.
 """
 
 import hashlib
+import io
 import logging
 import os
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from functools import cache
+from typing import BinaryIO
 
 import numpy as np
 from msgspec import json
+from msgspec.structs import replace
 
 from shardline_loader.columns import Array
+from shardline_loader.errors import NoFiles
 from shardline_loader.manifest import Shard
 
 from .framing import FOOTER_BYTES, HEADER_BYTES, frame
+from .listing import each
 from .pending import PendingFile
+from .storage import storage_of
+from .storage.base import Forbidden
 
 VERSION = 1
 
+# An index is a TFRecord file, so beside its shard it would be read as data by any `train-*`.
+_STORE = "_shardline"
 _BLOCK_RECORDS = 2**16
 _MAX_BLOCK_BYTES = 16 * _BLOCK_RECORDS
 _WORTH_CACHING_BYTES = 64 * 1024
@@ -32,6 +43,10 @@ _log = logging.getLogger("shardline")
 
 class Unusable(Exception):
     """The index is absent, damaged, of another version or of another file."""
+
+
+class Absent(Unusable):
+    """No index is stored for this shard."""
 
 
 def cache_path(shard: Shard, folder: bytes | None) -> str | None:
@@ -44,6 +59,53 @@ def cache_path(shard: Shard, folder: bytes | None) -> str | None:
     return os.path.join(os.fsdecode(folder), hashlib.sha256(shard.location).hexdigest() + ".index")
 
 
+def stored_path(shard: Shard) -> str:
+    """The name tells which contents it is for, so that a listing shows whether it is stale."""
+    folder, name = os.path.split(shard.path)
+    tag = zlib.crc32(b"%d %d" % (shard.size, shard.digest))
+    return os.path.join(folder, _STORE, f"{name}.{tag:08x}.index")
+
+
+def lacking_stored(shards: list[Shard]) -> list[Shard]:
+    paths = [os.path.split(stored_path(shard)) for shard in shards]
+    folders = list({folder for folder, _ in paths})
+    listed = dict(zip(folders, each(_listed, folders, remote=len(folders) > 1), strict=True))
+    return [
+        s for s, (folder, name) in zip(shards, paths, strict=True) if name not in listed[folder]
+    ]
+
+
+def _listed(folder: str) -> dict[str, bool]:
+    try:
+        return storage_of(folder).entries(folder)
+    except Forbidden:  # one may be allowed to read objects, and not to list them
+        return {}
+
+
+def load_stored(shard: Shard) -> Iterator[Array]:
+    """As `load`, but it raises Absent if there is none."""
+    path = stored_path(shard)
+    try:
+        data = storage_of(path).read_bytes(path)
+    except (NoFiles, Forbidden):
+        raise Absent from None
+    return _sizes(io.BytesIO(data), replace(shard, stamp=""))
+
+
+def store(shard: Shard, sizes: Iterable[Array]) -> None:
+    records = [
+        frame(_header(replace(shard, stamp=""))),
+        *map(_block, _in_blocks(sizes)),
+        frame(b""),
+    ]
+    path = stored_path(shard)
+    storage_of(path).write_bytes(path, b"".join(records))
+
+
+def _block(sizes: Array) -> bytes:
+    return frame(zlib.compress(sizes.astype("<u4").tobytes(), 1))
+
+
 def _header(shard: Shard) -> bytes:
     facts = {"size": shard.size, "digest": shard.digest, "stamp": shard.stamp}
     return json.encode({"format": "shardline-index", "version": VERSION} | facts)
@@ -51,25 +113,29 @@ def _header(shard: Shard) -> bytes:
 
 def load(path: str, shard: Shard) -> Iterator[Array]:
     """The sizes, a block at a time. It may raise Unusable after some."""
-    payloads = _payloads(path)
+    try:
+        with open(path, "rb") as file:
+            yield from _sizes(file, shard)
+    except OSError as error:
+        raise Unusable from error
+
+
+def _sizes(file: BinaryIO, shard: Shard) -> Iterator[Array]:
+    payloads = _payloads(file)
     if next(payloads) != _header(shard):
         raise Unusable
     while block := next(payloads):
         yield np.frombuffer(zlib.decompress(block), "<u4")
 
 
-def _payloads(path: str) -> Iterator[bytes]:
-    try:
-        with open(path, "rb") as file:
-            while True:
-                header = file.read(HEADER_BYTES)
-                length = min(int.from_bytes(header[:8], "little"), _MAX_BLOCK_BYTES)
-                payload = file.read(length)
-                if frame(payload) != header + payload + file.read(FOOTER_BYTES):
-                    raise Unusable
-                yield payload
-    except OSError as error:
-        raise Unusable from error
+def _payloads(file: BinaryIO) -> Iterator[bytes]:
+    while True:
+        header = file.read(HEADER_BYTES)
+        length = min(int.from_bytes(header[:8], "little"), _MAX_BLOCK_BYTES)
+        payload = file.read(length)
+        if frame(payload) != header + payload + file.read(FOOTER_BYTES):
+            raise Unusable
+        yield payload
 
 
 def saving(path: str, shard: Shard, sizes: Iterable[Array]) -> Iterator[Array]:
@@ -82,7 +148,7 @@ def saving(path: str, shard: Shard, sizes: Iterable[Array]) -> Iterator[Array]:
             pending.file.write(frame(_header(shard)))
             for block in blocks:
                 yield block
-                pending.file.write(frame(zlib.compress(block.astype("<u4").tobytes(), 1)))
+                pending.file.write(_block(block))
             pending.file.write(frame(b""))
             pending.publish()
         except OSError as error:

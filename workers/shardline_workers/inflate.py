@@ -27,9 +27,9 @@ class Contents:
             return self._stored(_PIECE_BYTES)
         return self._inflated()
 
-    def _stored(self, size: int) -> Iterator[bytearray]:
+    def _stored(self, size: int) -> Iterator[bytes | bytearray]:
         with ShardFile(self._shard) as file:
-            while data := file.read(self.bytes_read, size):
+            for data in file.pieces(size):
                 self.bytes_read += len(data)
                 yield data
 

@@ -1,7 +1,9 @@
 """Running one task. Workers and the trainer's own process both come here; there are no sockets."""
 
 import sys
+import threading
 from collections.abc import Callable
+from concurrent.futures import CancelledError
 from dataclasses import dataclass, field
 from functools import partial
 from time import perf_counter
@@ -25,6 +27,7 @@ from shardline_loader.tasks import (
 
 from .breadcrumb import Breadcrumb
 from .chunk import Chunk
+from .files import each
 from .pipeline import Pipeline
 from .sources.base import Workspace
 
@@ -53,15 +56,26 @@ def run_task(job: Job, task: Task, progress: Callable[[int], None]) -> Answer:
 
 
 def _index(job: Job, task: Index, progress: Callable[[int], None]) -> Indexed:
-    def report(before: int, done: int) -> None:
-        progress(before + done)
+    source, settings, shards = job.pipeline.source, job.workspace.settings, task.shards
+    done, lock, over = [0] * len(shards), threading.Lock(), threading.Event()
 
-    source, settings = job.pipeline.source, job.workspace.settings
-    starts = offsets_of([shard.size for shard in task.shards]).tolist()
-    found = [
-        source.ranges(shard, task.cut, settings, partial(report, start))
-        for shard, start in zip(task.shards, starts, strict=False)
-    ]
+    def report(number: int, size: int) -> None:
+        with lock:
+            if over.is_set():
+                raise CancelledError
+            done[number] = size
+            progress(sum(done))
+
+    def ranges(number: int) -> tuple[Array, Array]:
+        cut = source.ranges(shards[number], task.cut, settings, partial(report, number))
+        done[number] = shards[number].size
+        return cut
+
+    try:
+        found = each(ranges, range(len(shards)), any(shard.remote for shard in shards))
+    finally:
+        with lock:  # where one shard fails, the others' threads must not go on reporting
+            over.set()
     counts, sizes = (
         np.concatenate(part).astype("<i8").tobytes() for part in zip(*found, strict=True)
     )
@@ -102,6 +116,7 @@ def _read(job: Job, task: Read) -> Answer:
         needs=needs,
         bytes_read=int(records.ranges["size"][:covered].sum()),
         seconds=records.seconds,
+        remote=any(shard.remote for shard in task.shards.values()),
     )
     return header, frames
 

@@ -7,7 +7,7 @@ import click
 
 from shardline_loader.errors import Error, printable
 
-from . import bench, cat, convert, demo, inspect, preview, verify
+from . import bench, cat, convert, demo, index, inspect, preview, verify
 
 
 class _Commands(click.Group):
@@ -37,4 +37,5 @@ main.add_command(cat.cat)
 main.add_command(verify.verify)
 main.add_command(preview.preview)
 main.add_command(convert.convert)
+main.add_command(index.index)
 main.add_command(bench.bench)

@@ -11,6 +11,7 @@ from shardline_loader.manifest import RANGE, Shard
 from shardline_loader.tasks import Read, ReadRanges, ReadStream
 
 from .. import files
+from ..storage import storage_of
 from .base import MAX_TASK_BYTES, Workspace
 from .stream import Stream, cut_ranges
 
@@ -29,13 +30,33 @@ def fetch(
     """
     if isinstance(task, ReadStream):
         return _read_stream(task, workspace, blocks)
+    expect(task, header_bytes)
     return *_read_ranges(task, header_bytes), False
 
 
-def _read_ranges(task: ReadRanges, header_bytes: int) -> tuple[Array, Array]:
+def expect(task: Read, header_bytes: int = 0) -> None:
+    """Start the requests that `fetch` will need of remote shards, all at once."""
+    remote = {number: shard for number, shard in task.shards.items() if shard.remote}
+    if not remote:
+        return
+    if isinstance(task, ReadStream):
+        if task.numbers[0] == 0:  # further on, a stream reads ahead by itself
+            (shard,) = remote.values()
+            storage_of(shard.path).expect_pieces(shard)
+        return
+    for number, _, _, offset, size in _first_ranges(task).tolist():
+        if number in remote:
+            storage_of(remote[number].path).expect(remote[number], header_bytes + offset, size)
+
+
+def _first_ranges(task: ReadRanges) -> Array:
     ranges = np.frombuffer(task.ranges, RANGE)
+    return ranges[: np.searchsorted(offsets_of(ranges["size"])[:-1], MAX_TASK_BYTES)]
+
+
+def _read_ranges(task: ReadRanges, header_bytes: int) -> tuple[Array, Array]:
+    ranges = _first_ranges(task)
     starts = offsets_of(ranges["size"])
-    ranges = ranges[: np.searchsorted(starts[:-1], MAX_TASK_BYTES)]
     data = np.empty(starts[len(ranges)], np.uint8)
     view, parts = data.data, defaultdict(list)
     for (shard, _, _, offset, size), start in zip(ranges.tolist(), starts.tolist(), strict=False):

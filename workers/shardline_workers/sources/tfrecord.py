@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from shardline_loader.columns import Array, Spans, offsets_of
-from shardline_loader.errors import CorruptRecord, place
-from shardline_loader.manifest import Cut, Cutter, Manifest, Shard
+from shardline_loader.errors import CorruptRecord, Error, place, printable
+from shardline_loader.manifest import Cut, Cutter, Manifest, Shard, is_url
 from shardline_loader.native import _core
 from shardline_loader.tasks import Read, Settings
 
@@ -17,7 +17,7 @@ from ..chunk import Chunk, Records
 from ..framing import FOOTER_BYTES, HEADER_BYTES
 from ..inflate import Contents
 from .base import RECORD, Source, Workspace
-from .fetch import fetch
+from .fetch import expect, fetch
 
 
 @dataclass(frozen=True)
@@ -25,8 +25,12 @@ class TFRecords(Source):
     patterns: tuple[str, ...]
 
     def manifest(self) -> Manifest:
-        shards = [framing.identify(path) for path in files.expand(self.patterns)]
-        return Manifest(shards, streamed=any(shard.compression != "none" for shard in shards))
+        paths = files.expand(self.patterns)
+        shards = files.each(framing.identify, paths, any(map(is_url, paths)))
+        remote = [shard for shard in shards if shard.remote]
+        unindexed = sum(shard.size for shard in index.lacking_stored(remote))
+        streamed = unindexed > 0 or any(shard.compression != "none" for shard in shards)
+        return Manifest(shards, streamed, bool(remote) and not streamed, unindexed)
 
     def ranges(
         self, shard: Shard, cut: Cut, settings: Settings, progress: Callable[[int], None]
@@ -36,12 +40,24 @@ class TFRecords(Source):
                 progress(done)
                 yield sizes
 
+        try:
+            return _ranges(shard, index.load_stored(shard), cut, settings)
+        except index.Unusable as error:
+            # To walk it instead would be to download it, unasked.
+            if shard.remote and not isinstance(error, index.Absent):
+                raise Error(
+                    f"{printable(index.stored_path(shard))} is damaged, or of a later format. "
+                    "Run `shardline index` on the shards again."
+                ) from None
         path = index.cache_path(shard, settings.index_cache)
         if path is None:
             return _ranges(shard, walked(), cut, settings)
         with suppress(index.Unusable):
             return _ranges(shard, index.load(path, shard), cut, settings)
         return _ranges(shard, index.saving(path, shard, walked()), cut, settings)
+
+    def expect(self, task: Read) -> None:
+        expect(task)
 
     def read(self, task: Read, workspace: Workspace) -> tuple[Chunk, bool]:
         limit = workspace.settings.max_record_bytes
@@ -100,7 +116,8 @@ def _misframed(task: Read, ranges: Array, data: Array, limit: int) -> Exception:
         start += size
     return CorruptRecord(
         f"{place(shard.path, record, offset)}: the records are not where the index has them. "
-        "The file was changed in place: touch it, to have it indexed again.",
+        "The file was changed in place: touch it, to have it indexed again, or run "
+        "`shardline index --force` if its index is stored with it.",
         shard.path,
         offset,
     )

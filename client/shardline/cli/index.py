@@ -1,0 +1,111 @@
+"""`shardline index`: store each shard's index with it."""
+
+import json
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+
+import click
+import numpy as np
+from tqdm import tqdm
+
+from shardline_loader.columns import Array
+from shardline_loader.errors import printable
+from shardline_loader.manifest import Shard
+from shardline_workers import framing
+from shardline_workers import index as indexes
+from shardline_workers.files import patterns
+from shardline_workers.sources.tfrecord import TFRecords
+
+_LARGEST_RECORD = 2**31 - 1  # an index serves readers with any max_record_bytes
+
+
+@dataclass
+class _Outcome:
+    path: str
+    index: str
+    built: bool
+    records: int = 0
+    cut_short: bool = False
+
+    def counting(self, blocks: Iterable[Array]) -> Iterator[Array]:
+        for sizes in blocks:
+            self.records += int(np.count_nonzero(sizes))
+            self.cut_short = not sizes.all()
+            yield sizes
+
+
+@click.command(short_help="Store indexes with the shards, so that no job has to count them.")
+@click.argument("files", nargs=-1, required=True)
+@click.option(
+    "--workers",
+    type=click.IntRange(min=1),
+    default=8,
+    show_default=True,
+    help="Shards to read at once.",
+)
+@click.option("--force", is_flag=True, help="Also rebuild the indexes that seem up to date.")
+@click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+def index(files: tuple[str, ...], workers: int, force: bool, as_json: bool) -> None:
+    """Index FILES (paths, folders, patterns or URLs of TFRecord shards).
+
+    The indexes go in a folder named _shardline beside the shards, and hold for any copy of both.
+    Remote shards need them for len() and for several ranks. Exits with 1 if a shard is cut short.
+    """
+    outcomes = _index_all(TFRecords(patterns(files)).manifest().shards, workers, force)
+    records = sum(outcome.records for outcome in outcomes)
+    if as_json:
+        click.echo(json.dumps({"records": records, "shards": list(map(asdict, outcomes))}))
+    else:
+        built = sum(outcome.built for outcome in outcomes)
+        folders = sorted({os.path.dirname(outcome.index) for outcome in outcomes})
+        more = f" and {len(folders) - 1:,} more" if len(folders) > 1 else ""
+        click.echo(f"Shards:  {len(outcomes):,}\nRecords: {records:,}")
+        click.echo(f"Indexes: {built:,} built, {len(outcomes) - built:,} up to date")
+        click.echo(f"Folder:  {printable(folders[0])}{more}")
+    if cut := [printable(outcome.path) for outcome in outcomes if outcome.cut_short]:
+        raise click.ClickException(
+            f"cut short, and indexed up to the cut: {', '.join(cut)}. {framing.REMEDY}."
+        )
+
+
+def _index_all(shards: list[Shard], workers: int, force: bool) -> list[_Outcome]:
+    lock, over = threading.Lock(), threading.Event()
+    total = sum(shard.size for shard in shards)
+    bar = tqdm(desc="indexing", total=total, unit="B", unit_scale=True, leave=False, disable=None)
+
+    def advance(size: int) -> None:
+        if over.is_set():
+            raise CancelledError
+        with lock:
+            bar.update(size)
+
+    # Threads are enough: reading, inflating and walking all release the interpreter's lock.
+    with bar, ThreadPoolExecutor(workers) as pool:
+        try:
+            return list(pool.map(lambda shard: _index_one(shard, force, advance), shards))
+        finally:
+            over.set()
+
+
+def _index_one(shard: Shard, force: bool, advance: Callable[[int], None]) -> _Outcome:
+    def walked() -> Iterator[Array]:
+        before = 0
+        for sizes, done in framing.record_sizes(shard, _LARGEST_RECORD):
+            advance(done - before)
+            before = done
+            yield sizes
+
+    if not force:
+        with suppress(indexes.Unusable):
+            outcome = _Outcome(shard.path, indexes.stored_path(shard), built=False)
+            for _ in outcome.counting(indexes.load_stored(shard)):
+                pass
+            advance(shard.size)
+            return outcome
+    outcome = _Outcome(shard.path, indexes.stored_path(shard), built=True)
+    indexes.store(shard, outcome.counting(walked()))
+    return outcome

@@ -1,0 +1,56 @@
+"""Telling what a file is by its first bytes, since names lie."""
+
+import re
+import zlib
+
+from shardline_loader.manifest import Compression
+from shardline_loader.native import _core
+
+_UNPACK = "Unpack it, and name the shards inside."
+_RECOMPRESS = "Decompress it: shards may be plain, gzip or zlib."
+_REWRITE = "Read it with its own library, and write shards with sl.Writer."
+_DOWNLOAD = "Download the file itself again, and check its link and your login."
+
+_FORMATS = [
+    (rb"version https://(git-lfs|hawser)\.", "a Git LFS pointer", "Run `git lfs pull`."),
+    (rb"[./]*(git/)?annex/objects/", "a git-annex pointer", "Run `git annex get` on it."),
+    (rb"(?i)(\xef\xbb\xbf)?\s*(<.*)?<(!doctype html|html|head|body)", "a web page", _DOWNLOAD),
+    (rb"(\xef\xbb\xbf)?\s*(<\?xml[^>]*>\s*)?<Error>", "a server's XML error message", _DOWNLOAD),
+    (rb"(\xef\xbb\xbf)?\s*<\?xml", "an XML document", "Leave it out."),
+    (rb"PK(\x03\x04|\x05\x06)", "a zip archive", _UNPACK),
+    (rb".{257}ustar", "a tar archive", _UNPACK),
+    (rb"\x28\xb5\x2f\xfd", "compressed with zstd", _RECOMPRESS),
+    (rb"\xfd7zXZ\x00", "compressed with xz", _RECOMPRESS),
+    (rb"BZh[1-9]1AY&SY", "compressed with bzip2", _RECOMPRESS),
+    (rb"\x1f\x8b\x08", "compressed twice", "Decompress it once."),
+    (rb"PAR1", "a Parquet file", _REWRITE),
+    (rb"\x83\xaf\x70\xd1\x0d\x88\x4a\x3f", "a Riegeli or ArrayRecord file", _REWRITE),
+]
+
+
+def compression_of(head: bytes) -> Compression:
+    if head[:2] == b"\x1f\x8b":
+        return "gzip"
+    deflate = len(head) >= 2 and head[0] & 0x8F == 0x08
+    return "zlib" if deflate and int.from_bytes(head[:2]) % 31 == 0 else "none"
+
+
+def starts_with_record(head: bytes) -> bool:
+    return _core.masked_crc(head[:8]).to_bytes(4, "little") == head[8:12]
+
+
+def starts_like_shard(head: bytes) -> bool:
+    """Whether it starts with a record's header, as it is or once inflated."""
+    try:
+        inflated = zlib.decompressobj(32 + zlib.MAX_WBITS).decompress(head, 12)
+    except zlib.error:
+        inflated = b""
+    return starts_with_record(head) or starts_with_record(inflated)
+
+
+def other_format(head: bytes) -> tuple[str, str] | None:
+    """What a file that is no shard is, and what to do about it."""
+    for magic, what, remedy in _FORMATS:
+        if re.match(magic, head, re.DOTALL):
+            return what, remedy
+    return None

@@ -1,0 +1,76 @@
+"""The interface of a storage. Its methods raise only Shardline's errors."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from typing import Literal, NamedTuple
+
+from shardline_loader.errors import Error, printable
+from shardline_loader.manifest import Shard
+
+SAMPLE_BYTES = 512
+
+
+class Forbidden(Error):
+    """The storage refuses these credentials."""
+
+
+class Glance(NamedTuple):
+    """A file's size, what changes when it does, and SAMPLE_BYTES from either end."""
+
+    size: int
+    stamp: str
+    head: bytes
+    tail: bytes
+
+
+class OpenShard(ABC):
+    """Every read is exact, and checked, so that nothing of a changed file is ever passed on."""
+
+    @abstractmethod
+    def read_into(self, parts: Iterable[tuple[int, memoryview]]) -> None:
+        """Fill each view from its offset."""
+
+    @abstractmethod
+    def pieces(self, size: int) -> Iterator[bytes | bytearray]:
+        """The whole file, at most `size` bytes at a time."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+class Storage(ABC):
+    @abstractmethod
+    def kind(self, path: str) -> Literal["file", "folder"] | None: ...
+
+    @abstractmethod
+    def entries(self, folder: str) -> dict[str, bool]:
+        """By name, whether each is a folder. What is no folder has none."""
+
+    @abstractmethod
+    def glance(self, path: str) -> Glance: ...
+
+    @abstractmethod
+    def read_bytes(self, path: str) -> bytes:
+        """Raises NoFiles if there is no such file."""
+
+    @abstractmethod
+    def write_bytes(self, path: str, data: bytes) -> None:
+        """The file appears whole or not at all."""
+
+    @abstractmethod
+    def open(self, shard: Shard) -> OpenShard: ...
+
+    @abstractmethod
+    def expect(self, shard: Shard, offset: int, size: int) -> None:
+        """Exactly this part is about to be read. Any thread may say so."""
+
+    @abstractmethod
+    def expect_pieces(self, shard: Shard) -> None:
+        """The same for the first of its pieces."""
+
+
+def changed(path: str) -> Error:
+    return Error(
+        f"{printable(path)} has changed since the loader listed it. "
+        "Let its writer finish, then make a new Loader."
+    )

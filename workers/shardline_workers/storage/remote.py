@@ -1,0 +1,232 @@
+"""Objects behind a URL, through fsspec.
+
+Requests run on fsspec's event loop, in its thread, so they go on while the caller works.
+"""
+
+import asyncio
+import os
+import threading
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from concurrent.futures import Future
+from functools import cache, partial
+from typing import Any, Literal, TypeVar
+
+from shardline_loader.errors import Error, NoFiles, printable
+from shardline_loader.manifest import Shard
+
+from ..extras import require
+from .base import SAMPLE_BYTES, Glance, OpenShard, Storage, changed
+from .retries import ShortRead, persist
+
+Result = TypeVar("Result")
+
+_REQUESTS_AT_ONCE = 64
+_MAX_EXPECTED_BYTES = 32 * 2**20
+# A stream starts small, since many readers want only its first records.
+_FIRST_BYTES, _FIRST_SLICE_BYTES = 512 * 1024, 128 * 1024
+_BLOCK_BYTES, _BLOCKS_AHEAD = 2 * 2**20, 3
+_STAMPS = ("ETag", "etag", "generation", "Last-Modified", "last_modified", "mtime", "created")
+
+_connecting = threading.Lock()
+
+
+def connect(url: str) -> Storage:
+    with _connecting:
+        return _connection("/".join(url.split("/")[:3]), os.getpid())
+
+
+@cache
+def _connection(root: str, pid: int) -> Storage:
+    """A fork needs its own: the event loop's thread is not copied."""
+    fsspec = require("fsspec", "remote")
+    try:
+        return _S3(fsspec, root) if root.startswith(("s3:", "s3a:")) else _Remote(fsspec, root)
+    except (ImportError, ValueError, OSError) as error:
+        raise Error(
+            f"{printable(root)}: fsspec can't open this ({printable(str(error))}). Check the URL, "
+            "and install its driver, such as s3fs, gcsfs, adlfs or aiohttp."
+        ) from error
+
+
+class _Remote(Storage):
+    def __init__(self, fsspec: Any, root: str, **options: Any) -> None:
+        self._fs = fsspec.url_to_fs(
+            root, skip_instance_cache=True, use_listings_cache=False, **options
+        )[0]
+        self._loop = require("fsspec.asyn", "remote").get_loop()
+        self._slots = asyncio.Semaphore(_REQUESTS_AT_ONCE)
+        self._expected: dict[tuple[Shard, int, int], Future[bytes]] = {}
+        self._expected_bytes = 0
+        self._lock = threading.Lock()
+
+    def kind(self, path: str) -> Literal["file", "folder"] | None:
+        try:
+            return "folder" if self._wait("info", path)["type"] == "directory" else "file"
+        except NoFiles:
+            return None
+
+    def entries(self, folder: str) -> dict[str, bool]:
+        try:
+            listed = self._wait("ls", folder, detail=True)
+        except NoFiles:
+            return {}
+        # A file lists as itself, and so does the empty object that some tools make for a folder.
+        itself = self._fs._strip_protocol(folder).rstrip("/")
+        return {
+            name.rpartition("/")[2]: entry["type"] == "directory"
+            for entry in listed
+            if (name := entry["name"].rstrip("/")) != itself
+        }
+
+    def glance(self, path: str) -> Glance:
+        size, stamp = _version(self._wait("info", path))
+        if size is None:
+            raise Error(f"{printable(path)}: the server does not tell its size. Download it.")
+        shard, count = Shard(os.fsencode(path), size, stamp, 0, "none"), min(size, SAMPLE_BYTES)
+        ends = [self.order(shard, offset, count) for offset in (0, size - count)]
+        return Glance(size, stamp, *(end.result() for end in ends))
+
+    def read_bytes(self, path: str) -> bytes:
+        return bytes(self._wait("cat_file", path))
+
+    def write_bytes(self, path: str, data: bytes) -> None:
+        self._make_folder(path.rpartition("/")[0])
+        self._wait("pipe_file", path, data)
+
+    def _make_folder(self, folder: str) -> None:
+        self._wait("makedirs", folder, exist_ok=True)
+
+    def open(self, shard: Shard) -> OpenShard:
+        return _Object(self, shard)
+
+    def expect(self, shard: Shard, offset: int, size: int) -> None:
+        with self._lock:
+            if (shard, offset, size) in self._expected:
+                return
+            self._expected[shard, offset, size] = self._request(shard, offset, size)
+            self._expected_bytes += size
+            # The oldest are of tasks that failed before they came to read them.
+            while self._expected_bytes > _MAX_EXPECTED_BYTES and len(self._expected) > 1:
+                self._claim(next(iter(self._expected))).cancel()
+
+    def expect_pieces(self, shard: Shard) -> None:
+        self.expect(shard, 0, min(shard.size, _FIRST_BYTES))
+
+    def order(self, shard: Shard, offset: int, size: int) -> Future[bytes]:
+        with self._lock:
+            if (shard, offset, size) in self._expected:
+                return self._claim((shard, offset, size))
+        return self._request(shard, offset, size)
+
+    def _claim(self, part: tuple[Shard, int, int]) -> Future[bytes]:
+        self._expected_bytes -= part[2]
+        return self._expected.pop(part)
+
+    def _request(self, shard: Shard, offset: int, size: int) -> Future[bytes]:
+        async def exactly() -> bytes:
+            data = await self._range(shard, offset, size) if size else b""
+            if len(data) > size:
+                raise Error(
+                    f"{printable(shard.path)}: the server ignores requests for a range of bytes. "
+                    "Download the file, or use another server."
+                )
+            if len(data) < size:
+                raise ShortRead(f"{len(data):,} of {size:,} bytes came from byte {offset:,}")
+            return data
+
+        return self._start(shard.path, exactly, size)
+
+    async def _range(self, shard: Shard, offset: int, size: int) -> bytes:
+        """fsspec has no conditional read, so the version is looked up afterwards."""
+        data = await self._call("cat_file", shard.path, start=offset, end=offset + size)
+        if _version(await self._call("info", shard.path)) != (shard.size, shard.stamp):
+            raise changed(shard.path)
+        return bytes(data)
+
+    async def _call(self, method: str, *arguments: Any, **keywords: Any) -> Any:
+        if self._fs.async_impl:
+            return await getattr(self._fs, f"_{method}")(*arguments, **keywords)
+        return await asyncio.to_thread(getattr(self._fs, method), *arguments, **keywords)
+
+    def _start(
+        self, url: str, request: Callable[[], Awaitable[Result]], size: int
+    ) -> Future[Result]:
+        """Waiting for it needs no deadline of its own: each attempt has one."""
+        persistent = persist(url, request, size, self._slots)
+        return asyncio.run_coroutine_threadsafe(persistent, self._loop)
+
+    def _wait(self, method: str, url: str, *arguments: Any, **keywords: Any) -> Any:
+        request = partial(self._call, method, url, *arguments, **keywords)
+        return self._start(url, request, 0 if method == "info" else _BLOCK_BYTES).result()
+
+
+class _S3(_Remote):
+    """S3 checks the version within the read, which halves the requests."""
+
+    def __init__(self, fsspec: Any, root: str) -> None:
+        # The drivers' own retries would multiply ours, and they pause for whole seconds.
+        config = {"max_pool_connections": _REQUESTS_AT_ONCE, "retries": {"total_max_attempts": 1}}
+        config |= fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
+        super().__init__(fsspec, root, config_kwargs=config, max_concurrency=1)
+        self._fs.retries = 1
+
+    def _make_folder(self, folder: str) -> None:
+        """S3 has none, and s3fs would try to create the bucket."""
+
+    async def _range(self, shard: Shard, offset: int, size: int) -> bytes:
+        bucket, key, _ = self._fs.split_path(shard.path)
+        response = await self._fs._call_s3(
+            "get_object",
+            Bucket=bucket,
+            Key=key,
+            Range=f"bytes={offset}-{offset + size - 1}",
+            IfMatch=shard.stamp,
+            **self._fs.req_kw,
+        )
+        try:
+            if response["ETag"] != shard.stamp:  # some servers ignore the condition
+                raise changed(shard.path)
+            return bytes(await response["Body"].read())
+        finally:
+            response["Body"].close()
+
+
+def _version(info: dict[str, Any]) -> tuple[int | None, str]:
+    return info["size"], next((str(info[key]) for key in _STAMPS if info.get(key)), "")
+
+
+class _Object(OpenShard):
+    def __init__(self, storage: _Remote, shard: Shard) -> None:
+        self._shard, self._order = shard, partial(storage.order, shard)
+        self._ordered: deque[Future[bytes]] = deque()
+
+    def close(self) -> None:
+        while self._ordered:
+            self._ordered.pop().cancel()
+
+    def read_into(self, parts: Iterable[tuple[int, memoryview]]) -> None:
+        parts = list(parts)
+        self._ordered.extend(self._order(offset, len(view)) for offset, view in parts)
+        for _, view in parts:
+            view[:] = self._next()
+
+    def pieces(self, size: int) -> Iterator[bytes]:
+        total = self._shard.size
+        starts = deque(range(_FIRST_BYTES, total, _BLOCK_BYTES))
+        self._ordered.append(self._order(0, min(total, _FIRST_BYTES)))
+        step, done = min(size, _FIRST_SLICE_BYTES), 0
+        while self._ordered:
+            block = self._next()
+            for at in range(0, len(block), step):
+                done += len(piece := block[at : at + step])
+                while done >= _FIRST_BYTES and starts and len(self._ordered) < _BLOCKS_AHEAD:
+                    start = starts.popleft()
+                    self._ordered.append(self._order(start, min(_BLOCK_BYTES, total - start)))
+                yield piece
+            step = size
+
+    def _next(self) -> bytes:
+        data = self._ordered[0].result()
+        self._ordered.popleft()
+        return data
