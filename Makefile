@@ -36,7 +36,7 @@ lint: $(ENV)/installed-dev
 	$(ENV)/bin/ruff format --check .
 	$(ENV)/bin/mypy
 
-bench: $(ENV)/installed-dev
+bench: $(ENV)/installed-bench
 	$(ENV)/bin/python -m benchmarks $(ARGS)
 
 $(ENV)/installed: $(PACKAGE) | $(ENV)/pyvenv.cfg
@@ -45,6 +45,10 @@ $(ENV)/installed: $(PACKAGE) | $(ENV)/pyvenv.cfg
 
 $(ENV)/installed-dev: $(PACKAGE) | $(ENV)/pyvenv.cfg
 	$(@D)/bin/pip install --quiet --editable ".[dev]"
+	@touch $@ $(@D)/installed
+
+$(ENV)/installed-bench: $(PACKAGE) | $(ENV)/pyvenv.cfg
+	$(@D)/bin/pip install --quiet --editable ".[bench]"
 	@touch $@ $(@D)/installed
 
 $(FRAMEWORKS_ENV)/installed: $(PACKAGE) | $(FRAMEWORKS_ENV)/pyvenv.cfg

@@ -1,18 +1,21 @@
 """The command `python -m benchmarks`: Shardline's speed beside its peers'."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import click
 
 from benchmarks import report
 from benchmarks.compare import compare
-from benchmarks.contenders import PEERS, SHARDLINE
-from benchmarks.figures import Runs
+from benchmarks.contenders import PEERS, Contender
+from benchmarks.errors import BenchmarkError
 from benchmarks.output import progress
-from benchmarks.work_folder import open_work_folder, work_option
-from benchmarks.workloads import WORKLOADS
+from benchmarks.publish import PAGE, publish, surroundings
+from benchmarks.work_folder import WorkFolder, open_work_folder, work_option
+from benchmarks.workloads import WORKLOADS, Workload
 
 NO_PEER = "none"
+SAVED = "speed.json"
 
 
 @click.command()
@@ -42,36 +45,70 @@ NO_PEER = "none"
 @click.option(
     "--seconds",
     type=click.FloatRange(min=0, min_open=True),
-    default=6.0,
+    default=report.ENOUGH_SECONDS,
     show_default=True,
     help="Timed length of a run, after its warm-up.",
 )
+@click.option(
+    "--publish",
+    "publishing",
+    is_flag=True,
+    help="Write all saved figures to docs/performance.md and docs/speed.svg.",
+)
+@click.option("--saved", is_flag=True, help="Time nothing, and use the figures that are saved.")
 @work_option
 def main(
     workload_names: tuple[str, ...],
     peer_names: tuple[str, ...],
     runs: int,
     seconds: float,
+    publishing: bool,
+    saved: bool,
     work: Path,
 ) -> None:
-    """Time Shardline beside its peers, and print a Markdown table.
+    """Time Shardline beside its peers, and print Markdown tables.
 
-    The first use installs the peers and writes the shards, about 4 GB in all. CPU time is the
-    whole machine's, so leave the machine otherwise idle.
+    Figures are saved in the work folder. New ones replace those of the same workload and loader,
+    the others stay, and the tables show them all.
+
+    The first use installs the peers and writes the shards, about 9 GB in all, and more where pip's
+    torch is a CUDA build. CPU time is the whole machine's, so leave the machine otherwise idle.
     """
-    workloads = [workload for name, workload in WORKLOADS.items() if name in workload_names]
-    contenders = [SHARDLINE, *(peer for name, peer in PEERS.items() if name in peer_names)]
-    results: dict[str, Runs] = {}
+    if publishing:
+        surroundings(PAGE)  # a page without its markers is refused before the runs
     with open_work_folder(work) as folder:
-        # All shards first, so that missing source data shows before any time is spent on runs.
-        for workload in workloads:
-            folder.shards(workload.data)
-        for workload in workloads:
-            results[workload.name] = compare(folder, workload, contenders, runs, seconds)
-            # Saved as it grows, so that a later failure loses nothing.
-            saved = folder.save("speed.json", report.as_json(results, seconds))
-    click.echo(report.as_markdown(results, runs, seconds))
-    progress(f"Raw figures: {saved}")
+        if not saved:
+            workloads = [WORKLOADS[name] for name in WORKLOADS if name in workload_names]
+            peers = [PEERS[name] for name in PEERS if name in peer_names]
+            _time(folder, workloads, peers, runs, seconds)
+        results = report.in_order(folder.load(SAVED))
+    if not results:
+        raise BenchmarkError(f"{work} has no saved figures. Run without --saved first.")
+    click.echo(report.as_markdown(results))
+    progress(f"Raw figures: {work / SAVED}")
+    if publishing:
+        publish(results, PAGE)
+
+
+def _time(
+    folder: WorkFolder,
+    workloads: Sequence[Workload],
+    peers: Sequence[Contender],
+    runs: int,
+    seconds: float,
+) -> None:
+    results = folder.load(SAVED)
+    # Everything is made first, so that what is missing shows before any time is spent on runs.
+    for workload in workloads:
+        folder.shards(workload.data)
+    for peer in peers:
+        if peer.environment:
+            folder.python(peer.environment)
+    for workload in workloads:
+        timed = compare(folder, workload, peers, runs, seconds)
+        results.setdefault(workload.name, {}).update(timed)
+        # Saved as it grows, so that a later failure loses nothing.
+        folder.save(SAVED, results)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
-"""What one timed run yields: the raw figures, and the measures that follow from them."""
+"""What timed runs yield: the raw figures, and the measures that follow from them."""
 
 from dataclasses import dataclass
+from statistics import median
 
 
 @dataclass(frozen=True)
@@ -18,8 +19,6 @@ class Figures:
     # The sum of each process's peak RSS since its start. Shared pages count in every process
     # that maps them and peaks need not coincide, so this errs against multi-process loaders.
     peak_rss_bytes: int
-    # Each column's dtype and number of axes.
-    columns: dict[str, str]
     version: str
 
     @property
@@ -36,5 +35,27 @@ class Figures:
         return self.trainer_cpu_s / max(self.machine_cpu_s, self.trainer_cpu_s)
 
 
-# One workload's runs by contender. Runs at the same position were made back to back.
-Runs = dict[str, list[Figures]]
+@dataclass(frozen=True)
+class Series:
+    """One loader's runs on one workload, with all that is needed to read them on their own."""
+
+    runs: list[Figures]
+    # At each position, Shardline's run of the same round.
+    paired: list[Figures]
+    warm_up_s: float
+    seconds: float
+    machine: str
+
+    @property
+    def records_per_s(self) -> float:
+        return median(run.records_per_s for run in self.runs)
+
+    @property
+    def leads(self) -> list[float]:
+        """Shardline's rate over this loader's, in each round."""
+        pairs = zip(self.paired, self.runs, strict=True)
+        return [ours.records_per_s / theirs.records_per_s for ours, theirs in pairs]
+
+
+# By workload, then by contender.
+Results = dict[str, dict[str, Series]]

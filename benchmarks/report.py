@@ -1,19 +1,18 @@
-"""Turns timed runs into the Markdown table and the JSON that backs it."""
+"""Turns timed runs into Markdown: a table of rates, a table of costs, and how they were taken."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from collections.abc import Iterable, Mapping
 from statistics import median
 
-from benchmarks.compare import WARM_UP_S
-from benchmarks.contenders import SHARDLINE
-from benchmarks.figures import Figures, Runs
-from benchmarks.machine import describe_machine
+from benchmarks.contenders import CONTENDERS, SHARDLINE, Contender
+from benchmarks.figures import Results, Series
 from benchmarks.output import markdown_table, megabytes
+from benchmarks.workloads import WORKLOADS
 
 # With fewer, one disturbed run moves the median.
 ENOUGH_RUNS = 3
+ENOUGH_SECONDS = 6.0
 
-_HEADER = (
+_COSTS_HEADER = (
     "Workload",
     "Loader",
     "Records/s",
@@ -25,65 +24,84 @@ _HEADER = (
 )
 
 
-def as_markdown(results: Mapping[str, Runs], runs: int, seconds: float) -> str:
-    rows = [
-        _row(workload, name, by_contender)
-        for workload, by_contender in results.items()
-        for name in by_contender
-    ]
-    versions = {
-        f"{name} {figures[0].version}": None
-        for by_contender in results.values()
-        for name, figures in by_contender.items()
-    }
-    lines = [
-        markdown_table(_HEADER, rows, labels=2),
-        "",
-        f"Medians. Runs per loader: {runs}, each {seconds:g} s after {WARM_UP_S:g} s of warm-up.",
-        "The lead is the median ratio of back-to-back runs. CPU is the whole machine's.",
-        f"{', '.join(versions)}; {describe_machine()}.",
-    ]
-    if runs < ENOUGH_RUNS:
-        lines.append(f"Only a rough guide: figures to quote need {ENOUGH_RUNS} runs or more.")
-    return "\n".join(lines)
-
-
-def as_json(results: Mapping[str, Runs], seconds: float) -> dict[str, object]:
+def in_order(results: Results) -> Results:
+    """As the workloads and the contenders are listed, whichever was run first."""
     return {
-        "machine": describe_machine(),
-        "warm_up_s": WARM_UP_S,
-        "seconds": seconds,
-        "workloads": {
-            workload: {name: list(map(_run_as_json, runs)) for name, runs in by_contender.items()}
-            for workload, by_contender in results.items()
-        },
+        workload: {name: timed[name] for name in CONTENDERS if name in timed}
+        for workload in WORKLOADS
+        if (timed := results.get(workload))
     }
 
 
-def _run_as_json(run: Figures) -> dict[str, object]:
-    return {
-        "records_per_s": run.records_per_s,
-        "cpu_us_per_record": run.cpu_us_per_record,
-        "trainer_share": run.trainer_share,
-        **asdict(run),
-    }
+def rate_and_lead(name: str, series: Series) -> str:
+    rate = f"{series.records_per_s:,.0f}"
+    return rate if name == SHARDLINE.name else f"{rate} ({median(series.leads):.2f}x)"
 
 
-def _row(workload: str, name: str, by_contender: Runs) -> list[str]:
-    runs = by_contender[name]
+def as_markdown(results: Results) -> str:
+    rates = [
+        [workload, *(_rate(workload, contender, timed) for contender in CONTENDERS.values())]
+        for workload, timed in results.items()
+    ]
+    costs = [
+        [workload, name, *_costs(name, series)]
+        for workload, timed in results.items()
+        for name, series in timed.items()
+    ]
+    return "\n\n".join(
+        [
+            "Records per second, with Shardline's lead over each peer in brackets:",
+            markdown_table(("Workload", *CONTENDERS), rates, labels=1),
+            "What each loader costs:",
+            markdown_table(_COSTS_HEADER, costs, labels=2),
+            _method(results),
+        ]
+    )
+
+
+def _rate(workload: str, contender: Contender, timed: Mapping[str, Series]) -> str:
+    if contender.name in timed:
+        return rate_and_lead(contender.name, timed[contender.name])
+    return f"*{contender.left_out.get(workload, 'not run')}*"
+
+
+def _costs(name: str, series: Series) -> list[str]:
+    runs, leads = series.runs, series.leads
+    lead = f"{median(leads):.2f}x ({min(leads):.2f} to {max(leads):.2f})"
     return [
-        workload,
-        name,
-        f"{median(run.records_per_s for run in runs):,.0f}",
-        "" if name == SHARDLINE.name else _lead(by_contender[SHARDLINE.name], runs),
-        f"{median(run.cpu_us_per_record for run in runs):.2f}",
+        f"{series.records_per_s:,.0f}",
+        "" if name == SHARDLINE.name else lead,
+        f"{median(run.cpu_us_per_record for run in runs):,.2f}",
         f"{median(run.trainer_share for run in runs):.0%}",
         megabytes(median(run.peak_rss_bytes for run in runs)),
         f"{median(run.first_batch_s for run in runs):.2f}",
     ]
 
 
-def _lead(ours: Sequence[Figures], theirs: Sequence[Figures]) -> str:
-    pairs = zip(ours, theirs, strict=True)
-    ratios = [our.records_per_s / their.records_per_s for our, their in pairs]
-    return f"{median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})"
+def _method(results: Results) -> str:
+    named = [pair for timed in results.values() for pair in timed.items()]
+    every = [series for _, series in named]
+    lengths = _distinct(
+        " or ",
+        (
+            f"{len(one.runs)} of {one.seconds:g} s, after {one.warm_up_s:g} s of warm-up"
+            for one in every
+        ),
+    )
+    versions = _distinct(", ", (f"{name} {series.runs[0].version}" for name, series in named))
+    lines = [
+        f"Figures are medians. Runs per loader: {lengths}.",
+        "A lead is the median ratio to Shardline's run in the same round.",
+        "CPU is the whole machine's, and the trainer's share is the part in the calling process.",
+        "Peak memory is the sum of every process's own peak RSS.",
+        f"{versions}; {_distinct(' or ', (series.machine for series in every))}.",
+    ]
+    if any(len(one.runs) < ENOUGH_RUNS or one.seconds < ENOUGH_SECONDS for one in every):
+        lines.append(
+            f"Only a rough guide: figures to quote need {ENOUGH_RUNS} runs of {ENOUGH_SECONDS:g} s."
+        )
+    return "\n".join(lines)
+
+
+def _distinct(separator: str, texts: Iterable[str]) -> str:
+    return separator.join(dict.fromkeys(texts))

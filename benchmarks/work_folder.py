@@ -10,9 +10,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import click
+import msgspec
 
 from benchmarks.contenders import TENSORFLOW, Environment
 from benchmarks.errors import BenchmarkError
+from benchmarks.figures import Results
 from benchmarks.launch import REPOSITORY, run_command, run_program
 from benchmarks.output import progress
 from benchmarks.workloads import ShardSet
@@ -72,8 +74,19 @@ class WorkFolder:
 
     def save(self, name: str, figures: Mapping[str, object]) -> Path:
         path = self._root / name
-        path.write_text(json.dumps(figures, indent=2) + "\n")
-        return path
+        draft = path.with_suffix(".draft")
+        draft.write_bytes(msgspec.json.format(msgspec.json.encode(figures)) + b"\n")
+        return draft.replace(path)
+
+    def load(self, name: str) -> Results:
+        """The speeds that were saved under this name, if any."""
+        path = self._root / name
+        try:
+            return msgspec.json.decode(path.read_bytes(), type=Results)
+        except FileNotFoundError:
+            return {}
+        except msgspec.DecodeError as error:
+            raise BenchmarkError(f"Can't read {path}: {error}. Delete it to start anew.") from None
 
 
 @contextmanager

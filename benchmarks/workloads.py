@@ -1,14 +1,21 @@
-"""The workloads: which shards each one reads, with what shuffle buffer and batch size.
+"""The workloads: which shards each one reads, how it batches them, and what a batch must hold.
 
 To add one, list it in `WORKLOADS` and name its transform in each module of `pipelines`.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
 from benchmarks import records
+
+# Of every loader that is told how many processes or threads to use.
+WORKERS = 2
+CROP_SIZE = (224, 224)
+
+# A dtype and the shape of one row, in which None is as long as the batch's longest.
+Column = tuple[str, tuple[int | None, ...]]
 
 
 @dataclass(frozen=True)
@@ -50,6 +57,7 @@ class Workload:
     data: ShardSet
     shuffle: int
     batch_size: int
+    columns: Mapping[str, Column]
 
 
 _FASHION = DebianFiles("dataset-fashion-mnist", (records.FASHION_IMAGES, records.FASHION_LABELS))
@@ -65,15 +73,27 @@ TABULAR = ShardSet("tabular", records.tabular, count=1_000_000)
 TABULAR_GZIP = replace(TABULAR, name="tabular-gzip", compression="GZIP")
 TOKENS = ShardSet("tokens", records.tokens, count=400_000)
 
+_LABEL: dict[str, Column] = {"label": ("int64", ())}
+_DIGITS: dict[str, Column] = {"image": ("float32", (records.MNIST_PIXELS,)), **_LABEL}
+_THUMBNAILS: dict[str, Column] = {"image": ("float32", (32, 32, 3)), "label": ("uint8", ())}
+_CROPS: dict[str, Column] = {"image": ("uint8", (*CROP_SIZE, 3)), **_LABEL}
+_TEXTS: dict[str, Column] = {"tokens": ("int64", (None,)), **_LABEL}
+_CLICKS: dict[str, Column] = {
+    **dict.fromkeys(records.DENSE_KEYS, ("float32", ())),
+    **dict.fromkeys(records.CATEGORY_KEYS, ("int64", ())),
+    **_LABEL,
+}
+
 WORKLOADS = {
     workload.name: workload
     for workload in (
-        Workload("mnist", MNIST, shuffle=10_000, batch_size=100),
-        Workload("cifar", CIFAR, shuffle=20_000, batch_size=100),
-        Workload("tabular", TABULAR, shuffle=100_000, batch_size=4_096),
-        Workload("tokens", TOKENS, shuffle=10_000, batch_size=64),
-        Workload("jpeg", JPEG, shuffle=1_024, batch_size=128),
-        Workload("tabular-gzip", TABULAR_GZIP, shuffle=100_000, batch_size=4_096),
+        Workload("mnist", MNIST, shuffle=10_000, batch_size=100, columns=_DIGITS),
+        Workload("cifar", CIFAR, shuffle=20_000, batch_size=100, columns=_THUMBNAILS),
+        Workload("tabular", TABULAR, shuffle=100_000, batch_size=4_096, columns=_CLICKS),
+        Workload("tokens", TOKENS, shuffle=10_000, batch_size=64, columns=_TEXTS),
+        Workload("jpeg", JPEG, shuffle=1_024, batch_size=128, columns=_CROPS),
+        Workload("tabular-gzip", TABULAR_GZIP, shuffle=100_000, batch_size=4_096, columns=_CLICKS),
+        Workload("mnist-python", MNIST, shuffle=10_000, batch_size=100, columns=_DIGITS),
     )
 }
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from importlib import metadata
 
 import shardline as sl
+from benchmarks.pipelines.row_function import scale_pixels
 from benchmarks.records import (
     CATEGORY_KEYS,
     CIFAR_PLANES,
@@ -13,11 +14,10 @@ from benchmarks.records import (
     JPEG_LABEL_KEY,
     MNIST_PIXELS,
 )
-from benchmarks.workloads import Workload
+from benchmarks.workloads import CROP_SIZE, WORKERS, Workload
 from shardline import ops
 
 VERSION = metadata.version("shardline")
-WORKERS = 2
 
 
 def _mnist(paths: list[str]) -> sl.Dataset:
@@ -29,6 +29,11 @@ def _mnist(paths: list[str]) -> sl.Dataset:
         },
         transform=[ops.Scale("image", multiply=1 / 255, add=-0.5)],
     )
+
+
+def _mnist_python(paths: list[str]) -> sl.Dataset:
+    features = {"image_raw": sl.Fixed("bytes"), "label": sl.Fixed("int64")}
+    return sl.Dataset(paths, features, transform=scale_pixels)
 
 
 def _cifar(paths: list[str]) -> sl.Dataset:
@@ -51,7 +56,7 @@ def _jpeg(paths: list[str]) -> sl.Dataset:
         paths,
         features={"image": sl.Image(key=JPEG_KEY), "label": sl.Fixed("int64", key=JPEG_LABEL_KEY)},
         transform=[
-            ops.RandomResizedCrop("image", size=(224, 224), antialias=False),
+            ops.RandomResizedCrop("image", size=CROP_SIZE, antialias=False),
             ops.RandomFlip("image"),
         ],
     )
@@ -76,6 +81,7 @@ _DATASETS: dict[str, Callable[[list[str]], sl.Dataset]] = {
     "tokens": _tokens,
     "jpeg": _jpeg,
     "tabular-gzip": _tabular,
+    "mnist-python": _mnist_python,
 }
 
 

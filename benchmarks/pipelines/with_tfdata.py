@@ -18,7 +18,7 @@ from benchmarks.records import (
     JPEG_KEY,
     JPEG_LABEL_KEY,
 )
-from benchmarks.workloads import Workload
+from benchmarks.workloads import CROP_SIZE, Workload
 
 VERSION = tf.__version__
 LANES = 3
@@ -65,7 +65,7 @@ def _jpeg(payload: tf.Tensor) -> Batch:
         aspect_ratio_range=(3 / 4, 4 / 3),
     )
     crop = tf.io.decode_and_crop_jpeg(file, tf.concat((corner[:2], extent[:2]), 0), channels=3)
-    resized = tf.cast(tf.image.resize(crop, (224, 224)), tf.uint8)
+    resized = tf.cast(tf.image.resize(crop, CROP_SIZE), tf.uint8)
     return {"image": tf.image.random_flip_left_right(resized), "label": features[JPEG_LABEL_KEY]}
 
 
@@ -102,7 +102,7 @@ def _lane(workload: Workload, paths: list[str]) -> tf.data.Dataset:
     return payloads.batch(workload.batch_size).map(_BATCH_DECODERS[workload.name])
 
 
-def open_batches(workload: Workload, paths: list[str]) -> AbstractContextManager[tf.data.Dataset]:
+def tuned(workload: Workload, paths: list[str]) -> tf.data.Dataset:
     # The lanes already fill the cores: threads within an op and the autotuner would only compete.
     options = tf.data.Options()
     options.autotune.enabled = False
@@ -113,4 +113,8 @@ def open_batches(workload: Workload, paths: list[str]) -> AbstractContextManager
         num_parallel_calls=LANES,
         deterministic=False,
     )
-    return nullcontext(merged.prefetch(PREFETCH_BATCHES).with_options(options))
+    return merged.prefetch(PREFETCH_BATCHES).with_options(options)
+
+
+def open_batches(workload: Workload, paths: list[str]) -> AbstractContextManager[tf.data.Dataset]:
+    return nullcontext(tuned(workload, paths))

@@ -13,7 +13,7 @@ import psutil
 from benchmarks import process_tree
 from benchmarks.figures import Figures
 from benchmarks.programs import serve
-from benchmarks.workloads import WORKLOADS
+from benchmarks.workloads import WORKLOADS, Workload
 
 Batch = Mapping[str, Any]
 
@@ -22,13 +22,17 @@ def main(pipeline: str, name: str, folder: str, warm_up_s: float, seconds: float
     module = importlib.import_module(f"benchmarks.pipelines.{pipeline}")
     workload = WORKLOADS[name]
     paths = [str(path) for path in workload.data.paths(Path(folder))]
+    if hasattr(module, "prepare"):
+        module.prepare(workload, paths)
 
     # Building is on the clock, because one loader starts its work there and another at `iter`.
     started = time.perf_counter()
     with module.open_batches(workload, paths) as loader:
         batches = iter(loader)
-        columns = _describe(next(batches))
+        first = next(batches)
         first_batch_s = time.perf_counter() - started
+        _require_columns(workload, first)
+        del first
 
         _drain(batches, warm_up_s)
         machine_before, trainer_before = _machine_cpu_s(), time.process_time()
@@ -45,7 +49,6 @@ def main(pipeline: str, name: str, folder: str, warm_up_s: float, seconds: float
         trainer_cpu_s=trainer_after - trainer_before,
         first_batch_s=first_batch_s,
         peak_rss_bytes=sum(process.peak_rss_bytes for process in tree),
-        columns=columns,
         version=module.VERSION,
     )
     return asdict(figures)
@@ -67,9 +70,17 @@ def _machine_cpu_s() -> float:
     return float(times.user + times.nice + times.system + times.irq + times.softirq)
 
 
-def _describe(batch: Batch) -> dict[str, str]:
-    arrays = {name: np.asarray(column) for name, column in batch.items()}
-    return {name: f"{array.ndim}-D {array.dtype}" for name, array in arrays.items()}
+def _require_columns(workload: Workload, batch: Batch) -> None:
+    """Rates are comparable only if nobody leaves a column out or hands over a smaller one."""
+    if batch.keys() != workload.columns.keys():
+        raise ValueError(f"The columns are {sorted(batch)}, not {sorted(workload.columns)}.")
+    for name, (dtype, row_shape) in workload.columns.items():
+        array, shape = np.asarray(batch[name]), (workload.batch_size, *row_shape)
+        fits = array.ndim == len(shape) and all(
+            wanted in (None, size) for wanted, size in zip(shape, array.shape, strict=True)
+        )
+        if array.dtype != dtype or not fits:
+            raise ValueError(f"{name!r} is {array.dtype} {array.shape}, not {dtype} {shape}.")
 
 
 if __name__ == "__main__":
