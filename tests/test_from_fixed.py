@@ -101,6 +101,17 @@ def test_a_partial_last_record(tmp_path, compress):
     assert ids(ranks[0] + ranks[1]) == [0, 1, 2]
 
 
+@pytest.mark.parametrize("compress", [bytes, gzip.compress])
+def test_urls(tmp_path, compress):
+    fsspec = pytest.importorskip("fsspec")
+    url = f"memory://{tmp_path.name}/part"
+    with fsspec.open(url, "wb") as file:
+        file.write(compress(b"HEAD" + fixed_records(range(9))))
+    dataset = sl.Dataset.from_fixed(url, 5, FIELDS, 4)
+    assert ids(batches(dataset, 2)) == [*range(9)]
+    assert ids(batches(dataset, 2, rank=1, world_size=3)) == [3, 4, 5]
+
+
 def test_a_file_shorter_than_its_header(tmp_path):
     (tmp_path / "a").write_bytes(b"HE")
     with pytest.raises(sl.CorruptRecord, match="2 bytes, too few for header_bytes=4"):

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from shardline_loader.columns import Array, Column, Ints, Spans, runs
 from shardline_loader.errors import CorruptRecord, Error, place
-from shardline_loader.manifest import Cut, Manifest, Shard
+from shardline_loader.manifest import Cut, Manifest, Shard, is_url
 from shardline_loader.native import _core
 from shardline_loader.tasks import Read, Settings
 
@@ -20,7 +20,7 @@ from ..features import Raw
 from ..inflate import Contents
 from ..ops.base import Op
 from .base import RECORD, Source, Workspace, range_sizes, same_sizes
-from .fetch import fetch
+from .fetch import expect, fetch
 
 _COMPRESSED_NAMES = (".gz", ".gzip", ".z", ".zz", ".zlib")
 _GZIP_TRAILER_BYTES, _ZLIB_HEADER_BYTES, _ZLIB_TRAILER_BYTES = 8, 2, 4
@@ -35,8 +35,10 @@ class FixedRecords(Source):
     footer_bytes: int
 
     def manifest(self) -> Manifest:
-        shards = [self._identify(path) for path in files.expand(self.patterns)]
-        return Manifest(shards, streamed=any(shard.compression != "none" for shard in shards))
+        paths = files.expand(self.patterns)
+        shards = files.each(self._identify, paths, remote := any(map(is_url, paths)))
+        streamed = any(shard.compression != "none" for shard in shards)
+        return Manifest(shards, streamed, wide=remote and not streamed)
 
     def _identify(self, path: str) -> Shard:
         size, stamp, digest, head = files.look_at(path)
@@ -63,6 +65,9 @@ class FixedRecords(Source):
             raise fault
         cut_record = [np.zeros(1, np.int64)] if fault else []
         return range_sizes([*same_sizes(count, self.record_bytes), *cut_record], cut)
+
+    def expect(self, task: Read) -> None:
+        expect(task, self.header_bytes)
 
     def read(self, task: Read, workspace: Workspace) -> tuple[Chunk, bool]:
         if self.record_bytes > (limit := workspace.settings.max_record_bytes):
