@@ -1,0 +1,132 @@
+"""Filter and FlatMap, which make the number of rows unknowable."""
+
+import pytest
+
+import shardline as sl
+from support import ID, batches, ids, plain, write_numbered
+from transform_support import check_resume, loader, run
+
+KEPT = [number for number in range(30) if number % 3 and not 10 < number < 20]
+COPIES = [number for number in range(30) for _ in range(number % 4)]
+
+
+@pytest.fixture(scope="module", params=[None, "gzip"], ids=["plain", "gzip"])
+def folder(request, tmp_path_factory):
+    return write_numbered(tmp_path_factory.mktemp("shards"), [1, 0, 7, 22], request.param)
+
+
+def only(folder, kept):
+    return sl.Dataset(folder, ID, transform=sl.Filter(lambda row: row["id"] in kept))
+
+
+def copies(folder):
+    def copy(row, rng):
+        for _ in range(row["id"] % 4):
+            yield row | {"draw": rng.random()}
+
+    return sl.Dataset(folder, ID, transform=sl.FlatMap(copy))
+
+
+@pytest.fixture(params=["Filter", "FlatMap"])
+def case(request, folder):
+    return (only(folder, KEPT), KEPT) if request.param == "Filter" else (copies(folder), COPIES)
+
+
+def test_rows_come_in_order_and_in_full_batches(case):
+    dataset, expected = case
+    found = batches(dataset, 4)
+    assert ids(found) == expected
+    assert {len(batch["id"]) for batch in found[:-1]} == {4}
+    assert ids(batches(dataset, 4, last="drop")) == expected[: len(expected) // 4 * 4]
+    padded = batches(dataset, 4, last="pad")
+    assert (ids(padded), len(padded[-1]["id"])) == (expected, 4)
+
+
+def test_ranks_share_the_rows(case):
+    dataset, expected = case
+    shares = [batches(dataset, 4, shuffle=8, rank=r, world_size=3, even=False) for r in range(3)]
+    assert sorted(number for share in shares for number in ids(share)) == expected
+
+
+def test_workers_do_not_change_the_batches(folder):
+    dataset, arguments = copies(folder), {"shuffle": 8, "repeat": True}
+    assert plain(run(dataset, 4, 30, workers=2, **arguments)) == plain(
+        run(dataset, 4, 30, **arguments)
+    )
+
+
+@pytest.mark.parametrize("shuffle", [False, 7])
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {},
+        {"last": "drop"},
+        {"repeat": True},
+        {"rank": 0, "world_size": 2, "even": False},
+        {"rank": 1, "world_size": 2, "repeat": True},
+    ],
+    ids=str,
+)
+def test_restoring_at_every_step(case, shuffle, arguments):
+    check_resume(case[0], 7, 8, shuffle=shuffle, **arguments)
+
+
+def test_the_epoch_advances_with_its_last_batch(folder):
+    with loader(only(folder, range(8)), 4) as source:
+        assert [source.epoch for _ in source] == [0, 1]
+
+
+@pytest.mark.parametrize(("rank", "world_size"), [(1, 2), (0, 3), (0, 1)])
+def test_a_state_is_refused_on_another_rank(case, rank, world_size):
+    with loader(case[0], 4, rank=0, world_size=2, repeat=True) as source:
+        next(iter(source))
+        state = source.state_dict()
+    with (
+        loader(case[0], 4, rank=rank, world_size=world_size, repeat=True) as other,
+        pytest.raises(sl.Error, match=f"rank 0 of 2, and this is rank {rank} of {world_size}"),
+    ):
+        other.load_state_dict(state)
+
+
+def test_several_ranks_need_repeat_or_uneven_steps(case):
+    with pytest.raises(sl.Error, match=r"repeat=True .* even=False"):
+        batches(case[0], 4, rank=0, world_size=2)
+
+
+def test_there_is_no_len(case):
+    with loader(case[0], 4) as source:
+        with pytest.raises(TypeError, match="Filter or FlatMap"):
+            len(source)
+        assert ids(list(source)) == case[1]
+
+
+@pytest.mark.parametrize("transform", [sl.Filter(lambda row: False), sl.FlatMap(lambda row: [])])
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {},
+        {"shuffle": True},
+        {"shuffle": 8, "repeat": True},
+        {"rank": 1, "world_size": 3, "repeat": True},
+        {"rank": 2, "world_size": 3, "even": False, "last": "pad"},
+    ],
+    ids=str,
+)
+def test_rejecting_a_whole_epoch_raises(folder, transform, arguments):
+    with pytest.raises(sl.TransformError, match="no row of a whole epoch's 30 records"):
+        batches(sl.Dataset(folder, ID, transform=transform), 4, **arguments)
+
+
+def test_emptying_one_ranks_share_ends_its_epoch(folder):
+    with loader(only(folder, [0, 1]), 4, rank=1, world_size=2, even=False) as source:
+        assert (list(source), source.epoch) == ([], 1)
+
+
+def test_an_endless_rank_goes_on_past_an_empty_share(folder):
+    found = check_resume(only(folder, [3]), 1, 6, rank=1, world_size=3, repeat=True, shuffle=8)
+    assert ids(found) == [3] * 6
+
+
+def test_an_endless_rank_that_can_never_get_a_row_raises(folder):
+    with pytest.raises(sl.Error, match="leave rank 1 no row"):
+        run(only(folder, [0]), 4, 1, rank=1, world_size=2, repeat=True)
