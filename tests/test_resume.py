@@ -21,7 +21,7 @@ from jobs import (
     shuffles,
     take,
 )
-from support import ids, plain
+from support import ID, batches, ids, plain, write_numbered
 
 
 def run(source, steps):
@@ -201,3 +201,13 @@ def test_a_resume_preprocesses_at_most_two_windows_again(sizes, compression, bef
         rest = ids(take(rank))
         assert len(rest) == (3000 - len(handed)) // after
         assert len(rest) <= len(processed) <= len(rest) + 2 * window
+
+
+def test_a_sample_of_rows_does_not_disturb_the_streams(tmp_path):
+    """shuffle=True and padding read the first rows with other ranges than the epoch has."""
+    folder = write_numbered(tmp_path, [2000], "gzip")
+    shares = [
+        batches(sl.Dataset(folder, ID), 50, shuffle=True, rank=rank, world_size=3, last="pad")
+        for rank in range(3)
+    ]
+    assert sorted(number for share in shares for number in ids(share)) == list(range(2000))

@@ -7,11 +7,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from shardline_loader import tasks
-from shardline_loader.errors import Error, Fault, ServiceError, TransformError, place, printable
+from shardline_loader.errors import Error, Fault, ServiceError, TransformError, printable
 from shardline_loader.messages import Crashed, Death, Leave, Message, Order, Reply, Status, Want
 from shardline_loader.tasks import Index, Progress, Recipe, Settings, Survey, Task
 from shardline_loader.transport import Received
 from shardline_workers.pipeline import Pipeline
+from shardline_workers.sources.base import Source
 
 from . import _pickling
 from ._options import Options
@@ -69,12 +70,14 @@ class Connection(Service):
     def open(self, pipeline: Pipeline, findings: bytes, settings: Settings) -> Job:
         try:
             pickled = _pickling.dumps(pipeline)
+        except Error:
+            raise
         except Exception as error:
             raise TransformError(
                 f"the transforms can't be sent to the workers ({printable(str(error))}). "
                 "Create locks, files and connections inside the function, or use workers=0."
             ) from error
-        job = _RemoteJob(self, tasks.encode(Recipe(pickled, findings, settings)))
+        job = _RemoteJob(self, pipeline.source, tasks.encode(Recipe(pickled, findings, settings)))
         self._jobs[job.name] = job
         return job
 
@@ -139,7 +142,7 @@ class Connection(Service):
             elif isinstance(message, Reply | Crashed) and (request := job.wanted.get(message.task)):
                 self._served = True
                 if isinstance(message, Crashed):
-                    request.fail(Fault.of(_crash_error(request.task, message.death)))
+                    request.fail(Fault.of(_crash_error(job.source, request.task, message.death)))
                 elif isinstance(header := tasks.decode_header(frames[0]), Progress):
                     request.progress(header.bytes_done)
                     progressed.append(request)
@@ -162,8 +165,8 @@ class Connection(Service):
 
 
 class _RemoteJob(Job):
-    def __init__(self, connection: Connection, recipe: bytes) -> None:
-        self.name = secrets.token_hex(8)
+    def __init__(self, connection: Connection, source: Source, recipe: bytes) -> None:
+        self.name, self.source = secrets.token_hex(8), source
         self._connection, self._recipe = connection, recipe
         self._asked = 0
         self.wanted: dict[int, Request] = {}
@@ -208,7 +211,7 @@ def _describe(task: Task) -> str:
     return f"{doing} {printable(shards[0].path)}{others}"
 
 
-def _crash_error(task: Task, death: Death) -> Error:
+def _crash_error(source: Source, task: Task, death: Death) -> Error:
     how = f"exit code {death.code}" if death.code >= 0 else signal.strsignal(-death.code)
     if death.code == -signal.SIGKILL:
         how = "SIGKILL, which is how the system ends a process when memory runs out"
@@ -217,7 +220,8 @@ def _crash_error(task: Task, death: Death) -> Error:
             f"workers keep dying ({how}) at the task of {_describe(task)}. "
             "Run it with workers=0 and `python -X faulthandler` to see where."
         )
+    where = source.place(task.shards[death.shard].path, death.record, death.offset)
     return TransformError(
-        f"{place(task.shards[death.shard].path, death.record, death.offset)}: a transform crashes "
-        f"every worker at this record ({how}). Correct it, or put an sl.Filter before it."
+        f"{where}: a transform crashes every worker at this record ({how}), or in the rows from "
+        "here on if it is Batched. Correct it, or put an sl.Filter before it."
     )

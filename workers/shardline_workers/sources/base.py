@@ -26,7 +26,7 @@ class Workspace:
     """What one worker keeps for one job between its tasks."""
 
     settings: Settings = field(default_factory=Settings)
-    parked: dict[int, Any] = field(default_factory=dict)  # open streams, least recently used first
+    parked: dict[Any, Any] = field(default_factory=dict)  # open streams, least recently used first
 
 
 class Source(ABC):

@@ -72,11 +72,11 @@ def _read_stream(
 ) -> tuple[Array, Array, bool]:
     ((number, shard),) = task.shards.items()
     parked = workspace.parked
-    stream: Stream | None = parked.pop(number, None)
+    stream: Stream | None = parked.pop((number, task.cut), None)  # another cut, other ranges
     if stream is None or stream.position > task.numbers[0]:
         stream = Stream(cut_ranges(blocks(shard), task.cut))
     found = stream.read(task.numbers, MAX_TASK_BYTES)
-    parked[number] = stream
+    parked[number, task.cut] = stream
     if len(parked) > _MAX_PARKED:
         del parked[next(iter(parked))]
     ranges = np.array([(number, r.record, r.count, r.offset, r.size) for r in found], RANGE)
