@@ -1,57 +1,176 @@
-"""Feature specs from a sample of the records. The same files always give the same sample."""
+"""Feature specs for a dataset that names none: from TFDS's features.json, or from a sample."""
 
-from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import suppress
-from itertools import islice
+import logging
+from dataclasses import dataclass, field, replace
+from typing import Literal, TypeAlias
 
-from shardline_loader.errors import Error, SchemaError
+import numpy as np
+
+from shardline_loader.columns import Spans
+from shardline_loader.errors import Error, SchemaError, printable
 from shardline_loader.manifest import Manifest
+from shardline_loader.native import _core
 
-from . import protos
-from .example import KIND_DTYPES, Feature
+from . import sniff, tensors
+from .census import Census, Tally, census
+from .example import BYTES, KIND_DTYPES, Feature
+from .extras import require
 from .features import Fixed, VarLen
-from .reader import payloads
+from .images import Image
+from .sample import sample
+from .sources.base import Source
+from .sources.examples import Examples
+from .steps import Steps
+from .tfds import schema
+from .tfds.folder import FEATURES
 
-_SHARDS, _RECORDS, _BYTES = 16, 1000, 4 * 2**20
+Holds: TypeAlias = Literal["Example", "SequenceExample", "other"]
+
+_SNIFFED = 4096  # values, shared among the keys of images and tensors
+_LEAST_SNIFFED = 4
+
+_log = logging.getLogger("shardline")
 
 
-def infer(manifest: Manifest) -> dict[str, Feature]:
-    kinds: dict[str, set[int]] = defaultdict(set)
-    counts: dict[str, list[int]] = defaultdict(list)
-    sampled = 0
-    for payload in _sample(manifest):
-        sampled += 1
-        for key, (kind, values) in (protos.lists_of(payload) or {}).items():
-            if kind:
-                kinds[key].add(kind)
-                counts[key].append(len(values))
-    if sampled and not kinds:
+@dataclass
+class Inference:
+    basis: str  # goes on from "inferred from"
+    holds: Holds = "Example"
+    features: dict[str, Feature] = field(default_factory=dict)
+    hints: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)  # of what is not as the data would have it
+    conflicts: list[str] = field(default_factory=list)  # keys that no spec reads
+
+
+def infer(source: Source, manifest: Manifest) -> Inference:
+    prepared = source.tfds() if isinstance(source, Examples) else None
+    if prepared and (declared := schema.declared(prepared)):
+        found = _from_declared(declared, manifest)
+    else:
+        found = _from_census(census(sample(manifest)))
+    found.features = dict(sorted(found.features.items()))
+    for name, spec in found.features.items():
+        inner = spec.spec if isinstance(spec, Steps) else spec
+        if isinstance(inner, Image) and not _decodes_images(name, found):
+            encoded = Fixed("bytes")
+            found.features[name] = encoded if spec is inner else Steps(encoded, key=spec.key)
+    return found
+
+
+def infer_to_load(source: Source, manifest: Manifest) -> Inference:
+    """As `infer`, but it raises unless the specs read the records."""
+    found, path = infer(source, manifest), printable(manifest.shards[0].path)
+    if found.holds == "other":
         raise SchemaError(
-            f"{manifest.shards[0].path}: the records are not Examples with features. "
+            f"{path}: the records are not Examples with features. "
             "Dataset.from_records gives them unparsed."
         )
-    return {key: _spec(key, kinds[key], counts[key], sampled) for key in sorted(kinds)}
+    if found.conflicts:
+        rest = ", ".join(f"{name!r}: sl.{spec!r}" for name, spec in found.features.items())
+        remedy = f"Leave it out with features={{{rest}}}, or use" if rest else "Use"
+        raise SchemaError(f"{path}: {' '.join(found.conflicts)} {remedy} Dataset.from_records.")
+    for warning in found.warnings:
+        _log.warning("%s", warning)
+    return found
 
 
-def _sample(manifest: Manifest) -> Iterator[bytes]:
-    shards = [shard for shard in manifest.shards if shard.size]
-    for shard in shards[:: -(-len(shards) // _SHARDS) or 1]:
-        size = 0
-        with suppress(Error):  # damage is reported when the loader comes to it
-            for payload in islice(payloads(shard), _RECORDS):
-                yield payload
-                if (size := size + len(payload)) > _BYTES:
-                    break
+def _decodes_images(name: str, found: Inference) -> bool:
+    try:
+        require("PIL.Image", "image"), require("simplejpeg", "image")
+    except Error as error:
+        found.warnings.append(f"feature {name!r} holds images, but is read as bytes, since {error}")
+        return False
+    return True
 
 
-def _spec(key: str, kinds: set[int], counts: list[int], sampled: int) -> Feature:
-    dtypes = [KIND_DTYPES[kind] for kind in sorted(kinds)]
-    if len(dtypes) > 1:
-        raise SchemaError(
-            f"feature {key!r} holds {dtypes[0]} in some records and {dtypes[1]} in others. "
-            "Name the other features with features=, to leave it out."
-        )
-    if len(counts) == sampled and len(set(counts)) == 1 and counts[0]:
-        return Fixed(dtypes[0], (counts[0],) if counts[0] > 1 else ())
-    return VarLen(dtypes[0])
+def _from_declared(declared: dict[str, Feature | None], manifest: Manifest) -> Inference:
+    found = Inference(FEATURES, features={key: spec for key, spec in declared.items() if spec})
+    undecoded = [key for key, spec in declared.items() if spec is None]
+    tallies = census(sample(manifest)).tallies if undecoded else []
+    for key in undecoded:
+        lists: dict[str, Feature] = {
+            tally.key: VarLen(KIND_DTYPES[tally.kinds[0]])
+            for tally in tallies
+            if tally.kinds and tally.key not in found.features
+            if tally.key == key or tally.key.startswith(f"{key}/")
+        }
+        found.features |= lists
+        if lists:
+            found.hints.append(f"no spec decodes feature {key!r}, so it comes as it is stored.")
+        else:
+            found.warnings.append(f"feature {key!r} is left out, since no sampled record has it.")
+    return found
+
+
+def _from_census(counted: Census) -> Inference:
+    found = Inference(f"{'all' if counted.whole else 'a sample of'} {counted.records:,} records")
+    if counted.records and not any(tally.kinds for tally in counted.tallies):
+        return replace(found, holds="other")
+    if any(tally.stepwise for tally in counted.tallies):
+        found.holds = "SequenceExample"
+    encoded = {(tally.key, tally.stepwise) for tally in counted.tallies if _is_encoded(tally)}
+    share = max(_LEAST_SNIFFED, _SNIFFED // max(1, len(encoded)))
+    keys = {tally.key for tally in counted.tallies}
+    for tally in counted.tallies:
+        dtypes = [KIND_DTYPES[kind] for kind in tally.kinds]
+        if not dtypes:
+            found.hints.append(f"feature {tally.key!r} is left out, since it never has a list.")
+            continue
+        if len(dtypes) > 1:
+            found.conflicts.append(
+                f"feature {tally.key!r} holds {dtypes[0]} in some records "
+                f"and {dtypes[1]} in others."
+            )
+            continue
+        spec = _plain(dtypes[0], tally)
+        if (tally.key, tally.stepwise) in encoded:
+            spec = _decoder(tally, share, counted.whole, found) or spec
+        name = tally.key
+        if tally.stepwise:
+            while name in found.features or (name != tally.key and name in keys):
+                name += "/steps"
+            spec = Steps(spec, key=None if name == tally.key else tally.key)
+        found.features[name] = spec
+    return found
+
+
+def _plain(dtype: str, tally: Tally) -> Feature:
+    least, most = (int(tally.counts.min()), tally.counts.max()) if len(tally.counts) else (0, 0)
+    return Fixed(dtype, (least,) if least > 1 else ()) if 0 < least == most else VarLen(dtype)
+
+
+def _is_encoded(tally: Tally) -> bool:
+    if tally.kinds != [BYTES] or not len(tally.values):
+        return False
+    first = _spread(tally.values, 1)[0]
+    return sniff.is_image(first) or tensors.describe(first) is not None
+
+
+def _spread(values: Spans, count: int) -> list[bytes]:
+    """Evenly spaced ones, and the shortest and the longest, which are the likeliest to differ."""
+    sizes = values.stops - values.starts
+    even = np.arange(min(count, len(sizes))) * len(sizes) // min(count, len(sizes))
+    rows = np.unique([*even, sizes.argmin(), sizes.argmax()])
+    return _core.slice_bytes(values.data, values.starts[rows], values.stops[rows])
+
+
+def _decoder(tally: Tally, share: int, whole: bool, found: Inference) -> Feature | None:
+    values, key = _spread(tally.values, share), tally.key
+    images = all(map(sniff.is_image, values))
+    if images and not _decodes_images(key, found):
+        return None
+    if (spec := sniff.image_spec(values) if images else sniff.tensor_spec(values)) is None:
+        return None
+    loose = replace(spec, shape=None) if isinstance(spec, Image) else spec
+    if (tally.counts != 1).any():
+        if found.holds == "Example":
+            found.hints.append(f"sl.{Steps(loose)!r} may decode the values in {key!r}.")
+        return None
+    # One image of another size would stop the training, so a shape takes the sight of all.
+    if spec == loose or (whole and len(values) == len(tally.values)):
+        return spec
+    found.hints.append(
+        f"the sampled images in {key!r} have one size. If all do, sl.{spec!r} gives batches of "
+        "one array."
+    )
+    return loose

@@ -6,12 +6,13 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from time import perf_counter
 
+from shardline_loader.errors import SchemaError
 from shardline_loader.manifest import Manifest
 from shardline_loader.seeds import Purpose, derive
 
 from .chunk import Chunk
 from .example import Feature, Parse
-from .infer import infer
+from .infer import infer_to_load
 from .ops.functions import Filter, FlatMap
 from .ops.outputs import Outputs
 from .sources.base import Source
@@ -28,6 +29,7 @@ class Pipeline:
     outputs: Outputs
     in_mix: int | None = None  # its number there
     parser: Parser | None = Parse  # None where the source gives columns, and not records
+    inferred_from: str = ""
 
     @property
     def changes_row_count(self) -> bool:
@@ -35,10 +37,13 @@ class Pipeline:
 
     def findings(self, manifest: Manifest) -> bytes:
         """What one worker works out for all."""
-        return pickle.dumps(infer(manifest)) if self.features is None else b""
+        if self.features is not None:
+            return b""
+        found = infer_to_load(self.source, manifest)
+        return pickle.dumps({"features": found.features, "inferred_from": found.basis})
 
     def informed(self, findings: bytes) -> "Pipeline":
-        return replace(self, features=pickle.loads(findings)) if findings else self
+        return replace(self, **pickle.loads(findings)) if findings else self
 
     @cached_property
     def _stages(self) -> list[Stage]:
@@ -57,4 +62,10 @@ class Pipeline:
             began = perf_counter() - sum(records.seconds.values())
             chunk = op.apply(chunk, stage)
             records.spend(label, perf_counter() - sum(records.seconds.values()) - began)
+        for origin, fault in records.faults.items():
+            if self.inferred_from and isinstance(fault, SchemaError):
+                records.faults[origin] = SchemaError(
+                    f"{fault} The features were inferred from {self.inferred_from}: print "
+                    "dataset.features, make that change, and pass them as features=."
+                )
         return chunk.without_faults()

@@ -2,17 +2,20 @@
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
-from typing import Any, Literal
+from typing import Any
 
-from shardline_loader.errors import SchemaError, printable
+from shardline_loader.errors import printable
 from shardline_loader.manifest import Compression, Cut, Shard
 from shardline_loader.tasks import Settings
 
 from .dataset import Features
 from .example import Feature
 from .files import Files, patterns
-from .infer import infer
+from .infer import Holds, infer
 from .sources.examples import Examples
+from .sources.tfrecord import TFRecords
+
+_LISTED = 8
 
 
 @dataclass(frozen=True)
@@ -32,10 +35,12 @@ class Summary:
     shards: list[ShardSummary]
     records: int | None
     bytes: int
-    holds: Literal["Example", "SequenceExample", "other"]
+    holds: Holds
     features: dict[str, Feature]
     label_names: dict[str, list[str]]
     splits: dict[str, int | None]
+    inferred_from: str
+    notes: list[str]
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data for JSON, with each spec as its code."""
@@ -45,25 +50,52 @@ class Summary:
             "bytes": self.bytes,
             "holds": self.holds,
             "features": {name: f"sl.{spec!r}" for name, spec in self.features.items()},
+            "inferred_from": self.inferred_from,
             "label_names": self.label_names,
             "splits": self.splits,
+            "notes": self.notes,
             "snippet": self.snippet(),
         }
 
     def snippet(self) -> str:
-        """Code that loads the dataset."""
-        files = self.files[0] if len(self.files) == 1 else list(self.files)
-        dataset = f"sl.Dataset({files!r}, features={self.features!r})"
-        if self.holds == "other":
-            dataset = f"sl.Dataset.from_records({files!r})"
+        """Code that loads the dataset. Of several splits it takes "train", or else the first."""
+        arguments = [repr(self.files[0] if len(self.files) == 1 else list(self.files))]
+        held = [name for name, records in self.splits.items() if records != 0]
+        split = self.split or ("train" if "train" in held else next(iter(held), None))
+        if self.features and split:
+            arguments.append(f"split={split!r}")
+        elif split:  # which from_records does not take
+            arguments = [repr([shard.path for shard in self.shards])]
+        if self.features:
+            arguments.append(f"features={self.features!r}")
+        maker = "sl.Dataset" if self.features else "sl.Dataset.from_records"
         return (
-            f"import shardline as sl\n\ndataset = {dataset}\n"
-            "with sl.Loader(dataset, batch_size=32) as loader:\n    batch = next(iter(loader))\n"
+            f"import shardline as sl\n\ndataset = {maker}({', '.join(arguments)})\n"
+            "with sl.Loader(dataset, batch_size=32) as loader:\n"
+            "    batch = next(iter(loader), None)\n"
         )
 
     def __str__(self) -> str:
-        lines = [f"{len(self.shards):,} shards, {self.bytes:,} bytes of {self.holds}"]
-        return "\n".join(map(printable, lines + self.snippet().split("\n")))
+        kinds = ", ".join(sorted({shard.compression for shard in self.shards}))
+        lines = [
+            f"Shards:    {len(self.shards):,}, of {self.bytes:,} bytes (compression: {kinds})",
+            f"Records:   {_number(self.records)}",
+            f"Holds:     {'records that are no Examples' if self.holds == 'other' else self.holds}",
+        ]
+        if self.features:
+            lines.append(f"Features:  {len(self.features):,}, inferred from {self.inferred_from}")
+        if self.splits:
+            splits = (f"{name} ({_number(records)})" for name, records in self.splits.items())
+            lines.append(f"Splits:    {', '.join(splits)}")
+        for key, names in self.label_names.items():
+            some = ", ".join(names[:_LISTED]) + ", ..." * (len(names) > _LISTED)
+            lines.append(f"Labels:    {key} has {len(names):,} names: {some}")
+        lines += [f"Note:      {note}" for note in self.notes]
+        return "\n".join(map(printable, [*lines, "", *self.snippet().rstrip().split("\n")]))
+
+
+def _number(records: int | None) -> str:
+    return "not counted" if records is None else f"{records:,}"
 
 
 def inspect(
@@ -73,24 +105,40 @@ def inspect(
     count: bool = True,
     progress: Callable[[int], None] | None = None,
 ) -> Summary:
-    """Summarise a dataset. `progress` is told how many of its bytes have been counted so far."""
+    """Summarise a dataset, or without `split` all the splits of a TFDS folder.
+
+    `progress` is told how many of the shards' bytes have been counted so far.
+    """
     source = Examples(patterns(path), split)
-    manifest, report = source.manifest(), progress or (lambda _: None)
+    prepared, stated = source.tfds(), {}
+    if prepared:
+        for name in prepared.splits if split is None else [split]:
+            stated.update(prepared.shards(name))
+    manifest = (TFRecords(tuple(stated)) if stated else source).manifest()
+    found, report = infer(source, manifest), progress or (lambda _: None)
 
     def counted(shard: Shard, before: int) -> int:
-        counts, _ = source.ranges(shard, Cut(), Settings(), lambda done: report(before + done))
+        if (records := stated.get(shard.path)) is None:
+            counts, _ = source.ranges(shard, Cut(), Settings(), lambda done: report(before + done))
+            records = int(counts.sum())
         report(before + shard.size)
-        return int(counts.sum())
+        return records
 
     shards, done = [], 0
     for shard in manifest.shards:
         records = counted(shard, done) if count else None
         shards.append(ShardSummary(shard.path, shard.size, shard.compression, records))
         done += shard.size
-    try:
-        features = Features(infer(manifest))
-    except SchemaError:
-        features = Features()
-    total = sum(shard.records or 0 for shard in shards) if count else None
-    holds: Literal["Example", "other"] = "Example" if features else "other"
-    return Summary(source.patterns, split, shards, total, done, holds, features, {}, {})
+    return Summary(
+        files=source.patterns,
+        split=split,
+        shards=shards,
+        records=sum(shard.records or 0 for shard in shards) if count else None,
+        bytes=done,
+        holds=found.holds,
+        features=Features(found.features),
+        label_names=source.label_names(),
+        splits=prepared.splits if prepared else {},
+        inferred_from=found.basis,
+        notes=found.conflicts + found.warnings + found.hints,
+    )

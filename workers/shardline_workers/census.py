@@ -1,0 +1,140 @@
+"""What a sample's records have under each key. Protobuf finds the keys, and the C parser counts."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from shardline_loader.columns import Array, Spans, offsets_of, take
+from shardline_loader.native import _core
+
+from . import parser, protos
+from .parser import ABSENT, BYTES, KIND_DTYPES, MALFORMED, UNSET
+from .sample import Sample
+
+_VOTERS = 32
+_CELLS = 2**22  # records times keys
+_LOOKED_INTO = 2**17  # features, by protobuf
+_BLOCK = 4096
+
+
+class Tally(NamedTuple):
+    key: str
+    stepwise: bool
+    kinds: list[int]
+    counts: Array  # of values, for each record or step
+    values: Spans  # of bytes: each record's first, or all of the steps'
+
+
+class Census(NamedTuple):
+    tallies: list[Tally]
+    records: int
+    whole: bool
+
+
+def census(sample: Sample) -> Census:
+    """Records that are no Examples give no tallies."""
+    if sum(map(_vote, sample.payloads[:_VOTERS])) < 0:
+        return Census([], len(sample.payloads), sample.whole)
+    offsets = offsets_of(list(map(len, sample.payloads)))
+    data = np.frombuffer(b"".join(sample.payloads), np.uint8)
+    records = Spans(data, offsets[:-1], offsets[1:])
+    keys, listed, seen = _find_keys(sample.payloads, records)
+    records = take(records, np.arange(seen))
+    tallies = _flat(records, keys) + [_stepwise(records, key) for key in listed]
+    return Census(tallies, seen, sample.whole and seen == len(sample.payloads))
+
+
+def _vote(payload: bytes) -> int:
+    """1 for an Example, -1 for something else, and 0 for a record without lists.
+
+    Protobuf takes many other messages for an Example, by passing over the fields that don't fit.
+    """
+    from google.protobuf.unknown_fields import UnknownFieldSet
+
+    lists, steps = protos.lists_of(payload), protos.steps_of(payload)
+    sequence = protos.parsed("SequenceExample", payload)
+    if lists is None or sequence is None:
+        return -1
+    example = protos.parsed("Example", payload)
+    for message, part, other in (
+        (example, example.features, 2),
+        (sequence, sequence.feature_lists, 1),
+    ):
+        size = part.ByteSize()
+        part.DiscardUnknownFields()
+        strays = any(field.field_number != other for field in UnknownFieldSet(message))
+        if strays or part.ByteSize() != size:
+            return -1
+    return int(any(kind for found in (lists.values(), *steps.values()) for kind, _ in found))
+
+
+def _find_keys(payloads: list[bytes], records: Spans) -> tuple[list[str], list[str], int]:
+    """The keys of flat lists and of feature lists, and how many records the limits let it cover."""
+    keys: set[str] = set()
+    listed: set[str] = set()
+    done = looked = 0
+    while done < len(payloads):
+        # Each feature list is searched for on its own.
+        room = _CELLS // max(1, len(keys) + len(listed) ** 2) - done
+        if room <= 0:
+            break
+        rows = np.arange(done, min(len(payloads), done + min(done + 1, _BLOCK, room)))
+        block = take(records, rows)
+        counts = _counts(block, dict.fromkeys(keys, BYTES))
+        known = ((counts != ABSENT) & (counts > MALFORMED)).sum(axis=1)
+        for key in listed:
+            known += parser.find_steps(block, key)[0] >= 0
+        entries = np.array([_core.weigh_record(payloads[row])[0] for row in rows.tolist()])
+        for row in rows[entries > known].tolist():
+            if looked > _LOOKED_INTO:
+                return sorted(keys), sorted(listed), row
+            lists, steps = protos.lists_of(payloads[row]) or {}, protos.steps_of(payloads[row])
+            keys.update(lists)
+            listed.update(steps)
+            looked += 4 + len(lists) + sum(map(len, steps.values()))
+            if len(keys) + len(listed) > protos.MAX_FEATURES:
+                return sorted(keys), sorted(listed), row + 1
+        done += len(rows)
+    return sorted(keys), sorted(listed), done
+
+
+def _counts(records: Spans, kinds: dict[str, int]) -> Array:
+    rows = len(records)
+    return parser.parse(
+        records, [(k.encode(), kind, 0, parser.room(kind, rows, 0)) for k, kind in kinds.items()]
+    )
+
+
+def _kinds(counts: Array) -> list[int]:
+    """Those that show in the answers to a request for bytes."""
+    return [
+        kind
+        for kind in KIND_DTYPES
+        if (counts >= 0 if kind == BYTES else counts == UNSET - kind).any()
+    ]
+
+
+def _flat(records: Spans, keys: list[str]) -> list[Tally]:
+    as_bytes = _counts(records, dict.fromkeys(keys, BYTES))
+    kinds = list(map(_kinds, as_bytes.T))
+    requests = []
+    for key, found in zip(keys, kinds, strict=True):
+        kind, width = found[0] if found else BYTES, int(found == [BYTES])
+        requests.append((key.encode(), kind, width, parser.room(kind, len(records), width)))
+    counts = parser.parse(records, requests)
+    sound = (counts != MALFORMED).all(axis=1)
+    tallies = []
+    for key, found, own, (*_, width, room) in zip(keys, kinds, counts.T, requests, strict=True):
+        firsts = room[own > 0, 0] if width else np.empty((0, 2), np.int64)
+        values = parser.spans_in(records.data, firsts)
+        tallies.append(Tally(key, False, found, np.maximum(own[sound], 0), values))
+    return tallies
+
+
+def _stepwise(records: Spans, key: str) -> Tally:
+    _, steps = parser.find_steps(records, key)
+    counts, found = parser.parse_steps(steps, BYTES)
+    kinds, values = _kinds(counts), parser.spans_in(records.data, found.values)
+    if kinds and kinds[0] != BYTES:
+        counts, _ = parser.parse_steps(steps, kinds[0])
+    return Tally(key, True, kinds, np.maximum(counts[counts != MALFORMED], 0), values)

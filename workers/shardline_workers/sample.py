@@ -1,0 +1,78 @@
+"""A bounded sample of a dataset's records, which follows from the files' contents alone."""
+
+from collections.abc import Iterator
+from itertools import chain, zip_longest
+from typing import NamedTuple
+
+from shardline_loader.columns import Spans
+from shardline_loader.errors import CorruptRecord, Error
+from shardline_loader.manifest import Manifest, Shard
+from shardline_loader.native import _core
+
+from . import files
+from .reader import chunks
+from .sources.base import RECORD
+from .sources.tfrecord import TFRecords
+
+_RECORDS = 2**17
+# A dataset within these is read whole, unless it has too many records or inflates too far.
+_SMALL_SHARDS, _SMALL_BYTES, _INFLATED_BYTES = 256, 32 * 2**20, 64 * 2**20
+# Of any other, the starts of a few shards are read.
+_SHARDS, _BYTES = 16, 8 * 2**20
+
+
+class Sample(NamedTuple):
+    payloads: list[bytes]  # the shards take turns, so that any first part is spread over them
+    whole: bool
+
+
+class _Start(NamedTuple):
+    payloads: list[bytes]
+    whole: bool
+    damage: Error | None
+
+
+def sample(manifest: Manifest) -> Sample:
+    """Damage is left for the loader to report, unless it leaves no record to look at."""
+    shards = held = [shard for shard in manifest.shards if shard.size]
+    small = len(shards) <= _SMALL_SHARDS and manifest.size <= _SMALL_BYTES
+    if not small and len(shards) > _SHARDS:
+        shards = [held[n * (len(held) - 1) // (_SHARDS - 1)] for n in range(_SHARDS)]
+    total, budget = sum(shard.size for shard in shards), _INFLATED_BYTES if small else _BYTES
+
+    def start(shard: Shard) -> _Start:
+        # Half is shared out by size and half evenly, since records and compression may differ.
+        share = (shard.size / total + 1 / len(shards)) / 2
+        return _start(shard, int(_RECORDS * share), int(budget * share))
+
+    starts = files.each(start, shards, any(shard.remote for shard in shards))
+    turns = chain.from_iterable(zip_longest(*(start.payloads for start in starts)))
+    payloads = [payload for payload in turns if payload is not None]
+    if not payloads and (damage := next((s.damage for s in starts if s.damage), None)):
+        raise damage
+    return Sample(payloads, len(shards) == len(held) and all(start.whole for start in starts))
+
+
+def _start(shard: Shard, records: int, size: int) -> _Start:
+    """It stops at the first record past either share."""
+    found: list[bytes] = []
+    damage: list[Error] = []
+    for payload in _sound_payloads(shard, damage):
+        found.append(payload)
+        size -= len(payload)
+        if len(found) > records or size < 0:
+            return _Start(found, False, None)
+    return _Start(found, True, damage[0] if damage else None)
+
+
+def _sound_payloads(shard: Shard, damage: list[Error]) -> Iterator[bytes]:
+    try:
+        for chunk in chunks(TFRecords(()), shard):
+            damage += chunk.records.faults.values()
+            spans = chunk.without_faults().columns[RECORD]
+            assert isinstance(spans, Spans)
+            yield from _core.slice_bytes(spans.data, spans.starts, spans.stops)
+            if len(damage) > 2**10:
+                return
+    except CorruptRecord as error:
+        damage.append(error)

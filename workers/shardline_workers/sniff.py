@@ -1,0 +1,47 @@
+"""Tells images and serialized tensors among bytes values by their content."""
+
+import io
+import re
+import warnings
+from collections.abc import Sequence
+
+from . import tensors
+from .extras import require
+from .images import Image
+from .tensors import Tensor
+
+_IMAGE = re.compile(
+    rb"\xff\xd8\xff|\x89PNG\r\n\x1a\n|GIF8[79]a|RIFF....WEBP|BM....\0\0\0\0", re.DOTALL
+)
+_FORMATS = ("JPEG", "PNG", "GIF", "WEBP", "BMP")
+
+
+def is_image(value: bytes) -> bool:
+    """It needs no library, so the answer is the same everywhere."""
+    return bool(_IMAGE.match(value))
+
+
+def image_spec(values: Sequence[bytes]) -> Image | None:
+    """One that reads all of these, with a shape if they share one."""
+    pillow = require("PIL.Image", "image")
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            opened = (pillow.open(io.BytesIO(value), formats=_FORMATS) for value in values)
+            headers = {(image.mode, image.height, image.width) for image in opened}
+    except Exception:  # Pillow's decoders raise all kinds
+        return None
+    modes, sizes = {header[0] for header in headers}, {header[1:] for header in headers}
+    shape = sizes.pop() if len(sizes) == 1 else None
+    if all(mode.startswith("I") for mode in modes):
+        return Image(1, shape, dtype="uint16")
+    return Image(1 if modes <= {"1", "L"} else 4 if modes == {"RGBA"} else 3, shape)
+
+
+def tensor_spec(values: Sequence[bytes]) -> Tensor | None:
+    """One that reads all of these, with None for each size in which they differ."""
+    described = set(map(tensors.describe, values))
+    found = [tensor for tensor in described if tensor]
+    if None in described or len({(dtype, len(shape)) for dtype, shape in found}) != 1:
+        return None
+    axes = zip(*(shape for _, shape in found), strict=True)
+    return Tensor(found[0][0], [sizes[0] if len(set(sizes)) == 1 else None for sizes in axes])
