@@ -24,8 +24,8 @@ def test_files_come_sorted_and_once(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HOME", str(tmp_path))
     assert names(["b", tmp_path / "a*", "./a2", "~/b"]) == ["a10", "a2", "b"]
-    assert names(tmp_path) == names(".") == names("*") == ["a10", "a2", "b"]
-    assert names("**/c") == ["deep/er/c"]
+    assert names("*") == names(f"file://{tmp_path}/*") == ["a10", "a2", "b"]
+    assert names("**/c") == names("deep/er") == names("./deep/**") == ["deep/er/c"]
     assert names(b"b") == names(tmp_path.glob("b")) == ["b"]
 
 
@@ -37,6 +37,54 @@ def test_odd_names_are_taken_literally(tmp_path):
         b"run[1]/axb",
         b"run[1]/\xff \xc3\xa9",
     ]
+
+
+def test_brackets_are_literal_where_a_name_has_them(tmp_path):
+    make(tmp_path, "run[1]/数据 [v2]-0", "run1/数据 v-0", "part-0", "part-1", "part-2")
+    assert names(tmp_path / "run[1]/数据 [v2]-*") == ["run[1]/数据 [v2]-0"]
+    assert names(tmp_path / "part-[01]") == ["part-0", "part-1"]
+
+
+@pytest.mark.parametrize(
+    ("shards", "listed"),
+    [
+        (["train-0", "train-1", "test-0"], "several splits: *test*, *train*."),
+        (["x_val.tfrecord", "x_train.tfrecord"], "several splits: *train*, *val*."),
+        (["train/0", "eval/0"], "several splits: eval/, train/."),
+        (["0", "more/of/them"], "several splits: *, more/."),
+        (["only/0"], "its shards in a subfolder: only/."),
+    ],
+)
+def test_a_folder_with_several_splits_lists_them(tmp_path, shards, listed):
+    make(tmp_path, *shards)
+    with pytest.raises(sl.Error) as caught:
+        names(tmp_path)
+    assert f"{tmp_path} holds {listed} Name one" in str(caught.value)
+    assert names(tmp_path / "**") == sorted(shards)
+
+
+def test_what_only_looks_like_another_split(tmp_path):
+    make(tmp_path, "latest-0", "pretrained-0", "train-0", "_temporary/0/train-1")
+    (tmp_path / "pictures").mkdir()
+    (tmp_path / "pictures" / "cat.png").write_bytes(b"no records in here")
+    assert names(tmp_path) == ["latest-0", "pretrained-0", "train-0"]
+
+
+@pytest.mark.parametrize("compression", COMPRESSORS)
+def test_a_shard_named_like_a_sidecar_is_not_dropped_silently(tmp_path, caplog, compression):
+    make(tmp_path, "part-0")
+    write_file(tmp_path / "part-1.txt", [b"record"], compression)
+    for name in ("_SUCCESS", "SHA256SUMS", "part-0.spec", "label_map.pbtxt", "SOURCES.tsv"):
+        (tmp_path / name).write_text("notes about the data")
+    assert names(tmp_path) == ["part-0"]
+    (warning,) = caplog.messages
+    assert f"may hold records: {tmp_path}/part-1.txt. " in warning
+
+
+def test_a_git_annex_link_without_its_contents(tmp_path):
+    (tmp_path / "shard").symlink_to(".git/annex/objects/Xx/Yy/SHA256E-s1--00/SHA256E-s1--00")
+    with pytest.raises(sl.Error, match="git annex get"):
+        names(tmp_path)
 
 
 def test_sidecars_are_left_out_unless_asked_for(tmp_path):

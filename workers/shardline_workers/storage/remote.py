@@ -80,15 +80,23 @@ class _Remote(Storage):
         }
 
     def glance(self, path: str) -> Glance:
-        size, stamp = _version(self._wait("info", path))
-        if size is None:
-            raise Error(f"{printable(path)}: the server does not tell its size. Download it.")
-        shard, count = Shard(os.fsencode(path), size, stamp, 0, "none"), min(size, SAMPLE_BYTES)
-        ends = [self.order(shard, offset, count) for offset in (0, size - count)]
-        return Glance(size, stamp, *(end.result() for end in ends))
+        shard = self._as_it_is(path)
+        count = min(shard.size, SAMPLE_BYTES)
+        ends = [self.order(shard, offset, count) for offset in (0, shard.size - count)]
+        return Glance(shard.size, shard.stamp, *(end.result() for end in ends))
 
     def read_bytes(self, path: str) -> bytes:
-        return bytes(self._wait("cat_file", path))
+        shard = self._as_it_is(path)
+        return self.order(shard, 0, shard.size).result()
+
+    def _as_it_is(self, path: str) -> Shard:
+        info = self._wait("info", path)
+        if info["type"] == "directory":
+            raise NoFiles(f"'{printable(path)}' is a folder, and no file. Check the URL.")
+        size, stamp = _version(info)
+        if size is None:
+            raise Error(f"{printable(path)}: the server does not tell its size. Download it.")
+        return Shard(os.fsencode(path), size, stamp, 0, "none")
 
     def write_bytes(self, path: str, data: bytes) -> None:
         self._make_folder(path.rpartition("/")[0])
@@ -168,7 +176,7 @@ class _S3(_Remote):
         # The drivers' own retries would multiply ours, and they pause for whole seconds.
         config = {"max_pool_connections": _REQUESTS_AT_ONCE, "retries": {"total_max_attempts": 1}}
         config |= fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
-        super().__init__(fsspec, root, config_kwargs=config, max_concurrency=1)
+        super().__init__(fsspec, root, config_kwargs=config)
         self._fs.retries = 1
 
     def _make_folder(self, folder: str) -> None:

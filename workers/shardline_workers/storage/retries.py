@@ -70,6 +70,8 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
 def _status(error: Exception) -> int | None:
     """The HTTP status, from where botocore, aiohttp or gcsfs keep it."""
     for cause in _causes(error):
+        if _is_network_error(cause):
+            break  # what lies beneath has codes of its own, which no server sent
         if isinstance(response := getattr(cause, "response", None), dict):
             status = response.get("ResponseMetadata", {}).get("HTTPStatusCode")
         else:
@@ -79,12 +81,15 @@ def _status(error: Exception) -> int | None:
     return None
 
 
+def _is_network_error(error: BaseException) -> bool:
+    return any(kind.__name__ in _NETWORK_ERRORS for kind in type(error).__mro__)
+
+
 def _may_pass(error: Exception) -> bool:
     if (status := _status(error)) is not None:
         return status in (408, 429) or (status >= 500 and status != 501)
     return any(
-        getattr(cause, "errno", None) in _PASSING_CODES
-        or _NETWORK_ERRORS & {kind.__name__ for kind in type(cause).__mro__}
+        getattr(cause, "errno", None) in _PASSING_CODES or _is_network_error(cause)
         for cause in _causes(error)
     )
 

@@ -1,0 +1,101 @@
+"""Files that are no shards are refused as what they are, and so are records past the limit."""
+
+import bz2
+import gzip
+import io
+import lzma
+import subprocess
+import sys
+import tarfile
+import zipfile
+
+import pytest
+
+import shardline as sl
+from framed import COMPRESSORS, framed, header, loaded
+
+SHARD = framed([b"one", b"two"])
+
+
+def zipped():
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+        archive.writestr("shard", SHARD)
+    return buffer.getvalue()
+
+
+def tarred():
+    entry = tarfile.TarInfo("shard")
+    entry.size = len(SHARD)
+    with tarfile.open(fileobj=(buffer := io.BytesIO()), mode="w") as archive:
+        archive.addfile(entry, io.BytesIO(SHARD))
+    return buffer.getvalue()
+
+
+OTHERS = {
+    "Git LFS pointer": b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n",
+    "git-annex pointer": b"/annex/objects/SHA256E-s9--00.tfrecord\n",
+    "web page": b"\n<!DOCTYPE html>\n<html><title>Sign in</title></html>",
+    "XML error": b'<?xml version="1.0"?>\n<Error><Code>AccessDenied</Code></Error>',
+    "zip archive": zipped(),
+    "tar archive": tarred(),
+    "zstd": b"\x28\xb5\x2f\xfd\x20\x26\x31\x01\x00" + SHARD,
+    "xz": lzma.compress(SHARD),
+    "bzip2": bz2.compress(SHARD),
+    "Parquet": b"PAR1\x15\x04" + bytes(40) + b"PAR1",
+    "Riegeli or ArrayRecord": bytes.fromhex("83af70d10d884a3f") + bytes(56),
+}
+
+
+@pytest.mark.parametrize("compression", [None, "gzip"])
+@pytest.mark.parametrize("what", OTHERS)
+def test_each_is_named(tmp_path, what, compression):
+    path = tmp_path / "train.tfrecord"
+    path.write_bytes(COMPRESSORS[compression](OTHERS[what]))
+    inside = "inside its gzip, " if compression else ""
+    for read in (
+        lambda: list(sl.read(path)),
+        lambda: list(loaded(path, skip_errors=10)),
+        lambda: sl.Dataset(path).head(1),
+    ):
+        with pytest.raises(sl.Error, match=f"tfrecord is no TFRecord file: {inside}it is .*{what}"):
+            read()
+
+
+def test_a_shard_compressed_twice(tmp_path):
+    (tmp_path / "shard").write_bytes(gzip.compress(gzip.compress(SHARD)))
+    with pytest.raises(sl.Error, match="compressed twice"):
+        list(sl.read(tmp_path))
+
+
+def test_a_gzip_without_its_trailer(tmp_path):
+    (tmp_path / "shard").write_bytes(gzip.compress(SHARD)[:-8])
+    with pytest.raises(sl.CorruptRecord, match=r"gzip stream is cut short.*without its trailer"):
+        list(sl.read(tmp_path))
+
+
+CAPPED = """
+import resource, sys, psutil, shardline as sl
+cap = psutil.Process().memory_info().vms + 2**28
+resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
+for path in sys.argv[1:]:
+    for records in (sl.read(path), sl.Loader(sl.Dataset.from_records(path), 1, workers=0)):
+        try:
+            for _ in records:
+                pass
+        except sl.Error as error:
+            print(error)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the cap")
+def test_a_record_past_the_limit_is_refused_under_a_memory_cap(tmp_path):
+    plain, packed, length = tmp_path / "plain", tmp_path / "packed", 2**30 + 2**20
+    with plain.open("wb") as file:
+        file.write(SHARD + header(length))
+        file.truncate(file.tell() + length + 4)
+    zeros = gzip.compress(bytes(2**20))
+    packed.write_bytes(gzip.compress(SHARD + header(length)) + zeros * 1026)
+    command = [sys.executable, "-c", CAPPED, plain, packed]
+    lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
+    assert len(lines) == 4
+    assert all(f"record 2 at byte 38 has {length:,} bytes" in line for line in lines)
