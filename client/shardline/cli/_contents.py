@@ -1,6 +1,7 @@
 """What a single record holds, without any feature specs."""
 
 from collections.abc import Collection, Sequence
+from itertools import chain
 from typing import Any, NamedTuple, Self, TypeAlias
 
 from shardline_loader.errors import SchemaError
@@ -16,23 +17,36 @@ class Contents(NamedTuple):
     steps: dict[str, list[List]]
 
     def only(self, keys: Collection[str]) -> Self:
-        return type(self)(*({k: v for k, v in part.items() if k in keys} for part in self))
+        return type(self)(
+            {key: stored for key, stored in self.lists.items() if key in keys},
+            {key: steps for key, steps in self.steps.items() if key in keys},
+        )
 
 
 def contents_of(payload: bytes) -> Contents | None:
     """None for a record without features, or with too many to look into.
 
     Other messages can parse as an Example by chance. They then leave fields over, which would
-    not be shown.
+    not be shown, or have their whole contents in place of keys.
     """
     try:
         lists, steps = protos.lists_of(payload), protos.steps_of(payload)
     except SchemaError:
         return None
-    if not (lists or steps) or (message := protos.parsed("SequenceExample", payload)) is None:
+    if lists is None or not (lists or steps):
         return None
-    size = message.ByteSize()
+    valued = any(kind for kind, _ in chain(lists.values(), *steps.values()))
+    if not valued and not "".join([*lists, *steps]).isprintable():
+        return None
+    # Each of the two messages knows one part of a record, and passes over the other.
+    if sum(_unknown_bytes(name, payload) for name in ("Example", "SequenceExample")) > len(payload):
+        return None
+    return Contents(dict(sorted(lists.items())), dict(sorted(steps.items())))
+
+
+def _unknown_bytes(name: str, payload: bytes) -> int:
+    if (message := protos.parsed(name, payload)) is None:
+        return len(payload)
+    size: int = message.ByteSize()
     message.DiscardUnknownFields()
-    if message.ByteSize() != size:
-        return None
-    return Contents(dict(sorted((lists or {}).items())), dict(sorted(steps.items())))
+    return size - int(message.ByteSize())

@@ -16,12 +16,12 @@ from shardline_loader.errors import CorruptRecord
 from shardline_loader.manifest import Shard
 from shardline_loader.native import _core
 from shardline_loader.tasks import MAX_RECORD_BYTES
-from shardline_workers import framing
+from shardline_workers import framing, magic
 from shardline_workers.framing import FOOTER_BYTES, HEADER_BYTES, OVERHEAD
 from shardline_workers.inflate import Contents
 
 _MASK_DELTA, _POLYNOMIAL, _ONES = 0xA282EAD8, 0x82F63B78, 0xFFFFFFFF
-_CAREFUL_BYTES = 4096
+_CAREFUL_BYTES, _TELLING_BYTES = 4096, 1024
 
 
 @dataclass(frozen=True)
@@ -76,11 +76,10 @@ class Scan:
             else:
                 problem = "the header fails its CRC, so no later record can be found"
                 if not self._offset:
-                    start = bytes(self._held[:24])
-                    problem += f". This may be no TFRecord file: it starts with {start!r}"
+                    problem += f". {_what_else(bytes(self._held[:_TELLING_BYTES]))}"
                 yield self._lose_rest("header", problem)
                 break
-        if self._held:
+        if self._hold(1):
             yield self._lose_rest("cut", "the contents end inside this record")
         if self._stream_problem:
             yield self._damage("stream", 0, self._stream_problem)
@@ -105,8 +104,7 @@ class Scan:
     def _hold(self, size: int) -> bool:
         """Whether the contents have that many more bytes, which are then held."""
         if self._shard.compression == "none" and self._offset + size > self._shard.size:
-            self._hold(self._shard.size - self._offset if size <= HEADER_BYTES else 0)
-            return False
+            return False  # without filling memory to find that out
         while len(self._held) < size and (piece := next(self._pieces, None)) is not None:
             self._held += piece
         return len(self._held) >= size
@@ -154,6 +152,12 @@ class Scan:
 
     def _damage(self, kind: str, lost: int, problem: str) -> Damage:
         return Damage(self._shard.path, self._record, self._offset, kind, lost, problem)
+
+
+def _what_else(start: bytes) -> str:
+    if other := magic.other_format(start):
+        return f"This is no TFRecord file: it is {other[0]}"
+    return f"This may be no TFRecord file: it starts with {start[:24]!r}"
 
 
 def _number(field: bytearray) -> int:

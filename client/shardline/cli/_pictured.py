@@ -155,7 +155,7 @@ def label_of(stored: List, names: Sequence[str]) -> str:
 
 
 def boxes_of(values: Mapping[str, List]) -> Array:
-    """The object detection API has a list for each side, and TFDS one of (top, left, bottom, right)."""
+    """The object detection API has a list for each side. TFDS has one list, with y before x."""
     floats = {key: numbers for key, (kind, numbers) in values.items() if kind == FLOAT}
     for key, numbers in floats.items():
         if key.endswith("xmin"):

@@ -2,6 +2,7 @@
 
 import base64
 import math
+import sys
 from collections.abc import Iterable
 from itertools import islice
 from typing import Any
@@ -57,7 +58,7 @@ def cat(
     records = numbered_payloads(find_shards(files, split), skip)
     seen: set[str] = set()
     printed = 0
-    for shard, number, payload in islice(records, count):
+    for shard, number, payload in islice(records, count and min(count, sys.maxsize)):
         contents = None if raw else contents_of(payload)
         if contents and keys:
             seen.update(contents.lists, contents.steps)

@@ -1,0 +1,61 @@
+"""Running the commands: in this process, as a real one, and on a terminal."""
+
+import fcntl
+import json
+import os
+import pty
+import struct
+import subprocess
+import sys
+import termios
+from contextlib import suppress
+
+from click.testing import CliRunner
+
+from shardline.cli import main
+
+HOSTILE = "\x1b[2J\x9b\x07\x7f\r\nnew\u202e"
+
+
+def run(*arguments, code=0):
+    # Without `color`, click would strip the escapes that the tests look for.
+    result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False, color=True)
+    assert result.exit_code == code, result.output
+    assert result.output.replace("\n", "").isprintable()
+    return result
+
+
+def run_json(*arguments, code=0):
+    """Each line's value, which must be strict JSON."""
+
+    def refuse(constant):
+        raise AssertionError(f"{constant} is no JSON")
+
+    lines = run(*arguments, "--json", code=code).stdout.splitlines()
+    return [json.loads(line, parse_constant=refuse) for line in lines]
+
+
+def command(*arguments):
+    return [sys.executable, "-m", "shardline", *map(str, arguments)]
+
+
+def on_terminal(*arguments):
+    """Its exit code, standard output, and what a terminal at its standard error is sent."""
+    ours, theirs = pty.openpty()
+    fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 24, 80, 0, 0))
+    with subprocess.Popen(command(*arguments), stdout=subprocess.PIPE, stderr=theirs) as process:
+        os.close(theirs)
+        shown = b""
+        with suppress(OSError):  # the terminal's way to end
+            while data := os.read(ours, 4096):
+                shown += data
+        os.close(ours)
+        output = process.stdout.read()
+    return process.returncode, output.decode(), shown.decode()
+
+
+def dataset_of(printed):
+    """Runs the code that a command has printed, and returns its variables."""
+    variables = {}
+    exec(printed[printed.index("import shardline") :], variables)
+    return variables

@@ -1,0 +1,148 @@
+"""`shardline preview`."""
+
+import io
+import json
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from commands import HOSTILE, run
+from shardline.cli._pictured import label_of
+from shardline_workers.example import INT64
+from support import CORPUS, needs_corpus, write_file
+
+SIDE, GAP = 32, 6
+PIXELS = np.random.default_rng(0).integers(256, size=(SIDE, SIDE, 3), dtype=np.uint8)
+PIXELS[0, 0], PIXELS[0, 1] = 0, 255
+GREY = np.repeat(PIXELS[..., :1], 3, axis=2)
+
+
+def png(pixels):
+    Image.fromarray(pixels).save(file := io.BytesIO(), "PNG")
+    return file.getvalue()
+
+
+@pytest.fixture
+def preview(tmp_path):
+    """Gives the sheet without its top and left margins, or else the error."""
+
+    def draw(records, *options, code=0):
+        path, sheet = write_file(tmp_path / "shard", records), tmp_path / "sheet.png"
+        result = run("preview", path, "-o", sheet, "--size", SIDE, *options, code=code)
+        if code:
+            return result.stderr
+        with Image.open(sheet) as image:
+            return np.array(image)[GAP:, GAP:]
+
+    return draw
+
+
+@pytest.mark.parametrize(
+    ("record", "options", "expected"),
+    [
+        ({"a": list(range(64)), "z": png(PIXELS)}, [], PIXELS),
+        (png(PIXELS), [], PIXELS),
+        ({"frames": [png(PIXELS), png(GREY)]}, [], PIXELS),
+        ({"a": png(PIXELS), "b": png(GREY)}, ["--image", "b"], GREY),
+        ({"about": "x" * 64, "data": PIXELS.tobytes()}, [], PIXELS),
+        ({"data": GREY[..., 0].tobytes()}, [], GREY),
+        ({"data": GREY[..., 0] / 255 - 0.5}, [], GREY),
+        ({"embedding": np.ones(64), "pixels": PIXELS}, [], PIXELS),
+        ({"data": PIXELS.astype("f4").tobytes()}, ["--dtype", "float32"], PIXELS),
+        ({"data": PIXELS.transpose(2, 0, 1).tobytes()}, ["--channels-first"], PIXELS),
+        ({"data": PIXELS[:20].tobytes()}, ["--shape", "20x32x3"], PIXELS[:20]),
+        ({"data": PIXELS[:8].tobytes(), "height": 8, "width": 32}, [], PIXELS[:8]),
+    ],
+    ids=lambda _: "",
+)
+def test_the_sheet_has_the_pixels(preview, record, options, expected):
+    assert np.array_equal(preview([record], *options)[SIDE - len(expected) : SIDE, :SIDE], expected)
+
+
+def test_count_and_skip(preview):
+    records = [{"image": bytes([shade]) * 4} for shade in range(10)]
+    sheet = preview(records, "--skip", 2, "-n", 3)
+    assert sheet[:: SIDE + 18 + GAP, :: SIDE + GAP, 0].tolist() == [[2, 3], [4, 255]]
+
+
+def test_captions(preview):
+    def caption(labels, *options):
+        return preview([{"image": png(PIXELS)} | labels], *options)[SIDE:].tobytes()
+
+    assert set(caption({})) == {255}
+    assert caption({"label": 1}) == caption({"label": "1"}) != caption({"label": 2})
+    assert caption({"label": 1, "label_name": "cat"}) == caption({"label": "cat"})
+    assert caption({"label": 1, "digit": 2}, "--label", "digit") == caption({"label": 2})
+    assert caption({"label": HOSTILE * 99}) != caption({})
+    assert label_of((INT64, [1, 0, 1, -1, 2]), ["cat", "dog"]) == "dog, cat, -1, 2"
+
+
+def test_a_tfds_folder_gives_the_labels_names(preview, tmp_path):
+    folder, image = tmp_path / "pets", png(PIXELS)
+    write_file(folder / "pets-train.tfrecord-00000-of-00001", [{"image": image, "label": 1}])
+    info = {"name": "pets", "splits": [{"name": "train", "shardLengths": ["1"]}]}
+    classes = "tensorflow_datasets.core.features."
+    label = {"type": classes + "class_label_feature.ClassLabel", "content": {"num_classes": 2}}
+    features = {"type": classes + "features_dict.FeaturesDict", "content": {"label": label}}
+    (folder / "dataset_info.json").write_text(json.dumps(info))
+    (folder / "features.json").write_text(json.dumps(features))
+    (folder / "label.labels.txt").write_text("cat\ndog\n")
+    run("preview", folder, "--split", "train", "--size", SIDE, "-o", tmp_path / "pets.png")
+    preview([{"image": image, "label": "dog"}])
+    assert (tmp_path / "pets.png").read_bytes() == (tmp_path / "sheet.png").read_bytes()
+
+
+def test_boxes_of_both_conventions(preview):
+    black, (top, left, bottom, right) = png(PIXELS * 0), np.array([2, 5, 20, 30]) / (SIDE - 1)
+    sides = {"b/xmin": left, "b/ymin": top, "b/xmax": right, "b/ymax": bottom}
+    for boxes in (sides, {"objects/bbox": [top, left, bottom, right]}):
+        rows, columns = np.nonzero(preview([{"image": black} | boxes])[:SIDE, :SIDE, 0])
+        assert (rows.min(), columns.min(), rows.max(), columns.max()) == (2, 5, 20, 30)
+
+
+def test_values_that_are_not_finite(preview):
+    sheet = preview([{"image": [np.nan, np.inf, 0.0, 1.0], "bbox": [np.nan, np.inf, 0.0, -1.0]}])
+    assert sheet[SIDE - 1, [0, SIDE - 1], 0].tolist() == [0, 255]
+
+
+@pytest.mark.parametrize(
+    ("records", "options", "code", "message"),
+    [
+        ([], [], 1, "hold no records"),
+        ([{HOSTILE: 1}], [], 1, "has no image under its keys"),
+        ([{"image": png(PIXELS)}], ["--label", "x"], 1, "no key 'x'. Choose one of 'image'"),
+        ([{"image": png(PIXELS)}, {"id": 1}], [], 1, "record 1: the image in 'image' is missing"),
+        ([{"image": png(PIXELS)[:-500]}], [], 1, "is damaged"),
+        ([{"x": bytes(7)}], ["--image", "x", "--shape", "2x2"], 1, "7 values don't fit"),
+        ([], ["--shape", "28"], 2, "such as 28x28"),
+        ([], ["-o", "sheet.jpg"], 2, "must end in .png"),
+        ([], ["-n", 10**6], 2, "Lower --count"),
+    ],
+)
+def test_mistakes(preview, tmp_path, records, options, code, message):
+    assert message in preview(records, *options, code=code)
+    assert not (tmp_path / "sheet.png").exists()
+
+
+def test_the_input_is_not_overwritten(tmp_path):
+    path = write_file(tmp_path / "shard.png", [{"image": png(PIXELS)}])
+    assert "part of the input" in run("preview", path, "-o", path, code=2).stderr
+
+
+@needs_corpus
+@pytest.mark.parametrize(
+    ("arguments", "keys"),
+    [
+        (["tensorflow__tfx/mnist.tfrecord"], "'image_floats', labelled by 'image_class'"),
+        (["tniyer2*/pieces.tfrecord"], "'image/encoded', labelled by 'image/object/class/text'"),
+        (
+            ["octo-models__octo/bridge_dataset/1.0.0", "--split=train"],
+            "'steps/observation/image_0'",
+        ),
+    ],
+)
+def test_real_files(tmp_path, arguments, keys):
+    path, *options = arguments
+    result = run("preview", CORPUS / path, *options, "-n", 2, "-o", tmp_path / "sheet.png")
+    assert f"2 images of {keys}" in result.stdout
