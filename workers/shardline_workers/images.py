@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from shardline_loader.columns import Array, Column, Spans, objects
+from shardline_loader.columns import Array, Column, Spans
 from shardline_loader.errors import SchemaError
 
 from .chunk import Chunk
 from .example import BYTES, Feature, Lists
 from .ops.base import Op
 from .pictures import BadImage, Picture
-from .specs import Spec, feature_key, shape_of
+from .sizeless import sizeless
+from .specs import Spec, feature_key, shape_of, whole_number
 
 
 @dataclass(frozen=True, repr=False)
@@ -34,6 +35,7 @@ class Image(Spec, Feature):
 
     def __post_init__(self) -> None:
         self._set(dtype=np.dtype(self.dtype).name, key=feature_key(self.key))
+        self._set(channels=whole_number("channels", self.channels))
         if self.channels not in (1, 3, 4):
             raise ValueError(f"channels must be 1, 3 or 4, not {self.channels!r}")
         if self.dtype not in ("uint8", "uint16") and (self.dtype, self.channels) != ("float32", 1):
@@ -98,7 +100,8 @@ class Encoded(Spans):
         spec = self.spec
         pictures = self.pictures(chunk)
         if spec.shape is None:
-            images = objects([np.zeros((1, 1, spec.channels), spec.dtype)] * len(self))
+            blank = np.zeros((1, 1, 1, spec.channels), spec.dtype)
+            images = sizeless([blank[0]] * len(self), blank[:0])
         else:
             images = np.zeros((len(self), *spec.shape, spec.channels), spec.dtype)
         for row, picture in pictures.items():

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shardline_loader.columns import Array
+from shardline_loader.errors import Error, printable
 from shardline_loader.native import _core
 
 from .extras import require
@@ -20,6 +21,10 @@ _PNG_DEPTH_AT = 24
 
 class BadImage(Exception):
     """Its text goes on from "the image"."""
+
+
+def _damaged(error: Exception) -> BadImage:
+    return BadImage(f"is damaged ({printable(str(error))}). Replace it, or set skip_errors=.")
 
 
 class Box(NamedTuple):
@@ -61,9 +66,17 @@ class Picture:
         if self._fast:
             try:
                 return self._decode_jpeg(box, shrink)
-            except ValueError:
-                pass  # simplejpeg also refuses the harmless flaws that many real files have
-        return self._decode_with_pillow(), box
+            except ValueError as error:
+                # simplejpeg also refuses the harmless flaws that many real files have. Pillow
+                # takes those, but would fill in missing pixels with grey.
+                if "premature end" in str(error).lower():
+                    raise _damaged(error) from None
+        try:
+            return self._decode_with_pillow(), box
+        except (BadImage, Error, MemoryError):
+            raise
+        except Exception as error:  # Pillow's decoders raise all kinds
+            raise _damaged(error) from None
 
     def _decode_jpeg(self, box: Box, shrink: int) -> tuple[Array, Box]:
         """The library can't crop, so it is given a smaller JPEG, cut losslessly from this one."""
@@ -90,7 +103,10 @@ class Picture:
             with warnings.catch_warnings(action="ignore"):  # of its size, which we check ourselves
                 return pillow.open(io.BytesIO(self._data), formats=_FORMATS)
         except pillow.DecompressionBombError as error:
-            raise BadImage(f"is too large to decode ({error}). Shrink it.") from None
+            raise BadImage(
+                f"is past Pillow's own limit, which holds whatever max_image_pixels is ({error}). "
+                "Shrink it."
+            ) from None
         except Exception:
             raise BadImage(
                 f"is in no known format: it starts with {bytes(self._data[:16])!r}. "
@@ -99,10 +115,7 @@ class Picture:
 
     def _decode_with_pillow(self) -> Array:
         image = self._open()
-        try:
-            image.load()
-        except Exception as error:  # Pillow's decoders raise all kinds
-            raise BadImage(f"is damaged ({error}). Replace it, or set skip_errors=.") from None
+        image.load()
         if self._dtype == "float32":
             if image.mode != "RGBA":
                 raise BadImage("holds no float32 values, which take a PNG of four channels.")

@@ -29,22 +29,23 @@ def move_boxes(
             f"{user!r} needs boxes of four values, but {names!r} has items of the shape "
             f"{values[0].shape[1:]}. Use a spec like sl.VarLen('float32', (4,))."
         )
-    uneven = np.flatnonzero((np.array(counts) != counts[0]).any(axis=0))
-    if len(uneven):
-        raise TransformError(
-            f"{chunk.records.place(chunk.origins[uneven[0]])}: the columns {names} of {user!r} "
-            "differ in length. They must hold the four sides of the same boxes."
-        )
-    boxes = np.stack(values, axis=-1).reshape(-1, 2, 2).astype(np.float64)
-    owners = np.repeat(np.arange(len(chunk)), counts[0] // (4 if len(listed) == 1 else 1))
+    even = (np.array(counts) == counts[0]).all(axis=0)
+    for row in np.flatnonzero(~even).tolist():
+        message = "differ in length. They must hold the four sides of the same boxes."
+        chunk.fail(row, TransformError, f"the columns of {user!r} {message}")
+    masks = [np.repeat(even, n).reshape(v.shape) for v, n in zip(values, counts, strict=True)]
+    sides = [side[mask] for side, mask in zip(values, masks, strict=True)]
+    boxes = np.stack(sides, axis=-1).reshape(-1, 2, 2).astype(np.float64)
+    owners = np.repeat(np.arange(len(chunk)), even * counts[0] * len(listed) // 4)
     for row in np.unique(owners[(np.abs(boxes - 0.5) > 0.5 + _LEEWAY).any(axis=(1, 2))]).tolist():
         message = f"{user!r} needs boxes as fractions of the image. Divide them by its size."
         chunk.fail(row, TransformError, message)
-    moved = _moved(boxes, owners, sizes, windows).reshape(*values[0].shape, len(listed))
-    return {
-        name: _with_values(column, moved[..., side].astype(np.float32))
-        for side, (name, column) in enumerate(zip(listed, columns, strict=True))
-    }
+    moved, results = _moved(boxes, owners, sizes, windows).reshape(-1, len(listed)), {}
+    for name, column, mask, side in zip(listed, columns, masks, moved.T, strict=True):
+        changed = np.zeros(mask.shape, np.float32)
+        changed[mask] = side
+        results[name] = _with_values(column, changed)
+    return results
 
 
 def _moved(boxes: Array, owners: Ints, sizes: Ints, windows: Windows) -> Array:

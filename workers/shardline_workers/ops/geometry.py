@@ -11,7 +11,7 @@ from shardline_loader.columns import Array, Column, Ints, Padded, Ragged
 from shardline_loader.errors import TransformError
 
 from ..chunk import Chunk
-from ..specs import Spec, shape_of, whole_number
+from ..specs import Spec, whole_number
 from .base import Op
 from .boxes import move_boxes
 from .values import widened
@@ -33,13 +33,20 @@ class GeometricOp(Spec, Op):
 
     def __post_init__(self) -> None:
         if self.boxes is not None and not isinstance(self.boxes, str):
-            self._set(boxes=tuple(self.boxes))
-            if len(self.boxes) != 4:
-                raise ValueError(f"boxes names one column or four, not {self.boxes!r}")
+            names = self.boxes if isinstance(self.boxes, list | tuple) else ()
+            if len(names) != 4 or len({name for name in names if isinstance(name, str)}) != 4:
+                raise ValueError(f"boxes names one column, or a list of four, not {self.boxes!r}")
+            self._set(boxes=tuple(names))
+        if not isinstance(antialias := getattr(self, "antialias", True), bool | np.bool_):
+            raise TypeError(f"antialias must be True or False, not {antialias!r}")
 
     @property
     def gives_one_size(self) -> bool:
         return isinstance(getattr(self, "size", None), tuple)
+
+    def resized(self, sizes: Ints) -> Ints:
+        """The results' sizes, unless it gives one size."""
+        return sizes
 
     @abstractmethod
     def windows(self, sizes: Ints, draws: Array, chunk: Chunk) -> Windows:
@@ -64,18 +71,20 @@ class GeometricOp(Spec, Op):
     def _render(self, column: Column, draws: Array, chunk: Chunk) -> tuple[Any, Ints, Windows]:
         images = images_of(column, chunk, self)
         windows = self.windows(images.sizes, draws, chunk)
+        if images.size and not isinstance(windows.size, tuple):
+            alike = windows.size if len(windows.size) else self.resized(np.array([images.size]))
+            windows = replace(windows, size=tuple(alike[0].tolist()))
         return images.render(windows), images.sizes, windows
 
 
 def _size(size: Any) -> tuple[int, ...]:
-    sides = shape_of(size)
-    if len(sides) not in (1, 2):
+    if np.shape(size) not in ((), (2,)):
         raise ValueError(f"size must be (height, width) or one number, not {size!r}")
-    return sides * 2 if len(sides) == 1 else sides
+    return tuple(whole_number("size", side, 1) for side in (size if np.ndim(size) else [size] * 2))
 
 
 def _interval(name: str, pair: Any) -> tuple[float, float]:
-    low, high = map(float, pair)
+    low, high = map(float, pair) if np.shape(pair) == (2,) else (0.0, 0.0)
     if not 0 < low <= high < math.inf:
         raise ValueError(f"{name} must be (low, high) with 0 < low <= high, not {pair!r}")
     return low, high
@@ -102,10 +111,21 @@ class Resize(GeometricOp):
             size=_size(self.size) if np.ndim(self.size) else whole_number("size", self.size, 1)
         )
 
+    def resized(self, sizes: Ints) -> Ints:
+        resized: Ints = sizes * self.size // sizes.min(axis=1, keepdims=True)
+        return resized
+
     def windows(self, sizes: Ints, draws: Array, chunk: Chunk) -> Windows:
         size = self.size
-        if isinstance(size, int):
-            size = sizes * size // sizes.min(axis=1, keepdims=True)
+        if not self.gives_one_size:
+            size, limit = self.resized(sizes), chunk.records.settings.max_image_pixels
+            for row in np.flatnonzero(size.prod(axis=1) > limit).tolist():
+                message = (
+                    f"would give the shape {tuple(size[row].tolist())}, and the limit is {limit:,} "
+                    "pixels. Give it (height, width), or raise Options(max_image_pixels=)."
+                )
+                chunk.fail(row, TransformError, f"{self!r} {message}")
+                size[row] = 1
         return Windows(np.zeros_like(sizes), sizes, size, antialias=self.antialias)
 
 
@@ -125,7 +145,7 @@ class CenterCrop(GeometricOp):
     def windows(self, sizes: Ints, draws: Array, chunk: Chunk) -> Windows:
         spare = sizes - self.size
         corners = np.sign(spare) * (np.abs(spare) // 2)
-        return Windows(corners, sizes - spare, self.size, may_pad=True)
+        return Windows(corners, sizes - spare, self.size, may_pad=bool((spare < 0).any()))
 
 
 @dataclass(frozen=True, repr=False)

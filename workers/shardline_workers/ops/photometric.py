@@ -52,6 +52,7 @@ def _moments(values: Array | Scaled) -> tuple[Array, Array]:
 def _around(values: Array | Scaled, centre: Array, factor: Array, onto: Any) -> Array | Scaled:
     """(values - centre) * factor + onto. Floats are centred first, which keeps their precision."""
     if isinstance(values, Scaled) or values.dtype == np.uint8:
+        factor = np.asarray(factor, np.float32)  # as it will be used, so that the centre cancels
         return multiply_add(values, factor, onto - centre * factor)
     return multiply_add(values - centre.astype(np.result_type(values, np.float32)), factor, onto)
 
@@ -98,7 +99,7 @@ class RandomBrightness(ValueOp):
     def __post_init__(self) -> None:
         self._set(max_delta=float(self.max_delta))
         if not 0 <= self.max_delta < math.inf:
-            raise ValueError(f"max_delta must not be negative, and is {self.max_delta!r}")
+            raise ValueError(f"max_delta must be finite and at least 0, not {self.max_delta!r}")
 
     def change(self, values: Array | Scaled, chunk: Chunk, draws: Array) -> Array | Scaled:
         return multiply_add(values, 1, _between(-self.max_delta, self.max_delta, draws, values))

@@ -3,15 +3,17 @@
 import math
 from abc import abstractmethod
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
 
-from shardline_loader.columns import Array, Column, Padded, Ragged, Scaled, as_array, objects
+from shardline_loader.columns import Array, Column, Padded, Ragged, Scaled, as_array
 from shardline_loader.errors import TransformError
 
 from ..chunk import Chunk
+from ..sizeless import sizeless, specimen
 from ..specs import Spec, holds, number_dtype
 from .base import Op
 
@@ -24,7 +26,7 @@ class ValueOp(Spec, Op):
 
     name: str
     draws: ClassVar[int] = 0  # random numbers for each row
-    whole_rows: ClassVar[bool] = False  # whether the items of a ragged row depend on each other
+    whole_rows: ClassVar[bool] = False  # whether a ragged row's numbers or vectors form one whole
 
     def apply(self, chunk: Chunk, stage: int) -> Chunk:
         column, draws = chunk.column(self.name, self), chunk.draws(stage, self.draws)
@@ -44,7 +46,8 @@ class ValueOp(Spec, Op):
 
     def _change_ragged(self, rows: Ragged, chunk: Chunk, draws: Array) -> Ragged:
         lengths = rows.lengths
-        if self.whole_rows and rows.values.dtype != object and len(rows.values):
+        one_whole = self.whole_rows and rows.values.dtype != object and rows.values.ndim < 3
+        if one_whole and len(rows.values):
             filled = np.flatnonzero(lengths)
             parts = self._change_each([rows[row] for row in filled.tolist()], filled, chunk, draws)
             return Ragged(np.concatenate(parts), rows.offsets)
@@ -52,8 +55,12 @@ class ValueOp(Spec, Op):
         return Ragged(widened(values), rows.offsets)
 
     def _change_any(self, column: Column, chunk: Chunk, draws: Array) -> Array | Scaled:
+        if (like := specimen(column)) is not None:
+            with suppress(TransformError):  # its size is made up, so only real images can misfit
+                like = widened(self.change(like, chunk, draws))
+            return sizeless([], like)
         if isinstance(column, np.ndarray) and column.dtype == object and column.ndim == 1:
-            return objects(self._change_each(column, np.arange(len(column)), chunk, draws))
+            return sizeless(self._change_each(column, np.arange(len(column)), chunk, draws))
         return self.change(numbers(column, self), chunk, draws)
 
     def _change_each(

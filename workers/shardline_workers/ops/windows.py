@@ -13,6 +13,7 @@ from shardline_loader.native import _core
 from ..chunk import Chunk
 from ..images import Encoded
 from ..pictures import Box, Picture
+from ..sizeless import sizeless, specimen
 from .values import channels_last, numbers, widened
 
 # A JPEG is shrunk while it is decoded only so far that the filter still shrinks it by this much.
@@ -23,7 +24,7 @@ _SHRINK_MARGIN = 2
 class Windows:
     """Pairs are (vertical, horizontal), with a line for each image.
 
-    `size` is the results': a tuple where the op makes it the same for all. With `antialias` None
+    `size` is the results': a tuple where it is the same in every chunk. With `antialias` None
     the windows have that size already, and nothing is resampled.
     """
 
@@ -43,6 +44,7 @@ class Windows:
 
 class Images(ABC):
     sizes: Ints
+    size: tuple[int, ...] | None = None  # where the column gives all its images one
 
     @abstractmethod
     def render(self, windows: Windows) -> Array | Scaled: ...
@@ -51,6 +53,8 @@ class Images(ABC):
 def images_of(column: Column, chunk: Chunk, user: object) -> Images:
     if isinstance(column, Encoded):
         return _EncodedImages(column, chunk)
+    if (like := specimen(column)) is not None:
+        return _NoImages(like, user)
     if isinstance(column, np.ndarray) and column.dtype == object and column.ndim == 1:
         return _SeparateImages(
             [numbers(as_array(image)[None], user) for image in column], chunk, user
@@ -63,19 +67,22 @@ class _ImageArray(Images):
         self._column = column
         count, *shape = (column.values if isinstance(column, Scaled) else column).shape
         self._frames, self._size, self._channels = image_axes(tuple(shape), user)
-        self.sizes = np.tile(self._size, (count, 1))
+        self.size, self.sizes = self._size, np.tile(self._size, (count, 1))
 
     def render(self, windows: Windows) -> Array | Scaled:
         column = self._column
         # Rounded bytes, or padding with zero bytes, would not stand for the right floats.
         exact = windows.antialias is None and not windows.may_pad
-        if isinstance(column, Scaled) and exact and channels_last(column):
+        if isinstance(column, Scaled) and exact and self._same_for_each_pixel(column):
             return replace(column, values=self._render(column.values, windows))
         return self._render(widened(column), windows)
 
+    def _same_for_each_pixel(self, column: Scaled) -> bool:
+        return channels_last(column) and (bool(self._channels) or column.factor.shape[-1] == 1)
+
     def _render(self, values: Array, windows: Windows) -> Array:
         count, frames = len(values), math.prod(self._frames)
-        size = windows.size_of(0) if count or isinstance(windows.size, tuple) else self._size
+        size = windows.size_of(0)
         images = values.reshape(count * frames, *self._size, math.prod(self._channels))
         if windows.antialias is None:
             flips = np.zeros(count, bool) if windows.flips is None else windows.flips
@@ -89,11 +96,21 @@ class _ImageArray(Images):
         return out.reshape(count, *self._frames, *size, *self._channels)
 
 
+class _NoImages(Images):
+    def __init__(self, like: Array, user: object) -> None:
+        self._like, self._images = like, _ImageArray(like, user)
+        self.sizes = self._images.sizes
+
+    def render(self, windows: Windows) -> Array | Scaled:
+        one_size = isinstance(windows.size, tuple)
+        return self._images.render(windows) if one_size else sizeless([], self._like)
+
+
 class _SeparateImages(Images):
     def __init__(self, images: list[Array | Scaled], chunk: Chunk, user: object) -> None:
         self._images = [_ImageArray(image, user) for image in images]
         self._chunk, self._user = chunk, user
-        self.sizes = np.array([image.sizes[0] for image in self._images]).reshape(-1, 2)
+        self.sizes = np.array([image.size for image in self._images], np.int64).reshape(-1, 2)
 
     def render(self, windows: Windows) -> Array:
         results = []
@@ -105,7 +122,7 @@ class _SeparateImages(Images):
                 widened(image.render(replace(own, size=windows.size_of(row), flips=flips)))[0]
             )
         if not isinstance(windows.size, tuple) or not results:
-            return objects(results)
+            return sizeless(results)
         for row, result in enumerate(results):
             if (result.shape, result.dtype) != (results[0].shape, results[0].dtype):
                 where = self._chunk.records.place(self._chunk.origins[row])
@@ -120,13 +137,14 @@ class _EncodedImages(Images):
     def __init__(self, column: Encoded, chunk: Chunk) -> None:
         self._column, self._chunk = column, chunk
         self._pictures = column.pictures(chunk)
-        self.sizes = np.full((len(column), 2), column.spec.shape or 1, np.int64)
+        self.size = column.spec.shape
+        self.sizes = np.full((len(column), 2), self.size or 1, np.int64)
         for row, picture in self._pictures.items():
             self.sizes[row] = picture.height, picture.width
 
     def render(self, windows: Windows) -> Array:
         spec, count = self._column.spec, len(self._column)
-        if isinstance(windows.size, tuple) or spec.shape:
+        if isinstance(windows.size, tuple):
             images = np.zeros((count, *windows.size_of(0), spec.channels), spec.dtype)
         else:
             shapes = [(*windows.size_of(row), spec.channels) for row in range(count)]
