@@ -1,0 +1,162 @@
+"""Fused ops give what they would give one by one, and fusing does save what it should."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+import simplejpeg
+
+import shardline as sl
+from framed import code_paths
+from image_support import (
+    array_dataset,
+    decoded,
+    distance,
+    encoded,
+    noise,
+    photograph,
+    through,
+    whole,
+)
+from shardline import ops
+from shardline_workers import task
+from shardline_workers.ops.base import Op
+from shardline_workers.ops.values import widened
+from support import plain
+
+either_code = code_paths()
+
+
+@dataclass(frozen=True)
+class Between(Op):
+    """Stands between ops in both runs, so that they draw alike, and unfuses them in one."""
+
+    unfuses: bool
+
+    def apply(self, chunk, stage):
+        return chunk.replaced({"x": widened(chunk.columns["x"])}) if self.unfuses else chunk
+
+
+def random_run(rng, shape):
+    for _ in range(rng.integers(2, 6)):
+        channels = shape[-1]
+        choices = [
+            ops.Scale("x", multiply=rng.uniform(0.5, 2), add=rng.normal(0, 30)),
+            ops.Cast("x", "float32"),
+            ops.Normalize("x", mean=rng.normal(0, 30, channels), std=1 + rng.random(channels)),
+            ops.RandomBrightness("x", 30),
+            ops.RandomContrast("x", 0.5, 1.5),
+            ops.Standardize("x"),
+            ops.RandomFlip("x"),
+            ops.RandomCrop("x", shape[-3:][:2], padding=1),
+            ops.CenterCrop("x", shape[-3:][:2]),
+            ops.Transpose("x", rng.permutation(len(shape))),
+            ops.Reshape("x", rng.permutation(shape)),
+        ]
+        yield (op := choices[rng.integers(len(choices))])
+        if isinstance(op, ops.Transpose | ops.Reshape):
+            shape = op.shape if isinstance(op, ops.Reshape) else [shape[axis] for axis in op.axes]
+
+
+@pytest.mark.parametrize("shape", [(8, 7, 3), (8, 4), (7, 8, 1), (2, 5, 4, 3)])
+def test_runs_of_value_ops(either_code, tmp_path, shape):
+    rng, rows = np.random.default_rng(0), noise(4, *shape)
+    for _ in range(20):
+        run = list(random_run(rng, shape))
+        fused, unfused = (
+            through(tmp_path, rows, *(step for op in run for step in (op, Between(unfuses))))
+            for unfuses in (False, True)
+        )
+        assert fused.dtype == unfused.dtype
+        assert distance(fused, unfused).max() <= 1e-5 * np.abs(unfused).max(), run
+
+
+def test_a_flip_takes_along_numbers_that_vary_with_the_column(tmp_path):
+    transform = ops.Normalize("x", mean=(0, -1, -2, -3)), ops.RandomFlip("x")
+    found = through(tmp_path, np.zeros((20, 8, 4), np.uint8), *transform)
+    assert set(map(tuple, found.reshape(-1, 4).tolist())) == {(0, 1, 2, 3), (3, 2, 1, 0)}
+
+
+def test_bytes_stay_narrow_on_the_wire_and_in_the_buffer(tmp_path, monkeypatch):
+    pack, sizes = task.pack, set()
+
+    def measuring(columns, count):
+        packed = pack(columns, count)
+        sizes.add((packed.heads.shape[1], len(packed.tails)))
+        return packed
+
+    monkeypatch.setattr(task, "pack", measuring)
+    transform = [
+        ops.Cast("x", "float32"),
+        ops.RandomCrop("x", 30),
+        ops.RandomBrightness("x", 63),
+        ops.RandomFlip("x"),
+        ops.RandomContrast("x", 0.2, 1.8),
+        ops.CenterCrop("x", 24),
+        ops.Standardize("x"),
+        ops.Normalize("x", mean=(1, 2, 3)),
+        ops.Transpose("x", (2, 0, 1)),
+    ]
+    rows, limit = noise(200, 32, 32, 3), sl.Options(max_buffer_bytes=200 * 24 * 24 * 3 * 2)
+    batch = whole(array_dataset(tmp_path, rows, *transform), shuffle=200, options=limit)
+    assert (batch["x"].dtype, batch["x"].shape) == (np.float32, (200, 3, 24, 24))
+    assert sizes == {(8 + 24 * 24 * 3 + 2 * 3 * 4, 0)}  # the id, the bytes and their coefficients
+    with pytest.raises(sl.Error, match="max_buffer_bytes"):
+        whole(array_dataset(tmp_path, rows, *transform, Between(True)), shuffle=200, options=limit)
+
+
+PHOTO = photograph(403, 517)
+JPEGS = {
+    name: encoded(PHOTO, "JPEG", quality=90, subsampling=name)
+    for name in ("4:4:4", "4:2:2", "4:2:0")
+}
+JPEGS["grey"] = encoded(PHOTO[..., 0], "JPEG", quality=90)
+JPEGS["progressive"] = encoded(PHOTO, "JPEG", quality=90, progressive=True)
+
+
+def fused_and_unfused(folder, data, op, channels=3):
+    spec = sl.Image(channels, PHOTO.shape[:2])
+    pixels = decoded(folder, [data], spec).repeat(4, axis=0)
+    return decoded(folder, [data] * 4, spec, op), through(folder, pixels, op)
+
+
+@pytest.mark.parametrize("kind", JPEGS)
+def test_windows_straight_from_jpeg_are_exact(either_code, tmp_path, kind):
+    for channels, op in [
+        (3, ops.RandomCrop("x", (61, 90))),
+        (1, ops.RandomCrop("x", 130, padding=150)),
+        (4, ops.CenterCrop("x", (420, 33))),
+        (3, ops.RandomFlip("x")),
+        (3, ops.RandomResizedCrop("x", 32, antialias=False)),
+        (3, ops.RandomResizedCrop("x", 120)),
+    ]:
+        fused, unfused = fused_and_unfused(tmp_path, JPEGS[kind], op, channels)
+        assert plain(fused) == plain(unfused), op
+
+
+@pytest.mark.parametrize("kind", JPEGS)
+def test_shrinking_in_the_decoder_stays_close(tmp_path, kind):
+    for op in [*(ops.Resize("x", side) for side in (100, 50, 25)), ops.RandomResizedCrop("x", 24)]:
+        error = distance(*fused_and_unfused(tmp_path, JPEGS[kind], op))
+        assert 0 < error.mean() < 1.5 and error.max() <= 16, op
+
+
+@pytest.mark.parametrize(
+    ("op", "given", "made"),
+    [
+        (ops.CenterCrop("x", 100), 0.15, 0.1),
+        (ops.RandomResizedCrop("x", 64, scale=(0.2, 0.2), antialias=False), 0.35, 0.3),
+        (ops.Resize("x", 25), 1, 0.02),
+    ],
+)
+def test_the_decoder_gets_and_makes_only_a_share(tmp_path, monkeypatch, op, given, made):
+    decode, calls, data = simplejpeg.decode_jpeg, [], JPEGS["4:2:0"]
+
+    def measuring(part, *arguments, **keywords):
+        pixels = decode(part, *arguments, **keywords)
+        calls.append((len(part) / len(data), pixels.size / PHOTO.size))
+        return pixels
+
+    monkeypatch.setattr(simplejpeg, "decode_jpeg", measuring)
+    decoded(tmp_path, [data] * 4, sl.Image(), ops.Scale("id"), op, ops.Scale("x"))
+    assert len(calls) >= 4 and (np.array(calls) <= (given, made)).all()
