@@ -202,3 +202,12 @@ def test_boxes_that_cannot_be_moved(tmp_path, image, boxes, message):
     transform = ops.RandomFlip("x", boxes="boxes")
     with pytest.raises(sl.TransformError, match=message):
         whole(sl.Dataset(path, {"x": image, "boxes": boxes}, transform=transform))
+
+
+def test_frames_of_any_size_pass_a_function_on_their_way_to_one_size(tmp_path):
+    frames = [encoded(noise(5, 6, 3)), encoded(noise(7, 4, 3))]
+    path = write_file(tmp_path / "shard", [{"x": frames}, {"x": frames[:1]}])
+    features, resize = {"x": sl.Steps(sl.Image())}, ops.Resize("x", (4, 4))
+    passed = whole(sl.Dataset(path, features, transform=[lambda row: row, resize]))
+    assert passed["x"].values.shape == (3, 4, 4, 3)
+    assert plain(passed) == plain(whole(sl.Dataset(path, features, transform=resize)))

@@ -79,12 +79,11 @@ class Stacker:
 
     def of_images(self, values: Sequence[Any], views: Views) -> Column:
         """Like `of_rows`, but the arrays need not share a shape."""
+        if isinstance(views.source(values[0]), Ragged | Padded) or isinstance(self.spec, VarLen):
+            return self.of_rows(values, views)
         arrays = [self._checked(value, row) for row, value in enumerate(values)]
-        ragged = isinstance(views.source(values[0]), Ragged | Padded) or isinstance(
-            self.spec, VarLen
-        )
-        if ragged or len({array.shape for array in arrays}) == 1:
-            return self.of_rows(values, views if ragged else Views())
+        if len({array.shape for array in arrays}) == 1:
+            return self.of_rows(values, Views())
         return objects(arrays)
 
     def of_column(self, value: Any) -> Column:
