@@ -30,7 +30,7 @@ TENSORFLOW = Environment("tensorflow", ("tensorflow-cpu",))
 DALI = Environment("dali", ("nvidia-dali-cuda120",))
 TORCH = Environment("torch", ("torch==2.13.0", "tfrecord"))
 
-_NO_PYTHON_WORKERS = {"mnist-python": "maps Python in one process only"}
+_NO_PYTHON_WORKERS = {"mnist-python": "not timed: one Python process"}
 
 SHARDLINE = Contender("Shardline", "with_shardline")
 PEERS = {

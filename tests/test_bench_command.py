@@ -1,0 +1,156 @@
+"""`shardline bench`."""
+
+import json
+import re
+
+import psutil
+import pytest
+from click.testing import CliRunner
+
+import shardline as sl
+from shardline.cli import bench as command
+from shardline.cli import main
+from support import CORPUS, needs_corpus, write_file, write_numbered
+
+
+def bench(*arguments):
+    words = ["bench", "--seconds", "0.05", *map(str, arguments)]
+    return CliRunner().invoke(main, words, catch_exceptions=False)
+
+
+def report(*arguments):
+    result = bench("--json", *arguments)
+    assert result.exit_code == 0, result.output
+    return json.loads(result.stdout)
+
+
+@pytest.fixture
+def shards(tmp_path):
+    return write_numbered(tmp_path, [300, 200])
+
+
+@pytest.fixture
+def loaders(monkeypatch):
+    """The arguments of every Loader that is made. Each then runs in this process."""
+    made, real = [], sl.Loader
+
+    def recording(dataset, batch_size, **arguments):
+        made.append({"batch_size": batch_size, **arguments})
+        return real(dataset, batch_size, **arguments | {"workers": 0})
+
+    monkeypatch.setattr(sl, "Loader", recording)
+    return made
+
+
+def test_the_table_has_a_line_for_each_number_of_workers_and_leaves_no_process(shards):
+    children = set(psutil.Process().children(recursive=True))
+    result = bench(shards, "--workers", 1, "--workers", 0, "--workers", 1)
+    assert result.exit_code == 0, result.output
+    header, *lines, _, fastest, bottleneck = result.stdout.splitlines()
+    assert header.split()[:2] == ["workers", "records/s"]
+    assert {len(line) for line in lines} == {len(header)}
+    cells = [line.replace(",", "").split() for line in lines]
+    assert [workers for workers, *_ in cells] == ["0", "1"]
+    rates = [float(line[1]) for line in cells]
+    speed_ups = [float(line[3].rstrip("x")) for line in cells]
+    assert speed_ups == pytest.approx([1, rates[1] / rates[0]], rel=0.02, abs=0.01)
+    assert rates[int(re.search(r"workers=(\d+)", fastest)[1])] == max(rates)
+    assert "bottleneck" in bottleneck
+    assert set(psutil.Process().children(recursive=True)) <= children
+
+
+def test_json_has_figures_that_agree(shards):
+    found = report(shards, "--workers", 0, "--workers", 1, "--batch-size", 7, "--shuffle", 50)
+    assert (found["batch_size"], found["shuffle"]) == (7, 50)
+    assert [run["workers"] for run in found["runs"]] == [0, 1]
+    for run in found["runs"]:
+        assert run["records"] > 0 and run["records"] % 7 == 0
+        assert run["seconds"] >= 0.05
+        assert run["records_per_second"] == pytest.approx(run["records"] / run["seconds"])
+        assert {"read", "parse"} <= run["stage_seconds"].keys()
+    fastest = max(found["runs"], key=lambda run: run["records_per_second"])
+    assert found["fastest_workers"] == fastest["workers"]
+    assert found["bottleneck"] == fastest["bottleneck"]
+
+
+def test_only_the_batches_after_the_warm_up_count(shards, monkeypatch):
+    ticks = iter(range(1000))
+    monkeypatch.setattr(command, "perf_counter", lambda: next(ticks))
+    (run,) = report(shards, "--workers", 0, "--batch-size", 10, "--seconds", 9)["runs"]
+    assert (run["records"], run["seconds"], run["records_per_second"]) == (90, 9, 10)
+
+
+@pytest.mark.parametrize(
+    ("cpus", "counts"), [(1, [0, 1]), (2, [0, 1, 2]), (6, [0, 1, 2, 4, 6]), (8, [0, 1, 2, 4, 8])]
+)
+def test_workers_double_up_to_the_cpus(shards, loaders, monkeypatch, cpus, counts):
+    monkeypatch.setattr(command, "usable_cpus", lambda: cpus)
+    assert [run["workers"] for run in report(shards, "--shuffle", 0)["runs"]] == counts
+    assert [made["workers"] for made in loaders] == counts
+
+
+@pytest.mark.parametrize(
+    ("given", "shuffle"), [((), True), (("--shuffle", 0), 0), (("--shuffle", 1), 1)]
+)
+def test_options_reach_the_loader(shards, loaders, given, shuffle):
+    report(shards, "--workers", 0, "--batch-size", 9, *given)
+    (made,) = loaders
+    assert made["batch_size"] == 9
+    assert made["shuffle"] is shuffle
+
+
+def test_files_smaller_than_a_batch_are_read_again_whatever_the_launcher(tmp_path, monkeypatch):
+    monkeypatch.setenv("RANK", "3")  # alone, this is an error to a Loader that looks
+    path = write_file(tmp_path / "one", [{"id": 1}], "gzip")
+    (run,) = report(path, "--workers", 0, "--batch-size", 4, "--seconds", 1e-9)["runs"]
+    assert run["records"] == 4
+
+
+@needs_corpus
+def test_split_picks_from_a_tfds_folder():
+    (info,) = CORPUS.glob("octo-models__octo/**/dataset_info.json")
+    arguments = info.parent, "--workers", 0, "--batch-size", 1, "--shuffle", 0
+    assert report(*arguments, "--split", "train")["runs"][0]["records"] > 0
+    refused = bench(*arguments, "--split", "absent")
+    assert refused.exit_code == 1
+    assert "absent" in refused.stderr and "train" in refused.stderr
+
+
+@pytest.mark.parametrize("compression", [None, "gzip"])
+def test_files_without_records_are_refused(tmp_path, compression):
+    result = bench(write_file(tmp_path / "empty", [], compression), "--workers", 0)
+    assert (result.exit_code, result.stdout) == (1, "")
+    assert "no records" in result.stderr
+
+
+def test_a_missing_file_is_named(tmp_path):
+    result = bench(tmp_path / "absent", "--json")
+    assert (result.exit_code, result.stdout) == (1, "")
+    assert "absent" in result.stderr
+
+
+def test_damage_is_reported_with_its_file(shards):
+    path = shards / "part-00000"
+    content = bytearray(path.read_bytes())
+    content[13] ^= 1
+    path.write_bytes(content)
+    result = bench(shards, "--workers", 0, "--shuffle", 0)
+    assert (result.exit_code, result.stdout) == (1, "")
+    assert "part-00000" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("option", "value"),
+    [
+        ("--seconds", 0),
+        ("--seconds", "nan"),
+        ("--seconds", "inf"),
+        ("--workers", -1),
+        ("--batch-size", 0),
+        ("--shuffle", -1),
+    ],
+)
+def test_bad_values_are_usage_errors(shards, option, value):
+    result = bench(shards, option, value)
+    assert result.exit_code == 2
+    assert option in result.stderr
