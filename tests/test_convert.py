@@ -7,6 +7,7 @@ import struct
 import tracemalloc
 from collections import Counter
 
+import fsspec
 import numpy as np
 import pytest
 from PIL import Image
@@ -231,6 +232,14 @@ def test_a_tfds_split_reads_back_the_same(out):
     folder = CORPUS / "octo-models__octo/bridge_dataset/1.0.0"
     printed = dataset_of(run("convert", folder, "--split", "val", "-o", out).stdout)
     assert plain(printed["dataset"].head(1)) == plain(sl.Dataset(folder, split="val").head(1))
+
+
+def test_inputs_at_a_url(old, out):
+    memory, url = fsspec.filesystem("memory"), f"memory://{old}"
+    memory.pipe(f"{old}/part", (old / "part-00002").read_bytes())
+    assert ids([read_back(f"{url}/part", "-o", out)]) == list(range(90, 103))
+    memory.pipe(f"{old}/a.npz", b"PK")
+    assert "must be local" in run("convert", f"{url}/a.npz", "-o", f"{out}2", code=1).stderr
 
 
 def test_on_a_terminal(old, out):

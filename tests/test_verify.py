@@ -7,6 +7,7 @@ import random
 import subprocess
 import zlib
 
+import fsspec
 import pytest
 
 import shardline as sl
@@ -152,8 +153,11 @@ def test_copies_of_the_same_name_stay_apart(tmp_path):
     assert list(sl.read(tmp_path / "new/*/part")) == [b"a", b"b"]
 
 
-def test_shards_at_a_url(damaged, tmp_path):
-    (report,) = run_json("verify", f"file://{damaged}", "--copy-to", tmp_path / "new", code=1)
+@pytest.mark.parametrize("scheme", ["file", "memory"])
+def test_shards_at_a_url(damaged, tmp_path, scheme):
+    for path in damaged.iterdir():
+        fsspec.filesystem("memory").pipe(str(path), path.read_bytes())
+    (report,) = run_json("verify", f"{scheme}://{damaged}", "--copy-to", tmp_path / "new", code=1)
     assert len(report["damage"]) == 4
     assert report["copies"] == [str(tmp_path / "new" / name) for name in "abcd"]
 

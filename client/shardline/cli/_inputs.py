@@ -14,7 +14,7 @@ import numpy as np
 import shardline as sl
 from shardline_loader.columns import Array
 from shardline_loader.errors import NoFiles, Refused, printable
-from shardline_loader.manifest import Shard
+from shardline_loader.manifest import Shard, is_url
 from shardline_workers import files, framing
 from shardline_workers.example import Feature
 from shardline_workers.reader import payloads
@@ -42,6 +42,7 @@ class Input:
 def open_input(
     names: tuple[str, ...], kind: str | None, keys: tuple[str, ...], split: str | None
 ) -> Input:
+    names = files.patterns(names)
     kind = kind or ("shards" if split else _kind_of(names))
     if keys and kind != "npz":
         raise click.UsageError(f"--key chooses arrays of a .npz file, but the input is {kind}.")
@@ -71,7 +72,7 @@ def _kind_of(names: tuple[str, ...]) -> str:
 
 
 def _has_images(name: str) -> bool:
-    if "://" in name:
+    if is_url(name):
         return False
     if os.path.isfile(name):
         return (mimetypes.guess_type(name, strict=False)[0] or "").startswith("image/")
@@ -123,6 +124,8 @@ def _images(names: tuple[str, ...]) -> Input:
 def _npz(paths: list[str], keys: tuple[str, ...]) -> dict[str, StoredArray]:
     if len(paths) > 1:
         raise click.UsageError(f"give one .npz file at a time, not {len(paths):,} files.")
+    if is_url(paths[0]):
+        raise Refused(f"{printable(paths[0])}: a .npz file must be local. Copy it here.")
     arrays = npz_arrays(paths[0])
     if missing := [key for key in keys if key not in arrays]:
         raise Refused(

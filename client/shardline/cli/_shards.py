@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import click
 
 from shardline_loader.manifest import Shard
+from shardline_workers.files import patterns
 from shardline_workers.reader import payloads
 from shardline_workers.sources.examples import Examples
 
@@ -19,7 +20,7 @@ skip_option = click.option(
 
 def find_shards(files: tuple[str, ...], split: str | None) -> list[Shard]:
     """Those that a Dataset would read."""
-    return Examples(files, split).manifest().shards
+    return Examples(patterns(files), split).manifest().shards
 
 
 def numbered_payloads(shards: list[Shard], skip: int) -> Iterator[tuple[Shard, int, bytes]]:
