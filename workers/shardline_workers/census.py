@@ -1,6 +1,6 @@
 """What a sample's records have under each key. Protobuf finds the keys, and the C parser counts."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -62,7 +62,8 @@ def _vote(payload: bytes) -> int:
     ):
         size = part.ByteSize()
         part.DiscardUnknownFields()
-        strays = any(field.field_number != other for field in UnknownFieldSet(message))
+        unknown: Any = UnknownFieldSet(message)
+        strays = any(field.field_number != other for field in unknown)
         if strays or part.ByteSize() != size:
             return -1
     return int(any(kind for found in (lists.values(), *steps.values()) for kind, _ in found))

@@ -1,0 +1,212 @@
+"""TFDS folders, and split= on plain folders."""
+
+import json
+import zlib
+
+import numpy as np
+import pytest
+
+import shardline as sl
+from inference_support import features_of, picture, run_snippet
+from support import batches, ids, write_file
+
+CONTENTS = {"FeaturesDict": "featuresDict", "ClassLabel": "classLabel", "Dataset": "sequence"}
+
+
+def node(form, kind, **content):
+    """A feature in one of the three forms of features.json."""
+    name = f"tensorflow_datasets.core.features.some_module.{kind}"
+    if form == "old":
+        return {"type": name, "content": content.get("features", content)}
+    if "shape" in content:
+        sizes = [str(-1 if size is None else size) for size in content["shape"]]
+        content["shape"] = {"dimensions": sizes} if sizes else {}
+    if "length" in content:
+        content["length"] = str(content["length"] or -1)
+    if form == "new":
+        return {"pythonClassName": name, CONTENTS.get(kind, kind.lower()): content}
+    stated = json.dumps(content) if form == "middle as text" else content
+    return {"type": name, "proto_cls": f"tensorflow_datasets.{kind}", "content": stated}
+
+
+def prepare(folder, splits, features=None, template=None, **more):
+    """`splits` has, by name, each shard's records."""
+    folder.mkdir(parents=True, exist_ok=True)
+    stated = []
+    for name, shards in splits.items():
+        stated.append({"name": name, "shardLengths": [str(len(shard)) for shard in shards]})
+        for number, records in enumerate(shards):
+            path = folder / f"toy-{name}.tfrecord-{number:05}-of-{len(shards):05}"
+            if template:
+                stated[-1]["filepathTemplate"] = template
+                path = folder / template.format(SPLIT=name, SHARD_INDEX=f"{number:05}")
+                path.parent.mkdir(exist_ok=True)
+            write_file(path, records)
+    (folder / "dataset_info.json").write_text(json.dumps({"name": "toy", "splits": stated} | more))
+    if features:
+        (folder / "features.json").write_text(json.dumps(features))
+    return folder
+
+
+SPLITS = {"train": [[{"id": 0}, {"id": 1}], [{"id": 2}]], "train-extra": [[{"id": 3}]]}
+
+
+@pytest.mark.parametrize("form", ["old", "middle", "middle as text", "new"])
+def test_features_json(tmp_path, form):
+    inner = "old" if form == "old" else "new"
+
+    def tensor(dtype, *shape, encoding="none"):
+        return node(inner, "Tensor", shape=shape, dtype=dtype, encoding=encoding)
+
+    def several(feature, kind="Sequence", length=None):
+        return node(inner, kind, feature=feature, length=length)
+
+    def group(**features):
+        return node(inner, "FeaturesDict", features=features)
+
+    image = node(inner, "Image", shape=[4, 6, 3], dtype="uint8")
+    label = node(inner, "ClassLabel")
+    doubles, shorts = np.array([0.1, 0.2]), np.arange(6, dtype="int16").reshape(3, 2)
+    cases = {
+        "image": (image, picture(), sl.Image(3, (4, 6))),
+        "grey": (
+            node(inner, "Image", shape=[None, None, 1], dtype="uint8"),
+            picture(mode="L"),
+            sl.Image(1),
+        ),
+        "label": (label, 1, sl.Fixed("int64")),
+        "text": (node(inner, "Text"), "é", sl.Fixed("str")),
+        "flag": (tensor("bool"), 1, sl.Fixed("bool")),
+        "grid": (tensor("uint8", 2, 2), [1, 2, 3, 4], sl.Fixed("uint8", (2, 2))),
+        "points": (tensor("float64", None, 2), [0.5, 1.5], sl.VarLen("float64", (2,))),
+        "raw": (tensor("float64", 2, encoding="bytes"), doubles.tobytes(), sl.Raw("float64", 2)),
+        "packed": (
+            tensor("int16", None, 2, encoding="zlib"),
+            zlib.compress(shorts.tobytes()),
+            sl.Raw("int16", (None, 2), compression="zlib"),
+        ),
+        "pair": (several(label, length=2), [0, 1], sl.Fixed("int64", (2,))),
+        "frames": (several(image), [picture()] * 2, sl.Steps(sl.Image(3, (4, 6)))),
+        "sound": (node(inner, "Audio"), [1, 2], sl.VarLen("int64")),
+        "odd": (
+            node(inner, "Image", shape=[4, 6, 2], dtype="uint8"),
+            picture(mode="LA"),
+            sl.VarLen("bytes"),
+        ),
+    }
+    stated = {key: case[0] for key, case in cases.items()} | {
+        "objects": several(group(**{"box": tensor("float32", 4), "a/b": label})),
+        "steps": several(group(action=tensor("int32", 2)), "Dataset"),
+        "nested": several(several(label)),
+        "free": tensor("uint8", None, None, encoding="bytes"),
+    }
+    stored = {key: case[1:] for key, case in cases.items()} | {
+        "objects/box": ([0.5] * 8, sl.VarLen("float32", (4,))),
+        "objects/a/b": ([0, 1], sl.VarLen("int64")),
+        "steps/action": ([1, 2, 3, 4], sl.Steps(sl.Fixed("int32", (2,)))),
+        "nested/ragged_flat_values": ([1, 2, 3], sl.VarLen("int64")),
+        "nested/ragged_row_lengths_0": ([1, 2], sl.VarLen("int64")),
+        "free/shape": ([1, 2], sl.VarLen("int64")),
+        "free/value": (b"ab", sl.VarLen("bytes")),
+    }
+    record = {key: value for key, (value, _) in stored.items()}
+    prepare(tmp_path, {"train": [[record]]}, node(form, "FeaturesDict", features=stated))
+    (tmp_path / "label.labels.txt").write_text("cat\n\n dog \n")
+    (tmp_path / "objects-a.b.labels.txt").write_text("犬\n", "utf-8")
+    assert features_of(tmp_path) == {key: spec for key, (_, spec) in stored.items()}
+    assert sl.Dataset(tmp_path).label_names == {"label": ["cat", "dog"], "objects/a/b": ["犬"]}
+    (batch,) = batches(tmp_path, 1)
+    assert batch["text"].tolist() == ["é"]
+    assert batch["raw"][0].tolist() == doubles.tolist()
+    assert batch["packed"][0].tolist() == shorts.tolist()
+    assert batch["steps/action"][0].tolist() == [[1, 2], [3, 4]]
+    assert batch["frames"][0].shape == (2, 4, 6, 3)
+
+
+@pytest.mark.parametrize("given", ["toy", "toy/en.small", "toy/en.small/1.0.0/"])
+def test_the_version_folder_or_one_above(tmp_path, given):
+    prepare(tmp_path / "toy/en.small/1.0.0", SPLITS)
+    prepare(tmp_path / "toy/en.small/2.0.0.incompleteAB12", SPLITS)
+    assert ids(batches(sl.Dataset(f"{tmp_path}/{given}", split="train"), 2)) == [0, 1, 2]
+    assert ids(batches(sl.Dataset(f"{tmp_path}/{given}", split="train-extra"), 2)) == [3]
+
+
+@pytest.mark.parametrize("folders", [("1.0.0", "2.0.0"), ("a/1.0.0", "b/1.0.0")])
+def test_several_versions_or_configs_are_listed(tmp_path, folders):
+    for name in folders:
+        prepare(tmp_path / name, SPLITS)
+    with pytest.raises(sl.Error, match=", ".join(folders)):
+        features_of(tmp_path, split="train")
+
+
+def test_shards_beside_a_tfds_folder_are_not_passed_over(tmp_path):
+    prepare(tmp_path / "toy/1.0.0", {"train": SPLITS["train"]})
+    write_file(tmp_path / "mine", [{"id": 9}])
+    with pytest.raises(sl.Error, match="toy/"):
+        batches(tmp_path, 2)
+
+
+@pytest.mark.parametrize("split", [None, "test"])
+def test_the_splits_are_listed(tmp_path, split):
+    with pytest.raises(sl.Error, match="'train', 'train-extra'"):
+        features_of(prepare(tmp_path, SPLITS), split=split)
+
+
+@pytest.mark.parametrize("split", ["train[:10%]", "train+test", ""])
+def test_slices_are_refused(tmp_path, split):
+    with pytest.raises(ValueError, match="slices and sums"):
+        sl.Dataset(tmp_path, split=split)
+
+
+def test_a_template_with_subfolders(tmp_path):
+    prepare(tmp_path, SPLITS, template="{SPLIT}/{SHARD_INDEX}.bin")
+    assert ids(batches(sl.Dataset(tmp_path, split="train"), 2)) == [0, 1, 2]
+
+
+def test_missing_shards_are_named(tmp_path):
+    (prepare(tmp_path, SPLITS) / "toy-train.tfrecord-00001-of-00002").unlink()
+    with pytest.raises(FileNotFoundError, match=r"1 of the 2 .* toy-train.tfrecord-00001-of-00002"):
+        features_of(tmp_path, split="train")
+
+
+def test_another_file_format_is_named(tmp_path):
+    with pytest.raises(sl.Error, match="format 'array_record'"):
+        features_of(prepare(tmp_path, SPLITS, fileFormat="array_record"), split="train")
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("dataset_info.json", "{"),
+        ("dataset_info.json", '{"name": "toy", "splits": [1]}'),
+        ("features.json", "[1]"),
+        ("features.json", "<html>"),
+    ],
+)
+def test_damaged_metadata_is_named(tmp_path, name, text):
+    (prepare(tmp_path, SPLITS) / name).write_text(text)
+    with pytest.raises(sl.Error, match=name):
+        features_of(tmp_path, split="train")
+
+
+def test_inspect_takes_all_splits_with_their_stated_counts(tmp_path):
+    summary = sl.inspect(prepare(tmp_path, SPLITS))
+    assert (summary.records, summary.splits) == (4, {"train": 3, "train-extra": 1})
+    assert run_snippet(summary)["id"].tolist() == [0, 1, 2]
+    assert sl.inspect(tmp_path, "train-extra").records == 1
+
+
+@pytest.mark.parametrize("name", ["{}-00000", "toy_{}_0.tfrecord", "{}/part"])
+def test_split_in_a_plain_folder(tmp_path, name):
+    for number, split in enumerate(["train", "test", "pretrain", "train_extra"]):
+        (path := tmp_path / name.format(split)).parent.mkdir(exist_ok=True)
+        write_file(path, [{"id": number}])
+    assert ids(batches(sl.Dataset(tmp_path, split="train"), 4)) == [0]
+    assert ids(batches(sl.Dataset(tmp_path, split="test"), 4)) == [1]
+    with pytest.raises(FileNotFoundError, match="split 'dev'"):
+        features_of(tmp_path, split="dev")
+
+
+def test_split_on_a_file_is_refused(tmp_path):
+    with pytest.raises(ValueError, match="leave split= out"):
+        features_of(write_file(tmp_path / "train", [{"id": 0}]), split="train")
