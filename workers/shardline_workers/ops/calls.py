@@ -66,11 +66,12 @@ class RowCalls(_Call):
         self, label: str, key: int, items: list[tuple[int, Row]], records: Records, views: Views
     ) -> list[tuple[int, Row]]:
         began, function, results = perf_counter(), self.functions[label], []
-        call, at_record = function.bound(key), records.breadcrumb.at_record
+        call, rows_from = function.bound(key), function.rows
+        at_record, whereabouts = records.breadcrumb.at_record, records.whereabouts
         for origin, row in items:
-            at_record(*records.whereabouts[origin])
+            at_record(*whereabouts[origin])
             try:
-                for result in function.rows(row, call(row), views):
+                for result in rows_from(row, call(row), views):
                     results.append((origin, result))
             except Exception as error:
                 blame(label, error, records, [origin])

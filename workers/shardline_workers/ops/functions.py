@@ -58,7 +58,7 @@ class Map(RowFunction):
         return self.name
 
     def rows(self, row: Row, result: Any, views: Views) -> Iterable[Row]:
-        if isinstance(result, Mapping):
+        if type(result) is dict or isinstance(result, Mapping):  # the first test is much quicker
             return (views.copied(result),)
         if result is None:
             remedy = "Return the row; to leave rows out, use sl.Filter"

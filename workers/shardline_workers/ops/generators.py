@@ -32,7 +32,7 @@ def preserved() -> Iterator[None]:
 def seed_globals(key: int) -> None:
     torch = _torch_generator()
     random.seed(derive(key, 1))
-    np.random.seed(divmod(derive(key, 2), 2**32))
+    np.random.seed(derive(key, 2) % 2**32)  # a longer seed takes several times as long
     if torch is not None:
         torch.manual_seed(derive(key, 3))
 

@@ -7,6 +7,7 @@ rows happen to share a chunk.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,7 @@ from .values import cast
 from .views import Views, holds_arrays, shown
 
 _NUMBERS = "biufc"
+_DTYPE, _SHAPE = attrgetter("dtype"), attrgetter("shape")
 
 
 def column_names(
@@ -68,7 +70,8 @@ class Stacker:
                 return objects(values)
             rows = Ragged(np.concatenate(values), offsets_of(list(map(len, values))))
             return _contained_like(source, rows)
-        if (simple := _of_simple(values)) is not None:
+        lists = isinstance(self.spec, VarLen) and getattr(values[0], "ndim", 0)
+        if not lists and (simple := _of_simple(values)) is not None:
             return simple
         arrays = [self._checked(value, row) for row, value in enumerate(values)]
         # Single values stay so until the last stage: they may be the text that becomes the list.
@@ -111,6 +114,8 @@ class Stacker:
         return TransformError(f"{place}: {self.label} gives column {self.name!r} {problem}.")
 
     def _source(self, values: Sequence[Any], views: Views) -> Column | None:
+        if not views.has_sources:
+            return None
         first = views.source(values[0])
         for row, value in enumerate(values):
             if (other := views.source(value)) is first:
@@ -219,7 +224,7 @@ class Stacker:
 
 
 def _of_simple(values: Sequence[Any]) -> Array | None:
-    """Single values of one type need no look at each."""
+    """Values of one type, dtype and shape need no look at each."""
     if len(types := set(map(type, values))) > 1:
         return None
     if types == {bytes} or (types == {str} and all(map(str.isascii, values))):
@@ -228,6 +233,10 @@ def _of_simple(values: Sequence[Any]) -> Array | None:
         return (
             np.array(values, np.int64) if -(2**63) <= min(values) <= max(values) < 2**63 else None
         )
+    if types == {np.ndarray}:
+        alike = len(set(map(_DTYPE, values))) == len(set(map(_SHAPE, values))) == 1
+        plain = values[0].dtype.kind in _NUMBERS and values[0].dtype.isnative
+        return np.array(values) if alike and plain else None
     if isinstance(values[0], np.generic | float | bool):
         array = np.array(values)
         return array if array.dtype.kind in _NUMBERS else None

@@ -1,6 +1,7 @@
 """Columns and rows as users' functions see them."""
 
 from collections.abc import Mapping
+from itertools import repeat
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -44,7 +45,11 @@ class Views:
 
     def rows(self, columns: Mapping[str, Column]) -> list[Row]:
         rows = zip(*map(self.values, columns.values()), strict=True)
-        return [dict(zip(columns, row, strict=True)) for row in rows]
+        return list(map(dict, map(zip, repeat(list(columns)), rows)))
+
+    @property
+    def has_sources(self) -> bool:
+        return bool(self._sources)
 
     def source(self, value: Any) -> Column | None:
         found = self._sources.get(id(value))
@@ -56,6 +61,6 @@ class Views:
         for name, value in row.items():
             if isinstance(value, np.ndarray):
                 row[name] = copy = value.copy()
-                if found := self._sources.get(id(value)):
+                if self._sources and (found := self._sources.get(id(value))):
                     self._sources[id(copy)] = copy, found[1]
         return row
