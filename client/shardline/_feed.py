@@ -20,7 +20,7 @@ from shardline_loader.position import Place, Position
 from shardline_loader.tasks import ChunkHeader
 
 from ._service import Job, Request, Service
-from ._sizing import CHUNK_BYTES, Sizer
+from ._sizing import Sizer
 from ._stats import Meter
 
 _TASKS_PER_WORKER = 4
@@ -227,7 +227,7 @@ class Feed:
 
     def _order(self, queue: _Queue, limit: int, forced: bool) -> bool:
         assert queue.next is not None
-        chunk_bytes = self._sizer.chunk_bytes if self._lanes == 1 else CHUNK_BYTES // 4
+        chunk_bytes = self._sizer.chunk_bytes // (1 if self._lanes == 1 else 4)
         chunk_bytes = min(chunk_bytes, self._budget // (2 * self._most_tickets() + 2))
         numbers = queue.lane.numbers(queue.next, self._sizer.ranges(chunk_bytes))
         credit = max(self._sizer.credit(len(numbers), chunk_bytes), 2 * queue.needs)

@@ -7,7 +7,7 @@ from shardline_loader.tasks import ChunkHeader
 from shardline_workers.sources.base import MAX_TASK_BYTES
 
 # Large enough that the cost of a message is lost in it; small enough to stay in cache.
-CHUNK_BYTES = 2 * 2**20
+_CHUNK_BYTES = 2 * 2**20
 # So that slow transforms spread over all workers, and a lost task is soon made up for.
 _TASK_SECONDS = 0.05
 # A worker fetches remote ranges during the task before, which must outlast a request.
@@ -23,7 +23,7 @@ class Sizer:
 
     @property
     def chunk_bytes(self) -> int:
-        return self._factor * CHUNK_BYTES
+        return self._factor * _CHUNK_BYTES
 
     def observe(self, header: ChunkHeader, size: int) -> None:
         if ranges := len(header.rows):

@@ -66,7 +66,7 @@ class Storage(ABC):
 
     @abstractmethod
     def expect_pieces(self, shard: Shard) -> None:
-        """The same for the first of its pieces."""
+        """The same for the start of its pieces, for a reader that will go on."""
 
 
 def changed(path: str) -> Error:

@@ -120,6 +120,8 @@ class _Remote(Storage):
 
     def expect_pieces(self, shard: Shard) -> None:
         self.expect(shard, 0, min(shard.size, _FIRST_BYTES))
+        if shard.size > _FIRST_BYTES:
+            self.expect(shard, _FIRST_BYTES, min(shard.size - _FIRST_BYTES, _BLOCK_BYTES))
 
     def order(self, shard: Shard, offset: int, size: int) -> Future[bytes]:
         with self._lock:
