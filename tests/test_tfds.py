@@ -210,3 +210,11 @@ def test_split_in_a_plain_folder(tmp_path, name):
 def test_split_on_a_file_is_refused(tmp_path):
     with pytest.raises(ValueError, match="leave split= out"):
         features_of(write_file(tmp_path / "train", [{"id": 0}]), split="train")
+
+
+@pytest.mark.parametrize("compression", [None, "gzip"])
+def test_a_shard_cut_between_two_records_is_known_by_its_listed_count(tmp_path, compression):
+    folder = prepare(tmp_path, {"train": SPLITS["train"]})
+    write_file(folder / "toy-train.tfrecord-00000-of-00002", [{"id": 0}], compression)
+    with pytest.raises(sl.CorruptRecord, match=r"00000-of-00002 ends after 1 records.* lists 2"):
+        batches(sl.Dataset(folder, {"id": sl.Fixed("int64")}), 2, skip_errors=5)

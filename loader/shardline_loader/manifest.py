@@ -35,6 +35,7 @@ class Shard(Struct, frozen=True, array_like=True, gc=False):
     stamp: str  # changes when the file does
     digest: int  # of its first and last bytes, so that it survives a move
     compression: Compression
+    records: int | None = None  # what the dataset's own description says, if it has one
 
     @property
     def path(self) -> str:

@@ -1,6 +1,6 @@
 """What a sample's records have under each key. Protobuf finds the keys, and the C parser counts."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -45,27 +45,10 @@ def census(sample: Sample) -> Census:
 
 
 def _vote(payload: bytes) -> int:
-    """1 for an Example, -1 for something else, and 0 for a record without lists.
-
-    Protobuf takes many other messages for an Example, by passing over the fields that don't fit.
-    """
-    from google.protobuf.unknown_fields import UnknownFieldSet
-
+    """1 for an Example, -1 for something else, and 0 for a record without lists."""
     lists, steps = protos.lists_of(payload), protos.steps_of(payload)
-    sequence = protos.parsed("SequenceExample", payload)
-    if lists is None or sequence is None:
+    if lists is None or not protos.is_all_features(payload):
         return -1
-    example = protos.parsed("Example", payload)
-    for message, part, other in (
-        (example, example.features, 2),
-        (sequence, sequence.feature_lists, 1),
-    ):
-        size = part.ByteSize()
-        part.DiscardUnknownFields()
-        unknown: Any = UnknownFieldSet(message)
-        strays = any(field.field_number != other for field in unknown)
-        if strays or part.ByteSize() != size:
-            return -1
     return int(any(kind for found in (lists.values(), *steps.values()) for kind, _ in found))
 
 

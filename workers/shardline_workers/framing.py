@@ -11,7 +11,7 @@ from shardline_loader.manifest import Shard
 from shardline_loader.native import _core
 
 from . import files, magic
-from .inflate import Contents
+from .inflate import REMEDY, Contents
 
 HEADER_BYTES, FOOTER_BYTES = 12, 4
 OVERHEAD = HEADER_BYTES + FOOTER_BYTES
@@ -20,8 +20,6 @@ _BAD_HEADER = 1
 _TELLING_BYTES = 1024
 _WALK_BYTES = 2**20
 _SEEK_PAST_BYTES = 32 * 1024  # records this large are cheaper to jump over than to read
-
-REMEDY = "Copy or write the file again, or keep its good records with `shardline verify --copy-to`"
 
 
 def frame(payload: bytes) -> bytes:
@@ -84,6 +82,18 @@ def cut_short(shard: Shard, record: int, offset: int) -> CorruptRecord:
     )
 
 
+def check_count(shard: Shard, records: int, offset: int) -> None:
+    """Nothing else shows that a plain file was cut exactly between two records."""
+    if shard.records not in (None, records):
+        raise CorruptRecord(
+            f"{printable(shard.path)} ends after {records:,} records, at byte {offset:,}, but "
+            f"dataset_info.json lists {shard.records:,}. Copy it again, or name the shards in "
+            "place of their folder to take them as they are.",
+            shard.path,
+            offset,
+        )
+
+
 def blocks(shard: Shard, contents: Contents, limit: int) -> Iterator[tuple[memoryview, Ints]]:
     """The shard as runs of whole records, with their sizes. A last size of 0 is a cut record."""
     pieces: list[bytes | bytearray] = []
@@ -106,6 +116,8 @@ def blocks(shard: Shard, contents: Contents, limit: int) -> Iterator[tuple[memor
         record, offset = record + len(whole), offset + used
     if held or not contents.complete:
         yield memoryview(b""), np.zeros(1, np.int64)
+    else:
+        check_count(shard, record, offset)
 
 
 def record_sizes(shard: Shard, limit: int) -> Iterator[tuple[Ints, int]]:

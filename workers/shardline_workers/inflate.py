@@ -13,6 +13,8 @@ _READ_BYTES = 128 * 1024
 _PIECE_BYTES = 256 * 1024
 _FLAGS = {"gzip": igzip_lib.DECOMP_GZIP, "zlib": igzip_lib.DECOMP_ZLIB}
 
+REMEDY = "Copy or write the file again, or keep its good records with `shardline verify --copy-to`"
+
 
 class Contents:
     """Once iterated to the end, `complete` tells whether the compressed stream had its trailer."""
@@ -45,7 +47,7 @@ class Contents:
                 except igzip_lib.IsalError as error:  # type: ignore[misc]
                     raise CorruptRecord(
                         f"{printable(shard.path)}: the {shard.compression} stream is damaged after "
-                        f"inflated byte {offset:,} ({error}). Copy or write the file again.",
+                        f"inflated byte {offset:,} ({error}). {REMEDY}.",
                         shard.path,
                         offset,
                     ) from None

@@ -144,3 +144,25 @@ def _check_weight(payload: bytes) -> None:
             f"a record's values would take {size:,} bytes to look into, and the limit is "
             f"{MAX_LOOKED_INTO_BYTES:,}. Name the features with features=."
         )
+
+
+def is_all_features(payload: bytes) -> bool:
+    """Whether it is an Example or SequenceExample with nothing left over.
+
+    Protobuf takes many other messages for one, by passing over the fields that don't fit.
+    """
+    from google.protobuf.unknown_fields import UnknownFieldSet
+
+    for name, part, other_part in (
+        ("Example", "features", 2),
+        ("SequenceExample", "feature_lists", 1),
+    ):
+        if (message := parsed(name, payload)) is None:
+            return False
+        known: Any = getattr(message, part)
+        unknown: Any = UnknownFieldSet(message)
+        size = known.ByteSize()
+        known.DiscardUnknownFields()
+        if known.ByteSize() != size or any(field.field_number != other_part for field in unknown):
+            return False
+    return True

@@ -38,15 +38,6 @@ def contents_of(payload: bytes) -> Contents | None:
     valued = any(kind for kind, _ in chain(lists.values(), *steps.values()))
     if not valued and not "".join([*lists, *steps]).isprintable():
         return None
-    # Each of the two messages knows one part of a record, and passes over the other.
-    if sum(_unknown_bytes(name, payload) for name in ("Example", "SequenceExample")) > len(payload):
+    if not protos.is_all_features(payload):
         return None
     return Contents(dict(sorted(lists.items())), dict(sorted(steps.items())))
-
-
-def _unknown_bytes(name: str, payload: bytes) -> int:
-    if (message := protos.parsed(name, payload)) is None:
-        return len(payload)
-    size: int = message.ByteSize()
-    message.DiscardUnknownFields()
-    return size - int(message.ByteSize())

@@ -15,7 +15,7 @@ from tqdm import tqdm
 from shardline_loader.columns import Array
 from shardline_loader.errors import printable
 from shardline_loader.manifest import Shard
-from shardline_workers import framing
+from shardline_workers import framing, inflate
 from shardline_workers import index as indexes
 from shardline_workers.files import patterns
 from shardline_workers.sources.tfrecord import TFRecords
@@ -68,7 +68,7 @@ def index(files: tuple[str, ...], workers: int, force: bool, as_json: bool) -> N
         click.echo(f"Folder:  {printable(folders[0])}{more}")
     if cut := [printable(outcome.path) for outcome in outcomes if outcome.cut_short]:
         raise click.ClickException(
-            f"cut short, and indexed up to the cut: {', '.join(cut)}. {framing.REMEDY}."
+            f"cut short, and indexed up to the cut: {', '.join(cut)}. {inflate.REMEDY}."
         )
 
 

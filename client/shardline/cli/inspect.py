@@ -4,7 +4,7 @@ import click
 
 import shardline as sl
 
-from ._shards import files_argument, find_shards, split_option
+from ._shards import files_argument, split_option
 from ._terminal import byte_progress, echo, echo_json
 
 
@@ -24,7 +24,7 @@ def inspect(files: tuple[str, ...], split: str | None, no_count: bool, as_json: 
       shardline inspect 'data/train-*'
       shardline inspect tensorflow_datasets/mnist --split train --json
     """
-    size = sum(shard.size for shard in find_shards(files, split))
+    size = 0 if no_count else sl.inspect(files, split, count=False).bytes
     with byte_progress("Counting", size) as bar:
 
         def report(done: int) -> None:

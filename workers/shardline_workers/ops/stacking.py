@@ -70,7 +70,7 @@ class Stacker:
                 return objects(values)
             rows = Ragged(np.concatenate(values), offsets_of(list(map(len, values))))
             return _contained_like(source, rows)
-        lists = isinstance(self.spec, VarLen) and getattr(values[0], "ndim", 0)
+        lists = isinstance(self.spec, VarLen) and getattr(values[0], "ndim", 0) > 0
         if not lists and (simple := _of_simple(values)) is not None:
             return simple
         arrays = [self._checked(value, row) for row, value in enumerate(values)]

@@ -4,6 +4,8 @@ import os
 import re
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from shardline_loader.errors import NoFiles, Refused, printable
 from shardline_loader.manifest import Manifest, is_url
 
@@ -44,11 +46,14 @@ class Examples(TFRecords):
 
     def manifest(self) -> Manifest:
         if prepared := self.tfds():
-            if not (paths := tuple(prepared.shards(self.split))):
+            if not (counts := prepared.shards(self.split)):
                 raise NoFiles(printable(f"the split of {prepared.path} is empty. Choose another."))
-        else:
-            paths = self.patterns if self.split is None else self._named(self.split)
-        return TFRecords(paths).manifest()
+            manifest = TFRecords(tuple(counts)).manifest()
+            shards = [replace(shard, records=counts.get(shard.path)) for shard in manifest.shards]
+            return replace(manifest, shards=shards)
+        return TFRecords(
+            self.patterns if self.split is None else self._named(self.split)
+        ).manifest()
 
     def _named(self, split: str) -> tuple[str, ...]:
         """The subfolder of this name, or else the files that have it as a word in theirs."""

@@ -8,15 +8,15 @@ import numpy as np
 
 from shardline_loader.columns import Array, Spans, offsets_of
 from shardline_loader.errors import CorruptRecord, Error, place, printable
-from shardline_loader.manifest import Cut, Cutter, Manifest, Shard, is_url
+from shardline_loader.manifest import Cut, Manifest, Shard, is_url
 from shardline_loader.native import _core
 from shardline_loader.tasks import Read, Settings
 
 from .. import files, framing, index
 from ..chunk import Chunk, Records
 from ..framing import FOOTER_BYTES, HEADER_BYTES
-from ..inflate import Contents
-from .base import RECORD, Source, Workspace
+from ..inflate import REMEDY, Contents
+from .base import RECORD, Source, Workspace, range_sizes
 from .fetch import expect, fetch
 
 
@@ -70,11 +70,12 @@ class TFRecords(Source):
 def _ranges(
     shard: Shard, blocks: Iterable[Array], cut: Cut, settings: Settings
 ) -> tuple[Array, Array]:
-    cutter = Cutter(cut)
-    starts = [cutter.starts(sizes) for sizes in blocks]
-    counts, sizes = np.diff(np.vstack([*starts, [cutter.records, cutter.offset]]), axis=0).T
-    if settings.strict and len(sizes) and sizes[-1] == 0:
-        raise framing.cut_short(shard, cutter.records - 1, cutter.offset)
+    counts, sizes = range_sizes(blocks, cut)
+    records, offset = int(counts.sum()), int(sizes.sum())
+    if not len(sizes) or sizes[-1]:
+        framing.check_count(shard, records, offset)
+    elif settings.strict:
+        raise framing.cut_short(shard, records - 1, offset)
     return counts, sizes
 
 
@@ -98,7 +99,7 @@ def _unframe(task: Read, ranges: Array, data: Array, limit: int) -> Chunk:
     bad = np.empty(count, np.int64)
     for row in bad[: _core.find_bad_payloads(data, spans.starts, spans.stops, bad)]:
         path, record, offset = records.locate(origin := int(chunk.origins[row]))
-        message = f"{place(path, record, offset)}: the payload fails its CRC. {framing.REMEDY}."
+        message = f"{place(path, record, offset)}: the payload fails its CRC. {REMEDY}."
         records.faults[origin] = CorruptRecord(message, path, offset)
     return chunk
 
