@@ -118,14 +118,14 @@ def test_raw_specs_share_a_value(tmp_path):
 
 MISFITS = [
     (sl.Fixed("int64"), 1, None, "is missing; the record has 'n'. Set key=, or give a default"),
-    (sl.Fixed("int64"), 1, [], "has no values. Give a default, or use"),
+    (sl.Fixed("int64"), 1, [], "has no values. Give a default, as in sl.Fixed('int64', default=0)"),
     (sl.Fixed("int64"), 1, [1, 2], "has 2 values, but the shape () takes 1."),
     (sl.Fixed("int64", 3, default=0), [1, 2, 3], [1], "has 1 values, but the shape (3,) takes 3."),
     (sl.Fixed("str", 2), ["a", "b"], "a", "or sl.VarLen('str') if the number varies"),
-    (sl.Fixed("int64", default=0), 1, 1.0, "holds float32 values, not int64. Use the dtype"),
-    (sl.Fixed("uint8", 2), [0, 255], [0, 256], "a value that uint8 can't hold. Use the dtype"),
+    (sl.Fixed("int64", default=0), 1, 1.0, "holds float32 values, not int64. Use sl.Fixed('float32')."),
+    (sl.Fixed("uint8", 2), [0, 255], [0, 256], "a value that uint8 can't hold. Use sl.Fixed('int64', (2,))."),
     (sl.Fixed("bool"), 1, 2, "a value that bool can't hold"),
-    (sl.Fixed("str"), "a", b"\xff", "is not UTF-8 text. Use the dtype 'bytes'."),
+    (sl.Fixed("str"), "a", b"\xff", "is not UTF-8 text. Use sl.Fixed('bytes')."),
     (sl.VarLen("float32"), [1.0], b"a", "holds bytes values, not float32."),
     (sl.VarLen("bytes"), [b"a"], np.array([], int), "holds int64 values, not bytes."),
     (sl.VarLen("int8"), [], [-129, 0], "a value that int8 can't hold"),

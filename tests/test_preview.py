@@ -9,7 +9,7 @@ from PIL import Image
 
 from commands import HOSTILE, run
 from shardline.cli._pictured import label_of
-from shardline_workers.example import INT64
+from shardline_workers.parser import INT64
 from support import CORPUS, needs_corpus, write_file
 
 SIDE, GAP = 32, 6

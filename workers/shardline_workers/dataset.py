@@ -9,10 +9,10 @@ from typing import Any, Self, TypeAlias
 
 from shardline_loader.seeds import Purpose, derive
 
-from .example import Feature
 from .features import Fixed, Raw, VarLen
 from .files import Files, patterns
 from .images import Image
+from .lists import Feature
 from .ops.base import Op
 from .ops.functions import Batched, Map, RowFunction
 from .ops.outputs import Outputs

@@ -11,11 +11,9 @@ from shardline_loader.errors import SchemaError
 from .chunk import Chunk
 from .lists import Feature, Lists
 from .ops.base import Op
-from .parser import BYTES, FLOAT, INT64, KIND_DTYPES, UNSET, flat, parse, room
+from .parser import BYTES, KIND_DTYPES, UNSET, flat, parse, room
 from .protos import MAX_FEATURES
 from .sources.base import RECORD
-
-__all__ = ["BYTES", "FLOAT", "INT64", "KIND_DTYPES", "Feature", "Lists", "Parse"]
 
 
 class _Wanted(NamedTuple):

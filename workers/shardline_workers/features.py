@@ -69,7 +69,8 @@ class _Values(Spec, Feature):
             lists.reject(
                 lists.rows_of(np.flatnonzero(typed != lists.values)),
                 lambda _: (
-                    f"has a value that {self.dtype} can't hold. Use {self._code(lists, dtype='int64')}."
+                    f"has a value that {self.dtype} can't hold. "
+                    f"Use {self._code(lists, dtype='int64')}."
                 ),
             )
         return typed
@@ -289,7 +290,8 @@ class Raw(Spec, Feature):
 
         def describe(row: int) -> str:
             needs = f"items of {self.end - self.offset:,}" if self.varies else f"{size:,}"
-            return f"has {sizes[row]:,} bytes, but {self!r} needs {needs}. {self._advice(lists, sizes[row])}"
+            advice = self._advice(lists, sizes[row])
+            return f"has {sizes[row]:,} bytes, but {self!r} needs {needs}. {advice}"
 
         if self.varies:
             lengths, rest = np.divmod(sizes - self.offset, self.end - self.offset)
@@ -316,7 +318,7 @@ class Raw(Spec, Feature):
         )
 
     def _inflated(self, spans: Spans, lists: Lists, size: int | None) -> Spans:
-        """No value is inflated further than one byte past `size`, or past its record's allowance."""
+        """Inflating stops one byte past `size`, or else past the record's allowance."""
         values = _core.slice_bytes(spans.data, spans.starts, spans.stops)
         for row, value in enumerate(values):
             limit, stream = lists.allowance(row) if size is None else size, zlib.decompressobj()

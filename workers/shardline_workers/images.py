@@ -11,8 +11,9 @@ from shardline_loader.columns import Array, Column, Spans
 from shardline_loader.errors import SchemaError
 
 from .chunk import Chunk
-from .example import BYTES, Feature, Lists
+from .lists import Feature, Lists
 from .ops.base import Op
+from .parser import BYTES
 from .pictures import BadImage, Picture
 from .sizeless import sizeless
 from .specs import Spec, feature_key, shape_of, whole_number

@@ -13,10 +13,11 @@ from shardline_loader.native import _core
 
 from . import sniff, tensors
 from .census import Census, Tally, census
-from .example import BYTES, KIND_DTYPES, Feature
 from .extras import require
 from .features import Fixed, VarLen
 from .images import Image
+from .lists import Feature
+from .parser import BYTES, KIND_DTYPES
 from .sample import sample
 from .sources.base import Source
 from .sources.examples import Examples

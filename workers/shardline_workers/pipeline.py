@@ -11,8 +11,9 @@ from shardline_loader.manifest import Manifest
 from shardline_loader.seeds import Purpose, derive
 
 from .chunk import Chunk
-from .example import Feature, Parse
+from .example import Parse
 from .infer import infer_to_load
+from .lists import Feature
 from .ops.functions import Filter, FlatMap
 from .ops.outputs import Outputs
 from .sources.base import Source

@@ -120,7 +120,7 @@ def lists_of(payload: bytes) -> dict[str, tuple[int, Any]] | None:
 
 
 def steps_of(payload: bytes) -> dict[str, list[tuple[int, Any]]]:
-    """As `lists_of`, for each step of a SequenceExample's feature lists. Other records have none."""
+    """As `lists_of`, for each step of a SequenceExample's feature lists. Others have none."""
     _check_weight(payload)
     if (example := parsed("SequenceExample", payload)) is None:
         return {}

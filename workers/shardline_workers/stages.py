@@ -6,7 +6,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 from shardline_loader.errors import printable
 
-from .example import Feature, Parse
+from .example import Parse
+from .lists import Feature
 from .ops.base import Op
 from .ops.calls import ColumnCall, RowCalls
 from .ops.functions import Batched, RowFunction

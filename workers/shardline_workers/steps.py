@@ -87,7 +87,7 @@ class Steps(Spec, Feature):
         return Ragged(_one_array(self.spec.decode(steps), steps), offsets_of(lengths))
 
     def _steps(self, lists: Lists) -> tuple[Array, Array, Ragged]:
-        """Each record's number of steps, and each step's count and values. Bad records have none."""
+        """Each record's number of steps (0 if it is bad), and each step's count and values."""
         found, spans = parser.find_steps(lists.records, lists.key)
         listed = np.maximum(found, 0).astype(np.int64)
         counts, values = parser.parse_steps(spans, self.kind)

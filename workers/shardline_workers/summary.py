@@ -9,9 +9,9 @@ from shardline_loader.manifest import Compression, Cut, Shard
 from shardline_loader.tasks import Settings
 
 from .dataset import Features
-from .example import Feature
 from .files import Files, patterns
 from .infer import Holds, infer
+from .lists import Feature
 from .sources.examples import Examples
 from .sources.tfrecord import TFRecords
 

@@ -16,7 +16,7 @@ from shardline_loader.columns import Array
 from shardline_loader.errors import NoFiles, Refused, printable
 from shardline_loader.manifest import Shard, is_url
 from shardline_workers import files, framing
-from shardline_workers.example import Feature
+from shardline_workers.lists import Feature
 from shardline_workers.reader import payloads
 from shardline_workers.sources.image_list import list_images
 from shardline_workers.writer import to_example

@@ -10,7 +10,7 @@ import numpy as np
 
 from shardline_loader.columns import Array
 from shardline_loader.tasks import Settings
-from shardline_workers.example import BYTES, FLOAT, INT64
+from shardline_workers.parser import BYTES, FLOAT, INT64
 from shardline_workers.pictures import BadImage, Picture
 
 from ._contents import Contents, List

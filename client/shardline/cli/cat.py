@@ -11,7 +11,7 @@ import click
 import numpy as np
 
 from shardline_loader.errors import printable
-from shardline_workers.example import BYTES, FLOAT, INT64
+from shardline_workers.parser import BYTES, FLOAT, INT64
 
 from ._contents import Contents, List, contents_of
 from ._shards import files_argument, find_shards, numbered_payloads, skip_option, split_option

@@ -9,7 +9,7 @@ import click
 
 import shardline as sl
 from shardline_loader.errors import printable
-from shardline_workers.example import BYTES
+from shardline_workers.parser import BYTES
 from shardline_workers.pending import PendingFile
 from shardline_workers.pictures import BadImage
 

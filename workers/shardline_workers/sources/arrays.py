@@ -13,8 +13,8 @@ from shardline_loader.manifest import Shard
 from shardline_loader.tasks import Read, Settings
 
 from ..chunk import Chunk
-from ..example import Feature
 from ..features import Fixed, VarLen
+from ..lists import Feature
 from .base import same_sizes
 from .mapped import Mapped, mapped
 from .table import Table, digest_of

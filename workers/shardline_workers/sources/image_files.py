@@ -13,9 +13,9 @@ from shardline_loader.tasks import Read, Settings
 
 from .. import files
 from ..chunk import Chunk
-from ..example import Feature
 from ..features import Fixed
 from ..images import Encoded, Image
+from ..lists import Feature
 from .base import MAX_TASK_BYTES, same_sizes
 from .image_list import ImageList
 from .table import Table, digest_of

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from shardline_loader.errors import SchemaError, printable
 
-from ..example import Feature
 from ..features import Fixed, Raw, VarLen
 from ..images import Image
+from ..lists import Feature
 from ..steps import Steps
 from .folder import FEATURES, Folder
 
