@@ -137,6 +137,7 @@ def test_a_state_for_other_sizes_is_refused(tmp_path):
         (5, {}, "features is empty"),
         (5, {"id": sl.Fixed("int64")}, "only Raw specs"),
         (5, {"id": sl.Raw("uint8", (), key="a")}, "without key="),
+        (5, {"id": sl.Raw("uint8", None)}, "None in their shape"),
     ],
 )
 def test_wrong_arguments_are_refused_at_once(record_bytes, features, message):

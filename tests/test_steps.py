@@ -83,7 +83,7 @@ def each_step(row):
 @pytest.mark.parametrize(
     ("inner", "transform"),
     [(inner, transform) for inner in INNER for transform in ((), dict.copy)]
-    + [(inner, sl.FlatMap(each_step)) for inner in ("image", "tensor", "raw", "bytes")],
+    + [(inner, sl.FlatMap(each_step)) for inner in INNER],
 )
 def test_through_a_shuffle_buffer(tmp_path, inner, transform):
     spec, encode, decode = INNER[inner]

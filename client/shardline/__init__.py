@@ -7,8 +7,8 @@ from shardline_workers.features import Fixed, Raw, VarLen
 from shardline_workers.images import Image
 from shardline_workers.ops.functions import Batched, Filter, FlatMap
 from shardline_workers.reader import read
-from shardline_workers.summary import ShardSummary, Summary, inspect
 from shardline_workers.steps import Steps
+from shardline_workers.summary import ShardSummary, Summary, inspect
 from shardline_workers.tensors import Tensor
 from shardline_workers.writer import Writer
 
@@ -34,8 +34,8 @@ __all__ = [
     "SchemaError",
     "ServiceError",
     "ShardSummary",
-    "Summary",
     "Steps",
+    "Summary",
     "Tensor",
     "TransformError",
     "VarLen",

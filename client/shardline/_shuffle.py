@@ -21,7 +21,7 @@ from ._feed import Block
 
 _NO_ROWS = np.empty(0, np.int64)
 _SLOT_BYTES = 16  # two int64 of bookkeeping
-_REFILL_BYTES = 256 * 1024  # vacated slots are filled this much at a time, to spread the overhead
+_REFILL_BYTES = 2**20  # vacated slots are filled this much at a time, to spread the overhead
 
 
 @dataclass

@@ -217,10 +217,10 @@ def _fields(features: Any, record_bytes: int) -> dict[str, Raw]:
     if not (specs := _specs("features", features, Feature)):
         raise ValueError(f"features is empty. Give at least one, {example}.")
     for name, spec in specs.items():
-        if not isinstance(spec, Raw) or spec.key is not None:
+        if not isinstance(spec, Raw) or spec.key is not None or spec.varies or spec.compression:
             raise TypeError(
                 f"features has {name!r}: {spec!r}. Records of a fixed size take only Raw specs "
-                f"without key=, {example}."
+                f"without key=, compression= or None in their shape, {example}."
             )
         if spec.end > record_bytes:
             raise ValueError(

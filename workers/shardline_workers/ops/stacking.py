@@ -139,7 +139,7 @@ class Stacker:
                 return array if native else array.astype(array.dtype.newbyteorder("="))
             array = as_array(array)
             if array.dtype == object:
-                return objects(list(map(_text, array.flat))).reshape(array.shape)
+                return objects(list(map(_boxed, array.flat))).reshape(array.shape)
         except UnicodeEncodeError:
             raise self._error(row, "text that UTF-8 can't encode. Return bytes") from None
         except (TypeError, ValueError, RuntimeError):
@@ -243,8 +243,10 @@ def _of_simple(values: Sequence[Any]) -> Array | None:
     return None
 
 
-def _text(item: Any) -> bytes | str:
-    """As the plain type, which is what can be sent."""
+def _boxed(item: Any) -> bytes | str | Array:
+    """An item of an object array as the plain type, which is what can be sent."""
+    if type(item) is np.ndarray and item.dtype.kind in _NUMBERS and item.dtype.isnative:
+        return item
     if isinstance(item, str):
         return str.encode(item).decode()
     if isinstance(item, bytes):
