@@ -14,6 +14,9 @@ TENSORFLOW_PYTHON := $(CURDIR)/$(TENSORFLOW_ENV)/bin/python
 TENSORFLOW := $(TENSORFLOW_ENV)/installed
 endif
 
+# The installs are editable, so without this each worker would compile the sources anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 PACKAGE := pyproject.toml setup.py $(wildcard loader/shardline_loader/native/*.[ch])
 
 .PHONY: demo test test-frameworks lint bench

@@ -23,7 +23,7 @@ class ReadAhead(Generic[Item]):
         self._busy = self._wanted = self._finished = False
 
     def take(self) -> Item:
-        if not self._ready and self._thread is not None:
+        if self._wanted and not self._ready:
             self.pause()
         if not self._ready:
             return next(self._items)

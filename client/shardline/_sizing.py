@@ -6,12 +6,12 @@ Batches don't depend on where tasks start and end, so this is free to follow the
 from shardline_loader.tasks import ChunkHeader
 from shardline_workers.sources.base import MAX_TASK_BYTES
 
-# Large enough that the cost of a message is lost in it; small enough to stay in cache.
-_CHUNK_BYTES = 2 * 2**20
+# A task costs a few milliseconds of Python, which must be lost in its other work.
+_CHUNK_BYTES = 8 * 2**20
 # So that slow transforms spread over all workers, and a lost task is soon made up for.
-_TASK_SECONDS = 0.05
+_TASK_SECONDS = 0.1
 # A worker fetches remote ranges during the task before, which must outlast a request.
-_REMOTE_FACTOR = 8
+_REMOTE_FACTOR = 4
 _MAX_RANGES = 4096
 _GROWTH = 8
 
@@ -28,7 +28,8 @@ class Sizer:
     def observe(self, header: ChunkHeader, size: int) -> None:
         if ranges := len(header.rows):
             weight = 1.0 if self._most == 1 else 0.3
-            self._bytes_in += weight * (header.bytes_read / ranges - self._bytes_in)
+            held = max(header.bytes_read, header.bytes_decoded)
+            self._bytes_in += weight * (held / ranges - self._bytes_in)
             waited = header.seconds.get("read", 0.0) if header.remote else 0.0
             working = sum(header.seconds.values()) - waited
             self._seconds += weight * (working / ranges - self._seconds)

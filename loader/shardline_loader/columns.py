@@ -145,6 +145,17 @@ class Spans:
 Column: TypeAlias = Array | Ragged | Padded | Scaled | Spans
 
 
+def nbytes(column: Column) -> int:
+    """The size of its own arrays, leaving out what their items refer to."""
+    match column:
+        case Padded(Ragged(values=values)) | Ragged(values=values) | Scaled(values):
+            return values.nbytes
+        case Spans(starts=starts):
+            return starts.nbytes
+    assert isinstance(column, np.ndarray)
+    return column.nbytes
+
+
 def take(column: Any, rows: Ints) -> Any:
     """The column's rows in this order, in the same container."""
     match column:

@@ -261,8 +261,8 @@ class Scheduler:
             return next(worker for workers in self._by_load for worker in workers.values())
         home = job.homes.pop(stream, None)
         if home is None:
-            wanted = job.wanted_streams()
-            busy = Counter(worker for other, worker in job.homes.items() if other in wanted)
+            # All its streams count: one that is between two tasks is still open.
+            busy = Counter(job.homes.values())
             home = min(self._workers.values(), key=lambda w: (busy[w], len(w.leases)))
             if len(job.homes) >= _STREAMS_REMEMBERED:
                 del job.homes[next(iter(job.homes))]

@@ -87,6 +87,7 @@ class ChunkHeader(_Tagged, frozen=True):
     ended: bool  # the stream has no range after these
     needs: int  # the size of the range that did not fit in the credit, or 0
     bytes_read: int
+    bytes_decoded: int  # what the columns took in the worker, before they were narrowed
     seconds: dict[str, float]  # by stage
     remote: bool = False  # reading was mostly waiting, which more ranges would not have prolonged
 

@@ -10,7 +10,7 @@ from time import perf_counter
 
 import numpy as np
 
-from shardline_loader.columns import Array, offsets_of
+from shardline_loader.columns import Array, nbytes, offsets_of
 from shardline_loader.errors import Error, Fault
 from shardline_loader.packing import pack
 from shardline_loader.tasks import (
@@ -115,6 +115,7 @@ def _read(job: Job, task: Read) -> Answer:
         ended=ended and not needs,
         needs=needs,
         bytes_read=int(records.ranges["size"][:covered].sum()),
+        bytes_decoded=sum(map(nbytes, chunk.columns.values())),
         seconds=records.seconds,
         remote=any(shard.remote for shard in task.shards.values()),
     )

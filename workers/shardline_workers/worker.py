@@ -1,5 +1,6 @@
 """The worker process: the runner's socket loop and clock."""
 
+import gc
 import mmap
 import socket
 import sys
@@ -17,6 +18,9 @@ from shardline_loader.messages import Lease, Message, Reply
 
 from . import breadcrumb
 from .runner import IDLE_SECONDS, Link, Runner
+
+# A chunk's rows are thousands of dicts that die together, which it is idle to search for cycles.
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 class _Sockets(Link):
@@ -74,6 +78,7 @@ class _Sockets(Link):
 def main(name: str, host: str, broker: str, endpoint: str, crumb_file: str, parent: str) -> None:
     owner = Parent(int(parent)).tied()
     crumb = breadcrumb.Breadcrumb(mmap.mmap(int(crumb_file), breadcrumb.SIZE))
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     context = zmq.Context()
     try:
         sockets = _Sockets(context, name, broker, endpoint)

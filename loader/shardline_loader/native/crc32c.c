@@ -28,30 +28,63 @@ static uint32_t update_portable(uint32_t crc, const uint8_t *data, size_t size) 
 
 #if defined(__x86_64__)
 #include <nmmintrin.h>
+#define WITH_CRC __attribute__((target("sse4.2")))
 
-__attribute__((target("sse4.2"))) static uint32_t update_hardware(uint32_t crc,
-                                                                  const uint8_t *data,
-                                                                  size_t size) {
-    uint64_t wide = crc;
-    for (; size >= 8; data += 8, size -= 8) wide = _mm_crc32_u64(wide, load64(data));
-    crc = (uint32_t)wide;
-    for (; size; data++, size--) crc = _mm_crc32_u8(crc, *data);
-    return crc;
+WITH_CRC KERNEL uint32_t add_word(uint32_t crc, uint64_t word) {
+    return (uint32_t)_mm_crc32_u64(crc, word);
 }
+
+WITH_CRC KERNEL uint32_t add_byte(uint32_t crc, uint8_t byte) { return _mm_crc32_u8(crc, byte); }
 #elif defined(__ARM_FEATURE_CRC32)
 #include <arm_acle.h>
+#define WITH_CRC
 
-static uint32_t update_hardware(uint32_t crc, const uint8_t *data, size_t size) {
-    for (; size >= 8; data += 8, size -= 8) crc = __crc32cd(crc, load64(data));
-    for (; size; data++, size--) crc = __crc32cb(crc, *data);
-    return crc;
-}
+KERNEL uint32_t add_word(uint32_t crc, uint64_t word) { return __crc32cd(crc, word); }
+
+KERNEL uint32_t add_byte(uint32_t crc, uint8_t byte) { return __crc32cb(crc, byte); }
 #else
-#define update_hardware update_portable
+#define WITH_CRC
+
+KERNEL uint32_t add_word(uint32_t crc, uint64_t word) {
+    return update_portable(crc, (const uint8_t *)&word, 8);
+}
+
+KERNEL uint32_t add_byte(uint32_t crc, uint8_t byte) { return update_portable(crc, &byte, 1); }
 #endif
 
-uint32_t masked_crc32c(const uint8_t *data, size_t size) {
-    uint32_t crc = ~(cpu_has_crc ? update_hardware(~0u, data, size)
-                                 : update_portable(~0u, data, size));
+WITH_CRC static uint32_t update_hardware(uint32_t crc, const uint8_t *data, size_t size) {
+    for (; size >= 8; data += 8, size -= 8) crc = add_word(crc, load64(data));
+    for (; size; data++, size--) crc = add_byte(crc, *data);
+    return crc;
+}
+
+/* Takes as many whole words from each as the shortest has, and returns their size. */
+WITH_CRC static size_t update_three(const uint8_t *const data[3], const size_t sizes[3],
+                                    uint32_t crcs[3]) {
+    size_t size = sizes[0] < sizes[1] ? sizes[0] : sizes[1];
+    size = (size < sizes[2] ? size : sizes[2]) / 8 * 8;
+    /* Three short streams defeat the hardware's prefetcher, so ask for what follows the third. */
+    uintptr_t ahead = (uintptr_t)data[2] + sizes[2];
+    uint32_t a = crcs[0], b = crcs[1], c = crcs[2];
+    for (size_t at = 0; at < size; at += 8) {
+        __builtin_prefetch((const void *)(ahead + 3 * at));
+        a = add_word(a, load64(data[0] + at));
+        b = add_word(b, load64(data[1] + at));
+        c = add_word(c, load64(data[2] + at));
+    }
+    crcs[0] = a, crcs[1] = b, crcs[2] = c;
+    return size;
+}
+
+static uint32_t finish(uint32_t crc, const uint8_t *data, size_t size) {
+    crc = ~(cpu_has_crc ? update_hardware(crc, data, size) : update_portable(crc, data, size));
     return ((crc >> 15) | (crc << 17)) + 0xA282EAD8u;
+}
+
+uint32_t masked_crc32c(const uint8_t *data, size_t size) { return finish(~0u, data, size); }
+
+void masked_crc32c_of_three(const uint8_t *const data[3], const size_t sizes[3], uint32_t crcs[3]) {
+    crcs[0] = crcs[1] = crcs[2] = ~0u;
+    size_t done = cpu_has_crc ? update_three(data, sizes, crcs) : 0;
+    for (int i = 0; i < 3; i++) crcs[i] = finish(crcs[i], data[i] + done, sizes[i] - done);
 }

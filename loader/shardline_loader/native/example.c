@@ -351,7 +351,10 @@ bool parse_examples(const uint8_t *data, size_t size, const int64_t *starts, con
     bool ready = parser.patterns && index_keys(&parser.keys, requests, request_count);
     for (size_t i = 0; ready && i < request_count; i++) parser.patterns[i] = pattern_of(&requests[i]);
     for (size_t row = 0; ready && row < rows; row++, counts += request_count) {
-        if (row + 2 < rows) __builtin_prefetch(data + starts[row + 2]);
+        if (row + 8 < rows) { /* a long value is jumped over, to the keys after it */
+            __builtin_prefetch(data + starts[row + 8]);
+            __builtin_prefetch(data + stops[row + 8] - (stops[row + 8] - starts[row + 8] > 32) * 32);
+        }
         fill_counts(counts, request_count, ABSENT);
         if (!read_example(&parser, row, counts, (Cursor){data + starts[row], data + stops[row]}))
             fill_counts(counts, request_count, MALFORMED);

@@ -30,9 +30,17 @@ size_t walk_records(const uint8_t *data, size_t size, uint64_t max_payload, int6
 size_t find_bad_payloads(const uint8_t *data, const int64_t *starts, const int64_t *stops,
                          size_t count, int64_t *bad) {
     size_t found = 0;
-    for (size_t i = 0; i < count; i++) {
-        uint32_t crc = masked_crc32c(data + starts[i], (size_t)(stops[i] - starts[i]));
-        if (crc != load32(data + stops[i])) bad[found++] = (int64_t)i;
+    for (size_t first = 0; first < count; first += 3) {
+        size_t here = count - first < 3 ? count - first : 3, sizes[3] = {0};
+        const uint8_t *payloads[3] = {data, data, data};
+        uint32_t crcs[3];
+        for (size_t i = 0; i < here; i++) {
+            payloads[i] = data + starts[first + i];
+            sizes[i] = (size_t)(stops[first + i] - starts[first + i]);
+        }
+        masked_crc32c_of_three(payloads, sizes, crcs);
+        for (size_t i = 0; i < here; i++)
+            if (crcs[i] != load32(data + stops[first + i])) bad[found++] = (int64_t)(first + i);
     }
     return found;
 }

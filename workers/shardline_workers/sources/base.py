@@ -17,7 +17,7 @@ from ..chunk import Chunk
 RECORD = "record"  # the column of unparsed records
 
 # A task stops reading after this many bytes, however many ranges it was given.
-MAX_TASK_BYTES = 8 * 2**20
+MAX_TASK_BYTES = 16 * 2**20
 _SIZES_AT_ONCE = 2**18
 
 
