@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import shardline as sl
+from commands import run_json
 from inference_support import features_of, picture, run_snippet
 from support import batches, ids, write_file
 
@@ -207,6 +208,11 @@ def test_split_in_a_plain_folder(tmp_path, name):
         features_of(tmp_path, split="dev")
 
 
+def test_split_of_a_folder_that_is_not_there(tmp_path):
+    with pytest.raises(FileNotFoundError, match=r"no shard matches .*mnist"):
+        features_of(tmp_path / "mnist", split="train")
+
+
 def test_split_on_a_file_is_refused(tmp_path):
     with pytest.raises(ValueError, match="leave split= out"):
         features_of(write_file(tmp_path / "train", [{"id": 0}]), split="train")
@@ -218,3 +224,22 @@ def test_a_shard_cut_between_two_records_is_known_by_its_listed_count(tmp_path, 
     write_file(folder / "toy-train.tfrecord-00000-of-00002", [{"id": 0}], compression)
     with pytest.raises(sl.CorruptRecord, match=r"00000-of-00002 ends after 1 records.* lists 2"):
         batches(sl.Dataset(folder, {"id": sl.Fixed("int64")}), 2, skip_errors=5)
+
+
+@pytest.mark.parametrize("compression", [None, "gzip"])
+def test_verify_compares_the_listed_counts(tmp_path, compression):
+    folder = prepare(tmp_path, {"train": SPLITS["train"]})
+    assert run_json("verify", folder)[0]["damage"] == []
+    path = write_file(folder / "toy-train.tfrecord-00000-of-00002", [{"id": 0}], compression)
+    (damage,) = run_json("verify", folder, code=1)[0]["damage"]
+    assert (damage["path"], damage["kind"], damage["record"]) == (str(path), "count", 1)
+    path.write_bytes(path.read_bytes()[:-1])
+    assert "count" not in [d["kind"] for d in run_json("verify", folder, code=1)[0]["damage"]]
+
+
+def test_inspect_does_not_vouch_for_pointers_in_place_of_shards(tmp_path):
+    features = node("old", "FeaturesDict", features={"id": node("old", "ClassLabel")})
+    for path in prepare(tmp_path, SPLITS, features).glob("toy-*"):
+        path.write_text("version https://git-lfs.github.com/spec/v1\n")
+    with pytest.raises(sl.Error, match="Git LFS pointer"):
+        sl.inspect(tmp_path)

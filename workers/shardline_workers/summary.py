@@ -12,6 +12,7 @@ from .dataset import Features
 from .files import Files, patterns
 from .infer import Holds, infer
 from .lists import Feature
+from .reader import chunks
 from .sources.examples import Examples
 from .sources.tfrecord import TFRecords
 
@@ -115,6 +116,8 @@ def inspect(
         for name in prepared.splits if split is None else [split]:
             stated.update(prepared.shards(name))
     manifest = (TFRecords(tuple(stated)) if stated else source).manifest()
+    if stated:  # the metadata answers all the rest, even if the shards were never downloaded
+        next(chunks(source, manifest.shards[0]))
     found, report = infer(source, manifest), progress or (lambda _: None)
 
     def counted(shard: Shard, before: int) -> int:

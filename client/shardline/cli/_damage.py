@@ -56,6 +56,7 @@ class Scan:
         self._held = bytearray()  # from the start of the next record on
         self._record = self._offset = 0
         self._stream_problem = ""
+        self._lost_rest = False
 
     def __iter__(self) -> Iterator[Good | Damage]:
         while self._hold(HEADER_BYTES):
@@ -83,6 +84,9 @@ class Scan:
             yield self._lose_rest("cut", "the contents end inside this record")
         if self._stream_problem:
             yield self._damage("stream", 0, self._stream_problem)
+        elif not self._lost_rest and (listed := self._shard.records) not in (None, self._record):
+            problem = f"the shard ends here, but dataset_info.json lists {listed:,} records"
+            yield self._damage("count", 0, problem)
 
     def _read(self) -> Iterator[bytes | bytearray]:
         contents, read, size = Contents(self._shard), 0, 0
@@ -148,6 +152,7 @@ class Scan:
         size = len(self._held) + sum(map(len, self._pieces))
         damage = self._damage(kind, size, problem)
         self._advance(0, size)
+        self._lost_rest = True
         return damage
 
     def _damage(self, kind: str, lost: int, problem: str) -> Damage:

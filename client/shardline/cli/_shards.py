@@ -1,6 +1,9 @@
-"""How the commands that read TFRecord shards are told which."""
+"""How the commands that read TFRecord shards are told which, and go through them."""
 
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from typing import TypeVar
 
 import click
 
@@ -9,10 +12,14 @@ from shardline_workers.files import patterns
 from shardline_workers.reader import payloads
 from shardline_workers.sources.examples import Examples
 
-from ._terminal import progress
+from ._terminal import byte_progress, progress
+
+Result = TypeVar("Result")
 
 files_argument = click.argument("files", nargs=-1, required=True)
-split_option = click.option("--split", metavar="NAME", help="The split of a TFDS folder.")
+split_option = click.option(
+    "--split", metavar="NAME", help="The split, in a folder that has several."
+)
 skip_option = click.option(
     "--skip", type=click.IntRange(min=0), default=0, help="Records to pass over first."
 )
@@ -31,3 +38,29 @@ def numbered_payloads(shards: list[Shard], skip: int) -> Iterator[tuple[Shard, i
             for _ in zip(range(skip), records, strict=False):
                 bar.update()
     return records
+
+
+def in_parallel(
+    label: str,
+    work: Callable[[Shard, Callable[[int], None]], Result],
+    shards: list[Shard],
+    workers: int,
+) -> list[Result]:
+    """`work` reports how many more bytes it has read, and is stopped there once another has failed.
+
+    Threads serve, since reading, inflating and the CRCs all release the GIL.
+    """
+    ended, lock = threading.Event(), threading.Lock()
+    size = sum(shard.size for shard in shards)
+    with byte_progress(label, size) as bar, ThreadPoolExecutor(workers) as pool:
+
+        def advance(size: int) -> None:
+            if ended.is_set():
+                raise CancelledError
+            with lock:
+                bar.update(size)
+
+        try:
+            return list(pool.map(lambda shard: work(shard, advance), shards))
+        finally:
+            ended.set()

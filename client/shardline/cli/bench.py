@@ -1,6 +1,5 @@
 """`shardline bench`: the rate of the user's own files by number of workers, and what bounds it."""
 
-import json
 import math
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
@@ -13,7 +12,8 @@ import shardline as sl
 from shardline._ranks import usable_cpus
 from shardline_loader.errors import printable
 
-from ._terminal import progress
+from ._shards import files_argument, split_option
+from ._terminal import echo_json, progress
 
 # As a share of the timed part. The first batches come from rows that were read while starting.
 _WARM_UP = 1 / 3
@@ -39,8 +39,8 @@ def _finite(_context: click.Context, _option: click.Parameter, seconds: float) -
 
 
 @click.command(short_help="Time your own files by number of workers.")
-@click.argument("files", nargs=-1, required=True)
-@click.option("--split", help="The split to read, in a folder that has several.")
+@files_argument
+@split_option
 @click.option(
     "--batch-size",
     type=click.IntRange(min=1),
@@ -111,7 +111,7 @@ def bench(
             "fastest_workers": fastest.workers,
             "bottleneck": fastest.bottleneck,
         }
-        click.echo(json.dumps(report, indent=2))
+        echo_json(report)
     else:
         click.echo(f"\nFastest: workers={fastest.workers}, with a trainer that does no work.")
         click.echo(printable(fastest.bottleneck))

@@ -1,16 +1,13 @@
 """`shardline index`: store each shard's index with it."""
 
-import json
 import os
-import threading
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import asdict, dataclass
+from functools import partial
 
 import click
 import numpy as np
-from tqdm import tqdm
 
 from shardline_loader.columns import Array
 from shardline_loader.errors import printable
@@ -19,6 +16,9 @@ from shardline_workers import framing, inflate
 from shardline_workers import index as indexes
 from shardline_workers.files import patterns
 from shardline_workers.sources.tfrecord import TFRecords
+
+from ._shards import files_argument, in_parallel
+from ._terminal import echo_json
 
 _LARGEST_RECORD = 2**31 - 1  # an index serves readers with any max_record_bytes
 
@@ -39,7 +39,7 @@ class _Outcome:
 
 
 @click.command(short_help="Store indexes with the shards, so that no job has to count them.")
-@click.argument("files", nargs=-1, required=True)
+@files_argument
 @click.option(
     "--workers",
     type=click.IntRange(min=1),
@@ -55,10 +55,11 @@ def index(files: tuple[str, ...], workers: int, force: bool, as_json: bool) -> N
     The indexes go in a folder named _shardline beside the shards, and hold for any copy of both.
     Remote shards need them for len() and for several ranks. Exits with 1 if a shard is cut short.
     """
-    outcomes = _index_all(TFRecords(patterns(files)).manifest().shards, workers, force)
+    shards = TFRecords(patterns(files)).manifest().shards
+    outcomes = in_parallel("Indexing", partial(_index_one, force=force), shards, workers)
     records = sum(outcome.records for outcome in outcomes)
     if as_json:
-        click.echo(json.dumps({"records": records, "shards": list(map(asdict, outcomes))}))
+        echo_json({"records": records, "shards": list(map(asdict, outcomes))})
     else:
         built = sum(outcome.built for outcome in outcomes)
         folders = sorted({os.path.dirname(outcome.index) for outcome in outcomes})
@@ -72,26 +73,7 @@ def index(files: tuple[str, ...], workers: int, force: bool, as_json: bool) -> N
         )
 
 
-def _index_all(shards: list[Shard], workers: int, force: bool) -> list[_Outcome]:
-    lock, over = threading.Lock(), threading.Event()
-    total = sum(shard.size for shard in shards)
-    bar = tqdm(desc="indexing", total=total, unit="B", unit_scale=True, leave=False, disable=None)
-
-    def advance(size: int) -> None:
-        if over.is_set():
-            raise CancelledError
-        with lock:
-            bar.update(size)
-
-    # Threads are enough: reading, inflating and walking all release the interpreter's lock.
-    with bar, ThreadPoolExecutor(workers) as pool:
-        try:
-            return list(pool.map(lambda shard: _index_one(shard, force, advance), shards))
-        finally:
-            over.set()
-
-
-def _index_one(shard: Shard, force: bool, advance: Callable[[int], None]) -> _Outcome:
+def _index_one(shard: Shard, advance: Callable[[int], None], force: bool) -> _Outcome:
     def walked() -> Iterator[Array]:
         before = 0
         for sizes, done in framing.record_sizes(shard, _LARGEST_RECORD):

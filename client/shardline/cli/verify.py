@@ -1,10 +1,8 @@
 """`shardline verify`: every damaged place of a dataset, and a copy without them."""
 
 import os
-import threading
 import zlib
 from collections.abc import Callable, Iterator
-from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import asdict
 
@@ -16,8 +14,8 @@ from shardline_workers.pending import PendingFile
 
 from .._ranks import usable_cpus
 from ._damage import Damage, Scan
-from ._shards import files_argument, find_shards, split_option
-from ._terminal import byte_progress, counted, echo, echo_json
+from ._shards import files_argument, find_shards, in_parallel, split_option
+from ._terminal import counted, echo, echo_json
 
 
 @click.command(short_help="Check every record, and list all damage.")
@@ -87,32 +85,20 @@ def _copies(shards: list[Shard], folder: str) -> list[str]:
 def _check_all(
     shards: list[Shard], copies: list[str], workers: int
 ) -> list[tuple[int, list[Damage]]]:
-    """Threads serve, since reading, inflating and the CRCs all release the GIL."""
-    ended, lock = threading.Event(), threading.Lock()
-    size = sum(shard.size for shard in shards)
-    with byte_progress("Verifying", size) as bar, ThreadPoolExecutor(workers) as pool:
+    copy_of = dict(zip((shard.path for shard in shards), copies, strict=False))
 
-        def progress(size: int) -> None:
-            if ended.is_set():
-                raise CancelledError
-            with lock:
-                bar.update(size)
+    def check(shard: Shard, advance: Callable[[int], None]) -> tuple[int, list[Damage]]:
+        records, damage = 0, []
+        with _copying(copy_of.get(shard.path), shard.compression) as keep:
+            for found in Scan(shard, advance):
+                if isinstance(found, Damage):
+                    damage.append(found)
+                else:
+                    records += found.count
+                    keep(found.data)
+        return records, damage
 
-        def check(shard: Shard, copy: str | None) -> tuple[int, list[Damage]]:
-            records, damage = 0, []
-            with _copying(copy, shard.compression) as keep:
-                for found in Scan(shard, progress):
-                    if isinstance(found, Damage):
-                        damage.append(found)
-                    else:
-                        records += found.count
-                        keep(found.data)
-            return records, damage
-
-        try:
-            return list(pool.map(check, shards, copies or [None] * len(shards)))
-        finally:
-            ended.set()
+    return in_parallel("Verifying", check, shards, workers)
 
 
 @contextmanager

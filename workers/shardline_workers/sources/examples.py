@@ -58,6 +58,8 @@ class Examples(TFRecords):
     def _named(self, split: str) -> tuple[str, ...]:
         """The subfolder of this name, or else the files that have it as a word in theirs."""
         if (path := self._folder()) is None:
+            if len(self.patterns) == 1:
+                files.expand(self.patterns)  # a mistyped folder is reported as missing
             raise Refused(
                 f"split={split!r} chooses within one folder, but the files are "
                 f"{list(self.patterns[:3])}. Give their folder, or leave split= out."
