@@ -175,3 +175,14 @@ def test_a_file_that_changes_while_it_is_read(tmp_path):
     rewrite(path)
     with pytest.raises(sl.Error, match="has changed since"):
         list(records)
+
+
+@pytest.mark.parametrize("ending", ["", ".tfrecord.gz"])
+def test_a_folder_that_lacks_shards_of_a_set_is_not_read_silently(tmp_path, caplog, ending):
+    for number in range(3):
+        write_file(tmp_path / f"part-{number:05}-of-00003{ending}", [b"x"])
+    assert (len(list(sl.read(tmp_path))), caplog.text) == (3, "")
+    (tmp_path / f"part-00001-of-00003{ending}").unlink()
+    assert (len(list(sl.read(tmp_path / "part-*"))), caplog.text) == (2, "")
+    assert len(list(sl.read(tmp_path))) == 2
+    assert "only 2 of the 3 shards" in caplog.text

@@ -79,7 +79,7 @@ def test_the_image_spec_and_crops_work_as_on_shards(tmp_path):
     ("spoil", "message"),
     [
         (lambda path: path.write_bytes(path.read_bytes()[:45]), "is damaged"),
-        (lambda path: path.write_text("<html>"), "no known format"),
+        (lambda path: path.write_text("<html>"), "is a web page"),
         (lambda path: path.write_bytes(b""), "is empty"),
         (lambda path: path.write_bytes(bytes(1001)), "the limit is 1,000"),
         (lambda path: path.unlink(), "No such file"),
@@ -136,3 +136,20 @@ def test_wrong_arguments_are_refused_at_once(tmp_path):
             sl.Dataset.from_images(*arguments)
     with pytest.raises(TypeError, match="image= takes"):
         sl.Dataset.from_images(paths, image=3)
+
+
+def test_splits_are_not_taken_for_classes(tmp_path):
+    for name in ("train/cat", "train/dog", "val/cat"):
+        save_image(tmp_path / name / "a.png", 0)
+    with pytest.raises(sl.Error, match=r"train, val.*splits.*/train'"):
+        sl.Dataset.from_images(tmp_path)
+    assert labels(sl.Dataset.from_images(tmp_path / "train")) == [0, 1]
+    save_image(tmp_path / "bus" / "a.png", 0)
+    assert sl.Dataset.from_images(tmp_path).label_names == {"label": ["bus", "train", "val"]}
+
+
+def test_brackets_in_a_pattern_are_literal_where_a_name_has_them(tmp_path):
+    for shade, name in enumerate(["run[1]", "run1", "run2"]):
+        save_image(tmp_path / name / "a.png", shade)
+    assert shades(sl.Dataset.from_images(tmp_path / "run[1]/*.png")) == [0]
+    assert shades(sl.Dataset.from_images(tmp_path / "run[12]/*.png")) == [1, 2]

@@ -119,9 +119,21 @@ def test_floats_in_four_channels(tmp_path):
         decoded(tmp_path, [PNG], spec)
 
 
+def test_a_tiff_of_floats_or_wide_integers_is_never_clipped(tmp_path):
+    floats = np.array([[0.25, -7.5]], "float32")
+    files = [encoded(floats, "TIFF")]
+    assert plain(decoded(tmp_path, files, sl.Image(1, dtype="float32"))[0][..., 0]) == plain(floats)
+    with pytest.raises(sl.SchemaError, match=r"holds floats.*dtype='float32'"):
+        decoded(tmp_path, files, sl.Image())
+    for value in (-1, 2**16):
+        files = [encoded(np.array([[0, value]], "int32"), "TIFF")]
+        with pytest.raises(sl.SchemaError, match="values outside 0 to 65,535"):
+            decoded(tmp_path, files, sl.Image(1, dtype="uint16"))
+
+
 BAD = {
     "empty": (b"", "is in no known format"),
-    "text": (b"<html>\x1b[2J", r"is in no known format: it starts with b'<html>\\x1b\[2J'.*sl.Raw"),
+    "text": (b"a note\x1b[2J", r"is in no known format: it starts with b'a note\\x1b\[2J'.*sl.Raw"),
     "PostScript": (encoded(PHOTO, "EPS"), "is in no known format"),
     "half a JPEG": (JPEG[: len(JPEG) // 2], "is damaged"),
     "a JPEG without its end": (JPEG[:-2], "is damaged"),

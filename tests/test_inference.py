@@ -90,6 +90,12 @@ def test_images_that_some_records_lack_stay_bytes_with_a_hint(shard):
     assert batches(sl.Dataset(path, {"x": sl.Steps(sl.Image())}), 2)[0]["x"].lengths.sum() == 1
 
 
+def test_images_among_other_values_stay_bytes_with_a_hint(shard):
+    path = shard({"x": value} for value in (picture(), b"", picture()))
+    assert features_of(path) == {"x": sl.Fixed("bytes")}
+    assert "sl.Image() with skip_errors=" in sl.inspect(path).notes[0]
+
+
 def test_an_image_gets_no_shape_from_a_sample(shard, monkeypatch):
     monkeypatch.setattr(sample, "_RECORDS", 4)
     path = shard([{"x": picture()}] * 9 + [{"x": picture(9, 9)}])

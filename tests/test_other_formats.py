@@ -61,6 +61,15 @@ def test_each_is_named(tmp_path, what, compression):
             read()
 
 
+@pytest.mark.parametrize("what", ["Git LFS pointer", "git-annex pointer", "web page", "XML error"])
+def test_a_stand_in_is_no_file_of_fixed_records_and_no_image(tmp_path, what):
+    (path := tmp_path / "labels").write_bytes(OTHERS[what])
+    with pytest.raises(sl.Error, match=f"labels is .*{what}"):
+        sl.Dataset.from_fixed(path, 1, {"label": sl.Raw("uint8", ())}, header_bytes=8).head()
+    with pytest.raises(sl.SchemaError, match=f"labels: the image in 'image' is .*{what}"):
+        sl.Dataset.from_images(path).head()
+
+
 def test_a_shard_compressed_twice(tmp_path):
     (tmp_path / "shard").write_bytes(gzip.compress(gzip.compress(SHARD)))
     with pytest.raises(sl.Error, match="compressed twice"):

@@ -1,7 +1,6 @@
 """The Image spec. Its column stays encoded at first, so a crop can decode only what it needs."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -25,7 +24,7 @@ class Image(Spec, Feature):
 
     With `shape`, which is (height, width), every image must have it, and a batch is one array.
     Without, a batch is an object array of images, unless an op gives them one size. `dtype` is
-    "uint16" for 16-bit grey PNG, or "float32" for floats stored in a PNG's four channels.
+    "uint16" for 16-bit grey PNG, or "float32" for floats in a TIFF or a PNG's four channels.
     """
 
     channels: int = 3
@@ -72,29 +71,31 @@ class Encoded(Spans):
     key: str
 
     def pictures(self, chunk: Chunk) -> dict[int, Picture]:
-        """By row, those whose headers are sound. A bad image makes its record a bad one."""
-        spec, limit, found = self.spec, chunk.records.settings.max_image_pixels, {}
-        for row, (start, stop) in enumerate(
-            zip(self.starts.tolist(), self.stops.tolist(), strict=True)
-        ):
-            with self.blaming(chunk, row):
-                picture = Picture(self.data[start:stop].data, spec.channels, spec.dtype, limit)
-                if spec.shape not in (None, size := (picture.height, picture.width)):
-                    raise BadImage(
-                        f"has the shape {size}, not {spec.shape}. Where sizes vary, write "
-                        f"sl.{Image(spec.channels, dtype=spec.dtype)!r}, and use ops.Resize."
-                    )
-                found[row] = picture
+        """By row, those whose headers are sound."""
+        spec, limit, data = self.spec, chunk.records.settings.max_image_pixels, self.data.data
+        starts, stops, found = self.starts.tolist(), self.stops.tolist(), {}
+
+        def read_header(row: int) -> None:
+            picture = Picture(data[starts[row] : stops[row]], spec.channels, spec.dtype, limit)
+            if spec.shape not in (None, size := (picture.height, picture.width)):
+                raise BadImage(
+                    f"has the shape {size}, not {spec.shape}. Where sizes vary, write "
+                    f"sl.{Image(spec.channels, dtype=spec.dtype)!r}, and use ops.Resize."
+                )
+            found[row] = picture
+
+        self.each(chunk, range(len(self)), read_header)
         return found
 
-    @contextmanager
-    def blaming(self, chunk: Chunk, row: int) -> Iterator[None]:
-        records, origin = chunk.records, chunk.origins[row]
-        records.breadcrumb.at_record(*records.whereabouts[origin])
-        try:
-            yield
-        except BadImage as error:
-            chunk.fail(row, SchemaError, f"the image in {self.key!r} {error}")
+    def each(self, chunk: Chunk, rows: Iterable[int], work: Callable[[int], None]) -> None:
+        """Do the work for each row. A bad image makes its record a bad one."""
+        records, origins = chunk.records, chunk.origins.tolist()
+        for row in rows:
+            records.breadcrumb.at_record(*records.whereabouts[origins[row]])
+            try:
+                work(row)
+            except BadImage as error:
+                chunk.fail(row, SchemaError, f"the image in {self.key!r} {error}")
         records.breadcrumb.at_record(-1, -1, -1)
 
     def decoded(self, chunk: Chunk) -> Array:
@@ -105,9 +106,11 @@ class Encoded(Spans):
             images = sizeless([blank[0]] * len(self), blank[:0])
         else:
             images = np.zeros((len(self), *spec.shape, spec.channels), spec.dtype)
-        for row, picture in pictures.items():
-            with self.blaming(chunk, row):
-                images[row] = picture.decode()
+
+        def decode(row: int) -> None:
+            images[row] = pictures[row].decode()
+
+        self.each(chunk, pictures, decode)
         return images
 
 

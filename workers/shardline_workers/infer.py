@@ -161,6 +161,11 @@ def _decoder(tally: Tally, share: int, whole: bool, found: Inference) -> Feature
     if images and not _decodes_images(key, found):
         return None
     if (spec := sniff.image_spec(values) if images else sniff.tensor_spec(values)) is None:
+        if any(map(sniff.is_image, values)):
+            found.hints.append(
+                f"not every value in {key!r} is a sound image, so it comes as bytes. "
+                "sl.Image() with skip_errors= reads those that are."
+            )
         return None
     loose = replace(spec, shape=None) if isinstance(spec, Image) else spec
     if (tally.counts != 1).any():

@@ -4,6 +4,7 @@ import fnmatch
 import logging
 import os
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -95,6 +96,7 @@ def _in_folder(folder: str) -> list[str]:
     held = each(_holds_shards, folders, is_url(folder))
     inner = [os.path.basename(path) + "/" for path, has in zip(folders, held, strict=True) if has]
     if len(choices) < 2 and not inner:
+        _warn_of_partial_sets(paths)
         return paths
     if len(choices) < 2:
         choices = ["*"] if paths else []
@@ -106,6 +108,28 @@ def _in_folder(folder: str) -> list[str]:
             f"or take everything with '{os.path.join(folder, '**')}'."
         )
     )
+
+
+def _warn_of_partial_sets(paths: list[str]) -> None:
+    """It is no error, since each host may hold a part on purpose."""
+    sets = Counter(
+        (path[: suffix.start()], int(suffix[1]))
+        for path in paths
+        if (suffix := _SHARD_SUFFIX.search(path, path.rfind("/") + 1))
+    )
+    for (prefix, size), count in sets.items():
+        if count < size:
+            _log.warning(
+                "only %d of the %d shards of a set are there. Copy the rest, or take them as they "
+                "are with the pattern '%s-*'.",
+                count,
+                size,
+                printable(prefix),
+            )
+
+
+def is_split_name(name: str) -> bool:
+    return bool(_SPLIT.fullmatch(name))
 
 
 def _holds_shards(folder: str, depth: int = _PROBED_DEPTH) -> bool:

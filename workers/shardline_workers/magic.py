@@ -11,11 +11,14 @@ _RECOMPRESS = "Decompress it: shards may be plain, gzip or zlib."
 _REWRITE = "Read it with its own library, and write shards with sl.Writer."
 _DOWNLOAD = "Download the file itself again, and check its link and your login."
 
-_FORMATS = [
+_STAND_INS = [
     (rb"version https://(git-lfs|hawser)\.", "a Git LFS pointer", "Run `git lfs pull`."),
     (rb"[./]*(git/)?annex/objects/", "a git-annex pointer", "Run `git annex get` on it."),
     (rb"(?i)(\xef\xbb\xbf)?\s*(<.*)?<(!doctype html|html|head|body)", "a web page", _DOWNLOAD),
     (rb"(\xef\xbb\xbf)?\s*(<\?xml[^>]*>\s*)?<Error>", "a server's XML error message", _DOWNLOAD),
+]
+_FORMATS = [
+    *_STAND_INS,
     (rb"(\xef\xbb\xbf)?\s*<\?xml", "an XML document", "Leave it out."),
     (rb"PK(\x03\x04|\x05\x06)", "a zip archive", _UNPACK),
     (rb".{257}ustar", "a tar archive", _UNPACK),
@@ -50,7 +53,16 @@ def starts_like_shard(head: bytes) -> bool:
 
 def other_format(head: bytes) -> tuple[str, str] | None:
     """What a file that is no shard is, and what to do about it."""
-    for magic, what, remedy in _FORMATS:
+    return _first_match(_FORMATS, head)
+
+
+def stand_in(head: bytes) -> tuple[str, str] | None:
+    """The same, only for what a download leaves in place of a file: raw bytes never start so."""
+    return _first_match(_STAND_INS, head)
+
+
+def _first_match(formats: list[tuple[bytes, str, str]], head: bytes) -> tuple[str, str] | None:
+    for magic, what, remedy in formats:
         if re.match(magic, head, re.DOTALL):
             return what, remedy
     return None

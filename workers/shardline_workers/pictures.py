@@ -11,12 +11,14 @@ from shardline_loader.errors import Error, printable
 from shardline_loader.native import _core
 
 from .extras import require
+from .magic import stand_in
 
 # Not all that Pillow reads, since for some formats it runs other programs.
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "WEBP", "TIFF", "PPM")
 _JPEG_SPACES = {1: "GRAY", 3: "RGB", 4: "RGBA"}
 _PILLOW_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _PNG_DEPTH_AT = 24
+_TELLING_BYTES = 1024
 
 
 class BadImage(Exception):
@@ -94,8 +96,8 @@ class Picture:
             shrink = shrink if max(height, width) >= 16 else 1
             least = {"min_height": -(-height // shrink), "min_width": -(-width // shrink)}
         pixels = jpeg.decode_jpeg(data, _JPEG_SPACES[self._channels], **least)
-        part = (box.top - top, box.left - left, box.height, box.width)
-        return pixels, Box(*(side / shrink for side in part))
+        y, x = (box.top - top) / shrink, (box.left - left) / shrink
+        return pixels, Box(y, x, box.height / shrink, box.width / shrink)
 
     def _open(self) -> Any:
         pillow = require("PIL.Image", "image")
@@ -108,6 +110,8 @@ class Picture:
                 "Shrink it."
             ) from None
         except Exception:
+            if other := stand_in(bytes(self._data[:_TELLING_BYTES])):
+                raise BadImage(f"is {other[0]}. {other[1]}") from None
             raise BadImage(
                 f"is in no known format: it starts with {bytes(self._data[:16])!r}. "
                 "Use sl.Raw for raw pixels, or sl.Fixed('bytes')."
@@ -116,12 +120,21 @@ class Picture:
     def _decode_with_pillow(self) -> Array:
         image = self._open()
         image.load()
+        if image.mode == "F":
+            if self._dtype != "float32":
+                raise BadImage("holds floats. Use sl.Image(channels=1, dtype='float32').")
+            return np.array(image)[..., None]
         if self._dtype == "float32":
             if image.mode != "RGBA":
                 raise BadImage("holds no float32 values, which take a PNG of four channels.")
             return np.array(image).view("<f4")
         if image.mode.startswith("I"):
-            grey = np.array(image).clip(0, 2**16 - 1).astype(np.uint16)
+            stored = np.array(image)
+            if ((grey := stored.astype(np.uint16)) != stored).any():
+                raise BadImage(
+                    "has values outside 0 to 65,535. Use sl.Fixed('bytes'), and decode it in a "
+                    "transform."
+                )
             if self._dtype == "uint16":
                 opaque = np.full_like(grey, 2**16 - 1)
                 return np.stack([grey, grey, grey, opaque][: self._channels], axis=-1)

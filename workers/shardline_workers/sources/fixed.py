@@ -9,7 +9,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from shardline_loader.columns import Array, Column, Ints, Spans, runs
-from shardline_loader.errors import CorruptRecord, Error, place
+from shardline_loader.errors import CorruptRecord, Error, place, printable
 from shardline_loader.manifest import Cut, Manifest, Shard, is_url
 from shardline_loader.native import _core
 from shardline_loader.tasks import Read, Settings
@@ -18,6 +18,7 @@ from .. import files
 from ..chunk import Chunk, Records
 from ..features import Raw
 from ..inflate import Contents
+from ..magic import stand_in
 from ..ops.base import Op
 from .base import RECORD, Source, Workspace, range_sizes, same_sizes
 from .fetch import expect, fetch
@@ -42,6 +43,8 @@ class FixedRecords(Source):
 
     def _identify(self, path: str) -> Shard:
         size, stamp, digest, head = files.look_at(path)
+        if other := stand_in(head):
+            raise CorruptRecord(f"{printable(path)} is {other[0]}. {other[1]}", path, 0)
         # The same bytes, framed otherwise, are other records, which a saved state does not fit.
         framing = digest, self.record_bytes, self.header_bytes, self.footer_bytes
         digest = _core.masked_crc(b"%d %d %d %d" % framing)

@@ -12,6 +12,7 @@ from shardline_loader.columns import Array
 from shardline_loader.errors import NoFiles, Refused, printable
 
 from .. import files
+from ..listing import is_split_name
 
 # From .avif on they can't be decoded. They are listed so that they are reported, and not just lost.
 _EXTENSIONS = (
@@ -118,6 +119,14 @@ def _read_folder(folder: str, classes: dict[str, list[str]]) -> list[str]:
     found = {os.path.basename(path): list(_walk(path, [folder])) for path in inner}
     if not loose and not any(found.values()):
         raise NoFiles(_no_images(folder))
+    if len(held := sorted(filter(found.get, found))) > 1 and all(map(is_split_name, held)):
+        example = os.path.join(folder, held[0])
+        raise Refused(
+            printable(
+                f"{folder} holds {', '.join(held)}, which are splits and no classes. Name one, as "
+                f"'{example}', or give the images' paths with labels=."
+            )
+        )
     for name, paths in found.items():
         classes.setdefault(name, []).extend(paths)
     return loose
@@ -149,10 +158,10 @@ def _entries(folder: str) -> tuple[list[str], list[str]]:
 def _matches(name: str) -> list[str]:
     if os.path.isfile(name):
         return [name]
-    paths = list(filter(_is_image, glob.iglob(name, recursive=True)))
-    if not paths:
-        raise NoFiles(_no_images(name))
-    return paths
+    for pattern in (name.replace("[", "[[]"), name):  # brackets are literal where names have them
+        if paths := list(filter(_is_image, glob.iglob(pattern, recursive=True))):
+            return paths
+    raise NoFiles(_no_images(name))
 
 
 def _is_image(name: str) -> bool:
