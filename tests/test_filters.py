@@ -1,5 +1,7 @@
 """Filter and FlatMap, which make the number of rows unknowable."""
 
+import pickle
+
 import pytest
 
 import shardline as sl
@@ -86,6 +88,31 @@ def test_a_state_is_refused_on_another_rank(case, rank, world_size):
         pytest.raises(sl.Error, match=f"rank 0 of 2, and this is rank {rank} of {world_size}"),
     ):
         other.load_state_dict(state)
+
+
+def test_a_stream_begun_as_the_only_rank_does_not_go_on_as_another(case, monkeypatch):
+    with loader(case[0], 4, repeat=True) as endless, loader(case[0], 4, even=False) as finite:
+        next(iter(endless))
+        next(iter(finite))
+        monkeypatch.setenv("RANK", "1")
+        monkeypatch.setenv("WORLD_SIZE", "2")
+        with pytest.raises(sl.Error, match="as rank 0 of 1, and is now rank 1 of 2"):
+            next(iter(endless))
+        with pytest.raises(sl.Error, match="rank 0 of 1, and this is rank 1 of 2"):
+            endless.load_state_dict(endless.state_dict())
+        assert ids(iter(finite)) == ids(batches(case[0], 4, even=False))
+
+
+def test_a_copy_does_not_go_on_from_another_ranks_position(case, monkeypatch):
+    monkeypatch.setenv("RANK", "0")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    with loader(case[0], 4, repeat=True) as source:
+        next(iter(source))
+        pickled = pickle.dumps(source)
+        assert plain(next(iter(pickle.loads(pickled)))) == plain(next(iter(source)))
+    monkeypatch.setenv("RANK", "1")
+    with pytest.raises(sl.Error, match="as rank 0 of 2, and is now rank 1 of 2"):
+        next(iter(pickle.loads(pickled)))
 
 
 def test_several_ranks_need_repeat_or_uneven_steps(case):

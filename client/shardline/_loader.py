@@ -35,6 +35,7 @@ _log = logging.getLogger("shardline")
 class _Cursor:
     positions: Sequence[Position]
     mixed: int = 0
+    reached_as: tuple[int, int] | None = None  # the rank and world size
 
 
 class Loader:
@@ -154,14 +155,15 @@ class Loader:
 
     def state_dict(self) -> dict[str, Any]:
         """A little JSON that continues with the batch after the last one handed over."""
-        return _state.to_dict(self._state(self._window_sizes()))
+        return _state.to_dict(self._state(self._window_sizes(), self._owner()))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Continue from any rank's state, at any world size and batch size."""
         saved = _state.from_dict(state)
-        _state.require_match(saved, self._state([0] * len(self._parts)))
+        owner = self._rank_and_world_size() if self._filtered else None
+        _state.require_match(saved, self._state([0] * len(self._parts), owner))
         self._windows = [part.window for part in saved.parts]
-        self._move_to(_Cursor([part.position for part in saved.parts], saved.mixed))
+        self._move_to(_Cursor([part.position for part in saved.parts], saved.mixed, saved.owner))
         self._own_session().read_as([part.access for part in saved.parts])
 
     def stats(self) -> dict[str, Any]:
@@ -225,16 +227,22 @@ class Loader:
         self._windows = self._windows or self._own_session().windows(self._shuffle)
         return self._windows
 
-    def _state(self, windows: Sequence[int]) -> _state.State:
+    def _state(self, windows: Sequence[int], owner: tuple[int, int] | None) -> _state.State:
         session, batching, parts = self._own_session(), self._batching, []
         positions = self._cursor.positions
         for files, share, window, position, catalog in zip(
             session.files(), session.shares, windows, positions, session.catalogs, strict=True
         ):
             parts.append(_state.Part(files, share, window, position, catalog.manifest.access))
-        owner = self._rank_and_world_size() if self._filtered else None
         seed, repeat, mixed = batching.seed, batching.repeat, self._cursor.mixed
         return _state.State(_state.VERSION, seed, self._shuffle, repeat, owner, mixed, parts)
+
+    def _owner(self) -> tuple[int, int] | None:
+        """With Filter or FlatMap, the only rank that can go on from within an epoch."""
+        if not self._filtered:
+            return None
+        begun = any(position.history for position in self._cursor.positions)
+        return self._cursor.reached_as if begun else self._rank_and_world_size()
 
     def _move_to(self, cursor: _Cursor) -> None:
         """Make this the place where the epoch, or what is left of it, begins."""
@@ -270,6 +278,12 @@ class Loader:
                     "with Filter or FlatMap, ranks can't know their numbers of steps. "
                     "Use repeat=True and count the steps yourself, or even=False."
                 )
+            if (owner := self._owner()) and owner != (rank, world_size):
+                raise Refused(
+                    f"this loader was read as rank {owner[0]} of {owner[1]}, and is now rank "
+                    f"{rank} of {world_size}. With Filter or FlatMap no rank can go on from "
+                    "another's position. Take the earlier batches from a Loader of their own."
+                )
             positions = [position.at_world_size(world_size) for position in self._cursor.positions]
             session.start(positions, self._window_sizes(), self._cursor.mixed, rank)
         return session.next_step()
@@ -289,7 +303,7 @@ class Loader:
             raise
         for hole in step.holes:
             _log.warning("skipped a bad record: %s", hole.message)
-        self._cursor = _Cursor(step.positions, step.mixed)
+        self._cursor = _Cursor(step.positions, step.mixed, self._ranks or (0, 1))
         self._since_beginning += 1
         if step.ends_epoch:
             self._move_to(self._cursor)
