@@ -141,6 +141,18 @@ def test_a_forked_childs_exit_does_no_harm(start):
     assert start(ending, stuck=False).finish()[:2] == (0, "0 True\n30\n")
 
 
+def test_closing_a_loader_without_workers_closes_its_streams(tmp_path):
+    def open_shards():
+        return [file for file in psutil.Process().open_files() if "part-" in file.path]
+
+    dataset = sl.Dataset(write_numbered(tmp_path, [300, 300], "gzip"), ID)
+    before = open_shards()
+    with sl.Loader(dataset, 4, shuffle=8, workers=0) as loader:
+        next(iter(loader))
+        assert set(open_shards()) - set(before)
+    assert set(open_shards()) <= set(before)
+
+
 def test_a_loader_works_again_after_ctrl_c(tmp_path):
     trainer, trap = os.getpid(), tmp_path / "trap"
 

@@ -69,15 +69,20 @@ class Service(ABC):
 class InlineService(Service):
     """Runs a task when its answer is needed."""
 
+    def __init__(self) -> None:
+        self._jobs: list[Job] = []
+
     @property
     def workers(self) -> int:
         return 0
 
     def open(self, pipeline: Pipeline, findings: bytes, settings: Settings) -> Job:
-        return _InlineJob(running.Job(pipeline.informed(findings), Workspace(settings)))
+        self._jobs.append(_InlineJob(running.Job(pipeline.informed(findings), Workspace(settings))))
+        return self._jobs[-1]
 
     def close(self) -> None:
-        pass
+        for job in self._jobs:
+            job.close()
 
 
 @dataclass
