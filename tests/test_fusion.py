@@ -160,3 +160,19 @@ def test_the_decoder_gets_and_makes_only_a_share(tmp_path, monkeypatch, op, give
     monkeypatch.setattr(simplejpeg, "decode_jpeg", measuring)
     decoded(tmp_path, [data] * 4, sl.Image(), ops.Scale("id"), op, ops.Scale("x"))
     assert len(calls) >= 4 and (np.array(calls) <= (given, made)).all()
+
+
+@pytest.mark.parametrize("resize", [ops.Resize("x", (9, 14)), ops.RandomResizedCrop("x", (9, 14))])
+@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+def test_a_flip_after_a_resize_is_made_in_the_same_pass(tmp_path, resize, dtype):
+    images, flip = noise(12, 20, 31, 3, dtype=dtype), ops.RandomFlip("x")
+    fused = sl.Dataset.from_arrays({"x": images}, transform=[resize, flip])
+    with sl.Loader(fused, 12, workers=0) as loader:
+        (together,) = loader
+        assert any("Resize" in s and "RandomFlip" in s for s in loader.stats()["stage_seconds"])
+    # Only ops that move the same boxes are fused.
+    columns = {"x": images, "boxes": np.zeros((12, 4), "float32")}
+    apart = sl.Dataset.from_arrays(columns, transform=[resize, ops.RandomFlip("x", boxes="boxes")])
+    unflipped = sl.Dataset.from_arrays({"x": images}, transform=resize)
+    assert np.array_equal(together["x"], whole(apart)["x"])
+    assert not np.array_equal(together["x"], whole(unflipped)["x"])

@@ -11,7 +11,7 @@ from .lists import Feature
 from .ops.base import Op
 from .ops.calls import ColumnCall, RowCalls
 from .ops.functions import Batched, RowFunction
-from .ops.geometry import GeometricOp
+from .ops.geometry import GeometricOp, RandomFlip, RandomResizedCrop, Resize, ResizeAndFlip
 from .ops.outputs import Declare, Outputs
 
 Transform: TypeAlias = Op | RowFunction | Batched
@@ -40,7 +40,22 @@ def stages(
     ops = _transform_ops(transforms, outputs, owner)
     if outputs:
         ops.append(("outputs=", Declare(outputs)))
-    return decoding + [Stage(*op, number) for number, op in enumerate(ops, bool(features))]
+    return decoding + _with_flips_fused([Stage(*op, n) for n, op in enumerate(ops, bool(features))])
+
+
+def _with_flips_fused(stages: list[Stage]) -> list[Stage]:
+    fused: list[Stage] = []
+    for stage in stages:
+        first, flip = fused[-1].op if fused else None, stage.op
+        if (
+            isinstance(first, Resize | RandomResizedCrop)
+            and isinstance(flip, RandomFlip)
+            and (first.name, first.boxes) == (flip.name, flip.boxes)
+        ):
+            label, _, number = fused.pop()
+            stage = Stage(f"{label} with {stage.label}", ResizeAndFlip(first, flip), number)
+        fused.append(stage)
+    return fused
 
 
 def _transform_ops(

@@ -119,6 +119,7 @@ def resize_image(
     antialias: bool,
     size: tuple[int, ...],
     out: _Array,
+    flip: bool = False,
     /,
 ) -> None:
     """Resize the box (top, left, height, width) of an image of uint8 or float32 to `size`."""

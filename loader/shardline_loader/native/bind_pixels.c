@@ -84,13 +84,14 @@ static PyObject *py_resize_image(PyObject *Py_UNUSED(module), PyObject *args) {
     PyObject *image_object, *out_object;
     Py_ssize_t height, width, channels, out_height, out_width;
     double top, left, box_height, box_width;
-    int floats, antialias;
-    if (!PyArg_ParseTuple(args, "O(nnn)(dddd)pp(nn)O", &image_object, &height, &width, &channels,
+    int floats, antialias, flip = 0;
+    if (!PyArg_ParseTuple(args, "O(nnn)(dddd)pp(nn)O|p", &image_object, &height, &width, &channels,
                           &top, &left, &box_height, &box_width, &floats, &antialias, &out_height,
-                          &out_width, &out_object))
+                          &out_width, &out_object, &flip))
         return NULL;
     Call call = {0};
-    Axis down = {height, out_height, top, box_height}, across = {width, out_width, left, box_width};
+    Axis down = {height, out_height, top, box_height, false};
+    Axis across = {width, out_width, left, box_width, flip};
     bool sound = is_extent(height, width, channels) && is_extent(out_height, out_width, 1);
     if (!require(&call, sound && is_within(down) && is_within(across), "a box within the image"))
         return finish_none(&call);

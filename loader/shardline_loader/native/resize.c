@@ -25,8 +25,9 @@ static bool make_filter(Filter *filter, Axis axis, bool antialias) {
     for (size_t i = 0; i < axis.out; i++) {
         double centre = axis.start - (double)origin + ((double)i + 0.5) * scale - 0.5;
         size_t first = centre - radius < -1 ? 0 : (size_t)(centre - radius + 1);
-        filter->first[i] = first = first + taps > span ? span - taps : first;
-        float *weights = filter->weights + i * taps, total = 0;
+        size_t place = axis.mirrored ? axis.out - 1 - i : i;
+        filter->first[place] = first = first + taps > span ? span - taps : first;
+        float *weights = filter->weights + place * taps, total = 0;
         for (size_t tap = 0; tap < taps; tap++) {
             double weight = radius - fabs((double)(first + tap) - centre);
             total += weights[tap] = weight > 0 ? (float)weight : 0;

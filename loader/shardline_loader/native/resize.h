@@ -9,6 +9,7 @@
 typedef struct {
     size_t count, out;
     double start, length;
+    bool mirrored;
 } Axis;
 
 /* Bytes are rounded to the nearest. Returns false if memory ran out. */

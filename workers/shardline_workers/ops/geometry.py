@@ -52,8 +52,11 @@ class GeometricOp(Spec, Op):
     def windows(self, sizes: Ints, draws: Array, chunk: Chunk) -> Windows:
         """For images of these heights and widths, given uniform draws for each."""
 
+    def draw(self, chunk: Chunk, stage: int) -> Array:
+        return chunk.draws(stage, self.draws)
+
     def apply(self, chunk: Chunk, stage: int) -> Chunk:
-        column, draws = chunk.column(self.name, self), chunk.draws(stage, self.draws)
+        column, draws = chunk.column(self.name, self), self.draw(chunk, stage)
         rows = column.rows if isinstance(column, Padded) else column
         if not isinstance(rows, Ragged):
             changed, sizes, windows = self._render(column, draws, chunk)
@@ -222,3 +225,24 @@ class RandomFlip(GeometricOp):
 
     def windows(self, sizes: Ints, draws: Array, chunk: Chunk) -> Windows:
         return Windows(np.zeros_like(sizes), sizes, sizes, flips=draws[:, 0] < 0.5)
+
+
+class ResizeAndFlip(GeometricOp):
+    """A resizing op and the RandomFlip of the next stage, in one pass with the same result."""
+
+    def __init__(self, first: Resize | RandomResizedCrop, flip: RandomFlip) -> None:
+        self._first, self._flip = first, flip
+        self.name, self.boxes, self.size = first.name, first.boxes, first.size
+
+    def __repr__(self) -> str:
+        return repr(self._first)  # a flip has no faults of its own
+
+    def resized(self, sizes: Ints) -> Ints:
+        return self._first.resized(sizes)
+
+    def draw(self, chunk: Chunk, stage: int) -> Array:
+        return np.hstack([self._flip.draw(chunk, stage + 1), self._first.draw(chunk, stage)])
+
+    def windows(self, sizes: Ints, draws: Array, chunk: Chunk) -> Windows:
+        flips = self._flip.windows(sizes, draws[:, :1], chunk).flips
+        return replace(self._first.windows(sizes, draws[:, 1:], chunk), flips=flips)

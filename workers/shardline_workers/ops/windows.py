@@ -41,6 +41,9 @@ class Windows:
     def box(self, row: int) -> Box:
         return Box(*self.corners[row].tolist(), *self.extents[row].tolist())
 
+    def flip(self, row: int) -> bool:
+        return self.flips is not None and bool(self.flips[row])
+
 
 class Images(ABC):
     sizes: Ints
@@ -92,7 +95,8 @@ class _ImageArray(Images):
         else:
             out = np.empty((len(images), *size, images.shape[-1]), images.dtype)
             for number, image in enumerate(images):
-                _resize(image, windows.box(number // frames), windows.antialias, out[number])
+                row = number // frames
+                _resize(image, windows.box(row), windows.antialias, windows.flip(row), out[number])
         return out.reshape(count, *self._frames, *size, *self._channels)
 
 
@@ -149,9 +153,11 @@ class _EncodedImages(Images):
         else:
             shapes = [(*windows.size_of(row), spec.channels) for row in range(count)]
             images = objects([np.zeros(shape, spec.dtype) for shape in shapes])
-        for row, picture in self._pictures.items():
-            with self._column.blaming(self._chunk, row):
-                _decode_window(picture, windows, row, images[row])
+
+        def decode(row: int) -> None:
+            _decode_window(self._pictures[row], windows, row, images[row])
+
+        self._column.each(self._chunk, self._pictures, decode)
         return images
 
 
@@ -163,14 +169,14 @@ def _decode_window(picture: Picture, windows: Windows, row: int, out: Array) -> 
         right = min(box.left + box.width, picture.width)
         if bottom > top and right > left:
             pixels, part = picture.decode_part(Box(top, left, bottom - top, right - left))
-            flip = windows.flips is not None and windows.flips[row]
-            window = [part.top + box.top - top, part.left + box.left - left, flip]
+            window = [part.top + box.top - top, part.left + box.left - left, windows.flip(row)]
             out[...] = _crop(pixels[None], np.array([window], np.int64), out.shape[:2])[0]
         return
-    # Without antialiasing the result is a sample of single pixels, which shrinking would blur.
-    spare = min(box.height / out.shape[0], box.width / out.shape[1]) / _SHRINK_MARGIN
-    shrink = max(factor for factor in (1, 2, 4, 8) if factor <= max(1, spare * windows.antialias))
-    _resize(*picture.decode_part(box, shrink), windows.antialias, out)
+    shrink = 1
+    if windows.antialias:  # or else the result is a sample of single pixels, which this would blur
+        spare = min(box.height / out.shape[0], box.width / out.shape[1]) / _SHRINK_MARGIN
+        shrink = max(factor for factor in (1, 2, 4, 8) if factor <= max(1, spare))
+    _resize(*picture.decode_part(box, shrink), windows.antialias, windows.flip(row), out)
 
 
 def image_axes(shape: tuple[int, ...], user: object) -> tuple[tuple[int, ...], ...]:
@@ -198,11 +204,13 @@ def _crop(images: Array, windows: Array, size: tuple[int, ...]) -> Array:
     return out
 
 
-def _resize(image: Array, box: Box, antialias: bool, out: Array) -> None:
-    floats = image.dtype != np.uint8
-    direct = not floats or image.dtype == np.float32
-    result = out if direct else np.empty(out.shape, np.float32)
-    image = np.require(image, result.dtype, ("C", "A"))
-    _core.resize_image(image, image.shape, box, floats, antialias, out.shape[:2], result)
-    if not direct:
+def _resize(image: Array, box: Box, antialias: bool, flip: bool, out: Array) -> None:
+    if image.dtype == np.uint8:
+        image = np.ascontiguousarray(image)
+        _core.resize_image(image, image.shape, box, False, antialias, out.shape[:2], out, flip)
+        return
+    result = out if out.dtype == np.float32 else np.empty(out.shape, np.float32)
+    image = np.require(image, np.float32, ("C", "A"))
+    _core.resize_image(image, image.shape, box, True, antialias, out.shape[:2], result, flip)
+    if result is not out:
         out[...] = result if out.dtype.kind == "f" else np.rint(result)
