@@ -190,3 +190,13 @@ def test_a_later_format_is_not_guessed_at(tmp_path):
     later = write_file(tmp_path / "later", [head.replace(b'"version":1', b'"version":99'), *rest])
     with pytest.raises(index.Unusable):
         list(index.load(later, SAVED_SHARD))
+
+
+def test_an_error_of_the_walk_is_not_taken_for_one_of_the_cache(tmp_path):
+    def sizes():
+        yield np.array([20, 20])
+        raise FileNotFoundError("the shard is gone")
+
+    with pytest.raises(FileNotFoundError, match="the shard is gone"):
+        list(index.saving(str(tmp_path / "cached"), Shard(b"a", 60, "1", 0, "none"), sizes()))
+    assert not list(tmp_path.iterdir())

@@ -203,3 +203,12 @@ def test_filters_keep_the_shares_and_holes_stay_holes(folders, last, batch_size)
     assert of_source(found, 1) == [n for n in of_source(planned, 1) if n not in (2, 3)]
     sizes = {len(column) for batch in found for column in batch.values()}
     assert sizes == ({batch_size} if last == "pad" else {0, 1})
+
+
+def test_alike_datasets_are_shuffled_differently(tmp_path):
+    dataset = sl.Dataset(write_numbered(tmp_path, [200]), ID)
+    twice = sl.Mix([(dataset, 1), (dataset, 1)])
+    with sl.Loader(twice, 100, shuffle=40, repeat=True, workers=0) as both:
+        batch = next(iter(both))
+    first, second = (batch["id"][batch["_source"] == source][:40] for source in (0, 1))
+    assert np.count_nonzero(first == second) < 5

@@ -363,3 +363,11 @@ def test_from_records(tmp_path, compression):
         outputs={"x": sl.VarLen("uint8")},
     )
     assert [row.tobytes() for row in batches(decoded, 9)[0]["x"]] == payloads
+
+
+def test_mixed_dtypes_are_not_promoted_on_their_way_to_a_later_transform(tmp_path):
+    transform = [lambda row: {"x": 0.5 if row["id"] else 3}, sl.Batched(dict)]
+    outputs = {"x": sl.Fixed("float32")}
+    dataset = sl.Dataset(write_numbered(tmp_path, [2]), ID, transform=transform, outputs=outputs)
+    with pytest.raises(sl.TransformError, match=r"as float64 .* but as int64"):
+        batches(dataset, 2)

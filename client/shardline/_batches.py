@@ -15,7 +15,7 @@ from ._shuffle import Taken
 VALID = "_valid"
 
 
-@dataclass
+@dataclass(slots=True)
 class Step:
     """A batch, and where the loader is once it has been handed over."""
 

@@ -168,7 +168,7 @@ class Loader:
 
     def stats(self) -> dict[str, Any]:
         """Counts and times since the loader was made, and a sentence on the bottleneck."""
-        return self._meter.report()
+        return self._meter.report(self._session.rows_held if self._session else 0)
 
     def close(self) -> None:
         """End the workers. The state and the statistics stay readable."""
@@ -269,30 +269,30 @@ class Loader:
             self._move_to(self._beginning)
         return self._loop
 
-    def _next_step(self, session: Session) -> Step:
-        if not session.reading:
-            rank, world_size = self._rank_and_world_size()
-            batching = self._batching
-            if self._filtered and world_size > 1 and batching.even and not batching.repeat:
-                raise Refused(
-                    "with Filter or FlatMap, ranks can't know their numbers of steps. "
-                    "Use repeat=True and count the steps yourself, or even=False."
-                )
-            if (owner := self._owner()) and owner != (rank, world_size):
-                raise Refused(
-                    f"this loader was read as rank {owner[0]} of {owner[1]}, and is now rank "
-                    f"{rank} of {world_size}. With Filter or FlatMap no rank can go on from "
-                    "another's position. Take the earlier batches from a Loader of their own."
-                )
-            positions = [position.at_world_size(world_size) for position in self._cursor.positions]
-            session.start(positions, self._window_sizes(), self._cursor.mixed, rank)
-        return session.next_step()
+    def _start_reading(self, session: Session) -> None:
+        rank, world_size = self._rank_and_world_size()
+        batching = self._batching
+        if self._filtered and world_size > 1 and batching.even and not batching.repeat:
+            raise Refused(
+                "with Filter or FlatMap, ranks can't know their numbers of steps. "
+                "Use repeat=True and count the steps yourself, or even=False."
+            )
+        if (owner := self._owner()) and owner != (rank, world_size):
+            raise Refused(
+                f"this loader was read as rank {owner[0]} of {owner[1]}, and is now rank "
+                f"{rank} of {world_size}. With Filter or FlatMap no rank can go on from "
+                "another's position. Take the earlier batches from a Loader of their own."
+            )
+        positions = [position.at_world_size(world_size) for position in self._cursor.positions]
+        session.start(positions, self._window_sizes(), self._cursor.mixed, rank)
 
     def _hand_over(self) -> tuple[Step, Any]:
         began, meter, session = perf_counter(), self._meter, self._live_session()
         stepping = 0.0 if self._left_at is None else began - self._left_at
         try:
-            step = self._next_step(session)
+            if not session.reading:
+                self._start_reading(session)
+            step = session.next_step()
             batch = step.batch
             if self._collate is not None and batch:
                 before = perf_counter()

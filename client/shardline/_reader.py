@@ -6,9 +6,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
 
-from shardline_loader.errors import Refused
+from shardline_loader.errors import Error, Refused
 from shardline_loader.plan import Group, Plan
 from shardline_loader.position import Position
+from shardline_loader.seeds import Purpose, derive
 
 from ._catalog import Catalog, NoRecords
 from ._options import Options
@@ -49,6 +50,7 @@ class Reader:
     ) -> None:
         self.catalog, self._rank, self._batching = catalog, rank, batching
         self._position, self._taken, self._empty_epochs = position, 0, 0
+        self._world_size = position.leg.world_size
         alone = len(position.history) == 1 and position.leg.world_size == 1
         findable = position.bookmark is not None or position.leg.rows == 0
         uncounted = catalog.manifest.streamed and alone and findable
@@ -63,7 +65,10 @@ class Reader:
             )
         if self.counted and batching.repeat and not self._records:
             catalog.sample  # noqa: B018 - raises
-        self._plan = plan = Plan(catalog.manifest, table, shuffle, batching.seed)
+        # Datasets of one Mix that are alike in size must not be alike in order and draws.
+        number = catalog.pipeline.in_mix
+        seed = derive(batching.seed, Purpose.MIX, number) if number else batching.seed
+        self._plan = plan = Plan(catalog.manifest, table, shuffle, seed)
         bookmark, groups = plan.open(position, rank)
         self._feed = catalog.feed(self._epochs(position, groups), share, meter)
         rules = Rules(
@@ -88,8 +93,13 @@ class Reader:
     def take(self, count: int) -> Taken:
         self._taken += count
         taken = self.buffer.take(count)
-        if taken.size:
-            self._empty_epochs = 0
+        if not self.counted:
+            self._empty_epochs = 0 if taken.size else self._empty_epochs
+        elif taken.size < count:
+            raise Error(
+                "the shards hold fewer records than their indexes say, so one was changed in "
+                "place. Touch it, or run `shardline index --force` if its index is stored with it."
+            )
         return taken
 
     def position(self) -> Position:
@@ -97,7 +107,7 @@ class Reader:
         if not self.counted:
             return self.buffer.position()
         if self._taken:
-            rows, self._taken = self._taken * self._position.leg.world_size, 0
+            rows, self._taken = self._taken * self._world_size, 0
             self._position = self._position.advanced(rows, self._records)
         return self._position
 

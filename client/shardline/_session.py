@@ -102,6 +102,10 @@ class Session:
     def reading(self) -> bool:
         return self._ahead is not None
 
+    @property
+    def rows_held(self) -> int:
+        return sum(reader.buffer.rows_held for reader in self._readers)
+
     def start(
         self, positions: Sequence[Position], windows: Sequence[int], mixed: int, rank: int
     ) -> None:
@@ -122,11 +126,10 @@ class Session:
         self._ahead = ReadAhead(self._metered(steps), depth)
 
     def _metered(self, steps: Iterator[Step]) -> Iterator[Step]:
-        meter, buffers = self._meter, [reader.buffer for reader in self._readers]
+        meter = self._meter
         began = perf_counter()
         for step in steps:
             meter.making += perf_counter() - began
-            meter.buffer_rows = sum([buffer.rows_held for buffer in buffers])
             yield step
             began = perf_counter()
 
@@ -150,7 +153,6 @@ class Session:
         for reader in self._readers:
             reader.close()
         self._readers = []
-        self._meter.buffer_rows = 0
 
     def recover(self, error: BaseException) -> None:
         """An interrupt can strike in the middle of a message, so it costs the service too."""

@@ -24,7 +24,7 @@ _SLOT_BYTES = 16  # two int64 of bookkeeping
 _REFILL_BYTES = 2**20  # vacated slots are filled this much at a time, to spread the overhead
 
 
-@dataclass
+@dataclass(slots=True)
 class Taken:
     """`rows[index]`, valid until the buffer is next used, and the holes that were among them."""
 

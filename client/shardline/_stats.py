@@ -38,7 +38,6 @@ class Meter:
     starting: float = 0.0  # the rest of `making` up to the first batch, which is spent only once
     collating: float = 0.0
     stages: dict[str, float] = field(default_factory=lambda: defaultdict(float))
-    buffer_rows: int = 0
     buffer_size: int = 0
 
     def observe(self, header: ChunkHeader) -> None:
@@ -56,7 +55,7 @@ class Meter:
             self.stepping += stepping
             self.waiting += waiting
 
-    def report(self) -> dict[str, Any]:
+    def report(self, buffer_rows: int) -> dict[str, Any]:
         seconds = self.waiting + self.stepping
         wait_share = self.waiting / seconds if seconds else 0.0
         stages = dict(self.stages)
@@ -75,7 +74,7 @@ class Meter:
             "rows_per_second": (self.rows - self.first_rows) / seconds if seconds else 0.0,
             "batches_per_second": (self.batches - 1) / seconds if seconds else 0.0,
             "bytes_read": self.bytes_read,
-            "buffer_fill": self.buffer_rows / self.buffer_size if self.buffer_size else 0.0,
+            "buffer_fill": buffer_rows / self.buffer_size if self.buffer_size else 0.0,
             "stage_seconds": stages | own,
             "bottleneck": self._bottleneck(wait_share, stages, own),
         }

@@ -81,7 +81,10 @@ class Position(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tr
 
     def advanced(self, rows: int, total: int) -> "Position":
         """After all ranks together hand over so many more, of epochs with `total` rows."""
-        position, rows = self, self.leg.rows + rows
+        leg = self.history[-1]
+        position, rows = self, leg.rows + rows
+        if rows < total and len(self.history) == 1:  # as after nearly every batch
+            return Position(self.epoch, (Leg(leg.world_size, leg.first_rank, rows),))
         while rows >= (in_leg := total - position.rows_before_leg):
             position, rows = position.following(total), rows - in_leg
         return position.with_rows(rows)

@@ -96,9 +96,9 @@ class Rows:
             columns[name] = out = np.empty((count, *shape), dtype)
             fields.append((out, offset, size))
         _core.unpack_fields(heads, heads.shape[1], index, fields)
-        for form, line in zip(unpacking.with_tails, self.tails, strict=True):
+        for number, form in enumerate(unpacking.with_tails):
             unpack = _unpack_objects if form.dtype == "object" else _unpack_numbers
-            columns[form.name] = unpack(form, line, index, columns[form.name])
+            columns[form.name] = unpack(form, self.tails[number], index, columns[form.name])
         return columns
 
 

@@ -11,7 +11,7 @@ import io
 import logging
 import os
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from functools import cache
 from typing import BinaryIO
@@ -140,20 +140,33 @@ def _payloads(file: BinaryIO) -> Iterator[bytes]:
 
 def saving(path: str, shard: Shard, sizes: Iterable[Array]) -> Iterator[Array]:
     """Pass the sizes on in blocks, and save them. A cache that can't be written only costs time."""
+    pending: PendingFile | None = None
+
+    def attempt(work: Callable[[PendingFile], object]) -> None:
+        """Only the cache's own errors are passed over, never those of the walk."""
+        nonlocal pending
+        try:
+            if pending is not None:
+                work(pending)
+        except OSError as error:
+            _warn_once(os.path.dirname(path), error.strerror)
+            pending = None
+
+    def write(data: bytes) -> None:
+        attempt(lambda cache: cache.file.write(data))
+
     with ExitStack() as stack:
-        blocks = _in_blocks(sizes)
         try:
             pending = PendingFile(path)
             stack.callback(pending.discard)
-            pending.file.write(frame(_header(shard)))
-            for block in blocks:
-                yield block
-                pending.file.write(_block(block))
-            pending.file.write(frame(b""))
-            pending.publish()
         except OSError as error:
             _warn_once(os.path.dirname(path), error.strerror)
-            yield from blocks
+        write(frame(_header(shard)))
+        for block in _in_blocks(sizes):
+            yield block
+            write(_block(block))
+        write(frame(b""))
+        attempt(PendingFile.publish)
 
 
 def _in_blocks(sizes: Iterable[Array]) -> Iterator[Array]:

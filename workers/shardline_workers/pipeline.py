@@ -8,7 +8,6 @@ from time import perf_counter
 
 from shardline_loader.errors import SchemaError
 from shardline_loader.manifest import Manifest
-from shardline_loader.seeds import Purpose, derive
 
 from .chunk import Chunk
 from .example import Parse
@@ -54,8 +53,6 @@ class Pipeline:
     def process(self, chunk: Chunk) -> Chunk:
         """Bad records end up in the chunk's `records.faults`, and leave no rows."""
         records = chunk.records
-        if self.in_mix:  # or else records at the same place in two datasets would draw alike
-            records.key = derive(records.key, Purpose.MIX, self.in_mix)
         for label, op, stage in self._stages:
             if not len(chunk := chunk.without_faults()):
                 break

@@ -1,8 +1,9 @@
 """The results of users' functions as columns again.
 
 A row's value keeps its container only if the function passed it through. Anything else is a plain
-array, unless `outputs=` declares otherwise. So neither a container nor an error depends on which
-rows happen to share a chunk.
+array, unless `outputs=` declares otherwise. So no result depends on which rows happen to share a
+chunk. Whether an error is found can: rows that differ on their way to a later transform are refused
+only where they meet.
 """
 
 from collections.abc import Mapping, Sequence
@@ -196,10 +197,11 @@ class Stacker:
             if array.shape[axes:] != shape:
                 raise self._unlike(row, array, first_row, first)
             if array.dtype != dtype:
-                if self.spec is None or dtype.hasobject or array.dtype.hasobject:
+                # Before a later transform, a common dtype would depend on the row's neighbours.
+                if self.spec is None or not self.final or dtype.hasobject or array.dtype.hasobject:
                     raise self._unlike(row, array, first_row, first)
                 mixed = True
-        if not (mixed and self.final and self.spec and self.spec.dtype not in TEXT):
+        if not (mixed and self.spec and self.spec.dtype not in TEXT):
             return list(arrays.values())
         # A dtype common to them all could round one row's integers because of another's floats.
         return [
