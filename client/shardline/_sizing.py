@@ -9,9 +9,9 @@ from shardline_workers.sources.base import MAX_TASK_BYTES
 # A task costs a few milliseconds of Python, which must be lost in its other work.
 _CHUNK_BYTES = 8 * 2**20
 # So that slow transforms spread over all workers, and a lost task is soon made up for.
-_TASK_SECONDS = 0.1
+_TASK_SECONDS = 0.2
 # A worker fetches remote ranges during the task before, which must outlast a request.
-_REMOTE_FACTOR = 4
+_REMOTE_FACTOR = 2
 _MAX_RANGES = 4096
 _GROWTH = 8
 

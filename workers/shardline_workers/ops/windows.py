@@ -149,7 +149,8 @@ class _EncodedImages(Images):
     def render(self, windows: Windows) -> Array:
         spec, count = self._column.spec, len(self._column)
         if isinstance(windows.size, tuple):
-            images = np.zeros((count, *windows.size_of(0), spec.channels), spec.dtype)
+            new = np.zeros if windows.may_pad else np.empty  # a bad image's row is dropped
+            images = new((count, *windows.size_of(0), spec.channels), spec.dtype)
         else:
             shapes = [(*windows.size_of(row), spec.channels) for row in range(count)]
             images = objects([np.zeros(shape, spec.dtype) for shape in shapes])
