@@ -1,13 +1,15 @@
 """The Loader's rules for loops, peeks and epochs, its arguments, and its copies."""
 
+import gc
 import pickle
+import tracemalloc
 
 import numpy as np
 import pytest
 
 import shardline as sl
 from jobs import FEW, compressions, draw, folder_of, loader, numbered, shuffles, take
-from support import ids, plain
+from support import ids, plain, write_numbered
 
 pytestmark = pytest.mark.filterwarnings("error:epoch .* was left")
 
@@ -236,3 +238,19 @@ def test_bad_options_are_named(name, value, error):
 def test_a_negative_epoch_is_refused():
     with pytest.raises(ValueError, match="epoch must be at least 0"):
         sl.Loader("unread", 1).set_epoch(-1)
+
+
+def test_an_epoch_s_buffer_is_freed_without_the_garbage_collector(tmp_path):
+    folder = write_numbered(tmp_path, [200], more=lambda _: {"blob": bytes(10_000)})
+    dataset = sl.Dataset(folder, {"blob": sl.Fixed("bytes")})
+    gc.disable()
+    tracemalloc.start()
+    try:
+        with sl.Loader(dataset, 50, shuffle=200, workers=0) as loader:
+            for _ in range(10):
+                assert sum(len(batch["blob"]) for batch in loader) == 200
+            held, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+    assert held < 200 * 10_000

@@ -12,7 +12,9 @@ import zipfile
 import pytest
 
 import shardline as sl
+from example_wire import field
 from framed import COMPRESSORS, framed, header, loaded
+from support import write_file
 
 SHARD = framed([b"one", b"two"])
 
@@ -108,3 +110,25 @@ def test_a_record_past_the_limit_is_refused_under_a_memory_cap(tmp_path):
     lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
     assert len(lines) == 4
     assert all(f"record 2 at byte 38 has {length:,} bytes" in line for line in lines)
+
+
+CAPPED_INFERENCE = """
+import resource, sys, psutil, shardline as sl
+cap = psutil.Process().memory_info().vms + 2**27
+resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
+try:
+    sl.Dataset(sys.argv[1]).features
+except sl.Error as error:
+    print(error)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the cap")
+def test_a_record_of_too_many_features_is_refused_under_a_memory_cap(tmp_path):
+    entries = b"".join(
+        b"\x0a\x10\x0a\x07%07d\x12\x05\x1a\x03\x0a\x01\x01" % n for n in range(10**6)
+    )
+    path = write_file(tmp_path / "shard", [field(1, entries)])
+    command = [sys.executable, "-c", CAPPED_INFERENCE, path]
+    said = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    assert str(path) in said and "16,384" in said

@@ -83,6 +83,7 @@ class Reader:
 
     def close(self) -> None:
         self._feed.close()
+        self.buffer.close()
 
     def left(self) -> tuple[int, int]:
         """Counted only: the epoch's rows still to come, for all ranks and for this one."""

@@ -76,6 +76,10 @@ class ShuffleBuffer:
         self._refill_rows = rules.size
         self._rows_to_skip, self._to_discard = bookmark.place.row, bookmark.emitted
 
+    def close(self) -> None:
+        """Free the rows now: its owner is in a cycle, which the collector may leave for long."""
+        self._feed, self._store, self._block, self._slots = iter(()), None, None, _NO_ROWS
+
     @property
     def rows_held(self) -> int:
         return self._window.count - self._emitted + (self._next.count if self._next else 0)

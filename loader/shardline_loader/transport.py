@@ -50,7 +50,7 @@ def listen(context: Context, endpoint: str) -> Socket:
 def dial(context: Context, name: bytes, endpoint: str | None = None) -> Socket:
     socket = _socket(context, zmq.DEALER)
     socket.routing_id = name
-    socket.reconnect_ivl, socket.reconnect_ivl_max = 5, 100
+    socket.reconnect_ivl, socket.reconnect_ivl_max = 5, 20
     if endpoint is not None:
         socket.connect(endpoint)
     return socket

@@ -48,7 +48,7 @@ def infer(source: Source, manifest: Manifest) -> Inference:
     if prepared and (declared := schema.declared(prepared)):
         found = _from_declared(declared, manifest)
     else:
-        found = _from_census(census(sample(manifest)))
+        found = _from_census(_census(manifest))
     found.features = dict(sorted(found.features.items()))
     for name, spec in found.features.items():
         inner = spec.spec if isinstance(spec, Steps) else spec
@@ -87,7 +87,7 @@ def _decodes_images(name: str, found: Inference) -> bool:
 def _from_declared(declared: dict[str, Feature | None], manifest: Manifest) -> Inference:
     found = Inference(FEATURES, features={key: spec for key, spec in declared.items() if spec})
     undecoded = [key for key, spec in declared.items() if spec is None]
-    tallies = census(sample(manifest)).tallies if undecoded else []
+    tallies = _census(manifest).tallies if undecoded else []
     for key in undecoded:
         lists: dict[str, Feature] = {
             tally.key: VarLen(KIND_DTYPES[tally.kinds[0]])
@@ -101,6 +101,14 @@ def _from_declared(declared: dict[str, Feature | None], manifest: Manifest) -> I
         else:
             found.warnings.append(f"feature {key!r} is left out, since no sampled record has it.")
     return found
+
+
+def _census(manifest: Manifest) -> Census:
+    try:
+        return census(sample(manifest))
+    except SchemaError as error:  # a record past the limits
+        others = " or a shard beside it" if len(manifest.shards) > 1 else ""
+        raise SchemaError(f"{printable(manifest.shards[0].path)}{others}: {error}") from None
 
 
 def _from_census(counted: Census) -> Inference:
