@@ -11,6 +11,7 @@ import shardline as sl
 from framed import code_paths
 from image_support import array_dataset, distance, noise, through, whole
 from shardline import ops
+from shardline_loader.native import _core
 from support import batches, plain
 
 either_code = code_paths()
@@ -42,6 +43,17 @@ def test_resize(either_code, tmp_path, dtype, antialias):
         (found,) = through(tmp_path, rows, ops.Resize("x", size, antialias=antialias))
         assert found.dtype == dtype
         assert distance(found, reference(image, size)).max() < 1e-3 + (dtype == "uint8") / 2
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_every_cpu_resizes_to_the_same_bytes(tmp_path, channels):
+    rows = noise(2, 23, 45, channels)
+    for width in [*range(8, 28), 100]:
+        op, found = ops.RandomResizedCrop("x", (9, width), antialias=False), []
+        for portable in (True, False):
+            _core.use_portable_code(portable)
+            found.append(plain(through(tmp_path, rows, op)))
+        assert found[0] == found[1]
 
 
 def test_resize_of_bytes_is_within_one_of_pillows(tmp_path):

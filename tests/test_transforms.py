@@ -138,6 +138,27 @@ def test_a_function_may_use_its_dict_and_arrays_again(small):
     assert result(small, refill)["x"][:, 0].tolist() == list(range(6))
 
 
+@pytest.mark.parametrize("kind", [lambda f: f, lambda f: sl.FlatMap(lambda row: [f(row)])])
+@pytest.mark.parametrize("part", [lambda x: x, lambda x: x[:1]], ids=["whole", "view"])
+def test_a_new_dict_may_hold_an_array_that_is_used_again(small, kind, part):
+    kept = np.zeros(2, np.int64)
+
+    def refill(row):
+        kept[:] = row["id"]
+        return {"x": part(kept)}
+
+    assert result(small, kind(refill))["x"][:, 0].tolist() == list(range(6))
+
+
+def test_one_array_under_two_names_becomes_two(small):
+    def add_one(row):
+        row["a"] += 1
+        return row
+
+    batch = result(small, [lambda row: dict.fromkeys("ab", np.zeros(1)), add_one])
+    assert (batch["a"] - batch["b"]).tolist() == [[1]] * 6
+
+
 def test_rows_from_one_record_do_not_share_arrays(small):
     def add_one(row):
         row["ragged"] += 1

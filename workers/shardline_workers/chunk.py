@@ -52,12 +52,13 @@ class Records:
         return derive(start, self.shard_of.astype(np.uint64), self.numbers.astype(np.uint64))
 
     @cached_property
-    def whereabouts(self) -> list[list[int]]:
-        """What a breadcrumb says of each record."""
-        table: list[list[int]] = np.column_stack(
-            [self.shard_of, self.numbers, self.offsets]
-        ).tolist()
-        return table
+    def whereabouts(self) -> tuple[list[int], list[int], list[int]]:
+        """What a breadcrumb says: the records' shards, numbers and offsets."""
+        return self.shard_of.tolist(), self.numbers.tolist(), self.offsets.tolist()
+
+    def leave_crumb(self, origin: int) -> None:
+        shards, numbers, offsets = self.whereabouts
+        self.breadcrumb.at_record(shards[origin], numbers[origin], offsets[origin])
 
     def locate(self, origin: int) -> tuple[str, int, int]:
         """The record's path, number and offset."""

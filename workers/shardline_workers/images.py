@@ -91,7 +91,7 @@ class Encoded(Spans):
         """Do the work for each row. A bad image makes its record a bad one."""
         records, origins = chunk.records, chunk.origins.tolist()
         for row in rows:
-            records.breadcrumb.at_record(*records.whereabouts[origins[row]])
+            records.leave_crumb(origins[row])
             try:
                 work(row)
             except BadImage as error:

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "cpu.h"
+#include "resize_lines.h"
 
 /* Output pixel i is the sum of `taps` weighted source pixels from first[i] on. Those are counted
  * from `origin`, and all lie within `span` of it. */
@@ -14,7 +15,7 @@ typedef struct {
     float *weights;
 } Filter;
 
-/* A triangle, widened by the shrinking factor to antialias, and normalised where an edge cuts it. */
+/* A triangle, widened by the shrinking factor to antialias, and normalised at the edges. */
 static bool make_filter(Filter *filter, Axis axis, bool antialias) {
     double scale = axis.length / (double)axis.out, radius = antialias && scale > 1 ? scale : 1;
     size_t origin = (size_t)axis.start, span = (size_t)ceil(axis.start + axis.length) - origin;
@@ -60,8 +61,8 @@ typedef float Four __attribute__((vector_size(16)));
 /* Takes four channels at a time. A spare one is overwritten by the next pixel, so both `out` and
  * `line` need room for three more floats. */
 KERNEL void blend_columns(float *restrict out, const float *restrict line, const Filter *filter,
-                          size_t width, size_t channels, size_t taps) {
-    for (size_t x = 0; x < width; x++) {
+                          size_t x, size_t width, size_t channels, size_t taps) {
+    for (; x < width; x++) {
         const float *weights = filter->weights + x * taps;
         const float *pixels = line + filter->first[x] * channels;
         for (size_t c = 0; c < channels; c += 4) {
@@ -83,22 +84,38 @@ typedef struct {
     float *line, *result;
 } Job;
 
-KERNEL void resize_as(Job job, bool floats) {
+/* Leaves in `line` the blend of the source rows that result row y needs. */
+KERNEL void resize_down(Job job, size_t y, bool floats) {
     size_t item = floats ? sizeof(float) : 1, row_size = job.source_width * job.channels * item;
-    size_t count = job.width * job.channels;
-    const uint8_t *corner =
-        job.image + job.down.origin * row_size + job.across.origin * job.channels * item;
+    size_t count = job.across.span * job.channels, taps = job.down.taps, done = 0;
+    const float *weights = job.down.weights + y * taps;
+    const uint8_t *row = job.image + (job.down.origin + job.down.first[y]) * row_size +
+                         job.across.origin * job.channels * item;
+    if (cpu_has_vectors && !floats && taps == 2)
+        done = blend_two_rows(job.line, row, row + row_size, count, weights);
+    blend_rows(job.line + done, row + done, row_size, count - done, weights, taps, floats);
+}
+
+KERNEL void resize_across(Job job, size_t y, bool floats) {
+    size_t count = job.width * job.channels, taps = job.across.taps, done = 0;
+    uint8_t *restrict out = job.out + y * count * (floats ? sizeof(float) : 1);
+    if (job.channels == 3 && taps == 2) {
+        if (cpu_has_vectors && !floats)
+            done = blend_two_columns(out, job.line, job.across.first, job.across.weights,
+                                     job.width);
+        blend_columns(job.result, job.line, &job.across, done, job.width, 3, 2);
+    } else {
+        blend_columns(job.result, job.line, &job.across, 0, job.width, job.channels, taps);
+    }
+    if (floats) memcpy(out, job.result, count * sizeof(float));
+    else
+        for (size_t i = 3 * done; i < count; i++) out[i] = (uint8_t)(int32_t)(job.result[i] + 0.5f);
+}
+
+KERNEL void resize_as(Job job, bool floats) {
     for (size_t y = 0; y < job.height; y++) {
-        blend_rows(job.line, corner + job.down.first[y] * row_size, row_size,
-                   job.across.span * job.channels, job.down.weights + y * job.down.taps,
-                   job.down.taps, floats);
-        if (job.channels == 3 && job.across.taps == 2)
-            blend_columns(job.result, job.line, &job.across, job.width, 3, 2);
-        else
-            blend_columns(job.result, job.line, &job.across, job.width, job.channels, job.across.taps);
-        uint8_t *restrict out = job.out + y * count * item;
-        if (floats) memcpy(out, job.result, count * item);
-        else for (size_t i = 0; i < count; i++) out[i] = (uint8_t)(int32_t)(job.result[i] + 0.5f);
+        resize_down(job, y, floats);
+        resize_across(job, y, floats);
     }
 }
 

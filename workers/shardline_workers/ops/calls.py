@@ -6,8 +6,10 @@ each row, and a range is the same whichever task, rank or run it falls to.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import compress, pairwise
+from operator import itemgetter
 from time import perf_counter
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,6 +23,11 @@ from .functions import Batched, RowFunction, as_dict, blame
 from .outputs import Outputs
 from .stacking import Stacker, column_names
 from .views import Row, Views, holds_arrays, shown
+
+
+class _Rows(NamedTuple):
+    origins: list[int]
+    rows: list[Row]
 
 
 @dataclass(frozen=True)
@@ -41,20 +48,20 @@ class RowCalls(_Call):
 
     def apply(self, chunk: Chunk, stage: int) -> Chunk:
         records, views = chunk.records, Views()
-        numbered = list(zip(chunk.origins.tolist(), views.rows(chunk.columns), strict=True))
-        done: list[tuple[int, Row]] = []
+        given, done = _Rows(chunk.origins.tolist(), views.rows(chunk.columns)), _Rows([], [])
         with generators.preserved():
             for start, stop, key in _ranges(chunk, stage):
-                items = numbered[start:stop]
+                part = _Rows(given.origins[start:stop], given.rows[start:stop])
                 for step, label in enumerate(self.functions):
-                    items = self._run(label, derive(key, 4 + step), items, records, views)
-                done += items
+                    part = self._run(label, derive(key, 4 + step), part, records, views)
+                done.origins.extend(part.origins)
+                done.rows.extend(part.rows)
         records.breadcrumb.at_record(-1, -1, -1)
-        origins = np.array([origin for origin, _ in done], np.int64)
-        rows, label, columns = [row for _, row in done], " or ".join(self.functions), {}
+        origins = np.array(done.origins, np.int64)
+        rows, label, columns = done.rows, " or ".join(self.functions), {}
         for name in column_names(label, rows, origins, records) if rows else ():
             stacker = self._stacker(label, name, origins, records)
-            values = [row[name] for row in rows]
+            values = list(map(itemgetter(name), rows))
             columns[name] = (
                 stacker.of_images(values, views)
                 if name in self.any_size
@@ -62,22 +69,25 @@ class RowCalls(_Call):
             )
         return Chunk(columns, origins, records)
 
-    def _run(
-        self, label: str, key: int, items: list[tuple[int, Row]], records: Records, views: Views
-    ) -> list[tuple[int, Row]]:
-        began, function, results = perf_counter(), self.functions[label], []
+    def _run(self, label: str, key: int, given: _Rows, records: Records, views: Views) -> _Rows:
+        began, function = perf_counter(), self.functions[label]
         call, rows_from = function.bound(key), function.rows
-        at_record, whereabouts = records.breadcrumb.at_record, records.whereabouts
-        for origin, row in items:
-            at_record(*whereabouts[origin])
+        at_record, (shards, numbers, offsets) = records.breadcrumb.at_record, records.whereabouts
+        origins: list[int] = []
+        rows: list[Row] = []
+        for origin, row in zip(*given, strict=True):
+            at_record(shards[origin], numbers[origin], offsets[origin])
             try:
-                for result in rows_from(row, call(row), views):
-                    results.append((origin, result))
+                for result in rows_from(call, row, views):
+                    origins.append(origin)
+                    rows.append(result)
             except Exception as error:
                 blame(label, error, records, [origin])
         records.spend(label, perf_counter() - began)
-        faults = records.faults
-        return [item for item in results if item[0] not in faults] if faults else results
+        if records.faults:
+            good = [origin not in records.faults for origin in origins]
+            return _Rows(list(compress(origins, good)), list(compress(rows, good)))
+        return _Rows(origins, rows)
 
 
 @dataclass(frozen=True)
@@ -90,7 +100,7 @@ class ColumnCall(_Call):
         with generators.preserved():
             for start, stop, key in _ranges(chunk, stage):
                 part = chunk.take(np.arange(start, stop))
-                records.breadcrumb.at_record(*records.whereabouts[part.origins[0]])
+                records.leave_crumb(part.origins[0])
                 if (result := self._call(part, derive(key, 4))) is not None:
                     results.append(result)
                     parts.append(part.origins)

@@ -4,7 +4,7 @@ import inspect
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from shardline_loader.errors import TransformError
 from ..chunk import Records
 from . import generators
 from .views import Row, Views
+
+Call: TypeAlias = Callable[[Row], Any]
 
 
 class _WrongResult(Exception):
@@ -39,15 +41,15 @@ class Function:
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name})"
 
-    def bound(self, key: int) -> Callable[[Row], Any]:
+    def bound(self, key: int) -> Call:
         if self._wants_rng:
             return partial(self.function, rng=generators.own(key))
         return self.function
 
 
 class RowFunction(Function):
-    def rows(self, row: Row, result: Any, views: Views) -> Iterable[Row]:
-        """What becomes of the row for which the function gave this result."""
+    def rows(self, call: Call, row: Row, views: Views) -> Iterable[Row]:
+        """What becomes of the row. `call` is the bound function."""
         raise NotImplementedError
 
 
@@ -57,9 +59,11 @@ class Map(RowFunction):
     def __repr__(self) -> str:
         return self.name
 
-    def rows(self, row: Row, result: Any, views: Views) -> Iterable[Row]:
+    def rows(self, call: Call, row: Row, views: Views) -> Iterable[Row]:
+        result = call(row)
         if type(result) is dict or isinstance(result, Mapping):  # the first test is much quicker
-            return (views.copied(result),)
+            result = {**result}  # which frees the function's dict, unless it will use it again
+            return (views.detached(result),)
         if result is None:
             remedy = "Return the row; to leave rows out, use sl.Filter"
         elif isinstance(result, bool | np.bool_):
@@ -74,7 +78,8 @@ class Map(RowFunction):
 class Filter(RowFunction):
     """Keeps the rows for which the function is true."""
 
-    def rows(self, row: Row, result: Any, views: Views) -> Iterable[Row]:
+    def rows(self, call: Call, row: Row, views: Views) -> Iterable[Row]:
+        result = call(row)
         if isinstance(result, np.ndarray) and result.size != 1:
             raise _WrongResult(result, "True or False", "Reduce it with any() or all()")
         if isinstance(result, Mapping | Iterator):
@@ -85,10 +90,11 @@ class Filter(RowFunction):
 class FlatMap(RowFunction):
     """Replaces each row with the rows that the function returns or yields."""
 
-    def rows(self, row: Row, result: Any, views: Views) -> Iterable[Row]:
+    def rows(self, call: Call, row: Row, views: Views) -> Iterable[Row]:
+        result = call(row)
         if isinstance(result, Mapping) or not isinstance(result, Iterable):
             raise _WrongResult(result, "a list of rows", "Yield dicts, or return a list of them")
-        return (views.copied(as_dict(item)) for item in result)
+        return (views.detached({**as_dict(item)}) for item in result)
 
 
 class Batched(Function):

@@ -45,6 +45,8 @@ def column_names(
         raise TransformError(
             f"{first}: {label} gives the keys {list(names)}. Return named columns."
         )
+    if set(map(len, results)) == {len(names)} == {len(set().union(*results))}:
+        return list(names)
     for number, result in enumerate(results):
         if result.keys() != names:
             raise TransformError(

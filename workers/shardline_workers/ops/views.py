@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from itertools import repeat
+from sys import getrefcount
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,6 +11,8 @@ from shardline_loader.columns import Array, Column, Padded, Ragged, Scaled, Span
 from shardline_loader.native import _core
 
 Row: TypeAlias = dict[str, Any]
+
+_ALONE = 2  # references to a value that only its dict holds: that one, and getrefcount's argument
 
 
 def shown(column: Column) -> Array | Ragged:
@@ -44,8 +47,13 @@ class Views:
         return values
 
     def rows(self, columns: Mapping[str, Column]) -> list[Row]:
-        rows = zip(*map(self.values, columns.values()), strict=True)
-        return list(map(dict, map(zip, repeat(list(columns)), rows)))
+        """They are filled a column at a time, which takes half as long as a dict() for each."""
+        values = list(map(self.values, columns.values()))
+        rows = list(map(dict.copy, repeat(dict.fromkeys(columns), len(values[0]))))
+        for name, column in zip(columns, values, strict=True):
+            for row, value in zip(rows, column, strict=True):
+                row[name] = value
+        return rows
 
     @property
     def has_sources(self) -> bool:
@@ -55,12 +63,17 @@ class Views:
         found = self._sources.get(id(value))
         return found[1] if found else None
 
-    def copied(self, result: Mapping[str, Any]) -> Row:
-        """A function may use its dict or arrays again, and the next may change them in place."""
-        row = dict(result)
-        for name, value in row.items():
-            if isinstance(value, np.ndarray):
-                row[name] = copy = value.copy()
-                if self._sources and (found := self._sources.get(id(value))):
+    def detached(self, row: Row) -> Row:
+        """Makes the row's arrays its own, by copying those that anything else refers to.
+
+        A function may use its arrays again, and the next may change them in place.
+        """
+        for name in row:
+            if issubclass(type(row[name]), np.ndarray) and (
+                getrefcount(row[name]) > _ALONE or not row[name].flags.owndata
+            ):
+                found = self._sources.get(id(row[name]))
+                row[name] = copy = row[name].copy()
+                if found:
                     self._sources[id(copy)] = copy, found[1]
         return row
