@@ -19,7 +19,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 PACKAGE := pyproject.toml setup.py $(wildcard loader/shardline_loader/native/*.[ch])
 
-.PHONY: demo test test-frameworks lint bench
+.PHONY: demo test test-service test-frameworks lint bench
 # The environments share one compiled core, which is built in place.
 .NOTPARALLEL:
 .DELETE_ON_ERROR:
@@ -30,6 +30,9 @@ demo: $(ENV)/installed
 test: $(ENV)/installed-dev
 	$(ENV)/bin/pytest $(ARGS)
 
+test-service: $(ENV)/installed-dev
+	tests/frameworks/offline.sh $(ENV)/bin/pytest tests/service $(ARGS)
+
 test-frameworks: $(FRAMEWORKS_ENV)/installed $(TENSORFLOW)
 	TENSORFLOW_PYTHON="$(TENSORFLOW_PYTHON)" tests/frameworks/offline.sh \
 		$(FRAMEWORKS_ENV)/bin/pytest tests/frameworks $(ARGS)
@@ -38,6 +41,7 @@ lint: $(ENV)/installed-dev
 	$(ENV)/bin/ruff check .
 	$(ENV)/bin/ruff format --check .
 	$(ENV)/bin/mypy
+	$(ENV)/bin/mypy examples
 
 bench: $(ENV)/installed-bench
 	$(ENV)/bin/python -m benchmarks $(ARGS)

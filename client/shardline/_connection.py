@@ -1,16 +1,17 @@
 """The client's side of the protocol, and its deadlines. A Channel has the sockets and clock."""
 
 import secrets
-import signal
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from shardline_loader import tasks
 from shardline_loader.errors import Error, Fault, ServiceError, TransformError, printable
 from shardline_loader.messages import Crashed, Death, Leave, Message, Order, Reply, Status, Want
-from shardline_loader.tasks import Index, Progress, Recipe, Settings, Survey, Task
+from shardline_loader.reports import Pulse
+from shardline_loader.tasks import RELEASE, Index, Progress, Recipe, Settings, Survey, Task
 from shardline_loader.transport import Received
+from shardline_workers.children import cause_of
 from shardline_workers.pipeline import Pipeline
 from shardline_workers.sources.base import Source
 
@@ -20,9 +21,13 @@ from ._service import Job, Request, Service
 
 _POLL_SECONDS = 0.05
 _REMIND_SECONDS = 0.5
+_PULSE_SECONDS = 1.0
+_OUTAGE_SECONDS = 60.0
 
 
 class Channel(ABC):
+    first_patience = _OUTAGE_SECONDS  # the default wait for the first worker
+
     @abstractmethod
     def now(self) -> float: ...
 
@@ -35,11 +40,18 @@ class Channel(ABC):
         """All that is waiting, from broker and workers, after up to `timeout` for the first."""
 
     @abstractmethod
-    def follow(self, endpoints: list[str]) -> None:
+    def follow(self, endpoints: set[str]) -> None:
         """Be connected to these workers, and to no others."""
 
     @abstractmethod
     def close(self) -> None: ...
+
+    def failure(self, seconds: float, silent: bool) -> ServiceError:
+        """For this long the broker has been silent, or else has had no workers."""
+        return ServiceError(
+            f"the broker {'is silent' if silent else 'has no workers'} after {seconds:g} s. Look "
+            "for errors on standard error; on a slow machine, raise Options(connect_timeout=)."
+        )
 
 
 class Abandoned(Exception):
@@ -55,17 +67,27 @@ class Trainer:
 
 
 class Connection(Service):
-    def __init__(self, channel: Channel, options: Options, trainer: Trainer, workers: int) -> None:
-        """`workers` is how many to expect."""
+    def __init__(
+        self,
+        channel: Channel,
+        options: Options,
+        trainer: Trainer,
+        seats: int,
+        expected: int,
+        pulse: Callable[[Source], Pulse],
+    ) -> None:
+        """`seats` is the most workers to use, and `expected` how many are sure to come."""
         self._channel, self._options, self._trainer = channel, options, trainer
+        self._seats, self._expected, self._pulse = seats, expected, pulse
         self._jobs: dict[str, _RemoteJob] = {}
-        self._expected, self._present = workers, 0
-        self._roster = -1
-        self._broker_answered = self._served = False
+        self._present = 0
+        self._patience = options.connect_timeout or channel.first_patience
+        self._served = False
+        self._silent = 0.0  # how long the broker has been, as waits count
 
     @property
     def workers(self) -> int:
-        return max(self._expected, self._present)
+        return max(self._expected, self._present, 1)
 
     def open(self, pipeline: Pipeline, findings: bytes, settings: Settings) -> Job:
         try:
@@ -77,12 +99,17 @@ class Connection(Service):
                 f"the transforms can't be sent to the workers ({printable(str(error))}). "
                 "Create locks, files and connections inside the function, or use workers=0."
             ) from error
-        job = _RemoteJob(self, pipeline.source, tasks.encode(Recipe(pickled, findings, settings)))
+        recipe = Recipe(RELEASE.python, RELEASE.shardline, pickled, findings, settings)
+        job = _RemoteJob(self, pipeline.source, tasks.encode(recipe))
         self._jobs[job.name] = job
         return job
 
     def close(self) -> None:
-        self._channel.close()
+        try:
+            for job in list(self._jobs.values()):
+                self.leave(job)
+        finally:
+            self._channel.close()
 
     def leave(self, job: "_RemoteJob") -> None:
         if self._jobs.pop(job.name, None):
@@ -105,6 +132,7 @@ class Connection(Service):
             counted = elapsed if self._trainer.waiting else 0.0
             waited += counted if self._present else 0.0  # starting up has its own deadline
             unserved = 0.0 if self._served else unserved + counted
+            self._silent += elapsed
             if needed.answer is None:
                 self._check_deadlines(needed, waited, unserved)
                 quiet += elapsed
@@ -118,17 +146,18 @@ class Connection(Service):
                 f"{_describe(needed.task)}. A transform or the storage may be stuck; if it is only "
                 "slow, raise Options(timeout=)."
             )
-        if unserved > max(self._options.connect_timeout, 2 * _REMIND_SECONDS):
-            what = "has no workers" if self._broker_answered and not self._present else "is silent"
-            raise ServiceError(
-                f"the broker {what} after {self._options.connect_timeout:g} s. Look for errors on "
-                "standard error; on a slow machine, raise Options(connect_timeout=)."
-            )
+        if unserved > max(self._patience, 2 * _REMIND_SECONDS):
+            silent = bool(self._present) or self._silent > 0.9 * unserved
+            raise self._channel.failure(self._patience, silent)
 
     def _send_wants(self, waiting: bool) -> None:
+        now = self._channel.now()
         for job in self._jobs.values():
             if job.changed or (waiting and job.wanted):
-                self._channel.send(job.want(self._roster, waiting))
+                pulse = None
+                if job.reading and now - job.pulsed > _PULSE_SECONDS:
+                    pulse, job.pulsed = self._pulse(job.source), now
+                self._channel.send(job.want(waiting, self._seats, pulse))
 
     def _receive(self, timeout: float) -> Request | None:
         """Returns the earliest request that reported progress."""
@@ -153,11 +182,16 @@ class Connection(Service):
         return min(progressed, key=lambda request: request.number, default=None)
 
     def _on_status(self, job: "_RemoteJob", status: Status) -> None:
-        self._broker_answered, self._present = True, len(status.endpoints)
-        self._served |= bool(status.endpoints)
-        if status.roster != self._roster:
-            self._roster = status.roster
-            self._channel.follow(status.endpoints)
+        self._silent = 0.0
+        if not status.lacks_recipe:  # or else the broker knows no such job, and so no crew
+            self._present, job.roster, job.endpoints = (
+                status.workers,
+                status.roster,
+                status.endpoints,
+            )
+            self._channel.follow({each for job in self._jobs.values() for each in job.endpoints})
+        if status.workers:
+            self._served, self._patience = True, self._options.connect_timeout or _OUTAGE_SECONDS
         if status.lacks_recipe or status.lacks_tasks:
             job.recipe_due |= status.lacks_recipe
             job.due.update(status.lacks_tasks)
@@ -172,11 +206,14 @@ class _RemoteJob(Job):
         self.wanted: dict[int, Request] = {}
         self.due: set[int] = set()  # the tasks whose bodies the broker needs
         self.recipe_due, self.changed = True, False
+        self.roster, self.pulsed, self.reading = -1, float("-inf"), False
+        self.endpoints: list[str] = []
 
     def ask(self, request: Request) -> None:
         request.number, self._asked = self._asked, self._asked + 1
         self.wanted[request.number] = request
         self.due.add(request.number)
+        self.reading |= not isinstance(request.task, Survey)
         self.changed = True
 
     def forget(self, request: Request) -> None:
@@ -187,13 +224,15 @@ class _RemoteJob(Job):
         """The broker need not hear of it at once: it leases a task again only when reminded."""
         del self.wanted[request.number]
 
-    def want(self, roster: int, waiting: bool) -> Want:
+    def want(self, waiting: bool, seats: int, pulse: Pulse | None) -> Want:
         due = [request for number, request in self.wanted.items() if number in self.due]
         orders = [Order(r.number, tasks.encode(r.task), r.stream) for r in due]
         recipe = self._recipe if self.recipe_due else None
         self.due.clear()
         self.recipe_due = self.changed = False
-        return Want(self.name, list(self.wanted), orders, recipe, roster, waiting)
+        return Want(
+            self.name, list(self.wanted), orders, recipe, self.roster, waiting, seats, pulse
+        )
 
     def exchange(self, needed: Request | None = None) -> None:
         self._connection.exchange(needed)
@@ -212,9 +251,7 @@ def _describe(task: Task) -> str:
 
 
 def _crash_error(source: Source, task: Task, death: Death) -> Error:
-    how = f"exit code {death.code}" if death.code >= 0 else signal.strsignal(-death.code)
-    if death.code == -signal.SIGKILL:
-        how = "SIGKILL, which is how the system ends a process when memory runs out"
+    how = cause_of(death.code)
     if isinstance(task, Survey | Index) or death.shard not in task.shards:
         return ServiceError(
             f"workers keep dying ({how}) at the task of {_describe(task)}. "

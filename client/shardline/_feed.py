@@ -25,6 +25,7 @@ from ._stats import Meter
 
 _TASKS_PER_WORKER = 4
 _TASKS_PER_LANE = 2
+_FEW_WORKERS = 4
 
 
 @dataclass
@@ -172,6 +173,7 @@ class Feed:
             ticket.held = size
             self._sizer.observe(header, size)
             self._meter.observe(header)
+            self._meter.workers = self._service.workers
             if header.ended or len(header.rows) < len(ticket.numbers):
                 self._rewind(
                     queue, ticket, None if header.ended else ticket.numbers[len(header.rows)]
@@ -194,8 +196,8 @@ class Feed:
         self.held -= ticket.held
         self._tickets -= 1
 
-    def _most_tickets(self) -> int:
-        workers = self._service.workers
+    def _most_tickets(self, workers: int = sys.maxsize) -> int:
+        workers = min(workers, self._service.workers)
         return _TASKS_PER_WORKER * workers + _TASKS_PER_LANE * (self._lanes - 1)
 
     def _top_up(self) -> None:
@@ -228,9 +230,11 @@ class Feed:
     def _order(self, queue: _Queue, limit: int, forced: bool) -> bool:
         assert queue.next is not None
         chunk_bytes = self._sizer.chunk_bytes // (1 if self._lanes == 1 else 4)
-        chunk_bytes = min(chunk_bytes, self._budget // (2 * self._most_tickets() + 2))
+        # With many workers, large rows make fewer tasks rather than smaller ones, which cost more.
+        chunk_bytes = min(chunk_bytes, self._budget // (2 * self._most_tickets(_FEW_WORKERS) + 2))
+        least = min(chunk_bytes, self._budget // (2 * self._most_tickets() + 2))
         numbers = queue.lane.numbers(queue.next, self._sizer.ranges(chunk_bytes))
-        credit = max(self._sizer.credit(len(numbers), chunk_bytes), 2 * queue.needs)
+        credit = max(self._sizer.credit(len(numbers), least), 2 * queue.needs)
         if self.held + credit > self._budget:
             if not forced:
                 return False

@@ -18,7 +18,7 @@ from shardline_workers.dataset import Dataset, Mix, parts_of
 from shardline_workers.files import Files
 from shardline_workers.specs import whole_number
 
-from . import _frameworks, _pickling, _ranks, _state
+from . import _frameworks, _pickling, _ranks, _remote, _state
 from ._batches import Step, step_count
 from ._options import Options
 from ._reader import Batching
@@ -50,6 +50,10 @@ class Loader:
         last: The final short batch is kept, dropped, or padded with copies of real rows. With
             "pad", every batch has a boolean column "_valid".
         workers: Worker processes; by default this rank's share of the CPUs. 0 uses the caller.
+            With an address, the most of the service's workers to use; by default 32.
+        address: A running broker's tcp://HOST:PORT; by default SHARDLINE_ADDRESS. "" is none.
+        auth_key: Its key, or the Path of a key file; by default SHARDLINE_AUTH_KEY, or else
+            SHARDLINE_AUTH_KEY_FILE, or else the file that a broker on this machine makes.
         rank, world_size: By default from an initialised torch or JAX, or else the environment.
         even: All ranks take the same number of steps.
         skip_errors: How many bad records this rank may skip in an epoch.
@@ -67,6 +71,8 @@ class Loader:
         repeat: bool = False,
         last: Literal["keep", "drop", "pad"] = "keep",
         workers: int | None = None,
+        address: str | None = None,
+        auth_key: _remote.AuthKey | None = None,
         rank: int | None = None,
         world_size: int | None = None,
         even: bool = True,
@@ -98,6 +104,7 @@ class Loader:
             shuffle if isinstance(shuffle, bool) else whole_number("shuffle", shuffle) or False
         )
         self._workers = None if workers is None else whole_number("workers", workers)
+        self._remote = _remote.remote_of(address, auth_key, self._workers)
         self._ranks = self._given_ranks = _given_ranks(rank, world_size)
         self._collate = collate
         self._windows: list[int] | None = None
@@ -175,7 +182,7 @@ class Loader:
         self._closed = True
         if self._session is not None:
             self._session.close()
-            self._session.workers = 0  # state_dict() may yet list the files
+            self._session.workers = self._worker_count()
 
     def __enter__(self) -> Self:
         return self
@@ -204,15 +211,19 @@ class Loader:
     def _own_session(self) -> Session:
         if self._session is None or self._session.pid != os.getpid():
             _frameworks.refuse_in_torch_worker()
-            workers = 0 if self._closed else self._workers
-            if workers is None:
-                workers = _ranks.default_workers(self.world_size)
-            accesses = self._accesses()
+            workers, accesses = self._worker_count(), self._accesses()
             self._session = Session(self._parts, self._mix, self._batching, self._meter)
             self._session.read_as(accesses)
-            self._session.workers = workers
+            self._session.workers, self._session.remote = workers, self._remote
             weakref.finalize(self, self._session.close)
         return self._session
+
+    def _worker_count(self) -> int:
+        if self._remote:
+            return self._workers or _remote.DEFAULT_WORKERS
+        if self._closed:
+            return 0  # state_dict() may yet list the files
+        return _ranks.default_workers(self.world_size) if self._workers is None else self._workers
 
     def _accesses(self) -> list[Access | None]:
         """How the shards are being read, which a copy must keep to if the position is to hold."""
@@ -284,6 +295,7 @@ class Loader:
                 "another's position. Take the earlier batches from a Loader of their own."
             )
         positions = [position.at_world_size(world_size) for position in self._cursor.positions]
+        self._meter.rank, self._meter.world_size = rank, world_size
         session.start(positions, self._window_sizes(), self._cursor.mixed, rank)
 
     def _hand_over(self) -> tuple[Step, Any]:

@@ -5,34 +5,21 @@ import glob
 import os
 import shutil
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 
 from shardline_loader.errors import ServiceError
-from shardline_loader.transport import Received, endpoint_in
+from shardline_loader.transport import Received
+from shardline_workers import children
+from shardline_workers.site import LocalSite
 
 from ._sockets import SocketChannel
 
 _PREFIX = "shardline-sockets-"
 _MAX_TEMP_BYTES = 48  # a socket's whole path may have 103
 _STOP_SECONDS = 5.0
-
-_DEFAULTS = {
-    # Each worker is one core's worth of work.
-    "OMP_NUM_THREADS": "1",
-    "OPENBLAS_NUM_THREADS": "1",
-    "MKL_NUM_THREADS": "1",
-    # So that a transform's hash() and set order are the same on every worker.
-    "PYTHONHASHSEED": "0",
-    # Workers end by a signal, which would lose what a transform has printed into a buffer.
-    "PYTHONUNBUFFERED": "1",
-    # Else glibc returns each chunk's buffers to the system, and faults them in again for the next.
-    "MALLOC_MMAP_THRESHOLD_": str(32 * 2**20),
-    "MALLOC_TRIM_THRESHOLD_": str(32 * 2**20),
-}
 
 
 class LocalChannel(SocketChannel):
@@ -47,21 +34,13 @@ class LocalChannel(SocketChannel):
             stack.callback(shutil.rmtree, folder, ignore_errors=True)
             stack.callback(os.close, _lock(folder))
             self._supervisor = subprocess.Popen(
-                [
-                    sys.executable,
-                    "-P",
-                    "-m",
-                    "shardline_workers.supervisor",
-                    folder,
-                    str(workers),
-                    str(os.getpid()),
-                ],
-                env=_DEFAULTS | os.environ | {"PYTHONPATH": _import_path()},
+                children.command("shardline_workers.supervisor", folder, workers, os.getpid()),
+                env=children.environment(),
                 stdin=subprocess.DEVNULL,
                 start_new_session=True,  # Ctrl-C is for the trainer, which may go on after it
             )
             stack.callback(self._stop)
-            super().__init__(endpoint_in(folder, "broker"))
+            super().__init__(LocalSite(folder).broker, None)
             stack.callback(super().close)
             self._cleanup = stack.pop_all()
 
@@ -82,11 +61,6 @@ class LocalChannel(SocketChannel):
             self._supervisor.wait(_STOP_SECONDS)
         self._supervisor.kill()
         self._supervisor.wait()
-
-
-def _import_path() -> str:
-    """Workers must find the modules that the trainer's functions come from."""
-    return os.pathsep.join(os.path.abspath(entry) for entry in sys.path)
 
 
 def _lock(folder: str) -> int:

@@ -24,8 +24,11 @@ class Options:
     """How many batches a thread assembles while the trainer is in its step."""
     timeout: float = 600.0
     """Seconds that the trainer waits for one task's answer."""
-    connect_timeout: float = 60.0
-    """Seconds that the trainer waits while there is no broker, or no worker."""
+    connect_timeout: float | None = None
+    """Seconds that the trainer waits while there is no broker, or no worker.
+
+    By default 60, but 5 until a service at an address has first been seen to have workers.
+    """
     index_cache: str | os.PathLike[str] | None = None
     """The folder for indexes, if not `shardline` in the user's cache folder."""
     progress: bool = True
@@ -37,7 +40,9 @@ class Options:
         whole_number("prefetch_batches", self.prefetch_batches)
         if self.max_record_bytes >= 2**31:
             raise ValueError(f"max_record_bytes must be under 2 GiB, not {self.max_record_bytes:,}")
-        for name in ("timeout", "connect_timeout"):
+        for name in (
+            ("timeout",) if self.connect_timeout is None else ("timeout", "connect_timeout")
+        ):
             if not (isinstance(seconds := getattr(self, name), Real) and float(seconds) > 0):
                 raise ValueError(f"{name} must be positive seconds, not {seconds!r}")
 

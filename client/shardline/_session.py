@@ -20,8 +20,10 @@ from ._catalog import Catalog, NoRecords
 from ._connection import Connection, Trainer
 from ._local import LocalChannel
 from ._options import worker_settings
+from ._pulse import Pulses
 from ._readahead import ReadAhead
 from ._reader import Batching, Reader
+from ._remote import Remote, RemoteChannel
 from ._service import InlineService, Service
 from ._state import Files
 from ._stats import Meter
@@ -41,6 +43,7 @@ class Session:
         ]
         self.shares = [share for _, share in parts]
         self.workers = 0
+        self.remote: Remote | None = None
         self.pid = os.getpid()
         self.trainer = Trainer(waiting=False)
         self._service: Service | None = None
@@ -49,12 +52,17 @@ class Session:
         self._ahead: ReadAhead[Step] | None = None
 
     def _started(self) -> Service:
-        if self._service is None and self.workers:
-            channel = LocalChannel(self.workers)
-            self._service = Connection(channel, self._batching.options, self.trainer, self.workers)
-        elif self._service is None:
-            self._service = InlineService()
+        if self._service is None:
+            self._service = self._connect() if self.workers else InlineService()
         return self._service
+
+    def _connect(self) -> Connection:
+        options, seats = self._batching.options, self.workers
+        pulse = Pulses(self._meter, self.trainer).take
+        if self.remote is None:
+            return Connection(LocalChannel(seats), options, self.trainer, seats, seats, pulse)
+        channel = RemoteChannel(self.remote, options.connect_timeout)
+        return Connection(channel, options, self.trainer, seats, 0, pulse)
 
     def files(self) -> list[Files]:
         if self._files is None:
@@ -121,7 +129,7 @@ class Session:
             steps = _mix.steps(self._readers, self.shares, mixed, batching)
         else:
             steps = _batches.steps(self._readers[0], batching)
-        self._meter.buffer_size, self._meter.workers = sum(windows), self.workers
+        self._meter.buffer_size = sum(windows)
         depth = batching.options.prefetch_batches if self.workers else 0
         self._ahead = ReadAhead(self._metered(steps), depth)
 

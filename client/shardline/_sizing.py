@@ -45,5 +45,5 @@ class Sizer:
         by_time = self._factor * _TASK_SECONDS / max(self._seconds, 1e-9)
         return max(1, int(min(self._most, by_size, by_input, by_time)))
 
-    def credit(self, ranges: int, chunk_bytes: int) -> int:
-        return int(2 * max(chunk_bytes, ranges * self._bytes_out))
+    def credit(self, ranges: int, least: int) -> int:
+        return int(2 * max(least, ranges * self._bytes_out))

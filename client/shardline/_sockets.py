@@ -1,46 +1,56 @@
-"""The client's sockets. It only dials out: to the broker, and to each worker for its answers."""
+"""The client's sockets. It only dials out: to the broker, and to its workers for their answers."""
 
 import secrets
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 
 import zmq
 
 from shardline_loader import transport
+from shardline_loader.keys import Key
 from shardline_loader.messages import Message
 from shardline_loader.transport import Received
 
 from ._connection import Channel
 
+_FAREWELL_MILLISECONDS = 200
+_UNREACHED_MILLISECONDS = 2000  # between tries at a worker, whose answers are relayed meanwhile
+
 
 class SocketChannel(Channel):
-    def __init__(self, broker: str) -> None:
+    def __init__(self, broker: str, key: Key | None) -> None:
         name = secrets.token_hex(8).encode()
-        self._context = zmq.Context()
-        self._broker = transport.dial(self._context, name, broker)
-        self._workers = transport.dial(self._context, name)
+        self._network = transport.Network(key)
+        self._broker = transport.Line(self._network, name, broker)
+        self._workers = self._network.dialler(name)
+        self._workers.reconnect_ivl_max = _UNREACHED_MILLISECONDS
         self._endpoints: set[str] = set()
         self._poller = zmq.Poller()
-        for socket in (self._broker, self._workers):
+        for socket in (self._broker.socket, self._workers):
             self._poller.register(socket, zmq.POLLIN)
 
     def now(self) -> float:
         return time.monotonic()
 
     def send(self, message: Message) -> None:
-        transport.send(self._broker, message)
+        self._broker.send(message)
 
     def receive(self, timeout: float) -> Iterator[Received]:
         for socket, _ in self._poller.poll(int(timeout * 1000)):
             while received := transport.receive(socket):
                 yield received
 
-    def follow(self, endpoints: list[str]) -> None:
-        for endpoint in self._endpoints.difference(endpoints):
-            self._workers.disconnect(endpoint)
-        for endpoint in set(endpoints) - self._endpoints:
-            self._workers.connect(endpoint)
-        self._endpoints = set(endpoints)
+    def follow(self, endpoints: set[str]) -> None:
+        # A worker whose endpoint is of no use is heard by way of the broker.
+        for endpoint in self._endpoints - endpoints:
+            with suppress(zmq.ZMQError):
+                self._workers.disconnect(endpoint)
+        for endpoint in endpoints - self._endpoints:
+            with suppress(zmq.ZMQError):
+                self._network.connect(self._workers, endpoint)
+        self._endpoints = endpoints
 
     def close(self) -> None:
-        self._context.destroy()
+        self._broker.socket.close(_FAREWELL_MILLISECONDS)
+        self._network.close()

@@ -23,6 +23,8 @@ class Meter:
     """Totals since the loader was made. Times are seconds."""
 
     workers: int = 0
+    rank: int = 0
+    world_size: int = 1
     batches: int = 0
     rows: int = 0
     skipped: int = 0
@@ -58,9 +60,6 @@ class Meter:
     def report(self, buffer_rows: int) -> dict[str, Any]:
         seconds = self.waiting + self.stepping
         wait_share = self.waiting / seconds if seconds else 0.0
-        stages = dict(self.stages)
-        assembling = max(0.0, self.making - self.starved - self.starting)
-        own = {"assemble": assembling, "collate": self.collating}
         return {
             "batches": self.batches,
             "rows": self.rows,
@@ -75,13 +74,16 @@ class Meter:
             "batches_per_second": (self.batches - 1) / seconds if seconds else 0.0,
             "bytes_read": self.bytes_read,
             "buffer_fill": buffer_rows / self.buffer_size if self.buffer_size else 0.0,
-            "stage_seconds": stages | own,
-            "bottleneck": self._bottleneck(wait_share, stages, own),
+            "stage_seconds": dict(self.stages) | self._own_seconds(),
+            "bottleneck": self.bottleneck(wait_share),
         }
 
-    def _bottleneck(
-        self, wait_share: float, stages: dict[str, float], own: dict[str, float]
-    ) -> str:
+    def _own_seconds(self) -> dict[str, float]:
+        assembling = max(0.0, self.making - self.starved - self.starting)
+        return {"assemble": assembling, "collate": self.collating}
+
+    def bottleneck(self, wait_share: float) -> str:
+        stages, own = dict(self.stages), self._own_seconds()
         if self.batches < 2 or not stages:
             return "Too few batches have been taken to tell."
         waits = f"The trainer waits {wait_share:.0%} of the time"

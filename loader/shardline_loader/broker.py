@@ -3,39 +3,63 @@
 import secrets
 import sys
 import time
+from collections import deque
+from collections.abc import Callable
 
 import zmq
 
 from . import transport
+from .ledger import Ledger
 from .lifetime import Parent
-from .messages import Relay
-from .scheduler import Outbox, Scheduler
+from .messages import Inquiry, Relay
+from .scheduler import Event, Gone, Scheduler
 
 _TICK = 0.25
 
 
-def serve(endpoint: str, parent: Parent) -> None:
-    scheduler = Scheduler(first_number=secrets.randbits(48))
-    with zmq.Context() as context, transport.listen(context, endpoint) as socket:
-        poller = zmq.Poller()
-        poller.register(socket, zmq.POLLIN)
-        ticked = time.monotonic()
-        while parent.alive():
-            out: Outbox = []
-            received = transport.receive(socket, listening=True)
-            now = time.monotonic()
-            if received is None:
-                poller.poll(int(_TICK * 1000))
-            elif isinstance(relay := received.message, Relay):
-                transport.send_to(socket, relay.client, relay.reply, received.frames)
+class Broker:
+    def __init__(self, network: transport.Network, endpoint: str) -> None:
+        transport.allow_many_connections()
+        self._socket = network.listen(endpoint)
+        self.endpoint = self._socket.get_string(zmq.LAST_ENDPOINT)
+        self._scheduler = Scheduler(first_number=secrets.randbits(48))
+        self._ledger = Ledger(self._scheduler, time.monotonic(), time.process_time())
+
+    def serve(self, goes_on: Callable[[], bool]) -> None:
+        """`goes_on` is asked a few times a second."""
+        while goes_on():
+            self._serve_until(time.monotonic() + _TICK)
+            self._handle(b"", None)
+            self._ledger.tick(time.monotonic(), time.process_time())
+
+    def _serve_until(self, end: float) -> None:
+        while (left := end - time.monotonic()) > 0:
+            if (received := transport.receive(self._socket, listening=True)) is None:
+                self._socket.poll(int(left * 1000) + 1)
+                continue
+            sender, message, frames = received
+            if isinstance(message, Relay):
+                transport.send_to(self._socket, message.client, message.reply, frames)
+                self._ledger.relayed.total += sum(map(len, frames))
+            elif isinstance(message, Inquiry):
+                transport.send_to(self._socket, sender, self._ledger.report(time.monotonic()))
             else:
-                out = scheduler.handle(now, received.sender, received.message)
-            if now - ticked > _TICK:
-                ticked = now
-                out += scheduler.handle(now, b"", None)
-            for peer, message in out:
-                transport.send_to(socket, peer, message)
+                self._handle(sender, message)
+
+    def _handle(self, sender: bytes, event: Event) -> None:
+        out = deque(self._scheduler.handle(time.monotonic(), sender, event))
+        while out:
+            peer, message = out.popleft()
+            if not transport.send_to(self._socket, peer, message):
+                out += self._scheduler.handle(time.monotonic(), peer, Gone())
+
+
+def main(endpoint: str, parent: str) -> None:
+    """A local service's broker."""
+    owner = Parent(int(parent)).tied()
+    with transport.Network(None) as network:
+        Broker(network, endpoint).serve(owner.alive)
 
 
 if __name__ == "__main__":
-    serve(sys.argv[1], Parent(int(sys.argv[2])).tied())
+    main(*sys.argv[1:])

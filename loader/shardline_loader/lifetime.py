@@ -3,9 +3,12 @@
 import ctypes
 import os
 import signal
+import socket
 import sys
 from dataclasses import dataclass
 from typing import Self
+
+from .errors import printable
 
 _PR_SET_PDEATHSIG = 1
 
@@ -24,3 +27,8 @@ class Parent:
         if sys.platform == "linux":
             ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         return self
+
+
+def own_label() -> str:
+    """How logs and reports name this process."""
+    return printable(f"{socket.gethostname()}:{os.getpid()}")

@@ -9,6 +9,7 @@ from typing import Literal, Self, TypeAlias
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
 from .columns import Array, Ints, offsets_of
 
@@ -70,6 +71,14 @@ class Manifest(Struct, frozen=True):
     def read_as(self, access: Access) -> "Manifest":
         streamed = access == "streams" or self._compressed
         return Manifest(self.shards, streamed, access == "wide ranges", self.unindexed_bytes)
+
+    def relative_to(self, root: bytes) -> "Manifest":
+        """If all its files lie under `root`, each worker may have them under its own root."""
+        prefix = os.path.join(root, b"")
+        if not all(shard.location.startswith(prefix) for shard in self.shards):
+            return self
+        shards = [replace(shard, location=shard.location[len(prefix) :]) for shard in self.shards]
+        return replace(self, shards=shards)
 
     @property
     def _compressed(self) -> bool:

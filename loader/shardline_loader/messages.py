@@ -1,11 +1,16 @@
 """What broker, clients, workers and supervisors say to each other.
 
-A message is a msgpack header, and then any frames that it carries. Any message may be lost.
+A message is a header, and then any frames that it carries. The header is the protocol's number, in
+a byte that every release will have, and then msgpack. Any message may be lost.
 """
 
 from typing import TypeAlias
 
-from msgspec import Struct, msgpack
+from msgspec import DecodeError, Struct, msgpack
+
+from .reports import BrokerReport, HostReport, JobReport, Pulse
+
+PROTOCOL = 1
 
 
 class _Message(Struct, frozen=True, tag=True, array_like=True):
@@ -31,6 +36,8 @@ class Want(_Message, frozen=True):
     recipe: bytes | None
     roster: int
     waiting: bool
+    workers: int  # the most that should serve it
+    pulse: Pulse | None = None
 
 
 class Leave(_Message, frozen=True):
@@ -40,13 +47,14 @@ class Leave(_Message, frozen=True):
 
 
 class Status(_Message, frozen=True):
-    """Broker to client. `roster` changes when the workers' `endpoints` do."""
+    """Broker to client. `roster` changes when the job's crew does."""
 
     job: str
     lacks_recipe: bool
     lacks_tasks: list[int]
     roster: int
-    endpoints: list[str]
+    workers: int  # in the crew
+    endpoints: list[str]  # where answers may come from
 
 
 class Death(Struct, frozen=True, array_like=True):
@@ -83,9 +91,15 @@ class Ready(_Message, frozen=True):
     """Worker to broker, after each lease and, with `finished` None, now and then while idle."""
 
     host: str
-    endpoint: str
+    endpoint: str  # empty if it answers only by way of the broker
     jobs: list[str]  # whose recipes it has
     finished: int | None
+
+
+class Forget(_Message, frozen=True):
+    """Broker to worker: it no longer serves these jobs."""
+
+    jobs: list[str]
 
 
 class Reply(_Message, frozen=True):
@@ -108,9 +122,54 @@ class Roll(_Message, frozen=True):
     host: str
     running: list[bytes]
     deaths: list[Death]
+    label: str = ""
+    draining: bool = False  # they should get no more leases
 
 
-Message: TypeAlias = Want | Leave | Status | Crashed | Lease | Ready | Reply | Relay | Roll
+class Probe(_Message, frozen=True):
+    """Is the other end still there? The broker answers one, and needs no answer to its own."""
 
-encode = msgpack.Encoder().encode
-decode = msgpack.Decoder(Message).decode
+
+class Echo(_Message, frozen=True):
+    """The broker's answer to a Probe or a Roll. `drained`: that host's workers may now end."""
+
+    drained: bool = False
+
+
+class Inquiry(_Message, frozen=True):
+    """Anyone to broker: send a Report."""
+
+
+class Report(_Message, frozen=True):
+    broker: BrokerReport
+    hosts: list[HostReport]
+    jobs: list[JobReport]
+
+
+class Foreign(Struct, frozen=True):
+    """What a message of another protocol decodes to. The broker answers it with an Echo."""
+
+    protocol: int
+
+
+_ToBroker: TypeAlias = Want | Leave | Ready | Relay | Roll | Probe | Inquiry
+_FromBroker: TypeAlias = Status | Crashed | Lease | Forget | Reply | Echo | Report
+Message: TypeAlias = _ToBroker | _FromBroker
+
+_encode = msgpack.Encoder().encode
+_decode = msgpack.Decoder(Message).decode
+
+
+def encode(message: Message) -> bytes:
+    return bytes((PROTOCOL,)) + _encode(message)
+
+
+def decode(header: bytes) -> Message | Foreign:
+    """Raises DecodeError, whatever is wrong."""
+    if header and header[0] != PROTOCOL:
+        return Foreign(header[0])
+    try:
+        message: Message = _decode(memoryview(header)[1:])
+    except (UnicodeDecodeError, RecursionError) as error:
+        raise DecodeError(type(error).__name__) from None
+    return message

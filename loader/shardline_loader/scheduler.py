@@ -4,267 +4,338 @@ All that it knows, its peers keep telling it. So a lost message or a restart hea
 task that runs twice does no harm: only the client's receipt completes it.
 """
 
+import logging
 import signal
 from bisect import insort
-from collections import Counter
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import TypeAlias
 
-from .messages import Crashed, Death, Lease, Leave, Message, Order, Ready, Roll, Status, Want
+from .crews import Crews
+from .errors import printable
+from .messages import (
+    Crashed,
+    Death,
+    Echo,
+    Foreign,
+    Forget,
+    Lease,
+    Leave,
+    Message,
+    Probe,
+    Ready,
+    Roll,
+    Status,
+    Want,
+)
+from .pool import DEPTH, PATIENCE, Count, Host, Job, Task, Worker
 
-DEPTH = 2  # leases per worker: the second hides the round trip to the broker
-WORKER_TIMEOUT = 10.0
-JOB_TIMEOUT = 60.0
-PATIENCE = 1.0  # how long a message may be under way before it counts as lost
+ROLL_SECONDS = 0.5
+WORKER_TIMEOUT = 5.0
+PROBE_SECONDS = 5.0  # a silent job stays for as long as its client is connected
+_ACTIVE_SECONDS = 60.0
+_LEAST_COST = 1e-4
 
-# A task is given up when its workers' deaths weigh this much. A kill weighs little, since it
-# mostly comes from outside; but it is also how a task that exhausts the memory ends.
-_FATAL_WEIGHT, _CRASH_WEIGHT, _KILL_WEIGHT = 6, 3, 1
-_KILLS = {signal.SIGKILL, signal.SIGTERM, signal.SIGHUP, signal.SIGINT}
-_STREAMS_REMEMBERED = 1024
+# How many workers a task may take with it. A kill mostly comes from outside; but it is also how a
+# task that exhausts the memory ends.
+_CRASHES, _KILLS_AT_ONE_RECORD, _KILLS = 2, 6, 16
+_KILL_CODES = {-signal.SIGKILL, -signal.SIGTERM, -signal.SIGHUP, -signal.SIGINT}
 
+_log = logging.getLogger("shardline")
+
+
+@dataclass(frozen=True)
+class Gone:
+    """The event that a message could not be sent, as that peer is not connected."""
+
+
+Event: TypeAlias = Message | Foreign | Gone | None
 Outbox: TypeAlias = list[tuple[bytes, Message]]
 
 
-@dataclass(eq=False)
-class _Task:
-    """It is queued, or else leased to `worker`, or else sent by `worker`, or else given up."""
-
-    job: "_Job"
-    order: Order
-    worker: "_Worker | None" = None
-    sent_at: float | None = None
-    patience: float = PATIENCE
-    blame: int = 0
-    death: Death | None = None
-
-    def overdue(self, waited: float) -> bool:
-        """Each yes doubles the patience: it may be a slow link, which more copies would choke."""
-        if overdue := waited > self.patience:
-            self.patience *= 2
-        return overdue
-
-
-@dataclass(eq=False)
-class _Job:
-    name: str
-    client: bytes
-    recipe: bytes
-    heard: float
-    tasks: dict[int, _Task] = field(default_factory=dict)
-    queue: list[int] = field(default_factory=list)
-    homes: dict[int, "_Worker"] = field(default_factory=dict)  # by stream, least recent first
-
-    def wanted_streams(self) -> set[int | None]:
-        return {task.order.stream for task in self.tasks.values()}
-
-    def share_out(self, streams: list[int], newcomer: "_Worker") -> None:
-        """Take from those with the most, sparingly: a moved stream is read again from its start."""
-        held: dict[_Worker, list[int]] = {}
-        for stream in streams:
-            held.setdefault(self.homes[stream], []).append(stream)
-        taken = 0
-        while len(most := max(held.values(), key=len, default=[])) > taken + 1:
-            self.homes[most.pop()] = newcomer
-            taken += 1
-
-
-@dataclass(eq=False)
-class _Worker:
-    name: bytes
-    host: str
-    endpoint: str
-    heard: float
-    jobs: set[str] = field(default_factory=set)
-    leases: dict[int, tuple[_Task, float]] = field(default_factory=dict)
-
-
 class Scheduler:
+    """Its public attributes are for reading."""
+
     def __init__(self, first_number: int = 0) -> None:
         """A restarted broker takes another `first_number`, so that old numbers mean nothing."""
-        self._jobs: dict[str, _Job] = {}
-        self._turns: dict[str, _Job] = {}  # the jobs with queued tasks, next to be served first
-        self._workers: dict[bytes, _Worker] = {}
-        self._hosts: dict[str, set[bytes]] = {}
-        self._by_load: list[dict[bytes, _Worker]] = [{} for _ in range(DEPTH)]
-        self._roster = self._lease = first_number
+        self.jobs: dict[str, Job] = {}
+        self.hosts: dict[str, Host] = {}
+        self.workers: dict[bytes, Worker] = {}
+        self.finished = Count()
+        self.repeated = self.lost = 0
+        self._crews = Crews(self._on_new_crew)
+        self._number = first_number
+        self._now = 0.0
+        self._out: Outbox = []
+        self._stirred: dict[Job, None] = {}  # the jobs that may have a task to lease
 
-    def handle(self, now: float, sender: bytes, message: Message | None) -> Outbox:
-        """Take a message or, with None, the passing of time."""
-        out: Outbox = []
-        match message:
-            case Want():
-                self._on_want(now, sender, message, out)
+    def handle(self, now: float, sender: bytes, event: Event) -> Outbox:
+        """Take an event or, with None, the passing of time."""
+        self._now, self._out = now, []
+        match event:
             case Ready():
-                self._on_ready(now, sender, message)
+                self._on_ready(sender, event)
+            case Want():
+                self._on_want(sender, event)
             case Roll():
-                self._on_roll(now, message, out)
-            case Leave(name) if name in self._jobs and self._jobs[name].client == sender:
-                self._drop_job(self._jobs[name])
+                self._on_roll(sender, event)
+            case Leave(name) if name in self.jobs and self.jobs[name].client == sender:
+                self._drop_job(self.jobs[name], "has ended")
+            case Probe() | Foreign():
+                self._out.append((sender, Echo()))
+            case Gone():
+                self._on_gone(sender)
             case None:
-                self._expire(now)
-        self._lease_all(now, out)
-        return out
+                self._watch_workers()
+                self._watch_jobs()
+                self._crews.balance()
+        for job in self._stirred:
+            self._serve_job(job)
+        self._stirred.clear()
+        return self._out
 
-    def _on_want(self, now: float, client: bytes, want: Want, out: Outbox) -> None:
-        job = self._jobs.get(want.job)
+    def _on_want(self, client: bytes, want: Want) -> None:
+        job = self.jobs.get(want.job)
         if job is None and want.recipe is not None:
-            job = self._jobs[want.job] = _Job(want.job, client, want.recipe, now)
-        lacking = want.tasks
-        if job is not None:
-            job.heard = now
-            self._update_tasks(job, want)
-            lacking = [number for number in want.tasks if number not in job.tasks]
-            if want.waiting:
-                self._recover(now, job, out)
-        if job is None or lacking or want.waiting or want.roster != self._roster:
-            endpoints = [worker.endpoint for worker in self._workers.values()]
-            out.append((client, Status(want.job, job is None, lacking, self._roster, endpoints)))
+            job = self.jobs[want.job] = Job(want.job, client, want.recipe, want.workers, self._now)
+            self._crews.add_job(job)
+        if job is None:
+            self._out.append((client, Status(want.job, True, want.tasks, -1, 0, [])))
+            return
+        known = job.pulse
+        job.heard, job.active, job.pulse = self._now, True, want.pulse or known
+        if job.pulse and not known:
+            _log.info("%s has begun", _named(job))
+        self._update_tasks(job, want)
+        lacking = [number for number in want.tasks if number not in job.tasks]
+        if want.waiting:
+            self._recover(job)
+        if lacking or want.waiting or want.roster != job.roster:
+            senders = {*job.crew, *(task.worker for task in job.tasks.values())}
+            endpoints = sorted(worker.endpoint for worker in senders if worker and worker.endpoint)
+            status = Status(job.name, False, lacking, job.roster, len(job.crew), endpoints)
+            self._out.append((client, status))
 
-    def _update_tasks(self, job: _Job, want: Want) -> None:
+    def _update_tasks(self, job: Job, want: Want) -> None:
         for order in want.orders:
             if order.task not in job.tasks:
-                job.tasks[order.task] = _Task(job, order)
+                job.tasks[order.task] = Task(job, order)
                 self._enqueue(job.tasks[order.task])
         if unwanted := job.tasks.keys() - want.tasks:
             for number in unwanted:
                 del job.tasks[number]
             job.queue = [number for number in job.queue if number not in unwanted]
 
-    def _recover(self, now: float, job: _Job, out: Outbox) -> None:
+    def _recover(self, job: Job) -> None:
         """Send again what the waiting client should have had by now."""
         for number, task in job.tasks.items():
-            if task.death is not None:
-                out.append((job.client, Crashed(job.name, number, task.death)))
-            elif task.sent_at is not None and task.overdue(now - task.sent_at):
+            if task.given_up:
+                self._out.append((job.client, Crashed(job.name, number, task.deaths[-1])))
+            elif task.sent_at is not None and task.overdue(self._now - task.sent_at):
                 self._enqueue(task)
 
-    def _on_ready(self, now: float, name: bytes, ready: Ready) -> None:
-        worker = self._workers.get(name) or self._add_worker(now, name, ready)
-        worker.heard = now
-        worker.jobs = set(ready.jobs)
+    def _on_ready(self, name: bytes, ready: Ready) -> None:
+        worker = self.workers.get(name) or self._add_worker(name, ready)
+        worker.heard, worker.recipes = self._now, set(ready.jobs)
         finished = ready.finished if ready.finished in worker.leases else None
         for lease, (task, since) in list(worker.leases.items()):
-            if lease == finished and task.job.name in ready.jobs:
-                self._release(worker, lease).sent_at = now
-            elif lease <= (finished or 0) or (ready.finished is None and task.overdue(now - since)):
+            if lease == finished and task.job.name in worker.recipes:
+                self._finish(worker, lease)
+            elif lease <= (finished or 0) or (
+                ready.finished is None and task.overdue(self._now - since)
+            ):
                 # Leases run in order, so this one was lost or came without its recipe.
                 self._enqueue(self._release(worker, lease))
+        if ready.finished is not None:
+            worker.began = self._now
+        worker.hogged &= ready.finished is None and bool(worker.leases)
+        if stale := [job for job in ready.jobs if self.jobs.get(job) not in worker.due]:
+            worker.recipes.difference_update(stale)
+            self._out.append((name, Forget(stale)))
+        self._serve_worker(worker)
 
-    def _on_roll(self, now: float, roll: Roll, out: Outbox) -> None:
+    def _finish(self, worker: Worker, lease: int) -> None:
+        task = self._release(worker, lease)
+        task.sent_at, job = self._now, task.job
+        job.cost += 0.3 * (max(self._now - worker.began, _LEAST_COST) - job.cost)
+        for count in (self.finished, job.finished, worker.host.finished):
+            count.total += 1
+
+    def _on_roll(self, sender: bytes, roll: Roll) -> None:
+        host = self._host(roll.host)
+        if not host.label and roll.label:
+            _log.info("%s has joined", printable(roll.label))
+        host.heard, host.label = self._now, roll.label
         for death in roll.deaths:
-            worker = self._workers.get(death.worker)
+            worker = host.workers.get(death.worker)
             if worker is not None and death.lease in worker.leases:
-                self._blame(worker.leases[death.lease][0], death, out)
+                self._blame(worker.leases[death.lease][0], death)
+        if roll.draining and not host.draining:
+            _log.info("%s is draining", printable(host.label))
+            host.draining = True
+            for worker in host.workers.values():
+                self._crews.remove_worker(worker)
         running = set(roll.running)
-        for name in list(self._hosts.get(roll.host, ())):
-            if name in running:
-                self._workers[name].heard = now
+        for worker in list(host.workers.values()):
+            if worker.name in running:
+                worker.heard = self._now
             else:
-                self._drop_worker(self._workers[name])
+                self._drop_worker(worker, "has died or is stopped")
+        # A worker's last chunk needs time to leave it.
+        busy = any(w.leases or self._now - w.began < PATIENCE for w in host.workers.values())
+        self._out.append((sender, Echo(drained=host.draining and not busy)))
 
-    def _blame(self, task: _Task, death: Death, out: Outbox) -> None:
-        task.blame += _KILL_WEIGHT if -death.code in _KILLS else _CRASH_WEIGHT
-        if task.blame >= _FATAL_WEIGHT:
-            task.death = death
-            out.append((task.job.client, Crashed(task.job.name, task.order.task, death)))
+    def _blame(self, task: Task, death: Death) -> None:
+        task.deaths += (death,)
+        if _fatal(task.deaths):
+            task.given_up = True
+            self._out.append((task.job.client, Crashed(task.job.name, task.order.task, death)))
+            _log.warning("%s has a task that keeps killing workers", _named(task.job))
 
-    def _expire(self, now: float) -> None:
-        for worker in [w for w in self._workers.values() if now - w.heard > WORKER_TIMEOUT]:
-            self._drop_worker(worker)
-        for job in [job for job in self._jobs.values() if now - job.heard > JOB_TIMEOUT]:
-            self._drop_job(job)
+    def _on_gone(self, peer: bytes) -> None:
+        if worker := self.workers.get(peer):
+            self._drop_worker(worker, "is disconnected")
+        elif host := self.hosts.get(peer.decode(errors="replace")):
+            self._drop_host(host, "is disconnected")
+        for job in [job for job in self.jobs.values() if job.client == peer]:
+            self._drop_job(job, "is abandoned")
 
-    def _add_worker(self, now: float, name: bytes, ready: Ready) -> _Worker:
-        worker = self._workers[name] = _Worker(name, ready.host, ready.endpoint, now)
-        self._hosts.setdefault(ready.host, set()).add(name)
-        self._by_load[0][name] = worker
-        self._roster += 1
-        for job in self._jobs.values():
-            wanted = job.wanted_streams()
-            job.share_out([stream for stream in job.homes if stream in wanted], worker)
-            job.share_out([stream for stream in job.homes if stream not in wanted], worker)
+    def _watch_workers(self) -> None:
+        for worker in list(self.workers.values()):
+            worker.book(self._now)
+            if self._now - worker.heard > WORKER_TIMEOUT:
+                self._drop_worker(worker, "is silent")
+            elif worker.leases and self._now - worker.began > PATIENCE:
+                self._relieve(worker)
+        for host in list(self.hosts.values()):
+            silent = self._now - host.heard
+            if silent > WORKER_TIMEOUT and not host.workers:
+                self._drop_host(host, "is silent")
+            elif host.label and 1.5 * ROLL_SECONDS < silent < WORKER_TIMEOUT:
+                self._out.append((host.name.encode(), Probe()))  # a killed one shows as Gone
+
+    def _relieve(self, worker: Worker) -> None:
+        """It is in a long task, so other jobs' work goes elsewhere."""
+        worker.hogged = True
+        (long, _), *_ = worker.leases.values()
+        stuck = self._now - worker.began > WORKER_TIMEOUT  # streams are costly to move
+        others = [
+            job
+            for job in worker.due
+            if job is not long.job and not all(mate.hogged for mate in job.crew)
+        ]
+        for lease, (task, _) in list(worker.leases.items()):
+            if task.job in others and (stuck or task.order.stream is None):
+                self._enqueue(self._release(worker, lease))
+        for job in others if stuck else ():
+            job.evict(worker)
+            self._stirred[job] = None
+
+    def _watch_jobs(self) -> None:
+        for job in self.jobs.values():
+            job.active = self._now - job.heard < _ACTIVE_SECONDS
+            if self._now - max(job.heard, job.probed) > PROBE_SECONDS:
+                job.probed = self._now
+                self._out.append((job.client, Probe()))
+
+    def _host(self, name: str) -> Host:
+        return self.hosts.get(name) or self.hosts.setdefault(name, Host(name, self._now))
+
+    def _add_worker(self, name: bytes, ready: Ready) -> Worker:
+        host = self._host(ready.host)
+        worker = Worker(name, host, ready.endpoint, self._now)
+        self.workers[name] = host.workers[name] = worker
+        if not host.draining:
+            self._crews.add_worker(worker)
         return worker
 
-    def _drop_worker(self, worker: _Worker) -> None:
-        del self._workers[worker.name]
-        self._hosts[worker.host].remove(worker.name)
-        if not self._hosts[worker.host]:
-            del self._hosts[worker.host]
-        self._file(worker, None)
-        self._roster += 1
-        for job in self._jobs.values():
-            job.homes = {stream: home for stream, home in job.homes.items() if home is not worker}
-            # What it had sent may have died with it, in its outgoing queue.
+    def _drop_worker(self, worker: Worker, why: str) -> None:
+        del self.workers[worker.name], worker.host.workers[worker.name]
+        self._crews.remove_worker(worker)
+        if not worker.host.draining:
+            self.lost += 1
+            _log.info("a worker of %s %s", printable(worker.host.label or worker.host.name), why)
+        # What it had sent may have died with it, in its outgoing queue.
+        for job in self.jobs.values():
             for task in job.tasks.values():
                 if task.worker is worker:
                     self._enqueue(task)
 
-    def _drop_job(self, job: _Job) -> None:
-        del self._jobs[job.name]
-        self._turns.pop(job.name, None)
+    def _drop_host(self, host: Host, why: str) -> None:
+        del self.hosts[host.name]
+        for worker in list(host.workers.values()):
+            self._drop_worker(worker, why)
+        if host.label:
+            _log.info("%s %s", printable(host.label), "has left" if host.draining else why)
+
+    def _drop_job(self, job: Job, why: str) -> None:
+        del self.jobs[job.name]
+        self._crews.remove_job(job)
         job.tasks.clear()
+        job.queue.clear()
+        if job.pulse:
+            _log.info("%s %s, after %s rows", _named(job), why, f"{job.pulse.rows:,}")
 
-    def _enqueue(self, task: _Task) -> None:
-        job, number = task.job, task.order.task
+    def _on_new_crew(self, job: Job) -> None:
+        job.roster = self._number = self._number + 1
+        self._stirred[job] = None
+
+    def _enqueue(self, task: Task) -> None:
+        job, number, again = task.job, task.order.task, task.worker is not None
         task.worker = task.sent_at = None
-        if job.tasks.get(number) is task and task.death is None:
+        if job.tasks.get(number) is task and not task.given_up:
             insort(job.queue, number)
-            self._turns.setdefault(job.name, job)
+            self._stirred[job] = None
+            self.repeated += again
 
-    def _release(self, worker: _Worker, lease: int) -> _Task:
-        task, _ = worker.leases.pop(lease)
-        self._file(worker, len(worker.leases))
-        return task
+    def _release(self, worker: Worker, lease: int) -> Task:
+        worker.book(self._now)
+        return worker.leases.pop(lease)[0]
 
-    def _file(self, worker: _Worker, load: int | None) -> None:
-        for level, workers in enumerate(self._by_load):
-            if level == load:
-                workers[worker.name] = worker
-            else:
-                workers.pop(worker.name, None)
-
-    def _lease_all(self, now: float, out: Outbox) -> None:
-        leased = True
-        while leased:
-            leased = False
-            for job in list(self._turns.values()):
-                if not any(self._by_load):
-                    return
-                if self._lease_one(now, job, out):
-                    leased = True
-                    self._turns[job.name] = self._turns.pop(job.name)
+    def _serve_job(self, job: Job) -> None:
+        """Idle workers first. One that has room has no other job waiting for it."""
+        for load in range(DEPTH):
+            for worker in job.crew:
                 if not job.queue:
-                    del self._turns[job.name]
+                    return
+                if len(worker.leases) == load:
+                    self._lease(job, worker)
 
-    def _lease_one(self, now: float, job: _Job, out: Outbox) -> bool:
-        for number in job.queue:
-            task = job.tasks[number]
-            worker = self._choose(job, task.order.stream)
-            if len(worker.leases) < DEPTH:
-                break
-        else:
+    def _serve_worker(self, worker: Worker) -> None:
+        """Jobs get equal shares of its time, however long their tasks are."""
+        while len(worker.leases) < DEPTH:
+            waiting = sorted((job for job in worker.due if job.queue), key=worker.due.__getitem__)
+            if not any(self._lease(job, worker) for job in waiting):
+                return
+
+    def _lease(self, job: Job, worker: Worker) -> bool:
+        if not worker.has_room_for(job) or (task := job.next_for(worker)) is None:
             return False
-        job.queue.remove(number)
-        self._lease += 1
-        task.worker = worker
-        worker.leases[self._lease] = task, now
-        self._file(worker, len(worker.leases))
-        recipe = None if job.name in worker.jobs else job.recipe
-        worker.jobs.add(job.name)
-        lease = Lease(self._lease, job.client, job.name, number, task.order.body, recipe)
-        out.append((worker.name, lease))
+        worker.book(self._now)
+        if not worker.leases:
+            worker.began = self._now
+        worker.clock = max(worker.clock, worker.due[job])
+        worker.due[job] = worker.clock + job.cost
+        job.queue.remove(task.order.task)
+        self._number += 1
+        task.worker, worker.leases[self._number] = worker, (task, self._now)
+        recipe = None if job.name in worker.recipes else job.recipe
+        worker.recipes.add(job.name)
+        lease = Lease(self._number, job.client, job.name, task.order.task, task.order.body, recipe)
+        self._out.append((worker.name, lease))
         return True
 
-    def _choose(self, job: _Job, stream: int | None) -> _Worker:
-        if stream is None:
-            return next(worker for workers in self._by_load for worker in workers.values())
-        home = job.homes.pop(stream, None)
-        if home is None:
-            # All its streams count: one that is between two tasks is still open.
-            busy = Counter(job.homes.values())
-            home = min(self._workers.values(), key=lambda w: (busy[w], len(w.leases)))
-            if len(job.homes) >= _STREAMS_REMEMBERED:
-                del job.homes[next(iter(job.homes))]
-        job.homes[stream] = home
-        return home
+
+def _fatal(deaths: Sequence[Death]) -> bool:
+    last, kills = deaths[-1], [death for death in deaths if death.code in _KILL_CODES]
+    alike = sum((kill.shard, kill.record) == (last.shard, last.record) for kill in kills)
+    return (
+        len(deaths) - len(kills) >= _CRASHES
+        or (last.record >= 0 and alike >= _KILLS_AT_ONE_RECORD)
+        or len(kills) >= _KILLS
+    )
+
+
+def _named(job: Job) -> str:
+    whose = f" ({job.pulse.files}, for {job.pulse.label})" if job.pulse else ""
+    return printable(f"job {job.name}{whose}")

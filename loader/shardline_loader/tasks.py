@@ -1,9 +1,11 @@
 """What a client asks of a worker, and the answers. The broker passes both on unread."""
 
+import sys
 from typing import Any, TypeAlias
 
 from msgspec import Struct, msgpack
 
+from . import VERSION
 from .errors import Fault
 from .layout import Layout
 from .manifest import Cut, Manifest, Shard
@@ -21,7 +23,17 @@ class Settings(Struct, frozen=True):
     max_image_pixels: int = MAX_IMAGE_PIXELS
 
 
-class Recipe(Struct, frozen=True):
+class Release(Struct, frozen=True):
+    """What made a recipe. Its pickles suit no other. Every release keeps these two fields."""
+
+    python: str
+    shardline: str
+
+
+RELEASE = Release("{}.{}".format(*sys.version_info), VERSION)
+
+
+class Recipe(Release, frozen=True):
     """A job, as workers get it. The client cannot read `findings`: it got them from a Survey."""
 
     dataset: bytes
@@ -108,6 +120,7 @@ Header: TypeAlias = Surveyed | Indexed | ChunkHeader | Progress | Failed
 Answer: TypeAlias = tuple[Header, list[Any]]  # and the frames that follow the header
 
 encode = msgpack.Encoder().encode
+decode_release = msgpack.Decoder(Release).decode
 decode_recipe = msgpack.Decoder(Recipe).decode
 decode_task = msgpack.Decoder(Task).decode
 decode_header = msgpack.Decoder(Header).decode

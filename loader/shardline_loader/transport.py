@@ -1,31 +1,61 @@
-"""ZeroMQ sockets as Shardline uses them.
+"""ZeroMQ sockets as Shardline uses them. Every TCP socket is encrypted, and requires the key.
 
-Queues have no high-water mark, because ZeroMQ's counts messages and drops them silently. What is
+Chunks meet no high-water mark, because ZeroMQ's counts messages and drops them silently. What is
 in flight is bounded in bytes by the clients' credit instead.
 """
 
 import logging
-from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeAlias
+import resource
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import msgspec
 import zmq
 
 from . import messages
+from .errors import ServiceError, printable
+from .keys import Key
 
 Socket: TypeAlias = "zmq.Socket[bytes]"
-Context: TypeAlias = "zmq.Context[Socket]"
 
-_log = logging.getLogger("shardline")
+# A listener holds a whole frame before it can know who sent it, so frames have a limit. Larger
+# ones go in pieces: a piece of just this size is continued by the next.
+PIECE_BYTES = 32 * 2**20
+_HANDSHAKE_BYTES = 1024  # also more than encryption adds to a frame
+_SEND_BUFFER_BYTES = 4 * 2**20
+_UNSENT_MESSAGES = 256
+_DOMAIN = "shardline"
 
 # Plain ints: combining pyzmq's enums costs more than sending a small frame.
 _MORE, _DONT_WAIT = int(zmq.SNDMORE), int(zmq.DONTWAIT)
-_SEND_BUFFER_BYTES = 4 * 2**20
+
+# A peer that vanishes without a word is given up after about ten seconds, and dialled afresh. Left
+# to itself, TCP would wait for minutes after a partition has healed.
+_TCP_OPTIONS = {
+    zmq.TCP_KEEPALIVE: 1,
+    zmq.TCP_KEEPALIVE_IDLE: 4,
+    zmq.TCP_KEEPALIVE_INTVL: 2,
+    zmq.TCP_KEEPALIVE_CNT: 3,
+    zmq.TCP_MAXRT: 10_000,
+    zmq.CONNECT_TIMEOUT: 2_500,
+    zmq.HANDSHAKE_IVL: 10_000,
+    zmq.RECONNECT_IVL: 50,
+    zmq.RECONNECT_IVL_MAX: 500,
+    zmq.BACKLOG: 4096,
+}
+_IPC_OPTIONS = {
+    zmq.RECONNECT_IVL: 5,
+    zmq.RECONNECT_IVL_MAX: 20,
+    zmq.SNDBUF: _SEND_BUFFER_BYTES,  # a whole chunk, so that its sender is woken once
+}
+
+_log = logging.getLogger("shardline")
 
 
 class Received(NamedTuple):
     sender: bytes  # empty on a dialled socket
-    message: messages.Message
+    message: messages.Message | messages.Foreign
     frames: list[Any]  # buffers that own their memory, at any alignment
 
 
@@ -33,34 +63,115 @@ def endpoint_in(folder: str, name: str) -> str:
     return f"ipc://{folder}/{name}"
 
 
-def _socket(context: Context, kind: int) -> Socket:
-    socket = context.socket(kind)
-    socket.linger = socket.sndhwm = socket.rcvhwm = 0
-    return socket
+def allow_many_connections() -> None:
+    """For a process that listens, and its children. Each peer takes a file descriptor."""
+    with suppress(ValueError, OSError):
+        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
-def listen(context: Context, endpoint: str) -> Socket:
-    socket = _socket(context, zmq.ROUTER)
-    socket.router_mandatory = socket.router_handover = 1
-    socket.sndbuf = _SEND_BUFFER_BYTES  # a whole chunk, so that its sender is woken once
-    socket.bind(endpoint)
-    return socket
+class Network:
+    """A process's sockets: on TCP with a key, and without one in a folder that keeps others out."""
+
+    def __init__(self, key: Key | None) -> None:
+        self._key = key
+        self._context: zmq.Context[Socket] = zmq.Context()
+        self._context.set(zmq.MAX_SOCKETS, self._context.get(zmq.SOCKET_LIMIT) // 8)
+        self._sockets: list[Socket] = []
+        self._authenticator: Any = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        for socket in self._sockets:
+            socket.close()
+        if self._authenticator is not None:
+            self._authenticator.stop()
+        self._context.destroy(0)
+
+    def listen(self, endpoint: str, *, deaf: bool = False) -> Socket:
+        """A `deaf` socket is only sent from, and takes no frame beyond a handshake's."""
+        socket = self._socket(zmq.ROUTER)
+        socket.router_mandatory = socket.router_handover = 1
+        socket.maxmsgsize = _HANDSHAKE_BYTES + (0 if deaf else PIECE_BYTES)
+        if self._key is not None:
+            self._authenticate(self._key)
+            socket.curve_server = True
+            # Without both, ZeroMQ would admit anyone whenever the authenticator is not running.
+            socket.zap_domain, socket.zap_enforce_domain = _DOMAIN.encode(), 1
+        try:
+            socket.bind(self._prepared(socket, endpoint))
+        except zmq.ZMQError as error:
+            raise ServiceError(
+                f"can't listen on {printable(endpoint)}: {zmq.strerror(error.errno or 0)}. "
+                "Choose a free port, on one of this machine's addresses."
+            ) from None
+        return socket
+
+    def dialler(self, name: bytes) -> Socket:
+        socket = self._socket(zmq.DEALER)
+        socket.routing_id, socket.sndhwm = name, _UNSENT_MESSAGES
+        if self._key is not None:
+            socket.curve_publickey = socket.curve_serverkey = self._key.public
+        return socket
+
+    def connect(self, socket: Socket, endpoint: str) -> None:
+        socket.connect(self._prepared(socket, endpoint))
+
+    def _socket(self, kind: int) -> Socket:
+        self._sockets.append(socket := self._context.socket(kind))
+        socket.linger = socket.sndhwm = socket.rcvhwm = 0
+        for option, value in (_TCP_OPTIONS if self._key else _IPC_OPTIONS).items():
+            socket.set(option, value)
+        if self._key is not None:
+            socket.curve_secretkey = self._key.secret
+        return socket
+
+    def _prepared(self, socket: Socket, endpoint: str) -> str:
+        if not endpoint.startswith("tcp://" if self._key else "ipc://"):
+            raise zmq.ZMQError(zmq.EPROTONOSUPPORT)
+        socket.ipv6 = endpoint.startswith("tcp://[")
+        return endpoint
+
+    def _authenticate(self, key: Key) -> None:
+        from zmq.auth.thread import ThreadAuthenticator  # asyncio would slow every local start
+
+        if self._authenticator is None:
+            self._authenticator = ThreadAuthenticator(self._context)
+            self._authenticator.configure_curve_callback(_DOMAIN, _OnlyKey(key.public))
+            self._authenticator.start()
 
 
-def dial(context: Context, name: bytes, endpoint: str | None = None) -> Socket:
-    socket = _socket(context, zmq.DEALER)
-    socket.routing_id = name
-    socket.reconnect_ivl, socket.reconnect_ivl_max = 5, 20
-    if endpoint is not None:
-        socket.connect(endpoint)
-    return socket
+class _OnlyKey(NamedTuple):
+    public: bytes
+
+    def callback(self, domain: str, key: bytes) -> bool:
+        return key == self.public
 
 
-def send(socket: Socket, message: messages.Message, frames: Sequence[Any] = ()) -> None:
-    """Large frames are not copied: the caller must leave them unchanged."""
-    socket.send(messages.encode(message), _MORE if frames else 0)
-    for number, frame in enumerate(frames, 1):
-        socket.send(frame, _MORE if number < len(frames) else 0, copy=False)
+class Line:
+    """A peer's connection to the broker. Sending never waits."""
+
+    def __init__(self, network: Network, name: bytes, endpoint: str) -> None:
+        self._network, self._endpoint = network, endpoint
+        self.socket = network.dialler(name)
+        network.connect(self.socket, endpoint)
+
+    def send(self, message: messages.Message, frames: Sequence[Any] = ()) -> None:
+        try:
+            _send(self.socket, message, frames)
+        except zmq.Again:
+            # Stale messages have piled up, or ZeroMQ met a stranger there and gave up for good.
+            with suppress(zmq.ZMQError):
+                self.socket.disconnect(self._endpoint)
+            self._network.connect(self.socket, self._endpoint)
+
+    def receive(self) -> Received | None:
+        return receive(self.socket)
 
 
 def send_to(
@@ -73,21 +184,47 @@ def send_to(
         if error.errno != zmq.EHOSTUNREACH:
             raise
         return False
-    send(socket, message, frames)
+    _send(socket, message, frames)
     return True
+
+
+def _send(socket: Socket, message: messages.Message, frames: Sequence[Any]) -> None:
+    """Large frames are not copied: the caller must leave them unchanged."""
+    header = messages.encode(message)
+    if not frames and len(header) < PIECE_BYTES:
+        socket.send(header, _DONT_WAIT)
+        return
+    *others, last = _pieces([header, *frames])
+    for piece in others:
+        socket.send(piece, _MORE | _DONT_WAIT, copy=False)
+    socket.send(last, _DONT_WAIT, copy=False)
+
+
+def _pieces(frames: Iterable[Any]) -> Iterator[Any]:
+    for frame in frames:
+        if len(frame) < PIECE_BYTES:
+            yield frame
+        else:
+            starts = range(0, len(frame) + 1, PIECE_BYTES)
+            yield from (memoryview(frame)[start : start + PIECE_BYTES] for start in starts)
 
 
 def receive(socket: Socket, *, listening: bool = False) -> Received | None:
     """The next well-formed message, or None if none is waiting."""
     while True:
         try:
-            frames = [socket.recv(_DONT_WAIT, copy=False)]
+            sender = socket.recv(_DONT_WAIT) if listening else b""
+            frames: list[Any] = []
+            pieces: list[Any] = []
+            more = True
+            while more:
+                pieces.append(piece := socket.recv(_DONT_WAIT, copy=False))
+                if not (more := piece.more) or len(piece) != PIECE_BYTES:
+                    frames.append(piece if len(pieces) == 1 else bytearray().join(pieces))
+                    pieces.clear()
         except zmq.Again:
             return None
-        while frames[-1].more:
-            frames.append(socket.recv(copy=False))
-        sender = frames.pop(0).bytes if listening else b""
         try:
-            return Received(sender, messages.decode(frames[0].bytes), frames[1:])
-        except (msgspec.DecodeError, UnicodeDecodeError) as error:
-            _log.warning("dropped a malformed message: %r", error)
+            return Received(sender, messages.decode(bytes(frames[0])), frames[1:])
+        except msgspec.DecodeError as error:
+            _log.warning("dropped a malformed message: %s", printable(str(error)[:200]))

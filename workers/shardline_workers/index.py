@@ -56,7 +56,8 @@ def cache_path(shard: Shard, folder: bytes | None) -> str | None:
     if folder is None:
         home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
         folder = os.fsencode(os.path.join(home, "shardline"))
-    return os.path.join(os.fsdecode(folder), hashlib.sha256(shard.location).hexdigest() + ".index")
+    location = shard.location if shard.remote else os.path.abspath(shard.location)
+    return os.path.join(os.fsdecode(folder), hashlib.sha256(location).hexdigest() + ".index")
 
 
 def stored_path(shard: Shard) -> str:

@@ -9,25 +9,20 @@ from dataclasses import dataclass
 from typing import Any
 
 from shardline_loader import tasks
-from shardline_loader.errors import Error, Fault, ServiceError
-from shardline_loader.messages import Lease, Message, Ready, Relay, Reply
-from shardline_loader.scheduler import JOB_TIMEOUT
-from shardline_loader.tasks import Answer, Failed, Progress, Read, Task
+from shardline_loader.errors import Fault, ServiceError
+from shardline_loader.lifetime import own_label
+from shardline_loader.messages import Forget, Lease, Message, Ready, Relay, Reply
+from shardline_loader.tasks import RELEASE, Answer, Failed, Progress, Read, Release, Task
 
 from .breadcrumb import Breadcrumb
 from .sources.base import Workspace
 from .task import Job, run_task
 
-IDLE_SECONDS = 0.25
+IDLE_SECONDS = 0.5
 _PROGRESS_SECONDS = 0.2
-_RELAYED_JOB_TIMEOUT = 3600.0  # whether such a client is still there can't be seen from here
-_NO_TASK = -1
 
-_NOT_RUN = "a worker could not run a task. Use workers=0 to debug it in the trainer's process."
-_NOT_LOADED = (
-    "a worker could not load the dataset and its transforms. Put their modules on sys.path "
-    "before the loader starts, or use workers=0."
-)
+_NOT_RUN = "could not run a task. Use workers=0 to debug it in the trainer's process."
+_NOT_LOADED = "could not load the dataset and its transforms. Correct them, or use workers=0."
 
 
 class Link(ABC):
@@ -51,64 +46,68 @@ class Link(ABC):
 @dataclass
 class _Known:
     recipe: bytes
-    client: bytes
-    used: float = 0.0
-    relayed: bool = False
     job: Job | None = None
 
 
 class Runner:
-    def __init__(self, link: Link, host: str, endpoint: str, crumb: Breadcrumb) -> None:
-        self._link, self._host, self._endpoint, self._crumb = link, host, endpoint, crumb
+    def __init__(
+        self, link: Link, host: str, endpoint: str, crumb: Breadcrumb, root: bytes | None = None
+    ) -> None:
+        self._link, self._host, self._endpoint = link, host, endpoint
+        self._crumb, self._root = crumb, root
         self._jobs: dict[str, _Known] = {}
 
-    def handle(self, lease: Lease | None) -> None:
-        """Take a lease or, with None, the start or IDLE_SECONDS without one."""
-        if lease is not None:
-            self._run(lease)
-        self._jobs = {name: known for name, known in self._jobs.items() if self._keeps(name, known)}
-        finished = None if lease is None else lease.lease
+    def handle(self, message: Lease | Forget | None) -> None:
+        """Take a message or, with None, the start or IDLE_SECONDS without one."""
+        if isinstance(message, Forget):
+            for name in message.jobs:
+                self._jobs.pop(name, None)
+            return
+        if message is not None:
+            self._run(message)
+        finished = None if message is None else message.lease
         self._link.to_broker(Ready(self._host, self._endpoint, list(self._jobs), finished))
-
-    def _keeps(self, name: str, known: _Known) -> bool:
-        """A slow trainer's job stays, since loading it and reopening its streams takes long."""
-        idle = self._link.now() - known.used
-        if idle < (_RELAYED_JOB_TIMEOUT if known.relayed else JOB_TIMEOUT):
-            return True
-        known.used, known.relayed = self._link.now(), False
-        return self._link.to_client(
-            known.client, Reply(name, _NO_TASK), [tasks.encode(Progress(0))]
-        )
 
     def _run(self, lease: Lease) -> None:
         if lease.job not in self._jobs and lease.recipe is not None:
-            self._jobs[lease.job] = _Known(lease.recipe, lease.client)
+            self._jobs[lease.job] = _Known(lease.recipe)
         if (known := self._jobs.get(lease.job)) is None:
             return  # the next Ready shows the broker that the recipe is lacking
         self._crumb.at_lease(lease.lease)
+        answer: Answer
         try:
             known.job = known.job or self._load(known.recipe)
             task = tasks.decode_task(lease.body)
             with self._link.watching(self._prepare) if _is_remote(task) else nullcontext():
                 answer = run_task(known.job, task, self._reporter(lease))
+        except ServiceError as error:
+            answer = Failed(Fault.of(error)), []
         except Exception:
-            message = f"{_NOT_RUN if known.job else _NOT_LOADED}\n\n{traceback.format_exc()}"
+            what = _NOT_RUN if known.job else _NOT_LOADED
+            message = f"{_this_worker()} {what}\n\n{traceback.format_exc()}"
             answer = Failed(Fault.of(ServiceError(message))), []
         self._crumb.at_lease(-1)
-        known.used = self._link.now()
-        known.relayed = not self._send(lease, answer)
+        self._send(lease, answer)
 
     def _prepare(self, lease: Lease) -> None:
         """Start the next task's reads, so that its wait passes during this task's work."""
-        known, task = self._jobs.get(lease.job), tasks.decode_task(lease.body)
-        if known and known.job and isinstance(task, Read):
-            with suppress(Error):  # the task will meet it again, and report it
-                known.job.pipeline.source.expect(task)
+        if (known := self._jobs.get(lease.job)) and known.job:
+            with suppress(Exception):  # the task will meet it again, and report it
+                if isinstance(task := tasks.decode_task(lease.body), Read):
+                    known.job.pipeline.source.expect(task)
 
     def _load(self, encoded: bytes) -> Job:
+        _require_same(tasks.decode_release(encoded))
         recipe = tasks.decode_recipe(encoded)
-        pipeline = pickle.loads(recipe.dataset).informed(recipe.findings)
-        return Job(pipeline, Workspace(recipe.settings), self._crumb)
+        try:
+            pipeline = pickle.loads(recipe.dataset).informed(recipe.findings)
+        except ModuleNotFoundError as error:
+            raise ServiceError(
+                f"{_this_worker()} lacks the module {error.name!r}, which the transforms need. "
+                "Install it there, or put it on the workers' PYTHONPATH. One of your own can "
+                "travel with the job: call cloudpickle.register_pickle_by_value(module) first."
+            ) from None
+        return Job(pipeline, Workspace(recipe.settings), self._crumb, self._root)
 
     def _reporter(self, lease: Lease) -> Callable[[int], None]:
         reported = self._link.now()
@@ -121,12 +120,26 @@ class Runner:
 
         return report
 
-    def _send(self, lease: Lease, answer: Answer) -> bool:
-        """Returns whether it went straight to the client."""
+    def _send(self, lease: Lease, answer: Answer) -> None:
         reply, frames = Reply(lease.job, lease.task), [tasks.encode(answer[0]), *answer[1]]
-        if not (direct := self._link.to_client(lease.client, reply, frames)):
+        if not self._link.to_client(lease.client, reply, frames):
             self._link.to_broker(Relay(lease.client, reply), frames)
-        return direct
+
+
+def _this_worker() -> str:
+    return f"the worker {own_label()}"
+
+
+def _require_same(trainer: Release) -> None:
+    for name, theirs, ours in (
+        ("Python", trainer.python, RELEASE.python),
+        ("Shardline", trainer.shardline, RELEASE.shardline),
+    ):
+        if theirs != ours:
+            raise ServiceError(
+                f"{_this_worker()} runs {name} {ours}, and the trainer {name} {theirs}. Datasets "
+                "and transforms travel as pickles, so install the same version on both."
+            )
 
 
 def _is_remote(task: Task) -> bool:

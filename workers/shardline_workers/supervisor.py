@@ -1,152 +1,155 @@
-"""The supervisor process: keeps a broker and workers running.
+"""The supervisor process: keeps one machine's workers running.
 
-It vouches for its workers to the broker, since a worker busy in a transform cannot. It owns the
-folder of their sockets, and removes that and them when its own parent is gone.
+It vouches for them to the broker, since a worker busy in a transform cannot. In a local service it
+also keeps the broker running, and owns the sockets' folder, which goes when its own parent does.
 """
 
+import logging
 import mmap
 import os
 import secrets
 import select
 import shutil
 import signal
-import subprocess
 import sys
 import tempfile
 import time
-from contextlib import suppress
+from collections.abc import Callable
 from dataclasses import dataclass
 
-import zmq
+from msgspec import msgpack
 
 from shardline_loader import transport
-from shardline_loader.lifetime import Parent
-from shardline_loader.messages import Death, Roll
+from shardline_loader.contact import other_protocol
+from shardline_loader.lifetime import Parent, own_label
+from shardline_loader.messages import Death, Echo, Foreign, Roll
+from shardline_loader.scheduler import ROLL_SECONDS, WORKER_TIMEOUT
 
-from . import breadcrumb
+from . import breadcrumb, children
+from .children import Child
+from .site import LocalSite, Post, Site
 
 _TICK = 0.1
-_ROLL_SECONDS = 0.5
-_RESTART_SECONDS = 0.25  # between two starts in one slot, so that a broken install does not spin
-_STOP_SECONDS = 1.0
+_FAREWELL_MILLISECONDS = 200
+
+_log = logging.getLogger("shardline")
 
 
 @dataclass
-class _Child:
-    process: subprocess.Popen[bytes]
-    started: float
-    name: str = ""
-    crumb: breadcrumb.Breadcrumb | None = None
-    paused: bool = False
+class _Worker:
+    child: Child
+    name: str
+    crumb: breadcrumb.Breadcrumb
     reported: bool = False
-
-    def running(self) -> bool:
-        """Alive and not stopped. Only where there is waitid does a stop show."""
-        with suppress(ChildProcessError, AttributeError):
-            flags = os.WSTOPPED | os.WCONTINUED | os.WNOHANG
-            if self.process.returncode is None and (
-                change := os.waitid(os.P_PID, self.process.pid, flags)
-            ):
-                self.paused = change.si_code != os.CLD_CONTINUED
-        return self.process.poll() is None and not self.paused
-
-    def due(self) -> bool:
-        return (
-            self.process.poll() is not None and time.monotonic() - self.started > _RESTART_SECONDS
-        )
-
-
-def _start(module: str, *arguments: object, keep: tuple[int, ...] = ()) -> _Child:
-    command = [sys.executable, "-P", "-m", module, *map(str, arguments), str(os.getpid())]
-    # A group of its own, so that what a transform starts can be ended with it.
-    return _Child(subprocess.Popen(command, pass_fds=keep, process_group=0), time.monotonic())
-
-
-def _signal_group(child: _Child, number: int) -> None:
-    with suppress(ProcessLookupError, PermissionError):
-        os.killpg(child.process.pid, number)
 
 
 class Supervisor:
-    def __init__(self, folder: str) -> None:
-        self._folder, self._host = folder, secrets.token_hex(6)
-        self._broker_endpoint = transport.endpoint_in(folder, "broker")
-        self._broker: _Child | None = None
-        self._workers: list[_Child] = []
+    def __init__(self, site: Site) -> None:
+        self._site, self._host, self._label = site, secrets.token_hex(6), own_label()
+        self._broker: Child | None = None
+        self._workers: list[_Worker] = []
         self._started = 0
+        self._echoed = time.monotonic()
+        self._drained = False
+        # Other threads may read these.
+        self.connected = False
+        self.draining = False
+        self.running = 0
 
-    def serve(self, workers: int, parent: Parent) -> None:
+    def serve(self, workers: int, goes_on: Callable[[], bool], drain_seconds: float = 0) -> None:
+        """For the main thread. SIGTERM and SIGINT drain it, and a second, or SIGHUP, ends it."""
         signals = _signal_pipe()
-        self._broker = self._start_broker()
-        for _ in range(workers):
-            self._workers.append(self._start_worker())
-        with zmq.Context() as context, transport.dial(context, self._host.encode()) as socket:
-            socket.connect(self._broker_endpoint)
-            rolled = 0.0
-            while parent.alive():
-                caught = (
-                    os.read(signals, 256) if select.select([signals], [], [], _TICK)[0] else b""
-                )
-                if set(caught) - {signal.SIGCHLD}:
+        transport.allow_many_connections()
+        with transport.Network(self._site.key) as network:
+            line = transport.Line(network, self._host.encode(), self._site.broker)
+            try:
+                if isinstance(self._site, LocalSite):
+                    self._broker = self._start_broker()
+                for slot in range(workers):
+                    self._workers.append(self._start_worker(slot))
+                self._watch(line, signals, goes_on, drain_seconds)
+            finally:
+                children.stop([*filter(None, [self._broker]), *(w.child for w in self._workers)])
+            if self._broker is None:
+                line.send(Roll(self._host, [], [], self._label, draining=True))
+                line.socket.close(_FAREWELL_MILLISECONDS)
+
+    def _watch(
+        self, line: transport.Line, signals: int, goes_on: Callable[[], bool], drain_seconds: float
+    ) -> None:
+        rolled, end = 0.0, float("inf")
+        while goes_on() and time.monotonic() < end and not self._drained:
+            caught = os.read(signals, 256) if select.select([signals], [], [], _TICK)[0] else b""
+            if set(caught) - {signal.SIGCHLD}:
+                if self.draining or signal.SIGHUP in caught or not drain_seconds:
                     return
-                if caught or time.monotonic() - rolled > _ROLL_SECONDS:
-                    transport.send(socket, self._roll())
-                    rolled = time.monotonic()
-                self._restart()
+                _log.info("draining, for up to %g s", drain_seconds)
+                self.draining, end = True, time.monotonic() + drain_seconds
+            if caught or time.monotonic() - rolled > ROLL_SECONDS - _TICK:
+                line.send(self._roll())
+                rolled = time.monotonic()
+            self._listen(line)
+            self._restart()
+
+    def _listen(self, line: transport.Line) -> None:
+        while received := line.receive():
+            if isinstance(received.message, Foreign):
+                raise other_protocol(self._site.broker, received.message)
+            if isinstance(received.message, Echo):
+                self._echoed, self._drained = time.monotonic(), received.message.drained
+                if not self.connected:
+                    _log.info("connected to the broker at %s", self._site.broker)
+                self.connected = True
+        if time.monotonic() - self._echoed > WORKER_TIMEOUT:
+            if self.connected:
+                _log.info("the broker at %s is silent; still trying", self._site.broker)
+            self.connected, self._drained = False, self.draining
 
     def _roll(self) -> Roll:
-        running = [child.name.encode() for child in self._workers if child.running()]
+        running = [worker.name.encode() for worker in self._workers if worker.child.running()]
+        self.running = len(running)
         deaths: list[Death] = []
-        for child in self._workers:
-            if child.process.returncode is not None and child.crumb and not child.reported:
-                child.reported = True
-                deaths.append(child.crumb.death(child.name.encode(), child.process.returncode))
-                _signal_group(child, signal.SIGKILL)
-                with suppress(FileNotFoundError):
-                    os.unlink(os.path.join(self._folder, child.name))
-        return Roll(self._host, running, deaths)
+        for worker in self._workers:
+            if (code := worker.child.process.returncode) is not None and not worker.reported:
+                worker.reported = True
+                deaths.append(worker.crumb.death(worker.name.encode(), code))
+                worker.child.signal_group(signal.SIGKILL)
+                self._site.vacate(worker.name)
+                pid = worker.child.process.pid
+                _log.info("worker process %d has ended (%s)", pid, children.cause_of(code))
+        return Roll(self._host, running, deaths, self._label, self.draining)
 
     def _restart(self) -> None:
         if self._broker and self._broker.due():
             self._broker = self._start_broker()
-        for slot, child in enumerate(self._workers):
-            if child.reported and child.due():
-                self._workers[slot] = self._start_worker()
+        for slot, worker in enumerate(self._workers):
+            if worker.reported and worker.child.due() and not self.draining:
+                self._workers[slot] = self._start_worker(slot)
 
-    def _start_broker(self) -> _Child:
-        return _start("shardline_loader.broker", self._broker_endpoint)
+    def _start_broker(self) -> Child:
+        return Child(children.command("shardline_loader.broker", self._site.broker, os.getpid()))
 
-    def _start_worker(self) -> _Child:
+    def _start_worker(self, slot: int) -> _Worker:
         self._started += 1
-        name = f"{self._host}-{self._started}"
-        with tempfile.TemporaryFile(dir=self._folder) as file:
+        site, name = self._site, f"{self._host}-{self._started}"
+        with tempfile.TemporaryFile(dir=site.folder) as file:
             file.truncate(breadcrumb.SIZE)
             crumb = breadcrumb.Breadcrumb(mmap.mmap(file.fileno(), breadcrumb.SIZE))
             crumb.at_lease(-1)
-            arguments = (
-                name,
-                self._host,
-                self._broker_endpoint,
-                transport.endpoint_in(self._folder, name),
+            post = Post(
+                name=name,
+                host=self._host,
+                parent=os.getpid(),
+                crumb_file=file.fileno(),
+                broker=site.broker,
+                key=site.key,
+                listen=site.listen(slot, name),
+                advertise=site.advertise,
+                rooted=site.root is not None,
             )
-            child = _start(
-                "shardline_workers.worker", *arguments, file.fileno(), keep=(file.fileno(),)
-            )
-        child.name, child.crumb = name, crumb
-        return child
-
-    def stop(self) -> None:
-        """Ask, wait for one shared deadline, and kill."""
-        children = [c for c in (self._broker, *self._workers) if c and c.process.returncode is None]
-        for child in children:
-            _signal_group(child, signal.SIGTERM)
-        deadline = time.monotonic() + _STOP_SECONDS
-        for child in children:
-            with suppress(subprocess.TimeoutExpired):
-                child.process.wait(max(0, deadline - time.monotonic()))
-            _signal_group(child, signal.SIGKILL)
-            child.process.wait()
-        shutil.rmtree(self._folder, ignore_errors=True)
+            command = children.command("shardline_workers.worker")
+            child = Child(command, msgpack.encode(post), [file.fileno()], site.root)
+        return _Worker(child, name, crumb)
 
 
 def _signal_pipe() -> int:
@@ -160,11 +163,11 @@ def _signal_pipe() -> int:
 
 
 def main(folder: str, workers: str, parent: str) -> None:
-    supervisor = Supervisor(folder)
+    """A local service."""
     try:
-        supervisor.serve(int(workers), Parent(int(parent)))
+        Supervisor(LocalSite(folder)).serve(int(workers), Parent(int(parent)).alive)
     finally:
-        supervisor.stop()
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 if __name__ == "__main__":

@@ -37,6 +37,7 @@ class Job:
     pipeline: Pipeline
     workspace: Workspace
     breadcrumb: Breadcrumb = field(default_factory=Breadcrumb)
+    root: bytes | None = None  # a remote worker's working folder
 
 
 def run_task(job: Job, task: Task, progress: Callable[[int], None]) -> Answer:
@@ -44,7 +45,8 @@ def run_task(job: Job, task: Task, progress: Callable[[int], None]) -> Answer:
     try:
         if isinstance(task, Survey):
             manifest = job.pipeline.source.manifest()
-            return Surveyed(manifest, job.pipeline.findings(manifest)), []
+            findings = job.pipeline.findings(manifest)
+            return Surveyed(manifest.relative_to(job.root) if job.root else manifest, findings), []
         if isinstance(task, Index):
             return _index(job, task, progress), []
         had_torch = "torch" in sys.modules

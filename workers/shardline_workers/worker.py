@@ -1,42 +1,52 @@
-"""The worker process: the runner's socket loop and clock."""
+"""The worker process: the runner's socket loop and clock. Its Post comes on standard input."""
 
 import gc
 import mmap
+import os
 import socket
 import sys
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import zmq
+from msgspec import msgpack
 
 from shardline_loader import transport
+from shardline_loader.addresses import Address
 from shardline_loader.lifetime import Parent
-from shardline_loader.messages import Lease, Message, Reply
+from shardline_loader.messages import Forget, Lease, Message, Reply
 
 from . import breadcrumb
 from .runner import IDLE_SECONDS, Link, Runner
+from .site import Post
 
 # A chunk's rows are thousands of dicts that die together, which it is idle to search for cycles.
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 class _Sockets(Link):
-    def __init__(self, context: transport.Context, name: str, broker: str, endpoint: str) -> None:
-        self._clients = transport.listen(context, endpoint)
-        self._broker = transport.dial(context, name.encode(), broker)
-        self._noticed: Lease | None = None
+    def __init__(self, network: transport.Network, post: Post) -> None:
+        self.endpoint, self._clients = post.listen, None
+        if post.listen:
+            self._clients = network.listen(post.listen, deaf=True)
+        if self._clients and post.advertise:
+            port = Address.parse(self._clients.get_string(zmq.LAST_ENDPOINT)).port
+            self.endpoint = str(Address(post.advertise, port))
+        self._broker = transport.Line(network, post.name.encode(), post.broker)
+        self._inbox: deque[Lease | Forget] = deque()
 
     def now(self) -> float:
         return time.monotonic()
 
     def to_broker(self, message: Message, frames: Sequence[Any] = ()) -> None:
-        transport.send(self._broker, message, frames)
+        self._broker.send(message, frames)
 
     def to_client(self, client: bytes, reply: Reply, frames: Sequence[Any]) -> bool:
-        return transport.send_to(self._clients, client, reply, frames)
+        return self._clients is not None and transport.send_to(self._clients, client, reply, frames)
 
     @contextmanager
     def watching(self, notice: Callable[[Lease], None]) -> Iterator[None]:
@@ -53,42 +63,44 @@ class _Sockets(Link):
 
     def _watch(self, notice: Callable[[Lease], None], stopped: int) -> None:
         poller = zmq.Poller()
-        poller.register(self._broker, zmq.POLLIN)
+        poller.register(self._broker.socket, zmq.POLLIN)
         poller.register(stopped, zmq.POLLIN)
         while stopped not in dict(poller.poll()):
-            received = transport.receive(self._broker)
-            if received and isinstance(received.message, Lease):
-                self._noticed = received.message
-                notice(received.message)
+            if isinstance(lease := self._take_in(), Lease):
+                notice(lease)
                 return
 
-    def next_lease(self) -> Lease | None:
+    def _take_in(self) -> Lease | Forget | None:
+        received = self._broker.receive()
+        if received and isinstance(received.message, Lease | Forget):
+            self._inbox.append(received.message)
+            return received.message
+        return None
+
+    def next_message(self) -> Lease | Forget | None:
+        """None after IDLE_SECONDS."""
         # Clients say nothing here, but ZeroMQ frees a closed connection only once it is read.
-        while transport.receive(self._clients, listening=True):
+        while self._clients and transport.receive(self._clients, listening=True):
             pass
-        if lease := self._noticed:
-            self._noticed = None
-            return lease
-        received = transport.receive(self._broker)
-        if received is None and self._broker.poll(int(IDLE_SECONDS * 1000)):
-            received = transport.receive(self._broker)
-        return received.message if received and isinstance(received.message, Lease) else None
+        while not self._inbox and not self._take_in():
+            if not self._broker.socket.poll(int(IDLE_SECONDS * 1000)):
+                return None
+        return self._inbox.popleft()
 
 
-def main(name: str, host: str, broker: str, endpoint: str, crumb_file: str, parent: str) -> None:
-    owner = Parent(int(parent)).tied()
-    crumb = breadcrumb.Breadcrumb(mmap.mmap(int(crumb_file), breadcrumb.SIZE))
+def main() -> None:
+    post = msgpack.decode(sys.stdin.buffer.read(), type=Post)
+    owner = Parent(post.parent).tied()
+    crumb = breadcrumb.Breadcrumb(mmap.mmap(post.crumb_file, breadcrumb.SIZE))
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    context = zmq.Context()
-    try:
-        sockets = _Sockets(context, name, broker, endpoint)
-        runner = Runner(sockets, host, endpoint, crumb)
+    with transport.Network(post.key) as network:
+        sockets = _Sockets(network, post)
+        root = os.getcwdb() if post.rooted else None
+        runner = Runner(sockets, post.host, sockets.endpoint, crumb, root)
         runner.handle(None)
         while owner.alive():
-            runner.handle(sockets.next_lease())
-    finally:
-        context.destroy()
+            runner.handle(sockets.next_message())
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()

@@ -7,7 +7,7 @@ import click
 
 from shardline_loader.errors import Error, printable
 
-from . import bench, cat, convert, demo, index, inspect, preview, verify
+from . import bench, broker, cat, convert, demo, index, inspect, preview, verify, worker
 
 
 class _Commands(click.Group):
@@ -39,3 +39,5 @@ main.add_command(preview.preview)
 main.add_command(convert.convert)
 main.add_command(index.index)
 main.add_command(bench.bench)
+main.add_command(broker.broker)
+main.add_command(worker.worker)

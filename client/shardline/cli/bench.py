@@ -124,9 +124,16 @@ def _doubling(cpus: int) -> list[int]:
 def _time(
     dataset: sl.Dataset, batch_size: int, shuffle: bool | int, workers: int, seconds: float
 ) -> _Run:
-    # It reads all the files, whatever a launcher has left in the environment.
+    # It reads all the files here, whatever a launcher has left in the environment.
     loader = sl.Loader(
-        dataset, batch_size, shuffle=shuffle, workers=workers, repeat=True, rank=0, world_size=1
+        dataset,
+        batch_size,
+        shuffle=shuffle,
+        workers=workers,
+        address="",
+        repeat=True,
+        rank=0,
+        world_size=1,
     )
     with loader:
         batches = iter(loader)

@@ -30,6 +30,8 @@ class Workspace:
 
 
 class Source(ABC):
+    patterns: tuple[str, ...]  # of its files, as the user gave them
+
     @abstractmethod
     def manifest(self) -> Manifest: ...
 

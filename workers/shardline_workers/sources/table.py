@@ -19,6 +19,7 @@ class Table(Source):
     """It travels to each worker once, with the job. Tasks hold only its records' numbers."""
 
     shard: Shard
+    patterns = ()
 
     @abstractmethod
     def record_sizes(self) -> Iterable[Array]:

@@ -1,0 +1,48 @@
+"""`shardline broker`: a broker on TCP."""
+
+import signal
+import threading
+from pathlib import Path
+
+import click
+
+from shardline_loader import VERSION, keys, transport
+from shardline_loader.addresses import Address
+from shardline_loader.broker import Broker
+from shardline_loader.errors import printable
+
+from . import _serving
+from ._serving import log, setting
+
+
+@click.command()
+@setting(
+    "--bind",
+    type=_serving.AddressType(),
+    default=_serving.DEFAULT_ADDRESS,
+    help="Where to listen. For other machines to reach it, use tcp://0.0.0.0:PORT.",
+)
+@_serving.key_file_option
+@_serving.log_level_option
+@_serving.parent_option
+def broker(bind: Address, key_file: Path | None, log_level: str, parent: int | None) -> None:
+    """Run a broker, which shares workers out among loaders.
+
+    It prints its address once it listens. It stores nothing, so it can be restarted at any time.
+    Without a key it makes one. Whoever has the key can run code on the workers.
+    """
+    _serving.start_log(log_level)
+    if (path := keys.key_file(key_file)) and keys.create(path):
+        log.warning("made a key, readable by its owner only, in %s", printable(str(path)))
+    key, stopping = keys.find(key_file), threading.Event()
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda *_: stopping.set())
+    parent_lives = _serving.while_parent_lives(parent)
+    with transport.Network(key) as network:
+        server = Broker(network, str(bind.resolved()))
+        log.info(
+            "Shardline %s listens on %s, with the key in %s", VERSION, server.endpoint, key.origin
+        )
+        click.echo(server.endpoint)
+        server.serve(lambda: parent_lives() and not stopping.is_set())
+    log.info("stopped")

@@ -1,0 +1,101 @@
+"""One question to a broker on TCP, and what is wrong if it gets no answer.
+
+ZeroMQ dials for ever in silence, whether no one listens or the key is wrong.
+"""
+
+import secrets
+import socket
+import time
+
+import zmq
+
+from . import messages, transport
+from .addresses import Address
+from .errors import ServiceError, printable
+from .keys import FILE_VARIABLE, KEY_VARIABLE, Key
+from .messages import Foreign, Inquiry, Message, Probe, Report
+
+_FAILURES = (
+    zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL
+    | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
+    | zmq.EVENT_HANDSHAKE_FAILED_AUTH
+)
+_FAILURES_THAT_TELL = 3
+_POLL_MILLISECONDS = 50
+# The start of ZMTP's greeting, which makes a listener send its own, with its mechanism's name.
+_GREETING, _MECHANISM = b"\xff" + bytes(8) + b"\x7f\x03", slice(12, 18)
+_GREETING_SECONDS = 1.0
+
+
+class NoBroker(ServiceError):
+    """The one failure to make contact that waiting may mend."""
+
+
+def reach(address: Address, key: Key, seconds: float) -> None:
+    """Raises ServiceError unless a broker of this protocol answers to this key in time."""
+    _ask(address, key, Probe(), seconds)
+
+
+def inquire(address: Address, key: Key, seconds: float) -> Report:
+    report = _ask(address, key, Inquiry(), seconds)
+    assert isinstance(report, Report)
+    return report
+
+
+def other_protocol(broker: object, foreign: Foreign) -> ServiceError:
+    return ServiceError(
+        f"the broker at {broker} speaks protocol {foreign.protocol}, and this Shardline speaks "
+        f"{messages.PROTOCOL}. Install the same release on broker, workers and trainers."
+    )
+
+
+def _ask(address: Address, key: Key, question: Message, seconds: float) -> Message:
+    deadline, refusals = time.monotonic() + seconds, 0
+    with transport.Network(key) as network:
+        line = transport.Line(network, secrets.token_hex(8).encode(), str(address))
+        with line.socket.get_monitor_socket(_FAILURES) as failures:
+            asked = 0.0
+            while time.monotonic() < deadline:
+                if time.monotonic() - asked > _GREETING_SECONDS:
+                    line.send(question)
+                    asked = time.monotonic()
+                if line.socket.poll(_POLL_MILLISECONDS) and (received := line.receive()):
+                    if isinstance(received.message, Foreign):
+                        raise other_protocol(address, received.message)
+                    return received.message
+                # A proxy with no broker behind it fails handshakes too, but sends no greeting.
+                if failures.poll(0):
+                    refusals = 0 if _trouble(address) else refusals + 1
+                    while failures.poll(0):
+                        failures.recv_multipart()
+                if refusals == _FAILURES_THAT_TELL:
+                    raise ServiceError(
+                        f"the broker at {address} refuses the key in {key.origin}. Its log says "
+                        f"where its own is. Put that in {KEY_VARIABLE}, or its file in "
+                        f"{FILE_VARIABLE}."
+                    )
+    raise NoBroker(
+        f"no broker answers at {address} after {seconds:g} s: "
+        f"{_trouble(address) or 'it is connected, but silent'}. Check the address, and that "
+        "`shardline broker` runs there with a --bind that this machine can reach."
+    )
+
+
+def _trouble(address: Address) -> str | None:
+    """None if what listens there greets as a broker would."""
+    greeting = b""
+    with socket.socket(address.family) as plain:
+        plain.settimeout(_GREETING_SECONDS)
+        try:
+            plain.connect((address.host, address.port))
+        except OSError as error:
+            return printable(error.strerror or str(error)).lower()
+        try:
+            plain.sendall(_GREETING)
+            while len(greeting) < _MECHANISM.stop and (more := plain.recv(64)):
+                greeting += more
+        except OSError:
+            pass  # what has come so far decides
+    if not greeting:
+        return "something accepts the connection, but says nothing"
+    return None if greeting[_MECHANISM] == b"CURVE\0" else "another kind of server listens there"

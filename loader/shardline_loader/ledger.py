@@ -1,0 +1,65 @@
+"""The broker's rates, and its Report."""
+
+from . import VERSION
+from .messages import Report
+from .pool import Count, Host, Job
+from .reports import BrokerReport, HostReport, JobReport
+from .scheduler import Scheduler
+
+
+class Ledger:
+    def __init__(self, scheduler: Scheduler, now: float, cpu_seconds: float) -> None:
+        self._scheduler = scheduler
+        self._began = self._ticked = now
+        self._cpu, self._cpu_before = Count(), cpu_seconds
+        self.relayed = Count()
+
+    def tick(self, now: float, cpu_seconds: float) -> None:
+        scheduler, self._cpu.total = self._scheduler, cpu_seconds - self._cpu_before
+        counts = [self._cpu, self.relayed, scheduler.finished]
+        counts += (job.finished for job in scheduler.jobs.values())
+        counts += (each for host in scheduler.hosts.values() for each in (host.finished, host.busy))
+        for count in counts:
+            count.tick(now - self._ticked)
+        self._ticked = now
+
+    def report(self, now: float) -> Report:
+        scheduler = self._scheduler
+        broker = BrokerReport(
+            version=VERSION,
+            uptime_seconds=now - self._began,
+            cpu_share=self._cpu.rate,
+            tasks=int(scheduler.finished.total),
+            tasks_per_second=scheduler.finished.rate,
+            tasks_repeated=scheduler.repeated,
+            workers_lost=scheduler.lost,
+            relayed_bytes=int(self.relayed.total),
+            relayed_bytes_per_second=self.relayed.rate,
+        )
+        jobs = [_job_report(job, now) for job in scheduler.jobs.values()]
+        return Report(broker, list(map(_host_report, scheduler.hosts.values())), jobs)
+
+
+def _host_report(host: Host) -> HostReport:
+    return HostReport(
+        name=host.name,
+        label=host.label,
+        workers=len(host.workers),
+        draining=host.draining,
+        busy_workers=min(host.busy.rate, len(host.workers)),
+        tasks=int(host.finished.total),
+        tasks_per_second=host.finished.rate,
+    )
+
+
+def _job_report(job: Job, now: float) -> JobReport:
+    return JobReport(
+        name=job.name,
+        pulse=job.pulse,
+        workers=len(job.crew),
+        tasks_queued=len(job.queue),
+        tasks_leased=sum(bool(t.worker) and t.sent_at is None for t in job.tasks.values()),
+        tasks=int(job.finished.total),
+        tasks_per_second=job.finished.rate,
+        silent_seconds=now - job.heard,
+    )
