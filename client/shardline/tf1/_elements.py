@@ -1,0 +1,169 @@
+"""Users' values as a queue's elements, and elements as values and batches again."""
+
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from shardline_loader.columns import Array, as_array, objects
+from shardline_workers.specs import holds, open_shape_of, value_dtype
+
+Element: TypeAlias = Sequence[Array]  # its components
+
+_OBJECT = np.dtype(object)
+
+
+def tensor(value: Any) -> Array:
+    """Python's floats become float32, as in TensorFlow. An array may be the caller's own."""
+    array = as_array(value)
+    if isinstance(value, np.ndarray):
+        return array
+    if array.dtype == _OBJECT and not all(isinstance(item, bytes | str) for item in array.flat):
+        raise TypeError(f"a component holds numbers, bytes or text, not {value!r:.80}")
+    while isinstance(value, list | tuple) and value:
+        value = value[0]
+    plain = type(value) in (bool, int, float)
+    return array.astype(np.float32) if plain and array.dtype == np.float64 else array
+
+
+def rows_in(arrays: Sequence[Array], user: str) -> int:
+    lengths = {array.shape[:1] for array in arrays}
+    if len(lengths) != 1 or () in lengths:
+        raise ValueError(
+            f"{user} takes a list of components with the same number of rows, but their shapes "
+            f"are {[array.shape for array in arrays]}. Write a single component as [values]."
+        )
+    return len(arrays[0])
+
+
+class Form:
+    """What one queue's elements are made of. What is not declared follows from the first."""
+
+    def __init__(
+        self, owner: str, dtypes: Any, shapes: Any, names: Any, padded: bool = False
+    ) -> None:
+        self._owner, self._padded = owner, padded
+        self._learning = threading.Lock()
+        declared = [] if dtypes is None else list(map(_dtype_name, _listed(dtypes)))
+        self._encoded = {n for n, dtype in enumerate(declared) if dtype == "bytes"}
+        self._dtypes = {
+            n: _OBJECT if dtype in ("bytes", "str") else np.dtype(dtype)
+            for n, dtype in enumerate(declared)
+        }
+        self._shapes = [] if shapes is None else _shapes(shapes)
+        self._names = [] if names is None else _listed(names)
+        counts = {len(declared), len(self._shapes), len(self._names)} - {0}
+        if len(counts) > 1:
+            raise ValueError(
+                f"{owner}: dtypes, shapes and names need one entry for each component, but are "
+                f"{dtypes!r}, {shapes!r} and {names!r}"
+            )
+        self._count = counts.pop() if counts else 0
+        self._settled = bool(declared or self._names)  # whether elements are known to be dicts
+
+    def element(self, vals: Any) -> Element:
+        return self._components(vals, 0)
+
+    def elements(self, vals: Any) -> Iterator[Element]:
+        """One for each row."""
+        arrays = self._components(vals, 1)
+        return ([array[row, ...] for array in arrays] for row in range(len(arrays[0])))
+
+    def value(self, element: Element) -> Any:
+        return self._packed([array if array.ndim else array[()] for array in element])
+
+    def batch(self, elements: Sequence[Element]) -> Any:
+        if not self._count:
+            raise ValueError(f"{self._owner} needs dtypes to give a batch of no elements")
+        return self._packed(
+            [self._stacked(n, [element[n] for element in elements]) for n in range(self._count)]
+        )
+
+    def _packed(self, values: list[Any]) -> Any:
+        if self._names:
+            return dict(zip(self._names, values, strict=True))
+        return values[0] if len(values) == 1 else values
+
+    def _label(self, n: int) -> str:
+        return f"{self._owner}: component {self._names[n] if self._names else n!r}"
+
+    def _components(self, vals: Any, row_axes: int) -> list[Array]:
+        """Copies, so that the caller may use its arrays again."""
+        with self._learning:
+            values = self._unpacked(vals)
+            arrays = [self._typed(n, value) for n, value in enumerate(values)]
+        if row_axes:
+            rows_in(arrays, f"{self._owner}: enqueue_many")
+        for n, wanted in enumerate(self._shapes):
+            shape = arrays[n].shape[row_axes:]
+            if len(shape) != len(wanted) or any(
+                size not in (None, found) for size, found in zip(wanted, shape, strict=True)
+            ):
+                raise ValueError(f"{self._label(n)} has the shape {shape}, but takes {wanted}")
+        return arrays
+
+    def _unpacked(self, vals: Any) -> Sequence[Any]:
+        keys = list(vals) if isinstance(vals, Mapping) else []
+        names = self._names if self._settled else keys
+        if set(keys) != set(names):
+            wanted = f"a dict with the keys {names}" if names else "no dict, since it has no names"
+            given = f"the keys {keys}" if keys else f"a {type(vals).__name__}"
+            raise ValueError(f"{self._owner} takes {wanted}, but was given {given}")
+        values = [vals[name] for name in names] if isinstance(vals, Mapping) else _listed(vals)
+        if not values or self._count not in (0, len(values)):
+            raise ValueError(
+                f"{self._owner} takes {self._count or 'one or more'} components, but was given "
+                f"{len(values)}. A list or tuple has one entry for each, so write a single one "
+                "as [values]."
+            )
+        self._names, self._count, self._settled = names, len(values), True
+        return values
+
+    def _typed(self, n: int, value: Any) -> Array:
+        # A declared float64 must not pass through float32.
+        array = as_array(value) if self._dtypes.get(n) == np.float64 else tensor(value)
+        if not array.size and not isinstance(value, np.ndarray):  # [] tells no dtype
+            return array.astype(self._dtypes.get(n, np.float32))
+        dtype = self._dtypes.setdefault(n, array.dtype)
+        if array.dtype != dtype and array.size and (dtype == _OBJECT or not holds(dtype, array)):
+            held = "bytes or text" if dtype == _OBJECT else dtype
+            raise TypeError(f"{self._label(n)} holds {held}, which {value!r:.80} does not fit")
+        if n in self._encoded:
+            items = [item.encode() if isinstance(item, str) else item for item in array.flat]
+            return objects(items).reshape(array.shape)
+        return array.astype(dtype)
+
+    def _stacked(self, n: int, arrays: list[Array]) -> Array:
+        dtype, shapes = self._dtypes.get(n, np.dtype(np.float32)), {array.shape for array in arrays}
+        if not arrays:
+            shape = [size or 0 for size in self._shapes[n]] if self._shapes else []
+            return np.empty((0, *shape), dtype)
+        if len(shapes) == 1:
+            return np.stack(arrays).astype(dtype, copy=False)
+        if not self._padded or len(set(map(len, shapes))) > 1:
+            raise ValueError(
+                f"{self._label(n)} has the shapes {sorted(shapes)[:4]} in one batch. Give all one "
+                "shape, or one number of axes and use tf1.batch(dynamic_pad=True)."
+            )
+        batch = np.zeros((len(arrays), *map(max, zip(*shapes, strict=True))), dtype)
+        if dtype == _OBJECT:
+            text = any(isinstance(item, str) for array in arrays for item in array.flat)
+            batch.fill("" if text else b"")
+        for row, array in zip(batch, arrays, strict=True):
+            row[tuple(map(slice, array.shape))] = array
+        return batch
+
+
+def _listed(given: Any) -> list[Any]:
+    return list(given) if isinstance(given, list | tuple) else [given]
+
+
+def _dtype_name(dtype: Any) -> str:
+    return "bytes" if isinstance(dtype, str) and dtype == "string" else value_dtype(dtype)
+
+
+def _shapes(given: Any) -> list[tuple[int | None, ...]]:
+    """A list of shapes, or the shape of the only component."""
+    single = all(size is None or isinstance(size, int | np.integer) for size in _listed(given))
+    return list(map(open_shape_of, [given] if single else given))

@@ -1,0 +1,79 @@
+"""One record at a time through the parser, and bytes as numbers."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from shardline_loader.columns import Array, Spans, as_array
+from shardline_loader.errors import SchemaError, place
+from shardline_loader.manifest import RANGE, Shard
+from shardline_workers.chunk import Chunk, Records
+from shardline_workers.dataset import Dataset, parts_of
+from shardline_workers.lists import Feature
+from shardline_workers.ops.views import Views
+from shardline_workers.sources.base import RECORD
+from shardline_workers.specs import number_dtype
+
+# A chunk of one record, whose place is only in the wording of its errors.
+_NOWHERE = {0: Shard(b"", 0, "", 0, "none")}
+_ONE_RANGE = np.array([(0, 0, 1, 0, 0)], RANGE)
+_ZERO = np.zeros(1, np.int64)
+
+
+class Record(bytes):
+    """A reader's value. It knows its file, number and offset, so that errors can name them."""
+
+    place: tuple[str, int, int]
+
+
+def parse_single_example(
+    serialized: bytes,
+    features: Mapping[str, Feature],
+    name: str | None = None,
+    example_names: object = None,
+) -> dict[str, Any]:
+    """The row that a Dataset with these specs makes of the record."""
+    if not isinstance(serialized, bytes):
+        raise TypeError(
+            f"parse_single_example takes one record's bytes, not {serialized!r:.80}. "
+            "A reader gives a key and a value: pass the value."
+        )
+    if not features:
+        raise ValueError("features is empty. Name at least one, such as sl.Fixed('int64').")
+    ((pipeline, _),) = parts_of(Dataset((), features))
+    records = Records(_NOWHERE, _ONE_RANGE, _ZERO, 0, wording=lambda *_: _where(serialized))
+    # Columns may be views of the data, so it is a copy that they can own.
+    spans = Spans(np.frombuffer(bytearray(serialized), np.uint8), _ZERO, _ZERO + len(serialized))
+    chunk, fault = pipeline.process(Chunk({RECORD: spans}, _ZERO, records)).until_fault()
+    if fault:
+        raise fault
+    return Views().rows(chunk.columns)[0]
+
+
+def decode_raw(
+    input_bytes: Any, out_type: Any, little_endian: bool = True, name: str | None = None
+) -> Array:
+    """Bytes as a vector of numbers. An array of bytes gets one more axis."""
+    dtype = np.dtype(number_dtype(out_type)).newbyteorder("<" if little_endian else ">")
+    values = as_array(input_bytes)
+    if not all(isinstance(value, bytes) for value in values.flat):
+        raise TypeError(f"decode_raw takes bytes, or an array of them, not {input_bytes!r:.80}")
+    size = len(values.flat[0]) if values.size else 0
+    for value in values.flat:
+        if len(value) != size:
+            raise SchemaError(
+                f"{_where(value)} has {len(value):,} bytes, but the first has {size:,}. "
+                "Decode them one at a time."
+            )
+        if size % dtype.itemsize:
+            raise SchemaError(
+                f"{_where(value)} has {size:,} bytes, which are no whole number of {dtype.name}. "
+                "Check out_type."
+            )
+    numbers = np.frombuffer(b"".join(values.flat), dtype).astype(dtype.newbyteorder("="))
+    return numbers.reshape(*values.shape, size // dtype.itemsize)
+
+
+def _where(value: bytes) -> str:
+    return place(*value.place) if isinstance(value, Record) else "the given value"
