@@ -2,6 +2,7 @@
 
 import signal
 import threading
+from contextlib import ExitStack
 from pathlib import Path
 
 import click
@@ -12,6 +13,7 @@ from shardline_loader.broker import Broker
 from shardline_loader.errors import printable
 
 from . import _serving
+from ._http_option import http_option
 from ._serving import log, setting
 
 
@@ -22,10 +24,13 @@ from ._serving import log, setting
     default=_serving.DEFAULT_ADDRESS,
     help="Where to listen. For other machines to reach it, use tcp://0.0.0.0:PORT.",
 )
+@http_option
 @_serving.key_file_option
 @_serving.log_level_option
 @_serving.parent_option
-def broker(bind: Address, key_file: Path | None, log_level: str, parent: int | None) -> None:
+def broker(
+    bind: Address, http: Address | None, key_file: Path | None, log_level: str, parent: int | None
+) -> None:
     """Run a broker, which shares workers out among loaders.
 
     It prints its address once it listens. It stores nothing, so it can be restarted at any time.
@@ -38,11 +43,16 @@ def broker(bind: Address, key_file: Path | None, log_level: str, parent: int | N
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda *_: stopping.set())
     parent_lives = _serving.while_parent_lives(parent)
-    with transport.Network(key) as network:
+    with transport.Network(key) as network, ExitStack() as stack:
         server = Broker(network, str(bind.resolved()))
         log.info(
             "Shardline %s listens on %s, with the key in %s", VERSION, server.endpoint, key.origin
         )
+        if http:
+            from . import _health, _http
+
+            health = _health.BrokerHealth(Address.parse(server.endpoint), key)
+            stack.enter_context(_http.serving(http, health))
         click.echo(server.endpoint)
         server.serve(lambda: parent_lives() and not stopping.is_set())
     log.info("stopped")

@@ -14,6 +14,7 @@ from shardline_workers.supervisor import Supervisor
 from .._ranks import usable_cpus
 from .._remote import ADDRESS_VARIABLE
 from . import _serving
+from ._http_option import http_option
 from ._serving import log, setting
 from ._terminal import counted
 
@@ -60,6 +61,7 @@ _NO_ADDRESS = "none"
     default=25.0,
     help="Seconds that SIGTERM leaves for the tasks in hand.",
 )
+@http_option
 @_serving.key_file_option
 @_serving.log_level_option
 @_serving.parent_option
@@ -70,6 +72,7 @@ def worker(
     advertise: str | None,
     connect_timeout: float,
     drain_timeout: float,
+    http: Address | None,
     key_file: Path | None,
     log_level: str,
     parent: int | None,
@@ -81,6 +84,11 @@ def worker(
     """
     _serving.start_log(log_level)
     reception, key = _reception(advertise), keys.find(key_file)
+    if http:
+        from . import _health, _http
+
+        health = _health.WorkerHealth(processes)
+        click.get_current_context().with_resource(_http.serving(http, health))
     try:
         contact.reach(broker, key, connect_timeout)
     except contact.NoBroker as error:
@@ -94,7 +102,10 @@ def worker(
         printable(data_root),
         f"at {site.advertise}" if site.advertise else "through the broker",
     )
-    Supervisor(site).serve(processes, _serving.while_parent_lives(parent), drain_timeout)
+    supervisor = Supervisor(site)
+    if http:
+        health.supervisor = supervisor
+    supervisor.serve(processes, _serving.while_parent_lives(parent), drain_timeout)
     log.info("stopped")
 
 

@@ -1,0 +1,116 @@
+"""What `--http` tells of a broker or of a machine's workers: readiness and metrics.
+
+Anyone may read it, so it is numbers alone. Jobs and hosts come and go under new names, so they are
+summed, and none is a label.
+"""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+
+from prometheus_client import ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from shardline_loader import VERSION, contact
+from shardline_loader.addresses import EVERYWHERE, LOOPBACK, Address
+from shardline_loader.errors import ServiceError
+from shardline_loader.keys import Key
+from shardline_loader.messages import Report
+from shardline_workers.supervisor import Supervisor
+
+from ._http import Unready
+
+_ANSWER_SECONDS = 2.0
+_FRESH_SECONDS = 0.5
+_OWN_HOSTS = {EVERYWHERE: LOOPBACK, "::": "::1"}
+
+
+class BrokerHealth:
+    """It asks the broker as any peer would, and at most twice a second however many ask it."""
+
+    def __init__(self, listening: Address, key: Key) -> None:
+        self._address = Address(_OWN_HOSTS.get(listening.host, listening.host), listening.port)
+        self._key = key
+        self._lock = threading.Lock()
+        self._metrics: bytes | None = None
+        self._answered = float("-inf")
+
+    def require_ready(self) -> None:
+        self.metrics()
+
+    def metrics(self) -> bytes:
+        with self._lock:
+            if time.monotonic() - self._answered > _FRESH_SECONDS:
+                self._metrics = None
+                with suppress(ServiceError):
+                    report = contact.inquire(self._address, self._key, _ANSWER_SECONDS)
+                    self._metrics = broker_metrics(report)
+                self._answered = time.monotonic()
+            if self._metrics is None:
+                raise Unready("the broker does not answer")
+            return self._metrics
+
+
+@dataclass
+class WorkerHealth:
+    processes: int
+    supervisor: Supervisor | None = None  # there is none until the broker has first answered
+
+    def require_ready(self) -> None:
+        supervisor = self.supervisor
+        if supervisor and supervisor.draining:
+            raise Unready("draining")
+        if not (supervisor and supervisor.connected):
+            raise Unready("not connected to the broker")
+        if not supervisor.running:
+            raise Unready("no worker process is running")
+
+    def metrics(self) -> bytes:
+        own = self.supervisor
+        connected, draining, running = (
+            (own.connected, own.draining, own.running) if own else (False, False, 0)
+        )
+        return _exposed(
+            _gauge("host_connected", "1 while the broker answers.", connected),
+            _gauge("host_draining", "1 once it takes no more tasks.", draining),
+            _gauge("host_workers_running", "Worker processes alive and not stopped.", running),
+            _gauge("host_workers_wanted", "Worker processes asked for.", self.processes),
+        )
+
+
+def broker_metrics(report: Report) -> bytes:
+    broker, hosts, jobs = report.broker, report.hosts, report.jobs
+    return _exposed(
+        _gauge("workers", "Worker processes.", sum(host.workers for host in hosts)),
+        _gauge("busy_workers", "Workers with a task.", sum(host.busy_workers for host in hosts)),
+        _gauge("tasks_queued", "Tasks that wait for a worker.", sum(j.tasks_queued for j in jobs)),
+        _counter("tasks", "Tasks finished.", broker.tasks),
+        _counter("tasks_repeated", "Tasks given out again.", broker.tasks_repeated),
+        _counter("workers_lost", "Workers that left without draining.", broker.workers_lost),
+        _counter("relayed_bytes", "Bytes relayed to trainers.", broker.relayed_bytes),
+    )
+
+
+def _gauge(name: str, meaning: str, value: float) -> Metric:
+    return GaugeMetricFamily(f"shardline_{name}", meaning, value)
+
+
+def _counter(name: str, meaning: str, value: float) -> Metric:
+    return CounterMetricFamily(f"shardline_{name}", meaning, value)
+
+
+@dataclass
+class _Scrape(Collector):
+    own: tuple[Metric, ...]
+
+    def collect(self) -> Iterator[Metric]:
+        yield InfoMetricFamily("shardline_build", "This process's release.", {"version": VERSION})
+        yield from self.own
+        yield from ProcessCollector(registry=None).collect()
+
+
+def _exposed(*metrics: Metric) -> bytes:
+    return generate_latest(_Scrape(metrics))
