@@ -15,13 +15,18 @@ START_AND_STOP_DEADLINE_S = 120
 
 
 def compare(
-    work: WorkFolder, workload: Workload, peers: Sequence[Contender], rounds: int, seconds: float
+    work: WorkFolder,
+    workload: Workload,
+    peers: Sequence[Contender],
+    rounds: int,
+    seconds: float,
+    ours: Contender = SHARDLINE,
 ) -> dict[str, Series]:
     """Shardline runs once a round, in the middle, and that run is paired with every peer's."""
     peers = [peer for peer in peers if workload.name not in peer.left_out]
     before, after = peers[: len(peers) // 2], peers[len(peers) // 2 :]
     # The first and the last peer listed, the two main baselines, run right beside Shardline.
-    order = [*reversed(before), SHARDLINE, *reversed(after)]
+    order = [*reversed(before), ours, *reversed(after)]
 
     runs: dict[str, list[Figures]] = {contender.name: [] for contender in order}
     for number in range(1, rounds + 1):
@@ -33,7 +38,7 @@ def compare(
                 f"{figures.records_per_s:,.0f} records/s"
             )
     return {
-        name: Series(own, runs[SHARDLINE.name], WARM_UP_S, seconds, describe_machine())
+        name: Series(own, runs[ours.name], WARM_UP_S, seconds, describe_machine())
         for name, own in runs.items()
     }
 

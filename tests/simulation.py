@@ -6,42 +6,15 @@ import signal
 from collections import Counter, deque
 from dataclasses import dataclass
 
+from peers import CheckedScheduler
 from shardline._connection import Channel
 from shardline_loader import messages, tasks
-from shardline_loader.messages import Death, Relay, Reply, Roll, Want
-from shardline_loader.scheduler import DEPTH, Scheduler
+from shardline_loader.messages import Death, Lease, Relay, Reply, Roll, Want
 from shardline_loader.transport import Received
 from shardline_workers.breadcrumb import Breadcrumb
 from shardline_workers.runner import IDLE_SECONDS, Link, Runner
 
 CLIENT, HOST = b"client", "host"
-
-
-class CheckedScheduler(Scheduler):
-    """Checks the invariants after every event."""
-
-    def handle(self, now, sender, message):
-        out = super().handle(now, sender, message)
-        workers = list(self._workers.values())
-        assert {name for names in self._hosts.values() for name in names} == set(self._workers)
-        for load, filed in enumerate(self._by_load):
-            assert set(filed) == {worker.name for worker in workers if len(worker.leases) == load}
-        assert all(len(worker.leases) <= DEPTH for worker in workers)
-        assert set(self._turns) <= set(self._jobs)
-        for job in self._jobs.values():
-            assert job.queue == sorted(set(job.queue) & set(job.tasks))
-            assert job.name in self._turns or not job.queue
-            assert all(home in workers for home in job.homes.values())
-            for number, task in job.tasks.items():
-                holders = [w for w in workers for held, _ in w.leases.values() if held is task]
-                sent = task.sent_at is not None
-                assert (number in job.queue) + len(holders) + sent + bool(task.death) == 1
-                assert task.worker in (workers if sent else holders or [None])
-                if number in job.queue:  # then no worker that could take it has room
-                    stream = task.order.stream
-                    able = [job.homes[stream]] if stream in job.homes else workers
-                    assert all(len(worker.leases) == DEPTH for worker in able)
-        return out
 
 
 @dataclass(frozen=True)
@@ -73,8 +46,8 @@ class Worker(Link):
             self.world.carry(self.name, CLIENT, reply, frames)
         return connected
 
-    def deliver(self, lease):
-        self.inbox.append(lease)
+    def deliver(self, message):
+        self.inbox.append(message)
         self.wake()
 
     def wake(self):
@@ -89,6 +62,8 @@ class Worker(Link):
             self.runner.handle(self.lease)
             world.tasks_run += self.lease is not None
             self.lease, self.due = None, world.time + IDLE_SECONDS
+        while self.inbox and self.lease is None and not isinstance(self.inbox[0], Lease):
+            self.runner.handle(self.inbox.popleft())
         if self.inbox and self.lease is None:
             self.lease = self.inbox.popleft()
             self.due = world.time + world.random.expovariate(50)
@@ -175,7 +150,7 @@ class World(Channel):
             self.inbox.append(Received(b"", message, frames))
         elif receiver == b"broker":
             self._at_broker(sender, message, frames)
-        else:
+        elif receiver in self._workers:
             self._workers[receiver].deliver(message)
 
     def _at_broker(self, sender, message, frames):
@@ -199,7 +174,7 @@ class World(Channel):
 
     def _roll(self):
         deaths, self._deaths = self._deaths, []
-        self.to_broker(b"supervisor", Roll(HOST, [w.name for w in self._running()], deaths))
+        self.to_broker(HOST.encode(), Roll(HOST, [w.name for w in self._running()], deaths))
 
     def _mishap(self):
         kind = self.random.choice(["death", "pause", "restart"])

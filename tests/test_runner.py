@@ -1,43 +1,56 @@
-"""How long a worker keeps a job that sends it no tasks."""
+"""Which jobs a worker keeps, and which it refuses to load."""
+
+import pickle
 
 import pytest
+from msgspec import msgpack
 
-from shardline_loader.messages import Lease, Ready
-from shardline_loader.scheduler import JOB_TIMEOUT
+from shardline_loader import tasks
+from shardline_loader.messages import Forget, Lease
+from shardline_loader.tasks import RELEASE
 from shardline_workers.breadcrumb import Breadcrumb
 from shardline_workers.runner import Link, Runner
 
 
 class Bench(Link):
-    def __init__(self, connected):
-        self.time, self.connected, self.jobs = 0.0, connected, []
-        self.runner = Runner(self, "host", "endpoint", Breadcrumb())
-        self.runner.handle(Lease(1, b"client", "job", 0, b"", b""))
+    def __init__(self):
+        self.readies, self.answers = [], []
+        self.handle = Runner(self, "host", "endpoint", Breadcrumb()).handle
 
     def now(self):
-        return self.time
+        return 0.0
 
     def to_broker(self, message, frames=()):
-        if isinstance(message, Ready):
-            self.jobs = message.jobs
+        self.readies.append(message)
 
     def to_client(self, client, reply, frames):
-        return self.connected
-
-    def after(self, seconds):
-        self.time += seconds
-        self.runner.handle(None)
-        return self.jobs
+        self.answers.append(tasks.decode_header(frames[0]))
+        return True
 
 
-def test_a_job_stays_as_long_as_its_client_is_connected():
-    bench = Bench(connected=True)
-    for seconds in (JOB_TIMEOUT + 1, 10**6):
-        assert bench.after(seconds) == ["job"]
-    bench.connected = False
-    assert bench.after(JOB_TIMEOUT + 1) == []
+def test_a_job_stays_until_the_broker_says_to_forget_it():
+    bench = Bench()
+    for job in ("one", "two"):
+        bench.handle(Lease(1, b"client", job, 0, b"", b""))
+    bench.handle(None)
+    bench.handle(Forget(["one", "unknown"]))
+    bench.handle(None)
+    assert [ready.jobs for ready in bench.readies[2:]] == [["one", "two"], ["two"]]
 
 
-@pytest.mark.parametrize(("seconds", "jobs"), [(3599, ["job"]), (3601, [])])
-def test_a_job_whose_client_is_behind_the_broker_stays_an_hour(seconds, jobs):
-    assert Bench(connected=False).after(seconds) == jobs
+@pytest.mark.parametrize(
+    ("field", "name"), [("python", "Python"), ("shardline", "Shardline")], ids=str
+)
+def test_a_recipe_of_another_release_is_refused_before_it_is_unpickled(tmp_path, field, name):
+    class Touch:
+        def __reduce__(self):
+            return (tmp_path / "unpickled").touch, ()
+
+    recipe = {"python": RELEASE.python, "shardline": RELEASE.shardline, field: "9.9"}
+    recipe |= {"dataset": pickle.dumps(Touch()), "findings": b"", "settings": {}, "later": 1}
+    bench = Bench()
+    bench.handle(Lease(1, b"client", "job", 0, b"", msgpack.encode(recipe)))
+    (answer,) = bench.answers
+    assert answer.fault.kind == "ServiceError"
+    assert f"{name} {getattr(RELEASE, field)}, and the trainer {name} 9.9" in answer.fault.message
+    assert not (tmp_path / "unpickled").exists()

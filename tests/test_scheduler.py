@@ -6,45 +6,21 @@ from random import Random
 
 import pytest
 
-from shardline_loader.messages import Crashed, Death, Lease, Leave, Order, Ready, Roll, Status, Want
-from shardline_loader.scheduler import JOB_TIMEOUT, PATIENCE, WORKER_TIMEOUT
-from simulation import CheckedScheduler
-
-
-class Peers:
-    """Speaks for clients and workers, and keeps what the scheduler last said."""
-
-    def __init__(self):
-        self.scheduler, self.now, self.out = CheckedScheduler(), 0.0, []
-        self.held = {}  # each worker's leases, oldest first
-
-    def say(self, sender, message):
-        """Returns the new leases, as workers and tasks."""
-        self.out = self.scheduler.handle(self.now, sender, message)
-        for worker, lease in self.said(Lease):
-            self.held.setdefault(worker, []).append(lease)
-        return [(worker, lease.task) for worker, lease in self.said(Lease)]
-
-    def said(self, kind):
-        return [(peer, message) for peer, message in self.out if isinstance(message, kind)]
-
-    def want(self, tasks, job="job", waiting=False, stream=lambda task: None):
-        orders = [Order(task, b"body", stream(task)) for task in tasks]
-        return self.say(job.encode(), Want(job, list(tasks), orders, b"recipe", -1, waiting))
-
-    def idle(self, worker, jobs=()):
-        return self.say(worker, Ready("host", worker.decode(), list(jobs), None))
-
-    def finish(self, worker, nth=0, jobs=("job", "other")):
-        lease = self.held[worker].pop(nth)
-        return self.say(worker, Ready("host", worker.decode(), list(jobs), lease.lease))
-
-    def roll(self, running, deaths=()):
-        return self.say(b"supervisor", Roll("host", list(running), list(deaths)))
-
-    def tick(self, seconds):
-        self.now += seconds
-        return self.say(b"", None)
+from peers import Peers
+from shardline_loader.messages import (
+    Crashed,
+    Death,
+    Echo,
+    Foreign,
+    Forget,
+    Leave,
+    Order,
+    Probe,
+    Status,
+    Want,
+)
+from shardline_loader.pool import PATIENCE
+from shardline_loader.scheduler import PROBE_SECONDS, ROLL_SECONDS, WORKER_TIMEOUT, Gone
 
 
 @pytest.fixture
@@ -65,13 +41,40 @@ def test_a_worker_gets_the_recipe_only_while_it_lacks_it(peers):
     assert peers.held[b"a"][-1].recipe == b"recipe"
 
 
-def test_jobs_are_served_in_turn(peers):
-    peers.want(range(9)), peers.want(range(9), job="other"), peers.idle(b"a")
+@pytest.mark.parametrize("seconds", [0.01, 0.2])
+def test_jobs_get_equal_shares_of_a_workers_time_however_long_their_tasks(peers, seconds):
+    cost, spent = {"job": 0.01, "other": seconds}, Counter()
+    peers.want(range(400)), peers.want(range(400), job="other"), peers.idle(b"a")
+    while peers.now < 7:
+        job = peers.held[b"a"][0].job
+        peers.now += cost[job]
+        spent[job] += cost[job] * (peers.now > 2)
+        peers.finish(b"a")
+    assert spent["job"] == pytest.approx(spent["other"], abs=2 * seconds)
+
+
+def test_a_job_saves_up_no_share_while_it_rests(peers):
+    peers.want(range(200)), peers.want([], job="other"), peers.idle(b"a")
     jobs = []
-    for _ in range(6):
+    for step in range(110):
+        if step == 100:
+            peers.want(range(50), job="other")
+        peers.now += 0.01
         jobs.append(peers.held[b"a"][0].job)
         peers.finish(b"a")
-    assert jobs == ["job", "other"] * 3
+    assert Counter(jobs[-8:]) == {"job": 4, "other": 4}
+
+
+@pytest.mark.parametrize(("stream", "seconds"), [(None, PATIENCE), (7, WORKER_TIMEOUT)])
+def test_no_job_waits_behind_anothers_long_task(peers, stream, seconds):
+    peers.idle(b"a"), peers.want([0])
+    assert peers.want([5], job="other", stream=lambda task: stream) == [(b"a", 5)]
+    peers.now += 0.9 * seconds
+    peers.roll([b"a"]), peers.idle(b"b")
+    assert peers.tick(0) == []
+    assert peers.tick(0.2 * seconds) == [(b"b", 5)]
+    assert peers.want([5, 6, 7], job="other") == [(b"b", 6)]
+    assert peers.want([0, 1]) == [(b"a", 1)]
 
 
 def test_an_unwanted_task_is_not_leased(peers):
@@ -80,10 +83,10 @@ def test_an_unwanted_task_is_not_leased(peers):
 
 
 def test_a_restarted_broker_asks_for_what_it_lacks(peers):
-    peers.say(b"job", Want("job", [4, 5], [], None, -1, False))
-    assert peers.out == [(b"job", Status("job", True, [4, 5], 0, []))]
-    peers.say(b"job", Want("job", [4, 5], [Order(5, b"", None)], b"recipe", 0, False))
-    assert peers.out == [(b"job", Status("job", False, [4], 0, []))]
+    peers.say(b"job", Want("job", [4, 5], [], None, -1, False, 1))
+    assert peers.out == [(b"job", Status("job", True, [4, 5], -1, 0, []))]
+    peers.say(b"job", Want("job", [4, 5], [Order(5, b"", None)], b"recipe", 0, False, 1))
+    assert peers.out == [(b"job", Status("job", False, [4], 0, 0, []))]
 
 
 def test_a_sent_task_runs_again_only_for_a_waiting_client_and_ever_later(peers):
@@ -124,31 +127,112 @@ def test_a_busy_worker_lives_as_long_as_its_supervisor_vouches(peers):
 
 
 @pytest.mark.parametrize(
-    ("code", "lives"), [(-signal.SIGSEGV, 2), (1, 2), (-signal.SIGKILL, 6), (-signal.SIGTERM, 6)]
+    ("code", "record", "lives"),
+    [
+        (-signal.SIGSEGV, lambda life: life, 2),
+        (1, lambda life: -1, 2),
+        (-signal.SIGKILL, lambda life: 3, 6),
+        (-signal.SIGTERM, lambda life: 3, 6),
+        (-signal.SIGKILL, lambda life: life, 16),
+        (-signal.SIGKILL, lambda life: -1, 16),
+    ],
 )
-def test_a_task_that_keeps_killing_workers_is_given_up_alone(peers, code, lives):
+def test_a_task_that_keeps_killing_workers_is_given_up_alone(peers, code, record, lives):
     peers.want([0, 1])
     for life in range(lives):
         assert not peers.said(Crashed)
         name = b"%d" % life
         assert peers.idle(name) == [(name, 0), (name, 1)]
-        peers.roll([], [death := Death(name, code, peers.held[name][1].lease)])
-    assert peers.out == [(b"job", Crashed("job", 1, death))]
+        peers.roll([], [death := Death(name, code, peers.held[name][1].lease, 0, record(life))])
+    assert peers.said(Crashed) == [(b"job", Crashed("job", 1, death))]
     assert peers.idle(b"last") == [(b"last", 0)]
     peers.want([1], waiting=True)
     assert peers.said(Crashed) == [(b"job", Crashed("job", 1, death))]
 
 
-def test_a_job_ends_when_its_own_client_leaves_or_falls_silent(peers):
-    peers.want([0], job="silent"), peers.tick(JOB_TIMEOUT + 1)
+def test_a_job_ends_when_its_own_client_leaves_or_is_gone(peers):
+    peers.want([0], job="gone"), peers.say(b"gone", Gone())
     peers.want([1], job="left"), peers.say(b"left", Leave("left"))
     peers.want([2]), peers.say(b"left", Leave("job"))
-    assert peers.idle(b"a") == [(b"a", 2)]
+    assert peers.idle(b"a", ["gone", "job", "left"]) == [(b"a", 2)]
+    assert peers.said(Forget) == [(b"a", Forget(["gone", "left"]))]
+
+
+def test_a_silent_job_stays_and_its_client_is_probed_now_and_then(peers):
+    peers.want([0])
+    probes = [peers.tick(0.6 * PROBE_SECONDS) or peers.said(Probe) for _ in range(100)]
+    assert probes == [[], [(b"job", Probe())]] * 50
+    assert peers.idle(b"a") == [(b"a", 0)]
+
+
+def test_a_host_whose_roll_is_late_is_probed_and_dropped_if_gone(peers):
+    peers.roll([b"a"]), peers.idle(b"a"), peers.want([0]), peers.idle(b"b", host="other")
+    peers.tick(ROLL_SECONDS)
+    assert not peers.said(Probe)
+    peers.tick(ROLL_SECONDS)
+    assert peers.said(Probe) == [(b"host", Probe())]
+    assert peers.say(b"host", Gone()) == [(b"b", 0)]
+    assert (peers.scheduler.lost, peers.scheduler.repeated) == (1, 1)
+
+
+def test_a_draining_host_gets_no_lease_and_is_let_go_once_its_chunks_have_left(peers):
+    def drained():
+        peers.roll([b"a"], draining=True)
+        return peers.said(Echo) == [(b"host", Echo(drained=True))]
+
+    peers.idle(b"a"), peers.want([0])
+    assert not drained()
+    assert peers.want([0, 1]) == []
+    assert peers.said(Status)[0][1].endpoints == ["a"]
+    peers.tick(2 * PATIENCE)
+    assert not drained()
+    assert peers.finish(b"a") == []
+    assert not drained()
+    peers.tick(1.1 * PATIENCE)
+    assert drained()
+    peers.want([1]), peers.roll([], draining=True)
+    assert peers.idle(b"b", host="other") == [(b"b", 1)]
+    assert (peers.scheduler.lost, peers.scheduler.repeated) == (0, 0)
+
+
+def test_crews_are_limited_and_overlap_evenly_as_workers_and_jobs_come_and_go(peers):
+    def loads():
+        for _ in range(4):
+            peers.tick(0)
+        return sorted(len(worker.due) for worker in peers.scheduler.workers.values())
+
+    for number in range(3):
+        peers.idle(b"%d" % number)
+    for job in "abcd":
+        peers.want(range(20), job, workers=3)
+    assert loads() == [4, 4, 4]
+    for number in range(3, 6):
+        peers.idle(b"%d" % number)
+    assert loads() == [2] * 6
+    peers.say(b"a", Leave("a")), peers.say(b"c", Leave("c"))
+    assert loads() == [1] * 6
+    peers.want([], "b", waiting=True)
+    assert {name.encode() for name in peers.said(Status)[0][1].endpoints} == peers.crew("b")
+
+
+def test_a_job_that_has_long_been_idle_crowds_no_other(peers):
+    peers.idle(b"a"), peers.idle(b"b")
+    for job in ("job", "idle", "other"):
+        peers.want([], job, workers=1)
+    assert peers.crew("job") == peers.crew("other")
+    for _ in range(20):
+        peers.want([]), peers.want([], "other"), peers.roll([b"a", b"b"]), peers.tick(4)
+    assert peers.crew("job") != peers.crew("other")
+
+
+def test_another_protocol_gets_an_answer_in_ours(peers):
+    peers.say(b"stranger", Foreign(99))
+    assert peers.out == [(b"stranger", Echo())]
 
 
 def test_a_stream_waits_for_its_own_worker_and_holds_up_no_other(peers):
     peers.idle(b"a"), peers.idle(b"b")
-    assert peers.want(range(4), stream=lambda task: task // 3) == [(b"a", 0), (b"a", 1), (b"b", 3)]
+    assert peers.want(range(4), stream=lambda task: task // 3) == [(b"a", 0), (b"b", 3), (b"a", 1)]
     assert peers.finish(b"b") == []
     assert peers.finish(b"a") == [(b"a", 2)]
 
@@ -179,10 +263,10 @@ def test_after_any_events_every_wanted_task_is_leased(peers, seed):
     for step in range(300):
         name, job = random.choice(names), random.choice(["job", "other"])
         held = peers.held.get(name)
-        match random.randrange(8):
+        match random.randrange(10):
             case 0 | 1:
                 tasks = sorted(random.sample(range(step // 9, step // 9 + 9), 6))
-                peers.want(tasks, job, random.random() < 0.5, stream)
+                peers.want(tasks, job, random.random() < 0.5, stream, 2)
             case 2 | 3 if held:
                 peers.finish(name, random.randrange(len(held)), [job])
             case 4 if held:
@@ -191,9 +275,13 @@ def test_after_any_events_every_wanted_task_is_leased(peers, seed):
                 peers.tick(random.choice([0.1, 0.1, 2, 11, 61]))
             case 6 if step % 5 == 0:
                 peers.say(job.encode(), Leave(job))
+            case 7 if step % 3 == 0:
+                peers.say(random.choice([name, job.encode(), b"host"]), Gone())
+            case 8 if step % 9 == 0:
+                peers.roll(names, draining=True)
             case _:
                 peers.idle(name)
-    peers.roll([]), peers.say(b"other", Leave("other"))
+    peers.say(b"host", Gone()), peers.say(b"other", Leave("other"))
     leased = peers.want(range(100, 110), stream=stream) + peers.idle(b"new")
     while peers.held[b"new"]:
         leased += peers.finish(b"new")

@@ -243,7 +243,7 @@ def test_a_transform_that_cannot_travel_is_explained(tmp_path):
         def __reduce__(self):
             return __import__, ("absent_on_workers",)
 
-    with pytest.raises(sl.ServiceError, match=r"(?s)could not load.*absent_on_workers"):
+    with pytest.raises(sl.ServiceError, match="lacks the module 'absent_on_workers'"):
         batches(sl.Dataset(tmp_path, ID, transform=Homesick()), 5, workers=1)
 
 

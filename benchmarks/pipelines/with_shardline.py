@@ -85,11 +85,20 @@ _DATASETS: dict[str, Callable[[list[str]], sl.Dataset]] = {
 }
 
 
-def open_batches(workload: Workload, paths: list[str], *, repeat: bool = True) -> sl.Loader:
+def open_batches(
+    workload: Workload,
+    paths: list[str],
+    *,
+    repeat: bool = True,
+    address: str | None = None,
+    auth_key: str | None = None,
+) -> sl.Loader:
     return sl.Loader(
         _DATASETS[workload.name](paths),
         batch_size=workload.batch_size,
         shuffle=workload.shuffle,
         workers=WORKERS,
         repeat=repeat,
+        address=address,
+        auth_key=auth_key,
     )

@@ -218,6 +218,7 @@ class Scheduler:
         """It is in a long task, so other jobs' work goes elsewhere."""
         worker.hogged = True
         (long, _), *_ = worker.leases.values()
+        self._stirred[long.job] = None
         stuck = self._now - worker.began > WORKER_TIMEOUT  # streams are costly to move
         others = [
             job
