@@ -7,6 +7,8 @@ ARGS ?=
 ENV := .venv
 FRAMEWORKS_ENV := .venv-frameworks
 TENSORFLOW_ENV := .venv-tensorflow
+# What tests/service needs from the network, which it runs without.
+DEPLOY_TOOLS := .venv-deploy
 
 # Name a Python that has TensorFlow already, and none is installed here.
 ifndef TENSORFLOW_PYTHON
@@ -16,6 +18,11 @@ endif
 
 # The installs are editable, so without this each worker would compile the sources anew.
 unexport PYTHONDONTWRITEBYTECODE
+
+# Without micromamba, the tests that need docker-compose or kubectl are skipped.
+ifneq ($(shell command -v micromamba),)
+CLIENTS := $(DEPLOY_TOOLS)/clients/installed
+endif
 
 PACKAGE := pyproject.toml setup.py $(wildcard loader/shardline_loader/native/*.[ch])
 
@@ -30,7 +37,7 @@ demo: $(ENV)/installed
 test: $(ENV)/installed-dev
 	$(ENV)/bin/pytest $(ARGS)
 
-test-service: $(ENV)/installed-dev
+test-service: $(DEPLOY_TOOLS)/wheels/downloaded $(CLIENTS) $(ENV)/installed-dev
 	tests/frameworks/offline.sh $(ENV)/bin/pytest tests/service $(ARGS)
 
 test-frameworks: $(FRAMEWORKS_ENV)/installed $(TENSORFLOW)
@@ -64,6 +71,15 @@ $(FRAMEWORKS_ENV)/installed: $(PACKAGE) | $(FRAMEWORKS_ENV)/pyvenv.cfg
 
 $(TENSORFLOW_ENV)/installed: | $(TENSORFLOW_ENV)/pyvenv.cfg
 	$(@D)/bin/pip install --quiet tensorflow-cpu
+	@touch $@
+
+$(DEPLOY_TOOLS)/wheels/downloaded: pyproject.toml | $(ENV)/pyvenv.cfg
+	$(ENV)/bin/pip download --quiet --dest $(@D) ".[image,remote]" setuptools
+	@touch $@
+
+$(DEPLOY_TOOLS)/clients/installed:
+	micromamba create --quiet --yes --prefix $(CURDIR)/$(@D) --channel conda-forge \
+		docker-compose kubernetes-client
 	@touch $@
 
 $(ENV)/pyvenv.cfg $(FRAMEWORKS_ENV)/pyvenv.cfg $(TENSORFLOW_ENV)/pyvenv.cfg:
