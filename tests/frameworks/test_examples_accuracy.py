@@ -1,0 +1,60 @@
+"""The MNIST example on the real Fashion-MNIST, against arrays that never pass through a Loader."""
+
+import gzip
+from itertools import count, islice
+from pathlib import Path
+
+import numpy as np
+import pytest
+from threadpoolctl import threadpool_limits
+
+from examples_support import accuracies, run
+from network import Network
+
+FASHION = Path("/usr/share/datasets/fashion-mnist")
+
+pytestmark = [
+    pytest.mark.skipif(not FASHION.is_dir(), reason="needs Debian's dataset-fashion-mnist"),
+    pytest.mark.timeout(600),
+]
+
+
+def arrays(prefix):
+    def read(name, header_bytes):
+        contents = gzip.decompress((FASHION / f"{prefix}-{name}-ubyte.gz").read_bytes())
+        return np.frombuffer(contents, "uint8", offset=header_bytes)
+
+    images = read("images-idx3", 16).reshape(-1, 784).astype("float32") / 255 - 0.5
+    return {"image": images, "label": read("labels-idx1", 8)}
+
+
+def accuracy_from_memory(seed):
+    """In percent, with a new permutation of all 60,000 rows for each epoch."""
+    train, rng = arrays("train"), np.random.default_rng(seed)
+    network = Network(784, rate=0.01, seed=seed)
+    picks = (rows for _ in count() for rows in rng.permutation(60_000).reshape(-1, 100))
+    for rows in islice(picks, 5_000):
+        network.learn({name: column[rows] for name, column in train.items()})
+    return 100 * network.accuracy([arrays("t10k")])
+
+
+@pytest.fixture(scope="module", autouse=True)
+def one_blas_thread():
+    """On a busy machine, threads that wait for each other make so small a network slower."""
+    with threadpool_limits(1):
+        yield
+
+
+@pytest.fixture(scope="module")
+def from_memory():
+    return accuracy_from_memory(seed=0)
+
+
+@pytest.mark.parametrize("order", [[], ["--sort-by-label", "--shards=1"]], ids=["given", "sorted"])
+def test_shards_come_within_a_point_of_a_full_shuffle(tmp_path, from_memory, order):
+    run("mnist_to_shards", tmp_path, *order)
+    output = run("mnist", tmp_path)
+    print(f"from memory {from_memory:.2f}%, from shards {accuracies(output)[0]:.2f}%")
+    assert "step 5,000" in output
+    assert from_memory > 80
+    assert accuracies(output) == [pytest.approx(from_memory, abs=1)]
