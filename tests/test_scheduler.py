@@ -74,7 +74,19 @@ def test_no_job_waits_behind_anothers_long_task(peers, stream, seconds):
     assert peers.tick(0) == []
     assert peers.tick(0.2 * seconds) == [(b"b", 5)]
     assert peers.want([5, 6, 7], job="other") == [(b"b", 6)]
-    assert peers.want([0, 1]) == [(b"a", 1)]
+    assert peers.finish(b"a") == [(b"a", 7)]
+
+
+def test_jobs_whose_tasks_are_all_long_run_none_twice(peers):
+    names = [b"a", b"b", b"c"]
+    for name in names:
+        peers.idle(name)
+    peers.want(range(99)), peers.want(range(99), job="other")
+    for step in range(90):
+        peers.roll(names), peers.tick(PATIENCE), peers.finish(names[step % 3])
+        if step == 30:
+            learnt = peers.scheduler.repeated
+    assert peers.scheduler.repeated == learnt < 3
 
 
 def test_an_unwanted_task_is_not_leased(peers):

@@ -182,7 +182,7 @@ class Connection(Service):
         return min(progressed, key=lambda request: request.number, default=None)
 
     def _on_status(self, job: "_RemoteJob", status: Status) -> None:
-        self._silent = 0.0
+        self._silent, job.as_of = 0.0, status.time
         if not status.lacks_recipe:  # or else the broker knows no such job, and so no crew
             self._present, job.roster, job.endpoints = (
                 status.workers,
@@ -207,6 +207,7 @@ class _RemoteJob(Job):
         self.due: set[int] = set()  # the tasks whose bodies the broker needs
         self.recipe_due, self.changed = True, False
         self.roster, self.pulsed, self.reading = -1, float("-inf"), False
+        self.as_of = 0.0
         self.endpoints: list[str] = []
 
     def ask(self, request: Request) -> None:

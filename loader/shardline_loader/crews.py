@@ -13,7 +13,7 @@ from .pool import Job, Worker
 class Crews:
     def __init__(self, changed: Callable[[Job], None]) -> None:
         self._changed = changed
-        self._pool: dict[Worker, None] = {}
+        self._pool: dict[Worker, int] = {}  # with the number of active jobs that each serves
         self._jobs: dict[Job, None] = {}
 
     def add_job(self, job: Job) -> None:
@@ -24,9 +24,10 @@ class Crews:
         del self._jobs[job]
         for worker in job.crew:
             del worker.due[job]
+            self._recount(worker)
 
     def add_worker(self, worker: Worker) -> None:
-        self._pool[worker] = None
+        self._pool[worker] = 0
         for job in self._jobs:
             if len(job.crew) < job.seats:
                 self._seat(job, worker)
@@ -37,11 +38,17 @@ class Crews:
             self._unseat(job, worker)
             self._fill(job)
 
-    def balance(self) -> None:
-        """Move seats from the workers with the most active jobs to those with the fewest."""
-        ranked = sorted(self._pool, key=_load)
+    def balance(self, since: float) -> None:
+        """Even out the seats of the active jobs, which are those heard from `since` then."""
+        loads = self._pool
+        for job in self._jobs:
+            if (job.heard > since) != job.active:
+                job.active = not job.active
+                for worker in job.crew:
+                    self._recount(worker)
+        ranked = sorted(loads, key=loads.__getitem__)
         for light, heavy in zip(ranked, reversed(ranked), strict=True):
-            if _load(heavy) - _load(light) < 2:
+            if loads[heavy] - loads[light] < 2:
                 return
             if job := next((job for job in heavy.due if job.active and job not in light.due), None):
                 self._unseat(job, heavy)
@@ -49,21 +56,23 @@ class Crews:
 
     def _fill(self, job: Job) -> None:
         free: Iterable[Worker] = (worker for worker in self._pool if job not in worker.due)
-        for worker in heapq.nsmallest(job.seats - len(job.crew), free, key=_load):
+        for worker in heapq.nsmallest(job.seats - len(job.crew), free, key=self._pool.__getitem__):
             self._seat(job, worker)
 
     def _seat(self, job: Job, worker: Worker) -> None:
         job.crew.append(worker)
         worker.due[job] = worker.clock
         job.welcome(worker)
+        self._recount(worker)
         self._changed(job)
 
     def _unseat(self, job: Job, worker: Worker) -> None:
         job.crew.remove(worker)
         del worker.due[job]
         job.evict(worker)
+        self._recount(worker)
         self._changed(job)
 
-
-def _load(worker: Worker) -> int:
-    return sum(job.active for job in worker.due)
+    def _recount(self, worker: Worker) -> None:
+        if worker in self._pool:
+            self._pool[worker] = sum(job.active for job in worker.due)

@@ -27,7 +27,8 @@ class Want(_Message, frozen=True):
     """Client to broker: every task that a job still wants. The lowest is needed first.
 
     Bodies and recipe are sent once, and again when a Status says that the broker lacks them.
-    `waiting` says that the client has read all that reached it, and asks for a Status.
+    `waiting` says that the client has read all that reached it, and asks for a Status. `as_of` is
+    the time in the last one that it read: a busy broker may come to a Want long after it was sent.
     """
 
     job: str
@@ -37,6 +38,7 @@ class Want(_Message, frozen=True):
     roster: int
     waiting: bool
     workers: int  # the most that should serve it
+    as_of: float
     pulse: Pulse | None = None
 
 
@@ -55,6 +57,7 @@ class Status(_Message, frozen=True):
     roster: int
     workers: int  # in the crew
     endpoints: list[str]  # where answers may come from
+    time: float
 
 
 class Death(Struct, frozen=True, array_like=True):

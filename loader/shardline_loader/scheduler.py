@@ -35,6 +35,7 @@ WORKER_TIMEOUT = 5.0
 PROBE_SECONDS = 5.0  # a silent job stays for as long as its client is connected
 _ACTIVE_SECONDS = 60.0
 _LEAST_COST = 1e-4
+_TASKS_WORTH_WAITING = 10
 
 # How many workers a task may take with it. A kill mostly comes from outside; but it is also how a
 # task that exhausts the memory ends.
@@ -88,7 +89,7 @@ class Scheduler:
             case None:
                 self._watch_workers()
                 self._watch_jobs()
-                self._crews.balance()
+                self._crews.balance(now - _ACTIVE_SECONDS)
         for job in self._stirred:
             self._serve_job(job)
         self._stirred.clear()
@@ -100,38 +101,43 @@ class Scheduler:
             job = self.jobs[want.job] = Job(want.job, client, want.recipe, want.workers, self._now)
             self._crews.add_job(job)
         if job is None:
-            self._out.append((client, Status(want.job, True, want.tasks, -1, 0, [])))
+            self._out.append((client, Status(want.job, True, want.tasks, -1, 0, [], self._now)))
             return
         known = job.pulse
-        job.heard, job.active, job.pulse = self._now, True, want.pulse or known
+        job.heard, job.pulse = self._now, want.pulse or known
         if job.pulse and not known:
             _log.info("%s has begun", _named(job))
-        self._update_tasks(job, want)
-        lacking = [number for number in want.tasks if number not in job.tasks]
+        lacking = self._update_tasks(job, want)
         if want.waiting:
-            self._recover(job)
+            self._recover(job, min(self._now, want.as_of))
         if lacking or want.waiting or want.roster != job.roster:
             senders = {*job.crew, *(task.worker for task in job.tasks.values())}
             endpoints = sorted(worker.endpoint for worker in senders if worker and worker.endpoint)
-            status = Status(job.name, False, lacking, job.roster, len(job.crew), endpoints)
+            status = Status(
+                job.name, False, lacking, job.roster, len(job.crew), endpoints, self._now
+            )
             self._out.append((client, status))
 
-    def _update_tasks(self, job: Job, want: Want) -> None:
+    def _update_tasks(self, job: Job, want: Want) -> list[int]:
+        """Returns the tasks that are wanted, but whose orders it lacks."""
         for order in want.orders:
             if order.task not in job.tasks:
                 job.tasks[order.task] = Task(job, order)
                 self._enqueue(job.tasks[order.task])
-        if unwanted := job.tasks.keys() - want.tasks:
-            for number in unwanted:
-                del job.tasks[number]
-            job.queue = [number for number in job.queue if number not in unwanted]
+        lacking = []
+        for number in job.tasks.keys() ^ want.tasks:
+            if (unwanted := job.tasks.pop(number, None)) is None:
+                lacking.append(number)
+            elif unwanted.worker is None and not unwanted.given_up:
+                job.queue.remove(number)
+        return sorted(lacking)
 
-    def _recover(self, job: Job) -> None:
-        """Send again what the waiting client should have had by now."""
+    def _recover(self, job: Job, as_of: float) -> None:
+        """Send again what the waiting client should have had by then."""
         for number, task in job.tasks.items():
             if task.given_up:
                 self._out.append((job.client, Crashed(job.name, number, task.deaths[-1])))
-            elif task.sent_at is not None and task.overdue(self._now - task.sent_at):
+            elif task.sent_at is not None and task.overdue(as_of - task.sent_at):
                 self._enqueue(task)
 
     def _on_ready(self, name: bytes, ready: Ready) -> None:
@@ -215,26 +221,28 @@ class Scheduler:
                 self._out.append((host.name.encode(), Probe()))  # a killed one shows as Gone
 
     def _relieve(self, worker: Worker) -> None:
-        """It is in a long task, so other jobs' work goes elsewhere."""
-        worker.hogged = True
+        """It is in a long task, so other jobs' work goes elsewhere, if that wastes little."""
+        worker.hogged, waited = True, self._now - worker.began
         (long, _), *_ = worker.leases.values()
-        self._stirred[long.job] = None
-        stuck = self._now - worker.began > WORKER_TIMEOUT  # streams are costly to move
         others = [
             job
             for job in worker.due
-            if job is not long.job and not all(mate.hogged for mate in job.crew)
+            if job is not long.job
+            and waited > _TASKS_WORTH_WAITING * job.cost
+            and not all(mate.hogged for mate in job.crew)
         ]
-        for lease, (task, _) in list(worker.leases.items()):
-            if task.job in others and (stuck or task.order.stream is None):
-                self._enqueue(self._release(worker, lease))
+        stuck = waited > WORKER_TIMEOUT  # streams are costly to move
+        for lease, (task, since) in list(worker.leases.items()):
+            if task.worker and task.job in others and (stuck or task.order.stream is None):
+                # The worker will run it all the same, so it keeps its place there.
+                worker.leases[lease] = Task(task.job, task.order), since
+                self._enqueue(task)
         for job in others if stuck else ():
             job.evict(worker)
             self._stirred[job] = None
 
     def _watch_jobs(self) -> None:
         for job in self.jobs.values():
-            job.active = self._now - job.heard < _ACTIVE_SECONDS
             if self._now - max(job.heard, job.probed) > PROBE_SECONDS:
                 job.probed = self._now
                 self._out.append((job.client, Probe()))
