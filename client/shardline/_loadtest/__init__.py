@@ -1,0 +1,1 @@
+"""The load test behind `shardline loadtest`. Clients and workers import parts of it too."""

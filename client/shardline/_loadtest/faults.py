@@ -1,0 +1,77 @@
+"""Kills, pauses and restarts on a seeded schedule, for a service that the load test started."""
+
+import heapq
+import random
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+import psutil
+
+from .plan import Pool, Span
+from .service import OwnService
+
+KINDS = KILL, PAUSE, RESTART = "kills", "pauses", "broker_restarts"
+
+
+class Fault(NamedTuple):
+    at: float  # seconds into the run
+    kind: str
+    choice: float  # of the victim, from 0 to 1
+
+
+def schedule(pool: Pool, seed: int) -> Iterator[Fault]:
+    """In order of time. Each gap is from half to one and a half times its kind's mean."""
+
+    def series(kind: str, every: float) -> Iterator[Fault]:
+        draws, at = random.Random(f"{kind} {seed}"), 0.0
+        while True:
+            at += every * draws.uniform(0.5, 1.5)
+            yield Fault(at, kind, draws.random())
+
+    gaps = {KILL: pool.kill_every, PAUSE: pool.pause_every, RESTART: pool.restart_broker_every}
+    return heapq.merge(*(series(kind, every) for kind, every in gaps.items() if every))
+
+
+class Faults:
+    """It pauses only workers: their supervisor ends them even if the load test is killed."""
+
+    def __init__(self, service: OwnService, pool: Pool, seed: int, span: Span) -> None:
+        self._service, self._pause_time, self._span = service, pool.pause_time, span
+        self._schedule = schedule(pool, seed)
+        self._next = next(self._schedule, None)
+        self._paused: dict[psutil.Process, float] = {}  # until when
+        self.done = dict.fromkeys(KINDS, 0)
+
+    def tick(self, now: float) -> None:
+        """It strikes once at most, so that a schedule that can't be kept starves nothing else."""
+        over = now >= self._span.end
+        for worker, until in list(self._paused.items()):
+            if over or now >= until:
+                del self._paused[worker]
+                with suppress(psutil.NoSuchProcess):
+                    worker.resume()
+        if not over and self._next and self._span.start + self._next.at <= now:
+            fault, self._next = self._next, next(self._schedule)
+            with suppress(psutil.NoSuchProcess):
+                self.done[fault.kind] += self._strike(fault, now)
+
+    def _strike(self, fault: Fault, now: float) -> bool:
+        if fault.kind == RESTART:
+            self._service.restart_broker()
+            return True
+        workers = [
+            worker
+            for worker in self._service.worker_processes()
+            if worker.status() != psutil.STATUS_ZOMBIE
+            and (fault.kind == KILL or worker not in self._paused)
+        ]
+        if not workers:
+            return False
+        victim = workers[int(fault.choice * len(workers))]
+        if fault.kind == KILL:
+            victim.kill()
+        else:
+            victim.suspend()
+            self._paused[victim] = now + self._pause_time
+        return True

@@ -1,0 +1,141 @@
+"""The client processes: it starts them, gives them orders, and books what they report."""
+
+import os
+import subprocess
+import time
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
+from multiprocessing.connection import Connection, Pipe, wait
+
+from shardline_workers import children
+
+from . import notes
+from .ledger import Ledger, Receipt
+from .notes import Access, Assignment, Failed, Note, Orders, Ready, Stopped, Tally
+from .plan import Plan, Seat, Span
+
+_LEDGER_BYTES = 32 * 2**20  # of all jobs together
+
+
+@dataclass(eq=False)
+class Client:
+    seat: Seat
+    process: "subprocess.Popen[bytes]"
+    pipe: "Connection[bytes, bytes]"
+    tally: Tally = field(default_factory=Tally)
+    ready: bool = False
+    stopped_after: int | None = None  # epochs
+    receipts: int = 0
+
+    def tell(self, note: Note) -> None:
+        with suppress(BrokenPipeError, ConnectionResetError):  # its end shows when it is read
+            notes.send(self.pipe, note)
+
+
+@dataclass
+class Job:
+    ranks: list[Client]
+    ledger: Ledger
+
+    @property
+    def final_epochs(self) -> int | None:
+        """How many every rank must read, which is known once all have stopped."""
+        stops = [rank.stopped_after for rank in self.ranks if rank.stopped_after is not None]
+        return max(stops) if len(stops) == len(self.ranks) else None
+
+    def give_orders(self, span: Span) -> None:
+        final = self.final_epochs
+        orders = Orders(span, self.ledger.limit if final is None else final, final is not None)
+        for rank in self.ranks:
+            rank.tell(orders)
+
+
+class Fleet(ExitStack):
+    """The clients end with the `with` block, or with this process."""
+
+    def __init__(self, plan: Plan) -> None:
+        super().__init__()
+        self._plan, self._heard = plan, time.monotonic()
+        self._span: Span | None = None
+        self.clients: list[Client] = []
+        self.running: dict[object, Client] = {}  # by pipe
+        self.jobs: list[Job] = []
+        self.errors: list[str] = []
+
+    def start(self, access: Access, prefix: str) -> None:
+        plan = self._plan
+        for seat in plan.seats():
+            self.clients.append(client := self._start_client(seat))
+            self.running[client.pipe] = client
+            client.tell(Assignment(plan, seat, access, os.fsencode(prefix)))
+        for job in range(plan.jobs):
+            ranks = [client for client in self.clients if client.seat.job == job]
+            ledger = Ledger(plan.records, len(ranks), _LEDGER_BYTES // plan.jobs)
+            self.jobs.append(Job(ranks, ledger))
+        self._heard = time.monotonic()
+
+    def _start_client(self, seat: Seat) -> Client:
+        ours, theirs = Pipe()
+        self.enter_context(ours)
+        # Not a worker's whole environment: a trainer has the allocator's usual settings.
+        own = {"PYTHONPATH": children.environment()["PYTHONPATH"], "OPENBLAS_NUM_THREADS": "1"}
+        with theirs:
+            process = subprocess.Popen(
+                children.command(f"{__package__}.trainer", theirs.fileno()),
+                env=os.environ | own,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,  # Ctrl-C is for this process
+            )
+        self.callback(process.wait)
+        self.callback(process.kill)
+        return Client(seat, process, ours)
+
+    def begin(self, span: Span) -> None:
+        self._span = span
+        for job in self.jobs:
+            job.give_orders(span)
+
+    def listen(self, seconds: float) -> None:
+        """Take what has come, after up to `seconds` for the first."""
+        for pipe in wait([client.pipe for client in self.running.values()], seconds):
+            client, self._heard = self.running[pipe], time.monotonic()
+            self._take(client, notes.receive(client.pipe))
+        # A loader's own deadlines say more, so they come first.
+        patience = 2 * self._plan.timeout
+        if time.monotonic() > max(self._heard, self._span.end if self._span else 0) + patience:
+            for client in self._awaited():
+                self.errors.append(f"{client.seat}: it has been silent for {patience:g} s")
+
+    def _awaited(self) -> list[Client]:
+        """Without those that only wait for others."""
+        running = list(self.running.values())
+        if self._span is None:
+            return [client for client in running if not client.ready]
+        return [client for client in running if client.stopped_after is None] or running
+
+    def _take(self, client: Client, note: Note | None) -> None:
+        job = self.jobs[client.seat.job]
+        match note:
+            case Ready():
+                client.ready = True
+            case Tally():
+                client.tally = note
+            case Receipt():
+                limit = job.ledger.limit
+                job.ledger.enter(note)
+                client.receipts += 1
+                if self._span and job.ledger.limit != limit:
+                    job.give_orders(self._span)
+            case Stopped():
+                client.stopped_after = note.epochs
+                if self._span and job.final_epochs is not None:
+                    job.give_orders(self._span)
+            case Failed():
+                del self.running[client.pipe]
+                self.errors.append(f"{client.seat}: {note.message}")
+            case None:
+                del self.running[client.pipe]
+                if (code := client.process.wait()) or client.receipts != job.final_epochs:
+                    self.errors.append(f"{client.seat}: it has ended ({children.cause_of(code)})")

@@ -1,0 +1,47 @@
+"""The resident memory of each role's processes, over a run."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+
+import psutil
+from msgspec import Struct
+
+from .plan import EARLY, LATE, TENTHS
+
+
+class Memory(Struct, frozen=True):
+    """Sums over a role's processes. All but the peak are means, and None where none was taken."""
+
+    peak_bytes: int
+    early_bytes: int | None
+    late_bytes: int | None
+    bytes_by_tenth: list[int | None]
+
+
+class Gauge:
+    def __init__(self) -> None:
+        self._peak = 0
+        self._sums, self._samples = [0] * TENTHS, [0] * TENTHS
+
+    def add(self, tenth: int, size: int) -> None:
+        """A sample from after the timed part counts only for the peak."""
+        self._peak = max(self._peak, size)
+        if tenth < TENTHS:
+            self._sums[tenth] += size
+            self._samples[tenth] += 1
+
+    def reading(self) -> Memory:
+        by_tenth = [self._mean([tenth]) for tenth in range(TENTHS)]
+        return Memory(self._peak, self._mean(EARLY), self._mean(LATE), by_tenth)
+
+    def _mean(self, tenths: Iterable[int]) -> int | None:
+        samples = sum(self._samples[tenth] for tenth in tenths)
+        return sum(self._sums[tenth] for tenth in tenths) // samples if samples else None
+
+
+def resident_bytes(pids: Iterable[int]) -> int:
+    total = 0
+    for pid in pids:
+        with suppress(psutil.NoSuchProcess):
+            total += psutil.Process(pid).memory_info().rss
+    return total

@@ -1,0 +1,64 @@
+"""The numbered records that a load test reads. Each one's payload follows from its id."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import shardline as sl
+from shardline_loader.columns import Array
+from shardline_loader.tasks import MAX_RECORD_BYTES
+from shardline_workers import framing, index
+from shardline_workers.files import patterns
+from shardline_workers.sources.tfrecord import TFRecords
+
+from .plan import Plan
+
+_SHARDS = 8
+_WRITE_BYTES = 2**20
+_ODD = np.uint64(0x9E3779B97F4A7C15)
+
+
+def payloads(ids: Array, size: int) -> Array:
+    """A row of bytes for each id. No two whole words are alike, in one record or in two."""
+    words = -(-size // 8)
+    places = ids.astype(np.uint64)[:, None] * np.uint64(words) + np.arange(words, dtype=np.uint64)
+    places += np.uint64(1)
+    places *= _ODD
+    rows: Array = places.astype("<u8", copy=False).view(np.uint8)[:, :size]
+    return rows
+
+
+def write(folder: Path, plan: Plan, advance: Callable[[int], object]) -> str:
+    """Returns the shards' prefix. They get stored indexes, so that workers cache none."""
+    prefix, step = str(folder / "loadtest"), max(1, _WRITE_BYTES // plan.record_bytes)
+    with sl.Writer(prefix, shards=min(_SHARDS, plan.records)) as writer:
+        for start in range(0, plan.records, step):
+            ids = np.arange(start, min(start + step, plan.records))
+            for number, payload in zip(ids.tolist(), payloads(ids, plan.record_bytes), strict=True):
+                writer.write({"id": number, "payload": payload.tobytes()})
+            advance(len(ids))
+    for shard in TFRecords(patterns(writer.paths)).manifest().shards:
+        index.store(shard, (sizes for sizes, _ in framing.record_sizes(shard, MAX_RECORD_BYTES)))
+    return prefix
+
+
+def dataset(prefix: str, plan: Plan) -> sl.Dataset:
+    features = {"id": sl.Fixed("int64"), "payload": sl.Raw("uint8", (plan.record_bytes,))}
+    work = partial(_compute if plan.work_kind == "cpu" else _sleep, seconds=plan.work)
+    return sl.Dataset(prefix, features, transform=[sl.Batched(work)] if plan.work else [])
+
+
+def _compute(columns: dict[str, Any], seconds: float) -> dict[str, Any]:
+    end = time.thread_time() + seconds * len(columns["id"])
+    while time.thread_time() < end:
+        pass
+    return columns
+
+
+def _sleep(columns: dict[str, Any], seconds: float) -> dict[str, Any]:
+    time.sleep(seconds * len(columns["id"]))
+    return columns

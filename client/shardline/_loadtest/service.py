@@ -1,0 +1,141 @@
+"""The service under test, whether it was running or is started here, and its broker's counts."""
+
+import os
+import time
+from abc import abstractmethod
+from collections import Counter
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import psutil
+
+from shardline_loader import contact, keys
+from shardline_loader.addresses import LOOPBACK, Address
+from shardline_loader.errors import ServiceError
+from shardline_loader.keys import Key
+from shardline_loader.messages import Report
+
+from .. import _launch
+from .notes import Access
+from .plan import Pool
+
+_QUIET = ("--log-level", "warning")
+_ASK_SECONDS = 10.0
+_ASK_AGAIN_SECONDS = 0.1
+_COUNTS = ("tasks", "tasks_repeated", "workers_lost", "relayed_bytes")
+
+
+class Service(ExitStack):
+    access: Access
+    _address: Address
+    _key: Key
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.workers = 0  # as the run began
+        self._counts: Counter[str] = Counter()
+        self._before: Report | None = None
+        self._whole = True
+
+    def processes(self) -> dict[str, list[int]]:
+        """The ids of those that were started here, by role."""
+        return {}
+
+    def begin_counting(self) -> None:
+        self._before = contact.inquire(self._address, self._key, _ASK_SECONDS)
+        self.workers = _workers(self._before)
+
+    def counts(self) -> dict[str, int] | None:
+        """The broker's, since `begin_counting`. None if some are missing."""
+        self._book()
+        return {name: self._counts[name] for name in _COUNTS} if self._whole else None
+
+    def _book(self) -> None:
+        before, self._before = self._before, None
+        try:
+            now = contact.inquire(self._address, self._key, _ASK_SECONDS).broker
+        except ServiceError:
+            self._whole = False
+            return
+        for name in _COUNTS:
+            count = getattr(now, name) - (getattr(before.broker, name) if before else 0)
+            self._counts[name] += count
+            self._whole &= count >= 0  # or else someone has restarted it
+
+    def _await_workers(self, least: int, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while (found := _workers(contact.inquire(self._address, self._key, seconds))) < least:
+            if time.monotonic() > deadline:
+                raise ServiceError(self._lack_of_workers(found, seconds))
+            time.sleep(_ASK_AGAIN_SECONDS)
+
+    @abstractmethod
+    def _lack_of_workers(self, found: int, seconds: float) -> str: ...
+
+
+class RunningService(Service):
+    def __init__(self, address: Address, key_file: Path | None, seconds: float) -> None:
+        super().__init__()
+        self.access = Access(str(address), key_file=os.fsencode(key_file) if key_file else None)
+        self._address, self._key = address, keys.find(key_file)
+        self._await_workers(1, seconds)
+
+    def _lack_of_workers(self, found: int, seconds: float) -> str:
+        return (
+            f"the broker at {self._address} has no workers after {seconds:g} s. Start some with "
+            f"`shardline worker --broker {self._address}`, or raise --connect-timeout."
+        )
+
+
+class OwnService(Service):
+    """On loopback, with a key of its own. It ends with the `with` block, or with this process."""
+
+    def __init__(self, pool: Pool, folder: Path, seconds: float) -> None:
+        super().__init__()
+        secret = keys.new_text()
+        with ExitStack() as stack:
+            self._broker, address = _launch.start_broker(str(Address(LOOPBACK, 0)), secret, *_QUIET)
+            stack.callback(lambda: self._broker.stop())
+            self.access, self._secret = Access(address, secret), secret
+            self._address, self._key = Address.parse(address), Key.of(secret, "the load test")
+            options = [*_QUIET, "--data-root", folder, "--connect-timeout", seconds]
+            options += ["--advertise", "none"] if pool.relay else []
+            self._hosts = []
+            for host in range(pool.hosts):
+                processes = len(range(host, pool.workers, pool.hosts))
+                self._hosts.append(_launch.start_workers(address, secret, processes, *options))
+                stack.callback(self._hosts[-1].stop)
+            self._await_workers(pool.workers, seconds)
+            self.push(stack.pop_all())
+
+    def worker_processes(self) -> list[psutil.Process]:
+        found = []
+        for host in self._hosts:
+            if host.process.poll() is None:
+                with suppress(psutil.NoSuchProcess):
+                    found += psutil.Process(host.process.pid).children()
+        return found
+
+    def processes(self) -> dict[str, list[int]]:
+        return {
+            "broker": [self._broker.process.pid],
+            "supervisors": [host.process.pid for host in self._hosts],
+            "workers": [worker.pid for worker in self.worker_processes()],
+        }
+
+    def restart_broker(self) -> None:
+        """By SIGKILL. It returns when the new one listens."""
+        self._book()
+        self._broker.process.kill()
+        self._broker.process.wait()
+        self._broker, _ = _launch.start_broker(self.access.address, self._secret, *_QUIET)
+
+    def _lack_of_workers(self, found: int, seconds: float) -> str:
+        return (
+            f"only {found} of the workers have started after {seconds:g} s. Look for errors on "
+            "standard error; on a slow machine, raise --timeout."
+        )
+
+
+def _workers(report: Report) -> int:
+    return sum(host.workers for host in report.hosts)

@@ -1,0 +1,127 @@
+"""A load test's figures, from its clients' tallies and its jobs' ledgers."""
+
+from collections.abc import Sequence
+from statistics import fmean
+
+from msgspec import Struct
+
+from .figures import Waits, jain
+from .ledger import Ledger
+from .notes import Tally
+from .plan import AFTER_STALL, BEFORE_STALL, STALL, TENTHS, Plan
+
+
+class WaitSummary(Struct, frozen=True):
+    batches: int
+    p50_seconds: float | None
+    p99_seconds: float | None
+    max_seconds: float
+
+    @classmethod
+    def of(cls, waits: Waits) -> "WaitSummary":
+        return cls(waits.count, waits.percentile(50), waits.percentile(99), waits.longest)
+
+
+class Fairness(Struct, frozen=True):
+    """Jain's index of the rates of clients that did not stall. A job counts with their mean."""
+
+    jobs: float | None
+    clients: float | None
+
+
+class Stall(Struct, frozen=True):
+    """The records per second of the clients that did not stall."""
+
+    before: float
+    during: float
+    after: float
+
+
+class JobSummary(Struct, frozen=True):
+    records_per_second: float
+    records_per_second_by_rank: list[float]
+    epochs: int
+    lost: int
+    repeated: int
+    corrupt: int
+    first_bad_epoch: int | None
+
+
+class Summary(Struct, frozen=True, kw_only=True):
+    """Rates and waits are of the timed part. The counts are of all epochs, to their ends."""
+
+    ok: bool
+    errors: list[str]
+    epochs: int
+    checked: int
+    lost: int
+    repeated: int
+    corrupt: int
+    seconds: float
+    records_per_second: float
+    batches_per_second: float
+    records_per_second_by_tenth: list[float]
+    wait: WaitSummary
+    first_batch_wait: WaitSummary
+    wait_share: float
+    fairness: Fairness
+    stall: Stall | None
+    jobs: list[JobSummary]
+
+
+def summarise(
+    plan: Plan,
+    tallies: Sequence[Tally],
+    ledgers: Sequence[Ledger],
+    errors: list[str],
+    seconds: float,
+) -> Summary:
+    """`tallies` are in the order of the seats. `seconds` is short of the duration after errors."""
+    seated = list(zip(plan.seats(), tallies, strict=True))
+    jobs, steady_rates = [], []
+    for job, ledger in enumerate(ledgers):
+        rates = {seat: sum(tally.rows) / seconds for seat, tally in seated if seat.job == job}
+        jobs.append(_job(list(rates.values()), ledger))
+        steady_rates.append([rate for seat, rate in rates.items() if not seat.stalls])
+    steady = [tally for seat, tally in seated if not seat.stalls]
+    phases = (_rate(plan, steady, tenths) for tenths in (BEFORE_STALL, STALL, AFTER_STALL))
+    waits = Waits.merged(tally.waits for tally in tallies)
+    return Summary(
+        ok=not errors and not any(job.lost or job.repeated or job.corrupt for job in jobs),
+        errors=errors,
+        epochs=sum(job.epochs for job in jobs),
+        checked=sum(ledger.rows for ledger in ledgers),
+        lost=sum(job.lost for job in jobs),
+        repeated=sum(job.repeated for job in jobs),
+        corrupt=sum(job.corrupt for job in jobs),
+        seconds=seconds,
+        records_per_second=sum(job.records_per_second for job in jobs),
+        batches_per_second=waits.count / seconds,
+        records_per_second_by_tenth=[_rate(plan, tallies, [tenth]) for tenth in range(TENTHS)],
+        wait=WaitSummary.of(waits),
+        first_batch_wait=WaitSummary.of(Waits.merged(tally.first_waits for tally in tallies)),
+        wait_share=min(1.0, waits.total / (seconds * plan.clients)),
+        fairness=Fairness(
+            jobs=jain([fmean(rates) for rates in steady_rates if rates]),
+            clients=jain([rate for rates in steady_rates for rate in rates]),
+        ),
+        stall=Stall(*phases) if plan.stalled and seconds == plan.duration else None,
+        jobs=jobs,
+    )
+
+
+def _rate(plan: Plan, tallies: Sequence[Tally], tenths: Sequence[int]) -> float:
+    rows = sum(tally.rows[tenth] for tally in tallies for tenth in tenths)
+    return rows / (len(tenths) * plan.duration / TENTHS)
+
+
+def _job(rates: list[float], ledger: Ledger) -> JobSummary:
+    return JobSummary(
+        records_per_second=sum(rates),
+        records_per_second_by_rank=rates,
+        epochs=ledger.epochs,
+        lost=ledger.lost,
+        repeated=ledger.repeated,
+        corrupt=ledger.corrupt,
+        first_bad_epoch=ledger.first_bad_epoch,
+    )

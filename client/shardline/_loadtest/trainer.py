@@ -1,0 +1,135 @@
+"""A client process: one rank's training loop, which times its waits and notes what it gets."""
+
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+import shardline as sl
+
+from . import notes, records
+from .ledger import Sheet
+from .notes import Assignment, Failed, Orders, Ready, Stopped, Tally
+from .plan import STALL, TENTHS, Span
+
+_TALLY_SECONDS = 1.0
+
+
+class _Inbox:
+    """The latest orders. Its thread ends the process as soon as the load test is gone."""
+
+    def __init__(self, pipe: "Connection[bytes, bytes]") -> None:
+        self._pipe, self._changed = pipe, threading.Condition()
+        self._orders: Orders | None = None
+        threading.Thread(target=self._listen, daemon=True).start()
+
+    def _listen(self) -> None:
+        while isinstance(orders := notes.receive(self._pipe), Orders):
+            with self._changed:
+                self._orders = orders
+                self._changed.notify()
+        os._exit(1)
+
+    def wait(self, suit: Callable[[Orders], bool], seconds: float | None = None) -> Orders:
+        """`seconds` is for when there have been orders."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._orders and suit(self._orders), seconds)
+            assert self._orders is not None
+            return self._orders
+
+
+class _Trainer:
+    def __init__(self, pipe: "Connection[bytes, bytes]", assignment: Assignment) -> None:
+        self._pipe, self._inbox = pipe, _Inbox(pipe)
+        self._plan, self._seat = assignment.plan, assignment.seat
+        self._loader = _loader(assignment)
+        self._tally, self._told = Tally(), 0.0
+        self._epochs = 0
+
+    def run(self) -> None:
+        with self._loader:
+            next(iter(self._loader))
+            notes.send(self._pipe, Ready())
+            span = self._inbox.wait(lambda _: True).span
+            while self._may_begin(span):
+                self._read_epoch(span)
+            notes.send(self._pipe, self._tally)
+            notes.send(self._pipe, Stopped(self._epochs))
+            # An epoch can be checked only if all ranks read it, so those behind catch up.
+            for _ in range(self._epochs, self._inbox.wait(lambda orders: orders.final).limit):
+                self._read_epoch(span)
+
+    def _may_begin(self, span: Span) -> bool:
+        left = span.end - time.monotonic()
+        orders = self._inbox.wait(lambda orders: self._epochs < orders.limit, max(0.0, left))
+        return self._epochs < orders.limit and time.monotonic() < span.end
+
+    def _read_epoch(self, span: Span) -> None:
+        plan, rows = self._plan, 0
+        sheet = Sheet(self._epochs, plan.records, plan.record_bytes)
+        self._loader.set_epoch(self._epochs)
+        asked = time.monotonic()
+        for batch in self._loader:
+            got, ids = time.monotonic(), batch["id"]
+            self._count(span, asked, got, len(ids), first=not rows)
+            sheet.note(ids, batch["payload"])
+            if (rows := rows + len(ids)) > 2 * plan.records:
+                raise sl.Error(f"an epoch of {plan.records:,} records goes on after {rows:,}")
+            self._step(span, got)
+            asked = time.monotonic()
+        notes.send(self._pipe, sheet.receipt())
+        self._epochs += 1
+
+    def _count(self, span: Span, asked: float, got: float, rows: int, first: bool) -> None:
+        if asked < span.end:
+            self._tally.waits.add(got - asked)
+            if first:
+                self._tally.first_waits.add(got - asked)
+        if (tenth := span.tenth(got)) < TENTHS:
+            self._tally.rows[tenth] += rows
+        if got - self._told > _TALLY_SECONDS:
+            notes.send(self._pipe, self._tally)
+            self._told = got
+
+    def _step(self, span: Span, began: float) -> None:
+        """Checking the batch was part of it. Once the time is up, steps take none."""
+        end = min(began + self._plan.step_time, span.end)
+        if self._seat.stalls and span.tenth(end) in STALL:
+            end = span.start_of(STALL.stop)
+        if (left := end - time.monotonic()) > 0:
+            time.sleep(left)
+
+
+def _loader(assignment: Assignment) -> sl.Loader:
+    plan, seat, access = assignment.plan, assignment.seat, assignment.access
+    return sl.Loader(
+        records.dataset(os.fsdecode(assignment.prefix), plan),
+        plan.batch_size,
+        shuffle=plan.shuffle,
+        seed=plan.seed + seat.job,
+        address=access.address,
+        auth_key=Path(os.fsdecode(access.key_file)) if access.key_file else access.key,
+        rank=seat.rank,
+        world_size=seat.world_size,
+        even=plan.batch_size > 1,  # single rows can't be spread so as to even the steps
+        options=sl.Options(timeout=plan.timeout, connect_timeout=plan.timeout, progress=False),
+    )
+
+
+def main(descriptor: str) -> None:
+    """Any exception but Shardline's own is a bug, and keeps its traceback."""
+    pipe: Connection[bytes, bytes] = Connection(int(descriptor))
+    if isinstance(assignment := notes.receive(pipe), Assignment):
+        with suppress(BrokenPipeError, ConnectionResetError):  # the load test is gone
+            try:
+                _Trainer(pipe, assignment).run()
+            except sl.Error as error:
+                notes.send(pipe, Failed(f"{type(error).__name__}: {error}"))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,77 @@
+"""A load test's outcome as lines for people."""
+
+from collections.abc import Iterator
+
+from .._loadtest.memory import Memory
+from .._loadtest.plan import Plan
+from .._loadtest.run import Outcome
+from .._loadtest.summary import Summary, WaitSummary
+from ._terminal import counted
+
+_MEMORY_HEADER = "Memory, MiB      peak     early      late    change"
+
+
+def describe(plan: Plan, outcome: Outcome) -> str:
+    lines = [f"{label:11}{text}" for label, text in _figures(plan, outcome)]
+    lines += ["", _MEMORY_HEADER, *(_memory(*each) for each in outcome.memory.items())]
+    return "\n".join(lines)
+
+
+def failures(summary: Summary) -> str:
+    lines = [
+        f"job {number}: {job.lost:,} lost, {job.repeated:,} repeated and {job.corrupt:,} corrupt, "
+        f"from epoch {job.first_bad_epoch} on"
+        for number, job in enumerate(summary.jobs)
+        if job.first_bad_epoch is not None
+    ]
+    return "\n".join(["the load test has failed.", *lines, *summary.errors])
+
+
+def _figures(plan: Plan, outcome: Outcome) -> Iterator[tuple[str, str]]:
+    summary = outcome.summary
+    who = f"{counted(plan.clients, 'client')} of {counted(plan.jobs, 'job')}"
+    yield "Load:", f"{who} on {counted(outcome.workers, 'worker')}, for {summary.seconds:.4g} s"
+    rate = f"{summary.records_per_second:,.0f} records/s"
+    if plan.step_time:
+        rate += f" (with no waits, {plan.clients * plan.batch_size / plan.step_time:,.0f})"
+    yield "Rate:", f"{rate}, {summary.batches_per_second:,.1f} batches/s"
+    yield "Wait:", f"{_wait(summary.wait)}; {summary.wait_share:.1%} of the clients' time"
+    yield "", f"{_wait(summary.first_batch_wait)} for an epoch's first batch"
+    jobs, clients = _index(summary.fairness.jobs), _index(summary.fairness.clients)
+    yield "Fairness:", f"{jobs} between jobs, {clients} between clients (Jain's index)"
+    if stall := summary.stall:
+        rates = f"{stall.before:,.0f} records/s before, {stall.during:,.0f} during"
+        change = _change(stall.before, stall.during)
+        yield "Stall:", f"the others took {rates} ({change}), {stall.after:,.0f} after"
+    if (faults := outcome.faults) and any(faults.values()):
+        done = (counted(count, kind.replace("_", " ")[:-1]) for kind, count in faults.items())
+        yield "Faults:", ", ".join(done)
+    if broker := outcome.broker:
+        tasks = f"{counted(broker['tasks'], 'task')}, {broker['tasks_repeated']:,} leased again"
+        lost, relayed = counted(broker["workers_lost"], "worker"), broker["relayed_bytes"] / 2**20
+        yield "Broker:", f"{tasks}, {lost} lost, {relayed:,.1f} MiB relayed"
+    wrong = f"{summary.lost:,} lost, {summary.repeated:,} repeated, {summary.corrupt:,} corrupt"
+    yield "Records:", f"{summary.checked:,} checked in {counted(summary.epochs, 'epoch')}: {wrong}"
+
+
+def _wait(wait: WaitSummary) -> str:
+    figures = {"p50": wait.p50_seconds, "p99": wait.p99_seconds, "max": wait.max_seconds}
+    return ", ".join(
+        f"{name} -" if seconds is None else f"{name} {1000 * seconds:,.2f} ms"
+        for name, seconds in figures.items()
+    )
+
+
+def _index(index: float | None) -> str:
+    return "-" if index is None else f"{index:.3f}"
+
+
+def _change(before: float | None, after: float | None) -> str:
+    return f"{after / before - 1:+.1%}" if before and after is not None else "-"
+
+
+def _memory(role: str, memory: Memory) -> str:
+    sizes = (memory.peak_bytes, memory.early_bytes, memory.late_bytes)
+    cells = ["-" if size is None else f"{size / 2**20:,.1f}" for size in sizes]
+    cells.append(_change(memory.early_bytes, memory.late_bytes))
+    return f"{role:11}" + "".join(f"{cell:>10}" for cell in cells)

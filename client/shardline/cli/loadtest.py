@@ -1,0 +1,106 @@
+"""`shardline loadtest`: many real clients on one service, timed and checked record by record."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+import msgspec
+from tqdm import tqdm
+
+from shardline_loader import transport
+from shardline_loader.errors import Error
+
+from .._loadtest.plan import Plan, Pool
+from ._loadtest_options import options, plan_of, pool_of
+from ._scratch import scratch_folder
+from ._terminal import echo, echo_json, progress
+
+if TYPE_CHECKING:
+    from .._loadtest.run import Outcome
+
+_BAR = "{percentage:3.0f}%|{bar}| {n:.0f}/{total:g} s, {desc}"
+
+
+@click.command(short_help="Load a service with many clients, and check every record.")
+@options
+def loadtest(as_json: bool, **given: Any) -> None:
+    """Run clients against a service, and report rate, waits, fairness and memory.
+
+    It writes numbered records, and counts those that are lost, repeated or corrupt in each epoch
+    of each job. When the time is up, all ranks finish the epochs that their job has begun. It
+    exits with 1 if any record is wrong or any client fails.
+
+    With no address it starts its own broker and workers on loopback. It kills, pauses and
+    measures only processes that it has started.
+
+    \b
+    Examples:
+      shardline loadtest --clients 32 --jobs 4 --duration 600 --stalled 1
+      shardline loadtest --workers 4 --kill-every 2 --restart-broker-every 10
+      shardline loadtest --address tcp://broker:7450 --folder /data --json
+    """
+    from . import _loadtest_text  # it needs psutil, which no other command loads
+
+    plan, pool = plan_of(given), pool_of(given)
+    outcome = _run(plan, pool, given)
+    if as_json:
+        figures = msgspec.to_builtins(outcome)
+        settings = msgspec.to_builtins({"settings": plan, "pool": pool})
+        echo_json(figures.pop("summary") | figures | settings)
+    else:
+        echo(_loadtest_text.describe(plan, outcome))
+    if not outcome.summary.ok:
+        raise Error(_loadtest_text.failures(outcome.summary))
+
+
+def _run(plan: Plan, pool: Pool | None, given: dict[str, Any]) -> "Outcome":
+    from .._loadtest import records, run
+    from .._loadtest.service import OwnService, RunningService, Service
+
+    transport.allow_many_connections()
+    with ExitStack() as stack:
+        folder = stack.enter_context(_shard_folder(given["folder"]))
+        service: Service = stack.enter_context(
+            OwnService(pool, folder, plan.timeout)
+            if pool
+            else RunningService(given["address"], given["key_file"], given["connect_timeout"])
+        )
+        with progress("Writing", plan.records) as written:
+            prefix = records.write(folder, plan, written.update)
+        bar = stack.enter_context(
+            tqdm(total=plan.duration, bar_format=_BAR, leave=False, disable=None)
+        )
+
+        def show(seconds: float, state: str) -> None:
+            bar.n = seconds
+            bar.set_description_str(state)
+
+        try:
+            return run.run(plan, pool, service, prefix, show)
+        except run.NoStart as error:
+            if pool:
+                raise
+            raise Error(
+                f"{error}\nThe workers must be able to read {folder.parent} at that same path. "
+                "If they can't, give a --folder that they share."
+            ) from None
+
+
+@contextmanager
+def _shard_folder(parent: Path | None) -> Iterator[Path]:
+    """In a folder that is named, workers that run as another user may read it."""
+    with ExitStack() as stack:
+        usual, tempfile.tempdir = (
+            tempfile.tempdir,
+            str((parent or Path(tempfile.gettempdir())).absolute()),
+        )
+        try:
+            folder = stack.enter_context(scratch_folder())
+        finally:
+            tempfile.tempdir = usual
+        if parent:
+            folder.chmod(0o755)
+        yield folder
