@@ -115,6 +115,18 @@ def test_a_row_may_start_with_a_difference_that_the_table_lacks():
     check_boxes(save(Image.fromarray(hill.clip(0, 255).astype(np.uint8)), optimize=True))
 
 
+@pytest.mark.parametrize(
+    ("mode", "options"),
+    [("L", {}), ("RGB", {"subsampling": 0, "optimize": True}), ("RGB", {"restart_marker_rows": 9})],
+    ids=str,
+)
+def test_a_large_image_whose_blocks_vary_much_in_length(mode, options):
+    # It is scouted in several rounds, and the flat band has more blocks than a trail holds.
+    pixels = np.random.default_rng(4).integers(256, size=(1600, 1400, 3), dtype=np.uint8)
+    pixels[300:1300] = 90
+    check_boxes(save(Image.fromarray(pixels).convert(mode), quality=60, **options), count=6)
+
+
 def test_metadata_is_dropped():
     plain = _core.crop_jpeg(encode(), *BOX)
     assert plain is not None
@@ -167,6 +179,35 @@ def test_an_image_cut_short_is_declined_wherever_the_box_lies(options):
 def test_a_scan_that_ends_before_the_box_is_declined():
     data = encode()
     assert _core.crop_jpeg(data[: len(data) // 2] + b"\xff\xd9", 0, 150, 5, 5) is None
+
+
+def test_an_invalid_code_is_declined_only_up_to_the_box():
+    data, ones = encode(subsampling=0), b"\xff\x00" * 8
+    for at in range(len(data) // 20, len(data) * 9 // 10, 211):
+        damaged = data[:at] + ones + data[at:]
+        assert _core.crop_jpeg(damaged, 190, 150, 5, 5) is None, at
+        if at > len(data) * 0.45:
+            assert _core.crop_jpeg(damaged, *BOX) == _core.crop_jpeg(data, *BOX), at
+
+
+@pytest.mark.parametrize("block", [0, 1, 100, 200, 300, 398])
+@pytest.mark.parametrize("ones", range(44, 52))
+def test_a_block_may_fill_up_but_not_run_over(block, ones):
+    # In the standard tables: no change of the DC, a coefficient of 1, that after 15 zeros, the end.
+    same, one, far_one, end = "00", "001", "11111111111101011", "1010"
+    blocks = [same + one * 30 + end] * 400
+    blocks[block] = same + one * ones + far_one + (end if ones + 16 < 63 else "")
+    bits = "".join(blocks)
+    bits += "1" * (-len(bits) % 8)
+    scan = int(bits, 2).to_bytes(len(bits) // 8).replace(b"\xff", b"\xff\x00")
+    header = encode(160, 160, mode="L")
+    data, box = header[: header.index(SOS) + 10] + scan + b"\xff\xd9", (152, 152, 8, 8)
+    cropped = _core.crop_jpeg(data, *box)
+    if ones + 16 > 63:
+        assert cropped is None
+    else:
+        expected = pixels_in(simplejpeg.decode_jpeg(data), *box)
+        assert np.array_equal(decode_box(cropped, *box), expected)
 
 
 def test_a_restart_out_of_turn_is_declined():

@@ -1,12 +1,16 @@
-/* The Huffman codes of a JPEG's scan: passing over blocks, and copying them to another scan.
- * Of a block's coefficients only the DC is ever worked out. */
+/* Tables for a scan's Huffman codes, with which they can be passed over without decoding them. */
 #pragma once
+#include "bytes.h"
+#include "cpu.h"
 #include "jpeg_markers.h"
 
 enum { SYMBOL_BITS = 9, STRIDE_BITS = 12, DC_CATEGORIES = 12 };
 
-/* Bytes that must exist behind a reader's or a writer's bits: the longest block, and a load. */
-enum { BITS_MARGIN = 64 * 4 + 16 };
+/* A stride passes one or more symbols. It is advance << 8 | bits, so that strides add up. The
+ * advance counts coefficients, and END more for an end-of-block code. */
+enum { COEFFICIENTS = 64, END = 128, MAX_STRIDE_BITS = LONGEST_CODE + 15 };
+
+enum { BLOCK_STATES = END + COEFFICIENTS, MAX_STATES = MAX_MCU_BLOCKS * BLOCK_STATES };
 
 /* Finds one symbol. */
 typedef struct {
@@ -18,44 +22,56 @@ typedef struct {
 typedef struct {
     Codebook book;
     uint16_t codes[DC_CATEGORIES], lengths[DC_CATEGORIES];
+    uint16_t singles[1 << SYMBOL_BITS]; /* Strides of one symbol, or 0 for a longer code. */
 } DcCodes;
 
-/* strides[(1 << n) + bits] passes all the symbols whose codes lie within those n bits. */
+/* strides[(1 << n) + bits] passes symbols whose codes lie within those n bits. */
 typedef struct {
     Codebook book;
-    uint16_t strides[2 << STRIDE_BITS];
+    uint16_t singles[1 << SYMBOL_BITS], strides[2 << STRIDE_BITS];
 } AcCodes;
 
-/* A component's share of each MCU. */
+/* One of an MCU's blocks. */
 typedef struct {
     const DcCodes *dc;
     const AcCodes *ac;
-    uint32_t blocks;
-} ComponentCodes;
+    uint32_t component;
+} BlockCodes;
+
+/* What to do in each state of reading an MCU. A place is block * BLOCK_STATES + coefficient, and a
+ * stride leads to the state numbered place + advance. So the states that end a block are copies of
+ * the next block's first, and in those that overrun it no stride is valid. */
+typedef struct {
+    const uint16_t *strides[MAX_STATES]; /* Looked up by window >> shift. */
+    uint32_t place[MAX_STATES], starts_block[MAX_STATES];
+    uint8_t shift[MAX_STATES];
+} States;
 
 typedef struct {
+    States states;
     DcCodes dc[MAX_TABLES];
     AcCodes ac[MAX_TABLES];
-    ComponentCodes components[MAX_COMPONENTS];
-    uint32_t component_count;
+    BlockCodes blocks[MAX_MCU_BLOCKS];
+    uint32_t block_count;
 } ScanCodes;
-
-/* Unstuffed bytes, of which `at` and `end` count bits, and each component's latest DC. */
-typedef struct {
-    uint8_t *bytes;
-    size_t at, end;
-    int64_t dc[MAX_COMPONENTS];
-} ScanBits;
 
 /* False if a table is missing or invalid. Adds to the header's DC tables the categories that they
  * lack, which leaves every other code as it was. */
 bool prepare_scan_codes(ScanCodes *codes, JpegHeader *header);
 
-/* False at an invalid code or at the end of the bits. */
-bool skip_mcus(const ScanCodes *codes, ScanBits *in, size_t count);
+/* For where a table holds 0: the first symbol's stride, or 0 if it is invalid at that place. */
+__attribute__((cold, pure)) uint32_t long_stride(const ScanCodes *codes, size_t place,
+                                                 uint64_t window);
 
-/* Appends one or more MCUs to `out`. False as for skip_mcus, or if they do not fit. */
-bool copy_mcus(const ScanCodes *codes, ScanBits *in, size_t count, ScanBits *out);
+uint32_t find_long_symbol(const Codebook *book, uint64_t window);
 
-/* Fills up the last byte, and returns the number of bytes. */
-size_t finish_bits(ScanBits *out);
+/* length << 8 | symbol, or 0 if no code begins the window. */
+KERNEL uint32_t find_symbol(const Codebook *book, uint64_t window) {
+    uint32_t entry = book->short_codes[window >> (64 - SYMBOL_BITS)];
+    return entry ? entry : find_long_symbol(book, window);
+}
+
+/* At least 57 bits from bit `at` on, the first of them highest. */
+KERNEL uint64_t window_at(const uint8_t *bytes, size_t at) {
+    return __builtin_bswap64(load64(bytes + at / 8)) << at % 8;
+}

@@ -2,11 +2,11 @@
 
 #include <string.h>
 
-#include "jpeg_codes.h"
+#include "jpeg_bits.h"
 #include "jpeg_markers.h"
 
-/* Measured costs: of passing over a byte, as a share of decoding it, and of preparing the tables,
- * as the number of bytes that could be decoded in that time. */
+/* Measured costs: of passing over a byte without scouts, as a share of decoding it, and of
+ * preparing the tables, as the number of bytes that could be decoded in that time. */
 static const double SKIP_COST = 0.21, SETUP_COST = 1000;
 
 /* libjpeg upsamples an image narrower than this by another method. */
@@ -15,6 +15,7 @@ enum { MIN_SMOOTH_WIDTH = 5 };
 typedef struct {
     JpegHeader header;
     ScanCodes codes;
+    Trails trails;
     uint8_t bytes[]; /* The original's bits, then the crop's, each with its margin. */
 } Scratch;
 
@@ -27,7 +28,9 @@ typedef struct {
 /* The original's scan, unstuffed one restart interval at a time. */
 typedef struct {
     JpegInput input;
-    ScanBits bits;
+    uint8_t *plain;
+    ScanReader bits;
+    size_t interval, wanted, total; /* MCUs: in an interval, up to the crop's end, and in all. */
     uint8_t marker; /* The one that ends the present interval. */
     size_t restarts;
 } Source;
@@ -56,10 +59,13 @@ static bool saves_time(Extent columns, Extent rows, size_t scan_size) {
 }
 
 static void load_interval(Source *source) {
-    size_t size;
-    source->marker = unstuff_scan(&source->input, source->bits.bytes, &size);
-    memset(source->bits.bytes + size, 0, BITS_MARGIN);
-    source->bits = (ScanBits){.bytes = source->bits.bytes, .end = 8 * size};
+    size_t size, passed = source->restarts * source->interval;
+    source->marker = unstuff_scan(&source->input, source->plain, &size);
+    memset(source->plain + size, 0, BITS_MARGIN);
+    memset(source->bits.dc, 0, sizeof source->bits.dc);
+    start_walk(&source->bits.walk, source->plain, size,
+               smaller(source->interval, source->wanted - smaller(source->wanted, passed)),
+               smaller(source->interval, source->total - smaller(source->total, passed)));
 }
 
 static bool restart(Source *source) {
@@ -75,8 +81,8 @@ static bool ends_well(Source *source) {
 }
 
 /* Appends MCUs `first` up to `stop`, numbered through the image. The source stands at `at`. */
-static bool copy_row(const ScanCodes *codes, Source *source, size_t interval, size_t at,
-                     size_t first, size_t stop, ScanBits *out) {
+static bool copy_row(Source *source, size_t at, size_t first, size_t stop, ScanWriter *out) {
+    size_t interval = source->interval;
     while (first < stop) {
         /* An interval depends on no other, so what is left of those before is never decoded. */
         while (source->restarts < first / interval) {
@@ -84,22 +90,23 @@ static bool copy_row(const ScanCodes *codes, Source *source, size_t interval, si
             at = source->restarts * interval;
         }
         size_t count = smaller(stop - first, interval - first % interval);
-        if (!skip_mcus(codes, &source->bits, first - at) ||
-            !copy_mcus(codes, &source->bits, count, out))
+        if (!skip_mcus(&source->bits, first - at) || !copy_mcus(&source->bits, count, out))
             return false;
         at = first += count;
     }
     return true;
 }
 
-static bool copy_rows(const Scratch *work, Source *source, Extent columns, Extent rows,
-                      ScanBits *out) {
-    size_t interval = work->header.restart_interval ? work->header.restart_interval : SIZE_MAX;
+static bool copy_rows(Scratch *work, Source *source, Extent columns, Extent rows, ScanWriter *out) {
+    source->total = rows.total * columns.total;
+    source->wanted = (rows.stop - 1) * columns.total + columns.stop;
+    source->interval = work->header.restart_interval;
+    if (!source->interval) source->interval = source->total;
+    source->bits.walk = (Walk){.codes = &work->codes, .trails = &work->trails};
     load_interval(source);
     for (size_t row = rows.first, at = 0; row < rows.stop; row++) {
         size_t start = row * columns.total, stop = start + columns.stop;
-        if (!copy_row(&work->codes, source, interval, at, start + columns.first, stop, out))
-            return false;
+        if (!copy_row(source, at, start + columns.first, stop, out)) return false;
         at = stop;
     }
     return ends_well(source);
@@ -111,13 +118,13 @@ size_t crop_jpeg(const uint8_t *jpeg, size_t size, Box box, void *scratch, uint8
                  size_t capacity, uint32_t *left, uint32_t *top) {
     Scratch *work = scratch;
     JpegHeader *header = &work->header;
-    Source source = {.input = {jpeg, jpeg + size}, .bits.bytes = work->bytes};
-    if (!read_jpeg_header(&source.input, header) || !inside(box.left, box.width, header->width) ||
-        !inside(box.top, box.height, header->height))
+    Source source = {.input = {jpeg, jpeg + size}, .plain = work->bytes};
+    if (size > MAX_WALK_BYTES || !read_jpeg_header(&source.input, header) ||
+        !inside(box.left, box.width, header->width) || !inside(box.top, box.height, header->height))
         return 0;
     Extent columns = cover(box.left, box.width, header->width, header->mcu_width);
     Extent rows = cover(box.top, box.height, header->height, header->mcu_height);
-    ScanBits crop = {.bytes = work->bytes + size + BITS_MARGIN, .end = 8 * size};
+    ScanWriter crop = {.bytes = work->bytes + size + BITS_MARGIN, .end = 8 * size};
     if (!saves_time(columns, rows, (size_t)(source.input.end - source.input.at)) ||
         !prepare_scan_codes(&work->codes, header) ||
         !copy_rows(work, &source, columns, rows, &crop))

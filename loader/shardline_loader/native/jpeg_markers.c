@@ -6,7 +6,7 @@ enum {
     SOF0 = 0xC0, SOF1 = 0xC1, DHT = 0xC4, SOI = 0xD8, SOS = 0xDA, DQT = 0xDB, DRI = 0xDD,
     JFIF = 0xE0, ADOBE = 0xEE, APP15 = 0xEF, COMMENT = 0xFE,
 };
-enum { MAX_SAMPLING = 4, MAX_MCU_BLOCKS = 10, MAX_SIDE = 65500 };
+enum { MAX_SAMPLING = 4, MAX_SIDE = 65500 };
 
 static size_t remaining(const JpegInput *in) { return (size_t)(in->end - in->at); }
 

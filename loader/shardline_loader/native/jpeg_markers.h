@@ -5,7 +5,7 @@
 #include <stdint.h>
 
 enum { MAX_COMPONENTS = 4, MAX_TABLES = 4, MAX_KEPT = 24, LONGEST_CODE = 16, MAX_SYMBOLS = 256 };
-enum { MARKER_RST0 = 0xD0, MARKER_EOI = 0xD9 };
+enum { MAX_MCU_BLOCKS = 10, MARKER_RST0 = 0xD0, MARKER_EOI = 0xD9 };
 
 typedef struct {
     const uint8_t *at, *end;
