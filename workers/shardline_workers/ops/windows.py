@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -38,11 +39,12 @@ class Windows:
     def size_of(self, row: int) -> tuple[int, ...]:
         return self.size if isinstance(self.size, tuple) else tuple(self.size[row].tolist())
 
-    def box(self, row: int) -> Box:
-        return Box(*self.corners[row].tolist(), *self.extents[row].tolist())
-
-    def flip(self, row: int) -> bool:
-        return self.flips is not None and bool(self.flips[row])
+    @cached_property
+    def rows(self) -> list[tuple[Box, bool]]:
+        """Each image's box, and whether to flip it."""
+        boxes = map(Box, *self.corners.T.tolist(), *self.extents.T.tolist())
+        flips = [False] * len(self.corners) if self.flips is None else self.flips.tolist()
+        return list(zip(boxes, flips, strict=True))
 
 
 class Images(ABC):
@@ -95,8 +97,8 @@ class _ImageArray(Images):
         else:
             out = np.empty((len(images), *size, images.shape[-1]), images.dtype)
             for number, image in enumerate(images):
-                row = number // frames
-                _resize(image, windows.box(row), windows.antialias, windows.flip(row), out[number])
+                box, flip = windows.rows[number // frames]
+                _resize(image, box, windows.antialias, flip, out[number])
         return out.reshape(count, *self._frames, *size, *self._channels)
 
 
@@ -163,21 +165,21 @@ class _EncodedImages(Images):
 
 
 def _decode_window(picture: Picture, windows: Windows, row: int, out: Array) -> None:
-    box = windows.box(row)
+    box, flip = windows.rows[row]
     if windows.antialias is None:
         top, left = max(box.top, 0), max(box.left, 0)
         bottom = min(box.top + box.height, picture.height)
         right = min(box.left + box.width, picture.width)
         if bottom > top and right > left:
             pixels, part = picture.decode_part(Box(top, left, bottom - top, right - left))
-            window = [part.top + box.top - top, part.left + box.left - left, windows.flip(row)]
+            window = [part.top + box.top - top, part.left + box.left - left, flip]
             out[...] = _crop(pixels[None], np.array([window], np.int64), out.shape[:2])[0]
         return
     shrink = 1
     if windows.antialias:  # or else the result is a sample of single pixels, which this would blur
         spare = min(box.height / out.shape[0], box.width / out.shape[1]) / _SHRINK_MARGIN
         shrink = max(factor for factor in (1, 2, 4, 8) if factor <= max(1, spare))
-    _resize(*picture.decode_part(box, shrink), windows.antialias, windows.flip(row), out)
+    _resize(*picture.decode_part(box, shrink), windows.antialias, flip, out)
 
 
 def image_axes(shape: tuple[int, ...], user: object) -> tuple[tuple[int, ...], ...]:
