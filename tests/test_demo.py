@@ -18,6 +18,7 @@ import pytest
 from click.testing import CliRunner
 
 import shardline as sl
+from cluster import Cluster
 from shardline.cli import _digits, main
 from support import CORPUS, needs_corpus, write_file, write_numbered
 
@@ -94,7 +95,8 @@ def test_no_linear_model_separates_the_digits():
 
 
 @pytest.mark.parametrize(
-    ("signal_number", "code"), [(signal.SIGINT, 130), (signal.SIGKILL, -signal.SIGKILL)]
+    ("signal_number", "code"),
+    [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -signal.SIGKILL)],
 )
 def test_a_stopped_demo_is_quiet_and_leaves_nothing(home, signal_number, code):
     with started(home, "--workers", "1") as process:
@@ -143,6 +145,23 @@ def test_several_files_that_fill_less_than_a_batch(tmp_path):
 def test_a_long_stream_stops_in_time(tmp_path):
     output = demo(write_numbered(tmp_path, [1000]), "--seconds", 0).stdout
     assert "200 records (stopping after 0 s)" in output
+
+
+def test_a_service_lists_and_reads_the_files(tmp_path, monkeypatch):
+    (root := tmp_path / "root").mkdir()
+    write_numbered(root, [0, 250])
+    with Cluster(root, tmp_path) as cluster:
+        cluster.start_host()
+        monkeypatch.setenv("SHARDLINE_AUTH_KEY", cluster.key)
+        service = ["--workers", 1, "--address", cluster.address, "--connect-timeout", 60]
+        streamed, empty = demo("part-*", *service), demo("part-00000", *service)
+    assert "250 records (the whole dataset) through a broker and 1 worker" in streamed.stdout
+    assert empty.exit_code == 1 and "hold no records" in empty.stderr
+
+
+def test_no_workers_means_no_service(tmp_path, monkeypatch):
+    monkeypatch.setenv("SHARDLINE_ADDRESS", "tcp://127.0.0.1:1")
+    assert "in this process" in demo(write_numbered(tmp_path, [5])).stdout
 
 
 @needs_corpus

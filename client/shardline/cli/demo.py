@@ -1,6 +1,10 @@
 """`shardline demo`: a small training job from end to end, or a pass over the user's own files."""
 
-from collections.abc import Iterator
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from time import perf_counter
@@ -11,10 +15,14 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 import shardline as sl
+from shardline_loader.addresses import Address
+from shardline_loader.errors import NoFiles
 
+from .._remote import ADDRESS_VARIABLE
 from . import _digits
 from ._classifier import Classifier
 from ._scratch import scratch_folder
+from ._serving import AddressType, setting
 from ._terminal import describe_batch, progress
 
 _BATCH_SIZE = 100
@@ -25,13 +33,16 @@ _EPOCHS, _SHUFFLE, _FIRST_RATE = 5, 10_000, 0.05
 # The demo is a whole job, whatever a launcher has left in the environment.
 _loader = partial(sl.Loader, batch_size=_BATCH_SIZE, rank=0, world_size=1)
 
+_NO_RECORDS = "these files hold no records. Check the path, and that writing has ended."
+
 
 @click.command(short_help="Train a small classifier, or stream your own files.")
 @click.argument("files", nargs=-1)
 @click.option(
     "--workers",
     type=click.IntRange(min=0),
-    help="Worker processes; 0 does all in this one.  [default: one per CPU]",
+    help="Worker processes, or the most of a service's to use; 0 does all in this one.  "
+    "[default: one per CPU]",
 )
 @click.option(
     "--seconds",
@@ -40,29 +51,86 @@ _loader = partial(sl.Loader, batch_size=_BATCH_SIZE, rank=0, world_size=1)
     show_default=True,
     help="With FILES, stop this long after the first batch.",
 )
-def demo(files: tuple[str, ...], workers: int | None, seconds: float) -> None:
+@setting(
+    "--address",
+    variable=ADDRESS_VARIABLE,
+    type=AddressType(),
+    help="Use the workers of this broker.",
+)
+@setting(
+    "--connect-timeout",
+    type=click.FloatRange(0, min_open=True),
+    help="Seconds to wait for a broker, and for its workers.",
+)
+@click.option(
+    "--folder",
+    type=click.Path(exists=True, file_okay=False, writable=True, path_type=Path),
+    help="Where the temporary shards go. A service's workers must see it at the same path.",
+)
+def demo(
+    files: tuple[str, ...],
+    workers: int | None,
+    seconds: float,
+    address: Address | None,
+    connect_timeout: float | None,
+    folder: Path | None,
+) -> None:
     """Write pictures of digits as temporary shards, and train a NumPy classifier from them.
 
     With FILES (paths, folders or patterns of TFRecord shards), stream those instead, and show
-    their features, a batch's shapes and the speed.
+    their features, a batch's shapes and the speed. With a service, FILES are its workers' paths,
+    and the features are left out.
     """
+    service = str(address) if address and workers != 0 else ""
+    options = sl.Options(connect_timeout=connect_timeout)
+    loader_of = partial(_loader, workers=workers, address=service)
     if files:
-        _stream(sl.Dataset(files), workers, seconds)
-    else:
-        # BLAS threads spin while they wait for each other, and on a busy machine that is long.
-        with scratch_folder() as folder, threadpool_limits(1):
-            _train(folder, workers)
+        dataset = sl.Dataset(files)
+        if not service:
+            _show_features(dataset)
+        _stream(loader_of(dataset, options=options), seconds)
+        return
+    # BLAS threads spin while they wait for each other, and on a busy machine that is long.
+    with (
+        _unwinding_on_sigterm(),
+        scratch_folder(folder and folder.absolute()) as scratch,
+        threadpool_limits(1),
+    ):
+        options = replace(options, index_cache=scratch / "index")
+        try:
+            _train(scratch, partial(loader_of, options=options))
+        except NoFiles as error:
+            if not service:
+                raise
+            raise NoFiles(
+                f"{error}\nThe workers must see the demo's shards. Name a folder with --folder "
+                "that they have at the same path."
+            ) from None
 
 
-def _stream(dataset: sl.Dataset, workers: int | None, seconds: float) -> None:
+@contextmanager
+def _unwinding_on_sigterm() -> Iterator[None]:
+    """When a container's command ends, so does the process that would clear up after it."""
+    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+def _show_features(dataset: sl.Dataset) -> None:
     if not (features := dataset.features):
         # Inference passes over damage, which is the likelier reason and has its own message.
         dataset.head(1)
-        raise sl.Error("these files hold no records. Check the path, and that writing has ended.")
+        raise sl.Error(_NO_RECORDS)
     click.echo(f"features = {features!r}\n")
-    with _loader(dataset, workers=workers) as loader:
+
+
+def _stream(loader: sl.Loader, seconds: float) -> None:
+    with loader:
         batches = iter(loader)
-        first = next(batches)
+        if (first := next(batches, None)) is None:
+            raise sl.Error(_NO_RECORDS)
         click.echo(f"The first batch:\n{describe_batch(first)}\n")
         ended = _drain(batches, _rows(first), seconds)
         stats = loader.stats()
@@ -86,7 +154,7 @@ def _drain(batches: Iterator[dict[str, Any]], taken: int, seconds: float) -> boo
     return True
 
 
-def _train(folder: Path, workers: int | None) -> None:
+def _train(folder: Path, loader_of: Callable[..., sl.Loader]) -> None:
     rng = np.random.default_rng(0)
     training = _write(folder / "training", _TRAINING, rng)
     held_out = _write(folder / "held-out", _HELD_OUT, rng)
@@ -95,10 +163,9 @@ def _train(folder: Path, workers: int | None) -> None:
         f"{_digits.SIDE} by {_digits.SIDE} pixels, as {2 * _SHARDS} temporary shards.\n"
     )
     model = Classifier(_digits.SIDE**2, _digits.CLASSES, rng)
-    options = sl.Options(index_cache=folder / "index")
     with (
-        _loader(training, shuffle=_SHUFFLE, workers=workers, options=options) as loader,
-        _loader(held_out, workers=0, options=options) as tests,
+        loader_of(training, shuffle=_SHUFFLE) as loader,
+        loader_of(held_out, workers=0, address="") as tests,
     ):
         click.echo("epoch   loss  held-out accuracy  records/s")
         click.echo(f"{0:5}  {'':5}  {_accuracy(model, tests):17.1%}")
