@@ -231,8 +231,9 @@ class _RemoteJob(Job):
         recipe = self._recipe if self.recipe_due else None
         self.due.clear()
         self.recipe_due = self.changed = False
+        wanted = list(self.wanted)
         return Want(
-            self.name, list(self.wanted), orders, recipe, self.roster, waiting, seats, pulse
+            self.name, wanted, orders, recipe, self.roster, waiting, seats, self.as_of, pulse
         )
 
     def exchange(self, needed: Request | None = None) -> None:
