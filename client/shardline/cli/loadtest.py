@@ -1,9 +1,6 @@
 """`shardline loadtest`: many real clients on one service, timed and checked record by record."""
 
-import tempfile
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from pathlib import Path
+from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -62,7 +59,7 @@ def _run(plan: Plan, pool: Pool | None, given: dict[str, Any]) -> "Outcome":
 
     transport.allow_many_connections()
     with ExitStack() as stack:
-        folder = stack.enter_context(_shard_folder(given["folder"]))
+        folder = stack.enter_context(scratch_folder(given["folder"])).absolute()
         service: Service = stack.enter_context(
             OwnService(pool, folder, plan.timeout)
             if pool
@@ -87,20 +84,3 @@ def _run(plan: Plan, pool: Pool | None, given: dict[str, Any]) -> "Outcome":
                 f"{error}\nThe workers must be able to read {folder.parent} at that same path. "
                 "If they can't, give a --folder that they share."
             ) from None
-
-
-@contextmanager
-def _shard_folder(parent: Path | None) -> Iterator[Path]:
-    """In a folder that is named, workers that run as another user may read it."""
-    with ExitStack() as stack:
-        usual, tempfile.tempdir = (
-            tempfile.tempdir,
-            str((parent or Path(tempfile.gettempdir())).absolute()),
-        )
-        try:
-            folder = stack.enter_context(scratch_folder())
-        finally:
-            tempfile.tempdir = usual
-        if parent:
-            folder.chmod(0o755)
-        yield folder

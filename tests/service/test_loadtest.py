@@ -1,0 +1,160 @@
+"""`shardline loadtest` with real clients, brokers and workers."""
+
+import json
+import os
+import signal
+import subprocess
+from contextlib import contextmanager, suppress
+
+import numpy as np
+import psutil
+import pytest
+
+import shardline as sl
+from cluster import Cluster
+from commands import command, on_terminal, run, run_json
+from processes import ended, wait_until
+from shardline._loadtest import fleet, records
+
+RECORDS = 601
+SMALL = ("--records", RECORDS, "--record-bytes", 100, "--batch-size", 32, "--shuffle", 100)
+
+
+@pytest.fixture(scope="module")
+def running_cluster(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("service")
+    with Cluster(folder, folder) as cluster:
+        cluster.start_host()
+        cluster.wait_for_workers(1)
+        yield cluster
+
+
+@pytest.fixture
+def cluster(running_cluster, monkeypatch):
+    monkeypatch.setenv("SHARDLINE_ADDRESS", running_cluster.address)
+    monkeypatch.setenv("SHARDLINE_AUTH_KEY", running_cluster.key)
+    return running_cluster
+
+
+def clients_of(process):
+    found = []
+    for child in psutil.Process(process.pid).children():
+        with suppress(psutil.NoSuchProcess):
+            if any(word.endswith(".trainer") for word in child.cmdline()):
+                found.append(child)
+    return found
+
+
+@contextmanager
+def started(*arguments):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command("loadtest", *SMALL, *arguments), **pipes) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def test_its_own_service_loses_nothing_through_faults_and_a_stall(tmp_path):
+    before = set(psutil.Process().children(recursive=True))
+    (report,) = run_json(
+        *("loadtest", *SMALL, "--clients", 3, "--jobs", 2, "--stalled", 1, "--duration", 5),
+        *("--step-time", 0.005, "--workers", 2, "--hosts", 2, "--folder", tmp_path),
+        *("--kill-every", 2, "--pause-every", 1, "--pause-time", 0.3),
+        *("--restart-broker-every", 3),
+    )
+    assert report["ok"] and report["workers"] == 2
+    assert all(job["epochs"] for job in report["jobs"])
+    assert report["checked"] == RECORDS * report["epochs"]
+    assert [len(job["records_per_second_by_rank"]) for job in report["jobs"]] == [2, 1]
+    assert all(report["faults"].values())
+    assert 0 < report["wait"]["p50_seconds"] <= report["wait"]["p99_seconds"]
+    assert list(report["memory"]) == ["broker", "supervisors", "workers", "clients", "loadtest"]
+    assert all(memory["peak_bytes"] > 2**20 for memory in report["memory"].values())
+    assert set(psutil.Process().children(recursive=True)) <= before
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_stalled_rank_takes_nothing_and_holds_back_only_a_rank_that_is_too_far_ahead(
+    cluster, monkeypatch
+):
+    monkeypatch.setattr(fleet, "_LEDGER_BYTES", 0)
+    leads, enter = [], fleet.Ledger.enter
+
+    def entering(ledger, receipt):
+        leads.append(receipt.epoch - ledger.epochs)
+        enter(ledger, receipt)
+
+    monkeypatch.setattr(fleet.Ledger, "enter", entering)
+    arguments = ("--clients", 2, "--stalled", 1, "--duration", 2, "--step-time", 0)
+    (report,) = run_json("loadtest", *SMALL, *arguments)
+    assert max(leads) <= 1 and report["checked"] == RECORDS * report["epochs"] > 0
+    # The stalled rank may take one batch, and the other its halves of three epochs.
+    assert round(sum(report["records_per_second_by_tenth"][4:7]) * 0.2) <= 32 + 3 * 301
+    assert list(report["memory"]) == ["clients", "loadtest"]
+    assert report["faults"] is report["pool"] is None
+    assert report["broker"]["tasks"] > 0
+
+
+def test_wrong_records_are_counted_exactly_and_fail_the_run(cluster, monkeypatch):
+    write, payload = sl.Writer.write, records.payloads(np.array([600]), 100).tobytes()
+    wrong = {7: {"id": 600, "payload": payload}, 9: {"id": 9, "payload": payload}}
+    monkeypatch.setattr(sl.Writer, "write", lambda to, row: write(to, wrong.get(row["id"], row)))
+    result = run("loadtest", *SMALL, "--clients", 2, "--duration", 0.5, "--json", code=1)
+    report = json.loads(result.stdout)
+    assert report["lost"] == report["repeated"] == report["corrupt"] == report["epochs"] > 0
+    assert not report["ok"] and not report["errors"]
+    assert f"job 0: {report['lost']} lost" in result.stderr
+
+
+def test_workers_that_lack_the_shards_give_an_error_that_names_the_folder(cluster, monkeypatch):
+    monkeypatch.setattr(records, "write", lambda folder, *_: str(folder / "loadtest"))
+    error = run("loadtest", "--clients", 1, code=1).stderr
+    assert "rank 0 of job 0" in error and "give a --folder that they share" in error
+
+
+def test_a_client_that_dies_ends_the_run(cluster):
+    with started("--clients", 2, "--duration", 600) as process:
+        wait_until(lambda: len(clients_of(process)) == 2)
+        wait_until(lambda: any(job.pulse and job.pulse.rows > 64 for job in cluster.report().jobs))
+        clients_of(process)[0].kill()
+        output, error = process.communicate(timeout=60)
+    assert process.returncode == 1
+    assert "of job 0: it has ended (SIGKILL" in error and "Records:" in output
+
+
+def test_a_client_that_hangs_ends_the_run(cluster):
+    with started("--clients", 1, "--timeout", 0.5) as process:
+        (client,) = wait_until(lambda: clients_of(process))
+        client.suspend()
+        error = process.communicate(timeout=60)[1]
+    assert process.returncode == 1 and "silent for 1 s" in error
+    assert ended(client)
+
+
+def test_it_shows_progress_on_a_terminal_and_takes_a_key_file(cluster, monkeypatch, tmp_path):
+    monkeypatch.setenv("SHARDLINE_AUTH_KEY", "not the key that the broker has")
+    (tmp_path / "key").write_text(cluster.key)
+    arguments = ("--clients", 1, "--duration", 0.5, "--key-file", tmp_path / "key")
+    code, output, shown = on_terminal("loadtest", *SMALL, *arguments)
+    assert code == 0 and "0 lost, 0 repeated, 0 corrupt" in output
+    assert "/0.5 s" in shown and "0 wrong" in shown
+
+
+@pytest.mark.parametrize(("number", "code"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
+def test_nothing_is_left_even_with_a_worker_paused(tmp_path, monkeypatch, number, code):
+    for name in ("TMPDIR", "XDG_CACHE_HOME", "XDG_CONFIG_HOME"):
+        monkeypatch.setenv(name, str(tmp_path))
+    pauses = ("--pause-every", 0.1, "--pause-time", 600)
+    large = ("--record-bytes", 2000)  # enough for workers to cache indexes, if they made any
+    with started("--clients", 1, "--workers", 1, "--duration", 600, *large, *pauses) as process:
+        family = psutil.Process(process.pid).children
+        wait_until(lambda: clients_of(process))
+        wait_until(lambda: psutil.STATUS_STOPPED in [each.status() for each in family(True)])
+        descendants = family(True)
+        assert os.listdir(tmp_path)
+        process.send_signal(number)
+        assert process.communicate(timeout=60) == ("", "")
+    assert process.returncode == code
+    wait_until(lambda: all(map(ended, descendants)))
+    assert not os.listdir(tmp_path)

@@ -1,0 +1,218 @@
+"""The load test's arithmetic and options, with no processes."""
+
+import itertools
+import random
+import subprocess
+import sys
+import time
+import tracemalloc
+from collections import Counter
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from msgspec.structs import replace
+
+from commands import run
+from shardline._loadtest import faults, records
+from shardline._loadtest.figures import Waits, jain
+from shardline._loadtest.ledger import Ledger, Sheet
+from shardline._loadtest.memory import Gauge
+from shardline._loadtest.notes import Tally
+from shardline._loadtest.plan import Plan, Pool
+from shardline._loadtest.summary import summarise
+from support import batches, ids
+
+PLAN = Plan(
+    clients=5,
+    jobs=2,
+    stalled=1,
+    duration=20.0,
+    step_time=0.0,
+    batch_size=10,
+    shuffle=0,
+    records=12,
+    record_bytes=13,
+    work=0.0,
+    work_kind="cpu",
+    seed=0,
+    timeout=60.0,
+)
+
+
+def receipt(epoch, numbers, count=12):
+    sheet, numbers = Sheet(epoch, count, 13), np.array(numbers, np.int64)
+    for batch in np.array_split(numbers, 2):
+        sheet.note(batch, records.payloads(batch, 13))
+    return sheet.receipt()
+
+
+IDS = st.lists(st.integers(0, 11), max_size=14)
+
+
+@settings(max_examples=40)
+@given(st.lists(st.tuples(IDS, IDS, IDS), max_size=4), st.randoms(use_true_random=True))
+def test_counts_are_exact_however_far_apart_the_ranks_are(epochs, draws):
+    ledger, read = Ledger(12, 3, 2**20), [0, 0, 0]
+    turns = [0, 1, 2] * len(epochs)
+    draws.shuffle(turns)
+    for rank in turns:
+        ledger.enter(receipt(read[rank], epochs[read[rank]][rank]))
+        read[rank] += 1
+    counts = [Counter(itertools.chain(*ranks)) for ranks in epochs]
+    assert ledger.epochs == len(epochs)
+    assert ledger.rows == sum(count.total() for count in counts)
+    assert ledger.lost == sum(12 - len(count) for count in counts)
+    assert ledger.repeated == sum(count.total() - len(count) for count in counts)
+    bad = [epoch for epoch, count in enumerate(counts) if count != Counter(range(12))]
+    assert ledger.first_bad_epoch == min(bad, default=None)
+
+
+def test_a_record_that_slips_into_the_next_epoch_is_both_lost_and_repeated():
+    ledger = Ledger(12, 1, 2**20)
+    for epoch, numbers in enumerate([range(12), range(11), [11, *range(12)]]):
+        ledger.enter(receipt(epoch, numbers))
+    assert (ledger.lost, ledger.repeated, ledger.first_bad_epoch) == (1, 1, 1)
+
+
+def test_an_unfinished_epoch_shows_its_repeats_but_has_lost_nothing():
+    ledger = Ledger(12, 3, 2**20)
+    ledger.enter(receipt(0, [0, 1]))
+    ledger.enter(receipt(0, [1, 2]))
+    assert (ledger.epochs, ledger.lost, ledger.repeated) == (0, 0, 1)
+
+
+@pytest.mark.parametrize("size", [1, 8, 13])
+def test_wrong_payloads_and_unknown_ids_are_corrupt(size):
+    numbers = np.array([0, 1, 2, 3, -1, 12])
+    payload = records.payloads(numbers, size).copy()
+    payload[0, -1] ^= 1
+    payload[[1, 2]] = payload[[2, 1]]
+    sheet = Sheet(0, 12, size)
+    sheet.note(numbers, payload)
+    assert (sheet.receipt().corrupt, sheet.receipt().rows) == (5, 4)
+
+
+def test_a_ledger_keeps_to_its_bytes_when_one_rank_leads_as_far_as_it_may():
+    halves = [receipt(0, range(rank, 80_000, 2), 80_000) for rank in (0, 1)]
+    ledger, led = Ledger(80_000, 2, 100_000), 0
+    tracemalloc.start()
+    try:
+        for epoch in range(200):
+            while led < ledger.limit:
+                ledger.enter(replace(halves[0], epoch=led))
+                led += 1
+            ledger.enter(replace(halves[1], epoch=epoch))
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert (ledger.epochs, ledger.lost, ledger.repeated) == (200, 0, 0)
+    assert led > 205 and peak < 200_000
+
+
+@pytest.mark.parametrize("kind", ["cpu", "sleep"])
+def test_the_shards_hold_each_record_and_the_work_is_done(tmp_path, kind):
+    plan = replace(PLAN, work=0.002, work_kind=kind)
+    dataset = records.dataset(records.write(tmp_path, plan, lambda _: None), plan)
+    (batch,) = batches(dataset, 12)
+    assert sorted(ids([batch])) == list(range(12))
+    assert (batch["payload"] == records.payloads(batch["id"], 13)).all()
+    began = time.monotonic()
+    batches(dataset, 12)
+    assert time.monotonic() - began >= 12 * 0.002
+
+
+def test_percentiles_are_at_most_two_percent_above_the_true_ones():
+    draws = random.Random(0)
+    seconds = [draws.lognormvariate(-5, 2) for _ in range(20_000)]
+    parts = [Waits(), Waits()]
+    for number, wait in enumerate(seconds):
+        parts[number % 2].add(wait)
+    whole = Waits.merged(parts)
+    for percent in (50, 99, 100):
+        true = np.percentile(seconds, percent, method="inverted_cdf")
+        assert true <= whole.percentile(percent) <= 1.02 * true
+    assert (whole.count, whole.longest) == (20_000, max(seconds))
+    assert len(whole.buckets) < 1000
+    assert Waits().percentile(50) is None
+
+
+def test_jains_index():
+    assert [jain([3, 3]), jain([7, 0, 0, 0]), jain([1, 3]), jain([0, 0])] == [1, 0.25, 0.8, None]
+
+
+def test_a_gauge_shows_growth_but_not_the_start_or_the_end():
+    gauge = Gauge()
+    for tenth, size in [(0, 1), (1, 100), (2, 110), (5, 150), (8, 190), (9, 200), (10, 999)]:
+        gauge.add(tenth, size)
+    memory = gauge.reading()
+    assert (memory.peak_bytes, memory.early_bytes, memory.late_bytes) == (999, 105, 195)
+    assert memory.bytes_by_tenth[:4] == [1, 100, 110, None]
+
+
+def test_clients_are_dealt_to_jobs_as_ranks():
+    seats = [(seat.job, seat.rank, seat.world_size, seat.stalls) for seat in PLAN.seats()]
+    assert seats == [
+        (0, 0, 3, False),
+        (1, 0, 2, False),
+        (0, 1, 3, False),
+        (1, 1, 2, False),
+        (0, 2, 3, True),
+    ]
+
+
+def test_a_summary_leaves_stalled_clients_out_of_fairness_and_of_the_others_rate():
+    slowed = [0, 20, 20, 20, 10, 10, 10, 30, 30, 50]
+    tallies = [Tally([factor * rows for rows in slowed]) for factor in (1, 3, 1, 3, 100)]
+    ledgers = [Ledger(12, 3, 2**20), Ledger(12, 2, 2**20)]
+    summary = summarise(PLAN, tallies, ledgers, [], 20.0)
+    assert summary.ok and summary.records_per_second == 108 * 10
+    assert (summary.fairness.jobs, summary.fairness.clients) == (0.8, 0.8)
+    assert (summary.stall.before, summary.stall.during) == (80, 40)
+    assert not summarise(PLAN, tallies, ledgers, ["an error"], 20.0).ok
+
+
+@pytest.mark.parametrize("second", [range(7, 12), range(5, 12), range(6, 13)])
+def test_a_loss_a_repeat_or_a_corrupt_record_alone_fails_a_run(second):
+    ledgers = [Ledger(12, 3, 2**20), Ledger(12, 2, 2**20)]
+    ledgers[1].enter(receipt(0, range(6)))
+    ledgers[1].enter(receipt(0, second))
+    summary = summarise(PLAN, [Tally()] * 5, ledgers, [], 20.0)
+    assert not summary.ok
+    assert summary.lost + summary.repeated + summary.corrupt == 1
+
+
+def test_faults_follow_from_the_seed():
+    gaps = {"kill_every": 1.0, "pause_every": None, "restart_broker_every": 10.0}
+    pool = Pool(workers=1, hosts=1, relay=False, pause_time=1.0, **gaps)
+
+    def drawn(seed):
+        return list(itertools.takewhile(lambda fault: fault.at < 1000, faults.schedule(pool, seed)))
+
+    assert drawn(1) == sorted(drawn(1)) != drawn(2)
+    kinds = Counter(fault.kind for fault in drawn(1))
+    assert kinds == pytest.approx({faults.KILL: 1000, faults.RESTART: 100}, rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("--clients 2 --jobs 3", "as many --clients"),
+        ("--clients 2 --stalled 2", "less than --clients"),
+        ("--clients 5 --jobs 2 --records 2", "at least 3"),
+        ("--workers 1 --hosts 2", "as many --workers"),
+        ("--duration nan", "not a number"),
+        ("--step-time inf", "not in the range"),
+        ("--key-file key", "for a running service"),
+        ("--address tcp://127.0.0.1:1 --kill-every 1", "--kill-every is for a service that"),
+        ("--address http://127.0.0.1:1", "--address"),
+    ],
+)
+def test_options_that_do_not_fit_are_refused(arguments, message):
+    assert message in run("loadtest", *arguments.split(), code=2).stderr
+
+
+def test_no_other_command_loads_psutil():
+    code = "import sys, shardline.cli; sys.exit('psutil' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
