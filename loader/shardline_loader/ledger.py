@@ -55,6 +55,7 @@ def _host_report(host: Host) -> HostReport:
 def _job_report(job: Job, now: float) -> JobReport:
     return JobReport(
         name=job.name,
+        loader=job.client.decode(errors="replace"),
         pulse=job.pulse,
         workers=len(job.crew),
         tasks_queued=len(job.queue),

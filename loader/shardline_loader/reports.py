@@ -23,6 +23,7 @@ class JobReport(Struct, frozen=True):
     """One dataset of one loader."""
 
     name: str
+    loader: str  # the same in all its jobs, whose pulses all count the same rows
     pulse: Pulse | None
     workers: int  # in its crew
     tasks_queued: int
