@@ -7,7 +7,20 @@ import click
 
 from shardline_loader.errors import Error, printable
 
-from . import bench, broker, cat, convert, demo, index, inspect, preview, verify, worker
+from . import (
+    bench,
+    broker,
+    cat,
+    convert,
+    demo,
+    index,
+    inspect,
+    loadtest,
+    preview,
+    status,
+    verify,
+    worker,
+)
 
 
 class _Commands(click.Group):
@@ -41,3 +54,5 @@ main.add_command(index.index)
 main.add_command(bench.bench)
 main.add_command(broker.broker)
 main.add_command(worker.worker)
+main.add_command(status.status)
+main.add_command(loadtest.loadtest)

@@ -22,6 +22,7 @@ from shardline_loader.messages import Report
 from shardline_workers.supervisor import Supervisor
 
 from ._http import Unready
+from ._overview import overview_of
 
 _ANSWER_SECONDS = 2.0
 _FRESH_SECONDS = 0.5
@@ -82,11 +83,19 @@ class WorkerHealth:
 
 
 def broker_metrics(report: Report) -> bytes:
-    broker, hosts, jobs = report.broker, report.hosts, report.jobs
+    overview = overview_of(report)
+    broker, totals = overview.broker, overview.totals
     return _exposed(
-        _gauge("workers", "Worker processes.", sum(host.workers for host in hosts)),
-        _gauge("busy_workers", "Workers with a task.", sum(host.busy_workers for host in hosts)),
-        _gauge("tasks_queued", "Tasks that wait for a worker.", sum(j.tasks_queued for j in jobs)),
+        _gauge("hosts", "Running `shardline worker` commands.", totals.hosts),
+        _gauge("workers", "Worker processes, draining or not.", totals.workers),
+        _gauge("draining_workers", "Workers that take no more tasks.", totals.draining_workers),
+        _gauge("busy_workers", "Workers with a task, as a recent mean.", totals.busy_workers),
+        _gauge("loaders", "Connected loaders.", totals.loaders),
+        _gauge("jobs", "Datasets that the loaders read.", totals.jobs),
+        _gauge("tasks_queued", "Tasks that wait for a worker.", totals.tasks_queued),
+        _gauge("tasks_leased", "Tasks that are with a worker.", totals.tasks_leased),
+        _gauge("rows_per_second", "Rows that the trainers take.", totals.rows_per_second),
+        _gauge("trainer_wait_ratio", "Mean share of time spent waiting.", totals.wait_share),
         _counter("tasks", "Tasks finished.", broker.tasks),
         _counter("tasks_repeated", "Tasks given out again.", broker.tasks_repeated),
         _counter("workers_lost", "Workers that left without draining.", broker.workers_lost),

@@ -1,0 +1,186 @@
+"""The lines that `shardline status` shows, cut to a screen's size. All their text is escaped."""
+
+import unicodedata
+from collections.abc import Sequence
+from datetime import timedelta
+
+from tqdm import tqdm
+
+from shardline_loader.errors import printable
+from shardline_loader.reports import HostReport
+
+from ._bottleneck import bottleneck_of
+from ._overview import LoaderView, Overview
+from ._terminal import counted
+
+_MOST_ROWS = 10
+_LEAST_NAME = 12
+_CUT, _UNKNOWN = "...", "-"
+_NOTE_INDENT = "  "
+
+
+def board(overview: Overview, heading: str, width: int, height: int | None = None) -> list[str]:
+    """Where there is not room for all, it lists those that most need a look."""
+    top = [*wrapped(heading, width), *_summary(overview, width), ""]
+    top += wrapped(bottleneck_of(overview).sentence, width)
+    loaders = sorted(overview.loaders, key=lambda each: (-_wait(each), each.name))
+    hosts = sorted(
+        overview.hosts, key=lambda host: (host.workers > 0, not host.draining, host.label)
+    )
+    shown_loaders, shown_hosts = min(len(loaders), _MOST_ROWS), min(len(hosts), _MOST_ROWS)
+    while True:
+        lines = [*top, *_loaders(loaders, shown_loaders, width), *_hosts(hosts, shown_hosts, width)]
+        if height is None or len(lines) <= height or shown_loaders + shown_hosts == 0:
+            return [_clipped(line, width) for line in lines[:height]]
+        if shown_hosts > shown_loaders:
+            shown_hosts -= 1
+        else:
+            shown_loaders -= 1
+
+
+def wrapped(text: str, width: int, first: str = "") -> list[str]:
+    """Lines after the first are indented as far as `first` reaches."""
+    lines, room = [""], width - len(first)
+    for word in printable(text).split():
+        if lines[-1] and _cells(lines[-1]) + 1 + _cells(word) > room:
+            lines.append("")
+        lines[-1] = f"{lines[-1]} {_clipped(word, room)}".lstrip()
+    return [(" " * len(first) if at else first) + line for at, line in enumerate(lines)]
+
+
+def _summary(overview: Overview, width: int) -> list[str]:
+    broker, totals = overview.broker, overview.totals
+    facts = {
+        "Broker": f"version {broker.version}, up {_duration(broker.uptime_seconds)}, "
+        f"{broker.cpu_share:.0%} of a core, relaying {_short(broker.relayed_bytes_per_second)}B/s",
+        "Workers": f"{totals.workers:,} on {counted(totals.hosts, 'host')}, "
+        f"{totals.busy_workers:,.1f} busy, {totals.draining_workers:,} draining; "
+        f"{broker.workers_lost:,} lost so far",
+        "Tasks": f"{_short(broker.tasks_per_second)}/s, {totals.tasks_leased:,} with workers, "
+        f"{totals.tasks_queued:,} queued; {broker.tasks:,} done, "
+        f"{broker.tasks_repeated:,} repeated",
+        "Loaders": f"{totals.loaders:,} with {counted(totals.jobs, 'job')}",
+    }
+    if any(loader.reading for loader in overview.loaders):
+        facts["Loaders"] += (
+            f", {_short(totals.rows_per_second)} rows/s, "
+            f"waiting {totals.wait_share:.0%} of the time"
+        )
+    return [line for name, fact in facts.items() for line in wrapped(fact, width, f"{name:9}")]
+
+
+def _wait(loader: LoaderView) -> float:
+    return loader.reading.wait_share if loader.reading else -1.0
+
+
+def _loaders(loaders: Sequence[LoaderView], most: int, width: int) -> list[str]:
+    if not most:
+        return []
+    shown = sorted(loaders[:most], key=_place)  # an order that stays, for the live view
+    head, *rows = _table(
+        ["LOADER", "RANK", "ROWS", "ROWS/S", "WAIT", "CREW", "TASKS/S", "QUEUED"],
+        list(map(_loader_row, shown)),
+        width,
+    )
+    lines = ["", head]
+    for loader, row in zip(shown, rows, strict=True):
+        lines += [row, *_notes(loader, width)]
+    if others := len(loaders) - most:
+        lines.append(f"and {counted(others, 'more loader')}, waiting no more than these")
+    return lines
+
+
+def _place(loader: LoaderView) -> tuple[str, int, str, str]:
+    pulse = loader.pulse
+    return (pulse.files, pulse.rank, pulse.label, loader.name) if pulse else ("", 0, "", "")
+
+
+def _loader_row(loader: LoaderView) -> list[str]:
+    pulse, reading, jobs = loader.pulse, loader.reading, loader.jobs
+    return [
+        pulse.label if pulse else loader.name,
+        f"{pulse.rank}/{pulse.world_size}" if pulse else _UNKNOWN,
+        _short(pulse.rows) if pulse else _UNKNOWN,
+        _short(reading.rows_per_second) if reading else _UNKNOWN,
+        f"{reading.wait_share:.0%}" if reading else _UNKNOWN,
+        f"{max(job.workers for job in jobs):,}",
+        _short(sum(job.tasks_per_second for job in jobs)),
+        f"{sum(job.tasks_queued for job in jobs):,}",
+    ]
+
+
+def _notes(loader: LoaderView, width: int) -> list[str]:
+    if loader.quiet:
+        state = f"It has asked for nothing for {_duration(loader.silent_seconds)}."
+    else:
+        state = loader.pulse.bottleneck if loader.pulse else "It is listing its files."
+    lines = wrapped(state, width, _NOTE_INDENT)
+    if files := sorted(job.pulse.files for job in loader.jobs if job.pulse):
+        others = f", mixed with {len(files) - 1:,} more" if len(files) > 1 else ""
+        lines.insert(0, _clipped(_NOTE_INDENT + printable(files[0]) + others, width))
+    return lines
+
+
+def _hosts(hosts: Sequence[HostReport], most: int, width: int) -> list[str]:
+    if not most:
+        return []
+    rows = [
+        [
+            host.label or host.name,
+            f"{host.workers:,}",
+            f"{host.busy_workers:,.1f}",
+            _short(host.tasks_per_second),
+            _short(host.tasks),
+            "draining" if host.draining else "serving" if host.workers else "no workers",
+        ]
+        for host in hosts[:most]
+    ]
+    lines = ["", *_table(["HOST", "WORKERS", "BUSY", "TASKS/S", "TASKS", "STATE"], rows, width)]
+    if others := hosts[most:]:
+        workers = counted(sum(host.workers for host in others), "worker")
+        lines.append(f"and {counted(len(others), 'more host')}, with {workers}")
+    return lines
+
+
+def _table(titles: list[str], rows: list[list[str]], width: int) -> list[str]:
+    """The first column is a peer's text, and gives way to the others."""
+    names = [printable(row[0]) for row in (titles, *rows)]
+    sizes = [max(5, *map(len, column)) for column in zip(titles, *rows, strict=True)][1:]
+    rests = [
+        "".join(cell.rjust(size + 2) for cell, size in zip(row[1:], sizes, strict=True))
+        for row in (titles, *rows)
+    ]
+    room = min(max(map(_cells, names)), max(_LEAST_NAME, width - len(rests[0])))
+    names = [_clipped(name, room) for name in names]
+    return [
+        name + " " * (room - _cells(name)) + rest for name, rest in zip(names, rests, strict=True)
+    ]
+
+
+def _short(number: float) -> str:
+    """Three digits at most."""
+    if number >= 999.5:
+        return tqdm.format_sizeof(number)
+    return f"{number:.0f}" if number >= 9.95 else f"{round(number, 1):g}"
+
+
+def _duration(seconds: float) -> str:
+    return str(timedelta(seconds=int(min(seconds, 10**9))))
+
+
+def _cells(text: str) -> int:
+    """Never fewer than a terminal gives it."""
+    if text.isascii():
+        return len(text)
+    return sum(2 if unicodedata.east_asian_width(char) in "WF" else 1 for char in text)
+
+
+def _clipped(text: str, width: int) -> str:
+    """The middle goes, as names and paths differ most at their ends."""
+    if _cells(text) <= width:
+        return text
+    for kept in range(min(len(text), width - len(_CUT)), 0, -1):
+        cut = text[: kept // 2] + _CUT + text[kept // 2 - kept :]
+        if _cells(cut) <= width:
+            return cut
+    return _CUT[: max(width, 0)]

@@ -1,0 +1,103 @@
+"""What limits a whole service, and what to do about it, in one sentence."""
+
+from typing import NamedTuple
+
+from tqdm import tqdm
+
+from shardline_loader.pool import DEPTH
+
+from .._stats import _NEGLIGIBLE_WAIT
+from ._overview import LoaderView, Overview
+from ._terminal import counted
+
+_SATURATED = 0.8  # of the workers' time, or of the broker's core
+# From about this size, passing a task's answer on costs the broker more than scheduling it.
+_COSTLY_RELAY_BYTES = 32 * 1024
+
+
+class Bottleneck(NamedTuple):
+    cause: str  # for programs
+    sentence: str  # it has no peer's text
+
+
+def bottleneck_of(overview: Overview) -> Bottleneck:
+    totals = overview.totals
+    if totals.workers == totals.draining_workers:
+        return Bottleneck("no_workers", _why_no_workers(overview))
+    if not overview.loaders:
+        return Bottleneck("idle", "No loader is connected: give one this broker's address=.")
+    starting = [each for each in overview.loaders if not each.reading and not each.quiet]
+    waiting = [
+        each
+        for each in overview.loaders
+        if each.reading and each.reading.wait_share >= _NEGLIGIBLE_WAIT
+    ]
+    if waiting:
+        return _why_waiting(overview, waiting)
+    if starting:
+        return Bottleneck(
+            "starting",
+            f"It is too early to tell, with {counted(len(starting), 'loader')} yet to report a "
+            "first batch.",
+        )
+    return Bottleneck(
+        "trainers",
+        "The trainers hardly wait, so their own steps are the bottleneck: the service needs no "
+        "change.",
+    )
+
+
+def _why_no_workers(overview: Overview) -> str:
+    if overview.totals.workers:
+        return "All workers are draining: start others with `shardline worker`."
+    if any(not host.draining for host in overview.hosts):
+        return "No worker is running on the hosts that have joined: if that lasts, read their logs."
+    return "There are no workers: start some with `shardline worker`."
+
+
+def _why_waiting(overview: Overview, waiting: list[LoaderView]) -> Bottleneck:
+    broker, totals = overview.broker, overview.totals
+    pool = totals.workers - totals.draining_workers
+    busy = sum(host.busy_workers for host in overview.hosts if not host.draining) / pool
+    relayed = broker.relayed_bytes_per_second
+    relays = relayed > _COSTLY_RELAY_BYTES * max(broker.tasks_per_second, 1)
+    relaying = f"relays {tqdm.format_sizeof(relayed, 'B/s')}"
+    reach = "let trainers reach the workers' ports (see --advertise)"
+
+    # First, as a worker seems busy until a slow broker has read that it is done.
+    if broker.cpu_share >= _SATURATED:
+        uses = f"The broker is the bottleneck, as it uses {broker.cpu_share:.0%} of a core"
+        if relays:
+            return Bottleneck("relay", f"{uses} and {relaying}: {reach}.")
+        return Bottleneck("broker", f"{uses}: split the jobs and workers among several brokers.")
+    # The mean lags by some seconds when a job begins, which the count of leases does not.
+    if busy >= _SATURATED or totals.tasks_leased >= DEPTH * totals.workers:
+        return Bottleneck(
+            "workers",
+            "The workers are saturated, and so the bottleneck: add workers, or make the costliest "
+            "stage cheaper.",
+        )
+    full = [
+        job
+        for loader in waiting
+        for job in loader.jobs
+        if 0 < job.workers < pool and job.tasks_leased >= job.workers
+    ]
+    if full:
+        held = len({job.loader for job in full})
+        return Bottleneck(
+            "crew",
+            f"The pool has room, but the crew is the bottleneck of {counted(held, 'loader')}, with "
+            f"as few as {min(job.workers for job in full):,} of the {pool:,} workers: raise "
+            "Loader(workers=).",
+        )
+    if relays:
+        return Bottleneck(
+            "relay",
+            f"Trainers wait though the workers have room, and the broker {relaying}: {reach}.",
+        )
+    return Bottleneck(
+        "loaders",
+        "Trainers wait though the workers have room, so the bottleneck is in the loaders or their "
+        "network: use larger batches or smaller dtypes, or raise Options(prefetch_bytes=).",
+    )
