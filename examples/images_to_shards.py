@@ -2,6 +2,7 @@
 
 import sys
 from pathlib import Path
+from zipfile import BadZipFile
 
 import click
 import numpy as np
@@ -25,7 +26,7 @@ def from_arrays(path: Path, size: int) -> tuple[sl.Dataset, list[str]]:
     try:
         with np.load(path) as arrays:
             images, labels = arrays["images"], arrays["labels"]
-    except (KeyError, TypeError, ValueError):
+    except (BadZipFile, EOFError, KeyError, TypeError, ValueError):
         raise click.ClickException(
             f"{path} is not what np.savez(path, images=..., labels=...) writes."
         ) from None

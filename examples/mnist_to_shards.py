@@ -26,7 +26,10 @@ def read_idx(folder: Path, name: str, shape: tuple[int, ...]) -> NDArray[np.uint
         header_bytes=8 + 4 * len(shape),
     )
     with sl.Loader(dataset, batch_size=10_000, workers=0) as loader:
-        return np.concatenate([batch["value"] for batch in loader])
+        batches = [batch["value"] for batch in loader]
+    if not batches:
+        raise click.ClickException(f"{paths[0]} has no records. Copy it again.")
+    return np.concatenate(batches)
 
 
 @click.command(context_settings={"show_default": True})

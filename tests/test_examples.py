@@ -98,11 +98,13 @@ def test_idx_files_become_the_classic_records(tmp_path, suffix):
         assert set(found["pixels"]) == {784}
 
 
-def test_labels_of_other_images_are_refused(tmp_path):
+@pytest.mark.parametrize(
+    ("count", "message"), [(29, "30 train images but 29 labels"), (0, "has no records")]
+)
+def test_too_few_labels_are_refused(tmp_path, count, message):
     write_mnist(tmp_path, bands(30, 28), bands(10, 28))
-    write_idx(tmp_path / "train-labels-idx1-ubyte.gz", np.zeros(29, "uint8"))
-    output = run("mnist_to_shards", tmp_path / "out", "--idx", tmp_path, fails=True)
-    assert "30 train images but 29 labels" in output
+    write_idx(tmp_path / "train-labels-idx1-ubyte.gz", np.zeros(count, "uint8"))
+    assert message in run("mnist_to_shards", tmp_path / "out", "--idx", tmp_path, fails=True)
 
 
 def test_a_step_goes_down_the_gradient_of_cross_entropy_and_l2():
@@ -233,6 +235,12 @@ def test_arrays_become_shards_with_each_image_once(tmp_path, channels):
 def test_other_arrays_are_refused(tmp_path, arrays, message):
     np.savez(tmp_path / "in.npz", **arrays)
     assert message in run("images_to_shards", tmp_path / "in.npz", tmp_path / "out", fails=True)
+
+
+@pytest.mark.parametrize("contents", [b"", b"PK\x03\x04 cut short", b"text"])
+def test_other_files_are_refused(tmp_path, contents):
+    (tmp_path / "in.npz").write_bytes(contents)
+    assert "np.savez" in run("images_to_shards", tmp_path / "in.npz", tmp_path / "out", fails=True)
 
 
 @pytest.fixture(scope="module")
