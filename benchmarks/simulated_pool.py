@@ -70,7 +70,7 @@ class Client(Peer):
 
     def __init__(self, pool: "Pool", name: str) -> None:
         super().__init__(pool, name)
-        self._numbers, self._roster = itertools.count(), -1
+        self._numbers, self._roster, self._as_of = itertools.count(), -1, 0.0
         self._wanted: dict[int, None] = {}
         self.delivered = 0
         self._order(CREW * TASKS_PER_WORKER, b"recipe")
@@ -79,7 +79,8 @@ class Client(Peer):
     def _order(self, count: int, recipe: bytes | None = None, waiting: bool = False) -> None:
         orders = [Order(next(self._numbers), _BODY, None) for _ in range(count)]
         self._wanted |= dict.fromkeys(order.task for order in orders)
-        self.say(Want(self.name, list(self._wanted), orders, recipe, self._roster, waiting, CREW))
+        tasks = list(self._wanted)
+        self.say(Want(self.name, tasks, orders, recipe, self._roster, waiting, CREW, self._as_of))
 
     def deliver(self, task: int) -> None:
         if task in self._wanted:
@@ -89,7 +90,7 @@ class Client(Peer):
 
     def hear(self, message: object) -> None:
         if isinstance(message, Status):
-            self._roster = message.roster
+            self._roster, self._as_of = message.roster, message.time
 
 
 class Pool:

@@ -1,5 +1,7 @@
 """The scheduler with its invariants checked after every event, and peers to drive it."""
 
+from collections import defaultdict
+
 from shardline_loader.messages import Lease, Order, Ready, Roll, Want
 from shardline_loader.pool import DEPTH
 from shardline_loader.scheduler import Scheduler
@@ -13,20 +15,25 @@ class CheckedScheduler(Scheduler):
         assert all(len(worker.leases) <= DEPTH for worker in workers)
         assert all(self.jobs[job.name] is job for worker in workers for job in worker.due)
         pool = [worker for worker in workers if not worker.host.draining]
+        holding = defaultdict(list)
+        for worker in workers:
+            for task, _ in worker.leases.values():
+                holding[task].append(worker)
         for job in self.jobs.values():
-            assert job.queue == sorted(set(job.queue) & set(job.tasks))
+            queued = set(job.queue)
+            assert job.queue == sorted(queued & set(job.tasks))
             assert len(job.crew) == len(set(job.crew)) == min(job.seats, len(pool))
             assert set(job.crew) == {worker for worker in workers if job in worker.due} <= set(pool)
             assert set(job.homes.values()) <= set(job.crew)
             for number, task in job.tasks.items():
-                holders = [w for w in workers for held, _ in w.leases.values() if held is task]
-                sent = task.sent_at is not None
-                assert (number in job.queue) + len(holders) + sent + task.given_up == 1
-                assert task.worker in (workers if sent else holders or [None])
-                if number in job.queue:  # then no worker that could take it has room
-                    stream = task.order.stream
-                    able = [job.homes[stream]] if stream in job.homes else job.crew
-                    assert not any(worker.has_room_for(job) for worker in able)
+                holders, sent = holding.get(task, ()), task.sent_at is not None
+                assert (number in queued) + len(holders) + sent + task.given_up == 1
+                drained = sent and task.worker.host.draining
+                assert drained or task.worker in (workers if sent else holders or [None])
+            # No worker that could take a queued task has room.
+            for stream in {job.tasks[number].order.stream for number in queued}:
+                able = [job.homes[stream]] if stream in job.homes else job.crew
+                assert not any(worker.has_room_for(job) for worker in able)
         return out
 
 
@@ -47,9 +54,9 @@ class Peers:
     def said(self, kind):
         return [(peer, message) for peer, message in self.out if isinstance(message, kind)]
 
-    def want(self, tasks, job="job", waiting=False, stream=lambda task: None, workers=32):
+    def want(self, tasks, job="job", waiting=False, stream=lambda task: None, workers=32, late=0):
         orders = [Order(task, b"body", stream(task)) for task in tasks]
-        want = Want(job, list(tasks), orders, b"recipe", -1, waiting, workers)
+        want = Want(job, list(tasks), orders, b"recipe", -1, waiting, workers, self.now - late)
         return self.say(job.encode(), want)
 
     def idle(self, worker, jobs=(), host="host"):

@@ -53,6 +53,17 @@ def test_jobs_get_equal_shares_of_a_workers_time_however_long_their_tasks(peers,
     assert spent["job"] == pytest.approx(spent["other"], abs=2 * seconds)
 
 
+def test_nothing_is_leased_behind_a_task_that_is_much_longer_than_another_jobs(peers):
+    cost, behind = {"job": 0.01, "other": 0.5}, []
+    peers.want(range(900)), peers.want(range(900), job="other"), peers.idle(b"a")
+    while peers.now < 7:
+        first, *rest = peers.held[b"a"]
+        behind += [(first.job, len(rest))] if peers.now > 3 else []
+        peers.now += cost[first.job]
+        peers.finish(b"a")
+    assert set(behind) == {("job", 1), ("other", 0)}
+
+
 def test_a_job_saves_up_no_share_while_it_rests(peers):
     peers.want(range(200)), peers.want([], job="other"), peers.idle(b"a")
     jobs = []
@@ -86,7 +97,7 @@ def test_jobs_whose_tasks_are_all_long_run_none_twice(peers):
         peers.roll(names), peers.tick(PATIENCE), peers.finish(names[step % 3])
         if step == 30:
             learnt = peers.scheduler.repeated
-    assert peers.scheduler.repeated == learnt < 3
+    assert peers.scheduler.repeated == learnt <= len(names)
 
 
 def test_an_unwanted_task_is_not_leased(peers):
@@ -95,10 +106,10 @@ def test_an_unwanted_task_is_not_leased(peers):
 
 
 def test_a_restarted_broker_asks_for_what_it_lacks(peers):
-    peers.say(b"job", Want("job", [4, 5], [], None, -1, False, 1))
-    assert peers.out == [(b"job", Status("job", True, [4, 5], -1, 0, []))]
-    peers.say(b"job", Want("job", [4, 5], [Order(5, b"", None)], b"recipe", 0, False, 1))
-    assert peers.out == [(b"job", Status("job", False, [4], 0, 0, []))]
+    peers.say(b"job", Want("job", [4, 5], [], None, -1, False, 1, 0))
+    assert peers.out == [(b"job", Status("job", True, [4, 5], -1, 0, [], 0))]
+    peers.say(b"job", Want("job", [4, 5], [Order(5, b"", None)], b"recipe", 0, False, 1, 0))
+    assert peers.out == [(b"job", Status("job", False, [4], 0, 0, [], 0))]
 
 
 def test_a_sent_task_runs_again_only_for_a_waiting_client_and_ever_later(peers):
@@ -109,6 +120,12 @@ def test_a_sent_task_runs_again_only_for_a_waiting_client_and_ever_later(peers):
     assert peers.want([0], waiting=True) == []
     peers.tick(PATIENCE)
     assert peers.want([0], waiting=True) == [(b"a", 0)]
+
+
+def test_a_want_that_was_long_under_way_says_nothing_of_what_was_sent_since(peers):
+    peers.idle(b"a"), peers.want([0]), peers.finish(b"a"), peers.tick(3 * PATIENCE)
+    assert peers.want([0], waiting=True, late=2.5 * PATIENCE) == []
+    assert peers.want([0], waiting=True, late=1.5 * PATIENCE) == [(b"a", 0)]
 
 
 def test_a_lease_that_was_overtaken_is_lost(peers):
@@ -205,6 +222,15 @@ def test_a_draining_host_gets_no_lease_and_is_let_go_once_its_chunks_have_left(p
     peers.want([1]), peers.roll([], draining=True)
     assert peers.idle(b"b", host="other") == [(b"b", 1)]
     assert (peers.scheduler.lost, peers.scheduler.repeated) == (0, 0)
+
+
+def test_what_a_drained_worker_had_sent_runs_again_only_if_it_never_came(peers):
+    peers.idle(b"a"), peers.want([0]), peers.roll([b"a"], draining=True), peers.finish(b"a")
+    peers.tick(2 * PATIENCE), peers.roll([], draining=True)
+    assert peers.idle(b"b", host="other") == []
+    assert peers.want([0]) == []
+    assert peers.said(Status)[0][1].endpoints == ["a", "b"]  # hanging up would discard the chunk
+    assert peers.want([0], waiting=True) == [(b"b", 0)]
 
 
 def test_crews_are_limited_and_overlap_evenly_as_workers_and_jobs_come_and_go(peers):

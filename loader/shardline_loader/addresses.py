@@ -1,5 +1,6 @@
 """TCP addresses as users write them, and as sockets need them."""
 
+import re
 import socket
 from dataclasses import dataclass
 from typing import Self
@@ -9,6 +10,8 @@ from .errors import Refused, ServiceError, printable
 
 DEFAULT_PORT = 7450
 LOOPBACK, EVERYWHERE = "127.0.0.1", "0.0.0.0"
+
+_FORM = re.compile(r"(tcp://)?([\w.-]+|\*|\[[\w:.%]+\])(:\d+)?/?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -23,7 +26,7 @@ class Address:
         try:
             url = urlsplit(text if "://" in text else f"tcp://{text}")
             host, port = url.hostname, url.port
-            if url.scheme != "tcp" or not host or url.path.strip("/") or set(text) & set("@?#; "):
+            if not (host and _FORM.fullmatch(text)):
                 raise ValueError
             host = EVERYWHERE if host == "*" else host.encode("idna").decode()
         except ValueError:

@@ -50,9 +50,9 @@ class Crews:
         for light, heavy in zip(ranked, reversed(ranked), strict=True):
             if loads[heavy] - loads[light] < 2:
                 return
-            if job := next((job for job in heavy.due if job.active and job not in light.due), None):
-                self._unseat(job, heavy)
-                self._seat(job, light)
+            if movable := [job for job in heavy.due if job.active and job not in light.due]:
+                self._unseat(movable[0], heavy)
+                self._seat(movable[0], light)
 
     def _fill(self, job: Job) -> None:
         free: Iterable[Worker] = (worker for worker in self._pool if job not in worker.due)
