@@ -92,7 +92,8 @@ SMALL_CREW = {"workers": 2, "tasks_leased": 4}
         (report([BUSY], [job(), *(job(n, pulse=CONTENT) for n in range(1, 9))]), "workers", "add"),
         (report([BUSY], [job(**SMALL_CREW)]), "workers", "add workers"),
         (report([BUSY, host(1, draining=True)], [job()]), "workers", "add workers"),
-        (report([host()], [job(tasks_leased=16)]), "workers", "add workers"),
+        (report([host()], [job(tasks_leased=8)]), "workers", "add workers"),
+        (report([host()], [job(workers=4, tasks_leased=8)]), "crew", "4 of the 8"),
         (report([host()], [job(**SMALL_CREW)]), "crew", "2 of the 8 workers: raise Loader("),
         (report([BUSY], [job()], cpu_share=0.97), "broker", "97% of a core: split"),
         (report([BUSY], [job()], cpu_share=0.97, **RELAYING), "relay", "relays 300MB/s"),
@@ -151,6 +152,12 @@ def test_a_long_name_gives_way_to_the_numbers():
     assert row.startswith("shardline-") and "..." in row and "-x7k2p:1" in row
     assert row.split()[1:] == ["8", "2.0", "50", "5.00k", "serving"]
     assert cells(row) == cells(head) <= 80
+
+
+def test_a_name_that_does_not_fit_loses_its_domain_first():
+    labels = ["a.example:1", "shardline-worker-7d9f8b6c5d-x7k2p.pool.cluster.example:1"]
+    rows = lines(report([host(label=label) for label in labels]))[-2:]
+    assert [row.split()[0] for row in rows] == [labels[0], "shardline-worker-7d9f8b6c5d-x7k2p:1"]
 
 
 FLOATS = st.sampled_from([math.nan, math.inf, -math.inf, -1.0, 1.7e308, 5e-324, 0.5]) | st.floats()

@@ -1,5 +1,6 @@
 """The lines that `shardline status` shows, cut to a screen's size. All their text is escaped."""
 
+import re
 import unicodedata
 from collections.abc import Sequence
 from datetime import timedelta
@@ -17,6 +18,7 @@ _MOST_ROWS = 10
 _LEAST_NAME = 12
 _CUT, _UNKNOWN = "...", "-"
 _NOTE_INDENT = "  "
+_DOMAIN = re.compile(r"\.[^:]*(?=:\d+$)")  # in a label, which is HOST:PID
 
 
 def board(overview: Overview, heading: str, width: int, height: int | None = None) -> list[str]:
@@ -151,7 +153,7 @@ def _table(titles: list[str], rows: list[list[str]], width: int) -> list[str]:
         for row in (titles, *rows)
     ]
     room = min(max(map(_cells, names)), max(_LEAST_NAME, width - len(rests[0])))
-    names = [_clipped(name, room) for name in names]
+    names = [_clipped(_DOMAIN.sub("", n) if _cells(n) > room else n, room) for n in names]
     return [
         name + " " * (room - _cells(name)) + rest for name, rest in zip(names, rests, strict=True)
     ]

@@ -4,8 +4,6 @@ from typing import NamedTuple
 
 from tqdm import tqdm
 
-from shardline_loader.pool import DEPTH
-
 from .._stats import _NEGLIGIBLE_WAIT
 from ._overview import LoaderView, Overview
 from ._terminal import counted
@@ -70,19 +68,20 @@ def _why_waiting(overview: Overview, waiting: list[LoaderView]) -> Bottleneck:
         if relays:
             return Bottleneck("relay", f"{uses} and {relaying}: {reach}.")
         return Bottleneck("broker", f"{uses}: split the jobs and workers among several brokers.")
-    # The mean lags by some seconds when a job begins, which the count of leases does not.
-    if busy >= _SATURATED or totals.tasks_leased >= DEPTH * totals.workers:
-        return Bottleneck(
-            "workers",
-            "The workers are saturated, and so the bottleneck: add workers, or make the costliest "
-            "stage cheaper.",
-        )
     full = [
         job
         for loader in waiting
         for job in loader.jobs
         if 0 < job.workers < pool and job.tasks_leased >= job.workers
     ]
+    # The mean lags by some seconds when a job begins, which the count of leases does not.
+    backlog = totals.tasks_queued and totals.tasks_leased >= totals.workers
+    if busy >= _SATURATED or (backlog and not full):
+        return Bottleneck(
+            "workers",
+            "The workers are saturated, and so the bottleneck: add workers, or make the costliest "
+            "stage cheaper.",
+        )
     if full:
         held = len({job.loader for job in full})
         return Bottleneck(
