@@ -54,11 +54,11 @@ def test_jobs_get_equal_shares_of_a_workers_time_however_long_their_tasks(peers,
 
 
 def test_nothing_is_leased_behind_a_task_that_is_much_longer_than_another_jobs(peers):
-    cost, behind = {"job": 0.01, "other": 0.5}, []
-    peers.want(range(900)), peers.want(range(900), job="other"), peers.idle(b"a")
-    while peers.now < 7:
+    cost, behind = {"job": 0.1, "other": 0.9}, []
+    peers.want(range(99)), peers.want(range(99), job="other"), peers.idle(b"a")
+    while peers.now < 12:
         first, *rest = peers.held[b"a"]
-        behind += [(first.job, len(rest))] if peers.now > 3 else []
+        behind += [(first.job, len(rest))] if peers.now > 6 else []
         peers.now += cost[first.job]
         peers.finish(b"a")
     assert set(behind) == {("job", 1), ("other", 0)}

@@ -11,6 +11,8 @@ PATIENCE = 1.0  # how long a message may be under way before it counts as lost
 
 _STREAMS_REMEMBERED = 1024
 _RATE_SECONDS = 3.0
+_LONG_SECONDS = 0.04  # beside such a task, a round trip to the broker costs little
+_MUCH_LONGER = 4
 
 
 @dataclass(slots=True)
@@ -124,6 +126,7 @@ class Worker:
     began: float = float("-inf")  # its first lease or, if it has none, its rest
     booked: float = 0.0  # its host's `busy` is counted up to this time
     hogged: bool = False  # by one long task
+    depth: int = DEPTH
     recipes: set[str] = field(default_factory=set)
     leases: dict[int, tuple[Task, float]] = field(default_factory=dict)
     # It shares out its time by a clock: each job that it serves is next due at some reading.
@@ -132,9 +135,21 @@ class Worker:
 
     def has_room_for(self, job: Job) -> bool:
         """No job waits behind another's long task."""
-        if len(self.leases) >= DEPTH:
+        if len(self.leases) >= self.depth:
             return False
         return not self.hogged or all(task.job is job for task, _ in self.leases.values())
+
+    def charge(self, job: Job) -> None:
+        """For a new lease. None follows a task that is much longer than another job's.
+
+        A client takes its chunks in order, so one task stuck there would idle that job everywhere.
+        """
+        self.clock = max(self.clock, self.due[job])
+        self.due[job] = self.clock + job.cost
+        long = job.cost > _LONG_SECONDS and any(
+            other.tasks and job.cost > _MUCH_LONGER * other.cost for other in self.due
+        )
+        self.depth = 1 if long else DEPTH
 
     def book(self, now: float) -> None:
         self.host.busy.total += now - self.booked if self.leases else 0.0

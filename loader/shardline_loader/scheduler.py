@@ -264,10 +264,10 @@ class Scheduler:
         if not worker.host.draining:
             self.lost += 1
             _log.info("a worker of %s %s", printable(worker.host.label or worker.host.name), why)
-        # What it had sent may have died with it, in its outgoing queue.
+        # What it had sent may have died with it, in its outgoing queue. A drain waits for that.
         for job in self.jobs.values():
             for task in job.tasks.values():
-                if task.worker is worker:
+                if task.worker is worker and (task.sent_at is None or not worker.host.draining):
                     self._enqueue(task)
 
     def _drop_host(self, host: Host, why: str) -> None:
@@ -323,8 +323,7 @@ class Scheduler:
         worker.book(self._now)
         if not worker.leases:
             worker.began = self._now
-        worker.clock = max(worker.clock, worker.due[job])
-        worker.due[job] = worker.clock + job.cost
+        worker.charge(job)
         job.queue.remove(task.order.task)
         self._number += 1
         task.worker, worker.leases[self._number] = worker, (task, self._now)
