@@ -93,13 +93,16 @@ def main() -> None:
     owner = Parent(post.parent).tied()
     crumb = breadcrumb.Breadcrumb(mmap.mmap(post.crumb_file, breadcrumb.SIZE))
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    gc.freeze()  # so that no collection searches the modules
     with transport.Network(post.key) as network:
         sockets = _Sockets(network, post)
         root = os.getcwdb() if post.rooted else None
         runner = Runner(sockets, post.host, sockets.endpoint, crumb, root)
         runner.handle(None)
         while owner.alive():
-            runner.handle(sockets.next_message())
+            runner.handle(message := sockets.next_message())
+            if isinstance(message, Forget):
+                gc.collect()  # unpickled code is full of cycles, and an idle worker collects none
 
 
 if __name__ == "__main__":
