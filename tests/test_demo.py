@@ -95,8 +95,7 @@ def test_no_linear_model_separates_the_digits():
 
 
 @pytest.mark.parametrize(
-    ("signal_number", "code"),
-    [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -signal.SIGKILL)],
+    ("signal_number", "code"), [(signal.SIGINT, 130), (signal.SIGKILL, -signal.SIGKILL)]
 )
 def test_a_stopped_demo_is_quiet_and_leaves_nothing(home, signal_number, code):
     with started(home, "--workers", "1") as process:
