@@ -6,7 +6,7 @@ from typing import Any
 
 from shardline_loader.tasks import ChunkHeader
 
-_NEGLIGIBLE_WAIT = 0.1
+NEGLIGIBLE_WAIT = 0.1
 
 _REMEDIES = {
     "read": "use faster storage or uncompressed shards",
@@ -87,7 +87,7 @@ class Meter:
         if self.batches < 2 or not stages:
             return "Too few batches have been taken to tell."
         waits = f"The trainer waits {wait_share:.0%} of the time"
-        if wait_share < _NEGLIGIBLE_WAIT:
+        if wait_share < NEGLIGIBLE_WAIT:
             return f"{waits}, so its own step is the bottleneck: the loader needs no change."
         if sum(own.values()) > sum(stages.values()) / max(1, self.workers):
             if own["collate"] > own["assemble"]:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from tqdm import tqdm
 
-from .._stats import _NEGLIGIBLE_WAIT
+from .._stats import NEGLIGIBLE_WAIT
 from ._overview import LoaderView, Overview
 from ._terminal import counted
 
@@ -28,7 +28,7 @@ def bottleneck_of(overview: Overview) -> Bottleneck:
     waiting = [
         each
         for each in overview.loaders
-        if each.reading and each.reading.wait_share >= _NEGLIGIBLE_WAIT
+        if each.reading and each.reading.wait_share >= NEGLIGIBLE_WAIT
     ]
     if waiting:
         return _why_waiting(overview, waiting)
