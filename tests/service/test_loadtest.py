@@ -100,7 +100,7 @@ def test_wrong_records_are_counted_exactly_and_fail_the_run(cluster, monkeypatch
     write, payload = sl.Writer.write, records.payloads(np.array([600]), 100).tobytes()
     wrong = {7: {"id": 600, "payload": payload}, 9: {"id": 9, "payload": payload}}
     monkeypatch.setattr(sl.Writer, "write", lambda to, row: write(to, wrong.get(row["id"], row)))
-    result = run("loadtest", *SMALL, "--clients", 2, "--duration", 0.5, "--json", code=1)
+    result = run("loadtest", *SMALL, "--clients", 2, "--duration", 0.01, "--json", code=1)
     report = json.loads(result.stdout)
     assert report["lost"] == report["repeated"] == report["corrupt"] == report["epochs"] > 0
     assert not report["ok"] and not report["errors"]
@@ -111,6 +111,15 @@ def test_workers_that_lack_the_shards_give_an_error_that_names_the_folder(cluste
     monkeypatch.setattr(records, "write", lambda folder, *_: str(folder / "loadtest"))
     error = run("loadtest", "--clients", 1, code=1).stderr
     assert "rank 0 of job 0" in error and "give a --folder that they share" in error
+
+
+def test_a_wrong_key_and_a_broker_without_workers_are_errors(tmp_path, monkeypatch):
+    with Cluster(tmp_path, tmp_path) as empty:
+        monkeypatch.setenv("SHARDLINE_AUTH_KEY", "not the key that the broker has")
+        assert "refuses the key" in run("loadtest", "--address", empty.address, code=1).stderr
+        monkeypatch.setenv("SHARDLINE_AUTH_KEY", empty.key)
+        result = run("loadtest", "--address", empty.address, "--connect-timeout", 2, code=1)
+        assert "has no workers after 2 s" in result.stderr
 
 
 def test_a_client_that_dies_ends_the_run(cluster):

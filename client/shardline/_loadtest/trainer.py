@@ -55,6 +55,7 @@ class _Trainer:
             next(iter(self._loader))
             notes.send(self._pipe, Ready())
             span = self._inbox.wait(lambda _: True).span
+            self._read_epoch(span)  # however short the time, no run passes unchecked
             while self._may_begin(span):
                 self._read_epoch(span)
             notes.send(self._pipe, self._tally)
