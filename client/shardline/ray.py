@@ -6,7 +6,6 @@ import threading
 import time
 from collections.abc import Mapping
 from contextlib import ExitStack
-from numbers import Real
 from typing import Any, Self
 
 from shardline_loader import contact, keys
@@ -26,6 +25,8 @@ _RESTARTING = {"max_restarts": -1, "max_task_retries": -1}
 _FIXED_OPTIONS = {*_RESTARTING, "lifetime", "name", "get_if_exists"}
 # Naming the strategy keeps workers out of the caller's placement group, which trainers fill.
 _WORKER_OPTIONS = {"num_cpus": 1, "scheduling_strategy": "DEFAULT"}
+# Ray would SIGKILL the command as its actor exits, before it could end what transforms started.
+_WORKER_VARIABLES = {"RAY_kill_child_processes_on_worker_exit": "0"}
 
 
 class Service:
@@ -51,18 +52,15 @@ class Service:
         timeout: float = 120.0,
     ) -> None:
         workers, self._data_root = whole_number("workers", workers), os.fspath(data_root)
-        if not (isinstance(timeout, Real) and float(timeout) > 0):
+        if not (isinstance(timeout, int | float) and timeout > 0):
             raise ValueError(f"timeout must be positive seconds, not {timeout!r}")
-        self._timeout, self._options = timeout, _WORKER_OPTIONS | dict(actor_options or {})
-        if fixed := sorted(_FIXED_OPTIONS & self._options.keys()):
-            raise ValueError(
-                f"actor_options can't set {', '.join(fixed)}: the service's actors have no names, "
-                "always restart, and end with it."
-            )
+        self._timeout = timeout
+        self._options = _worker_options(actor_options or {})
         self._worker = _ray().remote(**self._options, **_RESTARTING)(ShardlineWorker)
         if (session := _session()) is None:
             raise ServiceError("this process is on no Ray cluster. Call ray.init() first.")
-        self._session, self._lock = session, threading.Lock()
+        self._session = session
+        self._lock = threading.Lock()
         self._workers: list[Any] = []
         self.auth_key = keys.new_text()
         deadline = time.monotonic() + timeout
@@ -209,6 +207,17 @@ class ShardlineWorker(_launch.Kept):
     def __init__(self, address: str, key: str, data_root: str) -> None:
         options = ("--data-root", data_root, "--log-level", "warning")
         super().__init__(lambda log: _launch.start_workers(address, key, 1, *options, log=log))
+
+
+def _worker_options(given: Mapping[str, Any]) -> dict[str, Any]:
+    if fixed := sorted(_FIXED_OPTIONS & given.keys()):
+        raise ValueError(
+            f"actor_options can't set {', '.join(fixed)}: the service's actors have no names, "
+            "always restart, and end with it."
+        )
+    environment = dict(given.get("runtime_env") or {})
+    environment["env_vars"] = _WORKER_VARIABLES | (environment.get("env_vars") or {})
+    return {**_WORKER_OPTIONS, **given, "runtime_env": environment}
 
 
 def _ray() -> Any:

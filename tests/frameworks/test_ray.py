@@ -41,13 +41,20 @@ def held(row):
 """
 
 DRIVER = """
-import sys, ray, shardline.ray
+import subprocess, sys, ray, shardline.ray
 try:
     shardline.ray.Service(1)
 except shardline.ServiceError as error:
     print(error)
 ray.init(sys.argv[1], _node_ip_address="127.0.0.1", log_to_driver=False)
-service = shardline.ray.Service(1)
+service = shardline.ray.Service(1, sys.argv[2])
+
+def spawning(row):
+    subprocess.Popen(["sleep", "123"])
+    return row
+
+dataset = shardline.Dataset(".", {"id": shardline.Fixed("int64")}, transform=spawning)
+list(shardline.Loader(dataset, 1, address=service.address, auth_key=service.auth_key))
 print(service.address, flush=True)
 sys.stdin.read()
 """
@@ -277,14 +284,17 @@ def test_a_resize_that_the_cluster_cannot_give_is_undone(cluster, monkeypatch):
                 service.resize(1)
 
 
-def test_a_driver_must_join_the_cluster_and_nothing_outlives_it(cluster):
-    command = [sys.executable, "-c", DRIVER, cluster.get_runtime_context().gcs_address]
+def test_a_driver_must_join_the_cluster_and_nothing_outlives_it(cluster, tmp_path):
+    address = cluster.get_runtime_context().gcs_address
+    command = [sys.executable, "-c", DRIVER, address, write_numbered(tmp_path, [1])]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as driver:
         try:
             assert b"Call ray.init() first" in driver.stdout.readline()
             assert driver.stdout.readline().startswith(b"tcp://")
-            started = descendants("ray::Shardline") + descendants("-m shardline")
+            actors = descendants("ray::Shardline")
+            started = [child for actor in actors for child in actor.children(recursive=True)]
+            assert sum(process.name() == "sleep" for process in started) == 1
         finally:
             driver.kill()
-    assert len(started) == 5
-    wait_until(lambda: all(map(ended, started)))
+    assert (len(actors), len(started)) == (2, 4)
+    wait_until(lambda: all(map(ended, actors + started)))
