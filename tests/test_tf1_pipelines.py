@@ -1,6 +1,7 @@
 """Producers, readers, parsing and batching in shardline.tf1."""
 
 import itertools
+from functools import partial
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ import pytest
 import shardline as sl
 from image_support import encoded, noise
 from shardline import tf1
-from shardline.tf1 import _readers
+from shardline.tf1 import _parsing, _readers
 from support import ID, batches, plain, write_file, write_numbered
 from tf1_support import drain, no_runner_left, running  # noqa: F401
 
@@ -224,6 +225,49 @@ def test_parse_errors_name_the_record(tmp_path):
         tf1.parse_single_example(value[:-1], ID)
 
 
+def described(call):
+    try:
+        row = call()
+    except sl.SchemaError as error:
+        return str(error)
+    assert all(value.flags.writeable for value in row.values() if isinstance(value, np.ndarray))
+    return [(name, type(value), plain(value)) for name, value in row.items()]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "values"),
+    [
+        ("int64", [-1, 2**40, 0, 3]),
+        ("float32", [0.1, -2.0, 0.0, 3.0]),
+        ("bytes", [b"a\0", b"", b"c", b"d"]),
+    ],
+)
+def test_the_short_way_gives_the_pipelines_rows_and_errors(tmp_path, monkeypatch, dtype, values):
+    array = np.array(values, object if dtype == "bytes" else dtype)
+    lists = [array[:count] for count in range(5)] + [[7], [0.5], [b"x"]]
+    records = list(sl.read(write_file(tmp_path / "a", [{"id": 1, "x": x} for x in lists])))
+    only_id = next(sl.read(write_file(tmp_path / "b", [{"id": 1}])))
+    unset = b"\n\7\n\5\n\1x\x12\0"
+    records += [only_id, only_id + unset, records[2][:-1], records[1] + records[4], b""]
+    specs = [
+        *(sl.Fixed(dtype, shape, key="x") for shape in [(), 1, 2, (2, 2)]),
+        *(sl.Fixed(dtype, shape, values[0], key="x") for shape in [(), (2, 2)]),
+        sl.Fixed(dtype, (2, 2), [values[:2], values[2:]], key="x"),
+        sl.VarLen(dtype, key="x"),
+        sl.VarLen(dtype, pad=values[0], key="x"),
+    ]
+    pipelines_row, long_ways = _parsing._pipelines_row, []
+    monkeypatch.setattr(
+        _parsing, "_pipelines_row", lambda *given: long_ways.append(1) or pipelines_row(*given)
+    )
+    for record, spec in itertools.product(records, specs):
+        features = {"value": spec, "id": sl.Fixed("int64"), "x": sl.VarLen(dtype)}
+        long_ways.clear()
+        found = described(partial(tf1.parse_single_example, record, features))
+        assert found == described(partial(pipelines_row, record, features))
+        assert bool(long_ways) == isinstance(found, str)
+
+
 def test_decode_raw_gives_arrays_that_the_caller_owns():
     found = tf1.decode_raw(b"\1\0\2\0", np.int16)
     assert plain(found) == plain(np.int16([1, 2])) and found.flags.writeable
@@ -243,11 +287,13 @@ def test_decode_raw_gives_arrays_that_the_caller_owns():
         (lambda: tf1.string_input_producer(["a"], 0), ValueError, "num_epochs must be at least 1"),
         (lambda: tf1.slice_input_producer([[1, 2], [1]]), ValueError, "same number of rows"),
         (lambda: tf1.slice_input_producer([[]]), ValueError, "at least one row"),
+        (lambda: tf1.slice_input_producer(np.eye(2)), TypeError, r"single one as \[array\]"),
         (lambda: tf1.match_filenames_once("nothing-*"), FileNotFoundError, "no shard matches"),
         (lambda: tf1.TFRecordReader().read(["a"]), TypeError, "string_input_producer"),
         (lambda: tf1.FixedLengthRecordReader(4, hop_bytes=2), ValueError, "end to end"),
         (lambda: tf1.parse_single_example((b"k", b""), ID), TypeError, "pass the value"),
         (lambda: tf1.parse_single_example(b"", {"id": "int64"}), TypeError, "sl.Fixed"),
+        (lambda: tf1.parse_single_example(np.array([b""]), ID), TypeError, "one at a time"),
         (lambda: tf1.start_queue_runners(tf1.Coordinator()), TypeError, "coord="),
     ],
 )

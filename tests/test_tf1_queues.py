@@ -105,6 +105,14 @@ def test_an_empty_list_does_not_decide_the_dtype():
     assert plain(queue.dequeue()) == plain(np.int64([2**40 + 1]))
 
 
+def test_arrays_come_out_in_c_order():
+    queue, planes = tf1.FIFOQueue(-1), np.arange(24).reshape(2, 3, 4)
+    queue.enqueue(planes.T)
+    queue.enqueue_many(np.stack([planes.T] * 2))
+    for found in (queue.dequeue(), queue.dequeue_many(2)):
+        assert found.flags.c_contiguous and (found == planes.T).all()
+
+
 def test_the_caller_may_use_its_arrays_again():
     queue, array = tf1.FIFOQueue(3), np.zeros((2, 2))
     queue.enqueue(array[0])

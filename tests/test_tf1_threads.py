@@ -172,6 +172,43 @@ def test_the_main_thread_does_not_wait_past_its_deadline(monkeypatch):
         release.set()
 
 
+def test_a_buffer_that_fills_slowly_does_not_stand_still(monkeypatch):
+    queue, added = tf1.RandomShuffleQueue(9, 4), itertools.count()
+
+    def wait(_seconds):
+        """In each poll one element comes, and with that two thirds of the deadline pass."""
+        clock.append(clock[-1] + 400)
+        queue.enqueue(next(added))
+        return False
+
+    clock = [0]
+    monkeypatch.setattr(_waiting, "monotonic", lambda: clock[-1])
+    monkeypatch.setattr(_waiting, "_must_break_deadlock", lambda _: False)
+    monkeypatch.setattr(queue._store._monitor._changed, "wait", wait)
+    assert queue.dequeue() in range(5) and clock[-1] == 2_000
+
+
+def test_a_full_batch_or_queue_wakes_the_taker_with_no_poll(monkeypatch):
+    monkeypatch.setattr(_waiting, "POLL_SECONDS", 1_000)
+    for queue in (tf1.FIFOQueue(-1), tf1.FIFOQueue(2), tf1.RandomShuffleQueue(9, 3)):
+        with ThreadPoolExecutor(1) as pool:
+            taken = pool.submit(queue.dequeue_many, 5)
+            until(lambda: queue._store._taking)  # noqa: B023
+            try:
+                queue.enqueue_many([np.arange(5 + queue._store._floor)])
+                assert len(taken.result(30)) == 5
+            finally:
+                queue.close(cancel_pending_enqueues=True)
+
+
+def test_starting_a_pipeline_again_warns(caplog):
+    row = tf1.slice_input_producer([[1]], 1)
+    with running():
+        assert drain(row) == [[1]] and not caplog.text
+    with running():
+        assert drain(row) == [] and "A pipeline runs once" in caplog.text
+
+
 # It needs a process of its own: with any other thread alive, no deadlock is certain.
 SCRIPT = """
 import os, signal, sys, threading
@@ -184,7 +221,7 @@ from shardline import tf1
 def attempt(call):
     try:
         call()
-    except sl.Error as error:
+    except (sl.Error, RuntimeError) as error:
         print(error, flush=True)
 
 full, unfed, coord = tf1.FIFOQueue(1, name="full"), tf1.FIFOQueue(1), tf1.Coordinator()
@@ -193,6 +230,16 @@ names, starved = tf1.string_input_producer(["a"]), tf1.batch(unfed.dequeue, 1)
 tf1.start_queue_runners(coord=coord, daemon=False)
 attempt(starved)
 attempt(coord.join)
+
+own, lone = tf1.Coordinator(), tf1.FIFOQueue(1, name="lone")
+blocked = threading.Thread(target=lone.enqueue_many, args=[[[1, 2]]], name="own")
+blocked.start()
+own.request_stop()
+attempt(lambda: own.join([blocked], stop_grace_period_secs=1_000))
+attempt(lone.close)
+lone.dequeue()
+own.join([blocked])
+
 if not os.fork():
     attempt(lambda: names.dequeue_many(99))
     os._exit(0)
@@ -216,6 +263,9 @@ def test_deadlocks_raise_and_neither_ctrl_c_nor_the_exit_hangs():
     )
     assert result.returncode == -signal.SIGINT, result.stderr
     assert result.stderr.endswith("KeyboardInterrupt\n")
-    stuck = [line.partition(" would wait for ever")[0] for line in result.stdout.splitlines()]
+    lines = result.stdout.splitlines()
+    joined, closed = lines.pop(3), lines.pop(3)
+    assert "['own'] have not ended" in joined and "cancel_pending_enqueues=True" in closed
+    stuck = [line.partition(" would wait for ever")[0] for line in lines]
     queues = "queue 'full'", "queue 'batch'", "queue 'input_producer'"
     assert stuck == [*queues[:2], "coord.join()", queues[2], queues[0]]

@@ -7,7 +7,7 @@ from time import monotonic
 from typing import Any
 
 from ._errors import OutOfRangeError
-from ._waiting import LOCK, Monitor
+from ._waiting import LOCK, POLL_SECONDS, Monitor, others_are_stuck
 
 
 class Coordinator:
@@ -84,19 +84,21 @@ class Coordinator:
             awaited = self._threads.union(threads or ())
             self._monitor.wait(
                 lambda: self.should_stop() or awaited.isdisjoint(threading.enumerate()),
-                "Call coord.request_stop() first.",
+                "Call coord.request_stop() first, or start the runners that the threads wait for.",
             )
         deadline = monotonic() + stop_grace_period_secs
-        for thread in filter(threading.Thread.is_alive, awaited):
-            thread.join(min(max(0, deadline - monotonic()), threading.TIMEOUT_MAX))
+        for thread in awaited:
+            while thread.is_alive() and monotonic() < deadline and not others_are_stuck():
+                thread.join(POLL_SECONDS)
         with LOCK:
             self._joined, self._threads = True, set()
         self.raise_requested_exception()
         live = sorted(thread.name for thread in awaited.intersection(threading.enumerate()))
         if live and not ignore_live_threads:
             raise RuntimeError(
-                f"the threads {live} still run {stop_grace_period_secs:g} seconds after the stop. "
-                "Have them check coord.should_stop(), or raise stop_grace_period_secs."
+                f"the threads {live} have not ended after the stop. Have them check "
+                "coord.should_stop(), close the queues that they wait at with "
+                "cancel_pending_enqueues=True, or raise stop_grace_period_secs."
             )
 
     def _on_stop(self, action: Callable[[BaseException | None], None]) -> None:

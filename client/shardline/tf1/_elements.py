@@ -17,7 +17,7 @@ _OBJECT = np.dtype(object)
 def tensor(value: Any) -> Array:
     """Python's floats become float32, as in TensorFlow. An array may be the caller's own."""
     array = as_array(value)
-    if isinstance(value, np.ndarray):
+    if isinstance(value, np.ndarray | np.number):
         return array
     if array.dtype == _OBJECT and not all(isinstance(item, bytes | str) for item in array.flat):
         raise TypeError(f"a component holds numbers, bytes or text, not {value!r:.80}")
@@ -132,7 +132,7 @@ class Form:
         if n in self._encoded:
             items = [item.encode() if isinstance(item, str) else item for item in array.flat]
             return objects(items).reshape(array.shape)
-        return array.astype(dtype)
+        return array.astype(dtype, order="C")
 
     def _stacked(self, n: int, arrays: list[Array]) -> Array:
         dtype, shapes = self._dtypes.get(n, np.dtype(np.float32)), {array.shape for array in arrays}

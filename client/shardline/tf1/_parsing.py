@@ -1,6 +1,7 @@
 """One record at a time through the parser, and bytes as numbers."""
 
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,8 @@ from shardline_workers.lists import Feature
 from shardline_workers.ops.views import Views
 from shardline_workers.sources.base import RECORD
 from shardline_workers.specs import number_dtype
+
+from ._plain import plain_row
 
 # A chunk of one record, whose place is only in the wording of its errors.
 _NOWHERE = {0: Shard(b"", 0, "", 0, "none")}
@@ -37,10 +40,14 @@ def parse_single_example(
     if not isinstance(serialized, bytes):
         raise TypeError(
             f"parse_single_example takes one record's bytes, not {serialized!r:.80}. "
-            "A reader gives a key and a value: pass the value."
+            "A reader gives a key and a value: pass the value. Parse a batch's one at a time."
         )
     if not features:
         raise ValueError("features is empty. Name at least one, such as sl.Fixed('int64').")
+    return plain_row(serialized, features) or _pipelines_row(serialized, features)
+
+
+def _pipelines_row(serialized: bytes, features: Mapping[str, Feature]) -> dict[str, Any]:
     ((pipeline, _),) = parts_of(Dataset((), features))
     records = Records(_NOWHERE, _ONE_RANGE, _ZERO, 0, wording=lambda *_: _where(serialized))
     # Columns may be views of the data, so it is a copy that they can own.
@@ -55,7 +62,7 @@ def decode_raw(
     input_bytes: Any, out_type: Any, little_endian: bool = True, name: str | None = None
 ) -> Array:
     """Bytes as a vector of numbers. An array of bytes gets one more axis."""
-    dtype = np.dtype(number_dtype(out_type)).newbyteorder("<" if little_endian else ">")
+    stored, dtype = _dtypes(out_type, little_endian)
     values = as_array(input_bytes)
     if not all(isinstance(value, bytes) for value in values.flat):
         raise TypeError(f"decode_raw takes bytes, or an array of them, not {input_bytes!r:.80}")
@@ -71,8 +78,15 @@ def decode_raw(
                 f"{_where(value)} has {size:,} bytes, which are no whole number of {dtype.name}. "
                 "Check out_type."
             )
-    numbers = np.frombuffer(b"".join(values.flat), dtype).astype(dtype.newbyteorder("="))
+    numbers = np.frombuffer(b"".join(values.flat), stored).astype(dtype)
     return numbers.reshape(*values.shape, size // dtype.itemsize)
+
+
+@cache
+def _dtypes(out_type: Any, little_endian: bool) -> tuple[np.dtype[Any], np.dtype[Any]]:
+    """As stored, and in this machine's byte order."""
+    dtype = np.dtype(number_dtype(out_type))
+    return dtype.newbyteorder("<" if little_endian else ">"), dtype.newbyteorder("=")
 
 
 def _where(value: bytes) -> str:

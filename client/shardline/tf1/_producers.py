@@ -64,6 +64,10 @@ def slice_input_producer(
     name: str | None = None,
 ) -> Callable[[], list[Any]]:
     """A function that gives the next row of each array. It copies rows, and not the arrays."""
+    if isinstance(tensor_list, np.ndarray):  # its rows would pass for the list's arrays
+        raise TypeError(
+            "slice_input_producer takes a list of arrays. Write a single one as [array]."
+        )
     arrays = list(map(tensor, tensor_list))
     if not (count := rows_in(arrays, "slice_input_producer")):
         raise ValueError("slice_input_producer needs at least one row, but the arrays are empty")

@@ -60,7 +60,9 @@ class Reader(ABC):
                 "Make one with tf1.string_input_producer."
             )
         empty: set[bytes] = set()
-        with self._monitor.turn(self._line):
+        with self._monitor.turn(
+            self._line, "Another thread is reading: see that its queue has names."
+        ):
             while not (records := self._from_file(count)):
                 if isinstance(queue, Filenames) and queue.endless and empty >= queue.endless:
                     raise Error(

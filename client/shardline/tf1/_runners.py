@@ -129,6 +129,11 @@ def start_queue_runners(
     """Starts the runners that were added since the last call, and returns their threads."""
     coord = _coordinator(sess, coord)
     runners = list(_unstarted.pop(collection, ()))
+    if start and not runners:
+        _log.warning(
+            "start_queue_runners has no runner to start. A pipeline runs once: build it again to "
+            "run it again. A runner of your own needs tf1.add_queue_runner first."
+        )
     threads = [thread for qr in runners for thread in qr.create_threads(coord=coord)]
     if start:
         for thread in threads:

@@ -17,6 +17,7 @@ START_SECONDS = 5.0
 
 _FULL = "It is full: dequeue from another thread, or raise its capacity."
 _EMPTY = "It has too few elements: enqueue more, close it, or start the runners that lead to it."
+_BLOCKED = "close() waits for blocked enqueues: use close(cancel_pending_enqueues=True)."
 
 
 def generator(seed: int | None) -> Random:
@@ -32,6 +33,7 @@ class Store:
         self.feeders: list[RunnerThread] | None = None  # None unless the queue has a runner
         self._capacity = math.inf if capacity is None else capacity
         self._floor = 0
+        self._wanted = 0  # by the taker whose turn it is
         self._elements: deque[Element] = deque()
         self._monitor = Monitor(name)
         self._putting: deque[object] = deque()
@@ -43,20 +45,22 @@ class Store:
         return len(self._elements)
 
     def put(self, elements: Iterable[Element]) -> None:
-        with LOCK, self._monitor.turn(self._putting):
+        with LOCK, self._monitor.turn(self._putting, _FULL):
             for element in elements:
                 self._monitor.wait(lambda: self.closed or len(self) < self._capacity, _FULL)
                 if self.closed:
                     raise CancelledError(f"{self.name} is closed, so it takes no more elements.")
                 self._elements.append(element)
-                self._monitor.notify()
+                # Waking the taker for each element would cost more than making the element.
+                self._monitor.notify(len(self) >= min(self._capacity, self._floor + self._wanted))
 
     def take(self, count: int, least: int) -> list[Element]:
         """Fewer than `count` come only from a closed queue. An error leaves all in the queue."""
         taken: list[Element] = []
-        with LOCK, self._monitor.turn(self._taking):
+        with LOCK, self._monitor.turn(self._taking, _EMPTY):
             try:
                 while len(taken) < count:
+                    self._wanted = count - len(taken)
                     self._monitor.wait(self._can_give, _EMPTY, self._check_started)
                     if not self._elements:
                         break
@@ -71,7 +75,7 @@ class Store:
 
     def close(self) -> None:
         """It waits behind the enqueues that are blocked."""
-        with LOCK, self._monitor.turn(self._putting):
+        with LOCK, self._monitor.turn(self._putting, _BLOCKED):
             if self.closed:
                 raise CancelledError(f"{self.name} is closed already.")
             self.cancel()

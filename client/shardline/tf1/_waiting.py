@@ -17,7 +17,7 @@ LOCK = threading.RLock()
 os.register_at_fork(before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK.release)
 
 TIMEOUT_SECONDS = 600.0
-_POLL_SECONDS = 0.05
+POLL_SECONDS = 0.05
 
 _may_go_on: dict[threading.Thread, Callable[[], bool]] = {}  # of each thread that waits
 
@@ -43,7 +43,13 @@ class Monitor:
     def __init__(self, name: str, timed: bool = True) -> None:
         self._name, self._timed = name, timed
         self._changed = threading.Condition(LOCK)
-        self.notify = self._changed.notify_all
+        self._changed_at = 0.0
+
+    def notify(self, urgent: bool = True) -> None:
+        """A change that is not urgent wakes nobody, and is seen at the next poll."""
+        self._changed_at = monotonic()
+        if urgent:
+            self._changed.notify_all()
 
     def wait(
         self, ready: Callable[[], object], remedy: str, check: Callable[[float], None] | None = None
@@ -51,37 +57,37 @@ class Monitor:
         """`check` is given the seconds since the last change, and may end the wait by raising."""
         if ready():
             return
-        thread, since = threading.current_thread(), monotonic()
+        thread, began = threading.current_thread(), monotonic()
         stopped = thread.stopped if isinstance(thread, RunnerThread) else lambda: False
         try:
             _may_go_on[thread] = lambda: bool(ready()) or stopped()
             while not ready():
                 if stopped():
                     raise CancelledError(f"{self._name}: the coordinator has stopped this thread.")
+                still = monotonic() - max(began, self._changed_at)
                 if check:
-                    check(monotonic() - since)
-                if self._changed.wait(_POLL_SECONDS):
-                    since = monotonic()
-                elif _must_break_deadlock(thread):
+                    check(still)
+                if self._timed and in_main_thread() and still > TIMEOUT_SECONDS:
+                    raise ServiceError(
+                        f"{self._name} has stood still for {TIMEOUT_SECONDS:g} seconds. {remedy}"
+                    )
+                woken = self._changed.wait(POLL_SECONDS)
+                if not woken and not ready() and _must_break_deadlock(thread):
                     raise Error(
                         f"{self._name} would wait for ever: no thread is left that could end the "
                         f"wait. {remedy}"
-                    )
-                elif self._timed and in_main_thread() and monotonic() - since > TIMEOUT_SECONDS:
-                    raise ServiceError(
-                        f"{self._name} has stood still for {TIMEOUT_SECONDS:g} seconds. {remedy}"
                     )
         finally:
             _may_go_on.pop(thread, None)
 
     @contextmanager
-    def turn(self, line: deque[object]) -> Iterator[None]:
+    def turn(self, line: deque[object], remedy: str) -> Iterator[None]:
         """Lets the callers that share a line through one at a time, in order."""
         ticket = object()
         try:
             with LOCK:
                 line.append(ticket)
-                self.wait(lambda: line[0] is ticket, "Let the thread ahead of this one finish.")
+                self.wait(lambda: line[0] is ticket, remedy)
             yield
         finally:
             with LOCK:
@@ -96,5 +102,12 @@ def _must_break_deadlock(thread: threading.Thread) -> bool:
     main = threading.main_thread()
     if thread.daemon or (thread is not main and main.is_alive()):
         return False
-    live = [other for other in threading.enumerate() if other is not main or main is thread]
-    return all(other in _may_go_on and not _may_go_on[other]() for other in live)
+    return others_are_stuck()
+
+
+def others_are_stuck() -> bool:
+    """Whether every other thread waits here, for something that has not come."""
+    me, main = threading.current_thread(), threading.main_thread()
+    with LOCK:
+        others = set(threading.enumerate()) - ({me} if main.is_alive() else {me, main})
+        return all(other in _may_go_on and not _may_go_on[other]() for other in others)

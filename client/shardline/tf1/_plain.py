@@ -1,0 +1,64 @@
+"""A short way to one record's row, for the specs that TensorFlow has too.
+
+A pipeline's cost for each chunk is many times that of parsing one record. This asks the compiled
+parser directly, and leaves every other spec, and the wording of every fault, to the pipeline.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from shardline_loader.columns import Array, Spans, objects
+from shardline_workers.features import Fixed, VarLen
+from shardline_workers.parser import BYTES, KIND_DTYPES, UNSET, parse, room
+
+_KINDS = {dtype: kind for kind, dtype in KIND_DTYPES.items()}
+_ZERO = np.zeros(1, np.int64)
+
+
+def plain_row(serialized: bytes, features: Mapping[str, Any]) -> dict[str, Any] | None:
+    """None unless the specs take their lists as they are, and the record fits them."""
+    if not isinstance(features, dict) or not all(map(_is_plain, features, features.values())):
+        return None
+    record = Spans(np.frombuffer(serialized, np.uint8), _ZERO, np.array([len(serialized)]))
+    widths = [spec.width for spec in features.values()]
+    if None in widths:  # the first pass counts, and the second has the room to read
+        counts, _ = _read(record, features, [0] * len(widths))
+        widths = [width or max(count, 0) for width, count in zip(widths, counts, strict=True)]
+    counts, requests = _read(record, features, widths)
+
+    row = {}
+    for name, count, (_, kind, width, values) in zip(features, counts, requests, strict=True):
+        spec, missing = features[name], UNSET <= count <= 0
+        if count == width or (missing and not width):
+            found = _sliced(serialized, values[0]) if kind == BYTES else values[0]
+        elif missing and spec.default is not None:
+            found = np.resize(
+                np.array(spec.default, object if kind == BYTES else spec.dtype), width
+            )
+        else:
+            return None
+        row[name] = found if type(spec) is VarLen else found.reshape(spec.shape)[()]
+    return row
+
+
+def _is_plain(name: object, spec: object) -> bool:
+    if type(spec) is VarLen:
+        return isinstance(name, str) and spec.dtype in _KINDS and not (spec.shape or spec.length)
+    return type(spec) is Fixed and isinstance(name, str) and spec.dtype in _KINDS
+
+
+def _read(
+    record: Spans, features: dict[str, Any], widths: list[int]
+) -> tuple[list[int], list[Any]]:
+    """Each feature's count, and its request, which now has the values."""
+    requests = []
+    for (name, spec), width in zip(features.items(), widths, strict=True):
+        key, kind = name if spec.key is None else spec.key, _KINDS[spec.dtype]
+        requests.append((key.encode(), kind, width, room(kind, 1, width)))
+    return parse(record, requests)[0].tolist(), requests
+
+
+def _sliced(serialized: bytes, spans: Array) -> Array:
+    return objects([serialized[start:stop] for start, stop in spans.tolist()])
