@@ -53,9 +53,9 @@ class Fault(Struct, frozen=True, array_like=True):
     offset: int = 0
 
     @classmethod
-    def of(cls, error: Error) -> Self:
+    def of(cls, error: Error, note: str = "") -> Self:
         kind = type(error).__name__
-        message = "\n".join(map(printable, str(error).split("\n")))
+        message = "\n".join(map(printable, f"{error}{note}".split("\n")))
         if isinstance(error, CorruptRecord):
             return cls(kind, message, error.path.encode(errors="surrogateescape"), error.offset)
         return cls(kind, message)

@@ -1,6 +1,7 @@
 """A Loader with address= does all that a local one does, with no access to the files."""
 
 import json
+import os
 import pickle
 import shutil
 import socket
@@ -94,9 +95,34 @@ def test_recipes_and_rows_may_be_larger_than_a_frame(cluster):
 def test_a_missing_file_names_the_workers_folder(cluster):
     with (
         cluster.loader(sl.Dataset("absent-*", ID), 1) as loader,
-        pytest.raises(FileNotFoundError, match=r"absent-\*.*(root|mount)\w* holds gzip, plain"),
+        pytest.raises(
+            FileNotFoundError,
+            match=r"absent-\*.*/(root\d*|mount) holds gzip, plain.*\n.* worker .* root is .*/\1\.",
+        ),
     ):
         next(iter(loader))
+
+
+def test_absolute_paths_are_the_same_under_any_root_and_copies_need_the_same_time(tmp_path):
+    """Whichever worker lists the files, one of the two copies lies under its root."""
+    roots = [tmp_path / "a", tmp_path / "b"]
+    roots[0].mkdir()
+    write_numbered(roots[0], [3000])
+    shutil.copytree(*roots)
+    os.utime(roots[1] / "part-00000", (1, 1))
+    tight = {"prefetch_bytes": 10_000}
+    with Cluster(roots[0], tmp_path) as cluster:
+        cluster.start_host()
+        cluster.start_host(1, "--data-root", roots[1])
+        cluster.wait_for_workers(2)
+        for root in roots:
+            with cluster.loader(sl.Dataset(root / "part-*", ID), 100, tight, shuffle=9) as loader:
+                assert sorted(ids(loader)) == list(range(3000))
+        with (
+            cluster.loader(sl.Dataset("part-*", ID), 100, tight, shuffle=9) as loader,
+            pytest.raises(sl.Error, match=r"same modification time.*\n.* data root is .*/[ab]\."),
+        ):
+            list(loader)
 
 
 def test_chunks_go_straight_to_the_trainer_at_the_advertised_port(tmp_path):

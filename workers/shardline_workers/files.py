@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import TypeAlias
 
 from shardline_loader.errors import NoFiles, printable
-from shardline_loader.manifest import Shard
+from shardline_loader.manifest import Shard, is_url
 from shardline_loader.native import _core
 
 from .listing import each, expand, shards_named
@@ -22,6 +22,7 @@ __all__ = [
     "each",
     "expand",
     "is_folder",
+    "is_relative",
     "look_at",
     "patterns",
     "read_bytes",
@@ -53,6 +54,11 @@ def children(folder: str) -> list[str]:
 
 def is_folder(path: str) -> bool:
     return storage_of(path).kind(path) == "folder"
+
+
+def is_relative(pattern: str) -> bool:
+    """Whether what it names depends on the working folder."""
+    return not (is_url(pattern) or os.path.isabs(os.path.expanduser(pattern)))
 
 
 def look_at(path: str) -> tuple[int, str, int, bytes]:

@@ -1,5 +1,6 @@
 """Running one task. Workers and the trainer's own process both come here; there are no sockets."""
 
+import os
 import sys
 import threading
 from collections.abc import Callable
@@ -12,6 +13,7 @@ import numpy as np
 
 from shardline_loader.columns import Array, nbytes, offsets_of
 from shardline_loader.errors import Error, Fault
+from shardline_loader.lifetime import own_label
 from shardline_loader.packing import pack
 from shardline_loader.tasks import (
     Answer,
@@ -27,7 +29,7 @@ from shardline_loader.tasks import (
 
 from .breadcrumb import Breadcrumb
 from .chunk import Chunk
-from .files import each
+from .files import each, is_relative
 from .pipeline import Pipeline
 from .sources.base import Workspace
 
@@ -46,7 +48,9 @@ def run_task(job: Job, task: Task, progress: Callable[[int], None]) -> Answer:
         if isinstance(task, Survey):
             manifest = job.pipeline.source.manifest()
             findings = job.pipeline.findings(manifest)
-            return Surveyed(manifest.relative_to(job.root) if job.root else manifest, findings), []
+            if job.root and all(map(is_relative, job.pipeline.source.patterns)):
+                manifest = manifest.relative_to(job.root)
+            return Surveyed(manifest, findings), []
         if isinstance(task, Index):
             return _index(job, task, progress), []
         had_torch = "torch" in sys.modules
@@ -54,7 +58,12 @@ def run_task(job: Job, task: Task, progress: Callable[[int], None]) -> Answer:
         # If a transform has only now imported torch, it drew from it unseeded.
         return answer if had_torch or "torch" not in sys.modules else _read(job, task)
     except Error as error:
-        return Failed(Fault.of(error)), []
+        return Failed(Fault.of(error, _whereabouts(job.root) if job.root else "")), []
+
+
+def _whereabouts(root: bytes) -> str:
+    """The trainer's user would take a remote worker's files for their own."""
+    return f"\nThis is on the worker {own_label()}, whose data root is {os.fsdecode(root)}."
 
 
 def _index(job: Job, task: Index, progress: Callable[[int], None]) -> Indexed:

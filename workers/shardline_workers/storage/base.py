@@ -72,5 +72,6 @@ class Storage(ABC):
 def changed(path: str) -> Error:
     return Error(
         f"{printable(path)} has changed since the loader listed it. "
-        "Let its writer finish, then make a new Loader."
+        "Let its writer finish, then make a new Loader. If workers have copies of it, these need "
+        "the same modification time, which `rsync -a` keeps."
     )
