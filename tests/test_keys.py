@@ -62,6 +62,16 @@ def test_a_new_key_is_its_owners_alone_and_is_made_once(tmp_path):
         keys.create(paths[0] / "key")
 
 
+def test_a_key_files_path_is_not_taken_for_the_key(tmp_path, monkeypatch):
+    keys.create(path := tmp_path / "key")
+    monkeypatch.setenv("SHARDLINE_AUTH_KEY", str(path))
+    with pytest.raises(ValueError, match="SHARDLINE_AUTH_KEY is the name of a file"):
+        keys.find()
+    with pytest.raises(ValueError, match=r"auth_key= is the name of a file.*pathlib\.Path"):
+        sl.Loader("files", 1, address="host", auth_key=str(path))
+    assert secret_of("/" + KEY) != secret_of(KEY)  # base64 may start with a slash
+
+
 def test_a_key_is_not_printed():
     assert secret_of(KEY).decode() not in repr(remote_of("host", KEY, None))
 

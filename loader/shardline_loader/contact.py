@@ -12,7 +12,7 @@ import zmq
 from . import messages, transport
 from .addresses import Address
 from .errors import ServiceError, printable
-from .keys import FILE_VARIABLE, KEY_VARIABLE, Key
+from .keys import HOW_TO_GIVE, Key
 from .messages import Foreign, Inquiry, Message, Probe, Report
 
 _FAILURES = (
@@ -71,8 +71,7 @@ def _ask(address: Address, key: Key, question: Message, seconds: float) -> Messa
                 if refusals == _FAILURES_THAT_TELL:
                     raise ServiceError(
                         f"the broker at {address} refuses the key in {key.origin}. Its log says "
-                        f"where its own is. Put that in {KEY_VARIABLE}, or its file in "
-                        f"{FILE_VARIABLE}."
+                        f"where its own is. {HOW_TO_GIVE}"
                     )
     raise NoBroker(
         f"no broker answers at {address} after {seconds:g} s: "

@@ -15,6 +15,7 @@ from zmq.utils import z85
 from .errors import Refused, ServiceError, printable
 
 KEY_VARIABLE, FILE_VARIABLE = "SHARDLINE_AUTH_KEY", "SHARDLINE_AUTH_KEY_FILE"
+HOW_TO_GIVE = f"Put the key itself in {KEY_VARIABLE}, or its file's path in {FILE_VARIABLE}."
 
 # Whoever sees a handshake can try keys against it at leisure.
 _SHORTEST, _LONGEST = 16, 1024
@@ -31,6 +32,11 @@ class Key:
     @classmethod
     def of(cls, text: str, origin: str) -> Self:
         text = text.strip()
+        if os.path.isfile(text):  # as a key, a path would be easy to guess
+            raise Refused(
+                f"the key in {origin} is the name of a file. Give the text in that file, or name "
+                f"the file with {FILE_VARIABLE}, --key-file or auth_key=pathlib.Path(...)."
+            )
         if not (_SHORTEST <= len(text) <= _LONGEST and text.isascii() and text.isprintable()):
             raise Refused(
                 f"the key in {origin} must be one line of {_SHORTEST} to {_LONGEST:,} ASCII "
@@ -67,7 +73,7 @@ def find(file: str | os.PathLike[str] | None = None) -> Key:
     except OSError as error:
         raise ServiceError(
             f"there is no key: {printable(str(path))}: {error.strerror}. The broker says where "
-            f"its key is as it starts. Put that in {KEY_VARIABLE}, or its file in {FILE_VARIABLE}."
+            f"its key is as it starts. {HOW_TO_GIVE}"
         ) from None
 
 
