@@ -29,6 +29,12 @@ class Parent:
         return self
 
 
+def ending_signals() -> list[signal.Signals]:
+    """Those that a broker or supervisor ends on. Under nohup, SIGHUP is not among them."""
+    nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+    return [signal.SIGTERM, signal.SIGINT, *([] if nohup else [signal.SIGHUP])]
+
+
 def own_label() -> str:
     """How logs and reports name this process."""
     return printable(f"{socket.gethostname()}:{os.getpid()}")

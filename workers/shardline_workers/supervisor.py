@@ -21,7 +21,7 @@ from msgspec import msgpack
 
 from shardline_loader import transport
 from shardline_loader.contact import other_protocol
-from shardline_loader.lifetime import Parent, own_label
+from shardline_loader.lifetime import Parent, ending_signals, own_label
 from shardline_loader.messages import Death, Echo, Foreign, Roll
 from shardline_loader.scheduler import ROLL_SECONDS, WORKER_TIMEOUT
 
@@ -102,7 +102,11 @@ class Supervisor:
                 self.connected = True
         if time.monotonic() - self._echoed > WORKER_TIMEOUT:
             if self.connected:
-                _log.info("the broker at %s is silent; still trying", self._site.broker)
+                _log.info(
+                    "the broker at %s is silent; still trying. If it runs, it may have another "
+                    "key now: `shardline status` with this worker's key tells.",
+                    self._site.broker,
+                )
             self.connected, self._drained = False, self.draining
 
     def _roll(self) -> Roll:
@@ -157,7 +161,7 @@ def _signal_pipe() -> int:
     readable, writable = os.pipe()
     os.set_blocking(writable, False)
     signal.set_wakeup_fd(writable)
-    for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+    for number in (signal.SIGCHLD, *ending_signals()):
         signal.signal(number, lambda *_: None)
     return readable
 

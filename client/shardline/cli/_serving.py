@@ -1,6 +1,7 @@
 """What the commands that run or use a service share: their options, and their log."""
 
 import logging
+import signal
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -55,8 +56,14 @@ def log_level_option(command: Command) -> Command:
     )(command)
 
 
+def _owned(ctx: click.Context, param: click.Parameter, parent: int | None) -> int | None:
+    if parent is not None:  # it ends this process with SIGHUP, even if it runs under nohup itself
+        signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    return parent
+
+
 # For programs that start these commands, and must leave none behind.
-parent_option = click.option("--parent", type=int, hidden=True)
+parent_option = click.option("--parent", type=int, hidden=True, callback=_owned)
 
 
 def while_parent_lives(parent: int | None) -> Callable[[], bool]:

@@ -11,6 +11,7 @@ from shardline_loader import VERSION, keys, transport
 from shardline_loader.addresses import Address
 from shardline_loader.broker import Broker
 from shardline_loader.errors import printable
+from shardline_loader.lifetime import ending_signals
 
 from . import _serving
 from ._http_option import http_option
@@ -40,7 +41,7 @@ def broker(
     if (path := keys.key_file(key_file)) and keys.create(path):
         log.warning("made a key, readable by its owner only, in %s", printable(str(path)))
     key, stopping = keys.find(key_file), threading.Event()
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+    for number in ending_signals():
         signal.signal(number, lambda *_: stopping.set())
     parent_lives = _serving.while_parent_lives(parent)
     with transport.Network(key) as network, ExitStack() as stack:

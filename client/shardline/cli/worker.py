@@ -1,12 +1,14 @@
 """`shardline worker`: one machine's workers, for a broker on TCP."""
 
+import os
 from pathlib import Path
+from typing import Any
 
 import click
 
 from shardline_loader import VERSION, contact, keys
 from shardline_loader.addresses import Address
-from shardline_loader.errors import ServiceError, printable
+from shardline_loader.errors import Refused, ServiceError, printable
 from shardline_loader.tasks import RELEASE
 from shardline_workers.site import Reception, RemoteSite
 from shardline_workers.supervisor import Supervisor
@@ -19,6 +21,30 @@ from ._serving import log, setting
 from ._terminal import counted
 
 _NO_ADDRESS = "none"
+
+
+class _Folder(click.Path):
+    """No shell has expanded the ~ in a unit file's variable, or in --data-root=~/data."""
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> Any:
+        return super().convert(os.path.expanduser(value), param, ctx)
+
+
+def _reception(
+    ctx: click.Context, param: click.Parameter, advertise: str | None
+) -> Reception | None:
+    if not advertise:
+        return Reception()
+    if advertise.lower() == _NO_ADDRESS:
+        return None
+    try:
+        address = Address.parse(advertise, default_port=0)
+    except Refused:
+        raise click.BadParameter(
+            f"'{printable(advertise)}' is not HOST, HOST:PORT or '{_NO_ADDRESS}'. "
+            "Write an IPv6 address in brackets."
+        ) from None
+    return Reception(None if address.host in ("0.0.0.0", "::") else address.host, address.port)
 
 
 @click.command()
@@ -38,12 +64,14 @@ _NO_ADDRESS = "none"
 )
 @setting(
     "--data-root",
-    type=click.Path(exists=True, file_okay=False, resolve_path=True),
+    type=_Folder(exists=True, file_okay=False, resolve_path=True),
     default=".",
     help="The folder that datasets' relative paths start from.",
 )
 @setting(
     "--advertise",
+    "reception",
+    callback=_reception,
     metavar="HOST[:PORT]",
     show_default="the address that faces the broker, and any free ports",
     help="Where trainers reach these workers. PORT is the first worker's, and the others' follow. "
@@ -69,7 +97,7 @@ def worker(
     broker: Address,
     processes: int,
     data_root: str,
-    advertise: str | None,
+    reception: Reception | None,
     connect_timeout: float,
     drain_timeout: float,
     http: Address | None,
@@ -83,7 +111,7 @@ def worker(
     second signal, or SIGHUP, ends them at once.
     """
     _serving.start_log(log_level)
-    reception, key = _reception(advertise), keys.find(key_file)
+    key = keys.find(key_file)
     if http:
         from . import _health, _http
 
@@ -107,12 +135,3 @@ def worker(
         health.supervisor = supervisor
     supervisor.serve(processes, _serving.while_parent_lives(parent), drain_timeout)
     log.info("stopped")
-
-
-def _reception(advertise: str | None) -> Reception | None:
-    if not advertise:
-        return Reception()
-    if advertise.lower() == _NO_ADDRESS:
-        return None
-    address = Address.parse(advertise, default_port=0)
-    return Reception(None if address.host in ("0.0.0.0", "::") else address.host, address.port)

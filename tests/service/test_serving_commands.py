@@ -1,0 +1,64 @@
+"""`shardline broker` and `shardline worker`, as people and unit files start them."""
+
+import signal
+import subprocess
+from contextlib import ExitStack
+
+import pytest
+
+import shardline as sl
+from cluster import PATIENT, Cluster
+from commands import command, run
+from shardline_loader import keys
+from support import ID, ids, write_numbered
+
+
+def test_they_outlast_their_terminal_under_nohup_and_take_a_root_in_the_home_folder(
+    tmp_path, monkeypatch
+):
+    def start(*arguments):
+        process = subprocess.Popen(["nohup", *command(*arguments)], stdout=subprocess.PIPE)
+        stack.enter_context(process)
+        stack.callback(process.terminate)
+        return process
+
+    def read_all():
+        dataset, options = sl.Dataset("part-*", ID), sl.Options(**PATIENT)
+        with sl.Loader(dataset, 10, address=address, options=options) as loader:
+            return ids(loader)
+
+    (tmp_path / "my data").mkdir()
+    write_numbered(tmp_path / "my data", [30])
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("SHARDLINE_AUTH_KEY", keys.new_text())
+    monkeypatch.setenv("SHARDLINE_DATA_ROOT", "~/my data")
+    with ExitStack() as stack:
+        broker = start("broker", "--bind", "127.0.0.1:0")
+        address = broker.stdout.readline().decode().strip()
+        worker = start("worker", "--broker", address, "--processes", 1)
+        assert read_all() == list(range(30))
+        for process in (broker, worker):
+            process.send_signal(signal.SIGHUP)
+        with pytest.raises(subprocess.TimeoutExpired):
+            worker.wait(1)
+        assert read_all() == list(range(30))
+
+
+def test_a_program_under_nohup_still_ends_those_that_it_started(tmp_path):
+    before = signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    try:
+        with Cluster(tmp_path, tmp_path) as cluster:
+            host = cluster.start_host()
+            cluster.wait_for_workers(1)
+    finally:
+        signal.signal(signal.SIGHUP, before)
+    assert (cluster.broker.process.returncode, host.process.returncode) == (0, 0)
+
+
+@pytest.mark.parametrize(
+    ("option", "value", "complaint"),
+    [("--advertise", "::1", "is not HOST, HOST:PORT or 'none'"), ("--data-root", "~/ ", "exist")],
+)
+def test_a_wrong_option_is_named(option, value, complaint):
+    output = run("worker", option, value, code=2).output
+    assert f"Invalid value for '{option}'" in output and complaint in output
