@@ -103,6 +103,17 @@ def test_a_missing_file_names_the_workers_folder(cluster):
         next(iter(loader))
 
 
+def test_a_transform_that_changes_the_working_folder_leaves_the_root_as_it_is(cluster):
+    def wander(row):
+        os.chdir("/")
+        return row
+
+    for transform in (wander, ()):
+        dataset = sl.Dataset("plain/*-00003", ID, transform=transform)
+        with cluster.loader(dataset, 100, {"prefetch_bytes": 10_000}, shuffle=9) as loader:
+            assert sorted(ids(loader)) == list(range(8, 908))
+
+
 def test_absolute_paths_are_the_same_under_any_root_and_copies_need_the_same_time(tmp_path):
     """Whichever worker lists the files, one of the two copies lies under its root."""
     roots = [tmp_path / "a", tmp_path / "b"]

@@ -1,5 +1,6 @@
 """A worker's side of the protocol: it runs leases, and keeps their jobs. It has no sockets."""
 
+import os
 import pickle
 import traceback
 from abc import ABC, abstractmethod
@@ -76,6 +77,8 @@ class Runner:
         self._crumb.at_lease(lease.lease)
         answer: Answer
         try:
+            if self._root:
+                os.chdir(self._root)  # a transform may have left it, or it was mounted anew
             known.job = known.job or self._load(known.recipe)
             task = tasks.decode_task(lease.body)
             with self._link.watching(self._prepare) if _is_remote(task) else nullcontext():
