@@ -33,7 +33,7 @@ def test_they_outlast_their_terminal_under_nohup_and_take_a_root_in_the_home_fol
     monkeypatch.setenv("SHARDLINE_AUTH_KEY", keys.new_text())
     monkeypatch.setenv("SHARDLINE_DATA_ROOT", "~/my data")
     with ExitStack() as stack:
-        broker = start("broker", "--bind", "127.0.0.1:0")
+        broker = start("broker", "--bind", "127.0.0.1:0", "--log-level", "error")
         address = broker.stdout.readline().decode().strip()
         worker = start("worker", "--broker", address, "--processes", 1)
         assert read_all() == list(range(30))
