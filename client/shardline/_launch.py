@@ -2,22 +2,16 @@
 
 import os
 import signal
-import socket
 import subprocess
-import sys
-import threading
-from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import IO, Any
 
-from shardline_loader.errors import ServiceError, printable
+from shardline_loader.errors import ServiceError
 from shardline_loader.keys import KEY_VARIABLE
 from shardline_workers import children
 
 STOP_SECONDS = 30.0
-_RESTART_SECONDS = 1.0
-_LAST_LINES = 5
 
 
 class Launched:
@@ -80,58 +74,3 @@ def start_workers(
 ) -> Launched:
     arguments = ["worker", "--broker", address, "--processes", processes, *options]
     return Launched(arguments, key, log, environment)
-
-
-class Kept:
-    """A command that is started again whenever it ends. Its log goes to standard error."""
-
-    def __init__(self, start: Callable[[IO[Any]], Launched]) -> None:
-        """`start` is given the log."""
-        self._start = start
-        self._command: Launched | None = None
-        self._failure: str | None = None
-        self._starting, self._stopping = threading.Lock(), threading.Event()
-        threading.Thread(target=self._keep, daemon=True).start()
-
-    def failure(self) -> str | None:
-        """Where and how it last ended, with its last words. None if it never has."""
-        return self._failure
-
-    def stop(self, drain: bool = False) -> None:
-        with self._starting:
-            self._stopping.set()
-        if self._command is not None:
-            self._command.stop(drain)
-
-    def _keep(self) -> None:
-        while not self._stopping.is_set():
-            readable, writable = os.pipe()
-            last: deque[str] = deque(maxlen=_LAST_LINES)
-            relay = threading.Thread(target=_relay, args=(readable, last), daemon=True)
-            relay.start()
-            cause = self._run(writable)
-            relay.join(_RESTART_SECONDS)  # what a transform has started may hold the pipe open
-            if not self._stopping.is_set():
-                ending = f"ended on {printable(socket.gethostname())} ({cause})"
-                self._failure = "\n  ".join([ending, *last.copy()])
-                print(f"the command {ending}, and is started again", file=sys.stderr)
-                self._stopping.wait(_RESTART_SECONDS)
-
-    def _run(self, writable: int) -> str:
-        """Returns how it ended."""
-        with open(writable, "wb") as log, self._starting:
-            if self._stopping.is_set():
-                return "stopped"
-            try:
-                self._command = self._start(log)
-            except (ServiceError, OSError) as error:
-                return str(error)
-        return children.cause_of(self._command.process.wait())
-
-
-def _relay(readable: int, last: deque[str]) -> None:
-    with open(readable, errors="replace") as log:
-        for line in log:
-            if text := printable(line.rstrip()):
-                last.append(text)
-                print(text, file=sys.stderr, flush=True)

@@ -15,6 +15,7 @@ from shardline_workers.extras import require
 from shardline_workers.specs import whole_number
 
 from . import _launch
+from ._kept import Kept
 
 __all__ = ["Service"]
 
@@ -198,12 +199,12 @@ class Service:
 
 # Ray's logs and dashboard show these two names. The key is an argument, which they never show, as
 # they do a runtime_env's variables.
-class ShardlineBroker(_launch.Kept):
+class ShardlineBroker(Kept):
     def __init__(self, address: str, key: str) -> None:
         super().__init__(lambda log: _launch.start_broker(address, key, log=log)[0])
 
 
-class ShardlineWorker(_launch.Kept):
+class ShardlineWorker(Kept):
     def __init__(self, address: str, key: str, data_root: str) -> None:
         options = ("--data-root", data_root, "--log-level", "warning")
         super().__init__(lambda log: _launch.start_workers(address, key, 1, *options, log=log))

@@ -283,7 +283,7 @@ class Scheduler:
         job.tasks.clear()
         job.queue.clear()
         if job.pulse:
-            _log.info("%s %s, after %s rows", _named(job), why, f"{job.pulse.rows:,}")
+            _log.info("%s %s", _named(job), why)
 
     def _on_new_crew(self, job: Job) -> None:
         job.roster = self._number = self._number + 1
