@@ -28,8 +28,10 @@ class Broker:
     def serve(self, goes_on: Callable[[], bool]) -> None:
         """`goes_on` is asked a few times a second."""
         while goes_on():
-            self._serve_until(time.monotonic() + _TICK)
-            self._handle(b"", None)
+            self._serve_until(end := time.monotonic() + _TICK)
+            # After a pause of its own, peers would seem silent whose messages are only unread.
+            if time.monotonic() - end < _TICK:
+                self._handle(b"", None)
             self._ledger.tick(time.monotonic(), time.process_time())
 
     def _serve_until(self, end: float) -> None:
