@@ -29,7 +29,7 @@ def examples(pattern: Path, num_epochs: int | None) -> Callable[[], Batch]:
 
 @click.command(context_settings={"show_default": True})
 @click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
-@click.option("--steps", default=1_000, type=click.IntRange(1), help="Batches to train on.")
+@click.option("--steps", default=5_000, type=click.IntRange(1), help="Batches to train on.")
 @click.option("--batch-size", default=100, type=click.IntRange(1), help="Rows in a batch.")
 @click.option("--buffer", default=10_000, type=click.IntRange(0), help="min_after_dequeue.")
 def main(folder: Path, steps: int, batch_size: int, buffer: int) -> None:
@@ -46,7 +46,7 @@ def main(folder: Path, steps: int, batch_size: int, buffer: int) -> None:
     try:
         for step in range(1, steps + 1):
             loss = network.learn(next_train())
-            if step % 100 == 0:
+            if step % 500 == 0:
                 print(f"step {step:,}: loss {loss:.3f}")
         while True:
             test_batches.append(next_test())
