@@ -1,6 +1,10 @@
 """The MNIST example on the real Fashion-MNIST, against arrays that never pass through a Loader."""
 
 import gzip
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
 from itertools import count, islice
 from pathlib import Path
 
@@ -8,10 +12,11 @@ import numpy as np
 import pytest
 from threadpoolctl import threadpool_limits
 
-from examples_support import accuracies, run
+from examples_support import EXAMPLES, accuracies
 from network import Network
 
 FASHION = Path("/usr/share/datasets/fashion-mnist")
+ORDERS = {"given": [], "sorted": ["--sort-by-label", "--shards=1"]}
 
 pytestmark = [
     pytest.mark.skipif(not FASHION.is_dir(), reason="needs Debian's dataset-fashion-mnist"),
@@ -38,22 +43,31 @@ def accuracy_from_memory(seed):
     return 100 * network.accuracy([arrays("t10k")])
 
 
-@pytest.fixture(scope="module", autouse=True)
-def one_blas_thread():
-    """On a busy machine, threads that wait for each other make so small a network slower."""
-    with threadpool_limits(1):
-        yield
+def output_from_shards(folder, order):
+    def run(name, *arguments):
+        command = [sys.executable, EXAMPLES / f"{name}.py", folder, *arguments]
+        environment = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+        return subprocess.check_output(command, env=environment, text=True, timeout=500)
+
+    run("mnist_to_shards", *ORDERS[order])
+    return run("mnist")
 
 
 @pytest.fixture(scope="module")
-def from_memory():
-    return accuracy_from_memory(seed=0)
+def trained(tmp_path_factory):
+    """All three train at once, each on one BLAS thread: more only slow so small a network."""
+    with threadpool_limits(1), ThreadPoolExecutor(len(ORDERS)) as pool:
+        outputs = {
+            order: pool.submit(output_from_shards, tmp_path_factory.mktemp(order), order)
+            for order in ORDERS
+        }
+        return accuracy_from_memory(seed=0), outputs
 
 
-@pytest.mark.parametrize("order", [[], ["--sort-by-label", "--shards=1"]], ids=["given", "sorted"])
-def test_shards_come_within_a_point_of_a_full_shuffle(tmp_path, from_memory, order):
-    run("mnist_to_shards", tmp_path, *order)
-    output = run("mnist", tmp_path)
+@pytest.mark.parametrize("order", ORDERS)
+def test_shards_come_within_a_point_of_a_full_shuffle(trained, order):
+    from_memory, outputs = trained
+    output = outputs[order].result()
     print(f"from memory {from_memory:.2f}%, from shards {accuracies(output)[0]:.2f}%")
     assert "step 5,000" in output
     assert from_memory > 80
