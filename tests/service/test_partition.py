@@ -98,11 +98,21 @@ def service(root, tmp_path):
 
 
 def cut(host, trainers):
-    """With workers in the middle of a row. Returns once its TCP connections have timed out."""
+    """With workers in the middle of a row. Returns once its TCP connections have timed out.
+
+    It gives the steps that the trainers had taken at the cut.
+    """
     with trainers[0].held():
         assert peers(host)
         host.cut()
+        steps = [trainer.steps for trainer in trainers]
     trainers[0].wait_until(lambda: not peers(host))
+    return steps
+
+
+def go_beyond_prefetch(trainers, steps):
+    for trainer, since in zip(trainers, steps, strict=True):
+        trainer.reach(since + BEYOND_PREFETCH)
 
 
 def assert_stalled(trainers):
@@ -113,9 +123,7 @@ def assert_stalled(trainers):
 
 def test_a_host_of_workers_is_cut_off_and_comes_back(service):
     trainers, far = service.train(), service.workers[1]
-    cut(far, trainers)
-    for trainer in trainers:
-        trainer.advance(BEYOND_PREFETCH)
+    go_beyond_prefetch(trainers, cut(far, trainers))
     assert service.log.count("a worker of far:") == 2
     far.heal()
     wait_for_all_workers(trainers)
@@ -163,10 +171,9 @@ def test_the_relay_stands_in_while_only_the_direct_way_is_cut(service):
     wait_until(lambda: peers(service.trainer) == everyone)
     with trainers[0].held():
         part(service.trainer, service.workers)
+        steps, relayed = [trainer.steps for trainer in trainers], service.report()["relayed_bytes"]
     wait_until(lambda: peers(service.trainer) == {service.broker.address})
-    relayed = service.report()["relayed_bytes"]
-    for trainer in trainers:
-        trainer.advance(BEYOND_PREFETCH)
+    go_beyond_prefetch(trainers, steps)
     assert service.report()["relayed_bytes"] > relayed
     service.trainer.ip("neighbour flush dev eth0 nud permanent")
     wait_until(lambda: peers(service.trainer) == everyone)
