@@ -104,8 +104,9 @@ class Trainer:
             (self.folder / name).touch()
         with open(self.folder / "errors", "w") as errors:
             command = [sys.executable, __file__, self.folder, str(os.getpid())]
+            # In the tests' own session it would be hung up on, if stopped when their shell ends.
             self.process = (start or subprocess.Popen)(
-                command, env=children.environment(), stderr=errors
+                command, env=children.environment(), stderr=errors, start_new_session=True
             )
         service.callback(self.process.wait)
         service.callback(self.process.kill)
@@ -179,11 +180,10 @@ class Trainer:
             process.resume()
 
     def _check(self):
-        assert self.process.wait(90) == 0, "\n".join(self._lines("errors"))
+        assert (self.process.wait(90), (self.folder / "errors").read_text()) == (0, "")
         epochs = range(max(1, self.steps // STEPS))
         expected = [digest for epoch in epochs for digest in self._expected(epoch)]
         assert self._lines("taken") == expected
-        assert not self._lines("errors")
 
 
 def finish(*trainers):
