@@ -14,13 +14,15 @@ from collections.abc import Callable
 
 import zmq
 
+from shardline._feed import TASKS_PER_WORKER, TOP_UPS_PER_ROUND
+from shardline._remote import DEFAULT_WORKERS
 from shardline_loader import transport
 from shardline_loader.messages import Lease, Message, Order, Ready, Roll, Status, Want
 from shardline_loader.scheduler import ROLL_SECONDS
 from shardline_workers.runner import IDLE_SECONDS
 
 WORKERS_PER_HOST = 8
-CREW, TASKS_PER_WORKER = 32, 4  # as a Loader has them
+_TASKS = DEFAULT_WORKERS * TASKS_PER_WORKER
 _BODY = bytes(2_000)  # a task of about 40 ranges
 
 
@@ -66,27 +68,39 @@ class Worker(Peer):
 
 
 class Client(Peer):
-    """It orders a new task, with a message of its own, for each that it gets."""
+    """It keeps as many tasks ordered as a Loader does, in the same steps, and always waits."""
 
     def __init__(self, pool: "Pool", name: str) -> None:
         super().__init__(pool, name)
         self._numbers, self._roster, self._as_of = itertools.count(), -1, 0.0
         self._wanted: dict[int, None] = {}
         self.delivered = 0
-        self._order(CREW * TASKS_PER_WORKER, b"recipe")
+        self._order(_TASKS, b"recipe")
         pool.every(0.5, lambda: self._order(0, waiting=True))
 
     def _order(self, count: int, recipe: bytes | None = None, waiting: bool = False) -> None:
         orders = [Order(next(self._numbers), _BODY, None) for _ in range(count)]
         self._wanted |= dict.fromkeys(order.task for order in orders)
         tasks = list(self._wanted)
-        self.say(Want(self.name, tasks, orders, recipe, self._roster, waiting, CREW, self._as_of))
+        self.say(
+            Want(
+                self.name,
+                tasks,
+                orders,
+                recipe,
+                self._roster,
+                waiting,
+                DEFAULT_WORKERS,
+                self._as_of,
+            )
+        )
 
     def deliver(self, task: int) -> None:
         if task in self._wanted:
             del self._wanted[task]
             self.delivered += 1
-            self._order(1)
+            if (free := _TASKS - len(self._wanted)) >= _TASKS // TOP_UPS_PER_ROUND:
+                self._order(free)
 
     def hear(self, message: object) -> None:
         if isinstance(message, Status):

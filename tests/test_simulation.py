@@ -158,3 +158,13 @@ def test_a_slow_start_does_not_count_against_a_tasks_deadline(dataset, simulate)
     world.at(30, world.start_worker)
     options = sl.Options(prefetch_batches=0, timeout=5)
     assert plain(batches(dataset, 9, workers=1, options=options)) == expected
+
+
+def test_a_lost_broker_is_not_taken_for_a_stuck_transform(dataset, simulate):
+    world = simulate(Random(0), 1, Weather())
+    options = sl.Options(prefetch_batches=0, timeout=5, connect_timeout=20)
+    with sl.Loader(dataset, 9, workers=1, options=options) as loader:
+        list(iter(loader))
+        world.weather = Weather(loss=1)
+        with pytest.raises(sl.ServiceError, match="the broker is silent after 20 s"):
+            list(iter(loader))

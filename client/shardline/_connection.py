@@ -23,6 +23,7 @@ _POLL_SECONDS = 0.05
 _REMIND_SECONDS = 0.5
 _PULSE_SECONDS = 1.0
 _OUTAGE_SECONDS = 60.0
+_SILENT_SECONDS = 3.0  # a broker that is up answers every reminder
 
 
 class Channel(ABC):
@@ -130,7 +131,8 @@ class Connection(Service):
                 raise Abandoned
             elapsed = min(self._channel.now() - before, 4 * _POLL_SECONDS)
             counted = elapsed if self._trainer.waiting else 0.0
-            waited += counted if self._present else 0.0  # starting up has its own deadline
+            # Starting up, and a broker's absence, have their own deadline.
+            waited += counted if self._present and self._silent < _SILENT_SECONDS else 0.0
             unserved = 0.0 if self._served else unserved + counted
             self._silent += elapsed
             if needed.answer is None:
@@ -184,11 +186,8 @@ class Connection(Service):
     def _on_status(self, job: "_RemoteJob", status: Status) -> None:
         self._silent, job.as_of = 0.0, status.time
         if not status.lacks_recipe:  # or else the broker knows no such job, and so no crew
-            self._present, job.roster, job.endpoints = (
-                status.workers,
-                status.roster,
-                status.endpoints,
-            )
+            self._present = status.workers
+            job.roster, job.endpoints = status.roster, status.endpoints
             self._channel.follow({each for job in self._jobs.values() for each in job.endpoints})
         if status.workers:
             self._served, self._patience = True, self._options.connect_timeout or _OUTAGE_SECONDS

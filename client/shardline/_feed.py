@@ -23,9 +23,10 @@ from ._service import Job, Request, Service
 from ._sizing import Sizer
 from ._stats import Meter
 
-_TASKS_PER_WORKER = 4
+TASKS_PER_WORKER = 4
 _TASKS_PER_LANE = 2
 _FEW_WORKERS = 4
+TOP_UPS_PER_ROUND = 16  # many tasks are ordered several at a time, which spares the broker
 
 
 @dataclass
@@ -198,9 +199,12 @@ class Feed:
 
     def _most_tickets(self, workers: int = sys.maxsize) -> int:
         workers = min(workers, self._service.workers)
-        return _TASKS_PER_WORKER * workers + _TASKS_PER_LANE * (self._lanes - 1)
+        return TASKS_PER_WORKER * workers + _TASKS_PER_LANE * (self._lanes - 1)
 
     def _top_up(self) -> None:
+        most = self._most_tickets()
+        if self._tickets > most - most // TOP_UPS_PER_ROUND:
+            return
         while self._service.workers and self._tickets < self._most_tickets():
             queue = self._earliest()
             if queue is None or not self._order(queue, sys.maxsize, forced=False):
