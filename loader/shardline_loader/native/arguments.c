@@ -57,7 +57,8 @@ uint8_t *strided_argument(Call *call, PyObject *object, Access access, size_t co
     Py_ssize_t row_size = view->itemsize;
     for (int axis = view->ndim - 1; axis > 0; row_size *= view->shape[axis--])
         fits &= view->len == 0 || view->shape[axis] == 1 || view->strides[axis] == row_size;
-    if (!require(call, fits && (size_t)row_size == size, "contiguous rows of another size")) return NULL;
+    if (!require(call, fits && (size_t)row_size == size, "contiguous rows of another size"))
+        return NULL;
     *stride = (size_t)view->strides[0];
     return view->buf;
 }

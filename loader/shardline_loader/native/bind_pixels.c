@@ -77,7 +77,8 @@ static PyObject *py_sum_channels(PyObject *Py_UNUSED(module), PyObject *args) {
 }
 
 static bool is_within(Axis axis) {
-    return axis.start >= 0 && axis.length >= 1.0 / 64 && axis.start + axis.length <= (double)axis.count;
+    return axis.start >= 0 && axis.length >= 1.0 / 64 &&
+           axis.start + axis.length <= (double)axis.count;
 }
 
 static PyObject *py_resize_image(PyObject *Py_UNUSED(module), PyObject *args) {
@@ -97,7 +98,8 @@ static PyObject *py_resize_image(PyObject *Py_UNUSED(module), PyObject *args) {
         return finish_none(&call);
     size_t item = floats ? sizeof(float) : 1;
     void *image = array_argument(&call, image_object, READ, height * width, channels * item, item);
-    void *out = array_argument(&call, out_object, WRITE, out_height * out_width, channels * item, item);
+    void *out =
+        array_argument(&call, out_object, WRITE, out_height * out_width, channels * item, item);
     if (call.failed) return finish_none(&call);
     bool resized;
     Py_BEGIN_ALLOW_THREADS;

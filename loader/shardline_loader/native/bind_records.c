@@ -140,7 +140,8 @@ static PyObject *py_slice_bytes(PyObject *Py_UNUSED(module), PyObject *args) {
     size_t count = spans_argument(&call, starts_object, stops_object, data, 0, &starts, &stops);
     PyObject *list = call.failed ? NULL : PyList_New((Py_ssize_t)count);
     for (size_t i = 0; i < count && succeeded(&call, list != NULL); i++) {
-        PyObject *item = PyBytes_FromStringAndSize((char *)data.at + starts[i], stops[i] - starts[i]);
+        PyObject *item =
+            PyBytes_FromStringAndSize((char *)data.at + starts[i], stops[i] - starts[i]);
         if (succeeded(&call, item != NULL)) PyList_SetItem(list, (Py_ssize_t)i, item);
     }
     return finish(&call, list);

@@ -27,8 +27,9 @@ static Field *fields_argument(Call *call, PyObject *list, size_t count, Access a
         require(call, offset >= previous && within_row(offset, size, row_size), "fields in order");
         Field *field = &fields[i];
         *field = (Field){.stride = size, .offset = offset, .size = size};
-        field->column = access == READ ? strided_argument(call, column, READ, rows, size, &field->stride)
-                                       : array_argument(call, column, WRITE, rows, size, 1);
+        field->column = access == READ
+                            ? strided_argument(call, column, READ, rows, size, &field->stride)
+                            : array_argument(call, column, WRITE, rows, size, 1);
     }
     return fields;
 }
@@ -123,7 +124,8 @@ static PyObject *py_scale_rows(PyObject *Py_UNUSED(module), PyObject *args) {
 
 static PyObject *py_narrow_rows(PyObject *Py_UNUSED(module), PyObject *args) {
     PyObject *values_object, *offsets_object, *out_object, *sizes_object;
-    if (!PyArg_ParseTuple(args, "OOOO", &values_object, &offsets_object, &out_object, &sizes_object))
+    if (!PyArg_ParseTuple(args, "OOOO", &values_object, &offsets_object, &out_object,
+                          &sizes_object))
         return NULL;
     Call call = {0};
     Ints values = ints_argument(&call, values_object, READ);
@@ -179,12 +181,15 @@ static PyObject *py_widen_rows(PyObject *Py_UNUSED(module), PyObject *args) {
         char *tail;
         Py_ssize_t size;
         size_t used = 0, whole = 0;
-        if (i + 2 < index.count) prefetch_bytes((uint8_t *)PyList_GetItem(list, index.at[i + 2]), 512);
-        if (!succeeded(&call, PyBytes_AsStringAndSize(PyList_GetItem(list, index.at[i]), &tail, &size) == 0))
+        if (i + 2 < index.count)
+            prefetch_bytes((uint8_t *)PyList_GetItem(list, index.at[i + 2]), 512);
+        if (!succeeded(&call, PyBytes_AsStringAndSize(PyList_GetItem(list, index.at[i]), &tail,
+                                                      &size) == 0))
             break;
         bool fits = !__builtin_mul_overflow(counts[i], item, &used) &&
                     !__builtin_mul_overflow(room < 0 ? counts[i] : room, item, &whole) &&
-                    used <= whole && whole <= out.size / pad.size && holds_values(size, used, pad.size);
+                    used <= whole && whole <= out.size / pad.size &&
+                    holds_values(size, used, pad.size);
         if (!require(&call, fits, "rows that match their counts")) break;
         if (used) widen_row(out.at, pad.size, (uint8_t *)tail, size / used, used);
         fill_values(out.at + used * pad.size, whole - used, pad.at, pad.size);

@@ -131,7 +131,7 @@ KERNEL bool answer(const Request *request, const uint8_t *data, size_t row, int3
     return status == 0;
 }
 
-/* Finds the entry's last key, and trims the entry where the key leads it, as it nearly always does. */
+/* Finds the entry's last key, and trims the entry where the key leads it, as it mostly does. */
 KERNEL bool read_key(Cursor *entry, Cursor *key) {
     Cursor rest = *entry;
     *key = (Cursor){entry->at, entry->at};
@@ -349,11 +349,13 @@ bool parse_examples(const uint8_t *data, size_t size, const int64_t *starts, con
     Parser parser = {{data, data + size}, .request_count = request_count};
     parser.patterns = calloc(request_count + 1, sizeof *parser.patterns);
     bool ready = parser.patterns && index_keys(&parser.keys, requests, request_count);
-    for (size_t i = 0; ready && i < request_count; i++) parser.patterns[i] = pattern_of(&requests[i]);
+    for (size_t i = 0; ready && i < request_count; i++)
+        parser.patterns[i] = pattern_of(&requests[i]);
     for (size_t row = 0; ready && row < rows; row++, counts += request_count) {
         if (row + 8 < rows) { /* a long value is jumped over, to the keys after it */
             __builtin_prefetch(data + starts[row + 8]);
-            __builtin_prefetch(data + stops[row + 8] - (stops[row + 8] - starts[row + 8] > 32) * 32);
+            __builtin_prefetch(data + stops[row + 8] -
+                               (stops[row + 8] - starts[row + 8] > 32) * 32);
         }
         fill_counts(counts, request_count, ABSENT);
         if (!read_example(&parser, row, counts, (Cursor){data + starts[row], data + stops[row]}))
@@ -416,10 +418,12 @@ enum { MESSAGE_WEIGHT = 64, FIELD_WEIGHT = 16 };
 static void weigh_list(Weight *weight, Cursor list, Kind kind) {
     for (uint32_t tag; list.at < list.end && read_tag(&list, &tag);) {
         Cursor run = {0};
-        if (!((tag & 7) == DELIMITED ? read_delimited(&list, &run) : skip_field(&list, tag))) return;
+        if (!((tag & 7) == DELIMITED ? read_delimited(&list, &run) : skip_field(&list, tag)))
+            return;
         weight->bytes += FIELD_WEIGHT;
         if (kind == FLOAT_LIST) weight->bytes += remaining(&run);
-        for (; kind == INT64_LIST && run.at < run.end; run.at++) weight->bytes += 8 * (*run.at < 0x80);
+        for (; kind == INT64_LIST && run.at < run.end; run.at++)
+            weight->bytes += 8 * (*run.at < 0x80);
     }
 }
 

@@ -83,7 +83,8 @@ KERNEL void sum(double *out, const uint8_t *values, size_t count, size_t channel
         for (int round = 0; round < ROUNDS && count; round++) {
             uint8_t padded[LANES];
             size_t size = count < LANES ? count : LANES;
-            const uint8_t *next = size == LANES ? values : memcpy(memset(padded, 0, LANES), values, size);
+            const uint8_t *next =
+                size == LANES ? values : memcpy(memset(padded, 0, LANES), values, size);
             for (size_t i = 0; i < LANES; i++) {
                 sums[i] += next[i];
                 squares[i] += (uint16_t)(next[i] * next[i]);
