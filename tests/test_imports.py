@@ -1,7 +1,11 @@
-"""What `import shardline` costs a training script."""
+"""What `import shardline` costs a training script, and which way the packages import."""
 
+import ast
 import subprocess
 import sys
+from pathlib import Path
+
+import pytest
 
 from support import write_numbered
 
@@ -36,3 +40,22 @@ import shardline as sl
 assert len(list(sl.Loader({str(write_numbered(tmp_path, [10]))!r}, 5, workers=0))) == 2
 """
     assert not imported_by(code) & FRAMEWORKS
+
+
+@pytest.mark.parametrize(
+    ("folder", "allowed"),
+    [
+        ("loader", set()),
+        ("workers", {"shardline_loader"}),
+        ("client", {"shardline_loader", "shardline_workers"}),
+    ],
+)
+def test_each_package_imports_only_those_below_it(folder, allowed):
+    (package,) = (path.parent for path in Path(__file__).parents[1].glob(f"{folder}/*/__init__.py"))
+    paths, imported = package.rglob("*.py"), set()
+    for node in (node for path in paths for node in ast.walk(ast.parse(path.read_bytes()))):
+        if isinstance(node, ast.Import):
+            imported |= {alias.name.partition(".")[0] for alias in node.names}
+        elif isinstance(node, ast.ImportFrom) and not node.level:
+            imported.add(node.module.partition(".")[0])
+    assert {name for name in imported if name.startswith("shardline")} - {package.name} == allowed
