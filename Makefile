@@ -26,7 +26,7 @@ endif
 
 PACKAGE := pyproject.toml setup.py $(wildcard loader/shardline_loader/native/*.[ch])
 
-.PHONY: demo test test-service test-frameworks lint bench
+.PHONY: demo test test-install test-service test-frameworks lint bench
 # The environments share one compiled core, which is built in place.
 .NOTPARALLEL:
 .DELETE_ON_ERROR:
@@ -36,6 +36,9 @@ demo: $(ENV)/installed
 
 test: $(ENV)/installed-dev
 	$(ENV)/bin/pytest $(ARGS)
+
+test-install: $(ENV)/installed-dev
+	$(ENV)/bin/pytest tests/install $(ARGS)
 
 test-service: $(DEPLOY_TOOLS)/wheels/downloaded $(CLIENTS) $(ENV)/installed-dev
 	tests/frameworks/offline.sh $(ENV)/bin/pytest tests/service $(ARGS)

@@ -1,0 +1,70 @@
+"""What users may build on. A release may add to tests/data/public.txt, and change nothing in it.
+
+`python tests/test_public_surface.py` prints the present list.
+"""
+
+import dataclasses
+import inspect
+from pathlib import Path
+
+import click
+
+import shardline
+from shardline import ops, ray, tf1
+from shardline.cli import main
+
+SAVED = Path(__file__).parent / "data" / "public.txt"
+# These describe data. Their methods are between them and the workers.
+ONLY_CONSTRUCTED = {"Fixed", "VarLen", "Raw", "Image", "Tensor", "Steps", "Batched", "Filter"}
+ONLY_CONSTRUCTED |= {"FlatMap", *ops.__all__}
+PROTOCOLS = {"__enter__", "__getitem__", "__iter__", "__len__"}
+
+
+def signature(function):
+    """Without annotations, which may be widened."""
+    found = inspect.signature(function)
+    kept = [each for each in found.parameters.values() if each.name != "self"]
+    return str(inspect.Signature([each.replace(annotation=each.empty) for each in kept]))
+
+
+def members(kind):
+    ours = [base for base in kind.__mro__ if base.__module__.startswith("shardline")]
+    names = {name for base in ours for name in vars(base)}
+    if dataclasses.is_dataclass(kind):
+        names |= {field.name for field in dataclasses.fields(kind)}
+    for name in sorted(name for name in names if name in PROTOCOLS or not name.startswith("_")):
+        member = getattr(kind, name, None)
+        yield name + (signature(member) if inspect.isroutine(member) else "")
+
+
+def python_names():
+    for module in (shardline, ops, tf1, ray):
+        for name in sorted(module.__all__):
+            found, full = getattr(module, name), f"{module.__name__}.{name}"
+            if inspect.ismodule(found):
+                yield full
+            elif inspect.isclass(found) and issubclass(found, Exception):
+                yield f"{full} < {', '.join(base.__name__ for base in found.__bases__)}"
+            else:
+                yield full + signature(found)
+                if inspect.isclass(found) and name not in ONLY_CONSTRUCTED:
+                    yield from (f"{full}.{member}" for member in members(found))
+
+
+def command_lines():
+    for name, command in sorted(main.commands.items()):
+        for parameter in command.params:
+            if isinstance(parameter, click.Argument):
+                yield f"shardline {name} {parameter.name.upper()}"
+            elif not parameter.hidden:
+                variable = [f"${parameter.envvar}"] if parameter.envvar else []
+                words = [*parameter.opts, *parameter.secondary_opts, *variable]
+                yield f"shardline {name} {' '.join(words)}"
+
+
+def test_names_signatures_and_options_are_as_saved():
+    assert [*python_names(), *command_lines()] == SAVED.read_text().splitlines()
+
+
+if __name__ == "__main__":
+    print(*python_names(), *command_lines(), sep="\n")
