@@ -14,7 +14,6 @@ from shardline_loader.transport import Received
 
 from ._connection import Channel
 
-_FAREWELL_MILLISECONDS = 200
 _UNREACHED_MILLISECONDS = 2000  # between tries at a worker, whose answers are relayed meanwhile
 
 
@@ -52,5 +51,5 @@ class SocketChannel(Channel):
         self._endpoints = endpoints
 
     def close(self) -> None:
-        self._broker.socket.close(_FAREWELL_MILLISECONDS)
+        self._broker.hang_up()
         self._network.close()

@@ -25,6 +25,7 @@ PIECE_BYTES = 32 * 2**20
 _HANDSHAKE_BYTES = 1024  # also more than encryption adds to a frame
 _SEND_BUFFER_BYTES = 4 * 2**20
 _UNSENT_MESSAGES = 256
+_FAREWELL_MILLISECONDS = 200
 _DOMAIN = "shardline"
 
 # Plain ints: combining pyzmq's enums costs more than sending a small frame.
@@ -172,6 +173,10 @@ class Line:
 
     def receive(self) -> Received | None:
         return receive(self.socket)
+
+    def hang_up(self) -> None:
+        """What has been sent gets a moment to leave."""
+        self.socket.close(_FAREWELL_MILLISECONDS)
 
 
 def send_to(

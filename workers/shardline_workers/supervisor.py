@@ -30,7 +30,6 @@ from .children import Child
 from .site import LocalSite, Post, Site
 
 _TICK = 0.1
-_FAREWELL_MILLISECONDS = 200
 
 _log = logging.getLogger("shardline")
 
@@ -72,7 +71,7 @@ class Supervisor:
                 children.stop([*filter(None, [self._broker]), *(w.child for w in self._workers)])
             if self._broker is None:
                 line.send(Roll(self._host, [], [], self._label, draining=True))
-                line.socket.close(_FAREWELL_MILLISECONDS)
+                line.hang_up()
 
     def _watch(
         self, line: transport.Line, signals: int, goes_on: Callable[[], bool], drain_seconds: float

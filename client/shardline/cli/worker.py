@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from shardline_loader import VERSION, contact, keys
-from shardline_loader.addresses import Address
+from shardline_loader.addresses import EVERYWHERE, Address
 from shardline_loader.errors import Refused, ServiceError, printable
 from shardline_loader.tasks import RELEASE
 from shardline_workers.site import Reception, RemoteSite
@@ -44,7 +44,7 @@ def _reception(
             f"'{printable(advertise)}' is not HOST, HOST:PORT or '{_NO_ADDRESS}'. "
             "Write an IPv6 address in brackets."
         ) from None
-    return Reception(None if address.host in ("0.0.0.0", "::") else address.host, address.port)
+    return Reception(None if address.host in (EVERYWHERE, "::") else address.host, address.port)
 
 
 @click.command()
