@@ -33,7 +33,7 @@ class Between(Op):
 
     unfuses: bool
 
-    def apply(self, chunk, stage):
+    def _apply(self, chunk, stage):
         return chunk.replaced({"x": widened(chunk.columns["x"])}) if self.unfuses else chunk
 
 

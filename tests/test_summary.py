@@ -1,6 +1,7 @@
 """sl.inspect."""
 
 import json
+from dataclasses import astuple
 
 import pytest
 
@@ -13,8 +14,8 @@ from support import write_file, write_numbered
 def test_counts_and_sizes(tmp_path, compression):
     paths, heard = sorted(write_numbered(tmp_path, [3, 0, 2], compression).iterdir()), []
     summary = sl.inspect(tmp_path, progress=heard.append)
-    assert summary.shards == [
-        sl.ShardSummary(str(path), path.stat().st_size, compression or "none", records)
+    assert list(map(astuple, summary.shards)) == [
+        (str(path), path.stat().st_size, compression or "none", records)
         for path, records in zip(paths, [3, 0, 2], strict=True)
     ]
     assert (summary.records, summary.holds) == (5, "Example")

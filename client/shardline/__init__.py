@@ -3,12 +3,13 @@
 from shardline_loader.columns import Ragged
 from shardline_loader.errors import CorruptRecord, Error, SchemaError, ServiceError, TransformError
 from shardline_workers.dataset import Dataset, Mix
-from shardline_workers.features import Fixed, Raw, VarLen
+from shardline_workers.features import Fixed, VarLen
 from shardline_workers.images import Image
 from shardline_workers.ops.functions import Batched, Filter, FlatMap
+from shardline_workers.raw import Raw
 from shardline_workers.reader import read
 from shardline_workers.steps import Steps
-from shardline_workers.summary import ShardSummary, Summary, inspect
+from shardline_workers.summary import inspect
 from shardline_workers.tensors import Tensor
 from shardline_workers.writer import Writer
 
@@ -33,9 +34,7 @@ __all__ = [
     "Raw",
     "SchemaError",
     "ServiceError",
-    "ShardSummary",
     "Steps",
-    "Summary",
     "Tensor",
     "TransformError",
     "VarLen",

@@ -9,7 +9,7 @@ from typing import Any, Self, TypeAlias
 
 from shardline_loader.seeds import Purpose, derive
 
-from .features import Fixed, Raw, VarLen
+from .features import Fixed, VarLen
 from .files import Files, patterns
 from .images import Image
 from .lists import Feature
@@ -18,6 +18,7 @@ from .ops.functions import Batched, Map, RowFunction
 from .ops.outputs import Outputs
 from .ops.views import Views
 from .pipeline import Pipeline
+from .raw import Raw
 from .reader import chunks
 from .sources.arrays import Arrays
 from .sources.base import Source
@@ -217,14 +218,14 @@ def _fields(features: Any, record_bytes: int) -> dict[str, Raw]:
     if not (specs := _specs("features", features, Feature)):
         raise ValueError(f"features is empty. Give at least one, {example}.")
     for name, spec in specs.items():
-        if not isinstance(spec, Raw) or spec.key is not None or spec.varies or spec.compression:
+        if not isinstance(spec, Raw) or spec.key is not None or spec._varies or spec.compression:
             raise TypeError(
                 f"features has {name!r}: {spec!r}. Records of a fixed size take only Raw specs "
                 f"without key=, compression= or None in their shape, {example}."
             )
-        if spec.end > record_bytes:
+        if spec._end > record_bytes:
             raise ValueError(
-                f"feature {name!r}, {spec!r}, ends at byte {spec.end:,}, past "
+                f"feature {name!r}, {spec!r}, ends at byte {spec._end:,}, past "
                 f"record_bytes={record_bytes}. Correct its dtype, shape or offset."
             )
     return specs

@@ -34,7 +34,7 @@ class Parse(Op):
             )
         self._features = features
         self._wanted = [
-            _Wanted(name, f, name if f.key is None else f.key, f.kind, f.width, f.verbatim)
+            _Wanted(name, f, name if f.key is None else f.key, f._kind, f._width, f._verbatim)
             for name, f in features.items()
         ]
         self._widths = np.array([wanted.width or 0 for wanted in self._wanted], np.int32)
@@ -49,7 +49,7 @@ class Parse(Op):
     def label(self) -> str:
         return "parse"
 
-    def apply(self, chunk: Chunk, stage: int) -> Chunk:
+    def _apply(self, chunk: Chunk, stage: int) -> Chunk:
         records, rows = chunk.columns[RECORD], len(chunk)
         assert isinstance(records, Spans)
         scalars = np.empty(rows, self._scalars)
@@ -72,8 +72,8 @@ class Parse(Op):
             found = counts[:, n], flat(kind, values[n]), offsets.get(n)
             lists = Lists(chunk, records, name, key, kind, *found, self._features)
             if miscast:
-                feature.check(lists)
-            columns[name] = feature.decode(lists)
+                feature._check(lists)
+            columns[name] = feature._decode(lists)
         return Chunk(columns, chunk.origins, chunk.records)
 
     def _read_varying(self, records: Spans, counts: Array, values: list[Array]) -> dict[int, Ints]:

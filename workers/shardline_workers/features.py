@@ -1,28 +1,18 @@
-"""The feature specs for plain lists of values: Fixed, VarLen and Raw."""
+"""The feature specs for plain lists of values: Fixed and VarLen."""
 
 import math
-import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from shardline_loader.columns import Array, Column, Padded, Ragged, Spans, objects, offsets_of, runs
+from shardline_loader.columns import Array, Column, Padded, Ragged, objects, offsets_of, runs
 from shardline_loader.native import _core
 
 from .lists import Feature, Lists
 from .parser import BYTES, FLOAT, INT64
-from .specs import (
-    Spec,
-    feature_key,
-    holds,
-    number_dtype,
-    open_shape_of,
-    shape_of,
-    value_dtype,
-    whole_number,
-)
+from .specs import Spec, feature_key, holds, shape_of, value_dtype, whole_number
 
 TEXT = ("bytes", "str")
 
@@ -36,7 +26,7 @@ class _Values(Spec, Feature):
     dtype: str
 
     @property
-    def kind(self) -> int:
+    def _kind(self) -> int:
         return BYTES if self.dtype in TEXT else FLOAT if self.dtype.startswith("float") else INT64
 
     def _constant(self, name: str, value: Any) -> Any:
@@ -65,7 +55,7 @@ class _Values(Spec, Feature):
             return lists.values
         with np.errstate(all="ignore"):
             typed = lists.values.astype(self.dtype)
-        if self.kind == INT64 and self.dtype != "uint64":  # which writers store by its bits
+        if self._kind == INT64 and self.dtype != "uint64":  # which writers store by its bits
             lists.reject(
                 lists.rows_of(np.flatnonzero(typed != lists.values)),
                 lambda _: (
@@ -115,20 +105,20 @@ class Fixed(_Values):
 
     def _defaults(self) -> Array:
         default = np.array(self.default, object if self.dtype in TEXT else self.dtype)
-        if default.size not in (1, self.width):
+        if default.size not in (1, self._width):
             raise ValueError(f"default={self.default!r} does not fit the shape {self.shape}")
         return default.reshape(-1)
 
     @property
-    def width(self) -> int:
+    def _width(self) -> int:
         return math.prod(self.shape)
 
     @property
-    def verbatim(self) -> bool:
+    def _verbatim(self) -> bool:
         return not self.shape and self.dtype in ("int64", "float32")
 
-    def decode(self, lists: Lists) -> Column:
-        counts, width = lists.counts, self.width
+    def _decode(self, lists: Lists) -> Column:
+        counts, width = lists.counts, self._width
         odd = counts != width
         if not odd.any():
             return self._typed(lists).reshape(len(counts), *self.shape)
@@ -170,6 +160,8 @@ class VarLen(_Values):
     _: KW_ONLY
     key: str | None = None
 
+    _width = None
+
     def __post_init__(self) -> None:
         self._set(dtype=value_dtype(self.dtype), shape=shape_of(self.shape))
         self._set(key=feature_key(self.key))
@@ -182,11 +174,7 @@ class VarLen(_Values):
         elif self.truncate:
             raise ValueError("truncate=True needs a length")
 
-    @property
-    def width(self) -> None:
-        return None
-
-    def decode(self, lists: Lists) -> Column:
+    def _decode(self, lists: Lists) -> Column:
         assert lists.offsets is not None
         values, offsets, item = self._typed(lists), lists.offsets, math.prod(self.shape)
         if item > 1:
@@ -202,9 +190,9 @@ class VarLen(_Values):
                 values = values[runs(offsets[:-1], lengths * item)]
             offsets = offsets_of(lengths)
         rows = Ragged(values.reshape(-1, *self.shape), offsets)
-        return self.contain(rows, lists.reject, lists.code)
+        return self._contain(rows, lists.reject, lists.code)
 
-    def contain(
+    def _contain(
         self,
         rows: Ragged,
         reject: Callable[[Array, Callable[[int], str]], None],
@@ -226,142 +214,3 @@ class VarLen(_Values):
             kept = np.minimum(lengths, self.length)
             rows = Ragged(rows.values[runs(rows.offsets[:-1], kept)], offsets_of(kept))
         return rows if self.pad is None else Padded(rows, self.pad, self.length)
-
-
-@dataclass(frozen=True, repr=False)
-class Raw(Spec, Feature):
-    """One bytes value, seen from `offset` on as an array of this dtype and shape.
-
-    No byte at its end may be left over, unless another Raw of the same key reads it. If the
-    shape's first size is None, it takes the rest of the value, and a batch is a Ragged. With
-    `compression="zlib"`, the value is inflated first.
-    """
-
-    dtype: Any
-    shape: Any
-    offset: int = 0
-    _: KW_ONLY
-    compression: str | None = None
-    key: str | None = None
-
-    def __post_init__(self) -> None:
-        shape = open_shape_of(self.shape)
-        if None in shape[1:] or 0 in shape:
-            raise ValueError(
-                f"a Raw's shape is positive whole numbers, of which only the first may be None, "
-                f"not {self.shape!r}"
-            )
-        if self.compression not in (None, "zlib"):
-            raise ValueError(f"compression must be None or 'zlib', not {self.compression!r}")
-        self._set(dtype=number_dtype(self.dtype), shape=shape)
-        self._set(key=feature_key(self.key), offset=whole_number("offset", self.offset))
-
-    @property
-    def kind(self) -> int:
-        return BYTES
-
-    @property
-    def width(self) -> int:
-        return 1
-
-    @property
-    def varies(self) -> bool:
-        return None in self.shape
-
-    @property
-    def end(self) -> int:
-        """Where it ends in the value, or if it varies, where its first item does."""
-        return self.offset + math.prod(filter(None, self.shape)) * int(
-            np.dtype(self.dtype).itemsize
-        )
-
-    def decode(self, lists: Lists) -> Column:
-        spans = lists.single_values("Raw")
-        readers = [
-            other
-            for name, other in lists.siblings.items()
-            if isinstance(other, Raw) and (name if other.key is None else other.key) == lists.key
-        ]
-        size = max(other.end for other in readers)
-        open_ended = any(other.varies for other in readers)
-        if self.compression:
-            spans = self._inflated(spans, lists, None if open_ended else size)
-        sizes = spans.stops - spans.starts
-
-        def describe(row: int) -> str:
-            needs = f"items of {self.end - self.offset:,}" if self.varies else f"{size:,}"
-            advice = self._advice(lists, sizes[row])
-            return f"has {sizes[row]:,} bytes, but {self!r} needs {needs}. {advice}"
-
-        if self.varies:
-            lengths, rest = np.divmod(sizes - self.offset, self.end - self.offset)
-            lists.reject(np.flatnonzero((lengths < 0) | (rest > 0)), describe)
-            return self._ragged(spans, np.maximum(lengths, 0))
-        good = sizes >= self.end if open_ended else sizes == size
-        if good.all():
-            return self.view(spans.data, spans.starts, readers)
-        lists.reject(np.flatnonzero(~good), describe)
-        found = self.view(spans.data, spans.starts[good], readers)
-        values = np.zeros((len(good), *self.shape), found.dtype)
-        values[good] = found
-        return values
-
-    def _advice(self, lists: Lists, size: int) -> str:
-        count, rest = divmod(int(size) - self.offset, np.dtype(self.dtype).itemsize)
-        if count < 0 or rest:
-            return f"Use {lists.code(repr(Fixed('bytes')))} to get it as it is."
-        varying = lists.code(repr(replace(self, shape=(None,))))
-        if self.varies or not count:
-            return f"Use {varying}."
-        return (
-            f"Use {lists.code(repr(replace(self, shape=count)))}, or {varying} if the size varies."
-        )
-
-    def _inflated(self, spans: Spans, lists: Lists, size: int | None) -> Spans:
-        """Inflating stops one byte past `size`, or else past the record's allowance."""
-        values = _core.slice_bytes(spans.data, spans.starts, spans.stops)
-        for row, value in enumerate(values):
-            limit, stream = lists.allowance(row) if size is None else size, zlib.decompressobj()
-            try:
-                values[row] = stream.decompress(value, limit + 1)
-            except zlib.error:
-                values[row] = b""
-            if len(values[row]) > limit and size is not None:
-                spec = lists.code(repr(replace(self, shape=(None,))))
-                lists.refuse(row, f"inflates to more than {size:,} bytes. Use {spec}.")
-            elif size is None and not lists.afford(row, len(values[row])):
-                values[row] = b""
-            elif not stream.eof or stream.unused_data:
-                spec = lists.code(repr(replace(self, compression=None)))
-                lists.refuse(row, f"is not one whole zlib stream. If it is plain, use {spec}.")
-        offsets = offsets_of(list(map(len, values)))
-        return Spans(np.frombuffer(bytearray().join(values), np.uint8), offsets[:-1], offsets[1:])
-
-    def _ragged(self, spans: Spans, lengths: Array) -> Ragged:
-        starts = spans.starts + self.offset
-        stops = starts + lengths * (self.end - self.offset)
-        data = spans.data.data
-        joined = bytearray().join(
-            map(data.__getitem__, map(slice, starts.tolist(), stops.tolist()))
-        )
-        values = np.frombuffer(joined, self.dtype).reshape(-1, *self.shape[1:])
-        return Ragged(
-            values.astype(values.dtype.newbyteorder("="), copy=False), offsets_of(lengths)
-        )
-
-    def view(self, data: Array, starts: Array, readers: Iterable["Raw"]) -> Array:
-        """The arrays in the values that start at these places.
-
-        Evenly spaced bytes that none of the other `readers` of the value shares are not copied:
-        the column then owns that part of `data`.
-        """
-        others = (other for other in readers if not other.varies)  # those are copied
-        shared = sum(other.offset < self.end and self.offset < other.end for other in others) > 1
-        steps = np.diff(starts)
-        if np.dtype(self.dtype).itemsize == 1 and len(steps) and not shared and not np.ptp(steps):
-            strides = (steps[0], *np.empty(self.shape, self.dtype).strides)
-            first = starts[0] + self.offset
-            return np.ndarray((len(starts), *self.shape), self.dtype, data, first, strides)
-        values = np.empty((len(starts), *self.shape), self.dtype)
-        _core.gather_bytes(data, starts + self.offset, self.end - self.offset, values)
-        return values.astype(values.dtype.newbyteorder("="), copy=False)

@@ -33,6 +33,8 @@ class Image(Spec, Feature):
     dtype: Any = "uint8"
     key: str | None = None
 
+    _kind, _width = BYTES, 1
+
     def __post_init__(self) -> None:
         self._set(dtype=np.dtype(self.dtype).name, key=feature_key(self.key))
         self._set(channels=whole_number("channels", self.channels))
@@ -49,19 +51,11 @@ class Image(Spec, Feature):
                 )
             self._set(shape=shape[:2])
 
-    @property
-    def kind(self) -> int:
-        return BYTES
-
-    @property
-    def width(self) -> int:
-        return 1
-
-    def decode(self, lists: Lists) -> Column:
+    def _decode(self, lists: Lists) -> Column:
         spans = lists.single_values("Image")
         return Encoded(spans.data, spans.starts, spans.stops, self, lists.key)
 
-    def finisher(self, name: str) -> Op:
+    def _finisher(self, name: str) -> Op:
         return Decode(name)
 
 
@@ -118,7 +112,7 @@ class Encoded(Spans):
 class Decode(Op):
     name: str
 
-    def apply(self, chunk: Chunk, stage: int) -> Chunk:
+    def _apply(self, chunk: Chunk, stage: int) -> Chunk:
         column = chunk.columns[self.name]
         assert isinstance(column, Encoded)
         return chunk.replaced({self.name: column.decoded(chunk)})

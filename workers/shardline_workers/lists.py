@@ -18,34 +18,37 @@ from .parser import ABSENT, IN_STEPS, KIND_DTYPES, MALFORMED, UNSET
 
 
 class Feature(ABC):
-    """Which list a column needs from each record, and how to decode it."""
+    """Which list a column needs from each record, and how to decode it.
+
+    Users hold specs, so what only the workers call has an underscore.
+    """
 
     key: str | None
 
     @property
     @abstractmethod
-    def kind(self) -> int: ...
+    def _kind(self) -> int: ...
 
     @property
     @abstractmethod
-    def width(self) -> int | None:
+    def _width(self) -> int | None:
         """How many values each record has, or None if that varies."""
 
     @property
-    def verbatim(self) -> bool:
+    def _verbatim(self) -> bool:
         """Whether it is one number, which needs no decoding as long as every record has it."""
         return False
 
-    def check(self, lists: "Lists") -> None:
+    def _check(self, lists: "Lists") -> None:
         """Reject the rows that are malformed, of another kind, or in the feature lists."""
         lists.check_kinds()
 
     @abstractmethod
-    def decode(self, lists: "Lists") -> Column:
+    def _decode(self, lists: "Lists") -> Column:
         """The column. Rows that it rejects may hold anything."""
 
-    def finisher(self, name: str) -> Op | None:
-        """The op that completes the column, if `decode` leaves work for a later op to take over."""
+    def _finisher(self, name: str) -> Op | None:
+        """The op that completes the column, if `_decode` leaves work that another op may do."""
         return None
 
 
@@ -163,7 +166,7 @@ class Lists:
         """The spec that reads the record's flat list, which is of this kind."""
         request = (self.key.encode(), kind, 0, parser.room(kind, 1, 0))
         counts = parser.parse(take(self.records, np.array([row])), [request])[0]
-        varies = self.siblings[self.name].width is None
+        varies = self.siblings[self.name]._width is None
         return self.code(_plain_spec(kind, counts[:0] if varies else counts), False)
 
     def fitting_steps(self, row: int) -> str:

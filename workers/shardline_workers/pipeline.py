@@ -58,7 +58,7 @@ class Pipeline:
                 break
             # An op may book parts of its time itself.
             began = perf_counter() - sum(records.seconds.values())
-            chunk = op.apply(chunk, stage)
+            chunk = op._apply(chunk, stage)
             records.spend(label, perf_counter() - sum(records.seconds.values()) - began)
         for origin, fault in records.faults.items():
             if self.inferred_from and isinstance(fault, SchemaError):

@@ -35,7 +35,7 @@ def stages(
     decoding = [Stage("parse", parser(features), 0)] if features and parser else []
     for name, feature in features.items():
         # A geometric op takes images still encoded, and decodes only what it needs.
-        if (finisher := feature.finisher(name)) and not _leading_geometry(name, transforms):
+        if (finisher := feature._finisher(name)) and not _leading_geometry(name, transforms):
             decoding.append(Stage("decode images", finisher, 0))
     ops = _transform_ops(transforms, outputs, owner)
     if outputs:

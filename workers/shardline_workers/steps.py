@@ -19,10 +19,11 @@ from shardline_loader.columns import (
 )
 
 from . import parser
-from .features import Fixed, Raw, VarLen, arrays_as_items
+from .features import Fixed, VarLen, arrays_as_items
 from .images import Encoded, Image
 from .lists import Feature, Lists
 from .parser import ABSENT, IN_STEPS, KIND_DTYPES, MALFORMED, UNSET
+from .raw import Raw
 from .specs import Spec, feature_key
 from .tensors import Tensor
 
@@ -39,6 +40,8 @@ class Steps(Spec, Feature):
     _: KW_ONLY
     key: str | None = None
 
+    _width = None
+
     def __post_init__(self) -> None:
         spec, key = self.spec, feature_key(self.key)
         if not isinstance(spec, Fixed | VarLen | Raw | Image | Tensor):
@@ -53,20 +56,16 @@ class Steps(Spec, Feature):
         return super().__repr__().replace("(", "(sl.", 1)
 
     @property
-    def kind(self) -> int:
-        return int(self.spec.kind)
+    def _kind(self) -> int:
+        return int(self.spec._kind)
 
-    @property
-    def width(self) -> None:
-        return None
+    def _check(self, lists: Lists) -> None:
+        """Left to `_decode`, since a flat list matters only where there is no feature list."""
 
-    def check(self, lists: Lists) -> None:
-        """Left to `decode`, since a flat list matters only where there is no feature list."""
-
-    def decode(self, lists: Lists) -> Column:
+    def _decode(self, lists: Lists) -> Column:
         lengths, counts, values = self._steps(lists)
         rows = np.repeat(np.arange(len(lengths)), lengths)
-        offsets, width = values.offsets, self.spec.width
+        offsets, width = values.offsets, self.spec._width
         siblings = {
             name: replace(other.spec, key=other.key)
             for name, other in lists.siblings.items()
@@ -79,18 +78,18 @@ class Steps(Spec, Feature):
             lists.key,
             lists.kind,
             counts,
-            values.values if width is None else _dense(self.kind, values, width),
+            values.values if width is None else _dense(self._kind, values, width),
             offsets if width is None else None,
             siblings,
             stepwise=True,
         )
-        return Ragged(_one_array(self.spec.decode(steps), steps), offsets_of(lengths))
+        return Ragged(_one_array(self.spec._decode(steps), steps), offsets_of(lengths))
 
     def _steps(self, lists: Lists) -> tuple[Array, Array, Ragged]:
         """Each record's number of steps (0 if it is bad), and each step's count and values."""
         found, spans = parser.find_steps(lists.records, lists.key)
         listed = np.maximum(found, 0).astype(np.int64)
-        counts, values = parser.parse_steps(spans, self.kind)
+        counts, values = parser.parse_steps(spans, self._kind)
         lists.reject_malformed(np.flatnonzero(lists.counts == MALFORMED), "Example")
         lists.reject_malformed(np.flatnonzero(found == MALFORMED), "SequenceExample")
         self._check_listed(lists, offsets_of(listed), counts)
@@ -103,7 +102,7 @@ class Steps(Spec, Feature):
             return lengths, counts, values
         assert lists.offsets is not None
         # The steps of both forms are runs in one array: the listed values, then the flat ones.
-        in_list, width = np.repeat(found >= 0, lengths), self.spec.width or 0
+        in_list, width = np.repeat(found >= 0, lengths), self.spec._width or 0
         kept = runs(offsets_of(listed)[:-1], np.where(found >= 0, lengths, 0))
         step_counts = np.full(len(in_list), width, np.int32)
         step_counts[in_list] = counts[kept]
@@ -131,13 +130,13 @@ class Steps(Spec, Feature):
 
     def _flat_lengths(self, lists: Lists, found: Array) -> Array:
         """The numbers of steps in the records that have no feature list of this key."""
-        counts, width = np.where(found < 0, lists.counts, 0), self.spec.width
+        counts, width = np.where(found < 0, lists.counts, 0), self.spec._width
         miscast = (counts < UNSET) & (counts != IN_STEPS)
         held = np.maximum(counts, 0)
         unfit = (held > 0) & ((found != ABSENT) | (held % width > 0 if width else True))
 
         def describe(row: int) -> str:
-            kind = UNSET - counts[row] if miscast[row] else self.kind
+            kind = UNSET - counts[row] if miscast[row] else self._kind
             if found[row] != ABSENT or not width:
                 where = "in the context" if found[row] != ABSENT else "a flat list"
                 return f"is {where}, not a feature list. Use {lists.fitting(row, kind)}."

@@ -152,21 +152,15 @@ class Tensor(Spec, Feature):
     _: KW_ONLY
     key: str | None = None
 
+    _kind, _width = BYTES, 1
+
     def __post_init__(self) -> None:
         dtype = getattr(self.dtype, "__name__", str(self.dtype))
         if dtype not in _TYPES:
             raise ValueError(f"{self.dtype!r} is no tensor dtype. Use one of {', '.join(_TYPES)}.")
         self._set(dtype=dtype, shape=open_shape_of(self.shape), key=feature_key(self.key))
 
-    @property
-    def kind(self) -> int:
-        return BYTES
-
-    @property
-    def width(self) -> int:
-        return 1
-
-    def decode(self, lists: Lists) -> Column:
+    def _decode(self, lists: Lists) -> Column:
         spans, stored = lists.single_values("Tensor"), np.dtype(_TYPES[self.dtype].stored)
         if None not in self.shape and (usual := self._gathered(spans, stored)) is not None:
             return self._typed(usual)

@@ -86,8 +86,8 @@ def idx_array(shard: Shard) -> StoredArray | None:
 
 def _idx_blocks(path: str, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Iterator[Array]:
     spec, count = sl.Raw(dtype, shape[1:]), 0
-    dataset = sl.Dataset.from_fixed(path, spec.end, {"rows": spec}, 4 + 4 * len(shape))
-    rows = max(1, _BLOCK_BYTES // spec.end)
+    dataset = sl.Dataset.from_fixed(path, spec._end, {"rows": spec}, 4 + 4 * len(shape))
+    rows = max(1, _BLOCK_BYTES // spec._end)
     with sl.Loader(dataset, min(rows, 1024), workers=0, rank=0, world_size=1) as loader:
         for batch in loader:
             count += len(batch["rows"])

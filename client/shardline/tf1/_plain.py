@@ -22,7 +22,7 @@ def plain_row(serialized: bytes, features: Mapping[str, Any]) -> dict[str, Any] 
     if not isinstance(features, dict) or not all(map(_is_plain, features, features.values())):
         return None
     record = Spans(np.frombuffer(serialized, np.uint8), _ZERO, np.array([len(serialized)]))
-    widths = [spec.width for spec in features.values()]
+    widths = [spec._width for spec in features.values()]
     if None in widths:  # the first pass counts, and the second has the room to read
         counts, _ = _read(record, features, [0] * len(widths))
         widths = [width or max(count, 0) for width, count in zip(widths, counts, strict=True)]

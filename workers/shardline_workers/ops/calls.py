@@ -46,7 +46,7 @@ class RowCalls(_Call):
     functions: dict[str, RowFunction]
     any_size: frozenset[str]  # the columns of images that an op is about to give one size
 
-    def apply(self, chunk: Chunk, stage: int) -> Chunk:
+    def _apply(self, chunk: Chunk, stage: int) -> Chunk:
         records, views = chunk.records, Views()
         given, done = _Rows(chunk.origins.tolist(), views.rows(chunk.columns)), _Rows([], [])
         with generators.preserved():
@@ -95,7 +95,7 @@ class ColumnCall(_Call):
     label: str
     function: Batched
 
-    def apply(self, chunk: Chunk, stage: int) -> Chunk:
+    def _apply(self, chunk: Chunk, stage: int) -> Chunk:
         records, results, parts = chunk.records, [], []
         with generators.preserved():
             for start, stop, key in _ranges(chunk, stage):

@@ -55,7 +55,7 @@ class GeometricOp(Spec, Op):
     def draw(self, chunk: Chunk, stage: int) -> Array:
         return chunk.draws(stage, self.draws)
 
-    def apply(self, chunk: Chunk, stage: int) -> Chunk:
+    def _apply(self, chunk: Chunk, stage: int) -> Chunk:
         column, draws = chunk.column(self.name, self), self.draw(chunk, stage)
         rows = column.rows if isinstance(column, Padded) else column
         if not isinstance(rows, Ragged):

@@ -33,7 +33,7 @@ class Declare(Op):
     def __repr__(self) -> str:
         return "outputs="
 
-    def apply(self, chunk: Chunk, stage: int) -> Chunk:
+    def _apply(self, chunk: Chunk, stage: int) -> Chunk:
         return chunk.replaced({name: self._conform(name, chunk) for name in self.outputs})
 
     def _conform(self, name: str, chunk: Chunk) -> Column:
@@ -58,7 +58,7 @@ class Declare(Op):
             values = self._typed(name, rows.values, items)
         else:
             values = no_items(spec)
-        return spec.contain(Ragged(values, rows.offsets), reject)
+        return spec._contain(Ragged(values, rows.offsets), reject)
 
     def _typed(self, name: str, values: Array, chunk: Chunk) -> Array:
         spec = self.outputs[name]

@@ -28,7 +28,7 @@ class ValueOp(Spec, Op):
     draws: ClassVar[int] = 0  # random numbers for each row
     whole_rows: ClassVar[bool] = False  # whether a ragged row's numbers or vectors form one whole
 
-    def apply(self, chunk: Chunk, stage: int) -> Chunk:
+    def _apply(self, chunk: Chunk, stage: int) -> Chunk:
         column, draws = chunk.column(self.name, self), chunk.draws(stage, self.draws)
         changed: Column
         if isinstance(column, Padded):

@@ -16,10 +16,10 @@ from shardline_loader.tasks import Read, Settings
 
 from .. import files
 from ..chunk import Chunk, Records
-from ..features import Raw
 from ..inflate import Contents
 from ..magic import stand_in
 from ..ops.base import Op
+from ..raw import Raw
 from .base import RECORD, Source, Workspace, range_sizes, same_sizes
 from .fetch import expect, fetch
 
@@ -138,11 +138,12 @@ class Fields(Op):
 
     features: Mapping[str, Raw]
 
-    def apply(self, chunk: Chunk, stage: int) -> Chunk:
+    def _apply(self, chunk: Chunk, stage: int) -> Chunk:
         spans, specs = chunk.columns[RECORD], self.features.values()
         assert isinstance(spans, Spans)
         columns: dict[str, Column] = {
-            name: spec.view(spans.data, spans.starts, specs) for name, spec in self.features.items()
+            name: spec._view(spans.data, spans.starts, specs)
+            for name, spec in self.features.items()
         }
         return Chunk(columns, chunk.origins, chunk.records)
 

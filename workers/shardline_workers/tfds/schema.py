@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 from shardline_loader.errors import SchemaError, printable
 
-from ..features import Fixed, Raw, VarLen
+from ..features import Fixed, VarLen
 from ..images import Image
 from ..lists import Feature
+from ..raw import Raw
 from ..steps import Steps
 from .folder import FEATURES, Folder
 
