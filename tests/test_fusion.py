@@ -42,16 +42,16 @@ def random_run(rng, shape):
         channels = shape[-1]
         choices = [
             ops.Scale("x", multiply=rng.uniform(0.5, 2), add=rng.normal(0, 30)),
-            ops.Cast("x", "float32"),
+            ops.Cast("x", dtype="float32"),
             ops.Normalize("x", mean=rng.normal(0, 30, channels), std=1 + rng.random(channels)),
-            ops.RandomBrightness("x", 30),
-            ops.RandomContrast("x", 0.5, 1.5),
+            ops.RandomBrightness("x", max_delta=30),
+            ops.RandomContrast("x", lower=0.5, upper=1.5),
             ops.Standardize("x"),
             ops.RandomFlip("x"),
-            ops.RandomCrop("x", shape[-3:][:2], padding=1),
-            ops.CenterCrop("x", shape[-3:][:2]),
-            ops.Transpose("x", rng.permutation(len(shape))),
-            ops.Reshape("x", rng.permutation(shape)),
+            ops.RandomCrop("x", size=shape[-3:][:2], padding=1),
+            ops.CenterCrop("x", size=shape[-3:][:2]),
+            ops.Transpose("x", axes=rng.permutation(len(shape))),
+            ops.Reshape("x", shape=rng.permutation(shape)),
         ]
         yield (op := choices[rng.integers(len(choices))])
         if isinstance(op, ops.Transpose | ops.Reshape):
@@ -87,15 +87,15 @@ def test_bytes_stay_narrow_on_the_wire_and_in_the_buffer(tmp_path, monkeypatch):
 
     monkeypatch.setattr(task, "pack", measuring)
     transform = [
-        ops.Cast("x", "float32"),
-        ops.RandomCrop("x", 30),
-        ops.RandomBrightness("x", 63),
+        ops.Cast("x", dtype="float32"),
+        ops.RandomCrop("x", size=30),
+        ops.RandomBrightness("x", max_delta=63),
         ops.RandomFlip("x"),
-        ops.RandomContrast("x", 0.2, 1.8),
-        ops.CenterCrop("x", 24),
+        ops.RandomContrast("x", lower=0.2, upper=1.8),
+        ops.CenterCrop("x", size=24),
         ops.Standardize("x"),
         ops.Normalize("x", mean=(1, 2, 3)),
-        ops.Transpose("x", (2, 0, 1)),
+        ops.Transpose("x", axes=(2, 0, 1)),
     ]
     rows, limit = noise(200, 32, 32, 3), sl.Options(max_buffer_bytes=200 * 24 * 24 * 3 * 2)
     batch = whole(array_dataset(tmp_path, rows, *transform), shuffle=200, options=limit)
@@ -123,12 +123,12 @@ def fused_and_unfused(folder, data, op, channels=3):
 @pytest.mark.parametrize("kind", JPEGS)
 def test_windows_straight_from_jpeg_are_exact(either_code, tmp_path, kind):
     for channels, op in [
-        (3, ops.RandomCrop("x", (61, 90))),
-        (1, ops.RandomCrop("x", 130, padding=150)),
-        (4, ops.CenterCrop("x", (420, 33))),
+        (3, ops.RandomCrop("x", size=(61, 90))),
+        (1, ops.RandomCrop("x", size=130, padding=150)),
+        (4, ops.CenterCrop("x", size=(420, 33))),
         (3, ops.RandomFlip("x")),
-        (3, ops.RandomResizedCrop("x", 32, antialias=False)),
-        (3, ops.RandomResizedCrop("x", 120)),
+        (3, ops.RandomResizedCrop("x", size=32, antialias=False)),
+        (3, ops.RandomResizedCrop("x", size=120)),
     ]:
         fused, unfused = fused_and_unfused(tmp_path, JPEGS[kind], op, channels)
         assert plain(fused) == plain(unfused), op
@@ -136,7 +136,10 @@ def test_windows_straight_from_jpeg_are_exact(either_code, tmp_path, kind):
 
 @pytest.mark.parametrize("kind", JPEGS)
 def test_shrinking_in_the_decoder_stays_close(tmp_path, kind):
-    for op in [*(ops.Resize("x", side) for side in (100, 50, 25)), ops.RandomResizedCrop("x", 24)]:
+    for op in [
+        *(ops.Resize("x", size=side) for side in (100, 50, 25)),
+        ops.RandomResizedCrop("x", size=24),
+    ]:
         error = distance(*fused_and_unfused(tmp_path, JPEGS[kind], op))
         assert 0 < error.mean() < 1.5 and error.max() <= 16, op
 
@@ -144,9 +147,9 @@ def test_shrinking_in_the_decoder_stays_close(tmp_path, kind):
 @pytest.mark.parametrize(
     ("op", "given", "made"),
     [
-        (ops.CenterCrop("x", 100), 0.15, 0.1),
-        (ops.RandomResizedCrop("x", 64, scale=(0.2, 0.2), antialias=False), 0.35, 0.3),
-        (ops.Resize("x", 25), 1, 0.02),
+        (ops.CenterCrop("x", size=100), 0.15, 0.1),
+        (ops.RandomResizedCrop("x", size=64, scale=(0.2, 0.2), antialias=False), 0.35, 0.3),
+        (ops.Resize("x", size=25), 1, 0.02),
     ],
 )
 def test_the_decoder_gets_and_makes_only_a_share(tmp_path, monkeypatch, op, given, made):
@@ -162,7 +165,9 @@ def test_the_decoder_gets_and_makes_only_a_share(tmp_path, monkeypatch, op, give
     assert len(calls) >= 4 and (np.array(calls) <= (given, made)).all()
 
 
-@pytest.mark.parametrize("resize", [ops.Resize("x", (9, 14)), ops.RandomResizedCrop("x", (9, 14))])
+@pytest.mark.parametrize(
+    "resize", [ops.Resize("x", size=(9, 14)), ops.RandomResizedCrop("x", size=(9, 14))]
+)
 @pytest.mark.parametrize("dtype", ["uint8", "float32"])
 def test_a_flip_after_a_resize_is_made_in_the_same_pass(tmp_path, resize, dtype):
     images, flip = noise(12, 20, 31, 3, dtype=dtype), ops.RandomFlip("x")

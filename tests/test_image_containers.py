@@ -9,17 +9,17 @@ from shardline import ops
 from support import batches, plain, write_file
 
 GEOMETRIC = [
-    lambda **more: ops.Resize("x", (21, 30), **more),
-    lambda **more: ops.Resize("x", 26, antialias=False, **more),
-    lambda **more: ops.CenterCrop("x", (16, 50), **more),
-    lambda **more: ops.RandomCrop("x", 20, padding=4, **more),
-    lambda **more: ops.RandomResizedCrop("x", 40, **more),
+    lambda **more: ops.Resize("x", size=(21, 30), **more),
+    lambda **more: ops.Resize("x", size=26, antialias=False, **more),
+    lambda **more: ops.CenterCrop("x", size=(16, 50), **more),
+    lambda **more: ops.RandomCrop("x", size=20, padding=4, **more),
+    lambda **more: ops.RandomResizedCrop("x", size=40, **more),
     lambda **more: ops.RandomFlip("x", **more),
 ]
 OPS = [
     *(make() for make in GEOMETRIC),
-    ops.RandomBrightness("x", 9),
-    ops.RandomContrast("x", 0.5, 2),
+    ops.RandomBrightness("x", max_delta=9),
+    ops.RandomContrast("x", lower=0.5, upper=2),
     ops.Standardize("x"),
 ]
 every_op = pytest.mark.parametrize("op", OPS, ids=repr)
@@ -56,7 +56,9 @@ def test_the_frames_of_a_clip_share_their_draws(tmp_path, op, frames):
 
 @every_op
 @pytest.mark.parametrize("spec", [sl.Image(), sl.Image(1, dtype="uint16")], ids=repr)
-@pytest.mark.parametrize("first", [[], [ops.Reshape("id", ()), ops.Transpose("x", (0, 1, 2))]])
+@pytest.mark.parametrize(
+    "first", [[], [ops.Reshape("id", shape=()), ops.Transpose("x", axes=(0, 1, 2))]]
+)
 def test_images_of_differing_sizes(tmp_path, op, spec, first):
     images = [noise(*size, spec.channels, dtype=spec.dtype) for size in SIZES]
     found = decoded(tmp_path, [encoded(image.squeeze()) for image in images], spec, *first, op)
@@ -70,7 +72,7 @@ def test_a_row_function_may_give_any_size_before_an_op_that_gives_one(tmp_path, 
     def make(row):
         return row | {"x": noise(*SIZES[row["id"]], 3, dtype="float32")}
 
-    transform = ops.RandomFlip("x"), ops.Resize("x", 12), ops.CenterCrop("x", 10)
+    transform = ops.RandomFlip("x"), ops.Resize("x", size=12), ops.CenterCrop("x", size=10)
     batch = whole(dataset_of(tmp_path, [0] * 4, sl.Fixed("int64"), make, *transform), **chunks)
     for number, found in zip(batch["id"], batch["x"], strict=True):
         image = make({"id": number})["x"]
@@ -107,9 +109,9 @@ def test_a_ragged_row_of_numbers_is_standardized_as_one(tmp_path):
     "transform",
     [
         *([op] for op in OPS),
-        [ops.Resize("x", 12), ops.CenterCrop("x", 10)],
-        [ops.Reshape("x", (31, 24, 3))],
-        [ops.RandomFlip("x"), ops.Standardize("x"), ops.Resize("x", (5, 6))],
+        [ops.Resize("x", size=12), ops.CenterCrop("x", size=10)],
+        [ops.Reshape("x", shape=(31, 24, 3))],
+        [ops.RandomFlip("x"), ops.Standardize("x"), ops.Resize("x", size=(5, 6))],
     ],
     ids=repr,
 )
@@ -124,7 +126,7 @@ def test_empty_and_bad_rows_in_any_chunk(tmp_path, shape, transform):
 
 def test_an_image_too_small_for_a_crop_can_be_skipped(tmp_path):
     files = [encoded(noise(*size, 3)) for size in SIZES]
-    dataset = dataset_of(tmp_path, files, sl.Image(), ops.RandomCrop("x", 24))
+    dataset = dataset_of(tmp_path, files, sl.Image(), ops.RandomCrop("x", size=24))
     assert whole(dataset, skip_errors=1)["id"].tolist() == [0, 2, 3]
 
 
@@ -207,7 +209,7 @@ def test_boxes_that_cannot_be_moved(tmp_path, image, boxes, message):
 def test_frames_of_any_size_pass_a_function_on_their_way_to_one_size(tmp_path):
     frames = [encoded(noise(5, 6, 3)), encoded(noise(7, 4, 3))]
     path = write_file(tmp_path / "shard", [{"x": frames}, {"x": frames[:1]}])
-    features, resize = {"x": sl.Steps(sl.Image())}, ops.Resize("x", (4, 4))
+    features, resize = {"x": sl.Steps(sl.Image())}, ops.Resize("x", size=(4, 4))
     passed = whole(sl.Dataset(path, features, transform=[lambda row: row, resize]))
     assert passed["x"].values.shape == (3, 4, 4, 3)
     assert plain(passed) == plain(whole(sl.Dataset(path, features, transform=resize)))

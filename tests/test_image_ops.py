@@ -40,7 +40,7 @@ def test_resize(either_code, tmp_path, dtype, antialias):
     shapes = [(1, 1, 3), (2, 37, 1), (41, 29, 3), (64, 200, 4), (9, 8, 5)]
     for shape, size in product(shapes, [(1, 1), (7, 50), (41, 29), (32, 11)]):
         (image,) = rows = noise(1, *shape, dtype=dtype)
-        (found,) = through(tmp_path, rows, ops.Resize("x", size, antialias=antialias))
+        (found,) = through(tmp_path, rows, ops.Resize("x", size=size, antialias=antialias))
         assert found.dtype == dtype
         assert distance(found, reference(image, size)).max() < 1e-3 + (dtype == "uint8") / 2
 
@@ -49,7 +49,7 @@ def test_resize(either_code, tmp_path, dtype, antialias):
 def test_every_cpu_resizes_to_the_same_bytes(tmp_path, channels):
     rows = noise(2, 23, 45, channels)
     for width in [*range(8, 28), 100]:
-        op, found = ops.RandomResizedCrop("x", (9, width), antialias=False), []
+        op, found = ops.RandomResizedCrop("x", size=(9, width), antialias=False), []
         for portable in (True, False):
             _core.use_portable_code(portable)
             found.append(plain(through(tmp_path, rows, op)))
@@ -59,7 +59,7 @@ def test_every_cpu_resizes_to_the_same_bytes(tmp_path, channels):
 def test_resize_of_bytes_is_within_one_of_pillows(tmp_path):
     (image,) = rows = noise(1, 100, 70, 3)
     expected = np.array(Image.fromarray(image).resize((31, 45), Image.Resampling.BILINEAR))
-    assert distance(through(tmp_path, rows, ops.Resize("x", (45, 31)))[0], expected).max() <= 1
+    assert distance(through(tmp_path, rows, ops.Resize("x", size=(45, 31)))[0], expected).max() <= 1
 
 
 @pytest.mark.parametrize(
@@ -68,7 +68,7 @@ def test_resize_of_bytes_is_within_one_of_pillows(tmp_path):
 )
 def test_resize_keeps_other_dtypes(tmp_path, dtype, tolerance):
     rows = noise(1, 20, 30, 3, dtype=dtype)
-    (found,) = through(tmp_path, rows, ops.Resize("x", (9, 41)))
+    (found,) = through(tmp_path, rows, ops.Resize("x", size=(9, 41)))
     assert found.dtype == dtype
     assert distance(found, resized_by_pillow(rows[0], (9, 41))).max() < tolerance
 
@@ -76,8 +76,8 @@ def test_resize_keeps_other_dtypes(tmp_path, dtype, tolerance):
 @pytest.mark.parametrize(("shape", "expected"), [((30, 47), (8, 12)), ((47, 30), (12, 8))])
 def test_one_number_is_the_shorter_side(tmp_path, shape, expected):
     rows = noise(2, *shape)
-    found = through(tmp_path, rows, ops.Resize("x", 8))
-    assert plain(found) == plain(through(tmp_path, rows, ops.Resize("x", expected)))
+    found = through(tmp_path, rows, ops.Resize("x", size=8))
+    assert plain(found) == plain(through(tmp_path, rows, ops.Resize("x", size=expected)))
 
 
 @pytest.mark.parametrize(
@@ -90,7 +90,7 @@ def test_one_number_is_the_shorter_side(tmp_path, shape, expected):
 )
 def test_center_crop_rounds_both_offsets_down(tmp_path, size, expected):
     rows = np.arange(1, 16).reshape(1, 3, 5)
-    assert through(tmp_path, rows, ops.CenterCrop("x", size))[0].tolist() == expected
+    assert through(tmp_path, rows, ops.CenterCrop("x", size=size))[0].tolist() == expected
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "uint16", "float32"])
@@ -112,7 +112,9 @@ def test_flip(tmp_path, shape, dtype):
 def test_transpose_and_reshape(either_code, tmp_path, axes, dtype):
     for shape in [(37, 5, 3), (3, 11, 13), (4, 1, 2)]:
         rows = noise(3, *shape, dtype=dtype)
-        found = through(tmp_path, rows, ops.Transpose("x", axes), ops.Reshape("x", (-1, shape[0])))
+        found = through(
+            tmp_path, rows, ops.Transpose("x", axes=axes), ops.Reshape("x", shape=(-1, shape[0]))
+        )
         expected = np.stack([row.transpose(axes).reshape(-1, shape[0]) for row in rows])
         assert plain(found) == plain(expected)
 
@@ -122,9 +124,9 @@ SHAPES = [(70,), (9, 7), (1, 2, 3), (17, 5, 1), (70, 67, 3), (6, 5, 4), (4, 4, 6
 
 @pytest.mark.parametrize("dtype", ["uint8", "uint16", "float32"])
 def test_value_ops_follow_their_formulas(either_code, tmp_path, dtype):
-    stretch = ops.RandomContrast("x", 0.2, 1.8)
+    stretch = ops.RandomContrast("x", lower=0.2, upper=1.8)
     factors = np.diff(through(tmp_path, np.tile(np.float32([0, 1]), (3, 1)), stretch))
-    deltas = through(tmp_path, np.zeros(3, np.float32), ops.RandomBrightness("x", 63))
+    deltas = through(tmp_path, np.zeros(3, np.float32), ops.RandomBrightness("x", max_delta=63))
     for shape in SHAPES:
         rows = noise(3, *shape, dtype=dtype)
         x, each = rows.astype(float), (3, *[1] * len(shape))
@@ -133,7 +135,7 @@ def test_value_ops_follow_their_formulas(either_code, tmp_path, dtype):
         centre, spread = np.arange(shape[-1]) + 100, np.arange(shape[-1]) + 50
         for op, expected in [
             (ops.Normalize("x", mean=centre, std=spread), (x - centre) / spread),
-            (ops.RandomBrightness("x", 63), x + deltas.reshape(each)),
+            (ops.RandomBrightness("x", max_delta=63), x + deltas.reshape(each)),
             (stretch, (x - mean) * factors.reshape(each) + mean),
             (
                 ops.Standardize("x"),
@@ -165,7 +167,12 @@ def gap(one, other):
 
 def test_brightness_and_contrast_are_uniform_and_independent(tmp_path):
     rows = np.tile(np.uint8([0, 2]), (COUNT, 8))
-    found = through(tmp_path, rows, ops.RandomBrightness("x", 5), ops.RandomContrast("x", 0.5, 2))
+    found = through(
+        tmp_path,
+        rows,
+        ops.RandomBrightness("x", max_delta=5),
+        ops.RandomContrast("x", lower=0.5, upper=2),
+    )
     deltas, factors = found.mean(axis=1) - 1, (found[:, 1] - found[:, 0]) / 2
     assert gap(deltas, np.linspace(-5, 5, 10**5)) < 0.035
     assert gap(factors, np.linspace(0.5, 2, 10**5)) < 0.035
@@ -175,7 +182,7 @@ def test_brightness_and_contrast_are_uniform_and_independent(tmp_path):
 
 def test_every_crop_and_flip_is_as_likely(tmp_path):
     image = np.arange(1, 21, dtype=np.uint8).reshape(4, 5)
-    transform = ops.RandomCrop("x", (3, 4), padding=1), ops.RandomFlip("x")
+    transform = ops.RandomCrop("x", size=(3, 4), padding=1), ops.RandomFlip("x")
     found = through(tmp_path, np.tile(image, (COUNT, 1, 1)), *transform)
     crops = np.lib.stride_tricks.sliding_window_view(np.pad(image, 1), (3, 4)).reshape(-1, 3, 4)
     counts = np.array(
@@ -199,7 +206,9 @@ def crop_by_the_book(rng, height, width):
 def test_random_resized_crops_have_the_usual_distribution(tmp_path, size):
     places = np.dstack(np.indices(size, np.uint8))
     # Enlarged, the corners of the result are the crop's own.
-    found = through(tmp_path, np.tile(places, (COUNT, 1, 1, 1)), ops.RandomResizedCrop("x", 24))
+    found = through(
+        tmp_path, np.tile(places, (COUNT, 1, 1, 1)), ops.RandomResizedCrop("x", size=24)
+    )
     first, last = found[:, 0, 0].astype(int), found[:, -1, -1].astype(int)
     rng = np.random.default_rng(0)
     expected = np.array([crop_by_the_book(rng, *size) for _ in range(2 * COUNT)])
@@ -209,7 +218,11 @@ def test_random_resized_crops_have_the_usual_distribution(tmp_path, size):
 
 def test_draws_differ_by_record_sibling_op_epoch_and_seed(tmp_path):
     twice = sl.FlatMap(lambda row: [{"a": row["x"], "b": row["x"]}] * 2)
-    transform = twice, ops.RandomBrightness("a", 1), ops.RandomBrightness("b", 1)
+    transform = (
+        twice,
+        ops.RandomBrightness("a", max_delta=1),
+        ops.RandomBrightness("b", max_delta=1),
+    )
     dataset, drawn = array_dataset(tmp_path, np.zeros(10), *transform), []
     for seed in (0, 1):
         with sl.Loader(dataset, 20, seed=seed, workers=0) as loader:
@@ -219,11 +232,11 @@ def test_draws_differ_by_record_sibling_op_epoch_and_seed(tmp_path):
 
 def test_draws_do_not_depend_on_workers_ranks_order_or_a_resume(tmp_path):
     transform = [
-        ops.RandomResizedCrop("x", 6),
-        ops.RandomCrop("x", 5, padding=1),
+        ops.RandomResizedCrop("x", size=6),
+        ops.RandomCrop("x", size=5, padding=1),
         ops.RandomFlip("x"),
-        ops.RandomBrightness("x", 9),
-        ops.RandomContrast("x", 0.5, 2),
+        ops.RandomBrightness("x", max_delta=9),
+        ops.RandomContrast("x", lower=0.5, upper=2),
     ]
     dataset = array_dataset(tmp_path, noise(40, 9, 8, 3), *transform)
     expected, shuffled = whole(dataset)["x"], batches(dataset, 7, shuffle=16)
@@ -241,22 +254,22 @@ def test_draws_do_not_depend_on_workers_ranks_order_or_a_resume(tmp_path):
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: ops.Resize("x", 0), "size must be at least 1"),
-        (lambda: ops.Resize("x", 0.5), "size must be a whole number"),
-        (lambda: ops.Resize("x", (8, 8, 3)), r"\(height, width\) or one number"),
-        (lambda: ops.Resize("x", 8, antialias=None), "True or False"),
-        (lambda: ops.CenterCrop("x", (8, -1)), "size must be at least 1"),
-        (lambda: ops.RandomCrop("x", 8, padding=-1), "padding must be at least 0"),
-        (lambda: ops.RandomResizedCrop("x", 8, scale=0.5), r"scale must be \(low, high\)"),
-        (lambda: ops.RandomResizedCrop("x", 8, ratio=(2, 1)), "0 < low <= high"),
+        (lambda: ops.Resize("x", size=0), "size must be at least 1"),
+        (lambda: ops.Resize("x", size=0.5), "size must be a whole number"),
+        (lambda: ops.Resize("x", size=(8, 8, 3)), r"\(height, width\) or one number"),
+        (lambda: ops.Resize("x", size=8, antialias=None), "True or False"),
+        (lambda: ops.CenterCrop("x", size=(8, -1)), "size must be at least 1"),
+        (lambda: ops.RandomCrop("x", size=8, padding=-1), "padding must be at least 0"),
+        (lambda: ops.RandomResizedCrop("x", size=8, scale=0.5), r"scale must be \(low, high\)"),
+        (lambda: ops.RandomResizedCrop("x", size=8, ratio=(2, 1)), "0 < low <= high"),
         (lambda: ops.RandomFlip("x", boxes=["a", "b"]), "a list of four"),
         (lambda: ops.RandomFlip("x", boxes=set("abcd")), "a list of four"),
         (lambda: ops.RandomFlip("x", boxes=list("abab")), "a list of four"),
         (lambda: ops.Normalize("x", std=(1, 0, 1)), "std positive"),
-        (lambda: ops.RandomBrightness("x", -1), "at least 0"),
-        (lambda: ops.RandomContrast("x", 2, 1), "lower <= upper"),
-        (lambda: ops.Reshape("x", (-1, -1)), "at most one -1"),
-        (lambda: ops.Transpose("x", (1, 2, 3)), "each of 0 to 2 once"),
+        (lambda: ops.RandomBrightness("x", max_delta=-1), "at least 0"),
+        (lambda: ops.RandomContrast("x", lower=2, upper=1), "lower <= upper"),
+        (lambda: ops.Reshape("x", shape=(-1, -1)), "at most one -1"),
+        (lambda: ops.Transpose("x", axes=(1, 2, 3)), "each of 0 to 2 once"),
     ],
 )
 def test_wrong_arguments(make, message):
@@ -268,12 +281,16 @@ def test_wrong_arguments(make, message):
     ("shape", "op", "message"),
     [
         ((784,), ops.RandomFlip("x"), "needs images.*ops.Reshape"),
-        ((3, 32, 32), ops.CenterCrop("x", 8), "channels first"),
-        ((3, 32, 32), ops.RandomContrast("x", 1, 2), "channels first"),
+        ((3, 32, 32), ops.CenterCrop("x", size=8), "channels first"),
+        ((3, 32, 32), ops.RandomContrast("x", lower=1, upper=2), "channels first"),
         ((3, 32, 32), ops.Normalize("x", mean=(1, 2, 3)), "along the last axis"),
-        ((5, 9), ops.RandomCrop("x", 8, padding=1), r"record 0 .*larger than the image, \(5, 9\)"),
-        ((5, 9), ops.Reshape("x", (-1, 2)), "does not fit"),
-        ((5, 9), ops.Transpose("x", (0, 2, 1)), "Omit the batch's axis"),
+        (
+            (5, 9),
+            ops.RandomCrop("x", size=8, padding=1),
+            r"record 0 .*larger than the image, \(5, 9\)",
+        ),
+        ((5, 9), ops.Reshape("x", shape=(-1, 2)), "does not fit"),
+        ((5, 9), ops.Transpose("x", axes=(0, 2, 1)), "Omit the batch's axis"),
     ],
 )
 def test_an_op_that_does_not_suit_its_rows(tmp_path, shape, op, message):

@@ -72,7 +72,7 @@ def test_every_kind_in_one_column(tmp_path, channels, mode, shape):
 
 
 def test_a_crop_of_every_kind(tmp_path):
-    found = decoded(tmp_path, KINDS.values(), sl.Image(), ops.CenterCrop("x", (10, 20)))
+    found = decoded(tmp_path, KINDS.values(), sl.Image(), ops.CenterCrop("x", size=(10, 20)))
     assert plain(found) == plain(
         decoded(tmp_path, KINDS.values(), sl.Image(3, (90, 120)))[:, 40:50, 50:70]
     )
@@ -144,7 +144,9 @@ BAD = {
 }
 
 
-@pytest.mark.parametrize("transform", [[], [ops.RandomResizedCrop("x", 8)], [ops.RandomFlip("x")]])
+@pytest.mark.parametrize(
+    "transform", [[], [ops.RandomResizedCrop("x", size=8)], [ops.RandomFlip("x")]]
+)
 @pytest.mark.parametrize("kind", BAD)
 def test_a_bad_image_is_named_and_can_be_skipped(tmp_path, kind, transform):
     (data, problem), options = BAD[kind], sl.Options(max_image_pixels=12_000)
@@ -163,12 +165,12 @@ def test_mutated_files_are_decoded_or_skipped(tmp_path):
             mutated = bytearray(data)
             mutated[rng.integers(min(len(data), rng.choice([40, 200, 10**6])))] = rng.integers(256)
             files.append(bytes(mutated))
-    dataset = dataset_of(tmp_path, files, sl.Image(), ops.RandomResizedCrop("x", 8))
+    dataset = dataset_of(tmp_path, files, sl.Image(), ops.RandomResizedCrop("x", size=8))
     batch = whole(dataset, skip_errors=len(files), options=sl.Options(max_image_pixels=10**5))
     assert len(files) / 3 < len(batch["x"]) < len(files)
 
 
-@pytest.mark.parametrize("transform", [[], [ops.Resize("x", 8)]])
+@pytest.mark.parametrize("transform", [[], [ops.Resize("x", size=8)]])
 def test_another_shape_is_refused_with_the_spec_to_write(tmp_path, transform):
     with pytest.raises(sl.SchemaError, match=r"record 1 .*\(4, 5\), not \(90, 120\).*sl.Image\(\)"):
         decoded(tmp_path, [JPEG, encoded(noise(4, 5))], sl.Image(3, (90, 120, 3)), *transform)
@@ -188,7 +190,7 @@ import shardline as sl
 from shardline import ops
 
 logging.basicConfig(stream=sys.stdout, format="%(message)s")
-for transform in ([ops.Resize("x", 256)], []):
+for transform in ([ops.Resize("x", size=256)], []):
     dataset = sl.Dataset(sys.argv[1], {"x": sl.Image()}, transform=transform)
     with sl.Loader(dataset, 9, workers=0, skip_errors=9) as loader:
         cap = psutil.Process().memory_info().vms + 150 * 2**20

@@ -100,11 +100,21 @@ def test_ragged_values_change_and_padding_does_not(tmp_path):
     ("spec", "value", "op", "message"),
     [
         (sl.Fixed("bytes"), b"a", ops.Scale("x"), "needs numbers.*sl.Raw"),
-        (sl.VarLen("str"), "a", ops.Cast("x", "int8"), "needs numbers"),
+        (sl.VarLen("str"), "a", ops.Cast("x", dtype="int8"), "needs numbers"),
         (sl.Fixed("int64"), 1, ops.Scale("y"), r"no column 'y'. The columns are \['x'\]"),
-        (sl.VarLen("int64"), [1, 300], ops.Cast("x", "uint8"), "record 0 .*can't hold 300"),
-        (sl.VarLen("int64", pad=-1), 1, ops.Cast("x", "uint8"), "can't hold the column's pad=-1"),
-        (sl.VarLen("float32", pad=np.nan), 1.0, ops.Cast("x", "int32"), "pad=nan. Use another"),
+        (sl.VarLen("int64"), [1, 300], ops.Cast("x", dtype="uint8"), "record 0 .*can't hold 300"),
+        (
+            sl.VarLen("int64", pad=-1),
+            1,
+            ops.Cast("x", dtype="uint8"),
+            "can't hold the column's pad=-1",
+        ),
+        (
+            sl.VarLen("float32", pad=np.nan),
+            1.0,
+            ops.Cast("x", dtype="int32"),
+            "pad=nan. Use another",
+        ),
     ],
 )
 def test_an_op_that_does_not_suit_its_column(tmp_path, spec, value, op, message):

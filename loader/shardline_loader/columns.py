@@ -123,6 +123,10 @@ class Scaled:
     def __len__(self) -> int:
         return len(self.values)
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.values.shape
+
     def widened(self) -> Array:
         wide = self.values.astype(np.float32)
         wide *= self.factor
@@ -143,6 +147,16 @@ class Spans:
 
 
 Column: TypeAlias = Array | Ragged | Padded | Scaled | Spans
+
+
+def unpadded(column: Column) -> Column:
+    """The Ragged of a Padded, and any other column as it is."""
+    return column.rows if isinstance(column, Padded) else column
+
+
+def padded_like(column: Column, rows: Ragged) -> Padded | Ragged:
+    """These rows with the column's padding, if it has any."""
+    return replace(column, rows=rows) if isinstance(column, Padded) else rows
 
 
 def nbytes(column: Column) -> int:

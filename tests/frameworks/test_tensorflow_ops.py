@@ -34,21 +34,21 @@ FILES = {
     "palette": encoded(PHOTO.quantize(16)),
 }
 DELTA = 63
-FLOATS = ops.Cast("x", "float32")
+FLOATS = ops.Cast("x", dtype="float32")
 
 # TensorFlow's expression, in which x is float32: our ops on the bytes, and the tolerance.
 CASES = {
     **{
         f"tf.image.resize(x, {size}, antialias={antialias})": (
-            [FLOATS, ops.Resize("x", size, antialias=antialias)],
+            [FLOATS, ops.Resize("x", size=size, antialias=antialias)],
             0.002,
         )
         for size in [(16, 16), (80, 61), (5, 100), (1, 1)]
         for antialias in (True, False)
     },
-    "tf.image.resize(x, (20, 21))": ([ops.Resize("x", (20, 21), antialias=False)], 0.502),
+    "tf.image.resize(x, (20, 21))": ([ops.Resize("x", size=(20, 21), antialias=False)], 0.502),
     **{
-        f"tf.image.resize_with_crop_or_pad(x, *{size})": ([ops.CenterCrop("x", size)], 0)
+        f"tf.image.resize_with_crop_or_pad(x, *{size})": ([ops.CenterCrop("x", size=size)], 0)
         for size in [(24, 24), (40, 25), (30, 59)]
     },
     "tf.image.per_image_standardization(x)": ([ops.Standardize("x")], 1e-5),
@@ -56,18 +56,18 @@ CASES = {
         [ops.Scale("x", multiply=1e-5), ops.Standardize("x")],
         1e-6,
     ),
-    "tf.image.adjust_contrast(x, 1.7)": ([ops.RandomContrast("x", 1.7, 1.7)], 0.001),
+    "tf.image.adjust_contrast(x, 1.7)": ([ops.RandomContrast("x", lower=1.7, upper=1.7)], 0.001),
     "tf.image.convert_image_dtype(x.astype('uint8'), tf.float32)": (
         [ops.Scale("x", multiply=1 / 255)],
         0,
     ),
-    "tf.cast(x * 0.7, tf.uint8)": ([ops.Scale("x", multiply=0.7), ops.Cast("x", "uint8")], 0),
+    "tf.cast(x * 0.7, tf.uint8)": ([ops.Scale("x", multiply=0.7), ops.Cast("x", dtype="uint8")], 0),
     "(tf.constant(x) - [9, 99, 199]) / [50, 60, 70]": (
         [ops.Normalize("x", mean=(9, 99, 199), std=(50, 60, 70))],
         1e-6,
     ),
     "tf.reshape(tf.transpose(x, (0, 3, 1, 2)), (2, 3, -1))": (
-        [ops.Transpose("x", (2, 0, 1)), ops.Reshape("x", (3, -1))],
+        [ops.Transpose("x", axes=(2, 0, 1)), ops.Reshape("x", shape=(3, -1))],
         0,
     ),
 }
@@ -80,7 +80,7 @@ BRIGHTEN = "[tf.image.adjust_brightness(image, delta) for image, delta in zip(x,
 @pytest.fixture(scope="module")
 def theirs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("tensorflow")
-    deltas = through(folder, np.zeros(len(X)), ops.RandomBrightness("x", DELTA))
+    deltas = through(folder, np.zeros(len(X)), ops.RandomBrightness("x", max_delta=DELTA))
     files = {name: np.frombuffer(data, np.uint8) for name, data in FILES.items()}
     np.savez(folder / "in.npz", x=X.astype(np.float32), deltas=deltas, **files)
     codes = [*CASES, *map(DECODE.format, FILES), DEFAULT_DECODE, FLIP, BRIGHTEN]
@@ -98,7 +98,7 @@ def test_ops(tmp_path, theirs, code):
 
 
 def test_brightness(tmp_path, theirs):
-    found = through(tmp_path, X, ops.RandomBrightness("x", DELTA))
+    found = through(tmp_path, X, ops.RandomBrightness("x", max_delta=DELTA))
     assert not distance(found, theirs[BRIGHTEN]).any()
 
 

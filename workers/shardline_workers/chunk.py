@@ -22,10 +22,10 @@ class Records:
 
     shards: dict[int, Shard]
     ranges: Array  # manifest.RANGE
-    offsets: Ints
-    key: int
-    faults: dict[int, Error] = field(default_factory=dict)
-    seconds: dict[str, float] = field(default_factory=dict)
+    offsets: Ints  # of each record in its shard
+    key: int  # from which the epoch's random draws follow
+    faults: dict[int, Error] = field(default_factory=dict)  # by origin
+    seconds: dict[str, float] = field(default_factory=dict)  # by stage
     breadcrumb: Breadcrumb = field(default_factory=Breadcrumb)
     settings: Settings = field(default_factory=Settings)
     wording: Callable[[str, int, int], str] = place  # of what `locate` gives
@@ -57,8 +57,12 @@ class Records:
         return self.shard_of.tolist(), self.numbers.tolist(), self.offsets.tolist()
 
     def leave_crumb(self, origin: int) -> None:
+        """If the worker crashes from now on, this record is to blame."""
         shards, numbers, offsets = self.whereabouts
         self.breadcrumb.at_record(shards[origin], numbers[origin], offsets[origin])
+
+    def clear_crumb(self) -> None:
+        self.breadcrumb.at_record(-1, -1, -1)
 
     def locate(self, origin: int) -> tuple[str, int, int]:
         """The record's path, number and offset."""
@@ -89,6 +93,7 @@ class Chunk:
         return len(self.origins)
 
     def column(self, name: str, user: object) -> Column:
+        """`user` is the op that the error names."""
         if name not in self.columns:
             raise TransformError(
                 f"{user!r} finds no column {name!r}. The columns are {list(self.columns)}."
@@ -110,6 +115,7 @@ class Chunk:
         """For each row, numbers that are uniform from 0 up to 1, and follow from its origin."""
         if not count:
             return np.empty((len(self), 0))
+        # The rows that a FlatMap made of one record draw by their place among these.
         siblings = np.arange(len(self)) - np.searchsorted(self.origins, self.origins)
         keys = derive(self.records.keys[self.origins], stage, siblings.astype(np.uint64))
         return (derive(keys[:, None], np.arange(count, dtype=np.uint64)) >> 11) / 2.0**53

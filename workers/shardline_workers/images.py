@@ -61,6 +61,8 @@ class Image(Spec, Feature):
 
 @dataclass(frozen=True)
 class Encoded(Spans):
+    """An Image's column before it is decoded. `key` is for errors."""
+
     spec: Image
     key: str
 
@@ -90,7 +92,7 @@ class Encoded(Spans):
                 work(row)
             except BadImage as error:
                 chunk.fail(row, SchemaError, f"the image in {self.key!r} {error}")
-        records.breadcrumb.at_record(-1, -1, -1)
+        records.clear_crumb()
 
     def decoded(self, chunk: Chunk) -> Array:
         spec = self.spec
@@ -110,6 +112,8 @@ class Encoded(Spans):
 
 @dataclass(frozen=True)
 class Decode(Op):
+    """Decodes whole images, where no geometric op comes first."""
+
     name: str
 
     def _apply(self, chunk: Chunk, stage: int) -> Chunk:

@@ -4,11 +4,9 @@ import dataclasses
 import math
 import operator
 from collections.abc import Iterable
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
-
-Shape: TypeAlias = int | Iterable[int]
 
 
 class Spec:
@@ -18,6 +16,7 @@ class Spec:
         self.__dict__.update(values)
 
     def __repr__(self) -> str:
+        """Defaults are left out. The leading required arguments, and a shape, go by position."""
         shown = []
         positional = True
         for field in dataclasses.fields(self):  # type: ignore[arg-type]
@@ -74,8 +73,8 @@ def holds(dtype: Any, value: Any) -> bool:
         )
 
 
-def shape_of(shape: Shape) -> tuple[int, ...]:
-    sizes = tuple(shape) if isinstance(shape, Iterable) else (shape,)
+def shape_of(shape: Any) -> tuple[int, ...]:
+    sizes = _listed(shape)
     if not all(isinstance(size, int | np.integer) and size > 0 for size in sizes):
         raise ValueError(
             f"a shape is positive whole numbers, not {shape!r}. VarLen takes any length."
@@ -85,7 +84,7 @@ def shape_of(shape: Shape) -> tuple[int, ...]:
 
 def open_shape_of(shape: Any) -> tuple[int | None, ...]:
     """A shape whose sizes may be 0, or None where they vary."""
-    sizes = tuple(shape) if isinstance(shape, Iterable) else (shape,)
+    sizes = _listed(shape)
     if not all(
         size is None or (isinstance(size, int | np.integer) and size >= 0) for size in sizes
     ):
@@ -99,3 +98,20 @@ def whole_number(name: str, value: Any, least: int = 0) -> int:
     if value < least:
         raise ValueError(f"{name} must be at least {least}, not {value!r}")
     return operator.index(value)
+
+
+def finite_number(name: str, value: Any) -> float:
+    if np.ndim(value) or not holds("float64", value):
+        raise TypeError(f"{name} must be one number, not {value!r}")
+    if not math.isfinite(value):
+        raise ValueError(f"{name} must be finite, not {value!r}")
+    return float(value)
+
+
+def whole_numbers(name: str, values: Any, least: int = 0) -> tuple[int, ...]:
+    """A single one stands for a tuple of one."""
+    return tuple(whole_number(f"each of {name}", value, least) for value in _listed(values))
+
+
+def _listed(values: Any) -> tuple[Any, ...]:
+    return tuple(values) if isinstance(values, Iterable) else (values,)

@@ -1,14 +1,12 @@
 """Lines a dataset's features and transforms up as ops, and fuses the neighbours that allow it."""
 
 from collections.abc import Callable, Mapping, Sequence
-from itertools import groupby, takewhile
 from typing import Any, NamedTuple, TypeAlias
 
 from shardline_loader.errors import printable
 
-from .example import Parse
 from .lists import Feature
-from .ops.base import Op
+from .ops.base import ColumnOp, Op
 from .ops.calls import ColumnCall, RowCalls
 from .ops.functions import Batched, RowFunction
 from .ops.geometry import GeometricOp, RandomFlip, RandomResizedCrop, Resize, ResizeAndFlip
@@ -29,9 +27,9 @@ def stages(
     transforms: Sequence[Transform],
     outputs: Outputs,
     owner: str,
-    parser: Parser | None = Parse,
+    parser: Parser | None,
 ) -> list[Stage]:
-    """`owner` leads each transform's label."""
+    """`owner` starts each transform's label, and tells apart the datasets of a Mix."""
     decoding = [Stage("parse", parser(features), 0)] if features and parser else []
     for name, feature in features.items():
         # A geometric op takes images still encoded, and decodes only what it needs.
@@ -40,7 +38,8 @@ def stages(
     ops = _transform_ops(transforms, outputs, owner)
     if outputs:
         ops.append(("outputs=", Declare(outputs)))
-    return decoding + _with_flips_fused([Stage(*op, n) for n, op in enumerate(ops, bool(features))])
+    first = 1 if features else 0  # all decoding counts as one stage
+    return decoding + _with_flips_fused([Stage(*op, n) for n, op in enumerate(ops, first)])
 
 
 def _with_flips_fused(stages: list[Stage]) -> list[Stage]:
@@ -53,7 +52,8 @@ def _with_flips_fused(stages: list[Stage]) -> list[Stage]:
             and (first.name, first.boxes) == (flip.name, flip.boxes)
         ):
             label, _, number = fused.pop()
-            stage = Stage(f"{label} with {stage.label}", ResizeAndFlip(first, flip), number)
+            both = ResizeAndFlip(first.name, resize=first, flip=flip)
+            stage = Stage(f"{label} with {stage.label}", both, number)
         fused.append(stage)
     return fused
 
@@ -61,36 +61,39 @@ def _with_flips_fused(stages: list[Stage]) -> list[Stage]:
 def _transform_ops(
     transforms: Sequence[Transform], outputs: Outputs, owner: str
 ) -> list[tuple[str, Op]]:
-    # A transform's place is in its label, since names need not differ.
-    labels = [printable(f"{owner}transform[{n}] {t!r}") for n, t in enumerate(transforms)]
+    """Each op with its label. Consecutive row functions become one op."""
     ops: list[tuple[str, Op]] = []
-    for by_rows, run in groupby(
-        range(len(transforms)), lambda n: isinstance(transforms[n], RowFunction)
-    ):
-        functions = {}
-        for number in run:
-            label, transform, later = labels[number], transforms[number], transforms[number + 1 :]
-            if isinstance(transform, RowFunction):
-                functions[label] = transform
-            elif isinstance(transform, Batched):
-                ops.append((label, ColumnCall(outputs, not later, label, transform)))
-            else:
-                ops.append((label, transform))
-        if by_rows:
-            calls = RowCalls(outputs, not later, functions, _given_one_size(later))
-            ops.append(("rows to and from dicts", calls))
+    functions: dict[str, RowFunction] = {}
+    for number, transform in enumerate(transforms):
+        # A transform's place is in its label, since names need not differ.
+        label = printable(f"{owner}transform[{number}] {transform!r}")
+        later = transforms[number + 1 :]
+        if isinstance(transform, Op):
+            ops.append((label, transform))
+        elif isinstance(transform, Batched):
+            ops.append((label, ColumnCall(outputs, not later, label, transform)))
+        else:
+            functions[label] = transform
+            if not later or not isinstance(later[0], RowFunction):
+                calls = RowCalls(outputs, not later, functions, _given_one_size(later))
+                ops.append(("rows to and from dicts", calls))
+                functions = {}
     return ops
 
 
 def _leading_geometry(name: str, transforms: Sequence[Transform]) -> list[GeometricOp]:
     """The geometric ops that work on this column before anything else can."""
-    built_in = takewhile(lambda transform: isinstance(transform, Op), transforms)
-    own = (op for op in built_in if getattr(op, "name", None) == name)
-    leading = takewhile(lambda op: isinstance(op, GeometricOp), own)
-    return [op for op in leading if isinstance(op, GeometricOp)]
+    leading = []
+    for op in transforms:
+        if isinstance(op, GeometricOp) and op.name == name:
+            leading.append(op)
+        elif not isinstance(op, ColumnOp) or op.name == name:
+            break
+    return leading
 
 
 def _given_one_size(transforms: Sequence[Transform]) -> frozenset[str]:
     """The columns whose images may differ in size before these transforms."""
-    sizing = [t for t in transforms if isinstance(t, GeometricOp) and t.gives_one_size]
-    return frozenset(op.name for op in sizing if op in _leading_geometry(op.name, transforms))
+    names = {op.name for op in transforms if isinstance(op, GeometricOp)}
+    leading = (op for name in names for op in _leading_geometry(name, transforms))
+    return frozenset(op.name for op in leading if op._gives_one_size)

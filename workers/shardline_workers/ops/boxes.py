@@ -1,26 +1,25 @@
 """Moves bounding boxes with their image.
 
-Boxes are clipped to the window and never removed, so that they stay in line with their labels. One
-that lies outside the window is left with no area.
+Boxes are clipped to the region and never removed, so that they stay in line with their labels. One
+that lies outside the region is left with no area.
 """
-
-from dataclasses import replace
 
 import numpy as np
 
-from shardline_loader.columns import Array, Column, Ints, Padded, Ragged
+from shardline_loader.columns import Array, Column, Ints, Ragged, padded_like, unpadded
 from shardline_loader.errors import TransformError
 
 from ..chunk import Chunk
+from .regions import Regions
 from .values import numbers, widened
-from .windows import Windows
 
 _LEEWAY = 0.5  # beyond the image's edges; boxes further out are surely in pixels
 
 
 def move_boxes(
-    names: str | tuple[str, ...], sizes: Ints, windows: Windows, chunk: Chunk, user: object
+    names: str | tuple[str, ...], sizes: Ints, regions: Regions, chunk: Chunk, user: object
 ) -> dict[str, Column]:
+    """The new columns, for images of these sizes. `user` is the op that errors name."""
     listed = [names] if isinstance(names, str) else list(names)
     columns = [chunk.column(name, user) for name in listed]
     values, counts = zip(*(_flat(column, user) for column in columns), strict=True)
@@ -33,6 +32,7 @@ def move_boxes(
     for row in np.flatnonzero(~even).tolist():
         message = "differ in length. They must hold the four sides of the same boxes."
         chunk.fail(row, TransformError, f"the columns of {user!r} {message}")
+    # Leave out the uneven rows, and lay the others' boxes end to end as pairs of corners.
     masks = [np.repeat(even, n).reshape(v.shape) for v, n in zip(values, counts, strict=True)]
     sides = [side[mask] for side, mask in zip(values, masks, strict=True)]
     boxes = np.stack(sides, axis=-1).reshape(-1, 2, 2).astype(np.float64)
@@ -40,7 +40,7 @@ def move_boxes(
     for row in np.unique(owners[(np.abs(boxes - 0.5) > 0.5 + _LEEWAY).any(axis=(1, 2))]).tolist():
         message = f"{user!r} needs boxes as fractions of the image. Divide them by its size."
         chunk.fail(row, TransformError, message)
-    moved, results = _moved(boxes, owners, sizes, windows).reshape(-1, len(listed)), {}
+    moved, results = _moved(boxes, owners, sizes, regions).reshape(-1, len(listed)), {}
     for name, column, mask, side in zip(listed, columns, masks, moved.T, strict=True):
         changed = np.zeros(mask.shape, np.float32)
         changed[mask] = side
@@ -48,25 +48,24 @@ def move_boxes(
     return results
 
 
-def _moved(boxes: Array, owners: Ints, sizes: Ints, windows: Windows) -> Array:
+def _moved(boxes: Array, owners: Ints, sizes: Ints, regions: Regions) -> Array:
     """The boxes are two corners each, and a corner is y and x."""
-    pixels = boxes * sizes[owners, None] - windows.corners[owners, None]
-    moved: Array = (pixels / windows.extents[owners, None]).clip(0, 1)
-    if windows.flips is not None:
-        flipped = windows.flips[owners]
+    pixels = boxes * sizes[owners, None] - regions.corners[owners, None]
+    moved: Array = (pixels / regions.extents[owners, None]).clip(0, 1)
+    if regions.flips is not None:
+        flipped = regions.flips[owners]
         moved[flipped, :, 1] = 1 - moved[flipped, ::-1, 1]
     return moved
 
 
 def _flat(column: Column, user: object) -> tuple[Array, Array]:
     """Its values, and how many each row has."""
-    rows = column.rows if isinstance(column, Padded) else column
+    rows = unpadded(column)
     values = widened(numbers(rows.values if isinstance(rows, Ragged) else rows, user))
     items = rows.lengths if isinstance(rows, Ragged) else np.ones(len(values), np.int64)
     return values, items * np.prod(values.shape[1:], dtype=np.int64)
 
 
 def _with_values(column: Column, values: Array) -> Column:
-    if isinstance(column, Padded):
-        return replace(column, rows=Ragged(values, column.rows.offsets))
-    return Ragged(values, column.offsets) if isinstance(column, Ragged) else values
+    rows = unpadded(column)
+    return padded_like(column, Ragged(values, rows.offsets)) if isinstance(rows, Ragged) else values

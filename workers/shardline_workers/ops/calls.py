@@ -19,7 +19,7 @@ from shardline_loader.seeds import derive
 from ..chunk import Chunk, Records
 from . import generators
 from .base import Op
-from .functions import Batched, RowFunction, as_dict, blame
+from .functions import Batched, Call, RowFunction, as_dict, blame
 from .outputs import Outputs
 from .stacking import Stacker, column_names
 from .views import Row, Views, holds_arrays, shown
@@ -52,11 +52,11 @@ class RowCalls(_Call):
         with generators.preserved():
             for start, stop, key in _ranges(chunk, stage):
                 part = _Rows(given.origins[start:stop], given.rows[start:stop])
-                for step, label in enumerate(self.functions):
-                    part = self._run(label, derive(key, 4 + step), part, records, views)
+                for step, (label, function) in enumerate(self.functions.items()):
+                    part = self._run(label, function._bound(key, step), part, records, views)
                 done.origins.extend(part.origins)
                 done.rows.extend(part.rows)
-        records.breadcrumb.at_record(-1, -1, -1)
+        records.clear_crumb()
         origins = np.array(done.origins, np.int64)
         rows, label, columns = done.rows, " or ".join(self.functions), {}
         for name in column_names(label, rows, origins, records) if rows else ():
@@ -69,9 +69,9 @@ class RowCalls(_Call):
             )
         return Chunk(columns, origins, records)
 
-    def _run(self, label: str, key: int, given: _Rows, records: Records, views: Views) -> _Rows:
-        began, function = perf_counter(), self.functions[label]
-        call, rows_from = function.bound(key), function.rows
+    def _run(self, label: str, call: Call, given: _Rows, records: Records, views: Views) -> _Rows:
+        began, rows_from = perf_counter(), self.functions[label]._rows
+        # This is `records.leave_crumb`, without a method's cost for each row.
         at_record, (shards, numbers, offsets) = records.breadcrumb.at_record, records.whereabouts
         origins: list[int] = []
         rows: list[Row] = []
@@ -92,6 +92,8 @@ class RowCalls(_Call):
 
 @dataclass(frozen=True)
 class ColumnCall(_Call):
+    """One Batched function."""
+
     label: str
     function: Batched
 
@@ -101,10 +103,10 @@ class ColumnCall(_Call):
             for start, stop, key in _ranges(chunk, stage):
                 part = chunk.take(np.arange(start, stop))
                 records.leave_crumb(part.origins[0])
-                if (result := self._call(part, derive(key, 4))) is not None:
+                if (result := self._call(part, key)) is not None:
                     results.append(result)
                     parts.append(part.origins)
-        records.breadcrumb.at_record(-1, -1, -1)
+        records.clear_crumb()
         if not results:
             return Chunk({}, chunk.origins[:0], records)
         origins, firsts, columns = np.concatenate(parts), np.array([p[0] for p in parts]), {}
@@ -116,9 +118,10 @@ class ColumnCall(_Call):
     def _call(self, part: Chunk, key: int) -> dict[str, Column] | None:
         origins, records = part.origins, part.records
         given = {name: shown(column) for name, column in part.columns.items()}
+        # A column that comes back as the very same object keeps its container.
         passed = {id(given[n]): c for n, c in part.columns.items() if holds_arrays(given[n])}
         try:
-            result = as_dict(self.function.bound(key)(dict(given)))
+            result = as_dict(self.function._bound(key)(dict(given)))
         except Exception as error:
             what = f" on the {len(origins):,} rows from {records.place(origins[0])}"
             blame(self.label, error, records, origins.tolist(), what)

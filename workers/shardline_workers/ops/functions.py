@@ -2,6 +2,7 @@
 
 import inspect
 import traceback
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any, TypeAlias
@@ -24,6 +25,8 @@ class _WrongResult(Exception):
 
 
 class Function:
+    """A user's function, wrapped to say what it is given and what it returns."""
+
     def __init__(self, function: Callable[..., Any]) -> None:
         if not callable(function):
             raise TypeError(f"{type(self).__name__} takes a function, not {function!r}")
@@ -34,35 +37,37 @@ class Function:
             self._wants_rng = False
 
     @property
-    def name(self) -> str:
+    def _name(self) -> str:
         function = self.function.func if isinstance(self.function, partial) else self.function
         return getattr(function, "__name__", type(function).__name__)
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({self.name})"
+        return f"{type(self).__name__}({self._name})"
 
-    def bound(self, key: int) -> Call:
+    def _bound(self, key: int, step: int = 0) -> Call:
+        """For the range with this key. `step` is its place in a run of row functions."""
         if self._wants_rng:
-            return partial(self.function, rng=generators.own(key))
+            return partial(self.function, rng=generators.own(key, step))
         return self.function
 
 
-class RowFunction(Function):
-    def rows(self, call: Call, row: Row, views: Views) -> Iterable[Row]:
+class RowFunction(Function, ABC):
+    @abstractmethod
+    def _rows(self, call: Call, row: Row, views: Views) -> Iterable[Row]:
         """What becomes of the row. `call` is the bound function."""
-        raise NotImplementedError
 
 
 class Map(RowFunction):
     """What a bare function in `transform=` becomes."""
 
     def __repr__(self) -> str:
-        return self.name
+        return self._name
 
-    def rows(self, call: Call, row: Row, views: Views) -> Iterable[Row]:
+    def _rows(self, call: Call, row: Row, views: Views) -> Iterable[Row]:
         result = call(row)
         if type(result) is dict or isinstance(result, Mapping):  # the first test is much quicker
-            result = {**result}  # which frees the function's dict, unless it will use it again
+            # Letting go of the function's dict shows `detached` which arrays it has not kept.
+            result = {**result}
             return (views.detached(result),)
         if result is None:
             remedy = "Return the row; to leave rows out, use sl.Filter"
@@ -78,7 +83,7 @@ class Map(RowFunction):
 class Filter(RowFunction):
     """Keeps the rows for which the function is true."""
 
-    def rows(self, call: Call, row: Row, views: Views) -> Iterable[Row]:
+    def _rows(self, call: Call, row: Row, views: Views) -> Iterable[Row]:
         result = call(row)
         if isinstance(result, np.ndarray) and result.size != 1:
             raise _WrongResult(result, "True or False", "Reduce it with any() or all()")
@@ -90,7 +95,7 @@ class Filter(RowFunction):
 class FlatMap(RowFunction):
     """Replaces each row with the rows that the function returns or yields."""
 
-    def rows(self, call: Call, row: Row, views: Views) -> Iterable[Row]:
+    def _rows(self, call: Call, row: Row, views: Views) -> Iterable[Row]:
         result = call(row)
         if isinstance(result, Mapping) or not isinstance(result, Iterable):
             raise _WrongResult(result, "a list of rows", "Yield dicts, or return a list of them")

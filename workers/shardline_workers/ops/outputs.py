@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from shardline_loader.columns import Array, Column, Padded, Ragged
+from shardline_loader.columns import Array, Column, Ragged, unpadded
 from shardline_loader.errors import TransformError
 
 from ..chunk import Chunk
@@ -19,6 +19,7 @@ Outputs: TypeAlias = Mapping[str, Fixed | VarLen]
 
 
 def ragged_of(column: Array) -> Ragged:
+    """Rows that all have the same length. A single value is a row of one."""
     rows = column.reshape(len(column), 1) if column.ndim == 1 else column
     values = rows.reshape(len(rows) * rows.shape[1], *rows.shape[2:])
     return Ragged(values, np.arange(len(rows) + 1) * rows.shape[1])
@@ -38,11 +39,7 @@ class Declare(Op):
 
     def _conform(self, name: str, chunk: Chunk) -> Column:
         spec, column = self.outputs[name], chunk.column(name, self)
-        column = (
-            column.rows
-            if isinstance(column, Padded) and isinstance(spec, VarLen)
-            else shown(column)
-        )
+        column = shown(unpadded(column) if isinstance(spec, VarLen) else column)
         if isinstance(spec, Fixed):
             if isinstance(column, Ragged):
                 raise self._mismatch(name, "is ragged", chunk)
@@ -54,8 +51,7 @@ class Declare(Op):
 
         rows = column if isinstance(column, Ragged) else ragged_of(column)
         if len(rows.values):
-            items = Chunk({}, np.repeat(chunk.origins, rows.lengths), chunk.records)
-            values = self._typed(name, rows.values, items)
+            values = self._typed(name, rows.values, chunk.items(rows.lengths))
         else:
             values = no_items(spec)
         return spec._contain(Ragged(values, rows.offsets), reject)

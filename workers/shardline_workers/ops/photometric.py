@@ -1,7 +1,7 @@
 """Ops that are a multiply-add for each image and channel. On bytes, a run of them costs one."""
 
 import math
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,22 +11,19 @@ from shardline_loader.errors import TransformError
 from shardline_loader.native import _core
 
 from ..chunk import Chunk
+from ..specs import finite_number
+from .regions import image_axes
 from .values import ValueOp, channels_last, multiply_add, widened
-from .windows import image_axes
-
-
-def _shape(values: Array | Scaled) -> tuple[int, ...]:
-    return (values.values if isinstance(values, Scaled) else values).shape
 
 
 def _between(low: float, high: float, draws: Array, values: Array | Scaled) -> Array:
     """One uniform number per row, shaped to go with the values."""
-    return (low + draws * (high - low)).reshape(-1, *[1] * (len(_shape(values)) - 1))
+    return (low + draws * (high - low)).reshape(-1, *[1] * (len(values.shape) - 1))
 
 
 def _moments(values: Array | Scaled) -> tuple[Array, Array]:
     """The mean and variance of each image's channels. A row of under three axes is one channel."""
-    count, *shape = _shape(values)
+    count, *shape = values.shape
     channels = shape[-1] if len(shape) >= 3 else 1
     if isinstance(values, np.ndarray) and values.dtype == np.uint8 and shape:
         values = Scaled.of(values)
@@ -39,9 +36,8 @@ def _moments(values: Array | Scaled) -> tuple[Array, Array]:
     ):
         pixels, sums = math.prod(shape) // channels, np.empty((count, 2, channels))
         _core.sum_channels(contiguous_rows(values.values), count, pixels, channels, sums)
-        mean, square = (
-            sums.swapaxes(0, 1).reshape(2, count, *[1] * (len(shape) - 1), channels) / pixels
-        )
+        per_row = (count, *[1] * (len(shape) - 1), channels)
+        mean, square = sums.swapaxes(0, 1).reshape(2, *per_row) / pixels
         factor = values.factor.astype(np.float64)
         return mean * factor + values.term, np.maximum(square - mean**2, 0) * factor**2
     wide = widened(values)
@@ -57,16 +53,15 @@ def _around(values: Array | Scaled, centre: Array, factor: Array, onto: Any) -> 
     return multiply_add(values - centre.astype(np.result_type(values, np.float32)), factor, onto)
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, kw_only=True)
 class Normalize(ValueOp):
     """`(value - mean) / std`. Each is a number, or one for each entry of the last axis."""
 
-    name: str
-    _: KW_ONLY
     mean: Any = 0.0
     std: Any = 1.0
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         mean, std = np.asarray(self.mean, float), np.asarray(self.std, float)
         if not (np.isfinite(mean).all() and np.isfinite(std).all() and (std > 0).all()):
             raise ValueError(
@@ -74,8 +69,8 @@ class Normalize(ValueOp):
             )
         self._set(mean=mean.tolist(), std=std.tolist())
 
-    def change(self, values: Array | Scaled, chunk: Chunk, draws: Array) -> Array | Scaled:
-        shape, mean, std = _shape(values)[1:], np.array(self.mean), np.array(self.std)
+    def _change(self, values: Array | Scaled, chunk: Chunk, draws: Array) -> Array | Scaled:
+        shape, mean, std = values.shape[1:], np.array(self.mean), np.array(self.std)
         for given in (mean.shape, std.shape):
             if len(given) > len(shape) or any(
                 a not in (1, b) for a, b in zip(given[::-1], shape[::-1], strict=False)
@@ -87,58 +82,59 @@ class Normalize(ValueOp):
         return _around(values, mean, 1 / std, 0)
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, kw_only=True)
 class RandomBrightness(ValueOp):
     """Adds one number, uniform from `-max_delta` to `max_delta` in the values' own units."""
 
-    name: str
     max_delta: float
 
-    draws = 1
+    _draws = 1
 
     def __post_init__(self) -> None:
-        self._set(max_delta=float(self.max_delta))
-        if not 0 <= self.max_delta < math.inf:
-            raise ValueError(f"max_delta must be finite and at least 0, not {self.max_delta!r}")
+        super().__post_init__()
+        self._set(max_delta=finite_number("max_delta", self.max_delta))
+        if self.max_delta < 0:
+            raise ValueError(f"max_delta must be at least 0, not {self.max_delta!r}")
 
-    def change(self, values: Array | Scaled, chunk: Chunk, draws: Array) -> Array | Scaled:
+    def _change(self, values: Array | Scaled, chunk: Chunk, draws: Array) -> Array | Scaled:
         return multiply_add(values, 1, _between(-self.max_delta, self.max_delta, draws, values))
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, kw_only=True)
 class RandomContrast(ValueOp):
     """Stretches each channel about its mean by one factor, uniform from `lower` to `upper`."""
 
-    name: str
     lower: float
     upper: float
 
-    draws = 1
-    whole_rows = True
+    _draws = 1
+    _whole_rows = True
 
     def __post_init__(self) -> None:
-        self._set(lower=float(self.lower), upper=float(self.upper))
-        if not 0 <= self.lower <= self.upper < math.inf:
-            raise ValueError(f"it takes 0 <= lower <= upper, not {self.lower} and {self.upper}")
+        super().__post_init__()
+        self._set(lower=finite_number("lower", self.lower))
+        self._set(upper=finite_number("upper", self.upper))
+        if not 0 <= self.lower <= self.upper:
+            raise ValueError(
+                f"RandomContrast needs 0 <= lower <= upper, not {self.lower} and {self.upper}"
+            )
 
-    def change(self, values: Array | Scaled, chunk: Chunk, draws: Array) -> Array | Scaled:
-        if len(_shape(values)) > 3:
-            image_axes(_shape(values)[1:], self)
+    def _change(self, values: Array | Scaled, chunk: Chunk, draws: Array) -> Array | Scaled:
+        if len(values.shape) > 3:
+            image_axes(values.shape[1:], self)  # which refuses channels first
         mean, _ = _moments(values)
         return _around(values, mean, _between(self.lower, self.upper, draws, values), mean)
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, kw_only=True)
 class Standardize(ValueOp):
     """Gives each image mean 0 and deviation 1. It divides by at least 1 / sqrt(its values)."""
 
-    name: str
+    _whole_rows = True
 
-    whole_rows = True
-
-    def change(self, values: Array | Scaled, chunk: Chunk, draws: Array) -> Array | Scaled:
+    def _change(self, values: Array | Scaled, chunk: Chunk, draws: Array) -> Array | Scaled:
         mean, variance = _moments(values)
-        shape = _shape(values)[1:]
+        shape = values.shape[1:]
         if len(shape) >= 3:
             variance = variance.mean(-1, keepdims=True) + mean.var(-1, keepdims=True)
             mean = mean.mean(-1, keepdims=True)

@@ -1,7 +1,6 @@
 """Ops that rearrange each row's values. In a ragged column they rearrange each item's."""
 
 import math
-import operator
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,24 +11,25 @@ from shardline_loader.errors import TransformError
 from shardline_loader.native import _core
 
 from ..chunk import Chunk
+from ..specs import whole_numbers
 from .values import ValueOp, channels_last, widened
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, kw_only=True)
 class Reshape(ValueOp):
     """To this shape, in which one size may be -1."""
 
-    name: str
     shape: Any
 
     def __post_init__(self) -> None:
-        shape = tuple(map(operator.index, np.atleast_1d(self.shape).tolist()))
-        if shape.count(-1) > 1 or any(size < 1 and size != -1 for size in shape):
+        super().__post_init__()
+        shape = whole_numbers("shape", self.shape, -1)
+        if shape.count(-1) > 1 or 0 in shape:
             raise ValueError(f"shape must be positive sizes and at most one -1, not {self.shape!r}")
         self._set(shape=shape)
 
-    def change(self, values: Array | Scaled, chunk: Chunk, draws: Array) -> Array | Scaled:
-        count, *old = (values.values if isinstance(values, Scaled) else values).shape
+    def _change(self, values: Array | Scaled, chunk: Chunk, draws: Array) -> Array | Scaled:
+        count, *old = values.shape
         rest = math.prod(old) // abs(math.prod(self.shape))
         shape = tuple(rest if size == -1 else size for size in self.shape)
         if math.prod(shape) != math.prod(old):
@@ -45,20 +45,20 @@ class Reshape(ValueOp):
         return widened(values).reshape(count, *shape)
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, kw_only=True)
 class Transpose(ValueOp):
     """Puts a row's axes in this order: (2, 0, 1) brings an image's channels to the front."""
 
-    name: str
     axes: Any
 
     def __post_init__(self) -> None:
-        axes = tuple(map(operator.index, self.axes))
+        super().__post_init__()
+        axes = whole_numbers("axes", self.axes)
         if sorted(axes) != list(range(len(axes))):
             raise ValueError(f"axes must have each of 0 to {len(axes) - 1} once, not {self.axes!r}")
         self._set(axes=axes)
 
-    def change(self, values: Array | Scaled, chunk: Chunk, draws: Array) -> Array | Scaled:
+    def _change(self, values: Array | Scaled, chunk: Chunk, draws: Array) -> Array | Scaled:
         if not isinstance(values, Scaled):
             return self._transposed(values)
         order = (0, *(axis + 1 for axis in self.axes))
@@ -71,6 +71,7 @@ class Transpose(ValueOp):
             raise TransformError(
                 f"{self!r} does not fit rows of the shape {tuple(shape)}. Omit the batch's axis."
             )
+        # Moving some leading axes to the end transposes a matrix, which the core does for bytes.
         split = self.axes[0] if self.axes else 0
         rotates = self.axes == (*range(split, len(shape)), *range(split))
         if values.itemsize != 1 or not rotates or not values.size:

@@ -7,7 +7,7 @@ only where they meet.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any
 
@@ -23,6 +23,7 @@ from shardline_loader.columns import (
     concatenate,
     objects,
     offsets_of,
+    padded_like,
     take,
 )
 from shardline_loader.errors import TransformError
@@ -40,13 +41,14 @@ _DTYPE, _SHAPE = attrgetter("dtype"), attrgetter("shape")
 def column_names(
     label: str, results: Sequence[Mapping[str, Any]], origins: Ints, records: Records
 ) -> list[str]:
+    """The keys, which all results must share. `origins` has one for each result."""
     names, first = results[0].keys(), records.place(origins[0])
     if not names or not all(isinstance(name, str) for name in names):
         raise TransformError(
             f"{first}: {label} gives the keys {list(names)}. Return named columns."
         )
     if set(map(len, results)) == {len(names)} == {len(set().union(*results))}:
-        return list(names)
+        return list(names)  # known without a loop in Python
     for number, result in enumerate(results):
         if result.keys() != names:
             raise TransformError(
@@ -68,11 +70,12 @@ class Stacker:
     records: Records
 
     def of_rows(self, values: Sequence[Any], views: Views) -> Column:
+        """From a value for each row. `views` knows which ones were only passed through."""
         if self.spec is None and (source := self._source(values, views)) is not None:
             if isinstance(source, np.ndarray):
                 return objects(values)
             rows = Ragged(np.concatenate(values), offsets_of(list(map(len, values))))
-            return _contained_like(source, rows)
+            return padded_like(source, rows)
         lists = isinstance(self.spec, VarLen) and getattr(values[0], "ndim", 0) > 0
         if not lists and (simple := _of_simple(values)) is not None:
             return simple
@@ -110,13 +113,14 @@ class Stacker:
             views = Views()
             return self.of_rows([value for part in parts for value in views.values(part)], views)
         joined: Column = concatenate(list(map(shown, parts)))
-        return _contained_like(parts[0], joined) if isinstance(joined, Ragged) else joined
+        return padded_like(parts[0], joined) if isinstance(joined, Ragged) else joined
 
     def _error(self, row: int, problem: str) -> TransformError:
         place = self.records.place(self.origins[row])
         return TransformError(f"{place}: {self.label} gives column {self.name!r} {problem}.")
 
     def _source(self, values: Sequence[Any], views: Views) -> Column | None:
+        """The column that all these values were passed through from, if any."""
         if not views.has_sources:
             return None
         first = views.source(values[0])
@@ -256,10 +260,6 @@ def _boxed(item: Any) -> bytes | str | Array:
     if isinstance(item, bytes):
         return item if type(item) is bytes else memoryview(item).tobytes()
     raise TypeError(item)
-
-
-def _contained_like(column: Column, rows: Ragged) -> Column:
-    return replace(column, rows=rows) if isinstance(column, Padded) else rows
 
 
 def _form(column: Column) -> tuple[Any, ...]:

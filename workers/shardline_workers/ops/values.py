@@ -4,7 +4,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -14,22 +14,21 @@ from shardline_loader.errors import TransformError
 
 from ..chunk import Chunk
 from ..sizeless import sizeless, specimen
-from ..specs import Spec, holds, number_dtype
-from .base import Op
+from ..specs import finite_number, holds, number_dtype
+from .base import ColumnOp
 
 # Rows of fewer bytes are smaller as float32 than with their coefficients beside them.
 _WORTH_DEFERRING = 16
 
 
-class ValueOp(Spec, Op):
+class ValueOp(ColumnOp):
     """In a ragged or padded column it changes the values, never the padding."""
 
-    name: str
-    draws: ClassVar[int] = 0  # random numbers for each row
-    whole_rows: ClassVar[bool] = False  # whether a ragged row's numbers or vectors form one whole
+    _draws: ClassVar[int] = 0  # random numbers for each row
+    _whole_rows: ClassVar[bool] = False  # whether a ragged row's numbers or vectors form one whole
 
     def _apply(self, chunk: Chunk, stage: int) -> Chunk:
-        column, draws = chunk.column(self.name, self), chunk.draws(stage, self.draws)
+        column, draws = chunk.column(self.name, self), chunk.draws(stage, self._draws)
         changed: Column
         if isinstance(column, Padded):
             changed = replace(column, rows=self._change_ragged(column.rows, chunk, draws))
@@ -46,7 +45,7 @@ class ValueOp(Spec, Op):
 
     def _change_ragged(self, rows: Ragged, chunk: Chunk, draws: Array) -> Ragged:
         lengths = rows.lengths
-        one_whole = self.whole_rows and rows.values.dtype != object and rows.values.ndim < 3
+        one_whole = self._whole_rows and rows.values.dtype != object and rows.values.ndim < 3
         if one_whole and len(rows.values):
             filled = np.flatnonzero(lengths)
             parts = self._change_each([rows[row] for row in filled.tolist()], filled, chunk, draws)
@@ -57,11 +56,11 @@ class ValueOp(Spec, Op):
     def _change_any(self, column: Column, chunk: Chunk, draws: Array) -> Array | Scaled:
         if (like := specimen(column)) is not None:
             with suppress(TransformError):  # its size is made up, so only real images can misfit
-                like = widened(self.change(like, chunk, draws))
+                like = widened(self._change(like, chunk, draws))
             return sizeless([], like)
         if isinstance(column, np.ndarray) and column.dtype == object and column.ndim == 1:
             return sizeless(self._change_each(column, np.arange(len(column)), chunk, draws))
-        return self.change(numbers(column, self), chunk, draws)
+        return self._change(numbers(column, self), chunk, draws)
 
     def _change_each(
         self, arrays: Iterable[Any], rows: Array, chunk: Chunk, draws: Array
@@ -70,14 +69,16 @@ class ValueOp(Spec, Op):
         for array, row in zip(arrays, rows[:, None], strict=True):
             alone = Chunk({}, chunk.origins[row], chunk.records)
             values = numbers(as_array(array)[None], self)
-            changed.append(widened(self.change(values, alone, draws[row]))[0])
+            changed.append(widened(self._change(values, alone, draws[row]))[0])
         return changed
 
     @abstractmethod
-    def change(self, values: Array | Scaled, chunk: Chunk, draws: Array) -> Array | Scaled: ...
+    def _change(self, values: Array | Scaled, chunk: Chunk, draws: Array) -> Array | Scaled:
+        """The new values. They, the chunk and the draws all have a row for each row or item."""
 
 
 def numbers(column: Column, user: object) -> Array | Scaled:
+    """The column, unless it holds something else. `user` is the op that the error names."""
     if isinstance(column, Scaled) or (isinstance(column, np.ndarray) and column.dtype != object):
         return column
     raise TransformError(
@@ -114,41 +115,43 @@ def multiply_add(values: Array | Scaled, factor: Any, term: Any) -> Array | Scal
     return result
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, kw_only=True)
 class Scale(ValueOp):
     """`value * multiply + add`, as float32."""
 
-    name: str
-    _: KW_ONLY
     multiply: float = 1.0
     add: float = 0.0
 
     def __post_init__(self) -> None:
-        self._set(multiply=float(self.multiply), add=float(self.add))
+        super().__post_init__()
+        self._set(multiply=finite_number("multiply", self.multiply))
+        self._set(add=finite_number("add", self.add))
 
-    def change(self, values: Array | Scaled, chunk: Chunk, draws: Array) -> Array | Scaled:
+    def _change(self, values: Array | Scaled, chunk: Chunk, draws: Array) -> Array | Scaled:
         return multiply_add(values, self.multiply, self.add)
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, kw_only=True)
 class Cast(ValueOp):
     """To another dtype. Floats become integers rounded toward zero and clipped to its range.
 
-    A NaN, or an integer that the dtype can't hold, is an error."""
+    A NaN, or an integer that the dtype can't hold, is an error.
+    """
 
-    name: str
     dtype: Any
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         self._set(dtype=np.dtype(number_dtype(self.dtype)).name)
 
-    def change(self, values: Array | Scaled, chunk: Chunk, draws: Array) -> Array | Scaled:
+    def _change(self, values: Array | Scaled, chunk: Chunk, draws: Array) -> Array | Scaled:
         if self.dtype == "float32" and (isinstance(values, Scaled) or values.dtype == np.uint8):
             return multiply_add(values, 1, 0)
         return cast(widened(values), self.dtype, chunk, repr(self))
 
 
 def cast(values: Array, dtype: str, chunk: Chunk, user: str) -> Array:
+    """As Cast does. The chunk has a row for each of the values' rows."""
     with np.errstate(all="ignore"):
         result = values.astype(dtype, copy=False)
         if result.dtype.kind not in "iu" or np.can_cast(values.dtype, dtype):

@@ -47,7 +47,7 @@ class Views:
         return values
 
     def rows(self, columns: Mapping[str, Column]) -> list[Row]:
-        """They are filled a column at a time, which takes half as long as a dict() for each."""
+        # Filling them a column at a time takes half as long as a dict() for each.
         values = list(map(self.values, columns.values()))
         rows = list(map(dict.copy, repeat(dict.fromkeys(columns), len(values[0]))))
         for name, column in zip(columns, values, strict=True):

@@ -1,4 +1,4 @@
-"""Renders a window of each image, whether the column is one array, many, or still encoded."""
+"""Renders a region of each image, whether the column is one array, many, or still encoded."""
 
 import math
 from abc import ABC, abstractmethod
@@ -22,11 +22,11 @@ _SHRINK_MARGIN = 2
 
 
 @dataclass(frozen=True)
-class Windows:
+class Regions:
     """Pairs are (vertical, horizontal), with a line for each image.
 
     `size` is the results': a tuple where it is the same in every chunk. With `antialias` None
-    the windows have that size already, and nothing is resampled.
+    the regions have that size already, and nothing is resampled.
     """
 
     corners: Ints
@@ -48,11 +48,13 @@ class Windows:
 
 
 class Images(ABC):
-    sizes: Ints
+    """A column of images, in whichever container."""
+
+    sizes: Ints  # each one's height and width
     size: tuple[int, ...] | None = None  # where the column gives all its images one
 
     @abstractmethod
-    def render(self, windows: Windows) -> Array | Scaled: ...
+    def render(self, regions: Regions) -> Array | Scaled: ...
 
 
 def images_of(column: Column, chunk: Chunk, user: object) -> Images:
@@ -70,46 +72,47 @@ def images_of(column: Column, chunk: Chunk, user: object) -> Images:
 class _ImageArray(Images):
     def __init__(self, column: Array | Scaled, user: object) -> None:
         self._column = column
-        count, *shape = (column.values if isinstance(column, Scaled) else column).shape
+        count, *shape = column.shape
         self._frames, self._size, self._channels = image_axes(tuple(shape), user)
         self.size, self.sizes = self._size, np.tile(self._size, (count, 1))
 
-    def render(self, windows: Windows) -> Array | Scaled:
+    def render(self, regions: Regions) -> Array | Scaled:
         column = self._column
         # Rounded bytes, or padding with zero bytes, would not stand for the right floats.
-        exact = windows.antialias is None and not windows.may_pad
+        exact = regions.antialias is None and not regions.may_pad
         if isinstance(column, Scaled) and exact and self._same_for_each_pixel(column):
-            return replace(column, values=self._render(column.values, windows))
-        return self._render(widened(column), windows)
+            return replace(column, values=self._render(column.values, regions))
+        return self._render(widened(column), regions)
 
     def _same_for_each_pixel(self, column: Scaled) -> bool:
         return channels_last(column) and (bool(self._channels) or column.factor.shape[-1] == 1)
 
-    def _render(self, values: Array, windows: Windows) -> Array:
+    def _render(self, values: Array, regions: Regions) -> Array:
         count, frames = len(values), math.prod(self._frames)
-        size = windows.size_of(0)
+        size = regions.size_of(0)
         images = values.reshape(count * frames, *self._size, math.prod(self._channels))
-        if windows.antialias is None:
-            flips = np.zeros(count, bool) if windows.flips is None else windows.flips
-            out = _crop(
-                images, np.repeat(np.column_stack([windows.corners, flips]), frames, 0), size
-            )
+        if regions.antialias is None:
+            flips = np.zeros(count, bool) if regions.flips is None else regions.flips
+            places = np.column_stack([regions.corners, flips])
+            out = _crop(images, np.repeat(places, frames, 0), size)
         else:
             out = np.empty((len(images), *size, images.shape[-1]), images.dtype)
             for number, image in enumerate(images):
-                box, flip = windows.rows[number // frames]
-                _resize(image, box, windows.antialias, flip, out[number])
+                box, flip = regions.rows[number // frames]
+                _resize(image, box, regions.antialias, flip, out[number])
         return out.reshape(count, *self._frames, *size, *self._channels)
 
 
 class _NoImages(Images):
+    """A chunk may have none of a column's images, and must still give it its dtype and axes."""
+
     def __init__(self, like: Array, user: object) -> None:
         self._like, self._images = like, _ImageArray(like, user)
         self.sizes = self._images.sizes
 
-    def render(self, windows: Windows) -> Array | Scaled:
-        one_size = isinstance(windows.size, tuple)
-        return self._images.render(windows) if one_size else sizeless([], self._like)
+    def render(self, regions: Regions) -> Array | Scaled:
+        one_size = isinstance(regions.size, tuple)
+        return self._images.render(regions) if one_size else sizeless([], self._like)
 
 
 class _SeparateImages(Images):
@@ -118,16 +121,15 @@ class _SeparateImages(Images):
         self._chunk, self._user = chunk, user
         self.sizes = np.array([image.size for image in self._images], np.int64).reshape(-1, 2)
 
-    def render(self, windows: Windows) -> Array:
+    def render(self, regions: Regions) -> Array:
         results = []
         for row, image in enumerate(self._images):
             one = slice(row, row + 1)
-            flips = None if windows.flips is None else windows.flips[one]
-            own = replace(windows, corners=windows.corners[one], extents=windows.extents[one])
-            results.append(
-                widened(image.render(replace(own, size=windows.size_of(row), flips=flips)))[0]
-            )
-        if not isinstance(windows.size, tuple) or not results:
+            flips = None if regions.flips is None else regions.flips[one]
+            own = replace(regions, corners=regions.corners[one], extents=regions.extents[one])
+            own = replace(own, size=regions.size_of(row), flips=flips)
+            results.append(widened(image.render(own))[0])
+        if not isinstance(regions.size, tuple) or not results:
             return sizeless(results)
         for row, result in enumerate(results):
             if (result.shape, result.dtype) != (results[0].shape, results[0].dtype):
@@ -148,38 +150,38 @@ class _EncodedImages(Images):
         for row, picture in self._pictures.items():
             self.sizes[row] = picture.height, picture.width
 
-    def render(self, windows: Windows) -> Array:
+    def render(self, regions: Regions) -> Array:
         spec, count = self._column.spec, len(self._column)
-        if isinstance(windows.size, tuple):
-            new = np.zeros if windows.may_pad else np.empty  # a bad image's row is dropped
-            images = new((count, *windows.size_of(0), spec.channels), spec.dtype)
+        if isinstance(regions.size, tuple):
+            new = np.zeros if regions.may_pad else np.empty  # a bad image's row is dropped
+            images = new((count, *regions.size_of(0), spec.channels), spec.dtype)
         else:
-            shapes = [(*windows.size_of(row), spec.channels) for row in range(count)]
+            shapes = [(*regions.size_of(row), spec.channels) for row in range(count)]
             images = objects([np.zeros(shape, spec.dtype) for shape in shapes])
 
         def decode(row: int) -> None:
-            _decode_window(self._pictures[row], windows, row, images[row])
+            _decode_region(self._pictures[row], regions, row, images[row])
 
         self._column.each(self._chunk, self._pictures, decode)
         return images
 
 
-def _decode_window(picture: Picture, windows: Windows, row: int, out: Array) -> None:
-    box, flip = windows.rows[row]
-    if windows.antialias is None:
+def _decode_region(picture: Picture, regions: Regions, row: int, out: Array) -> None:
+    box, flip = regions.rows[row]
+    if regions.antialias is None:
         top, left = max(box.top, 0), max(box.left, 0)
         bottom = min(box.top + box.height, picture.height)
         right = min(box.left + box.width, picture.width)
         if bottom > top and right > left:
             pixels, part = picture.decode_part(Box(top, left, bottom - top, right - left))
-            window = [part.top + box.top - top, part.left + box.left - left, flip]
-            out[...] = _crop(pixels[None], np.array([window], np.int64), out.shape[:2])[0]
+            region = [part.top + box.top - top, part.left + box.left - left, flip]
+            out[...] = _crop(pixels[None], np.array([region], np.int64), out.shape[:2])[0]
         return
     shrink = 1
-    if windows.antialias:  # or else the result is a sample of single pixels, which this would blur
+    if regions.antialias:  # or else the result is a sample of single pixels, which this would blur
         spare = min(box.height / out.shape[0], box.width / out.shape[1]) / _SHRINK_MARGIN
         shrink = max(factor for factor in (1, 2, 4, 8) if factor <= max(1, spare))
-    _resize(*picture.decode_part(box, shrink), windows.antialias, flip, out)
+    _resize(*picture.decode_part(box, shrink), regions.antialias, flip, out)
 
 
 def image_axes(shape: tuple[int, ...], user: object) -> tuple[tuple[int, ...], ...]:
@@ -199,11 +201,11 @@ def image_axes(shape: tuple[int, ...], user: object) -> tuple[tuple[int, ...], .
     return shape[:-3], shape[-3:-1], shape[-1:]
 
 
-def _crop(images: Array, windows: Array, size: tuple[int, ...]) -> Array:
-    """Each window is a top, a left and whether to flip."""
+def _crop(images: Array, regions: Array, size: tuple[int, ...]) -> Array:
+    """Each region is a top, a left and whether to flip."""
     out = np.empty((len(images), *size, images.shape[-1]), images.dtype)
     pixel_bytes = images.shape[-1] * images.itemsize
-    _core.crop_images(contiguous_rows(images), images.shape[1:3], pixel_bytes, windows, size, out)
+    _core.crop_images(contiguous_rows(images), images.shape[1:3], pixel_bytes, regions, size, out)
     return out
 
 
