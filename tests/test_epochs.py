@@ -188,6 +188,21 @@ def test_a_pickled_loader_starts_workers_of_its_own():
         assert copy.stats()["workers"] == 1
 
 
+def test_a_pickled_loader_refuses_other_files_than_its_position_is_in(tmp_path):
+    source = sl.Loader(write_numbered(tmp_path, [10, 10]), 4, shuffle=8, workers=0)
+    take(source, 1)
+    pickled = pickle.dumps(source)
+    write_numbered(tmp_path, [10, 10, 10])
+    with pytest.raises(sl.Error, match=r"copy of one that had 2 files .* and finds 3 files"):
+        take(pickle.loads(pickled))
+
+
+def test_a_loader_shows_its_settings_without_reading():
+    source = sl.Loader("unread", 4, shuffle=8)
+    source.set_epoch(3)
+    assert repr(source) == "<shardline.Loader batch_size=4, shuffle=8, seed=0, at epoch 3>"
+
+
 def test_a_path_stands_for_a_dataset():
     assert np.ravel(take(loader(folder_of(FEW), 64))[0]["id"]).tolist() == list(range(53))
 

@@ -104,9 +104,9 @@ def _assemble(reader: Reader, taken: Taken, batching: Batching) -> Step:
     rows, index, real = taken.rows, taken.index, len(taken.index)
     if batching.last == "pad" and real < batching.batch_size:
         if not real:
-            rows, index = reader.catalog.sample, np.zeros(1, np.int64)
+            rows, index = reader.catalog.sample(), np.zeros(1, np.int64)
         index = np.resize(index, batching.batch_size)
-    batch = (reader.catalog.sample if rows is None else rows).unpack(index)
+    batch = (reader.catalog.sample() if rows is None else rows).unpack(index)
     if batching.last == "pad":
         add_column(batch, VALID, np.arange(batching.batch_size) < real)
     return Step(batch, real, taken.holes)

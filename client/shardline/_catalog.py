@@ -1,31 +1,35 @@
 """What the client has learnt of one dataset: its shards, their ranges, and a sample of rows."""
 
-import sys
-import time
-from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
-from functools import cached_property, partial
-from typing import Any
+from contextlib import closing
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from shardline_loader.errors import Refused, TransformError
-from shardline_loader.manifest import Access, Manifest, RangeTable, Shard
+from shardline_loader.manifest import Access, Manifest, RangeTable
 from shardline_loader.plan import Plan
 from shardline_loader.position import Leg, Position
 from shardline_loader.rows import Rows
-from shardline_loader.tasks import Index, Indexed, Settings, Survey, Surveyed
+from shardline_loader.tasks import Settings, Survey, Surveyed
 from shardline_workers.pipeline import Pipeline
 
 from ._feed import Block, Feed
+from ._indexing import range_table
 from ._options import Options
 from ._service import Job, Request, Service
+from ._state import Files
 from ._stats import Meter
 
-_SHARDS_PER_TASK, _BYTES_PER_TASK = 256, 2**30
-_QUIET_SECONDS = 1.0
 _MAX_COUNTED_DOWNLOAD = 256 * 2**20
+
+
+class Listing(NamedTuple):
+    """What a position depends on: which files there are, and how they are read."""
+
+    files: Files
+    access: Access
 
 
 class Catalog:
@@ -37,13 +41,16 @@ class Catalog:
         service: Callable[[], Service],
         settings: Settings,
         options: Options,
+        listing: Listing | None,
     ) -> None:
+        """A copied loader's catalog gets the original's `listing`, and keeps to it."""
         self.pipeline, self._service = pipeline, service
         self._settings, self._options = settings, options
         self._job: tuple[Service, Job] | None = None
         self._tables: dict[int, RangeTable] = {}
-        self._access: Access | None = None
+        self.listing = listing  # None until the shards have been listed
         self._manifest: Manifest | None = None
+        self._sample: Rows | None = None
 
     @cached_property
     def _survey(self) -> Surveyed:
@@ -51,23 +58,31 @@ class Catalog:
             job.ask(request := Request(Survey()))
             return job.result(request, Surveyed)[0]
 
+    @cached_property
+    def _found(self) -> Listing:
+        found = self._survey.manifest
+        return Listing(Files(len(found.shards), found.size, found.fingerprint()), found.access)
+
+    def listed(self) -> Listing:
+        self.listing = self.listing or self._found
+        return self.listing
+
     @property
     def manifest(self) -> Manifest:
         if self._manifest is None:
-            found = self._survey.manifest
-            self._manifest = found.read_as(self._access) if self._access else found
-            self._access = self._manifest.access
+            files, access = self.listed()
+            if files != self._found.files:
+                raise Refused(
+                    f"this Loader is a copy of one that had {files}, and finds "
+                    f"{self._found.files}. Restore the files, or make a new Loader."
+                )
+            self._manifest = self._survey.manifest.read_as(access)
         return self._manifest
 
-    @property
-    def access(self) -> Access | None:
-        """None until the shards have been listed, or a state has been restored."""
-        return self._access
-
-    def read_as(self, access: Access | None) -> None:
+    def read_as(self, access: Access) -> None:
         """Keep to a saved state's order, though the shards have since been indexed or moved."""
-        if access != self._access:
-            self._access, self._manifest = access, None
+        if access != (listing := self.listed()).access:
+            self.listing, self._manifest = Listing(listing.files, access), None
             self._tables.clear()
 
     def job(self) -> Job:
@@ -84,43 +99,23 @@ class Catalog:
                 "Run `shardline index` on the shards once, to store the counts with them."
             )
         if shuffle not in self._tables:
-            parts = list(self._index(shuffle))
-            self._tables[shuffle] = RangeTable.of(
-                [count for part in parts for count in part.per_shard],
-                np.frombuffer(b"".join(part.counts for part in parts), "<i8"),
-                np.frombuffer(b"".join(part.sizes for part in parts), "<i8"),
+            manifest, workers = self.manifest, self._service().workers
+            self._tables[shuffle] = range_table(
+                self.job(), manifest, manifest.cut(shuffle), workers, self._options.progress
             )
         return self._tables[shuffle]
-
-    def _index(self, shuffle: int) -> Iterator[Indexed]:
-        job, cut, at_once = self.job(), self.manifest.cut(shuffle), 4 * self._service().workers
-        groups = _groups(
-            self.manifest.shards, min(_BYTES_PER_TASK, self.manifest.size // (at_once + 1))
-        )
-        asked: deque[tuple[Request, int]] = deque()
-        with _progress_bar(self.manifest.size, self._options.progress) as report:
-            try:
-                while True:
-                    while len(asked) <= at_once and (shards := next(groups, None)):
-                        request = Request(Index(shards, cut), progress=partial(report, shards[0]))
-                        asked.append((request, sum(shard.size for shard in shards)))
-                        job.ask(request)
-                    if not asked:
-                        return
-                    yield job.result(asked[0][0], Indexed)[0]
-                    request, size = asked.popleft()
-                    request.progress(size)
-            finally:
-                for request, _ in asked:
-                    job.forget(request)
 
     def feed(self, plan: Iterator[Any], share: float, meter: Meter) -> Feed:
         budget = int(self._options.prefetch_bytes * share)
         return Feed(self._service(), self.job(), plan, budget, meter)
 
-    @cached_property
     def sample(self) -> Rows:
-        """The good rows of the first range that has any, in file order."""
+        """The good rows of the first range that has any, in file order. Raises if there is none."""
+        if self._sample is None:
+            self._sample = self._first_rows()
+        return self._sample
+
+    def _first_rows(self) -> Rows:
         plan = Plan(Manifest(self.manifest.shards, streamed=True), None, shuffle=0, seed=0)
         meter, fault = Meter(), None
         with closing(self.feed(plan.open(Position(0, (Leg(1),)), 0)[1], 1.0, meter)) as feed:
@@ -153,39 +148,3 @@ class Uncounted(Refused, TypeError):
 
 class NoRecords(Refused):
     """All the shards are empty, which only some uses can't bear."""
-
-
-def _groups(shards: list[Shard], most_bytes: int) -> Iterator[list[Shard]]:
-    start, size = 0, 0
-    for stop, shard in enumerate(shards, 1):
-        size += shard.size
-        if size > most_bytes or stop - start == _SHARDS_PER_TASK or stop == len(shards):
-            yield shards[start:stop]
-            start, size = stop, 0
-
-
-@contextmanager
-def _progress_bar(total: int, wanted: bool) -> Iterator[Callable[[Shard, int], None]]:
-    """Takes a task's first shard, and its bytes done. The bar appears once the work proves slow."""
-    began, bar = time.monotonic(), None
-    done: dict[bytes, int] = {}
-
-    def report(first: Shard, size: int) -> None:
-        nonlocal bar
-        gain = size - done.get(first.location, 0)
-        done[first.location] = size
-        if bar is not None:
-            bar.update(gain)
-        elif wanted and time.monotonic() - began > _QUIET_SECONDS and sys.stderr.isatty():
-            from tqdm import tqdm
-
-            so_far = sum(done.values())
-            bar = tqdm(
-                desc="indexing", total=total, initial=so_far, unit="B", unit_scale=True, leave=False
-            )
-
-    try:
-        yield report
-    finally:
-        if bar is not None:
-            bar.close()

@@ -1,7 +1,6 @@
 """Loader: the training loop's view. It owns the position, and the rules for loops and epochs."""
 
 import logging
-import os
 import warnings
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -12,7 +11,6 @@ from typing import Any, Literal, Self
 import cloudpickle
 
 from shardline_loader.errors import Refused
-from shardline_loader.manifest import Access
 from shardline_loader.position import Leg, Position
 from shardline_workers.dataset import Dataset, Mix, parts_of
 from shardline_workers.files import Files
@@ -20,6 +18,7 @@ from shardline_workers.specs import whole_number
 
 from . import _frameworks, _pickling, _ranks, _remote, _state
 from ._batches import Step, step_count
+from ._catalog import Listing
 from ._options import Options
 from ._reader import Batching
 from ._session import Session
@@ -105,10 +104,10 @@ class Loader:
         )
         self._workers = None if workers is None else whole_number("workers", workers)
         self._remote = _remote.remote_of(address, auth_key, self._workers)
-        self._ranks = self._given_ranks = _given_ranks(rank, world_size)
+        self._ranks = self._given_ranks = _ranks.given(rank, world_size)
         self._collate = collate
         self._windows: list[int] | None = None
-        self._inherited: list[Access | None] = [None] * len(self._parts)
+        self._inherited: list[Listing | None] = [None] * len(self._parts)
         self._meter = Meter()
         self._session: Session | None = None
         self._closed = False
@@ -140,6 +139,13 @@ class Loader:
     def __iter__(self) -> Iterator[Any]:
         _frameworks.introduce(Loader)
         return _Loop(self)
+
+    def __repr__(self) -> str:
+        batching, closed = self._batching, ", closed" if self._closed else ""
+        return (
+            f"<shardline.Loader batch_size={batching.batch_size}, shuffle={self._shuffle}, "
+            f"seed={batching.seed}, at epoch {self.epoch}{closed}>"
+        )
 
     def __bool__(self) -> bool:
         return True
@@ -193,7 +199,7 @@ class Loader:
     def __getstate__(self) -> bytes:
         """A copy has the position. It finds its own rank, and starts workers of its own."""
         own: dict[str, Any] = {"_session": None, "_meter": Meter(), "_ranks": self._given_ranks}
-        own["_inherited"] = self._accesses()
+        own["_inherited"] = self._listings()
         return bytes(_pickling.dumps(self.__dict__ | own))
 
     def __setstate__(self, state: bytes) -> None:
@@ -204,19 +210,27 @@ class Loader:
         # Finding none is not final: a launcher may yet initialise torch in this very process.
         if self._ranks is None and (found := _ranks.detect()):
             self._ranks = found
-            if self._session is not None and self._session.pid == os.getpid():
-                self._session.stop_reading()  # it was reading as the only rank
+            self._stop_reading()  # it was reading as the only rank
         return self._ranks or (0, 1)
 
     def _own_session(self) -> Session:
-        if self._session is None or self._session.pid != os.getpid():
+        if self._session is None or self._session.inherited:
             _frameworks.refuse_in_torch_worker()
-            workers, accesses = self._worker_count(), self._accesses()
-            self._session = Session(self._parts, self._mix, self._batching, self._meter)
-            self._session.read_as(accesses)
-            self._session.workers, self._session.remote = workers, self._remote
+            self._session = Session(
+                self._parts,
+                self._listings(),
+                self._mix,
+                self._batching,
+                self._meter,
+                self._worker_count(),
+                self._remote,
+            )
             weakref.finalize(self, self._session.close)
         return self._session
+
+    def _stop_reading(self) -> None:
+        if self._session is not None and not self._session.inherited:
+            self._session.stop_reading()
 
     def _worker_count(self) -> int:
         if self._remote:
@@ -225,9 +239,9 @@ class Loader:
             return 0  # state_dict() may yet list the files
         return _ranks.default_workers(self.world_size) if self._workers is None else self._workers
 
-    def _accesses(self) -> list[Access | None]:
-        """How the shards are being read, which a copy must keep to if the position is to hold."""
-        return [c.access for c in self._session.catalogs] if self._session else self._inherited
+    def _listings(self) -> list[Listing | None]:
+        """What a copy or a fork must keep to, if the position is to hold."""
+        return [c.listing for c in self._session.catalogs] if self._session else self._inherited
 
     def _live_session(self) -> Session:
         if self._closed:
@@ -239,12 +253,13 @@ class Loader:
         return self._windows
 
     def _state(self, windows: Sequence[int], owner: tuple[int, int] | None) -> _state.State:
-        session, batching, parts = self._own_session(), self._batching, []
-        positions = self._cursor.positions
-        for files, share, window, position, catalog in zip(
-            session.files(), session.shares, windows, positions, session.catalogs, strict=True
-        ):
-            parts.append(_state.Part(files, share, window, position, catalog.manifest.access))
+        session, batching = self._own_session(), self._batching
+        parts = [
+            _state.Part(listing.files, share, window, position, listing.access)
+            for listing, share, window, position in zip(
+                session.listings(), session.shares, windows, self._cursor.positions, strict=True
+            )
+        ]
         seed, repeat, mixed = batching.seed, batching.repeat, self._cursor.mixed
         return _state.State(_state.VERSION, seed, self._shuffle, repeat, owner, mixed, parts)
 
@@ -257,8 +272,7 @@ class Loader:
 
     def _move_to(self, cursor: _Cursor) -> None:
         """Make this the place where the epoch, or what is left of it, begins."""
-        if self._session is not None and self._session.pid == os.getpid():
-            self._session.stop_reading()
+        self._stop_reading()
         self._cursor = self._beginning = cursor
         self._since_beginning = 0
         self._loop += 1
@@ -356,13 +370,3 @@ class _Loop:
         if not step.batch:
             raise StopIteration
         return batch
-
-
-def _given_ranks(rank: int | None, world_size: int | None) -> tuple[int, int] | None:
-    if rank is None and world_size is None:
-        return None
-    if rank is None or world_size is None:
-        raise Refused("give both rank= and world_size=, or neither")
-    if whole_number("rank", rank) >= whole_number("world_size", world_size, 1):
-        raise Refused(f"rank={rank} must be less than world_size={world_size}")
-    return int(rank), int(world_size)

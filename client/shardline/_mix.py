@@ -32,7 +32,7 @@ def steps(
     readers: Sequence[Reader], shares: Sequence[float], mixed: int, batching: Batching
 ) -> Iterator[Step]:
     size = batching.batch_size
-    layouts = [reader.catalog.sample.layout for reader in readers]
+    layouts = [reader.catalog.sample().layout for reader in readers]
     for number, layout in enumerate(layouts):
         if problem := difference(layouts[0], layout):
             raise SchemaError(
@@ -47,14 +47,14 @@ def steps(
             taken = reader.take(len(wanted))
             if taken.rows:
                 _require_unchanged(number, layouts[number], taken.rows.layout)
-            parts.append((taken.rows or reader.catalog.sample).unpack(taken.index))
+            parts.append((taken.rows or reader.catalog.sample()).unpack(taken.index))
             places.append(wanted[: len(taken.index)])
             holes += taken.holes
         order, sources = np.argsort(np.concatenate(places)), sources[np.concatenate(places)]
         real = len(order)
         if batching.last == "pad":
             if not real:
-                parts[0] = readers[0].catalog.sample.unpack(order := np.zeros(1, np.int64))
+                parts[0] = readers[0].catalog.sample().unpack(order := np.zeros(1, np.int64))
                 sources = order
             order = np.resize(order, size)
         batch = {name: take(_joined(name, parts, layouts), order) for name in parts[0]}

@@ -7,10 +7,22 @@ from contextlib import suppress
 from pathlib import Path
 
 from shardline_loader.errors import Refused
+from shardline_workers.specs import whole_number
 
 from ._frameworks import lightning_is_launching
 
 _USUAL_RANKS_PER_HOST = 8
+
+
+def given(rank: int | None, world_size: int | None) -> tuple[int, int] | None:
+    """Rank and world size from the loader's arguments."""
+    if rank is None and world_size is None:
+        return None
+    if rank is None or world_size is None:
+        raise Refused("give both rank= and world_size=, or neither")
+    if whole_number("rank", rank) >= whole_number("world_size", world_size, 1):
+        raise Refused(f"rank={rank} must be less than world_size={world_size}")
+    return int(rank), int(world_size)
 
 
 def detect() -> tuple[int, int] | None:
@@ -51,7 +63,9 @@ def default_workers(world_size: int) -> int:
 
 def usable_cpus(cgroups: Path = Path("/sys/fs/cgroup")) -> int:
     """Python's own counts ignore a container's quota."""
-    counts = [len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1]
+    counts = [os.cpu_count() or 1]
+    if sys.platform == "linux":
+        counts = [len(os.sched_getaffinity(0))]
     own = ""
     with suppress(OSError):
         own = Path("/proc/self/cgroup").read_text().partition("0::/")[2].strip()

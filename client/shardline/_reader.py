@@ -64,7 +64,7 @@ class Reader:
                 f"{self._records:,}. Restore their contents, or start afresh with set_epoch()."
             )
         if self.counted and batching.repeat and not self._records:
-            catalog.sample  # noqa: B018 - raises
+            catalog.sample()  # raises, and says why there is no row
         # Datasets of one Mix that are alike in size must not be alike in order and draws.
         number = catalog.pipeline.in_mix
         seed = derive(batching.seed, Purpose.MIX, number) if number else batching.seed
@@ -126,7 +126,7 @@ class Reader:
         if self.counted:
             return
         with suppress(*() if self._batching.repeat else (NoRecords,)):
-            self.catalog.sample  # noqa: B018 - raises if there is none
+            self.catalog.sample()  # raises if there is none
         self._empty_epochs += 1
         if self._empty_epochs > _EMPTY_EPOCHS_PER_RANK * self._position.leg.world_size:
             raise Refused(

@@ -6,7 +6,7 @@ It is apart from the Loader so that a Loader that is dropped can be collected, a
 import os
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from time import perf_counter
 
 from shardline_loader.errors import Error, ServiceError
@@ -16,7 +16,7 @@ from shardline_workers.pipeline import Pipeline
 
 from . import _batches, _mix
 from ._batches import Step
-from ._catalog import Catalog, NoRecords
+from ._catalog import Catalog, Listing, NoRecords
 from ._connection import Connection, Trainer
 from ._local import LocalChannel
 from ._options import worker_settings
@@ -25,7 +25,6 @@ from ._readahead import ReadAhead
 from ._reader import Batching, Reader
 from ._remote import Remote, RemoteChannel
 from ._service import InlineService, Service
-from ._state import Files
 from ._stats import Meter
 
 # What shuffle=True aims for. Saved states keep their own size, so these may change.
@@ -34,22 +33,33 @@ _AUTO_BUFFER_BYTES, _AUTO_BUFFER_ROWS = 256 * 2**20, 100_000
 
 class Session:
     def __init__(
-        self, parts: Sequence[tuple[Pipeline, float]], mix: bool, batching: Batching, meter: Meter
+        self,
+        parts: Sequence[tuple[Pipeline, float]],
+        listings: Sequence[Listing | None],
+        mix: bool,
+        batching: Batching,
+        meter: Meter,
+        workers: int,
+        remote: Remote | None,
     ) -> None:
         self._batching, self._mix, self._meter = batching, mix, meter
         settings = worker_settings(batching.options, batching.skip_errors)
         self.catalogs = [
-            Catalog(part, self._started, settings, batching.options) for part, _ in parts
+            Catalog(pipeline, self._started, settings, batching.options, listing)
+            for (pipeline, _), listing in zip(parts, listings, strict=True)
         ]
         self.shares = [share for _, share in parts]
-        self.workers = 0
-        self.remote: Remote | None = None
-        self.pid = os.getpid()
+        self.workers, self._remote = workers, remote
+        self._pid = os.getpid()
         self.trainer = Trainer(waiting=False)
         self._service: Service | None = None
-        self._files: list[Files] | None = None
         self._readers: list[Reader] = []
         self._ahead: ReadAhead[Step] | None = None
+
+    @property
+    def inherited(self) -> bool:
+        """Whether this process is a fork of the trainer, to which none of this belongs."""
+        return os.getpid() != self._pid
 
     def _started(self) -> Service:
         if self._service is None:
@@ -59,19 +69,18 @@ class Session:
     def _connect(self) -> Connection:
         options, seats = self._batching.options, self.workers
         pulse = Pulses(self._meter, self.trainer).take
-        if self.remote is None:
+        if self._remote is None:
             return Connection(LocalChannel(seats), options, self.trainer, seats, seats, pulse)
-        channel = RemoteChannel(self.remote, options.connect_timeout)
+        channel = RemoteChannel(self._remote, options.connect_timeout)
         return Connection(channel, options, self.trainer, seats, 0, pulse)
 
-    def files(self) -> list[Files]:
-        if self._files is None:
-            with self.asking():
-                manifests = [catalog.manifest for catalog in self.catalogs]
-            self._files = [Files(len(m.shards), m.size, m.fingerprint()) for m in manifests]
-        return self._files
+    def listings(self) -> list[Listing]:
+        # A state may be taken at every step, which must not hold up the reading ahead.
+        known = all(catalog.listing for catalog in self.catalogs)
+        with nullcontext() if known else self.asking():
+            return [catalog.listed() for catalog in self.catalogs]
 
-    def read_as(self, accesses: Sequence[Access | None]) -> None:
+    def read_as(self, accesses: Sequence[Access]) -> None:
         for catalog, access in zip(self.catalogs, accesses, strict=True):
             catalog.read_as(access)
 
@@ -84,7 +93,7 @@ class Session:
 
     def _fitting_window(self, catalog: Catalog, share: float) -> int:
         try:
-            rows = catalog.sample
+            rows = catalog.sample()
         except NoRecords:
             return 1
         row_bytes = 16 + rows.nbytes / len(rows)
@@ -171,8 +180,8 @@ class Session:
 
     def close(self) -> None:
         """It can be used again afterwards."""
-        if os.getpid() != self.pid:
-            return  # a fork of the trainer: none of this is its own
+        if self.inherited:
+            return
         if self._ahead is not None and self._ahead.in_own_thread:  # by the garbage collector
             threading.Thread(target=self.close).start()
             return

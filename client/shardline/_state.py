@@ -22,7 +22,7 @@ class Files(Struct, frozen=True, forbid_unknown_fields=True):
         return f"{self.count:,} files of {self.bytes:,} bytes with fingerprint {self.fingerprint}"
 
 
-class Part(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+class Part(Struct, frozen=True, forbid_unknown_fields=True):
     """One dataset. `window` is its buffer's size, which shuffle=True leaves to the loader.
 
     The position is one in the order that `access` gives, so whoever restores it reads that way.

@@ -1,0 +1,82 @@
+"""Has the workers cut a dataset's shards into ranges, with a progress bar if that proves slow."""
+
+import sys
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+
+import numpy as np
+
+from shardline_loader.manifest import Cut, Manifest, RangeTable, Shard
+from shardline_loader.tasks import Index, Indexed
+
+from ._service import Job, Request
+
+_SHARDS_PER_TASK, _BYTES_PER_TASK = 256, 2**30
+_TASKS_PER_WORKER = 4
+_QUIET_SECONDS = 1.0
+
+
+def range_table(job: Job, manifest: Manifest, cut: Cut, workers: int, progress: bool) -> RangeTable:
+    at_once = _TASKS_PER_WORKER * workers + 1
+    groups = _groups(manifest.shards, min(_BYTES_PER_TASK, manifest.size // at_once))
+    parts: list[Indexed] = []
+    asked: deque[tuple[Request, int]] = deque()
+    with _progress_bar(manifest.size, progress) as report:
+        try:
+            while True:
+                while len(asked) < at_once and (shards := next(groups, None)):
+                    request = Request(Index(shards, cut), progress=partial(report, shards[0]))
+                    asked.append((request, sum(shard.size for shard in shards)))
+                    job.ask(request)
+                if not asked:
+                    break
+                parts.append(job.result(asked[0][0], Indexed)[0])
+                request, size = asked.popleft()
+                request.progress(size)
+        finally:
+            for request, _ in asked:
+                job.forget(request)
+    return RangeTable.of(
+        [count for part in parts for count in part.per_shard],
+        np.frombuffer(b"".join(part.counts for part in parts), "<i8"),
+        np.frombuffer(b"".join(part.sizes for part in parts), "<i8"),
+    )
+
+
+def _groups(shards: list[Shard], most_bytes: int) -> Iterator[list[Shard]]:
+    start, size = 0, 0
+    for stop, shard in enumerate(shards, 1):
+        size += shard.size
+        if size > most_bytes or stop - start == _SHARDS_PER_TASK or stop == len(shards):
+            yield shards[start:stop]
+            start, size = stop, 0
+
+
+@contextmanager
+def _progress_bar(total: int, wanted: bool) -> Iterator[Callable[[Shard, int], None]]:
+    """Takes a task's first shard, and its bytes done. The bar appears once the work proves slow."""
+    began, bar = time.monotonic(), None
+    done: dict[bytes, int] = {}
+
+    def report(first: Shard, size: int) -> None:
+        nonlocal bar
+        gain = size - done.get(first.location, 0)
+        done[first.location] = size
+        if bar is not None:
+            bar.update(gain)
+        elif wanted and time.monotonic() - began > _QUIET_SECONDS and sys.stderr.isatty():
+            from tqdm import tqdm
+
+            so_far = sum(done.values())
+            bar = tqdm(
+                desc="indexing", total=total, initial=so_far, unit="B", unit_scale=True, leave=False
+            )
+
+    try:
+        yield report
+    finally:
+        if bar is not None:
+            bar.close()
