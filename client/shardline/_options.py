@@ -40,11 +40,14 @@ class Options:
         whole_number("prefetch_batches", self.prefetch_batches)
         if self.max_record_bytes >= 2**31:
             raise ValueError(f"max_record_bytes must be under 2 GiB, not {self.max_record_bytes:,}")
-        for name in (
-            ("timeout",) if self.connect_timeout is None else ("timeout", "connect_timeout")
-        ):
-            if not (isinstance(seconds := getattr(self, name), Real) and float(seconds) > 0):
-                raise ValueError(f"{name} must be positive seconds, not {seconds!r}")
+        _require_seconds("timeout", self.timeout)
+        if self.connect_timeout is not None:
+            _require_seconds("connect_timeout", self.connect_timeout)
+
+
+def _require_seconds(name: str, seconds: object) -> None:
+    if not (isinstance(seconds, Real) and float(seconds) > 0):
+        raise ValueError(f"{name} must be positive seconds, not {seconds!r}")
 
 
 def worker_settings(options: Options, skip_errors: int) -> Settings:

@@ -76,9 +76,8 @@ class Share:
 
     def _keep(self, entry: int, which: Array | slice) -> None:
         """Only for a Share that is being built."""
-        records = self.kept[entry]
-        records = (np.arange(self.counts[entry], dtype="<u4") if records is None else records)[
-            which
-        ]
+        if (records := self.kept[entry]) is None:
+            records = np.arange(self.counts[entry], dtype="<u4")
+        records = records[which]
         if len(records) < self.counts[entry]:
             self.kept[entry], self.counts[entry] = records.copy(), len(records)

@@ -61,12 +61,13 @@ class Child:
 
     def running(self) -> bool:
         """Alive and not stopped. Only where there is waitid does a stop show."""
-        with suppress(ChildProcessError, AttributeError):
-            flags = os.WSTOPPED | os.WCONTINUED | os.WNOHANG
-            if self.process.returncode is None and (
-                change := os.waitid(os.P_PID, self.process.pid, flags)
-            ):
-                self._paused = change.si_code != os.CLD_CONTINUED
+        if sys.platform != "darwin" or sys.version_info >= (3, 13):
+            with suppress(ChildProcessError):
+                flags = os.WSTOPPED | os.WCONTINUED | os.WNOHANG
+                if self.process.returncode is None and (
+                    change := os.waitid(os.P_PID, self.process.pid, flags)
+                ):
+                    self._paused = change.si_code != os.CLD_CONTINUED
         return self.process.poll() is None and not self._paused
 
     def due(self) -> bool:
