@@ -3,8 +3,11 @@
 `python tests/test_public_surface.py` prints the present list.
 """
 
+import ast
 import dataclasses
 import inspect
+import sys
+from functools import cache
 from pathlib import Path
 
 import click
@@ -12,11 +15,11 @@ import click
 import shardline
 from shardline import ops, ray, tf1
 from shardline.cli import main
+from shardline_workers.summary import ShardSummary, Summary
 
 SAVED = Path(__file__).parent / "data" / "public.txt"
-# These describe data. Their methods are between them and the workers.
-ONLY_CONSTRUCTED = {"Fixed", "VarLen", "Raw", "Image", "Tensor", "Steps", "Batched", "Filter"}
-ONLY_CONSTRUCTED |= {"FlatMap", *ops.__all__}
+# Users get these, and never name them.
+RESULTS = {"shardline.inspect()": Summary, "shardline.inspect().shards[0]": ShardSummary}
 PROTOCOLS = {"__enter__", "__getitem__", "__iter__", "__len__"}
 
 
@@ -27,9 +30,25 @@ def signature(function):
     return str(inspect.Signature([each.replace(annotation=each.empty) for each in kept]))
 
 
+def instance_attributes(kind):
+    """Those that its methods assign, which the class itself does not show."""
+    return {
+        node.attr
+        for node in ast.walk(class_definitions(kind.__module__)[kind.__name__])
+        if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)
+        if ast.unparse(node.value) == "self"
+    }
+
+
+@cache
+def class_definitions(module):
+    tree = ast.parse(inspect.getsource(sys.modules[module]))
+    return {node.name: node for node in tree.body if isinstance(node, ast.ClassDef)}
+
+
 def members(kind):
     ours = [base for base in kind.__mro__ if base.__module__.startswith("shardline")]
-    names = {name for base in ours for name in vars(base)}
+    names = {name for base in ours for name in (*vars(base), *instance_attributes(base))}
     if dataclasses.is_dataclass(kind):
         names |= {field.name for field in dataclasses.fields(kind)}
     for name in sorted(name for name in names if name in PROTOCOLS or not name.startswith("_")):
@@ -47,8 +66,10 @@ def python_names():
                 yield f"{full} < {', '.join(base.__name__ for base in found.__bases__)}"
             else:
                 yield full + signature(found)
-                if inspect.isclass(found) and name not in ONLY_CONSTRUCTED:
-                    yield from (f"{full}.{member}" for member in members(found))
+            if inspect.isclass(found):
+                yield from (f"{full}.{member}" for member in members(found))
+    for result, kind in RESULTS.items():
+        yield from (f"{result}.{member}" for member in members(kind))
 
 
 def command_lines():

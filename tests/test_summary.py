@@ -29,7 +29,7 @@ def test_counts_and_sizes(tmp_path, compression):
 def test_without_counting(tmp_path):
     summary = sl.inspect(write_numbered(tmp_path, [3]), count=False, progress=pytest.fail)
     assert (summary.records, summary.shards[0].records) == (None, None)
-    assert "not counted" in str(summary)
+    assert "not counted" in str(summary) == repr(summary)
 
 
 def test_other_records_get_a_snippet_for_from_records(tmp_path):

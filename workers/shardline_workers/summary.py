@@ -27,12 +27,12 @@ class ShardSummary:
     records: int | None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Summary:
     """What sl.inspect found. `records` is None where nothing was counted."""
 
-    files: tuple[str, ...]
-    split: str | None
+    _files: tuple[str, ...]
+    _split: str | None
     shards: list[ShardSummary]
     records: int | None
     bytes: int
@@ -60,9 +60,9 @@ class Summary:
 
     def snippet(self) -> str:
         """Code that loads the dataset. Of several splits it takes "train", or else the first."""
-        arguments = [repr(self.files[0] if len(self.files) == 1 else list(self.files))]
+        arguments = [repr(self._files[0] if len(self._files) == 1 else list(self._files))]
         held = [name for name, records in self.splits.items() if records != 0]
-        split = self.split or ("train" if "train" in held else next(iter(held), None))
+        split = self._split or ("train" if "train" in held else next(iter(held), None))
         if self.features and split:
             arguments.append(f"split={split!r}")
         elif split:  # which from_records does not take
@@ -76,7 +76,8 @@ class Summary:
             "    batch = next(iter(loader), None)\n"
         )
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
+        """The report, so that a notebook shows it too."""
         kinds = ", ".join(sorted({shard.compression for shard in self.shards}))
         lines = [
             f"Shards:    {len(self.shards):,}, of {self.bytes:,} bytes (compression: {kinds})",
@@ -116,7 +117,7 @@ def inspect(
         for name in prepared.splits if split is None else [split]:
             stated.update(prepared.shards(name))
     manifest = (TFRecords(tuple(stated)) if stated else source).manifest()
-    if stated:  # the metadata answers all the rest, even if the shards were never downloaded
+    if stated:  # TFDS's metadata answers all else, so only this read shows that the shards are real
         next(chunks(source, manifest.shards[0]))
     found, report = infer(source, manifest), progress or (lambda _: None)
 
@@ -133,8 +134,8 @@ def inspect(
         shards.append(ShardSummary(shard.path, shard.size, shard.compression, records))
         done += shard.size
     return Summary(
-        files=source.patterns,
-        split=split,
+        _files=source.patterns,
+        _split=split,
         shards=shards,
         records=sum(shard.records or 0 for shard in shards) if count else None,
         bytes=done,
