@@ -1,5 +1,7 @@
 """Fixed, VarLen and Raw: the columns that they give, and what they refuse."""
 
+import zlib
+
 import numpy as np
 import pytest
 
@@ -114,6 +116,13 @@ def test_raw_specs_share_a_value(tmp_path):
     specs = {"label": sl.Raw("uint8", (), key="x"), "x": sl.Raw("<u2", 2, offset=1)}
     batch = one_batch(tmp_path, [{"x": b"\x07\x01\x00\x00\x01"}], specs)
     assert (batch["label"].tolist(), batch["x"].tolist()) == ([7], [[1, 256]])
+
+
+def test_raw_specs_see_a_value_both_inflated_and_as_stored(tmp_path):
+    stored = zlib.compress(bytes(100))
+    specs = {"x": sl.Raw("uint8", 100, compression="zlib"), "z": sl.Raw("u1", len(stored), key="x")}
+    batch = one_batch(tmp_path, [{"x": stored}], specs)
+    assert (batch["x"].tobytes(), batch["z"].tobytes()) == (bytes(100), stored)
 
 
 MISFITS = [
@@ -246,3 +255,7 @@ def test_ragged():
         with pytest.raises(IndexError, match=f"no row {row} in a Ragged of 3"):
             ragged[row]
     assert sl.Ragged(np.empty((0, 4)), np.array([0])).to_padded().shape == (0, 0, 4)
+
+
+def test_a_ragged_of_only_some_of_its_values_is_padded():
+    assert same(sl.Ragged(np.arange(9), np.array([2, 3, 5])).to_padded(-1), [[2, -1], [3, 4]], int)

@@ -74,6 +74,7 @@ class Ragged:
 
     def to_padded(self, pad: Any = 0, length: int | None = None) -> Array:
         """One array, with rows filled up to `length` or else to the longest row."""
+        # The values and offsets may be torch's tensors, on any device.
         values, lengths = self.values, np.array(self.lengths.tolist(), np.int64)
         longest = int(lengths.max(initial=0))
         if length is not None and length < longest:
@@ -83,9 +84,9 @@ class Ragged:
         if isinstance(values, np.ndarray):
             padded = np.empty(shape, values.dtype)
             padded.fill(pad)
-        else:  # a tensor, from to_torch
+        else:
             padded = values.new_full(shape, pad)
-        padded[np.arange(length) < lengths[:, None]] = values
+        padded[np.arange(length) < lengths[:, None]] = values[self.offsets[0] : self.offsets[-1]]
         return padded
 
 

@@ -54,17 +54,12 @@ class Raw(Spec, Feature):
     @property
     def _end(self) -> int:
         """Where it ends in the value, or if it varies, where its first item does."""
-        return self.offset + math.prod(filter(None, self.shape)) * int(
-            np.dtype(self.dtype).itemsize
-        )
+        itemsize: int = np.dtype(self.dtype).itemsize
+        return self.offset + math.prod(filter(None, self.shape)) * itemsize
 
     def _decode(self, lists: Lists) -> Column:
         spans = lists.single_values("Raw")
-        readers = [
-            other
-            for name, other in lists.siblings.items()
-            if isinstance(other, Raw) and (name if other.key is None else other.key) == lists.key
-        ]
+        readers = self._readers(lists)
         size = max(other._end for other in readers)
         open_ended = any(other._varies for other in readers)
         if self.compression:
@@ -88,6 +83,15 @@ class Raw(Spec, Feature):
         values = np.zeros((len(good), *self.shape), found.dtype)
         values[good] = found
         return values
+
+    def _readers(self, lists: Lists) -> list["Raw"]:
+        """The specs that see the same bytes, this one included."""
+        return [
+            other
+            for name, other in lists.siblings.items()
+            if isinstance(other, Raw) and other.compression == self.compression
+            if (name if other.key is None else other.key) == lists.key
+        ]
 
     def _advice(self, lists: Lists, size: int) -> str:
         count, rest = divmod(int(size) - self.offset, np.dtype(self.dtype).itemsize)
@@ -128,9 +132,7 @@ class Raw(Spec, Feature):
             map(data.__getitem__, map(slice, starts.tolist(), stops.tolist()))
         )
         values = np.frombuffer(joined, self.dtype).reshape(-1, *self.shape[1:])
-        return Ragged(
-            values.astype(values.dtype.newbyteorder("="), copy=False), offsets_of(lengths)
-        )
+        return Ragged(_native(values), offsets_of(lengths))
 
     def _view(self, data: Array, starts: Array, readers: Iterable["Raw"]) -> Array:
         """The arrays in the values that start at these places.
@@ -147,4 +149,8 @@ class Raw(Spec, Feature):
             return np.ndarray((len(starts), *self.shape), self.dtype, data, first, strides)
         values = np.empty((len(starts), *self.shape), self.dtype)
         _core.gather_bytes(data, starts + self.offset, self._end - self.offset, values)
-        return values.astype(values.dtype.newbyteorder("="), copy=False)
+        return _native(values)
+
+
+def _native(values: Array) -> Array:
+    return values.astype(values.dtype.newbyteorder("="), copy=False)
