@@ -1,6 +1,5 @@
 """Each op against Pillow or its formula, its random draws, and its arguments."""
 
-import json
 from itertools import product
 
 import numpy as np
@@ -13,6 +12,7 @@ from image_support import array_dataset, distance, noise, through, whole
 from shardline import ops
 from shardline_loader.native import _core
 from support import batches, plain
+from transform_support import check_resume
 
 either_code = code_paths()
 
@@ -239,21 +239,23 @@ def test_draws_do_not_depend_on_workers_ranks_order_or_a_resume(tmp_path):
         ops.RandomContrast("x", lower=0.5, upper=2),
     ]
     dataset = array_dataset(tmp_path, noise(40, 9, 8, 3), *transform)
-    expected, shuffled = whole(dataset)["x"], batches(dataset, 7, shuffle=16)
+    expected, shuffled = whole(dataset)["x"], check_resume(dataset, 7, 6, shuffle=16)
     assert plain(batches(dataset, 7, shuffle=16, workers=2)) == plain(shuffled)
     for batch in shuffled + batches(dataset, 3, rank=1, world_size=3):
         assert plain(batch["x"]) == plain(expected[batch["id"]])
-    with sl.Loader(dataset, 7, shuffle=16, workers=0) as loader:
-        states = [json.dumps(loader.state_dict()) for _ in loader]
-    for step, state in enumerate(states[:-1], 1):
-        with sl.Loader(dataset, 7, shuffle=16, workers=0) as loader:
-            loader.load_state_dict(json.loads(state))
-            assert plain(list(loader)) == plain(shuffled[step:])
 
 
 @pytest.mark.parametrize(
     ("make", "message"),
     [
+        (lambda: ops.RandomFlip(0.5), "RandomFlip takes one column's name first"),
+        (lambda: ops.Scale(["x", "y"]), "Scale takes one column's name first"),
+        (lambda: ops.Scale("x", multiply=(1, 2, 3)), "multiply must be one number"),
+        (lambda: ops.Scale("x", add=np.nan), "add must be finite"),
+        (lambda: ops.RandomBrightness("x", max_delta=None), "max_delta must be one number"),
+        (lambda: ops.RandomContrast("x", lower=0, upper=np.inf), "upper must be finite"),
+        (lambda: ops.Reshape("x", shape=(None, 3)), "each of shape must be a whole number"),
+        (lambda: ops.Transpose("x", axes=(-1, 0, 1)), "each of axes must be at least 0"),
         (lambda: ops.Resize("x", size=0), "size must be at least 1"),
         (lambda: ops.Resize("x", size=0.5), "size must be a whole number"),
         (lambda: ops.Resize("x", size=(8, 8, 3)), r"\(height, width\) or one number"),

@@ -54,6 +54,7 @@ class Fault(Struct, frozen=True, array_like=True):
 
     @classmethod
     def of(cls, error: Error, note: str = "") -> Self:
+        """Here and in `error`, the note is added to the message."""
         kind = type(error).__name__
         message = "\n".join(map(printable, f"{error}{note}".split("\n")))
         if isinstance(error, CorruptRecord):

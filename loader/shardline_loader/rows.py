@@ -18,7 +18,9 @@ class _Unpacking:
 
     def __init__(self, layout: Layout, names: list[str]) -> None:
         self.layout, self.names = layout, names
+        # Name, dtype and shape, and offset and size in the head. For tails, it is their lengths.
         self.copied: list[tuple[str, np.dtype, tuple[int, ...], int, int]] = []
+        # Name, shape, and the layout of bytes and coefficients that `scale_rows` takes.
         self.scaled: list[tuple[str, tuple[int, ...], tuple[int, ...]]] = []
         self.with_tails = [form for form in layout if form.has_tail]
         for form, at in zip(layout, head_offsets(layout), strict=False):
@@ -34,7 +36,7 @@ class _Unpacking:
 
 
 class Rows:
-    """`tails` has a list for each column with tails."""
+    """Slots for packed rows (layout.py). `tails` has a list for each column that has tails."""
 
     def __init__(self, unpacking: _Unpacking, heads: Array, tails: list[list[bytes]]) -> None:
         self._unpacking, self.layout = unpacking, unpacking.layout

@@ -3,12 +3,14 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from dataclasses import replace
+from functools import cached_property
 from itertools import islice
 from numbers import Real
 from typing import Any, Self, TypeAlias
 
 from shardline_loader.seeds import Purpose, derive
 
+from .example import Parse
 from .features import Fixed, VarLen
 from .files import Files, patterns
 from .images import Image
@@ -28,13 +30,14 @@ from .sources.image_files import ImageFiles
 from .sources.image_list import list_images
 from .sources.tfrecord import TFRecords
 from .specs import whole_number
+from .stages import Parser
 
 Transform: TypeAlias = Op | RowFunction | Batched | Callable[..., Any]
 Transforms: TypeAlias = Transform | Iterable[Transform]
 
 
 class Features(dict[str, Feature]):
-    """Prints as code to paste."""
+    """Specs by column, which print as code to paste."""
 
     def __repr__(self) -> str:
         return "{\n" + "".join(f"    {name!r}: sl.{spec!r},\n" for name, spec in self.items()) + "}"
@@ -59,13 +62,21 @@ class Dataset:
     ) -> None:
         if features is not None and not (features := _specs("features", features, Feature)):
             raise ValueError("features is empty. Name at least one, or leave it out to infer them.")
-        self._pipeline = _pipeline(Examples(patterns(files), split), features, transform, outputs)
-        self._informed: Pipeline | None = None
+        source = Examples(patterns(files), split)
+        self._pipeline = _pipeline(source, features, transform, outputs, Parse)
 
     @classmethod
-    def _of(cls, pipeline: Pipeline) -> Self:
+    def _of(
+        cls,
+        source: Source,
+        features: Mapping[str, Feature],
+        transform: Transforms = (),
+        outputs: Outputs | None = None,
+        parser: Parser | None = None,
+    ) -> Self:
+        """A dataset of any source. Without a parser, `features` only describes its columns."""
         dataset = cls.__new__(cls)
-        dataset._pipeline, dataset._informed = pipeline, None
+        dataset._pipeline = _pipeline(source, features, transform, outputs, parser)
         return dataset
 
     @classmethod
@@ -73,7 +84,7 @@ class Dataset:
         cls, files: Files, *, transform: Transforms = (), outputs: Outputs | None = None
     ) -> Self:
         """TFRecord files of any content, as bytes in the column "record"."""
-        return cls._of(_pipeline(TFRecords(patterns(files)), {}, transform, outputs))
+        return cls._of(TFRecords(patterns(files)), {}, transform, outputs)
 
     @classmethod
     def from_fixed(
@@ -99,7 +110,7 @@ class Dataset:
             whole_number("footer_bytes", footer_bytes),
         )
         specs = _fields(features, source.record_bytes)
-        return cls._of(replace(_pipeline(source, specs, transform, outputs), parser=Fields))
+        return cls._of(source, specs, transform, outputs, Fields)
 
     @classmethod
     def from_images(
@@ -119,8 +130,7 @@ class Dataset:
         if not isinstance(image, Image | None) or (image and image.key is not None):
             raise TypeError(f"image= takes a spec such as sl.Image(channels=1), not {image!r}")
         source = ImageFiles(list_images(folder_or_paths, labels), image or Image())
-        pipeline = _pipeline(source, source.features(), transform, outputs)
-        return cls._of(replace(pipeline, parser=None))
+        return cls._of(source, source.features(), transform, outputs)
 
     @classmethod
     def from_arrays(
@@ -135,13 +145,12 @@ class Dataset:
         They are copied, here and to each worker. Read-only memory maps stay in their files.
         """
         source = Arrays(columns)
-        pipeline = _pipeline(source, source.features(), transform, outputs)
-        return cls._of(replace(pipeline, parser=None))
+        return cls._of(source, source.features(), transform, outputs)
 
     @property
     def features(self) -> dict[str, Feature]:
         """The given or inferred specs."""
-        return Features(self._complete().features or {})
+        return Features(self._informed.features or {})
 
     @property
     def label_names(self) -> dict[str, list[str]]:
@@ -152,14 +161,17 @@ class Dataset:
         """The first rows, transformed in this process."""
         return list(islice(self._rows(), whole_number("n", n)))
 
-    def _complete(self) -> Pipeline:
+    @cached_property
+    def _informed(self) -> Pipeline:
+        """The pipeline, with its features inferred in this process if none were given."""
         pipeline = self._pipeline
-        if pipeline.features is None and self._informed is None:
-            self._informed = pipeline.informed(pipeline.findings(pipeline.source.manifest()))
-        return self._informed or pipeline
+        if pipeline.features is not None:
+            return pipeline
+        return pipeline.informed(pipeline.findings(pipeline.source.manifest()))
 
     def _rows(self) -> Iterator[dict[str, Any]]:
-        pipeline, key = self._complete(), derive(0, Purpose.RECORD, 0)
+        """In file order, with the random draws of seed 0 and epoch 0."""
+        pipeline, key = self._informed, derive(0, Purpose.RECORD, 0)
         for number, shard in enumerate(pipeline.source.manifest().shards):
             for chunk in chunks(pipeline.source, shard, number, key):
                 good, fault = pipeline.process(chunk).until_fault()
@@ -179,14 +191,12 @@ class Mix:
         if not pairs:
             raise ValueError("Mix needs at least one (dataset, weight)")
         for pair in pairs:
-            if (
-                not isinstance(pair, tuple | list)
-                or len(pair) != 2
-                or not isinstance(pair[0], Dataset)
-            ):
-                raise TypeError(f"Mix takes a list of (dataset, weight), and got {pair!r}")
-            if not isinstance(pair[1], Real) or not 0 < float(pair[1]) < math.inf:
-                raise ValueError(f"a weight must be a positive number, not {pair[1]!r}")
+            match pair:
+                case (Dataset(), weight):
+                    if not isinstance(weight, Real) or not 0 < float(weight) < math.inf:
+                        raise ValueError(f"a weight must be a positive number, not {weight!r}")
+                case _:
+                    raise TypeError(f"Mix takes a list of (dataset, weight), and got {pair!r}")
         total = sum(weight for _, weight in pairs)
         self._parts = tuple((dataset, float(weight / total)) for dataset, weight in pairs)
 
@@ -244,9 +254,11 @@ def _pipeline(
     features: Mapping[str, Feature] | None,
     transform: Transforms,
     outputs: Outputs | None,
+    parser: Parser | None,
 ) -> Pipeline:
-    # A set's order differs from run to run.
+    # Text, a dict and a set are no lists of transforms: a set's order differs from run to run.
     single = callable(transform) or isinstance(transform, str | Mapping | Set)
     listed = transform if isinstance(transform, Iterable) and not single else [transform]
     transforms = tuple(map(_transform, listed))
-    return Pipeline(source, features, transforms, _specs("outputs", outputs or {}, Fixed | VarLen))
+    declared = _specs("outputs", outputs or {}, Fixed | VarLen)
+    return Pipeline(source, features, transforms, declared, parser)

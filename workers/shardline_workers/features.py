@@ -23,7 +23,14 @@ def arrays_as_items(arrays: list[Array]) -> Array:
 
 
 class _Values(Spec, Feature):
+    """A spec that takes a list's values as they are, apart from their dtype."""
+
     dtype: str
+    shape: tuple[int, ...]
+
+    def __post_init__(self) -> None:
+        self._set(dtype=value_dtype(self.dtype), shape=shape_of(self.shape))
+        self._set(key=feature_key(self.key))
 
     @property
     def _kind(self) -> int:
@@ -97,8 +104,7 @@ class Fixed(_Values):
     key: str | None = None
 
     def __post_init__(self) -> None:
-        self._set(dtype=value_dtype(self.dtype), shape=shape_of(self.shape))
-        self._set(key=feature_key(self.key))
+        super().__post_init__()
         if self.default is not None:
             self._set(default=self._constant("default", self.default))
             self._defaults()
@@ -137,6 +143,7 @@ class Fixed(_Values):
             filled = self._code(lists, default="" if self.dtype in TEXT else 0)
             remedy = f"give a default, as in {filled}, or use {varying}"
             lists.reject(missing, lambda row: lists.missing(row, remedy))
+        # What the parser left in the missing rows must not be judged as a value.
         lists.values.reshape(len(counts), -1)[missing] = 0
         values = self._typed(lists).reshape(len(counts), width)
         if self.default is not None:
@@ -163,8 +170,7 @@ class VarLen(_Values):
     _width = None
 
     def __post_init__(self) -> None:
-        self._set(dtype=value_dtype(self.dtype), shape=shape_of(self.shape))
-        self._set(key=feature_key(self.key))
+        super().__post_init__()
         if self.pad is not None:
             self._set(pad=self._constant("pad", self.pad))
             if isinstance(self.pad, list):
@@ -198,7 +204,10 @@ class VarLen(_Values):
         reject: Callable[[Array, Callable[[int], str]], None],
         code: Callable[[str], str] = "sl.{}".format,
     ) -> Column:
-        """The rows within `length`, in the container that this spec names."""
+        """The rows within `length`, in the container that this spec names.
+
+        `reject` and `code` are as in Lists. Transforms' results come here too, and have no Lists.
+        """
         lengths = rows.lengths
         if self.length is not None and (lengths > self.length).any():
             if not self.truncate:

@@ -35,12 +35,12 @@ _log = logging.getLogger("shardline")
 
 @dataclass
 class Inference:
-    basis: str  # goes on from "inferred from"
+    basis: str  # the words that follow "inferred from"
     holds: Holds = "Example"
     features: dict[str, Feature] = field(default_factory=dict)
-    hints: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)  # of what is not as the data would have it
-    conflicts: list[str] = field(default_factory=list)  # keys that no spec reads
+    hints: list[str] = field(default_factory=list)  # only sl.inspect shows these
+    warnings: list[str] = field(default_factory=list)  # loading logs these too
+    conflicts: list[str] = field(default_factory=list)  # loading raises these
 
 
 def infer(source: Source, manifest: Manifest) -> Inference:
@@ -50,11 +50,6 @@ def infer(source: Source, manifest: Manifest) -> Inference:
     else:
         found = _from_census(_census(manifest))
     found.features = dict(sorted(found.features.items()))
-    for name, spec in found.features.items():
-        inner = spec.spec if isinstance(spec, Steps) else spec
-        if isinstance(inner, Image) and not _decodes_images(name, found):
-            encoded = Fixed("bytes")
-            found.features[name] = encoded if spec is inner else Steps(encoded, key=spec.key)
     return found
 
 
@@ -76,8 +71,10 @@ def infer_to_load(source: Source, manifest: Manifest) -> Inference:
 
 
 def _decodes_images(name: str, found: Inference) -> bool:
+    """Whether the `image` extra is installed. If not, it adds a warning."""
     try:
-        require("PIL.Image", "image"), require("simplejpeg", "image")
+        require("PIL.Image", "image")
+        require("simplejpeg", "image")
     except Error as error:
         found.warnings.append(f"feature {name!r} holds images, but is read as bytes, since {error}")
         return False
@@ -85,7 +82,13 @@ def _decodes_images(name: str, found: Inference) -> bool:
 
 
 def _from_declared(declared: dict[str, Feature | None], manifest: Manifest) -> Inference:
-    found = Inference(FEATURES, features={key: spec for key, spec in declared.items() if spec})
+    found = Inference(FEATURES)
+    for key, spec in declared.items():
+        inner = spec.spec if isinstance(spec, Steps) else spec
+        if isinstance(inner, Image) and not _decodes_images(key, found):
+            found.features[key] = Fixed("bytes") if spec is inner else Steps(Fixed("bytes"))
+        elif spec:
+            found.features[key] = spec
     undecoded = [key for key, spec in declared.items() if spec is None]
     tallies = _census(manifest).tallies if undecoded else []
     for key in undecoded:
@@ -149,6 +152,7 @@ def _plain(dtype: str, tally: Tally) -> Feature:
 
 
 def _is_encoded(tally: Tally) -> bool:
+    """Whether its first value is an image or a tensor."""
     if tally.kinds != [BYTES] or not len(tally.values):
         return False
     first = _spread(tally.values, 1)[0]
@@ -164,6 +168,7 @@ def _spread(values: Spans, count: int) -> list[bytes]:
 
 
 def _decoder(tally: Tally, share: int, whole: bool, found: Inference) -> Feature | None:
+    """The Image or Tensor that fits `share` of the values. `whole`: the sample has all records."""
     values, key = _spread(tally.values, share), tally.key
     images = all(map(sniff.is_image, values))
     if images and not _decodes_images(key, found):
@@ -180,7 +185,7 @@ def _decoder(tally: Tally, share: int, whole: bool, found: Inference) -> Feature
         if found.holds == "Example":
             found.hints.append(f"sl.{Steps(loose)!r} may decode the values in {key!r}.")
         return None
-    # One image of another size would stop the training, so a shape takes the sight of all.
+    # One image of another size would stop the training, so only seeing all gives a shape.
     if spec == loose or (whole and len(values) == len(tally.values)):
         return spec
     found.hints.append(

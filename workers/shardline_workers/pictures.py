@@ -18,11 +18,11 @@ _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "WEBP", "TIFF", "PPM")
 _JPEG_SPACES = {1: "GRAY", 3: "RGB", 4: "RGBA"}
 _PILLOW_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _PNG_DEPTH_AT = 24
-_TELLING_BYTES = 1024
+_TELLING_BYTES = 1024  # enough to tell what a file is instead of an image
 
 
 class BadImage(Exception):
-    """Its text goes on from "the image"."""
+    """Its text follows the words "the image"."""
 
 
 def _damaged(error: Exception) -> BadImage:
@@ -41,7 +41,7 @@ class Picture:
 
     def __init__(self, data: Any, channels: int, dtype: str, max_pixels: int) -> None:
         self._data, self._channels, self._dtype = data, channels, dtype
-        self._fast = False
+        self._fast = False  # whether simplejpeg takes it
         if dtype == "uint8" and bytes(data[:2]) == b"\xff\xd8":
             try:
                 header = require("simplejpeg", "image").decode_jpeg_header(data)

@@ -9,8 +9,7 @@ from time import perf_counter
 from shardline_loader.errors import SchemaError
 from shardline_loader.manifest import Manifest
 
-from .chunk import Chunk
-from .example import Parse
+from .chunk import Chunk, Records
 from .infer import infer_to_load
 from .lists import Feature
 from .ops.functions import Filter, FlatMap
@@ -27,8 +26,8 @@ class Pipeline:
     features: Mapping[str, Feature] | None
     transforms: tuple[Transform, ...]
     outputs: Outputs
-    in_mix: int | None = None  # its number there
-    parser: Parser | None = Parse  # None where the source gives columns, and not records
+    parser: Parser | None  # None where the source's columns stay as they are
+    in_mix: int | None = None  # its number in a Mix
     inferred_from: str = ""
 
     @property
@@ -36,7 +35,7 @@ class Pipeline:
         return any(isinstance(transform, Filter | FlatMap) for transform in self.transforms)
 
     def findings(self, manifest: Manifest) -> bytes:
-        """What one worker works out for all."""
+        """What one worker infers for all, which the client passes on to `informed` unopened."""
         if self.features is not None:
             return b""
         found = infer_to_load(self.source, manifest)
@@ -56,10 +55,9 @@ class Pipeline:
         for label, op, stage in self._stages:
             if not len(chunk := chunk.without_faults()):
                 break
-            # An op may book parts of its time itself.
-            began = perf_counter() - sum(records.seconds.values())
+            began = _unbooked(records)
             chunk = op._apply(chunk, stage)
-            records.spend(label, perf_counter() - sum(records.seconds.values()) - began)
+            records.spend(label, _unbooked(records) - began)
         for origin, fault in records.faults.items():
             if self.inferred_from and isinstance(fault, SchemaError):
                 records.faults[origin] = SchemaError(
@@ -67,3 +65,8 @@ class Pipeline:
                     "dataset.features, make that change, and pass them as features=."
                 )
         return chunk.without_faults()
+
+
+def _unbooked(records: Records) -> float:
+    """A clock that leaves out the time that an op has booked under labels of its own."""
+    return perf_counter() - sum(records.seconds.values())

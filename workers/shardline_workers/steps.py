@@ -174,6 +174,7 @@ def _dense(kind: int, steps: Ragged, width: int) -> Array:
 
 
 def _one_array(column: Column, steps: Lists) -> Array:
+    """The steps' column as an array, which is all that a Ragged can hold."""
     match column:
         case Encoded():
             return _frames(column, steps)
@@ -187,7 +188,7 @@ def _one_array(column: Column, steps: Lists) -> Array:
 
 def _frames(column: Encoded, steps: Lists) -> Array:
     began, spec = perf_counter(), column.spec
-    if spec.shape is None:
+    if spec.shape is None:  # then only the headers tell what a record will grow to
         pixel = spec.channels * np.dtype(spec.dtype).itemsize
         for row, picture in column.pictures(steps.chunk).items():
             steps.afford(row, picture.height * picture.width * pixel)

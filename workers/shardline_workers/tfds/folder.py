@@ -15,7 +15,7 @@ from ..magic import starts_like_shard
 INFO, FEATURES, _LABELS = "dataset_info.json", "features.json", ".labels.txt"
 _TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 _VERSION = re.compile(r"[0-9]+\.[0-9]+\.[0-9]+")
-_PROBED = 4
+_PROBED = 4  # of a folder's entries, to see whether it has subfolders
 _MAX_SHARDS = 2**20
 
 
@@ -24,6 +24,10 @@ class _Split(msgspec.Struct, rename="camel"):
     shard_lengths: list[int] = []
     num_shards: int = 0  # in old folders, which may lack the lengths
     filepath_template: str = ""
+
+    @property
+    def records(self) -> int | None:
+        return None if self.num_shards and not self.shard_lengths else sum(self.shard_lengths)
 
 
 class _Info(msgspec.Struct, rename="camel"):
@@ -43,12 +47,7 @@ class Folder:
     @property
     def splits(self) -> dict[str, int | None]:
         """Each one's number of records, where that is stated."""
-        return {
-            split.name: sum(split.shard_lengths)
-            if split.shard_lengths or not split.num_shards
-            else None
-            for split in self.info.splits
-        }
+        return {split.name: split.records for split in self.info.splits}
 
     def shards(self, split: str | None) -> dict[str, int | None]:
         """The paths of a split's shards, with their numbers of records."""
@@ -152,6 +151,7 @@ def find(path: str) -> Folder | None:
 
 
 def _versions(folder: str, depth: int) -> list[str]:
+    """The version folders at most `depth` below this one, as in `config/1.0.0`."""
     names = [name for name in _names(folder) if not name.startswith(".")]
     if INFO in names:
         return [folder]

@@ -1,4 +1,4 @@
-"""The three forms of features.json, as feature specs. Class names are only ever read as labels."""
+"""The three forms of features.json, as feature specs. No class that it names is imported."""
 
 import json
 import os
@@ -36,6 +36,7 @@ def declared(folder: Folder) -> dict[str, Feature | None]:
 
 
 def label_names(folder: Folder) -> dict[str, list[str]]:
+    """By key. A label file is named for its feature's path, with "-" between the parts."""
     keys = {
         "-".join(part.replace("/", ".") for part in leaf.path): "/".join(leaf.path)
         for leaf in _all_leaves(folder)
@@ -59,6 +60,7 @@ def _all_leaves(folder: Folder) -> list[_Leaf]:
 
 
 def _node(stated: Any) -> _Node:
+    """The two older forms have "type", and the newest has "pythonClassName"."""
     if "type" in stated:
         kind, content = stated["type"].rpartition(".")[2], stated.get("content") or {}
         content = json.loads(content) if isinstance(content, str) else content
@@ -73,6 +75,7 @@ def _node(stated: Any) -> _Node:
 
 
 def _leaves(stated: Any, path: tuple[str, ...], levels: tuple[_Node, ...]) -> Iterator[_Leaf]:
+    """`levels` are the Sequences and Datasets that this feature lies in."""
     node = _node(stated)
     if node.kind == "FeaturesDict":
         for name, inner in node.content.get("features", {}).items():
