@@ -19,7 +19,7 @@ endif
 # The installs are editable, so without this each worker would compile the sources anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-# Without micromamba, the tests that need docker-compose or kubectl are skipped.
+# Without micromamba, the tests that need docker-compose, kubectl or actionlint are skipped.
 ifneq ($(shell command -v micromamba),)
 CLIENTS := $(DEPLOY_TOOLS)/clients/installed
 endif
@@ -82,7 +82,7 @@ $(DEPLOY_TOOLS)/wheels/downloaded: pyproject.toml | $(ENV)/pyvenv.cfg
 
 $(DEPLOY_TOOLS)/clients/installed:
 	micromamba create --quiet --yes --prefix $(CURDIR)/$(@D) --channel conda-forge \
-		docker-compose kubernetes-client
+		actionlint docker-compose kubernetes-client
 	@touch $@
 
 $(ENV)/pyvenv.cfg $(FRAMEWORKS_ENV)/pyvenv.cfg $(TENSORFLOW_ENV)/pyvenv.cfg:
