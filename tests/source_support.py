@@ -1,6 +1,8 @@
 """A dataset of each source, with the ids 0, 1, 2, ... in the column "id"."""
 
 import gzip
+import os
+from contextlib import contextmanager
 
 import numpy as np
 import PIL.Image
@@ -15,6 +17,17 @@ def save_image(path, value=0, size=(4, 6), kind="PNG"):
     path.parent.mkdir(parents=True, exist_ok=True)
     PIL.Image.fromarray(np.full((*size, 3), value, np.uint8)).save(path, kind)
     return path
+
+
+@contextmanager
+def keeping_mtime(path):
+    """As `cp -p` would. The ctime moves on, however coarse the clock is."""
+    before = path.stat()
+    yield
+    while (now := path.stat()).st_ctime_ns == before.st_ctime_ns or (
+        now.st_mtime_ns != before.st_mtime_ns
+    ):
+        os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
 
 
 def fixed_records(numbers):

@@ -1,4 +1,4 @@
-"""Which files a path names, and files that change under a job."""
+"""Which files a path names."""
 
 import os
 
@@ -108,7 +108,7 @@ def test_a_writers_path_opens_its_set(tmp_path, prefix):
 
 def test_a_set_with_a_shard_missing(tmp_path):
     make(tmp_path, "train-00000-of-00003", "train-00002-of-00003")
-    with pytest.raises(sl.Error, match=r"2 shards .* not one whole set.*train-\*"):
+    with pytest.raises(sl.Error, match=r"not one whole set.*00002-of-00003\. .*train-\*"):
         names(tmp_path / "train")
     assert len(names(tmp_path / "train-*")) == 2
 
@@ -140,41 +140,6 @@ def test_a_pipe_is_refused_and_not_waited_for(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     with pytest.raises(sl.Error, match="pipe is no regular file"):
         names(tmp_path / "pipe")
-
-
-def rewrite(path):
-    """To the same size, and with a later time however coarse the clock is."""
-    later = path.stat().st_mtime_ns + 10**9
-    path.write_bytes(path.read_bytes())
-    os.utime(path, ns=(later, later))
-
-
-@pytest.mark.parametrize("compression", COMPRESSORS)
-@pytest.mark.parametrize(
-    ("change", "message"),
-    [
-        (rewrite, "has changed since.*new Loader"),
-        (lambda path: os.truncate(path, 5), "has changed since"),
-        (lambda path: path.write_bytes(path.read_bytes() * 2), "has changed since"),
-        (os.unlink, "No such file"),
-    ],
-)
-def test_a_file_that_changes_under_a_job(tmp_path, compression, change, message):
-    path = write_file(tmp_path / "shard", [b"a", b"b"], compression)
-    with sl.Loader(sl.Dataset.from_records(path), 1, workers=0) as loader:
-        assert len(loader) == 2
-        change(path)
-        with pytest.raises(sl.Error, match=f"/shard.*{message}"):
-            next(iter(loader))
-
-
-def test_a_file_that_changes_while_it_is_read(tmp_path):
-    path = write_file(tmp_path / "shard", [bytes(1000)] * 2000)
-    records = sl.read(path)
-    next(records)
-    rewrite(path)
-    with pytest.raises(sl.Error, match="has changed since"):
-        list(records)
 
 
 @pytest.mark.parametrize("ending", ["", ".tfrecord.gz"])

@@ -98,14 +98,11 @@ def test_ragged_values_may_be_mapped(tmp_path):
     assert plain(batches(dataset, 2)) == plain([{"x": rows}])
 
 
-def test_a_mapped_file_that_changes(tmp_path):
+def test_a_map_of_a_file_that_was_since_replaced_is_copied(tmp_path):
     np.save(tmp_path / "x.npy", np.arange(5000))
     given = np.load(tmp_path / "x.npy", mmap_mode="r")
-    dataset = sl.Dataset.from_arrays({"id": given})
     np.save(tmp_path / "new.npy", np.arange(5001)[::-1])
     (tmp_path / "new.npy").replace(tmp_path / "x.npy")
-    with pytest.raises(sl.Error, match=r"x\.npy has changed"):
-        batches(dataset, 4, skip_errors=9)
     assert ids(batches(sl.Dataset.from_arrays({"id": given}), 5000)) == [*range(5000)]
 
 

@@ -91,7 +91,7 @@ def test_a_wrong_checksum_never_passes_for_raw_records(tmp_path, compress, size)
 def test_a_partial_last_record(tmp_path, compress):
     (tmp_path / "a").write_bytes(compress(b"HEAD" + fixed_records(range(4))[:-2]))
     dataset = sl.Dataset.from_fixed(tmp_path, 5, FIELDS, 4)
-    sizes = "record 3 at byte 19: .* 22 bytes.* 3 records of record_bytes=5, and 3 bytes left over"
+    sizes = "record 3 at byte 19: .* 22 bytes.* 3 times record_bytes=5, and 3 bytes left over"
     for read in (lambda: batches(dataset, 2), lambda: dataset.head(4)):
         with pytest.raises(sl.CorruptRecord, match=sizes) as caught:
             read()

@@ -127,7 +127,7 @@ def test_wrong_arguments_are_refused_at_once(tmp_path):
         (([],), "list of images is empty"),
         (("memory://images",), "local files"),
         ((tmp_path, [0, 1]), "is a folder"),
-        ((paths, [0]), "2 paths and 1 labels"),
+        ((paths, [0]), "paths number 2, and the labels 1"),
         ((paths, [0, "cat"]), "neither all one nor the other: 'cat'"),
         ((paths, [0, None]), "neither all one nor the other: None"),
         ((paths, "ab"), "not a str"),

@@ -1,7 +1,12 @@
 """The index cache saves a walk, and never changes what is read."""
 
 import os
+import pwd
 import random
+import subprocess
+import sys
+import zlib
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +22,7 @@ from shardline_workers import framing, index
 from shardline_workers.inflate import Contents
 from shardline_workers.sources.stream import cut_ranges
 from shardline_workers.sources.tfrecord import TFRecords
+from source_support import keeping_mtime
 from support import write_file
 
 PAYLOADS = [random.Random(size).randbytes(size) for size in range(0, 8000, 400)]
@@ -79,36 +85,90 @@ def test_the_cache_is_the_users_by_default(path, cache, monkeypatch):
     assert [file.suffix for file in (cache / "shardline").iterdir()] == [".index"]
 
 
-def test_a_rewritten_shard_is_walked_again(path, cache, walks):
+def test_without_a_home_nothing_is_cached(path, monkeypatch, caplog):
+    monkeypatch.chdir(path.parent)
+    monkeypatch.delenv("XDG_CACHE_HOME")
+    monkeypatch.delenv("HOME", raising=False)
+    monkeypatch.setattr(pwd, "getpwuid", {}.__getitem__)  # as for a container's arbitrary user
+    assert read(path, None) == PAYLOADS
+    assert os.listdir() == ["shard"]
+    assert "no home folder is known" in caplog.text
+
+
+# The shard keeps its size, and its first and last bytes.
+MERGED = [*PAYLOADS[:5], bytes(sum(map(len, PAYLOADS[5:7])) + 16), *PAYLOADS[7:]]
+
+
+@pytest.mark.parametrize("payloads", [PAYLOADS[::-1], MERGED], ids=["reversed", "merged"])
+def test_a_rewritten_shard_is_walked_again(path, cache, walks, payloads):
     read(path, cache)
-    before = path.stat()
-    write_file(path, PAYLOADS[::-1])
-    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
-    assert read(path, cache) == PAYLOADS[::-1]
+    with keeping_mtime(path):
+        write_file(path, payloads)
+    assert read(path, cache) == payloads
     assert len(walks) == 2
 
 
-def test_a_change_that_hides_from_the_index_is_an_error(path, cache, walks):
-    read(path, cache)
-    before = path.stat()
-    changed = [*PAYLOADS[:5], bytes(sum(map(len, PAYLOADS[5:7])) + 16), *PAYLOADS[7:]]
-    write_file(path, changed)
-    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
-    with pytest.raises(sl.CorruptRecord, match=r"not where the index has them.*touch it"):
+def store(path, sizes=None):
+    shard = framing.identify(str(path))
+    index.store(shard, [np.array(sizes or [len(payload) + 16 for payload in PAYLOADS])])
+    return Path(index.stored_path(shard))
+
+
+def test_a_change_that_hides_from_a_stored_index_is_an_error(path, cache):
+    store(path)
+    write_file(path, MERGED)
+    with pytest.raises(sl.CorruptRecord, match=r"not where the index has them.*index --force"):
         read(path, cache)
-    os.utime(path, ns=(0, before.st_mtime_ns + 10**9))
-    assert read(path, cache) == changed
 
 
-def test_a_damaged_index_is_built_again(path, cache):
+def test_a_stream_that_ends_before_its_index_does_is_an_error(tmp_path, cache):
+    path = write_file(tmp_path / "shard", [b"a"] * Cut().records, "gzip")
+    store(path, [17] * 2 * Cut().records)
+    with pytest.raises(sl.Error, match=r"fewer records than their indexes say.*index --force"):
+        read(path, cache, rank=1, world_size=2)
+
+
+def block(*sizes):
+    return zlib.compress(np.array(sizes, "<u4").tobytes())
+
+
+@pytest.mark.parametrize(
+    "blocks",
+    [
+        [],
+        [block(17)],
+        [block(17, 17, 17)],
+        [block(17, 17, 0)],
+        [block(0, 34)],
+        [block(0), block(34)],
+        [block(1, 33)],
+        [block(33, 1)],
+        [block(), block(17, 17)],
+        [block(17, 17)[:-1]],
+        [zlib.compress(b"odd")],
+        [b"no zlib"],
+    ],
+)
+def test_an_index_with_right_crcs_and_wrong_sizes_is_passed_over(tmp_path, cache, walks, blocks):
+    path = write_file(tmp_path / "shard", [b"a", b"b"])
+    head, *_ = sl.read(stored := store(path, [17, 17]))
+    write_file(stored, [head, *blocks, b""])
+    assert read(path, cache) == [b"a", b"b"]
+    assert len(walks) == 1
+
+
+def test_an_index_that_is_damaged_or_of_a_later_format_is_built_again(path, cache):
     expected = indexed(path, Cut(3), cache)
     (saved,) = cache.iterdir()
     good = saved.read_bytes()
-    for at in range(0, len(good), 3):
-        for bad in (good[:at], good[:at] + bytes([good[at] ^ 0x10]) + good[at + 1 :]):
-            saved.write_bytes(bad)
-            assert indexed(path, Cut(3), cache) == expected
-            assert saved.read_bytes() == good
+    head, *rest = sl.read(saved)
+    spoilt = [framed([head.replace(b'"version":1', b'"version":2'), *rest])]
+    for at in range(0, len(good), 5):
+        spoilt += [good[:at], good[:at] + bytes([good[at] ^ 0x10]) + good[at + 1 :]]
+    for bad in spoilt:
+        saved.write_bytes(bad)
+        assert indexed(path, Cut(3), cache) == expected
+        assert saved.read_bytes() == good
 
 
 @pytest.mark.parametrize("obstacle", ["a file", "read-only", "a folder for the index"])
@@ -132,7 +192,43 @@ def test_a_failed_walk_leaves_no_index(path, cache):
     for _ in range(2):
         with pytest.raises(sl.CorruptRecord, match=r"record 20 .* header fails"):
             read(path, cache)
-    assert not os.listdir(cache)
+    assert not cache.exists()
+
+
+INDEXER = """
+import os, sys, shardline as sl
+from shardline_workers.pending import PendingFile
+
+def publish(pending, publish=PendingFile.publish):
+    pending.file.flush()
+    print(flush=True)
+    input()
+    publish(pending)
+
+PendingFile.publish = publish
+if sys.argv[3] == "hidden":  # as on NFS
+    vars(os).pop("O_TMPFILE", None)
+options = sl.Options(index_cache=sys.argv[2])
+print(len(sl.Loader(sl.Dataset.from_records(sys.argv[1]), 1, workers=0, options=options)))
+"""
+
+
+def test_processes_that_index_at_once_and_one_that_is_killed(path, cache, walks):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with ExitStack() as stack:
+        killed, *others = [
+            stack.enter_context(
+                subprocess.Popen([sys.executable, "-c", INDEXER, path, cache, kind], **pipes)
+            )
+            for kind in ("hidden", "hidden", "unnamed")
+        ]
+        assert [process.stdout.readline() for process in (killed, *others)] == ["\n"] * 3
+        killed.kill()
+        assert not list(cache.glob("*.index"))
+        for process in others:
+            assert process.communicate("\n") == (f"{len(PAYLOADS)}\n", None)
+            assert read(path, cache) == PAYLOADS
+    assert (len(list(cache.glob("*.index"))), walks) == (1, [])
 
 
 def test_a_cut_is_still_reported_from_the_cache(path, cache, walks):

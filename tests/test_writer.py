@@ -1,11 +1,13 @@
 """Writer: what it writes, and that shards appear whole or not at all."""
 
+import errno
 import gzip
 import os
 import resource
 import subprocess
 import sys
 import zlib
+from contextlib import contextmanager
 
 import numpy as np
 import pytest
@@ -22,8 +24,14 @@ def either_pending_file(request, monkeypatch):
         monkeypatch.delattr(os, "O_TMPFILE", raising=False)
 
 
-def python(code, *arguments):
-    return [sys.executable, "-c", f"import sys, shardline as sl\n{code}", *arguments]
+@contextmanager
+def limited(kind, soft):
+    before = resource.getrlimit(kind)
+    resource.setrlimit(kind, (soft, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(kind, before)
 
 
 @pytest.mark.parametrize(
@@ -67,33 +75,57 @@ def test_an_exception_leaves_what_was_there(either_pending_file, tmp_path):
 
 @pytest.mark.skipif(not hasattr(os, "O_TMPFILE"), reason="needs files without names")
 def test_sigkill_leaves_nothing(tmp_path):
-    code = "w = sl.Writer(sys.argv[1], 2); w.write(bytes(10**6)); print(flush=True); input()"
+    code = """
+import sys, shardline as sl
+writer = sl.Writer(sys.argv[1], 2)
+writer.write(bytes(10**6))
+print(flush=True)
+input()
+"""
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen(python(code, tmp_path / "train"), **pipes) as child:
+    with subprocess.Popen([sys.executable, "-c", code, tmp_path / "train"], **pipes) as child:
         assert child.stdout.readline() == b"\n"
         child.kill()
     assert os.listdir(tmp_path) == []
 
 
 def test_a_failed_write_cannot_pass_for_success(tmp_path):
-    code = """
-import contextlib, resource
-resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))
-with sl.Writer(sys.argv[1]) as writer, contextlib.suppress(OSError):
-    writer.write(bytes(100_000))
-"""
-    result = subprocess.run(python(code, tmp_path / "train"), capture_output=True, text=True)
-    assert "train-00000-of-00001: a write failed, so the shards were discarded" in result.stderr
-    assert os.listdir(tmp_path) == []
+    """The long record fails in write(), and the short one, which is buffered, in close()."""
+    with sl.Writer(tmp_path / "train") as writer:
+        writer.write(b"old")
+    for size in (100_000, 200):
+        writer = sl.Writer(tmp_path / "train")
+        with (
+            pytest.raises(sl.Error, match=r"train-00000-of-00001: File too large\. Make room"),
+            limited(resource.RLIMIT_FSIZE, 100),
+        ):
+            writer.write(bytes(size))
+            writer.close()
+        with pytest.raises(sl.Error, match="a write failed, so the set of shards was given up"):
+            writer.close()
+        assert os.listdir(tmp_path) == ["train-00000-of-00001"]
+        assert list(sl.read(tmp_path)) == [b"old"]
+
+
+def test_a_set_that_is_half_replaced_does_not_look_whole(tmp_path, monkeypatch):
+    sl.Writer(tmp_path / "train", shards=2).close()
+    replace = os.replace
+
+    def only_the_first(source, target):
+        if "-00000-" not in target:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        replace(source, target)
+
+    monkeypatch.setattr(os, "replace", only_the_first)
+    with pytest.raises(sl.Error, match="No space left"):
+        sl.Writer(tmp_path / "train", shards=2).close()
+    with pytest.raises(sl.Error, match="not one whole set"):
+        list(sl.read(tmp_path / "train"))
 
 
 def test_more_shards_than_the_soft_limit_on_open_files(tmp_path):
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (64, hard))
-    try:
+    with limited(resource.RLIMIT_NOFILE, 64):
         sl.Writer(tmp_path / "train", shards=70).close()
-    finally:
-        resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
     assert len(os.listdir(tmp_path)) == 70
 
 
@@ -175,9 +207,13 @@ def test_wrong_arguments(tmp_path):
         sl.Writer(tmp_path / "train", compression="snappy")
     with pytest.raises(ValueError, match="must end in a name"):
         sl.Writer(f"{tmp_path}/")
+    with pytest.raises(ValueError, match="writes local files, and got 'memory://a/train'"):
+        sl.Writer("memory://a/train")
     assert os.listdir(tmp_path) == []
-    with sl.Writer(tmp_path / "train") as writer:
+    with sl.Writer(f"file://{tmp_path}/train") as writer:
         with pytest.raises(TypeError, match="a dict or bytes, not str"):
             writer.write("text")
         with pytest.raises(sl.SchemaError, match="key must be text, not 1"):
             writer.write({1: 1})
+    with pytest.raises(sl.Error, match=r"of-00001/train-0.*Check that its folder can be written"):
+        sl.Writer(tmp_path / "train-00000-of-00001" / "train")

@@ -9,16 +9,14 @@ from shardline_loader.manifest import Shard, is_url
 from shardline_loader.native import _core
 
 from .listing import each, expand, shards_named
-from .magic import compression_of
 from .storage import storage_of
-from .storage.local import reading
+from .storage.local import reading, writing
 
 __all__ = [
     "Files",
     "PathName",
     "ShardFile",
     "children",
-    "compression_of",
     "each",
     "expand",
     "is_folder",
@@ -28,6 +26,7 @@ __all__ = [
     "read_bytes",
     "reading",
     "shards_named",
+    "writing",
 ]
 
 PathName: TypeAlias = str | os.PathLike[str]

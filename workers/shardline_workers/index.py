@@ -11,8 +11,7 @@ import io
 import logging
 import os
 import zlib
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import BinaryIO
 
@@ -24,11 +23,11 @@ from shardline_loader.columns import Array
 from shardline_loader.errors import NoFiles
 from shardline_loader.manifest import Shard
 
-from .framing import FOOTER_BYTES, HEADER_BYTES, frame
+from .framing import FOOTER_BYTES, HEADER_BYTES, OVERHEAD, frame
 from .listing import each
-from .pending import PendingFile
 from .storage import storage_of
 from .storage.base import Forbidden
+from .storage.local import save
 
 VERSION = 1
 
@@ -50,12 +49,15 @@ class Absent(Unusable):
 
 
 def cache_path(shard: Shard, folder: bytes | None) -> str | None:
-    """None for a shard that is as quick to walk as its index is to read."""
+    """None for a shard that is as quick to walk as its index is to read, or without a cache."""
     if shard.size < _WORTH_CACHING_BYTES:
         return None
     if folder is None:
         home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
         folder = os.fsencode(os.path.join(home, "shardline"))
+        if home.startswith("~"):  # it would make a folder of that name in the working folder
+            _warn_once(os.fsdecode(folder), "no home folder is known")
+            return None
     location = shard.location if shard.remote else os.path.abspath(shard.location)
     return os.path.join(os.fsdecode(folder), hashlib.sha256(location).hexdigest() + ".index")
 
@@ -94,13 +96,12 @@ def load_stored(shard: Shard) -> Iterator[Array]:
 
 
 def store(shard: Shard, sizes: Iterable[Array]) -> None:
-    records = [
-        frame(_header(replace(shard, stamp=""))),
-        *map(_block, _in_blocks(sizes)),
-        frame(b""),
-    ]
-    path = stored_path(shard)
-    storage_of(path).write_bytes(path, b"".join(records))
+    path, blocks = stored_path(shard), map(_block, _in_blocks(sizes))
+    storage_of(path).write_bytes(path, _encoded(replace(shard, stamp=""), blocks))
+
+
+def _encoded(shard: Shard, blocks: Iterable[bytes]) -> bytes:
+    return b"".join([frame(_header(shard)), *blocks, frame(b"")])
 
 
 def _block(sizes: Array) -> bytes:
@@ -125,8 +126,28 @@ def _sizes(file: BinaryIO, shard: Shard) -> Iterator[Array]:
     payloads = _payloads(file)
     if next(payloads) != _header(shard):
         raise Unusable
+    total, cut_short = 0, False
     while block := next(payloads):
-        yield np.frombuffer(zlib.decompress(block), "<u4")
+        sizes = _inflated(block)
+        if cut_short or sizes[:-1].min(initial=OVERHEAD) < OVERHEAD or 0 < sizes[-1] < OVERHEAD:
+            raise Unusable
+        total, cut_short = total + int(sizes.sum()), not sizes[-1]
+        yield sizes
+    # Each block has its own CRC, so nothing else would show that one is missing.
+    covered = total < shard.size if cut_short else total == shard.size
+    if shard.compression == "none" and not covered:
+        raise Unusable
+
+
+def _inflated(block: bytes) -> Array:
+    inflater = zlib.decompressobj()
+    try:
+        sizes = np.frombuffer(inflater.decompress(block, _MAX_BLOCK_BYTES), "<u4")
+    except (zlib.error, ValueError):
+        raise Unusable from None
+    if not (inflater.eof and len(sizes)):
+        raise Unusable
+    return sizes
 
 
 def _payloads(file: BinaryIO) -> Iterator[bytes]:
@@ -141,33 +162,14 @@ def _payloads(file: BinaryIO) -> Iterator[bytes]:
 
 def saving(path: str, shard: Shard, sizes: Iterable[Array]) -> Iterator[Array]:
     """Pass the sizes on in blocks, and save them. A cache that can't be written only costs time."""
-    pending: PendingFile | None = None
-
-    def attempt(work: Callable[[PendingFile], object]) -> None:
-        """Only the cache's own errors are passed over, never those of the walk."""
-        nonlocal pending
-        try:
-            if pending is not None:
-                work(pending)
-        except OSError as error:
-            _warn_once(os.path.dirname(path), error.strerror)
-            pending = None
-
-    def write(data: bytes) -> None:
-        attempt(lambda cache: cache.file.write(data))
-
-    with ExitStack() as stack:
-        try:
-            pending = PendingFile(path)
-            stack.callback(pending.discard)
-        except OSError as error:
-            _warn_once(os.path.dirname(path), error.strerror)
-        write(frame(_header(shard)))
-        for block in _in_blocks(sizes):
-            yield block
-            write(_block(block))
-        write(frame(b""))
-        attempt(PendingFile.publish)
+    blocks = []
+    for block in _in_blocks(sizes):
+        yield block
+        blocks.append(_block(block))
+    try:
+        save(path, _encoded(shard, blocks))
+    except OSError as error:
+        _warn_once(os.path.dirname(path), error.strerror)
 
 
 def _in_blocks(sizes: Iterable[Array]) -> Iterator[Array]:
@@ -178,7 +180,7 @@ def _in_blocks(sizes: Iterable[Array]) -> Iterator[Array]:
         if count >= _BLOCK_RECORDS:
             yield np.concatenate(held)
             held, count = [], 0
-    if held:
+    if count:
         yield np.concatenate(held)
 
 

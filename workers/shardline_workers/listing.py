@@ -34,7 +34,7 @@ _NOTE = re.compile(
     re.IGNORECASE,
 )
 _THREADS = 32
-_LISTED = 8
+_LISTED = 8  # names in a message
 _PROBED_FILES, _PROBED_DEPTH = 3, 3
 
 _log = logging.getLogger("shardline")
@@ -88,6 +88,7 @@ def _visible(folder: str) -> tuple[list[str], list[str]]:
 
 
 def _in_folder(folder: str) -> list[str]:
+    """Its shards. It is refused if they are of several splits, or if a subfolder has some too."""
     paths, folders = _visible(folder)
     paths = _without_sidecars(paths)
     splits = {"*".join(_SPLIT.findall(os.path.basename(path))) for path in paths}
@@ -120,8 +121,8 @@ def _warn_of_partial_sets(paths: list[str]) -> None:
     for (prefix, size), count in sets.items():
         if count < size:
             _log.warning(
-                "only %d of the %d shards of a set are there. Copy the rest, or take them as they "
-                "are with the pattern '%s-*'.",
+                "the folder has only %d of the %d shards of a set. Copy the rest, or take what "
+                "there is with the pattern '%s-*'.",
                 count,
                 size,
                 printable(prefix),
@@ -222,13 +223,15 @@ def _shard_set(name: str) -> list[str]:
     found = shards_named(name)
     if found and set(found.values()) != {len(found)}:
         raise NoFiles(
-            f"the {len(found)} shards named '{printable(name)}-NNNNN-of-NNNNN' are not one whole "
-            f"set. Restore it, or take them as they are with the pattern '{printable(name)}-*'."
+            f"'{printable(name)}-NNNNN-of-NNNNN' is not one whole set of shards: it has "
+            f"{printable(_some(sorted(map(os.path.basename, found))))}. Restore the set, or take "
+            f"what there is with the pattern '{printable(name)}-*'."
         )
     return list(found)
 
 
 def _hint(name: str) -> str:
+    """What there is in the nearest folder that exists."""
     folder, storage = _absolute(name), storage_of(name)
     while storage.kind(folder) != "folder":
         if is_url(folder) and folder.count("/") == 2:

@@ -4,16 +4,17 @@ import os
 import resource
 import zlib
 from collections.abc import Mapping
-from contextlib import ExitStack
-from typing import Any, Self
+from contextlib import ExitStack, suppress
+from typing import Any, NoReturn, Self
 
 import numpy as np
 
 from shardline_loader.errors import Error, Refused, SchemaError, printable
+from shardline_loader.manifest import is_url
 from shardline_loader.tasks import MAX_RECORD_BYTES
 
 from . import protos
-from .files import PathName, shards_named
+from .files import PathName, patterns, shards_named, writing
 from .framing import frame
 from .pending import PendingFile
 from .specs import whole_number
@@ -32,7 +33,12 @@ class Writer:
         shards = whole_number("shards", shards, 1)
         if compression is not None and str(compression).lower() not in _WINDOW_BITS:
             raise ValueError(f"compression must be None, 'gzip' or 'zlib', not {compression!r}")
-        prefix = os.path.expanduser(os.fsdecode(path))
+        (prefix,) = map(os.path.expanduser, patterns([path]))
+        if is_url(prefix):
+            raise Refused(
+                f"a Writer writes local files, and got '{printable(prefix)}'. "
+                "Write the shards to a folder, and upload them."
+            )
         if not os.path.basename(prefix):
             example = os.path.join(prefix, "train")
             raise ValueError(f"the path must end in a name for the shards, such as {example!r}")
@@ -43,7 +49,7 @@ class Writer:
                 "along with these. Remove that set, or write to another path."
             )
         _allow_open_files(shards)
-        with ExitStack() as stack:
+        with writing(self.paths[0]), ExitStack() as stack:
             self._files = []
             for name in self.paths:
                 self._files.append(PendingFile(name))
@@ -73,27 +79,41 @@ class Writer:
                 data = self._compressors[shard].compress(data)
             self._files[shard].file.write(data)
         except BaseException as error:  # part of the record may be there, so the shard is worthless
-            self._failure = error
-            self._abandon()
-            raise
+            self._fail(self.paths[shard], error)
         self._written += 1
 
     def close(self) -> None:
         if self._failure:
             raise Error(
-                f"{printable(self.paths[0])}: a write failed, so the shards were discarded. "
-                "Remove the cause, and write them again."
+                f"{printable(self.paths[0])}: a write failed, so the set of shards was given up. "
+                "Remove the cause, and write it again."
             ) from self._failure
+        if not self._files:
+            return
         try:
-            for pending, compressor in zip(self._files, self._compressors, strict=False):
-                pending.file.write(compressor.flush())
-            for pending in self._files:
-                pending.file.flush()
-                os.fsync(pending.file.fileno())
-            for pending in self._files:
-                pending.publish()
-        finally:
-            self._abandon()
+            self._publish()
+        except BaseException as error:
+            self._fail(self.paths[0], error)
+        self._abandon()
+
+    def _publish(self) -> None:
+        for pending, compressor in zip(self._files, self._compressors, strict=False):
+            pending.file.write(compressor.flush())
+        for pending in self._files:
+            pending.file.flush()
+            os.fsync(pending.file.fileno())
+        if len(self._files) > 1:
+            # If this stops halfway, old and new shards must not add up to a whole set.
+            with suppress(FileNotFoundError):
+                os.unlink(self._files[-1].path)
+        for pending in self._files:
+            pending.publish()
+
+    def _fail(self, path: str, error: BaseException) -> NoReturn:
+        self._failure = error
+        self._abandon()
+        with writing(path):
+            raise error
 
     def _abandon(self) -> None:
         self._files = []

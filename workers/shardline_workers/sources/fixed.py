@@ -17,7 +17,7 @@ from shardline_loader.tasks import Read, Settings
 from .. import files
 from ..chunk import Chunk, Records
 from ..inflate import Contents
-from ..magic import stand_in
+from ..magic import compression_of, stand_in
 from ..ops.base import Op
 from ..raw import Raw
 from .base import RECORD, Source, Workspace, range_sizes, same_sizes
@@ -48,7 +48,7 @@ class FixedRecords(Source):
         # The same bytes, framed otherwise, are other records, which a saved state does not fit.
         framing = digest, self.record_bytes, self.header_bytes, self.footer_bytes
         digest = _core.masked_crc(b"%d %d %d %d" % framing)
-        shard = Shard(os.fsencode(path), size, stamp, digest, files.compression_of(head))
+        shard = Shard(os.fsencode(path), size, stamp, digest, compression_of(head))
         if shard.compression == "none" or _is_compressed(shard):
             return shard
         return replace(shard, compression="none")
@@ -123,7 +123,7 @@ class FixedRecords(Source):
             what = f"{has}, too few for {frame}. Correct these, or copy the file again."
         else:
             what = (
-                f"{has}. With {frame}, that is {count:,} records of "
+                f"{has}. With {frame}, that is {count:,} times "
                 f"record_bytes={self.record_bytes}, and {rest:,} bytes left over. "
                 "Correct these sizes, or copy the file again."
             )

@@ -61,7 +61,8 @@ def _labelled(paths: list[str], given: Any) -> ImageList:
     labels, names = _numbered(given)
     if len(labels) != len(paths):
         raise ValueError(
-            f"there are {len(paths):,} paths and {len(labels):,} labels. Give a label for each."
+            f"the paths number {len(paths):,}, and the labels {len(labels):,}. "
+            "Give one label for each path."
         )
     order = sorted(range(len(paths)), key=paths.__getitem__)
     return ImageList([paths[number] for number in order], labels[order], names)

@@ -10,7 +10,7 @@ import numpy as np
 from shardline_loader.columns import Array
 from shardline_loader.errors import Error, printable
 
-from .. import files
+from ..storage.local import LOCAL, is_unchanged, reading
 
 _SAMPLE_BYTES = 16 * 2**20
 
@@ -20,7 +20,8 @@ class Mapped:
     """Where an array lies in a file. It pickles as just that."""
 
     path: str
-    stamp: tuple[int, int]
+    size: int
+    stamp: str
     offset: int
     dtype: np.dtype
     shape: tuple[int, ...]
@@ -31,7 +32,7 @@ class Mapped:
 
     def __getitem__(self, rows: Array) -> Array:
         """A copy, of which nothing is passed on if the file has changed."""
-        with files.reading(self.path), open(self.path, "rb") as file:
+        with reading(self.path), open(self.path, "rb") as file:
             self._check(file.fileno())  # or else a shortened file would crash the process
             memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
             array: Array = np.ndarray(self.shape, self.dtype, memory, self.offset, self.strides)
@@ -40,7 +41,7 @@ class Mapped:
         return values
 
     def _check(self, descriptor: int) -> None:
-        if _stamp(descriptor) != self.stamp:
+        if not is_unchanged(descriptor, self.size, self.stamp):
             raise Error(
                 f"{printable(self.path)} has changed since Dataset.from_arrays was given its "
                 "array. Let its writer finish, then make a new Dataset."
@@ -48,11 +49,6 @@ class Mapped:
 
     def sample(self) -> Array:
         return self[_sampled_rows(self)]
-
-
-def _stamp(file: str | int) -> tuple[int, int]:
-    status = os.stat(file)
-    return status.st_size, status.st_mtime_ns
 
 
 def _sampled_rows(array: Mapped) -> Array:
@@ -70,9 +66,12 @@ def mapped(array: Array) -> Mapped | None:
     if not (isinstance(root, np.memmap) and root.mode == "r" and root.filename and array.size):
         return None
     path = os.fsdecode(root.filename)
-    if not os.path.isfile(path) or _stamp(path)[0] < root.offset + root.nbytes:
+    if not os.path.isfile(path):
+        return None
+    size, stamp, *_ = LOCAL.glance(path)
+    if size < root.offset + root.nbytes:
         return None
     offset = root.offset + array.ctypes.data - root.ctypes.data
-    found = Mapped(path, _stamp(path), offset, array.dtype, array.shape, array.strides)
+    found = Mapped(path, size, stamp, offset, array.dtype, array.shape, array.strides)
     same = np.array_equal(found.sample(), array[_sampled_rows(found)], equal_nan=True)
     return found if same else None

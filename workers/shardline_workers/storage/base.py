@@ -44,7 +44,7 @@ class Storage(ABC):
 
     @abstractmethod
     def entries(self, folder: str) -> dict[str, bool]:
-        """By name, whether each is a folder. What is no folder has none."""
+        """For each name in it, whether that is a folder. Empty if there is no such folder."""
 
     @abstractmethod
     def glance(self, path: str) -> Glance: ...
@@ -66,7 +66,7 @@ class Storage(ABC):
 
     @abstractmethod
     def expect_pieces(self, shard: Shard) -> None:
-        """The same for the start of its pieces, for a reader that will go on."""
+        """The shard is about to be read as pieces, and further than its first records."""
 
 
 def changed(path: str) -> Error:

@@ -1,10 +1,11 @@
 """Files that this machine's own file system shows."""
 
+import errno
 import os
 import stat
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from io import FileIO
 from typing import Literal
 
 from shardline_loader.errors import Error, NoFiles, printable
@@ -13,19 +14,63 @@ from shardline_loader.manifest import Shard
 from ..pending import PendingFile
 from .base import SAMPLE_BYTES, Forbidden, Glance, OpenShard, Storage, changed
 
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
 
 @contextmanager
 def reading(path: str) -> Iterator[None]:
+    """Turns the system's errors into ones that name this file and a remedy."""
     try:
         yield
+    except Error:  # NoFiles is an OSError too
+        raise
     except OSError as error:
-        if isinstance(error, Error):
-            raise
         remedy = "Check that it exists and can be read."
         if os.path.islink(path) and "annex/objects/" in os.readlink(path):
             remedy = "It is a git-annex link without its contents. Run `git annex get` on it."
         kind = Forbidden if isinstance(error, PermissionError) else Error
         raise kind(f"{printable(path)}: {error.strerror or error}. {remedy}") from error
+
+
+@contextmanager
+def writing(path: str) -> Iterator[None]:
+    """As `reading`, for a file that is written."""
+    try:
+        yield
+    except Error:
+        raise
+    except OSError as error:
+        remedy = "Check that its folder can be written."
+        if error.errno in _NO_ROOM:
+            remedy = "Make room, or write to another disk."
+        raise Error(f"{printable(path)}: {error.strerror or error}. {remedy}") from error
+
+
+def save(path: str, data: bytes) -> None:
+    """The file appears whole or not at all. It raises the system's own errors."""
+    pending = PendingFile(path)
+    try:
+        pending.file.write(data)
+        pending.publish()
+    finally:
+        pending.discard()
+
+
+def is_unchanged(descriptor: int, size: int, stamp: str) -> bool:
+    """Whether the open file is still the one of a glance with this size and stamp.
+
+    `cp -p` can put other contents under the same size and mtime, but not under the same ctime. That
+    also differs after a chmod, and in a worker's own copy, so then the file's ends decide.
+    """
+    status = os.fstat(descriptor)
+    mtime, ctime, ends = map(int, stamp.split())
+    if (status.st_size, status.st_mtime_ns) != (size, mtime):
+        return False
+    return status.st_ctime_ns == ctime or zlib.crc32(b"".join(_ends(descriptor, size))) == ends
+
+
+def _ends(descriptor: int, size: int) -> list[bytes]:
+    return [os.pread(descriptor, SAMPLE_BYTES, at) for at in (0, max(0, size - SAMPLE_BYTES))]
 
 
 class _Local(Storage):
@@ -45,11 +90,10 @@ class _Local(Storage):
             status = os.stat(path)
             if not stat.S_ISREG(status.st_mode):  # opening a pipe could wait for ever
                 raise Error(f"{printable(path)} is no regular file. Save its contents to one.")
-            with FileIO(path) as file:
-                head = file.read(SAMPLE_BYTES)
-                file.seek(max(0, status.st_size - SAMPLE_BYTES))
-                tail = file.read(SAMPLE_BYTES)
-        return Glance(status.st_size, str(status.st_mtime_ns), head, tail)
+            with open(path, "rb", buffering=0) as file:
+                head, tail = _ends(file.fileno(), status.st_size)
+        stamp = f"{status.st_mtime_ns} {status.st_ctime_ns} {zlib.crc32(head + tail)}"
+        return Glance(status.st_size, stamp, head, tail)
 
     def read_bytes(self, path: str) -> bytes:
         with reading(path):
@@ -60,17 +104,8 @@ class _Local(Storage):
                 raise NoFiles(f"there is no file '{printable(path)}'. Check the path.") from None
 
     def write_bytes(self, path: str, data: bytes) -> None:
-        try:
-            pending = PendingFile(path)
-            try:
-                pending.file.write(data)
-                pending.publish()
-            finally:
-                pending.discard()
-        except OSError as error:
-            raise Error(
-                f"{printable(path)}: {error.strerror}. Check that its folder can be written."
-            ) from error
+        with writing(path):
+            save(path, data)
 
     def open(self, shard: Shard) -> OpenShard:
         return _Descriptor(shard)
@@ -98,9 +133,8 @@ class _Descriptor(OpenShard):
                 while view and (count := os.preadv(self._descriptor, [view], offset)):
                     offset, view = offset + count, view[count:]
                 missing += len(view)
-            status = os.fstat(self._descriptor)
-        if missing or (status.st_size, str(status.st_mtime_ns)) != (shard.size, shard.stamp):
-            raise changed(shard.path)
+            if missing or not is_unchanged(self._descriptor, shard.size, shard.stamp):
+                raise changed(shard.path)
 
     def pieces(self, size: int) -> Iterator[bytearray]:
         for offset in range(0, self._shard.size, size):

@@ -26,6 +26,7 @@ _MAX_EXPECTED_BYTES = 32 * 2**20
 # A stream starts small, since many readers want only its first records.
 _FIRST_BYTES, _FIRST_SLICE_BYTES = 512 * 1024, 128 * 1024
 _BLOCK_BYTES, _BLOCKS_AHEAD = 2 * 2**20, 3
+# Where drivers tell an object's version. The first that an object has is its stamp.
 _STAMPS = ("ETag", "etag", "generation", "Last-Modified", "last_modified", "mtime", "created")
 
 _connecting = threading.Lock()
@@ -124,6 +125,7 @@ class _Remote(Storage):
             self.expect(shard, _FIRST_BYTES, min(shard.size - _FIRST_BYTES, _BLOCK_BYTES))
 
     def order(self, shard: Shard, offset: int, size: int) -> Future[bytes]:
+        """The request for this part: the one that `expect` has started, or else a new one."""
         with self._lock:
             if (shard, offset, size) in self._expected:
                 return self._claim((shard, offset, size))
@@ -155,6 +157,7 @@ class _Remote(Storage):
         return bytes(data)
 
     async def _call(self, method: str, *arguments: Any, **keywords: Any) -> Any:
+        """A public method of the driver, whose coroutine fsspec names with an underscore."""
         if self._fs.async_impl:
             return await getattr(self._fs, f"_{method}")(*arguments, **keywords)
         return await asyncio.to_thread(getattr(self._fs, method), *arguments, **keywords)
@@ -186,7 +189,8 @@ class _S3(_Remote):
 
     async def _range(self, shard: Shard, offset: int, size: int) -> bytes:
         bucket, key, _ = self._fs.split_path(shard.path)
-        response = await self._fs._call_s3(
+        response = await self._call(
+            "call_s3",  # unlike cat_file, it takes a condition
             "get_object",
             Bucket=bucket,
             Key=key,
