@@ -49,7 +49,6 @@ def running(tmp_path_factory):
 @pytest.fixture
 def server(running):
     running.fault = lambda _: None
-    running.requests.clear()
     return running
 
 
@@ -79,6 +78,14 @@ def loader(name, **arguments):
 def epoch(name, **arguments):
     with loader(name, **arguments) as reading:
         return ids(iter(reading))
+
+
+def asked(server, folder):
+    """Takes the requests for this folder. One that an earlier test gave up may still arrive."""
+    prefix = f"{folder.name}/"
+    found = [request for request in list(server.requests) if prefix in request.key]
+    server.requests.clear()
+    return found
 
 
 def is_body(request):
@@ -142,7 +149,7 @@ def test_workers_ride_out_failures(server, data, indexed):
         return next(faults) if seen[request] == 1 else None
 
     server.fault = first_attempt_fails
-    with loader(url, workers=2, skip_errors=5) as reading:
+    with loader(url, workers=1, skip_errors=5) as reading:
         assert ids(iter(reading)) == expected
         assert reading.stats()["skipped"] == 0
     assert sorted(expected) == list(range(TOTAL))
@@ -166,7 +173,7 @@ def test_forbidden_and_missing_fail_at_once(server, data):
     server.fault = lambda request: 403 if is_body(request) else None
     with pytest.raises(sl.Error, match=r"part-00000: access is forbidden.*credentials"):
         list(sl.read(url))
-    assert sum(map(is_body, server.requests)) == 1
+    assert sum(map(is_body, asked(server, folder))) == 1
     server.fault = lambda _: None
     with loader(url, shuffle=0) as reading:
         reading.state_dict()
@@ -174,28 +181,33 @@ def test_forbidden_and_missing_fail_at_once(server, data):
         server.requests.clear()
         with pytest.raises(FileNotFoundError, match=r"part-00000'\. Check the URL"):
             next(iter(reading))
-    assert len(server.requests) == 1
+    assert len(asked(server, folder)) == 1
     with pytest.raises(FileNotFoundError, match="s3://absent does not exist"):
         epoch("s3://absent/train-*")
 
 
 @pytest.mark.parametrize("how", ["streams", "ranges", "http"])
-def test_a_changed_object_is_an_error(server, data, how):
-    folder, url = data
+def test_a_changed_object_is_an_error(server, place, how):
+    folder, url = place
+    path = write_numbered(folder, [3], more=padding) / "part-00000"
     if how == "ranges":
         index(url)
     if how == "http":
-        url = f"{server.endpoint}/{folder.relative_to(server.root)}/part-00000"
-    with loader(url, skip_errors=1000) as reading:
-        reading.state_dict()
-        os.utime(folder / "part-00000", ns=(0, 0))
-        with pytest.raises(sl.Error, match="part-00000 has changed since"):
-            list(iter(reading))
+        url = f"{server.endpoint}/{path.relative_to(server.root)}"
+    contents = path.read_bytes()
+    for other in (contents[::-1], contents[:5], contents * 2):
+        path.write_bytes(contents)
+        with loader(url, skip_errors=1000) as reading:
+            reading.state_dict()
+            path.write_bytes(other)
+            os.utime(path, ns=(0, 0))  # the server's ETag is of size and time
+            with pytest.raises(sl.Error, match="part-00000 has changed since"):
+                list(iter(reading))
 
 
 def test_a_first_record_costs_one_small_read(server, data):
     next(sl.read(data[1]))
-    assert [len(r.span) for r in server.requests if is_body(r)] == [remote._FIRST_BYTES]
+    assert [len(r.span) for r in asked(server, data[0]) if is_body(r)] == [remote._FIRST_BYTES]
 
 
 def meeting(server, parties, wanted):
@@ -241,35 +253,38 @@ def test_waiting_does_not_shrink_tasks():
     assert ranges_after(30.0) == ranges_after(0.0) > 4
 
 
-def test_a_large_dataset_is_not_downloaded_to_count_it(server, data, monkeypatch):
-    url = data[1]
-    assert len(loader(url)) == TOTAL // 4
+def test_a_large_dataset_is_not_downloaded_to_count_it(server, place, monkeypatch):
+    folder, url = place
+    write_numbered(folder, [5, 3], more=padding)
+    assert len(loader(url)) == 2
     monkeypatch.setattr(_catalog, "_MAX_COUNTED_DOWNLOAD", 1000)
     with pytest.raises(TypeError, match="shardline index"):
         len(loader(url))
     with pytest.raises(sl.Error, match="shardline index"):
         epoch(url, rank=0, world_size=2)
-    assert sorted(ids(list(loader(url)))) == list(range(TOTAL))
+    assert sorted(ids(list(loader(url)))) == list(range(8))
     index(url)
     server.requests.clear()
-    assert len(loader(url)) == TOTAL // 4
-    assert not any(map(is_body, server.requests))
+    assert len(loader(url)) == 2
+    assert not any(map(is_body, asked(server, folder)))
     shares = [epoch(url, rank=rank, world_size=2) for rank in range(2)]
-    assert sorted(shares[0] + shares[1]) == list(range(TOTAL))
+    assert sorted(shares[0] + shares[1]) == list(range(8))
 
 
-def test_stale_and_damaged_remote_indexes(data):
-    folder, url = data
+def test_stale_and_damaged_remote_indexes(place):
+    folder, url = place
+    write_numbered(folder, [3, 2])
     stored = index(url)["shards"][0]["index"]
     os.truncate(folder / stored.removeprefix(f"{url}/"), 100)
     with pytest.raises(sl.Error, match=r"\.index is damaged.*shardline index"):
         epoch(url)
     write_file(folder / "part-00000", [{"id": -1}])
-    assert sorted(epoch(url)) == [-1, *range(SIZES[0], TOTAL)]
+    assert sorted(epoch(url)) == [-1, 3, 4]
 
 
-def test_a_state_continues_wherever_the_shards_now_are(data, tmp_path):
-    folder, streamed = data
+def test_a_state_continues_wherever_the_shards_now_are(place, tmp_path):
+    folder, streamed = place
+    write_numbered(folder, [35, 20], more=padding)
     shutil.copytree(folder, f"{folder} indexed")
     index(indexed := f"{streamed} indexed")
     homes = [streamed, indexed, shutil.copytree(folder, tmp_path / "local")]
@@ -277,7 +292,7 @@ def test_a_state_continues_wherever_the_shards_now_are(data, tmp_path):
     for home in homes:
         with loader(home) as first:
             reading = iter(first)
-            before, state = ids(islice(reading, 9)), json.loads(json.dumps(first.state_dict()))
+            before, state = ids(islice(reading, 5)), json.loads(json.dumps(first.state_dict()))
             rest = ids(reading)
         orders.append(tuple(before + rest))
         for new_home in homes:

@@ -11,16 +11,16 @@ from . import parser, protos
 from .parser import ABSENT, BYTES, KIND_DTYPES, MALFORMED, UNSET
 from .sample import Sample
 
-_VOTERS = 32
-_CELLS = 2**22  # records times keys
-_LOOKED_INTO = 2**17  # features, by protobuf
-_BLOCK = 4096
+_VOTERS = 32  # the first records, whose majority decides whether these are Examples
+# The census stops at this many records times keys, or once protobuf has parsed this many features.
+_CELLS, _LOOKED_INTO = 2**22, 2**17
+_BLOCK = 4096  # records that the C parser gets at once
 
 
 class Tally(NamedTuple):
     key: str
-    stepwise: bool
-    kinds: list[int]
+    stepwise: bool  # whether the key is a SequenceExample's feature list
+    kinds: list[int]  # of the lists under it
     counts: Array  # of values, for each record or step
     values: Spans  # of bytes: each record's first, or all of the steps'
 
@@ -28,7 +28,7 @@ class Tally(NamedTuple):
 class Census(NamedTuple):
     tallies: list[Tally]
     records: int
-    whole: bool
+    whole: bool  # whether those are all of the dataset's records
 
 
 def census(sample: Sample) -> Census:
@@ -53,12 +53,15 @@ def _vote(payload: bytes) -> int:
 
 
 def _find_keys(payloads: list[bytes], records: Spans) -> tuple[list[str], list[str], int]:
-    """The keys of flat lists and of feature lists, and how many records the limits let it cover."""
+    """The keys of flat lists and of feature lists, and how many records the limits let it cover.
+
+    Protobuf is slow, so it sees only the records with more entries than the known keys account for.
+    """
     keys: set[str] = set()
     listed: set[str] = set()
     done = looked = 0
     while done < len(payloads):
-        # Each feature list is searched for on its own.
+        # Each feature list takes a pass of its own over all of them, hence the square.
         room = _CELLS // max(1, len(keys) + len(listed) ** 2) - done
         if room <= 0:
             break

@@ -14,7 +14,7 @@ from .sources.tfrecord import TFRecords
 
 
 def chunks(source: Source, shard: Shard, number: int = 0, key: int = 0) -> Iterator[Chunk]:
-    """One for each range."""
+    """One for each range. Random draws follow from `key` and the shard's `number`."""
     workspace, next_range, ended = Workspace(), 0, False
     while not ended:
         task = ReadStream({number: shard}, key, 0, {}, [next_range], Cut())
@@ -23,12 +23,16 @@ def chunks(source: Source, shard: Shard, number: int = 0, key: int = 0) -> Itera
         next_range += 1
 
 
+def payloads_in(chunk: Chunk) -> list[bytes]:
+    spans = chunk.columns[RECORD]
+    assert isinstance(spans, Spans)
+    return _core.slice_bytes(spans.data, spans.starts, spans.stops)
+
+
 def payloads(shard: Shard) -> Iterator[bytes]:
     for chunk in chunks(TFRecords(()), shard):
         good, fault = chunk.until_fault()
-        spans = good.columns[RECORD]
-        assert isinstance(spans, Spans)
-        yield from _core.slice_bytes(spans.data, spans.starts, spans.stops)
+        yield from payloads_in(good)
         if fault:
             raise fault
 

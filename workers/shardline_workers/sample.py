@@ -4,17 +4,15 @@ from collections.abc import Iterator
 from itertools import chain, zip_longest
 from typing import NamedTuple
 
-from shardline_loader.columns import Spans
 from shardline_loader.errors import CorruptRecord, Error
 from shardline_loader.manifest import Manifest, Shard
-from shardline_loader.native import _core
 
 from . import files
-from .reader import chunks
-from .sources.base import RECORD
+from .reader import chunks, payloads_in
 from .sources.tfrecord import TFRecords
 
 _RECORDS = 2**17
+_DAMAGED_RECORDS = 2**10  # after which a shard is left
 # A dataset within these is read whole, unless it has too many records or inflates too far.
 _SMALL_SHARDS, _SMALL_BYTES, _INFLATED_BYTES = 256, 32 * 2**20, 64 * 2**20
 # Of any other, the starts of a few shards are read.
@@ -54,7 +52,7 @@ def sample(manifest: Manifest) -> Sample:
 
 
 def _start(shard: Shard, records: int, size: int) -> _Start:
-    """It stops at the first record past either share."""
+    """The shard's first payloads, up to the one that passes this many `records` or bytes."""
     found: list[bytes] = []
     damage: list[Error] = []
     for payload in _sound_payloads(shard, damage):
@@ -69,10 +67,8 @@ def _sound_payloads(shard: Shard, damage: list[Error]) -> Iterator[bytes]:
     try:
         for chunk in chunks(TFRecords(()), shard):
             damage += chunk.records.faults.values()
-            spans = chunk.without_faults().columns[RECORD]
-            assert isinstance(spans, Spans)
-            yield from _core.slice_bytes(spans.data, spans.starts, spans.stops)
-            if len(damage) > 2**10:
+            yield from payloads_in(chunk.without_faults())
+            if len(damage) > _DAMAGED_RECORDS:
                 return
     except CorruptRecord as error:
         damage.append(error)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from shardline_loader.columns import Array
+from shardline_loader.columns import Array, offsets_of
 from shardline_loader.errors import place
 from shardline_loader.manifest import Cut, Cutter, Manifest, Shard
 from shardline_loader.tasks import Read, Settings
@@ -26,7 +26,8 @@ class Workspace:
     """What one worker keeps for one job between its tasks."""
 
     settings: Settings = field(default_factory=Settings)
-    parked: dict[Any, Any] = field(default_factory=dict)  # open streams, least recently used first
+    # The source's own: open streams, least recently used first, or a table of its ranges.
+    parked: dict[Any, Any] = field(default_factory=dict)
 
 
 class Source(ABC):
@@ -55,6 +56,11 @@ class Source(ABC):
     @abstractmethod
     def read(self, task: Read, workspace: Workspace) -> tuple[Chunk, bool]:
         """The task's first ranges, or all of them, and whether they end its stream."""
+
+
+def first_ranges(ranges: Array) -> Array:
+    """Those that start within MAX_TASK_BYTES."""
+    return ranges[: np.searchsorted(offsets_of(ranges["size"])[:-1], MAX_TASK_BYTES)]
 
 
 def range_sizes(record_sizes: Iterable[Array], cut: Cut) -> tuple[Array, Array]:

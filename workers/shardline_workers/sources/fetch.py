@@ -12,7 +12,7 @@ from shardline_loader.tasks import Read, ReadRanges, ReadStream
 
 from .. import files
 from ..storage import storage_of
-from .base import MAX_TASK_BYTES, Workspace
+from .base import MAX_TASK_BYTES, Workspace, first_ranges
 from .stream import Stream, cut_ranges
 
 # A shard from its start, as runs of whole records with their sizes.
@@ -44,18 +44,13 @@ def expect(task: Read, header_bytes: int = 0) -> None:
             (shard,) = remote.values()
             storage_of(shard.path).expect_pieces(shard)
         return
-    for number, _, _, offset, size in _first_ranges(task).tolist():
+    for number, _, _, offset, size in first_ranges(np.frombuffer(task.ranges, RANGE)).tolist():
         if number in remote:
             storage_of(remote[number].path).expect(remote[number], header_bytes + offset, size)
 
 
-def _first_ranges(task: ReadRanges) -> Array:
-    ranges = np.frombuffer(task.ranges, RANGE)
-    return ranges[: np.searchsorted(offsets_of(ranges["size"])[:-1], MAX_TASK_BYTES)]
-
-
 def _read_ranges(task: ReadRanges, header_bytes: int) -> tuple[Array, Array]:
-    ranges = _first_ranges(task)
+    ranges = first_ranges(np.frombuffer(task.ranges, RANGE))
     starts = offsets_of(ranges["size"])
     data = np.empty(starts[len(ranges)], np.uint8)
     view, parts = data.data, defaultdict(list)

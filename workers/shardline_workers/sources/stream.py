@@ -50,7 +50,10 @@ class Stream:
         self.ended = False
 
     def read(self, numbers: list[int], max_bytes: int) -> list[Range]:
-        """The first of these ranges. An error is raised once nothing lies before it."""
+        """These ranges, up to the one that passes `max_bytes`.
+
+        An error is raised once nothing lies before it.
+        """
         found: list[Range] = []
         while len(found) < len(numbers) and max_bytes > 0 and not self._failure:
             try:

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from shardline_loader.columns import Array, offsets_of
+from shardline_loader.columns import Array
 from shardline_loader.manifest import RANGE, Cut, Manifest, RangeTable, Shard
 from shardline_loader.tasks import Read, ReadRanges, Settings
 
 from ..chunk import Chunk, Records
-from .base import MAX_TASK_BYTES, Source, Workspace, range_sizes
+from .base import Source, Workspace, first_ranges, range_sizes
 
 
 class Table(Source):
@@ -45,15 +45,14 @@ class Table(Source):
             numbers = np.array(task.numbers, np.int64)
             ranges = table.describe(numbers[numbers < table.firsts[-1]])
             ends = len(ranges) < len(numbers)
-        fitting = np.searchsorted(offsets_of(ranges["size"])[:-1], MAX_TASK_BYTES)
-        chunk = self.chunk(task, ranges[:fitting], workspace.settings)
+        chunk = self.chunk(task, first_ranges(ranges), workspace.settings)
         return chunk, ends and len(chunk.records.ranges) == len(ranges)
 
     def _table(self, cut: Cut, workspace: Workspace) -> RangeTable:
-        if workspace.parked.get(0, [None])[0] != cut:
+        if cut not in workspace.parked:
             counts, sizes = range_sizes(self.record_sizes(), cut)
-            workspace.parked[0] = cut, RangeTable.of([len(counts)], counts, sizes)
-        table: RangeTable = workspace.parked[0][1]
+            workspace.parked = {cut: RangeTable.of([len(counts)], counts, sizes)}
+        table: RangeTable = workspace.parked[cut]
         return table
 
     def records(self, task: Read, ranges: Array) -> Records:

@@ -70,6 +70,7 @@ class TFRecords(Source):
 def _ranges(
     shard: Shard, blocks: Iterable[Array], cut: Cut, settings: Settings
 ) -> tuple[Array, Array]:
+    """From blocks of record sizes, of which a last of 0 is a record that is cut short."""
     counts, sizes = range_sizes(blocks, cut)
     records, offset = int(counts.sum()), int(sizes.sum())
     if not len(sizes) or sizes[-1]:
