@@ -3,12 +3,14 @@
 import gc
 import pickle
 import tracemalloc
+import warnings
 
 import numpy as np
 import pytest
 
 import shardline as sl
 from jobs import FEW, compressions, draw, folder_of, loader, numbered, shuffles, take
+from shardline import _reader
 from support import ids, plain, write_numbered
 
 pytestmark = pytest.mark.filterwarnings("error:epoch .* was left")
@@ -201,6 +203,33 @@ def test_a_loader_shows_its_settings_without_reading():
     source = sl.Loader("unread", 4, shuffle=8)
     source.set_epoch(3)
     assert repr(source) == "<shardline.Loader batch_size=4, shuffle=8, seed=0, at epoch 3>"
+
+
+def test_going_back_behind_a_restored_state_warns(make):
+    take(source := make())
+    restored = make(source.state_dict())
+    with pytest.warns(UserWarning, match=r"set_epoch\(0\) goes back .* at epoch 1.*loader.epoch"):
+        restored.set_epoch(0)
+    assert restored.epoch == 0
+    with warnings.catch_warnings(action="error"):
+        take(restored := make(source.state_dict()))
+        restored.set_epoch(0)
+        make(source.state_dict()).set_epoch(2)
+
+
+@pytest.mark.parametrize("progress", [True, False])
+def test_a_slow_first_window_is_mentioned_once(make, monkeypatch, caplog, progress):
+    monkeypatch.setattr(_reader, "_QUIET_SECONDS", -1)
+    source = make(options=sl.Options(progress=progress))
+    take(source), take(source)
+    told = ["filling the shuffle buffer, which has 0 of up to 16 rows"] * progress
+    assert [message.partition(".")[0] for message in caplog.messages] == told
+
+
+def test_an_error_is_not_buried_under_the_loader_s_frames():
+    with pytest.raises(sl.SchemaError) as caught:
+        next(iter(loader(sl.Dataset(folder_of(FEW), {"ids": sl.Fixed("int64")}), 4)))
+    assert [entry.name for entry in caught.traceback][1:] == ["__next__"]
 
 
 def test_a_path_stands_for_a_dataset():

@@ -1,6 +1,7 @@
 """Loaders with real workers: the same batches whatever befalls them, and loud failures."""
 
 import ctypes
+import linecache
 import os
 import random
 import resource
@@ -245,6 +246,15 @@ def test_a_transform_that_cannot_travel_is_explained(tmp_path):
 
     with pytest.raises(sl.ServiceError, match="lacks the module 'absent_on_workers'"):
         batches(sl.Dataset(tmp_path, ID, transform=Homesick()), 5, workers=1)
+
+
+def test_a_workers_traceback_shows_the_lines_of_a_notebook_s_cell(tmp_path, monkeypatch):
+    cell, names = "def typo(row):\n    return row['idd']  # in the cell\n", {}
+    monkeypatch.setitem(linecache.cache, "cell-1.py", (0, None, cell.splitlines(True), "cell-1.py"))
+    exec(compile(cell, "cell-1.py", "exec"), names)
+    dataset = sl.Dataset(write_numbered(tmp_path, [7]), ID, transform=names["typo"])
+    with pytest.raises(sl.TransformError, match="# in the cell"):
+        batches(dataset, 5, workers=1)
 
 
 def flipped_bit(shard):

@@ -145,11 +145,14 @@ def test_workers_come_to_rest_while_the_trainer_is_away(dataset, simulate, delay
 @pytest.mark.parametrize(
     ("workers", "loss", "complaint"), [(0, 0, "has no workers"), (2, 1, "is silent")]
 )
-def test_a_service_that_cannot_answer_meets_a_deadline(dataset, simulate, workers, loss, complaint):
+def test_a_service_that_cannot_answer_meets_a_deadline(
+    dataset, simulate, caplog, workers, loss, complaint
+):
     world = simulate(Random(0), workers, Weather(loss=loss))
     with pytest.raises(sl.ServiceError, match=f"the broker {complaint} after 20 s"):
         batches(dataset, 9, workers=2, options=sl.Options(connect_timeout=20))
     assert 20 <= world.time < 21
+    assert caplog.messages == ["waiting for the broker or its workers, for up to 20 s"]
 
 
 def test_a_slow_start_does_not_count_against_a_tasks_deadline(dataset, simulate):

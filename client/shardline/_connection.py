@@ -1,5 +1,6 @@
 """The client's side of the protocol, and its deadlines. A Channel has the sockets and clock."""
 
+import logging
 import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -11,11 +12,11 @@ from shardline_loader.messages import Crashed, Death, Leave, Message, Order, Rep
 from shardline_loader.reports import Pulse
 from shardline_loader.tasks import RELEASE, Index, Progress, Recipe, Settings, Survey, Task
 from shardline_loader.transport import Received
+from shardline_workers import pickling
 from shardline_workers.children import cause_of
 from shardline_workers.pipeline import Pipeline
 from shardline_workers.sources.base import Source
 
-from . import _pickling
 from ._options import Options
 from ._service import Job, Request, Service
 
@@ -24,6 +25,9 @@ _REMIND_SECONDS = 0.5
 _PULSE_SECONDS = 1.0
 _OUTAGE_SECONDS = 60.0
 _SILENT_SECONDS = 3.0  # a broker that is up answers every reminder
+_WORTH_TELLING_SECONDS = 10.0  # of an outage
+
+_log = logging.getLogger("shardline")
 
 
 class Channel(ABC):
@@ -92,7 +96,7 @@ class Connection(Service):
 
     def open(self, pipeline: Pipeline, findings: bytes, settings: Settings) -> Job:
         try:
-            pickled = _pickling.dumps(pipeline)
+            pickled = pickling.dumps(pipeline)
         except Error:
             raise
         except Exception as error:
@@ -134,6 +138,10 @@ class Connection(Service):
             # Starting up, and a broker's absence, have their own deadline.
             waited += counted if self._present and self._silent < _SILENT_SECONDS else 0.0
             unserved = 0.0 if self._served else unserved + counted
+            if unserved - counted <= _WORTH_TELLING_SECONDS < unserved:
+                _log.warning(
+                    "waiting for the broker or its workers, for up to %g s", self._patience
+                )
             self._silent += elapsed
             if needed.answer is None:
                 self._check_deadlines(needed, waited, unserved)

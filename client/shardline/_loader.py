@@ -10,13 +10,14 @@ from typing import Any, Literal, Self
 
 import cloudpickle
 
-from shardline_loader.errors import Refused
+from shardline_loader.errors import Error, Refused
 from shardline_loader.position import Leg, Position
+from shardline_workers import pickling
 from shardline_workers.dataset import Dataset, Mix, parts_of
 from shardline_workers.files import Files
 from shardline_workers.specs import whole_number
 
-from . import _frameworks, _pickling, _ranks, _remote, _state
+from . import _frameworks, _ranks, _remote, _state
 from ._batches import Step, step_count
 from ._catalog import Listing
 from ._options import Options
@@ -35,6 +36,7 @@ class _Cursor:
     positions: Sequence[Position]
     mixed: int = 0
     reached_as: tuple[int, int] | None = None  # the rank and world size
+    restored: bool = False  # and no batch has been handed over since
 
 
 class Loader:
@@ -163,8 +165,13 @@ class Loader:
 
     def set_epoch(self, epoch: int) -> None:
         """Go to the start of this epoch. If it is the current one, nothing changes."""
-        if (epoch := whole_number("epoch", epoch)) != self.epoch:
-            self._move_to(_Cursor([Position(epoch)] * len(self._parts)))
+        if whole_number("epoch", epoch) < self.epoch and self._cursor.restored:
+            warnings.warn(
+                f"set_epoch({epoch}) goes back behind the restored state, which is at epoch "
+                f"{self.epoch}. To go on from there, loop over range(loader.epoch, epochs).",
+                stacklevel=2,
+            )
+        self._go_to_epoch(int(epoch))
 
     def state_dict(self) -> dict[str, Any]:
         """A little JSON that continues with the batch after the last one handed over."""
@@ -176,7 +183,8 @@ class Loader:
         owner = self._rank_and_world_size() if self._filtered else None
         _state.require_match(saved, self._state([0] * len(self._parts), owner))
         self._windows = [part.window for part in saved.parts]
-        self._move_to(_Cursor([part.position for part in saved.parts], saved.mixed, saved.owner))
+        positions = [part.position for part in saved.parts]
+        self._move_to(_Cursor(positions, saved.mixed, saved.owner, restored=True))
         self._own_session().read_as([part.access for part in saved.parts])
 
     def stats(self) -> dict[str, Any]:
@@ -200,7 +208,7 @@ class Loader:
         """A copy has the position. It finds its own rank, and starts workers of its own."""
         own: dict[str, Any] = {"_session": None, "_meter": Meter(), "_ranks": self._given_ranks}
         own["_inherited"] = self._listings()
-        return bytes(_pickling.dumps(self.__dict__ | own))
+        return pickling.dumps(self.__dict__ | own)
 
     def __setstate__(self, state: bytes) -> None:
         self.__dict__.update(cloudpickle.loads(state))
@@ -277,8 +285,13 @@ class Loader:
         self._since_beginning = 0
         self._loop += 1
 
+    def _go_to_epoch(self, epoch: int) -> None:
+        if epoch != self.epoch:
+            self._move_to(_Cursor([Position(epoch)] * len(self._parts)))
+
     def _begin_epoch(self, epoch: int) -> None:
-        self.set_epoch(epoch)
+        """Lightning's set_epoch(), which also starts an unfinished epoch again without a word."""
+        self._go_to_epoch(whole_number("epoch", epoch))
         self._move_to(self._beginning)
 
     def _begin_loop(self) -> int:
@@ -287,7 +300,8 @@ class Loader:
         if self._since_beginning > 1 and not self._batching.repeat:
             warnings.warn(
                 f"epoch {self.epoch} was left after {self._since_beginning:,} batches, and this "
-                "loop repeats them. For new ones, call set_epoch(), or use repeat=True.",
+                "loop repeats them. For new ones, call set_epoch(), or use repeat=True. To go on "
+                "from where a loop was left, call loader.load_state_dict(loader.state_dict()).",
                 stacklevel=3,
             )
         if not self._batching.repeat:
@@ -365,7 +379,10 @@ class _Loop:
                 "this loop can't go on: a newer loop, set_epoch() or load_state_dict() has moved "
                 "its Loader. Start a new loop, or use a Loader for each."
             )
-        step, batch = loader._hand_over()
+        try:
+            step, batch = loader._hand_over()
+        except Error as error:  # its message says where, and our frames would bury that
+            raise error.with_traceback(None)  # noqa: B904 - the same error, with its own cause
         self._ended = step.ends_epoch
         if not step.batch:
             raise StopIteration

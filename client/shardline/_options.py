@@ -32,7 +32,7 @@ class Options:
     index_cache: str | os.PathLike[str] | None = None
     """The folder for indexes, if not `shardline` in the user's cache folder."""
     progress: bool = True
-    """Whether slow indexing shows a progress bar on a terminal."""
+    """Whether a slow start is shown: a bar for indexing, a log line for filling the buffer."""
 
     def __post_init__(self) -> None:
         for name in ("max_buffer_bytes", "max_record_bytes", "max_image_pixels", "prefetch_bytes"):

@@ -1,9 +1,10 @@
 """What a loader tells the broker of itself, for `shardline status`."""
 
+import os
 import time
 
 from shardline_loader.errors import printable
-from shardline_loader.lifetime import own_label
+from shardline_loader.lifetime import label
 from shardline_loader.reports import Pulse
 from shardline_workers.sources.base import Source
 
@@ -33,7 +34,7 @@ class Pulses:
         first, *others = source.patterns or ("a list in memory",)
         files = first[-_LONGEST_NAME:] + (f" and {len(others):,} more" if others else "")
         return Pulse(
-            label=own_label(),
+            label=label(os.getpid()),
             files=printable(files),
             rank=meter.rank,
             world_size=meter.world_size,

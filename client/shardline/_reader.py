@@ -1,6 +1,8 @@
 """One dataset's rows for this rank, from a position on: plan, feed and buffer put together."""
 
+import logging
 import math
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,6 +19,9 @@ from ._shuffle import Rules, ShuffleBuffer, Taken
 from ._stats import Meter
 
 _EMPTY_EPOCHS_PER_RANK = 32
+_QUIET_SECONDS = 10.0
+
+_log = logging.getLogger("shardline")
 
 
 @dataclass(frozen=True)
@@ -71,10 +76,13 @@ class Reader:
         self._plan = plan = Plan(catalog.manifest, table, shuffle, seed)
         bookmark, groups = plan.open(position, rank)
         self._feed = catalog.feed(self._epochs(position, groups), share, meter)
+        tells = shuffle and batching.options.progress and not meter.batches
+        self._quiet_until = time.monotonic() + _QUIET_SECONDS if tells else math.inf
         rules = Rules(
             size=shuffle or batching.batch_size,
             order=lambda start, before, count: plan.window_order(start, rank, before, count),
             on_empty_epoch=self._on_empty_epoch,
+            on_filling=self._on_filling,
             max_bytes=int(batching.options.max_buffer_bytes * share) if shuffle else math.inf,
             rows_expected=position.leg.share(rank, self._records) if self.counted else 0,
             skip_errors=batching.skip_errors,
@@ -120,6 +128,15 @@ class Reader:
                 return
             start = start.following(self._records)
             groups = self._plan.open(start, self._rank)[1]
+
+    def _on_filling(self, rows: int) -> None:
+        """Say so once if the first batch is long in coming, which would look like a hang."""
+        if time.monotonic() > self._quiet_until:
+            self._quiet_until = math.inf
+            _log.warning(
+                f"filling the shuffle buffer, which has {rows:,} of up to {self._plan.shuffle:,} "
+                "rows. More workers or a smaller shuffle= would start sooner."
+            )
 
     def _on_empty_epoch(self) -> None:
         """This rank got no row. That is an error only if there is none at all, or never one."""

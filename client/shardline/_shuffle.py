@@ -42,6 +42,7 @@ class Rules:
     size: int
     order: Callable[[Position, int, int], Ints]  # of an epoch's start, rows before, and rows
     on_empty_epoch: Callable[[], None]
+    on_filling: Callable[[int], None]  # hears how many rows the first window has so far
     max_bytes: float
     rows_expected: int  # in an epoch, or 0 if that is unknown
     skip_errors: int
@@ -160,6 +161,8 @@ class ShuffleBuffer:
             block = self._block
             if block is None or block.start >= block.stop:
                 self._block = block = None  # frees its chunk before the next is admitted
+                if not self._window.count:
+                    self._rules.on_filling(window.count)
                 item = next(self._feed, None)
                 if isinstance(item, Block):
                     item.start += self._rows_to_skip

@@ -35,6 +35,6 @@ def ending_signals() -> list[signal.Signals]:
     return [signal.SIGTERM, signal.SIGINT, *([] if nohup else [signal.SIGHUP])]
 
 
-def own_label() -> str:
-    """How logs and reports name this process."""
-    return printable(f"{socket.gethostname()}:{os.getpid()}")
+def label(pid: int) -> str:
+    """How logs and reports name a process of this machine."""
+    return printable(f"{socket.gethostname()}:{pid}")

@@ -131,9 +131,14 @@ def test_absolute_paths_are_the_same_under_any_root_and_copies_need_the_same_tim
                 assert sorted(ids(loader)) == list(range(3000))
         with (
             cluster.loader(sl.Dataset("part-*", ID), 100, tight, shuffle=9) as loader,
-            pytest.raises(sl.Error, match=r"same modification time.*\n.* data root is .*/[ab]\."),
+            pytest.raises(
+                sl.Error, match=r"same modification time.*\n.* data root is .*/[ab]\."
+            ) as caught,
         ):
             list(loader)
+        labels = [host.label for host in cluster.report().hosts]
+        assert any(f"a worker of {label}," in str(caught.value) for label in labels)
+        assert "has failed: part-00000" in cluster.log
 
 
 def test_chunks_go_straight_to_the_trainer_at_the_advertised_port(tmp_path):

@@ -1,5 +1,6 @@
 """A worker's side of the protocol: it runs leases, and keeps their jobs. It has no sockets."""
 
+import logging
 import os
 import pickle
 import traceback
@@ -10,8 +11,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from shardline_loader import tasks
-from shardline_loader.errors import Fault, ServiceError
-from shardline_loader.lifetime import own_label
+from shardline_loader.errors import Fault, ServiceError, printable
+from shardline_loader.lifetime import label
 from shardline_loader.messages import Forget, Lease, Message, Ready, Relay, Reply
 from shardline_loader.tasks import RELEASE, Answer, Failed, Progress, Read, Release, Task
 
@@ -24,6 +25,8 @@ _PROGRESS_SECONDS = 0.2
 
 _NOT_RUN = "could not run a task. Use workers=0 to debug it in the trainer's process."
 _NOT_LOADED = "could not load the dataset and its transforms. Correct them, or use workers=0."
+
+_log = logging.getLogger("shardline")
 
 
 class Link(ABC):
@@ -83,6 +86,8 @@ class Runner:
             task = tasks.decode_task(lease.body)
             with self._link.watching(self._prepare) if _is_remote(task) else nullcontext():
                 answer = run_task(known.job, task, self._reporter(lease))
+            if self._root and isinstance(answer[0], Failed):
+                answer = Failed(Fault.of(answer[0].fault.error(), _whereabouts(self._root))), []
         except ServiceError as error:
             answer = Failed(Fault.of(error)), []
         except Exception:
@@ -90,6 +95,9 @@ class Runner:
             message = f"{_this_worker()} {what}\n\n{traceback.format_exc()}"
             answer = Failed(Fault.of(ServiceError(message))), []
         self._crumb.at_lease(-1)
+        if self._root and isinstance(answer[0], Failed):
+            headline = answer[0].fault.message.partition("\n")[0]
+            _log.warning("a task of job %s has failed: %s", printable(lease.job), headline)
         self._send(lease, answer)
 
     def _prepare(self, lease: Lease) -> None:
@@ -130,7 +138,13 @@ class Runner:
 
 
 def _this_worker() -> str:
-    return f"the worker {own_label()}"
+    """By its supervisor, as `shardline status` lists it."""
+    return f"a worker of {label(os.getppid())}"
+
+
+def _whereabouts(root: bytes) -> str:
+    """The trainer's user would take a remote worker's files for their own."""
+    return f"\nThis is on {_this_worker()}, whose data root is {os.fsdecode(root)}."
 
 
 def _require_same(trainer: Release) -> None:

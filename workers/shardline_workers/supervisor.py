@@ -21,7 +21,7 @@ from msgspec import msgpack
 
 from shardline_loader import transport
 from shardline_loader.contact import other_protocol
-from shardline_loader.lifetime import Parent, ending_signals, own_label
+from shardline_loader.lifetime import Parent, ending_signals, label
 from shardline_loader.messages import Death, Echo, Foreign, Roll
 from shardline_loader.scheduler import ROLL_SECONDS, WORKER_TIMEOUT
 
@@ -44,7 +44,7 @@ class _Worker:
 
 class Supervisor:
     def __init__(self, site: Site) -> None:
-        self._site, self._host, self._label = site, secrets.token_hex(6), own_label()
+        self._site, self._host, self._label = site, secrets.token_hex(6), label(os.getpid())
         self._broker: Child | None = None
         self._workers: list[_Worker] = []
         self._started = 0

@@ -1,6 +1,5 @@
 """Running one task. Workers and the trainer's own process both come here; there are no sockets."""
 
-import os
 import sys
 import threading
 from collections.abc import Callable
@@ -13,7 +12,6 @@ import numpy as np
 
 from shardline_loader.columns import Array, nbytes, offsets_of
 from shardline_loader.errors import Error, Fault
-from shardline_loader.lifetime import own_label
 from shardline_loader.packing import pack
 from shardline_loader.tasks import (
     Answer,
@@ -58,12 +56,7 @@ def run_task(job: Job, task: Task, progress: Callable[[int], None]) -> Answer:
         # If a transform has only now imported torch, it drew from it unseeded.
         return answer if had_torch or "torch" not in sys.modules else _read(job, task)
     except Error as error:
-        return Failed(Fault.of(error, _whereabouts(job.root) if job.root else "")), []
-
-
-def _whereabouts(root: bytes) -> str:
-    """The trainer's user would take a remote worker's files for their own."""
-    return f"\nThis is on the worker {own_label()}, whose data root is {os.fsdecode(root)}."
+        return Failed(Fault.of(error)), []
 
 
 def _index(job: Job, task: Index, progress: Callable[[int], None]) -> Indexed:
