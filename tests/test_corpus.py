@@ -1,4 +1,4 @@
-"""Real files, through two workers, hold the values that TensorFlow read from them."""
+"""Real files hold the values that TensorFlow read from them."""
 
 import hashlib
 import json
@@ -27,12 +27,14 @@ def digest(rows, kind):
 
 
 @needs_corpus
-@pytest.mark.parametrize("name", ["mnist.tfrecord", "transformed_examples-00000-of-00001.gz"])
-def test_a_real_file(name):
+@pytest.mark.parametrize(
+    ("name", "workers"), [("mnist.tfrecord", 0), ("transformed_examples-00000-of-00001.gz", 2)]
+)
+def test_a_real_file(name, workers):
     name = f"tensorflow__tfx/{name}"
     facts = json.loads((CORPUS / "expected.json").read_text())[name]
     assert digest([list(sl.read(CORPUS / name))], "bytes") == facts["payloads"]
-    found = batches(CORPUS / name, 64, workers=2)
+    found = batches(CORPUS / name, 64, workers=workers)
     assert set(found[0]) == set(facts["features"])
     for key, (kind, count, expected) in facts["features"].items():
         rows = np.concatenate([batch[key] for batch in found]).reshape(facts["records"], -1)

@@ -8,13 +8,14 @@ import shardline as sl
 from support import ID, batches, ids, plain, write_numbered
 from transform_support import check_resume, loader, run
 
+SIZES = [1, 0, 7, 22]
 KEPT = [number for number in range(30) if number % 3 and not 10 < number < 20]
 COPIES = [number for number in range(30) for _ in range(number % 4)]
 
 
 @pytest.fixture(scope="module", params=[None, "gzip"], ids=["plain", "gzip"])
 def folder(request, tmp_path_factory):
-    return write_numbered(tmp_path_factory.mktemp("shards"), [1, 0, 7, 22], request.param)
+    return write_numbered(tmp_path_factory.mktemp("shards"), SIZES, request.param)
 
 
 def only(folder, kept):
@@ -50,11 +51,11 @@ def test_ranks_share_the_rows(case):
     assert sorted(number for share in shares for number in ids(share)) == expected
 
 
-def test_workers_do_not_change_the_batches(folder):
-    dataset, arguments = copies(folder), {"shuffle": 8, "repeat": True}
-    assert plain(run(dataset, 4, 30, workers=2, **arguments)) == plain(
-        run(dataset, 4, 30, **arguments)
-    )
+def test_workers_do_not_change_the_batches(tmp_path):
+    """One Mix has both kinds of shards, so that the workers start only once."""
+    folders = [write_numbered(tmp_path / str(kind), SIZES, kind) for kind in (None, "gzip")]
+    mix, arguments = sl.Mix([(copies(each), 1) for each in folders]), {"shuffle": 8, "repeat": True}
+    assert plain(run(mix, 8, 30, workers=2, **arguments)) == plain(run(mix, 8, 30, **arguments))
 
 
 @pytest.mark.parametrize("shuffle", [False, 7])
@@ -70,7 +71,9 @@ def test_workers_do_not_change_the_batches(folder):
     ids=str,
 )
 def test_restoring_at_every_step(case, shuffle, arguments):
-    check_resume(case[0], 7, 8, shuffle=shuffle, **arguments)
+    dataset, rows = case
+    steps = len(rows) // (7 * arguments.get("world_size", 1)) + 2  # into the second epoch
+    check_resume(dataset, 7, steps, shuffle=shuffle, **arguments)
 
 
 def test_the_epoch_advances_with_its_last_batch(folder):

@@ -1,6 +1,7 @@
 """Fused ops give what they would give one by one, and fusing does save what it should."""
 
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 import pytest
@@ -114,14 +115,19 @@ JPEGS["grey"] = encoded(PHOTO[..., 0], "JPEG", quality=90)
 JPEGS["progressive"] = encoded(PHOTO, "JPEG", quality=90, progressive=True)
 
 
+@cache
+def decoded_whole(data, channels):
+    return simplejpeg.decode_jpeg(data, {1: "GRAY", 3: "RGB", 4: "RGBA"}[channels])
+
+
 def fused_and_unfused(folder, data, op, channels=3):
-    spec = sl.Image(channels, PHOTO.shape[:2])
-    pixels = decoded(folder, [data], spec).repeat(4, axis=0)
-    return decoded(folder, [data] * 4, spec, op), through(folder, pixels, op)
+    fused = decoded(folder, [data] * 4, sl.Image(channels, PHOTO.shape[:2]), op)
+    pixels = np.stack([decoded_whole(data, channels)] * 4)
+    return fused, whole(sl.Dataset.from_arrays({"x": pixels}, transform=op))["x"]
 
 
 @pytest.mark.parametrize("kind", JPEGS)
-def test_windows_straight_from_jpeg_are_exact(either_code, tmp_path, kind):
+def test_regions_straight_from_jpeg_are_exact(either_code, tmp_path, kind):
     for channels, op in [
         (3, ops.RandomCrop("x", size=(61, 90))),
         (1, ops.RandomCrop("x", size=130, padding=150)),

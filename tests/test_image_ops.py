@@ -97,10 +97,8 @@ def test_center_crop_rounds_both_offsets_down(tmp_path, size, expected):
 @pytest.mark.parametrize("shape", [(3, 1, 3), (2, 2, 3), (5, 7, 3), (4, 9, 1), (2, 33, 4), (6, 5)])
 def test_flip(tmp_path, shape, dtype):
     rows = noise(12, *shape, dtype=dtype)
-    flipped = (
-        through(tmp_path, np.tile(np.uint8([[0, 1]]), (12, 1, 1)), ops.RandomFlip("x"))[:, 0, 0]
-        == 1
-    )
+    probes = through(tmp_path, np.tile(np.uint8([[0, 1]]), (12, 1, 1)), ops.RandomFlip("x"))
+    flipped = probes[:, 0, 0] == 1
     assert 0 < flipped.sum() < 12
     expected = rows.copy()
     expected[flipped] = rows[flipped, :, ::-1]

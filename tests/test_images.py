@@ -110,10 +110,8 @@ def test_sixteen_bit_colour_is_never_passed_off_as_whole(tmp_path):
 
 
 def test_floats_in_four_channels(tmp_path):
-    depth, spec = (
-        np.linspace(-3, 1e9, 35, dtype="<f4").reshape(5, 7, 1),
-        sl.Image(1, dtype="float32"),
-    )
+    depth = np.linspace(-3, 1e9, 35, dtype="<f4").reshape(5, 7, 1)
+    spec = sl.Image(1, dtype="float32")
     assert plain(decoded(tmp_path, [encoded(depth.view(np.uint8))], spec)[0]) == plain(depth)
     with pytest.raises(sl.SchemaError, match="holds no float32"):
         decoded(tmp_path, [PNG], spec)

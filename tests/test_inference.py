@@ -5,14 +5,19 @@ import pytest
 
 import shardline as sl
 from example_wire import example, field, ints
-from inference_support import feature_lists, features_of, picture, tensor, texts
+from inference_support import features_of, picture
 from shardline_workers import infer, sample
 from support import batches, ids, write_file, write_numbered
+from tensor_wire import sequence, strings, tensor
 
 
 @pytest.fixture
 def shard(tmp_path):
     return lambda records, **arguments: write_file(tmp_path / "data", records, **arguments)
+
+
+def floats(values):
+    return tensor(np.float32(values))
 
 
 def test_plain_lists(shard):
@@ -69,11 +74,11 @@ def test_mixed_kinds_raise_with_the_rest_to_paste(shard):
         ([picture(), b""], sl.Fixed("bytes")),
         ([b"\xff\xd8\xff raw pixels"], sl.Fixed("bytes")),
         ([b"BMW"], sl.Fixed("bytes")),
-        ([tensor([[1, 2]]), tensor([[3, 4]])], sl.Tensor("float32", (1, 2))),
-        ([tensor([[1, 2]]), tensor([[3, 4], [5, 6]])], sl.Tensor("float32", (None, 2))),
-        ([tensor(1)], sl.Tensor("float32", ())),
-        ([tensor(1), tensor([1])], sl.Fixed("bytes")),
-        ([tensor(1), picture()], sl.Fixed("bytes")),
+        ([floats([[1, 2]]), floats([[3, 4]])], sl.Tensor("float32", (1, 2))),
+        ([floats([[1, 2]]), floats([[3, 4], [5, 6]])], sl.Tensor("float32", (None, 2))),
+        ([floats(1)], sl.Tensor("float32", ())),
+        ([floats(1), floats([1])], sl.Fixed("bytes")),
+        ([floats(1), picture()], sl.Fixed("bytes")),
     ],
     ids=lambda value: None if isinstance(value, list) else repr(value),
 )
@@ -118,10 +123,10 @@ def test_images_without_the_extra_are_bytes_with_a_warning(shard, monkeypatch, c
 def test_sequence_examples(shard):
     path = shard(
         example(id=ints(n), both=ints(5))
-        + feature_lists(
+        + sequence(
             xy=[ints(n, 1)] * n,
-            words=[texts(*[b"w"] * step) for step in range(n)],
-            frames=[texts(picture())] * n,
+            words=[strings(*[b"w"] * step) for step in range(n)],
+            frames=[strings(picture())] * n,
             both=[ints(6)],
         )
         for n in range(4)
@@ -177,7 +182,9 @@ def test_damage_that_leaves_no_record_raises(shard):
 
 
 @pytest.mark.parametrize("workers", [0, 1])
-def test_a_contradiction_past_the_sample_gives_the_spec(shard, workers):
+def test_a_contradiction_past_the_sample_gives_the_spec(shard, monkeypatch, workers):
+    if not workers:  # a worker can't be patched, and takes a sample of the real size
+        monkeypatch.setattr(sample, "_RECORDS", 4)
     path = shard([example(a=ints(1))] * (sample._RECORDS + 1) + [example(a=ints(1, 2))])
     with pytest.raises(sl.SchemaError, match=r"sl\.VarLen\('int64'\).*inferred from a sample"):
         batches(path, 2**16, workers=workers)
@@ -197,8 +204,7 @@ def test_a_large_dataset_is_sampled_from_its_first_shard_to_its_last(tmp_path, m
 
 
 def test_ever_new_keys_end_the_sample(shard):
-    rng = np.random.default_rng(0)
-    path = shard(example(**{f"k{key}": ints(1)}) for key in rng.integers(0, 3000, 20_000))
+    path = shard([example(**{f"k{key}": ints(1)}) for key in range(600)] * 20)
     summary = sl.inspect(path)
     assert summary.inferred_from.startswith("a sample of")
     assert set(summary.features.values()) == {sl.VarLen("int64")}

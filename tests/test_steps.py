@@ -1,15 +1,14 @@
 """Steps: feature lists as protobuf reads them, flat episodes, and both on their way to a batch."""
 
-import io
 import random
 
 import numpy as np
-import PIL.Image
 import pytest
 
 import shardline as sl
 from example_wire import BYTES, FLOAT, INT64, Encoder, by_protobuf, example, field, ints
 from framed import one_batch
+from inference_support import picture
 from support import batches, plain, write_file
 from tensor_wire import sequence, strings, tensor
 
@@ -62,8 +61,7 @@ def test_both_forms_and_every_form_of_missing_in_one_chunk(tmp_path):
 
 
 def png(value):
-    PIL.Image.new("RGB", (3, 2), (value,) * 3).save(file := io.BytesIO(), "PNG")
-    return file.getvalue()
+    return picture(2, 3, value=(value,) * 3)
 
 
 INNER = {
@@ -80,11 +78,8 @@ def each_step(row):
     return ({"id": row["id"], "x": row["x"][n : n + 1]} for n in range(len(row["x"])))
 
 
-@pytest.mark.parametrize(
-    ("inner", "transform"),
-    [(inner, transform) for inner in INNER for transform in ((), dict.copy)]
-    + [(inner, sl.FlatMap(each_step)) for inner in INNER],
-)
+@pytest.mark.parametrize("transform", [(), dict.copy, sl.FlatMap(each_step)])
+@pytest.mark.parametrize("inner", INNER)
 def test_through_a_shuffle_buffer(tmp_path, inner, transform):
     spec, encode, decode = INNER[inner]
     values = [[encode(n + step) for step in range(n % 4)] for n in range(12)]

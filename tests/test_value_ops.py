@@ -5,21 +5,12 @@ import pytest
 
 import shardline as sl
 from framed import code_paths, one_batch
+from image_support import through
 from shardline import ops
 from support import plain
 
 either_code = code_paths()
 F32 = np.float32
-
-
-@pytest.fixture
-def through(tmp_path):
-    def run(values, *transform):
-        records = [{"x": row.tobytes()} for row in values]
-        specs = {"x": sl.Raw(values.dtype, values.shape[1:])}
-        return one_batch(tmp_path, records, specs, transform=transform)["x"]
-
-    return run
 
 
 def every_byte(shape, dtype="uint8"):
@@ -28,49 +19,53 @@ def every_byte(shape, dtype="uint8"):
 
 
 @pytest.mark.parametrize("shape", [(), (15,), (16,), (37,), (28, 28), (5, 7, 3)])
-def test_scale_of_bytes(either_code, through, shape):
+def test_scale_of_bytes(either_code, tmp_path, shape):
     values = every_byte(shape)
     for multiply, add in [(1 / 255, -0.5), (-1 / 3, 0), (1, 0), (1e-40, 1e30)]:
-        found = through(values, ops.Scale("x", multiply=multiply, add=add))
+        found = through(tmp_path, values, ops.Scale("x", multiply=multiply, add=add))
         assert plain(found) == plain(values.astype(F32) * F32(multiply) + F32(add))
 
 
 @pytest.mark.parametrize("dtype", ["bool", "int8", "int64", "float16", "float32", "float64"])
-def test_scale_of_other_dtypes(through, dtype):
+def test_scale_of_other_dtypes(tmp_path, dtype):
     values = every_byte((70,), dtype)
-    found = through(values, ops.Scale("x", multiply=0.1, add=0.7))
+    found = through(tmp_path, values, ops.Scale("x", multiply=0.1, add=0.7))
     assert plain(found) == plain(values.astype(F32) * F32(0.1) + F32(0.7))
 
 
-def test_a_function_sees_what_the_batch_would_hold(through):
+def test_a_function_sees_what_the_batch_would_hold(tmp_path):
     values, scale = every_byte((40,)), ops.Scale("x", multiply=1 / 255, add=-0.5)
-    expected = plain(through(values, scale))
-    assert plain(through(values, scale, lambda row: {"x": row["x"].copy()})) == expected
-    assert plain(through(values, scale, ops.Cast("x", dtype="float32"))) == expected
+    expected = plain(through(tmp_path, values, scale))
+    assert plain(through(tmp_path, values, scale, lambda row: {"x": row["x"].copy()})) == expected
+    assert plain(through(tmp_path, values, scale, ops.Cast("x", dtype="float32"))) == expected
 
 
-def test_scales_of_bytes_fold_into_one(through):
+def test_scales_of_bytes_fold_into_one(tmp_path):
     values = every_byte((40,))
-    found = through(values, ops.Scale("x", multiply=1 / 255), ops.Scale("x", multiply=2, add=-1))
+    found = through(
+        tmp_path, values, ops.Scale("x", multiply=1 / 255), ops.Scale("x", multiply=2, add=-1)
+    )
     np.testing.assert_allclose(found, values / 255 * 2 - 1, atol=2e-7)
 
 
 @pytest.mark.parametrize("source", ["uint8", "int64", "float32"])
 @pytest.mark.parametrize("target", ["bool", "uint8", "int32", "uint64", "float16", "float32"])
-def test_cast(through, source, target):
+def test_cast(tmp_path, source, target):
     values = every_byte((20,), source)
-    assert plain(through(values, ops.Cast("x", dtype=target))) == plain(values.astype(target))
+    assert plain(through(tmp_path, values, ops.Cast("x", dtype=target))) == plain(
+        values.astype(target)
+    )
 
 
 @pytest.mark.parametrize("source", ["float16", "float32", "float64"])
 @pytest.mark.parametrize("target", ["uint8", "int8", "uint16", "int32", "int64", "uint64"])
-def test_floats_are_cut_toward_zero_and_clipped(through, source, target):
+def test_floats_are_cut_toward_zero_and_clipped(tmp_path, source, target):
     limits = np.iinfo(target)
     edges = [np.inf, 1e30, 2.0**63, 2.0**31, 65504, 256, 255.5, 128, 1.9, 0.9]
     with np.errstate(over="ignore"):
         values = np.array([edges, np.negative(edges)], source)
     clipped = [int(min(max(v, limits.min), limits.max)) for v in values.ravel().tolist()]
-    found = through(values, ops.Cast("x", dtype=target))
+    found = through(tmp_path, values, ops.Cast("x", dtype=target))
     assert found.dtype == target and found.ravel().tolist() == clipped
 
 
@@ -83,9 +78,11 @@ def test_floats_are_cut_toward_zero_and_clipped(through, source, target):
         (np.nan, "float32", "int32"),
     ],
 )
-def test_a_value_that_does_not_fit_is_named(through, value, source, target):
+def test_a_value_that_does_not_fit_is_named(tmp_path, value, source, target):
     with pytest.raises(sl.TransformError, match=f"record 1 at .*{target} can't hold {value}. Use"):
-        through(np.array([[0, 1], [1, value], [0, 0]], source), ops.Cast("x", dtype=target))
+        through(
+            tmp_path, np.array([[0, 1], [1, value], [0, 0]], source), ops.Cast("x", dtype=target)
+        )
 
 
 def test_ragged_values_change_and_padding_does_not(tmp_path):
