@@ -5,9 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+from processes import wait_until
 from shardline import tf1
 from support import plain
-from tf1_support import drain, until
+from tf1_support import drain
 
 KINDS = pytest.mark.parametrize(
     "make", [tf1.FIFOQueue, lambda capacity: tf1.RandomShuffleQueue(capacity, 1)]
@@ -45,7 +46,7 @@ def test_close_waits_for_a_blocked_enqueue_or_cancels_it(make, cancel):
     queue = make(2)
     with ThreadPoolExecutor(2) as pool:
         enqueued = pool.submit(queue.enqueue_many, [np.arange(5)])
-        until(lambda: queue.size() == 2)
+        wait_until(lambda: queue.size() == 2)
         closed = pool.submit(queue.close, cancel)
         if cancel:
             assert isinstance(enqueued.exception(), tf1.CancelledError)
@@ -68,7 +69,7 @@ def test_a_shuffle_queue_keeps_its_floor_until_it_is_closed():
     queue.enqueue_many([np.arange(5)])
     with ThreadPoolExecutor(1) as pool:
         taken = pool.submit(queue.dequeue_many, 4)
-        until(lambda: queue.size() == 3)
+        wait_until(lambda: queue.size() == 3)
         assert not taken.done()
         queue.close()
     assert sorted([*taken.result(), queue.dequeue()]) == list(range(5))

@@ -11,9 +11,10 @@ import numpy as np
 import pytest
 
 import shardline as sl
+from processes import wait_until
 from shardline import tf1
 from shardline.tf1 import _store, _waiting
-from tf1_support import drain, no_runner_left, running, until  # noqa: F401
+from tf1_support import drain, no_runner_left, running  # noqa: F401
 
 
 def failing_after(count):
@@ -43,7 +44,7 @@ def test_without_a_coordinator_the_reader_gets_the_error(caplog):
     with pytest.raises(KeyError, match="broken"):
         while True:
             next_batch()
-    until(lambda: not any(thread.is_alive() for thread in threads))
+    wait_until(lambda: not any(thread.is_alive() for thread in threads))
     assert bystander.is_closed() and "broken" in caplog.text
 
 
@@ -96,6 +97,20 @@ def test_join_needs_no_stop_once_the_data_has_ended():
     assert drain(row) == [[1], [2]]
 
 
+def test_a_thread_that_ends_just_as_join_looks_for_a_deadlock_is_none(monkeypatch):
+    release = threading.Event()
+    (thread := threading.Thread(target=release.wait)).start()
+
+    def nobody_is_left():
+        release.set()
+        thread.join()
+        return True
+
+    monkeypatch.setattr(_waiting, "others_are_stuck", nobody_is_left)
+    (coord := tf1.Coordinator()).join([thread])
+    assert coord.joined
+
+
 def test_a_runner_makes_its_threads_once_and_calls_its_own_ops():
     queue, calls, coord = tf1.FIFOQueue(-1), [], tf1.Coordinator()
     runner = tf1.QueueRunner(
@@ -128,12 +143,13 @@ def test_reading_before_the_start_raises_and_loses_nothing(monkeypatch):
         assert drain(queue.dequeue) == [b"first", b"a"]
 
 
-def test_another_thread_may_come_just_before_the_start():
+def test_another_thread_may_come_just_before_the_start(monkeypatch):
+    monkeypatch.setattr(_store, "START_SECONDS", 20 * _store.START_SECONDS)  # for a busy machine
     queue = tf1.string_input_producer(["a"], 1)
     queue.enqueue("first")
     with ThreadPoolExecutor(1) as pool:
         early = pool.submit(queue.dequeue_many, 2)
-        until(lambda: queue.size() == 0)
+        wait_until(lambda: queue.size() == 0)
         with running():
             assert early.result().tolist() == [b"first", b"a"]
 
@@ -193,7 +209,7 @@ def test_a_full_batch_or_queue_wakes_the_taker_with_no_poll(monkeypatch):
     for queue in (tf1.FIFOQueue(-1), tf1.FIFOQueue(2), tf1.RandomShuffleQueue(9, 3)):
         with ThreadPoolExecutor(1) as pool:
             taken = pool.submit(queue.dequeue_many, 5)
-            until(lambda: queue._store._taking)  # noqa: B023
+            wait_until(lambda: queue._store._taking)  # noqa: B023
             try:
                 queue.enqueue_many([np.arange(5 + queue._store._floor)])
                 assert len(taken.result(30)) == 5

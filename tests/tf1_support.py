@@ -1,6 +1,5 @@
 """Running a queue-runner pipeline in a test."""
 
-import time
 from contextlib import contextmanager
 
 import pytest
@@ -10,6 +9,8 @@ from shardline import tf1
 
 @pytest.fixture(autouse=True)
 def no_runner_left():
+    """Runners wait in one list for the whole process, where other tests must not meet them."""
+    tf1.start_queue_runners(start=False)
     yield
     tf1.start_queue_runners(start=False)
 
@@ -31,10 +32,3 @@ def drain(function):
         while True:
             found.append(function())
     return found
-
-
-def until(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.001)

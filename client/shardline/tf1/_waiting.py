@@ -19,7 +19,8 @@ os.register_at_fork(before=LOCK.acquire, after_in_parent=LOCK.release, after_in_
 TIMEOUT_SECONDS = 600.0
 POLL_SECONDS = 0.05
 
-_may_go_on: dict[threading.Thread, Callable[[], bool]] = {}  # of each thread that waits
+# For each thread that waits here, a function that tells whether its wait is over.
+_may_go_on: dict[threading.Thread, Callable[[], bool]] = {}
 
 
 class RunnerThread(threading.Thread):
@@ -37,7 +38,7 @@ def in_main_thread() -> bool:
 class Monitor:
     """What the threads at one queue, reader or coordinator wait on.
 
-    `wait` and `notify` need LOCK held.
+    `wait` and `notify` need LOCK held. If it is `timed`, the main thread's waits have a deadline.
     """
 
     def __init__(self, name: str, timed: bool = True) -> None:
@@ -72,7 +73,8 @@ class Monitor:
                         f"{self._name} has stood still for {TIMEOUT_SECONDS:g} seconds. {remedy}"
                     )
                 woken = self._changed.wait(POLL_SECONDS)
-                if not woken and not ready() and _must_break_deadlock(thread):
+                # In this order: a thread needs no lock to end, and its end may be what is awaited.
+                if not woken and _must_break_deadlock(thread) and not ready():
                     raise Error(
                         f"{self._name} would wait for ever: no thread is left that could end the "
                         f"wait. {remedy}"
@@ -98,7 +100,10 @@ class Monitor:
 
 
 def _must_break_deadlock(thread: threading.Thread) -> bool:
-    """That falls to the main thread and, once it has ended, to those that hold up the exit."""
+    """Whether there is a deadlock that this thread should raise.
+
+    The main thread raises it. Once that has ended, the threads that hold up the exit do.
+    """
     main = threading.main_thread()
     if thread.daemon or (thread is not main and main.is_alive()):
         return False
