@@ -11,10 +11,12 @@ import shardline as sl
 from shardline import ops
 
 
+def to_square(size: int) -> list[ops.Resize | ops.CenterCrop]:
+    return [ops.Resize("image", size=size), ops.CenterCrop("image", size=size)]
+
+
 def from_folders(folder: Path, size: int) -> tuple[sl.Dataset, list[str]]:
-    dataset = sl.Dataset.from_images(
-        folder, transform=[ops.Resize("image", size=size), ops.CenterCrop("image", size=size)]
-    )
+    dataset = sl.Dataset.from_images(folder, transform=to_square(size))
     if not dataset.label_names:
         raise click.ClickException(
             f"{folder} needs a folder for each class, such as cat/ and dog/."
@@ -40,10 +42,7 @@ def from_arrays(path: Path, size: int) -> tuple[sl.Dataset, list[str]]:
     if labels.shape != (len(images),):
         raise click.ClickException(f"{path} has labels of {labels.shape}. Give one for each image.")
     classes, numbers = np.unique(labels, return_inverse=True)
-    dataset = sl.Dataset.from_arrays(
-        {"image": images, "label": numbers},
-        transform=[ops.Resize("image", size=size), ops.CenterCrop("image", size=size)],
-    )
+    dataset = sl.Dataset.from_arrays({"image": images, "label": numbers}, transform=to_square(size))
     return dataset, [str(name) for name in classes]
 
 

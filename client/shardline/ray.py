@@ -67,7 +67,7 @@ class Service:
         deadline = time.monotonic() + timeout
         with ExitStack() as ending:
             self._start_broker(ending, deadline)
-            ending.callback(self._dismiss, self._workers)
+            ending.callback(self._dismiss, self._workers)  # so that list only changes in place
             self._grow(workers, deadline)
             self._ending: ExitStack | None = ending.pop_all()
 
@@ -118,8 +118,8 @@ class Service:
     def _start_broker(self, ending: ExitStack, deadline: float) -> None:
         """On this node, the only one that is sure to last as long as the service."""
         node = Address(_ray().util.get_node_ip_address(), 0)
-        # Bound but never listening: the broker can take the port, and between two brokers the
-        # system gives it to no one else.
+        # This socket reserves the port while a dead broker is replaced. It never listens, so the
+        # broker can bind the port too.
         holder = ending.enter_context(socket.socket(node.family))
         holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         holder.bind(("", 0))
@@ -197,8 +197,8 @@ class Service:
                 _ray().kill(actor)
 
 
-# Ray's logs and dashboard show these two names. The key is an argument, which they never show, as
-# they do a runtime_env's variables.
+# Ray's logs and dashboard show these classes' names, and a runtime_env's variables, but no
+# arguments. So the key is an argument.
 class ShardlineBroker(Kept):
     def __init__(self, address: str, key: str) -> None:
         super().__init__(lambda log: _launch.start_broker(address, key, log=log)[0])
@@ -226,7 +226,10 @@ def _ray() -> Any:
 
 
 def _session() -> tuple[str, str] | None:
-    """What tells one ray.init() from another. Without one, most calls would start a cluster."""
+    """What tells one ray.init() from another, or None if this process is on no cluster.
+
+    Then most calls to Ray would start one, so ask this first.
+    """
     if not _ray().is_initialized():
         return None
     context = _ray().get_runtime_context()
@@ -234,6 +237,7 @@ def _session() -> tuple[str, str] | None:
 
 
 def _answering(actors: list[Any]) -> list[Any]:
+    """Those that run, as against waiting for a node."""
     asked = {actor.failure.remote(): actor for actor in actors}
     return [asked[answer] for answer in _finished(list(asked), _ANSWER_SECONDS)]
 

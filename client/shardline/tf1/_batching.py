@@ -1,4 +1,7 @@
-"""Batching: threads call functions for examples, and a queue gathers those into batches."""
+"""Batching: threads call functions for examples, and a queue gathers those into batches.
+
+The four signatures are TensorFlow's.
+"""
 
 import weakref
 from collections.abc import Callable, Iterable
@@ -28,9 +31,16 @@ def batch(
     name: str | None = None,
 ) -> Tensors:
     """A function that gives the next batch of what `tensors()` returns."""
-    queue = _in_order(capacity, shapes, dynamic_pad, name or "batch")
-    sources = _repeated(tensors, num_threads)
-    return _batches(queue, sources, batch_size, enqueue_many, allow_smaller_final_batch)
+    return batch_join(
+        _repeated(tensors, num_threads),
+        batch_size,
+        capacity,
+        enqueue_many,
+        shapes,
+        dynamic_pad,
+        allow_smaller_final_batch,
+        name=name or "batch",
+    )
 
 
 def batch_join(
@@ -45,9 +55,9 @@ def batch_join(
     name: str | None = None,
 ) -> Tensors:
     """As `batch`, with a thread for each function."""
-    queue = _in_order(capacity, shapes, dynamic_pad, name or "batch_join")
-    sources = functions("tensors_list", tensors_list, _EXAMPLE)
-    return _batches(queue, sources, batch_size, enqueue_many, allow_smaller_final_batch)
+    kind = PaddingFIFOQueue if dynamic_pad else FIFOQueue
+    queue = kind(capacity, shapes=shapes, name=name or "batch_join")
+    return _batches(queue, tensors_list, batch_size, enqueue_many, allow_smaller_final_batch)
 
 
 def shuffle_batch(
@@ -64,11 +74,17 @@ def shuffle_batch(
     name: str | None = None,
 ) -> Tensors:
     """As `batch`, through a RandomShuffleQueue."""
-    queue = RandomShuffleQueue(
-        capacity, min_after_dequeue, shapes=shapes, seed=seed, name=name or "shuffle_batch"
+    return shuffle_batch_join(
+        _repeated(tensors, num_threads),
+        batch_size,
+        capacity,
+        min_after_dequeue,
+        seed,
+        enqueue_many,
+        shapes,
+        allow_smaller_final_batch,
+        name=name or "shuffle_batch",
     )
-    sources = _repeated(tensors, num_threads)
-    return _batches(queue, sources, batch_size, enqueue_many, allow_smaller_final_batch)
 
 
 def shuffle_batch_join(
@@ -87,14 +103,7 @@ def shuffle_batch_join(
     queue = RandomShuffleQueue(
         capacity, min_after_dequeue, shapes=shapes, seed=seed, name=name or "shuffle_batch_join"
     )
-    sources = functions("tensors_list", tensors_list, _EXAMPLE)
-    return _batches(queue, sources, batch_size, enqueue_many, allow_smaller_final_batch)
-
-
-def _in_order(capacity: int, shapes: Any, dynamic_pad: bool, name: str) -> Queue:
-    if dynamic_pad:
-        return PaddingFIFOQueue(capacity, shapes, name)
-    return FIFOQueue(capacity, shapes=shapes, name=name)
+    return _batches(queue, tensors_list, batch_size, enqueue_many, allow_smaller_final_batch)
 
 
 def _repeated(tensors: Tensors, num_threads: int) -> list[Tensors]:
@@ -107,8 +116,9 @@ def _repeated(tensors: Tensors, num_threads: int) -> list[Tensors]:
 
 
 def _batches(
-    queue: Queue, sources: list[Tensors], batch_size: int, many: bool, smaller: bool
+    queue: Queue, tensors_list: Iterable[Tensors], batch_size: int, many: bool, smaller: bool
 ) -> Tensors:
+    sources = functions("tensors_list", tensors_list, _EXAMPLE)
     enqueue = queue.enqueue_many if many else queue.enqueue
     dequeue = queue.dequeue_up_to if smaller else queue.dequeue_many
     next_batch = partial(dequeue, whole_number("batch_size", batch_size, 1))
@@ -117,7 +127,8 @@ def _batches(
         enqueue(source())
 
     add_queue_runner(runner := QueueRunner(queue, [partial(feed, source) for source in sources]))
-    # A notebook cell that runs twice leaves a runner behind, which would take its successor's
-    # records. No traceback keeps a partial alive, since it has no frame.
+    # A notebook cell that runs twice would leave a runner behind, to take its successor's records.
+    # So a runner is not started once its function is gone. That function is a partial, because a
+    # closure's frame would live on in the notebook's last traceback.
     weakref.finalize(next_batch, withdraw, runner)
     return next_batch

@@ -11,6 +11,11 @@ from ._waiting import LOCK, POLL_SECONDS, Monitor, others_are_stuck
 
 
 class Coordinator:
+    """Any thread may ask it for a stop, and `join` raises the error that the first one gave.
+
+    `clean_stop_exception_types` count as no error. By default that is OutOfRangeError.
+    """
+
     def __init__(
         self, clean_stop_exception_types: Iterable[type[BaseException]] | None = None
     ) -> None:
@@ -102,7 +107,7 @@ class Coordinator:
             )
 
     def _on_stop(self, action: Callable[[BaseException | None], None]) -> None:
-        """It is given the error, and runs under LOCK: no thread sees a pipeline half stopped."""
+        """Call `action` with the stop's error: under LOCK, so none sees a pipeline half stopped."""
         with LOCK:
             self._at_stop.callback(lambda: action(self._error))
             if self.should_stop():

@@ -18,7 +18,7 @@ from shardline_workers.specs import number_dtype
 
 from ._plain import plain_row
 
-# A chunk of one record, whose place is only in the wording of its errors.
+# The shard and range of a chunk of one record. Errors take its true place from `_where`.
 _NOWHERE = {0: Shard(b"", 0, "", 0, "none")}
 _ONE_RANGE = np.array([(0, 0, 1, 0, 0)], RANGE)
 _ZERO = np.zeros(1, np.int64)

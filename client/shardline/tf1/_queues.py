@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from shardline_loader.errors import printable
 from shardline_workers.specs import whole_number
 
 from ._elements import Form
@@ -62,16 +61,16 @@ class FIFOQueue(Queue):
         shared_name: str | None = None,
         name: str = "fifo_queue",
     ) -> None:
-        store = Store(f"queue '{printable(str(name))}'", _limit(capacity))
+        store = Store(name, _limit(capacity))
         super().__init__(name, store, Form(store.name, dtypes, shapes, names))
 
 
-class PaddingFIFOQueue(FIFOQueue):
+class PaddingFIFOQueue(Queue):
     """Its batches are padded to their largest element."""
 
     def __init__(self, capacity: int, shapes: Any, name: str) -> None:
-        super().__init__(capacity, name=name)
-        self._form = Form(self._store.name, None, shapes, None, padded=True)
+        store = Store(name, _limit(capacity))
+        super().__init__(name, store, Form(store.name, None, shapes, None, padded=True))
 
 
 class RandomShuffleQueue(Queue):
@@ -91,7 +90,7 @@ class RandomShuffleQueue(Queue):
         limit, floor = _limit(capacity), whole_number("min_after_dequeue", min_after_dequeue)
         if limit is not None and limit <= floor:
             raise ValueError(f"capacity={limit} must be more than min_after_dequeue={floor}")
-        store = ShuffledStore(f"queue '{printable(str(name))}'", limit, floor, seed)
+        store = ShuffledStore(name, limit, floor, seed)
         super().__init__(name, store, Form(store.name, dtypes, shapes, names))
 
 

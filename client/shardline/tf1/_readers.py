@@ -31,7 +31,7 @@ class Reader(ABC):
     def __init__(self, name: str | None = None) -> None:
         self._monitor = Monitor(type(self).__name__)
         self._line: deque[object] = deque()
-        self._file, self._given = "", 0
+        self._file, self._given = "", 0  # the file in hand, and the records that it has given
         self._rest: Iterator[Keyed] = iter(())
         self._produced = 0
 

@@ -59,7 +59,7 @@ class QueueRunner:
         daemon: bool = False,
         start: bool = False,
     ) -> list[Thread]:
-        """There are none while earlier ones run. All are daemons, whatever `daemon` says."""
+        """A thread for each op, or none while earlier ones run. They are always daemons."""
         coord = _coordinator(sess, coord)
         with LOCK:
             if self._running:
@@ -116,6 +116,7 @@ def add_queue_runner(qr: QueueRunner, collection: str = _COLLECTION) -> None:
 
 
 def withdraw(qr: QueueRunner) -> None:
+    """Undo `add_queue_runner`, unless the runner has started."""
     _unstarted[_COLLECTION].pop(qr, None)
 
 
@@ -142,7 +143,7 @@ def start_queue_runners(
 
 
 def functions(argument: str, given: Any, example: str) -> list[Callable[[], Any]]:
-    """Where TensorFlow took a list of ops or tensors."""
+    """Checks an argument that takes functions, where TensorFlow took ops or tensors."""
     listed = list(given) if isinstance(given, Iterable) else None
     if listed is None or not all(map(callable, listed)):
         raise TypeError(

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Iterable
 from random import Random
 
-from shardline_loader.errors import Error
+from shardline_loader.errors import Error, printable
 
 from ._elements import Element
 from ._errors import CancelledError, OutOfRangeError
@@ -28,14 +28,14 @@ class Store:
     """First in, first out."""
 
     def __init__(self, name: str, capacity: int | None) -> None:
-        self.name = name
+        self.name = f"queue '{printable(str(name))}'"  # as errors call it
         self.closed = False
         self.feeders: list[RunnerThread] | None = None  # None unless the queue has a runner
         self._capacity = math.inf if capacity is None else capacity
         self._floor = 0
-        self._wanted = 0  # by the taker whose turn it is
+        self._wanted = 0  # how many the taker at the head of the line still lacks
         self._elements: deque[Element] = deque()
-        self._monitor = Monitor(name)
+        self._monitor = Monitor(self.name)
         self._putting: deque[object] = deque()
         self._taking: deque[object] = deque()
         self._failure: BaseException | None = None
@@ -81,7 +81,10 @@ class Store:
             self.cancel()
 
     def cancel(self, failure: BaseException | None = None, joinable: bool = True) -> None:
-        """Close at once. A failure that no `join` can raise is raised where the elements end."""
+        """Close at once, perhaps because a thread has failed.
+
+        If that thread is not `joinable`, no `join` can raise its failure, so the last take does.
+        """
         with LOCK:
             if not self.closed:
                 self.closed, self._failure, self._joinable = True, failure, joinable
@@ -125,7 +128,8 @@ class ShuffledStore(Store):
     def _next(self) -> Element:
         elements, choices = self._elements, len(self)
         if self._seeded and self.feeders is not None:
-            # How far a runner is ahead is a matter of timing. Only these are sure to be there.
+            # How far a runner is ahead is a matter of timing. A seeded order must not depend on
+            # that, so it draws among the oldest elements, which are sure to be there.
             choices = min(choices, self._floor + 1)
         chosen = self._random.randrange(choices)
         elements[0], elements[chosen] = elements[chosen], elements[0]
