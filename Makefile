@@ -51,7 +51,7 @@ lint: $(ENV)/installed-dev
 	$(ENV)/bin/ruff check .
 	$(ENV)/bin/ruff format --check .
 	$(ENV)/bin/mypy
-	$(ENV)/bin/mypy examples
+	$(ENV)/bin/mypy examples benchmarks
 
 bench: $(ENV)/installed-bench
 	$(ENV)/bin/python -m benchmarks $(ARGS)

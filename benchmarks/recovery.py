@@ -122,10 +122,13 @@ def measure(service: Service, runs: int) -> dict[str, list[float]]:
         "SIGSTOP of a worker process": service.paused_worker,
     }
     waits: dict[str, list[float]] = {name: [] for name in failures}
-    # The workers sleep, so that the figures don't depend on how many CPUs they share.
-    dataset = sl.Dataset(
-        "part", {"id": sl.Fixed("int64")}, transform=lambda row: time.sleep(ROW_S) or row
-    )
+
+    def slowly(row: dict[str, Any]) -> dict[str, Any]:
+        """It sleeps, so that the figures don't depend on how many CPUs the workers share."""
+        time.sleep(ROW_S)
+        return row
+
+    dataset = sl.Dataset("part", {"id": sl.Fixed("int64")}, transform=slowly)
     with sl.Loader(
         dataset,
         BATCH_SIZE,

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 
 import click
 
+from benchmarks.compare import START_AND_STOP_DEADLINE_S, WARM_UP_S
 from benchmarks.errors import BenchmarkError
 from benchmarks.launch import run_command, run_program
 from benchmarks.machine import describe_machine
@@ -22,7 +23,6 @@ from benchmarks.workloads import WORKLOADS
 WORKLOAD = WORKLOADS["jpeg"]
 DELAY_S, FAILING, TARGET = 0.05, 0.02, 0.7
 FAULTS: tuple[Fault, ...] = (500, 503, "reset", "cut")
-WARM_UP_S, START_AND_STOP_DEADLINE_S = 2.0, 120
 LOCAL = "local"
 
 Runs: TypeAlias = Mapping[str, Sequence[Mapping[str, Any]]]

@@ -38,6 +38,10 @@ def rate_and_lead(name: str, series: Series) -> str:
     return rate if name == SHARDLINE.name else f"{rate} ({median(series.leads):.2f}x)"
 
 
+def lead_and_range(series: Series) -> str:
+    return f"{median(series.leads):.2f}x ({min(series.leads):.2f} to {max(series.leads):.2f})"
+
+
 def as_markdown(results: Results) -> str:
     rates = [
         [workload, *(_rate(workload, contender, timed) for contender in CONTENDERS.values())]
@@ -66,11 +70,10 @@ def _rate(workload: str, contender: Contender, timed: Mapping[str, Series]) -> s
 
 
 def _costs(name: str, series: Series) -> list[str]:
-    runs, leads = series.runs, series.leads
-    lead = f"{median(leads):.2f}x ({min(leads):.2f} to {max(leads):.2f})"
+    runs = series.runs
     return [
         f"{series.records_per_s:,.0f}",
-        "" if name == SHARDLINE.name else lead,
+        "" if name == SHARDLINE.name else lead_and_range(series),
         f"{median(run.cpu_us_per_record for run in runs):,.2f}",
         f"{median(run.trainer_share for run in runs):.0%}",
         megabytes(median(run.peak_rss_bytes for run in runs)),

@@ -1,7 +1,6 @@
 """The command `python -m benchmarks.service`: Shardline over TCP, beside the tf.data service."""
 
 from pathlib import Path
-from statistics import median
 
 import click
 
@@ -18,7 +17,7 @@ _PEER = PEERS["tf.data-service"]
 _WORKLOADS = ("mnist", "tabular", "tokens")
 
 
-@click.command()
+@click.command(context_settings={"show_default": True})
 @click.option("--runs", type=click.IntRange(min=1), default=report.ENOUGH_RUNS)
 @click.option("--seconds", type=click.FloatRange(0, min_open=True), default=report.ENOUGH_SECONDS)
 @work_option
@@ -28,10 +27,8 @@ def main(runs: int, seconds: float, work: Path) -> None:
     with open_work_folder(work) as folder:
         for name in _WORKLOADS:
             timed = compare(folder, WORKLOADS[name], [_PEER], runs, seconds, _OURS)
-            leads = timed[_PEER.name].leads
             rates = [f"{timed[contender.name].records_per_s:,.0f}" for contender in (_OURS, _PEER)]
-            lead = f"{median(leads):.2f}x ({min(leads):.2f} to {max(leads):.2f})"
-            rows.append([name, *rates, lead])
+            rows.append([name, *rates, report.lead_and_range(timed[_PEER.name])])
     click.echo(markdown_table(("Workload", _OURS.name, _PEER.name, "Lead (range)"), rows, labels=1))
     click.echo(f"\nMedians of {runs} paired runs of {seconds:g} s. {describe_machine()}.")
 
