@@ -3,6 +3,7 @@
 #   docker compose up                    # the demo trains and ends, and the service stays
 #   docker compose up --wait worker      # only the service, in the background
 #   docker compose run --rm loadtest
+#   docker compose down                  # with --volumes, the key goes too
 #
 # For a trainer on this machine, with the image's minor version of Python:
 #

@@ -1,4 +1,4 @@
-"""The manual's examples run, and its links lead somewhere."""
+"""The manual's examples run, its links lead somewhere, and its headline figures agree."""
 
 import json
 import re
@@ -7,63 +7,100 @@ from pathlib import Path
 
 import pytest
 
+import manual
 import shardline as sl
-
-ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "examples/README.md", *sorted(ROOT.glob("docs/*.md"))]
-CODE = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+from manual import CODE, ELSEWHERE, PAGES, ROOT, anchor_of, examples, run_examples, text_of
+from tf1_support import no_runner_left  # noqa: F401
 
 
-@pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
-    """Runs a page's examples one after another. Returns what they print, and their variables."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("HOME", str(tmp_path))
-    monkeypatch.setattr(sl, "Loader", partial(sl.Loader, workers=0))
-
-    def run(page):
-        blocks, names = CODE.findall((ROOT / page).read_text()), {}
-        exec("".join(code for language, code in blocks if language == "python"), names)
-        return capsys.readouterr().out, names
-
-    return run
-
-
-def test_the_readme(run):
+def readme_shards():
     with sl.Writer("data/train") as writer:
         for label in range(100):
             writer.write({"image_raw": bytes(784), "label": label})
-    assert run("README.md")[0] == "(100, 28, 28) (100,)\n" * 10
 
 
-def test_data_and_features(run):
+def tfds_folder():
     (folder := Path("tensorflow_datasets/mnist/3.0.1")).mkdir(parents=True)
     info = {"name": "mnist", "splits": [{"name": "train", "shardLengths": ["1"]}]}
     (folder / "dataset_info.json").write_text(json.dumps(info))
-    printed, _ = run("docs/data.md")
-    for promised in ("(3, 32, 32)", "{'label': ['cat', 'dog']}", "(4, 7) [3 1]"):
-        assert promised in printed.splitlines()
 
 
-def test_transforms(run):
-    printed, _ = run("docs/transforms.md")
-    assert re.search(r"^\[7\d 2\d\]$", printed, re.MULTILINE)
+# What a page's examples find in the working folder, if not the README's shards.
+GIVEN = {"docs/data.md": tfds_folder}
+# Patterns for whole lines that they print.
+PRINTED = {
+    "README.md": [r"(\(100, 28, 28\) \(100,\)\n){9}\(100, 28, 28\) \(100,\)"],
+    "docs/data.md": [r"\(3, 32, 32\)", r"\{'label': \['cat', 'dog'\]\}", r"\(4, 7\) \[3 1\]"],
+    "docs/migrating.md": ["done"],
+    "docs/transforms.md": [r"\[7\d 2\d\]"],
+}
+HERE = sorted({*GIVEN, *PRINTED, *filter(examples, PAGES)} - set(ELSEWHERE))
 
 
-def anchors(page):
-    headings = re.findall(r"^#+ (.*)", CODE.sub("", page.read_text()), re.MULTILINE)
-    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+@pytest.mark.parametrize("page", HERE)
+def test_examples(page, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setattr(sl, "Loader", partial(sl.Loader, workers=0))
+    GIVEN.get(page, readme_shards)()
+    run_examples(page)
+    printed = capsys.readouterr().out
+    for lines in PRINTED.get(page, []):
+        assert re.search(f"^{lines}$", printed, re.MULTILINE), printed
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+@pytest.mark.parametrize(("part", "file"), ELSEWHERE.items())
+def test_the_other_examples_have_a_test(part, file):
+    assert examples(part)
+    assert re.search(rf'run_examples\(\s*"{part}"', text_of(f"tests/{file}"))
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_no_python_hides_under_another_label(page):
+    labels = {label for label, _ in CODE.findall(text_of(page))} - {"python"}
+    assert [label for label in labels if not label or "py" in label.lower()] == []
+
+
+def test_each_example_belongs_to_one_part(monkeypatch):
+    page = "# A\n```python\n1\n```\n## B\n- b\n  ```python\n  2\n  ```\n## C\n```python\n3\n```\n"
+    monkeypatch.setattr(manual, "text_of", lambda _: page)
+    monkeypatch.setitem(ELSEWHERE, "page#c", "test_c.py")
+    assert (examples("page"), examples("page#c")) == (["1\n", "2\n"], ["3\n"])
+
+
+def prose_of(page):
+    return CODE.sub("", text_of(page))
+
+
+@pytest.mark.parametrize("page", PAGES)
 def test_links(page):
-    links = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", CODE.sub("", page.read_text()))
-    for path, anchor in links:
-        target = page.parent / path if path else page
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose_of(page)):
+        target = (ROOT / page).parent / path if path else ROOT / page
         assert target.exists(), path
-        assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", prose_of(target), re.MULTILINE)
+            assert anchor in map(anchor_of, headings), f"{path}#{anchor}"
 
 
 def test_the_readme_lists_every_page():
-    listed = set(re.findall(r"^\| \[.*?\]\((.*?)\)", PAGES[0].read_text(), re.MULTILINE))
-    assert listed == {str(page.relative_to(ROOT)) for page in PAGES[1:]}
+    listed = re.findall(r"^\| \[.*?\]\((.*?)\)", text_of("README.md"), re.MULTILINE)
+    assert sorted(listed) == sorted(PAGES[1:])
+
+
+def first_table(text):
+    """Its rows, as dicts."""
+    lines = re.search(r"(^\|.*\n)+", text, re.MULTILINE)[0].splitlines()
+    header, _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in lines)
+    return [dict(zip(header, row, strict=True)) for row in rows]
+
+
+def test_the_readme_has_the_published_leads_over_tf_data():
+    published = first_table(text_of("docs/performance.md").partition("benchmark:start")[2])
+    leads = {
+        row["Workload"]: float(lead[1])
+        for row in published
+        if (lead := re.search(r"\(([\d.]+)x\)", row["tf.data"]))
+    }
+    (row,) = first_table(text_of("README.md").partition("## Speed")[2])
+    quoted = {name.replace(" as ", "-"): float(lead.rstrip("x")) for name, lead in row.items()}
+    assert quoted == pytest.approx(leads, abs=0.0501)  # it rounds to one decimal

@@ -1,19 +1,21 @@
 """shardline.ray on one real local Ray cluster."""
 
 import importlib
+import json
 import os
 import subprocess
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 import psutil
 import pytest
 
 import shardline as sl
+from manual import run_examples
 from processes import ended, wait_until
 from shardline.ray import Service
 from shardline_loader import contact
@@ -76,6 +78,7 @@ def ray(home):
         patch.setenv("HOME", str(home))
         patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
         patch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+        patch.setenv("GLOO_SOCKET_IFNAME", "lo")
         ray = importlib.import_module("ray")
         ray.init(
             "local",
@@ -266,6 +269,34 @@ def test_a_trainer_reads_from_a_copy_and_shrinking_waits_for_its_task(
         shrinking.result()
         assert not commands("worker")
         assert cluster.get(epoch) == [[0, 1, 2]]  # no other worker is left to read them
+
+
+@pytest.mark.timeout(600)  # each of Ray Train's processes imports torch
+def test_the_examples_of_the_manual(cluster, tmp_path):
+    for shard in write_numbered(tmp_path / "data", [600]).iterdir():
+        shard.rename(tmp_path / "data/train-0")
+
+    def note(batch):
+        """In a file for each rank, since the trainers are processes of their own."""
+        with open(tmp_path / os.environ.get("RANK", "driver"), "a") as file:
+            print(batch["id"].tolist(), file=file)
+
+    def noted(name):
+        return [json.loads(line) for line in (tmp_path / name).read_text().splitlines()]
+
+    changes = {
+        "ray.init()": "",
+        "workers=8": "workers=1",
+        "resize(16)": "resize(2)",
+        "num_workers=4": "num_workers=2",
+        '"/data"': repr(str(tmp_path / "data")),
+        "256": "256, options=sl.Options(connect_timeout=90)",
+        "...": "note(batch)",
+    }
+    run_examples("docs/deployment.md#on-a-ray-cluster", changes, note=note)
+    assert list(chain(*noted("driver"))) == list(range(600))
+    assert sorted(chain(*noted("0"), *noted("1"))) == list(range(600))
+    assert len(noted("0")) == len(noted("1")) == 2
 
 
 def test_a_missing_data_root_is_named(cluster, tmp_path):

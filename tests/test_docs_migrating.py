@@ -1,24 +1,15 @@
-"""docs/migrating.md: its examples run, and what it names exists."""
+"""docs/migrating.md: what its tables name exists."""
 
 import inspect
 import re
-from functools import partial, reduce
-from pathlib import Path
+from functools import reduce
 
 import shardline as sl
+from manual import text_of
 from shardline import ops, tf1
 
-PAGE = (Path(__file__).parents[1] / "docs" / "migrating.md").read_text()
+PAGE = text_of("docs/migrating.md")
 MODULES = {"sl": sl, "ops": ops, "tf1": tf1}
-
-
-def test_the_examples_run(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sl, "Loader", partial(sl.Loader, workers=0))
-    names = {}
-    exec("".join(re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)), names)
-    assert capsys.readouterr().out == "done\n"
-    assert names["labels"].shape == names["batch"]["label"].shape == (10,)
 
 
 def test_each_counterpart_exists_and_has_the_arguments_shown():

@@ -1,0 +1,57 @@
+"""The manual's pages, and the one way to run their examples."""
+
+import re
+import textwrap
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+PAGES = [
+    "README.md",
+    "examples/README.md",
+    *sorted(str(page.relative_to(ROOT)) for page in ROOT.glob("docs/*.md")),
+]
+
+# Pages, or their `##` sections, whose examples need more than the quick tests have, with the file
+# that runs them. test_docs.py runs all others.
+ELSEWHERE = {
+    "docs/distributed.md": "frameworks/test_docs_distributed.py",
+    "docs/deployment.md": "service/test_docs_deployment.py",
+    "docs/deployment.md#on-a-ray-cluster": "frameworks/test_ray.py",
+}
+
+CODE = re.compile(r"^ *(?:```|~~~) *(\S*)[^\n]*\n(.*?)^ *(?:```|~~~)", re.DOTALL | re.MULTILINE)
+
+
+def text_of(page):
+    return (ROOT / page).read_text("utf-8")
+
+
+def anchor_of(heading):
+    return re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-")
+
+
+def examples(part, language="python"):
+    """The code blocks of "PAGE#SECTION", or of "PAGE" less its sections that are run ELSEWHERE."""
+    page, found = part.partition("#")[0], []
+    for section in re.split(r"^## ", text_of(page), flags=re.MULTILINE):
+        name = f"{page}#{anchor_of(section.splitlines()[0])}"
+        if part == (name if name in ELSEWHERE else page):
+            found += [textwrap.dedent(c) for kind, c in CODE.findall(section) if kind == language]
+    return found
+
+
+def adapted(code, changes):
+    """With the test's values for the page's placeholders, each of which must be there."""
+    assert [old for old in changes if old not in code] == []
+    for old, new in changes.items():
+        code = code.replace(old, str(new))
+    return code
+
+
+def run_examples(part, changes=None, **variables):
+    """Runs the Python examples one after another, as one script. Returns its variables."""
+    code = adapted("".join(examples(part)), changes or {})
+    assert code, f"{part} has no example"
+    variables["__name__"] = "__main__"
+    exec(compile(code, f"<the examples of {part}>", "exec"), variables)
+    return variables
