@@ -1,19 +1,24 @@
-"""Running the commands: in this process, as a real one, and on a terminal."""
+"""Running the commands: in this process, as a real one, on a terminal, and as the manual shows."""
 
 import fcntl
 import json
 import os
 import pty
+import re
+import shlex
 import struct
 import subprocess
 import sys
 import termios
 from contextlib import suppress
+from pathlib import Path
 
 from click.testing import CliRunner
 
 from shardline.cli import main
 
+MANUAL = (Path(__file__).parents[1] / "docs/command-line.md").read_text()
+SERVICE_COMMANDS = {"broker", "worker", "status", "loadtest"}
 HOSTILE = "\x1b[2J\x9b\x07\x7f\r\nnew\u202e"
 
 
@@ -59,3 +64,27 @@ def dataset_of(printed):
     variables = {}
     exec(printed[printed.index("import shardline") :], variables)
     return variables
+
+
+def shown_in_manual(name):
+    """The arguments of each example of this command, with its output if that is shown too."""
+    examples = []
+    for kind, block in re.findall(r"^```(sh|console)\n(.*?)^```", MANUAL, re.DOTALL | re.MULTILINE):
+        lines, output = block.splitlines(), None
+        if kind == "console":
+            line, output = block.removeprefix("$ ").split("\n", 1)
+            lines = [line]
+        for line in lines:
+            program, *arguments = shlex.split(line.partition(" | ")[0], comments=True)
+            assert program == "shardline" and arguments[0] in main.commands
+            if arguments[0] == name:
+                examples.append((arguments, output))
+    assert examples
+    return examples
+
+
+def write_idx(path, array, code=0x08, compress=bytes, count=None):
+    shape = (count or len(array), *array.shape[1:])
+    header = struct.pack(f">HBB{array.ndim}I", 0, code, array.ndim, *shape)
+    path.write_bytes(compress(header + array.tobytes()))
+    return path

@@ -1,27 +1,22 @@
 """`shardline bench`."""
 
-import json
 import re
 
 import psutil
 import pytest
-from click.testing import CliRunner
 
 import shardline as sl
+from commands import run, run_json
 from shardline.cli import bench as command
-from shardline.cli import main
-from support import CORPUS, needs_corpus, write_file, write_numbered
+from support import write_file, write_numbered
 
 
-def bench(*arguments):
-    words = ["bench", "--seconds", "0.05", *map(str, arguments)]
-    return CliRunner().invoke(main, words, catch_exceptions=False)
+def bench(*arguments, code=0):
+    return run("bench", "--duration", 0.01, *arguments, code=code)
 
 
 def report(*arguments):
-    result = bench("--json", *arguments)
-    assert result.exit_code == 0, result.output
-    return json.loads(result.stdout)
+    return run_json("bench", "--duration", 0.01, *arguments)[0]
 
 
 @pytest.fixture
@@ -45,7 +40,6 @@ def loaders(monkeypatch):
 def test_the_table_has_a_line_for_each_number_of_workers_and_leaves_no_process(shards):
     children = set(psutil.Process().children(recursive=True))
     result = bench(shards, "--workers", 1, "--workers", 0, "--workers", 1)
-    assert result.exit_code == 0, result.output
     header, *lines, _, fastest, bottleneck = result.stdout.splitlines()
     assert header.split()[:2] == ["workers", "records/s"]
     assert {len(line) for line in lines} == {len(header)}
@@ -59,16 +53,16 @@ def test_the_table_has_a_line_for_each_number_of_workers_and_leaves_no_process(s
     assert set(psutil.Process().children(recursive=True)) <= children
 
 
-def test_json_has_figures_that_agree(shards):
+def test_json_has_figures_that_agree(shards, loaders):
     found = report(shards, "--workers", 0, "--workers", 1, "--batch-size", 7, "--shuffle", 50)
     assert (found["batch_size"], found["shuffle"]) == (7, 50)
-    assert [run["workers"] for run in found["runs"]] == [0, 1]
-    for run in found["runs"]:
-        assert run["records"] > 0 and run["records"] % 7 == 0
-        assert run["seconds"] >= 0.05
-        assert run["records_per_second"] == pytest.approx(run["records"] / run["seconds"])
-        assert {"read", "parse"} <= run["stage_seconds"].keys()
-    fastest = max(found["runs"], key=lambda run: run["records_per_second"])
+    assert [timed["workers"] for timed in found["runs"]] == [0, 1]
+    for each in found["runs"]:
+        assert each["records"] > 0 and each["records"] % 7 == 0
+        assert each["seconds"] >= 0.01
+        assert each["records_per_second"] == pytest.approx(each["records"] / each["seconds"])
+        assert {"read", "parse"} <= each["stage_seconds"].keys()
+    fastest = max(found["runs"], key=lambda each: each["records_per_second"])
     assert found["fastest_workers"] == fastest["workers"]
     assert found["bottleneck"] == fastest["bottleneck"]
 
@@ -76,8 +70,8 @@ def test_json_has_figures_that_agree(shards):
 def test_only_the_batches_after_the_warm_up_count(shards, monkeypatch):
     ticks = iter(range(1000))
     monkeypatch.setattr(command, "perf_counter", lambda: next(ticks))
-    (run,) = report(shards, "--workers", 0, "--batch-size", 10, "--seconds", 9)["runs"]
-    assert (run["records"], run["seconds"], run["records_per_second"]) == (90, 9, 10)
+    (timed,) = report(shards, "--workers", 0, "--batch-size", 10, "--duration", 9)["runs"]
+    assert (timed["records"], timed["seconds"], timed["records_per_second"]) == (90, 9, 10)
 
 
 @pytest.mark.parametrize(
@@ -85,7 +79,7 @@ def test_only_the_batches_after_the_warm_up_count(shards, monkeypatch):
 )
 def test_workers_double_up_to_the_cpus(shards, loaders, monkeypatch, cpus, counts):
     monkeypatch.setattr(command, "usable_cpus", lambda: cpus)
-    assert [run["workers"] for run in report(shards, "--shuffle", 0)["runs"]] == counts
+    assert [timed["workers"] for timed in report(shards, "--shuffle", 0)["runs"]] == counts
     assert [made["workers"] for made in loaders] == counts
 
 
@@ -102,31 +96,14 @@ def test_options_reach_the_loader(shards, loaders, given, shuffle):
 def test_files_smaller_than_a_batch_are_read_again_whatever_the_launcher(tmp_path, monkeypatch):
     monkeypatch.setenv("RANK", "3")  # alone, this is an error to a Loader that looks
     path = write_file(tmp_path / "one", [{"id": 1}], "gzip")
-    (run,) = report(path, "--workers", 0, "--batch-size", 4, "--seconds", 1e-9)["runs"]
-    assert run["records"] == 4
-
-
-@needs_corpus
-def test_split_picks_from_a_tfds_folder():
-    (info,) = CORPUS.glob("octo-models__octo/**/dataset_info.json")
-    arguments = info.parent, "--workers", 0, "--batch-size", 1, "--shuffle", 0
-    assert report(*arguments, "--split", "train")["runs"][0]["records"] > 0
-    refused = bench(*arguments, "--split", "absent")
-    assert refused.exit_code == 1
-    assert "absent" in refused.stderr and "train" in refused.stderr
+    (timed,) = report(path, "--workers", 0, "--batch-size", 4, "--duration", 0)["runs"]
+    assert timed["records"] == 4
 
 
 @pytest.mark.parametrize("compression", [None, "gzip"])
 def test_files_without_records_are_refused(tmp_path, compression):
-    result = bench(write_file(tmp_path / "empty", [], compression), "--workers", 0)
-    assert (result.exit_code, result.stdout) == (1, "")
-    assert "no records" in result.stderr
-
-
-def test_a_missing_file_is_named(tmp_path):
-    result = bench(tmp_path / "absent", "--json")
-    assert (result.exit_code, result.stdout) == (1, "")
-    assert "absent" in result.stderr
+    result = bench(write_file(tmp_path / "empty", [], compression), "--workers", 0, code=1)
+    assert "no records" in result.stderr and not result.stdout
 
 
 def test_damage_is_reported_with_its_file(shards):
@@ -134,23 +111,12 @@ def test_damage_is_reported_with_its_file(shards):
     content = bytearray(path.read_bytes())
     content[13] ^= 1
     path.write_bytes(content)
-    result = bench(shards, "--workers", 0, "--shuffle", 0)
-    assert (result.exit_code, result.stdout) == (1, "")
-    assert "part-00000" in result.stderr
+    result = bench(shards, "--workers", 0, "--shuffle", 0, code=1)
+    assert "part-00000" in result.stderr and not result.stdout
 
 
 @pytest.mark.parametrize(
-    ("option", "value"),
-    [
-        ("--seconds", 0),
-        ("--seconds", "nan"),
-        ("--seconds", "inf"),
-        ("--workers", -1),
-        ("--batch-size", 0),
-        ("--shuffle", -1),
-    ],
+    ("option", "value"), [("--workers", -1), ("--batch-size", 0), ("--shuffle", -1)]
 )
 def test_bad_values_are_usage_errors(shards, option, value):
-    result = bench(shards, option, value)
-    assert result.exit_code == 2
-    assert option in result.stderr
+    assert option in bench(shards, option, value, code=2).stderr

@@ -1,17 +1,14 @@
-"""`shardline cat` and `shardline inspect`, and what all commands have in common."""
+"""`shardline cat` and `shardline inspect`."""
 
 import base64
 import math
-import subprocess
 
 import pytest
 
-from commands import HOSTILE, command, dataset_of, run, run_json
+from commands import HOSTILE, dataset_of, run, run_json
 from framed import framed
 from shardline_workers.writer import to_example
-from support import CORPUS, needs_corpus, write_file, write_numbered
-
-RLDS = CORPUS / "octo-models__octo/bridge_dataset/1.0.0"
+from support import write_file, write_numbered
 
 
 def field(number, value):
@@ -101,15 +98,6 @@ def test_records_before_damage_come_first(tmp_path):
     assert "'one'" in result.stdout and "record 1 at byte 19" in result.stderr
 
 
-def test_a_reader_that_leaves_ends_it_quietly(tmp_path):
-    write_numbered(tmp_path, [5000])
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    with subprocess.Popen(command("cat", tmp_path), **pipes) as process:
-        assert b"record 0" in process.stdout.readline()
-        process.stdout.close()
-        assert process.stderr.read() == b""
-
-
 @pytest.mark.parametrize("name", ["cat", "inspect"])
 def test_users_text_stays_text(tmp_path, name):
     write_file(tmp_path / HOSTILE, [{HOSTILE: HOSTILE}])
@@ -132,19 +120,3 @@ def test_inspect_for_scripts(tmp_path):
     assert summary["bytes"] == sum(path.stat().st_size for path in tmp_path.iterdir())
     assert summary["features"] == {"id": "sl.Fixed('int64')"}
     assert run_json("inspect", tmp_path, "--no-count")[0]["records"] is None
-
-
-@pytest.mark.parametrize("name", ["inspect", "cat", "verify", "preview", "convert"])
-def test_help_has_an_example_and_a_mistake_has_a_message(tmp_path, name):
-    assert f"\n    shardline {name} " in run(name, "--help").stdout
-    more = ["-o", tmp_path / "out"] if name == "convert" else []
-    assert "no shard matches" in run(name, tmp_path / "absent", *more, code=1).stderr
-    assert "Missing argument" in run(name, code=2).stderr
-
-
-@needs_corpus
-def test_a_tfds_split():
-    assert run_json("inspect", RLDS, "--split", "train")[0]["records"] == 25
-    assert run_json("verify", RLDS, "--split", "val")[0]["shards"] == 1
-    assert "-val." in run_json("cat", RLDS, "--split", "val", "-n", 1)[0]["path"]
-    assert "train" in run("cat", RLDS, "--split", "nope", code=1).stderr

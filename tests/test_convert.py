@@ -3,7 +3,6 @@
 import gzip
 import os
 import random
-import struct
 import tracemalloc
 from collections import Counter
 
@@ -13,7 +12,7 @@ import pytest
 from PIL import Image
 
 import shardline as sl
-from commands import HOSTILE, dataset_of, on_terminal, run, run_json
+from commands import HOSTILE, dataset_of, on_terminal, run, run_json, write_idx
 from shardline.cli import _ordering
 from shardline_workers.framing import identify
 from support import CORPUS, batches, ids, needs_corpus, plain, write_file, write_numbered
@@ -150,6 +149,13 @@ def test_npz_mistakes(tmp_path, out):
     assert set(read_back(path, "-o", out, "-k", "x", "-k", "y")) == {"x", "y"}
 
 
+def test_other_inputs_are_told_what_is_converted(tmp_path, out):
+    np.save(tmp_path / "x.npy", np.ones(3))
+    (tmp_path / "x.csv").write_text("name,label\n" * 5)
+    assert "numpy.savez(" in run("convert", tmp_path / "x.npy", "-o", out, code=1).stderr
+    assert "with sl.Writer" in run("convert", tmp_path / "x.csv", "-o", out, code=1).stderr
+
+
 def test_a_damaged_npz_writes_nothing(tmp_path, out):
     np.savez(path := tmp_path / "arrays.npz", x=np.zeros((50, 1000)))
     data = path.read_bytes()
@@ -157,13 +163,6 @@ def test_a_damaged_npz_writes_nothing(tmp_path, out):
         path.write_bytes(damaged)
         assert "damaged" in run("convert", path, "-o", out, code=1).stderr
         assert not list(out.parent.glob("*"))
-
-
-def write_idx(path, array, code=0x08, compress=bytes, count=None):
-    shape = (count or len(array), *array.shape[1:])
-    header = struct.pack(f">HBB{array.ndim}I", 0, code, array.ndim, *shape)
-    path.write_bytes(compress(header + array.tobytes()))
-    return path
 
 
 @pytest.mark.parametrize("compress", [bytes, gzip.compress])
@@ -215,10 +214,8 @@ def test_a_damaged_shard_writes_nothing(old, out):
 
 
 def test_options_that_do_not_fit(old, out):
-    for options in (["--seed", 1], ["--key", "x"], ["-o", old], ["-o", f"{out}/"]):
-        assert options[0] in run("convert", old, "-o", out, *options, code=2).stderr.replace(
-            "--output", "-o"
-        )
+    for options in (["--seed", 1], ["--key", "x"], ["--output", old], ["--output", f"{out}/"]):
+        assert options[0] in run("convert", old, "-o", out, *options, code=2).stderr
 
 
 def test_records_that_no_features_fit_are_kept(tmp_path, out):

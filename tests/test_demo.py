@@ -1,34 +1,34 @@
-"""The command line's frame, and `shardline demo`."""
+"""`shardline demo`."""
 
 import os
 import re
 import signal
 import subprocess
 import sys
-import sysconfig
 import tempfile
-import time
-from contextlib import contextmanager, suppress
-from importlib.metadata import version
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import psutil
 import pytest
-from click.testing import CliRunner
 
 import shardline as sl
-from cluster import Cluster
-from shardline.cli import _digits, main
+from commands import command, run
+from processes import ended, wait_until
+from shardline.cli import _digits
 from support import CORPUS, needs_corpus, write_file, write_numbered
 
-MODULE = [sys.executable, "-m", "shardline"]
-SCRIPT = [Path(sysconfig.get_path("scripts"), "shardline")]
+# It starts soon, and can't be over before it is stopped.
+ENDLESS = """
+from shardline.cli import demo, main
+demo._TRAINING, demo._HELD_OUT, demo._EPOCHS = 100, 100, 10**9
+main(["demo", "--workers", "1"])
+"""
 
 
-def demo(*arguments):
-    command = ["demo", "--workers", "0", *map(str, arguments)]
-    return CliRunner().invoke(main, command, catch_exceptions=False)
+def demo(*arguments, code=0):
+    return run("demo", "--workers", 0, *arguments, code=code)
 
 
 @pytest.fixture
@@ -39,10 +39,10 @@ def home():
 
 
 @contextmanager
-def started(home, *arguments):
+def started(home, arguments):
     environment = os.environ | {"TMPDIR": str(home), "XDG_CACHE_HOME": str(home / "cache")}
     with subprocess.Popen(
-        [*MODULE, "demo", *arguments],
+        arguments,
         cwd=home,
         env=environment,
         stdout=subprocess.PIPE,
@@ -56,28 +56,9 @@ def started(home, *arguments):
             process.kill()
 
 
-def wait_until(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
-
-
-def is_running(process):
-    with suppress(psutil.NoSuchProcess):
-        return process.status() != psutil.STATUS_ZOMBIE
-    return False
-
-
-@pytest.mark.parametrize("command", [MODULE, SCRIPT])
-def test_version(command):
-    output = subprocess.check_output([*command, "--version"], text=True)
-    assert output == f"shardline {version('shardline')}\n"
-
-
 def test_the_demo_learns_through_workers_and_leaves_nothing(home, monkeypatch):
     monkeypatch.setenv("WORLD_SIZE", "4")
-    with started(home, "--workers", "2") as process:
+    with started(home, command("demo", "--workers", 2)) as process:
         output, errors = process.communicate()
     assert (process.returncode, errors) == (0, "")
     untrained, *_, trained = map(float, re.findall(r"([\d.]+)%", output))
@@ -98,21 +79,15 @@ def test_no_linear_model_separates_the_digits():
     ("signal_number", "code"), [(signal.SIGINT, 130), (signal.SIGKILL, -signal.SIGKILL)]
 )
 def test_a_stopped_demo_is_quiet_and_leaves_nothing(home, signal_number, code):
-    with started(home, "--workers", "1") as process:
+    with started(home, [sys.executable, "-c", ENDLESS]) as process:
         next(line for line in process.stdout if line.split()[:1] == ["1"])
         children = psutil.Process(process.pid).children(recursive=True)
         assert children and list(home.glob("*/training-*"))
         os.killpg(process.pid, signal_number)
         errors = process.communicate()[1]
     assert (process.returncode, errors) == (code, "")
-    wait_until(lambda: not any(map(is_running, children)))
+    wait_until(lambda: all(map(ended, children)))
     assert not list(home.iterdir())
-
-
-def test_a_closed_pipe_is_quiet(home, tmp_path):
-    with started(home, "--workers", "0", write_numbered(tmp_path, [5])) as process:
-        process.stdout.close()
-        assert (process.stderr.read(), process.wait()) == ("", 1)
 
 
 @pytest.mark.parametrize("compression", [None, "gzip"])
@@ -121,7 +96,6 @@ def test_own_files_show_features_shapes_and_speed(tmp_path, compression):
         return {"name": b"x", "point": [0.5, 1.5], "tokens": list(range(1 + number % 3))}
 
     result = demo(write_numbered(tmp_path, [0, 7, 243], compression, more))
-    assert result.exit_code == 0
     features, batch, summary = result.stdout.split("\n\n")
     assert eval(features.removeprefix("features = "), {"sl": sl}) == sl.Dataset(tmp_path).features
     assert batch.splitlines()[1:] == [
@@ -142,25 +116,25 @@ def test_several_files_that_fill_less_than_a_batch(tmp_path):
 
 
 def test_a_long_stream_stops_in_time(tmp_path):
-    output = demo(write_numbered(tmp_path, [1000]), "--seconds", 0).stdout
+    output = demo(write_numbered(tmp_path, [1000]), "--duration", 0).stdout
     assert "200 records (stopping after 0 s)" in output
 
 
-def test_a_service_lists_and_reads_the_files(tmp_path, monkeypatch):
-    (root := tmp_path / "root").mkdir()
-    write_numbered(root, [0, 250])
-    with Cluster(root, tmp_path) as cluster:
-        cluster.start_host()
-        monkeypatch.setenv("SHARDLINE_AUTH_KEY", cluster.key)
-        service = ["--workers", 1, "--address", cluster.address, "--connect-timeout", 60]
-        streamed, empty = demo("part-*", *service), demo("part-00000", *service)
-    assert "250 records (the whole dataset) through a broker and 1 worker" in streamed.stdout
-    assert empty.exit_code == 1 and "hold no records" in empty.stderr
+@pytest.mark.parametrize("options", [["--workers", 0], ["--workers", 1, "--address", ""]])
+def test_no_workers_or_an_empty_address_means_no_service(tmp_path, monkeypatch, options):
+    def in_process(dataset, address, **arguments):
+        addresses.append(address)
+        return sl.Loader(dataset, 10, workers=0)
 
-
-def test_no_workers_means_no_service(tmp_path, monkeypatch):
+    addresses = []
     monkeypatch.setenv("SHARDLINE_ADDRESS", "tcp://127.0.0.1:1")
-    assert "in this process" in demo(write_numbered(tmp_path, [5])).stdout
+    monkeypatch.setattr("shardline.cli.demo._loader", in_process)
+    run("demo", write_numbered(tmp_path, [5]), *options)
+    assert addresses == [""]
+
+
+def test_a_split_needs_files():
+    assert "needs FILES" in demo("--split", "train", code=2).stderr
 
 
 @needs_corpus
@@ -174,7 +148,6 @@ def test_real_files(name):
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (lambda path: path.unlink(), "no shard matches"),
         (lambda path: path.write_bytes(b""), "hold no records"),
         (lambda path: path.write_text("name,label\n" * 5), "no TFRecord file"),
         (lambda path: path.write_bytes(path.read_bytes()[:-3]), "record 299 at byte"),
@@ -184,22 +157,18 @@ def test_real_files(name):
 def test_a_mistake_is_one_line(tmp_path, spoil, message):
     path = write_numbered(tmp_path, [300]) / "part-00000"
     spoil(path)
-    result = demo(path)
-    assert result.exit_code == 1
-    (line,) = result.stderr.splitlines()
+    (line,) = demo(path, code=1).stderr.splitlines()
     assert line.startswith("Error: ") and message in line
 
 
 def test_an_error_of_the_system_is_one_line(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "gone"))
-    result = demo()
-    assert result.exit_code == 1
-    (line,) = result.stderr.splitlines()
+    (line,) = demo(code=1).stderr.splitlines()
     assert "No such file or directory" in line and "gone" in line
 
 
 def test_users_text_stays_text(tmp_path):
     shown = demo(write_file(tmp_path / "keys", [{"a\x1b[2J\a": 1}])).output
-    refused = demo(write_file(tmp_path / "b\x1b[2J\a", [b"\xff\xff"])).output
+    refused = demo(write_file(tmp_path / "b\x1b[2J\a", [b"\xff\xff"]), code=1).output
     assert shown.count(r"a\x1b[2J\x07") == 2
     assert r"b\x1b[2J\x07" in refused

@@ -1,26 +1,22 @@
 """`shardline index`, and the indexes that it stores with local shards."""
 
-import json
 import os
 import shutil
 
 import pytest
-from click.testing import CliRunner
 
 import shardline as sl
-from shardline.cli import main
+from commands import run, run_json
 from shardline_workers import framing
 from support import ID, batches, ids, write_file, write_numbered
 
 
-def index(*arguments, status=0):
-    result = CliRunner().invoke(main, ["index", *map(str, arguments)], catch_exceptions=False)
-    assert result.exit_code == status, result.output
-    return result
+def index(*arguments, code=0):
+    return run("index", *arguments, code=code)
 
 
 def built(*arguments):
-    return [shard["built"] for shard in json.loads(index("--json", *arguments).stdout)["shards"]]
+    return [shard["built"] for shard in run_json("index", *arguments)[0]["shards"]]
 
 
 @pytest.mark.parametrize("compression", [None, "gzip"])
@@ -37,7 +33,7 @@ def test_a_copy_is_not_walked_and_keeps_its_order(tmp_path, monkeypatch, compres
 
 def test_only_stale_and_damaged_indexes_are_built_again(tmp_path):
     write_numbered(tmp_path, [3, 4, 5])
-    report = json.loads(index(tmp_path, "--json").stdout)
+    (report,) = run_json("index", tmp_path, "--threads", 2)
     assert [shard["records"] for shard in report["shards"]] == [3, 4, 5]
     assert report["records"] == 12
     write_file(tmp_path / "part-00000", [{"id": 7}])
@@ -52,15 +48,14 @@ def test_a_cut_shard_is_indexed_and_reported(tmp_path):
     path = write_numbered(tmp_path, [5]) / "part-00000"
     os.truncate(path, path.stat().st_size - 1)
     for _ in ("built", "up to date"):
-        assert f"cut short, and indexed up to the cut: {path}" in index(path, status=1).stderr
+        assert f"cut short, and indexed up to the cut: {path}" in index(path, code=1).stderr
     assert ids(batches(sl.Dataset(path, ID), 5, skip_errors=1)) == [0, 1, 2, 3]
 
 
 def test_mistakes_are_messages(tmp_path):
-    assert "no shard matches" in index(tmp_path / "absent", status=1).stderr
     (tmp_path / "page").write_text("<html>Not found</html>")
-    assert "it is a web page" in index(tmp_path, status=1).stderr
+    assert "it is a web page" in index(tmp_path, code=1).stderr
     assert os.listdir(tmp_path) == ["page"]
     write_file(tmp_path / "page", [b"a"])
     (tmp_path / "_shardline").touch()
-    assert "can be written" in index(tmp_path, status=1).stderr
+    assert "can be written" in index(tmp_path, code=1).stderr

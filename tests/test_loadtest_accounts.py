@@ -2,8 +2,6 @@
 
 import itertools
 import random
-import subprocess
-import sys
 import time
 import tracemalloc
 from collections import Counter
@@ -21,7 +19,9 @@ from shardline._loadtest.ledger import Ledger, Sheet
 from shardline._loadtest.memory import Gauge
 from shardline._loadtest.notes import Tally
 from shardline._loadtest.plan import Plan, Pool
+from shardline._loadtest.run import Outcome
 from shardline._loadtest.summary import summarise
+from shardline.cli._loadtest_text import describe
 from support import batches, ids
 
 PLAN = Plan(
@@ -38,6 +38,15 @@ PLAN = Plan(
     work_kind="cpu",
     seed=0,
     timeout=60.0,
+)
+POOL = Pool(
+    workers=1,
+    hosts=1,
+    relay=False,
+    kill_every=None,
+    pause_every=None,
+    pause_time=1.0,
+    restart_broker_every=None,
 )
 
 
@@ -162,10 +171,25 @@ def test_clients_are_dealt_to_jobs_as_ranks():
     ]
 
 
+def sound_ledgers():
+    """One for each job of the plan, after an epoch in which nothing went wrong."""
+    ledgers = [Ledger(12, 3, 2**20), Ledger(12, 2, 2**20)]
+    for ledger, ranks in zip(ledgers, (3, 2), strict=True):
+        for rank in range(ranks):
+            ledger.enter(receipt(0, range(rank, 12, ranks)))
+    return ledgers
+
+
+def test_a_run_in_which_a_job_finished_no_epoch_has_not_passed():
+    ledgers = [sound_ledgers()[0], Ledger(12, 2, 2**20)]
+    ledgers[1].enter(receipt(0, range(6)))
+    assert not summarise(PLAN, [Tally()] * 5, ledgers, [], 20.0).ok
+
+
 def test_a_summary_leaves_stalled_clients_out_of_fairness_and_of_the_others_rate():
     slowed = [0, 20, 20, 20, 10, 10, 10, 30, 30, 50]
     tallies = [Tally([factor * rows for rows in slowed]) for factor in (1, 3, 1, 3, 100)]
-    ledgers = [Ledger(12, 3, 2**20), Ledger(12, 2, 2**20)]
+    ledgers = sound_ledgers()
     summary = summarise(PLAN, tallies, ledgers, [], 20.0)
     assert summary.ok and summary.records_per_second == 108 * 10
     assert (summary.fairness.jobs, summary.fairness.clients) == (0.8, 0.8)
@@ -175,17 +199,24 @@ def test_a_summary_leaves_stalled_clients_out_of_fairness_and_of_the_others_rate
 
 @pytest.mark.parametrize("second", [range(7, 12), range(5, 12), range(6, 13)])
 def test_a_loss_a_repeat_or_a_corrupt_record_alone_fails_a_run(second):
-    ledgers = [Ledger(12, 3, 2**20), Ledger(12, 2, 2**20)]
-    ledgers[1].enter(receipt(0, range(6)))
-    ledgers[1].enter(receipt(0, second))
+    ledgers = sound_ledgers()
+    ledgers[1].enter(receipt(1, range(6)))
+    ledgers[1].enter(receipt(1, second))
     summary = summarise(PLAN, [Tally()] * 5, ledgers, [], 20.0)
     assert not summary.ok
     assert summary.lost + summary.repeated + summary.corrupt == 1
 
 
+@pytest.mark.parametrize(("every", "shown"), [(None, False), (100.0, True)])
+def test_faults_that_were_asked_for_are_reported_even_if_none_struck(every, shown):
+    summary = summarise(PLAN, [Tally()] * 5, sound_ledgers(), [], 20.0)
+    outcome = Outcome(summary, 1, {}, dict.fromkeys(faults.KINDS, 0), None)
+    text = describe(PLAN, replace(POOL, kill_every=every), outcome)
+    assert ("0 kills, 0 pauses, 0 broker restarts" in text) == shown
+
+
 def test_faults_follow_from_the_seed():
-    gaps = {"kill_every": 1.0, "pause_every": None, "restart_broker_every": 10.0}
-    pool = Pool(workers=1, hosts=1, relay=False, pause_time=1.0, **gaps)
+    pool = replace(POOL, kill_every=1.0, restart_broker_every=10.0)
 
     def drawn(seed):
         return list(itertools.takewhile(lambda fault: fault.at < 1000, faults.schedule(pool, seed)))
@@ -202,8 +233,6 @@ def test_faults_follow_from_the_seed():
         ("--clients 2 --stalled 2", "less than --clients"),
         ("--clients 5 --jobs 2 --records 2", "at least 3"),
         ("--workers 1 --hosts 2", "as many --workers"),
-        ("--duration nan", "not a number"),
-        ("--step-time inf", "not in the range"),
         ("--key-file key", "for a running service"),
         ("--address tcp://127.0.0.1:1 --kill-every 1", "--kill-every is for a service that"),
         ("--address http://127.0.0.1:1", "--address"),
@@ -211,8 +240,3 @@ def test_faults_follow_from_the_seed():
 )
 def test_options_that_do_not_fit_are_refused(arguments, message):
     assert message in run("loadtest", *arguments.split(), code=2).stderr
-
-
-def test_no_other_command_loads_psutil():
-    code = "import sys, shardline.cli; sys.exit('psutil' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

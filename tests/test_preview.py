@@ -45,14 +45,15 @@ def preview(tmp_path):
         (png(PIXELS), [], PIXELS),
         ({"frames": [png(PIXELS), png(GREY)]}, [], PIXELS),
         ({"a": png(PIXELS), "b": png(GREY)}, ["--image", "b"], GREY),
-        ({"about": "x" * 64, "data": PIXELS.tobytes()}, [], PIXELS),
-        ({"data": GREY[..., 0].tobytes()}, [], GREY),
-        ({"data": GREY[..., 0] / 255 - 0.5}, [], GREY),
+        ({"image_name": "x" * 64, "image_raw": PIXELS.tobytes()}, [], PIXELS),
+        ({"data": GREY[..., 0].tobytes()}, ["--image", "data"], GREY),
+        ({"image/data": GREY[..., 0] / 255 - 0.5}, [], GREY),
         ({"embedding": np.ones(64), "pixels": PIXELS}, [], PIXELS),
-        ({"data": PIXELS.astype("f4").tobytes()}, ["--dtype", "float32"], PIXELS),
-        ({"data": PIXELS.transpose(2, 0, 1).tobytes()}, ["--channels-first"], PIXELS),
+        ({"img": PIXELS.astype("f4").tobytes()}, ["--dtype", "float32"], PIXELS),
+        ({"img": PIXELS.transpose(2, 0, 1).tobytes()}, ["--channels-first"], PIXELS),
         ({"data": PIXELS[:20].tobytes()}, ["--shape", "20x32x3"], PIXELS[:20]),
         ({"data": PIXELS[:8].tobytes(), "height": 8, "width": 32}, [], PIXELS[:8]),
+        ({"x": PIXELS[:8].tobytes(), "image_height": 8, "image_width": 32}, [], PIXELS[:8]),
     ],
     ids=lambda _: "",
 )
@@ -61,7 +62,7 @@ def test_the_sheet_has_the_pixels(preview, record, options, expected):
 
 
 def test_count_and_skip(preview):
-    records = [{"image": bytes([shade]) * 4} for shade in range(10)]
+    records = [{"image": bytes([shade]) * 64} for shade in range(10)]
     sheet = preview(records, "--skip", 2, "-n", 3)
     assert sheet[:: SIDE + 18 + GAP, :: SIDE + GAP, 0].tolist() == [[2, 3], [4, 255]]
 
@@ -102,7 +103,8 @@ def test_boxes_of_both_conventions(preview):
 
 
 def test_values_that_are_not_finite(preview):
-    sheet = preview([{"image": [np.nan, np.inf, 0.0, 1.0], "bbox": [np.nan, np.inf, 0.0, -1.0]}])
+    record = {"image": [np.nan, np.inf, 0.0, 1.0], "bbox": [np.nan, np.inf, 0.0, -1.0]}
+    sheet = preview([record], "--image", "image")
     assert sheet[SIDE - 1, [0, SIDE - 1], 0].tolist() == [0, 255]
 
 
@@ -111,6 +113,10 @@ def test_values_that_are_not_finite(preview):
     [
         ([], [], 1, "hold no records"),
         ([{HOSTILE: 1}], [], 1, "has no image under its keys"),
+        ([{"embedding": np.ones(256)}], [], 1, "could be raw pixels: 'embedding'. Name one"),
+        ([b"\xff" * 256], [], 1, "could be raw pixels: 'record'"),
+        ([{"image/object/bbox/xmin": np.ones(100)}], [], 1, "has no image"),
+        ([{"rgb_mean": np.ones(12)}], [], 1, "give --image, --shape and --dtype"),
         ([{"image": png(PIXELS)}], ["--label", "x"], 1, "no key 'x'. Choose one of 'image'"),
         ([{"image": png(PIXELS)}, {"id": 1}], [], 1, "record 1: the image in 'image' is missing"),
         ([{"image": png(PIXELS)[:-500]}], [], 1, "is damaged"),

@@ -162,7 +162,8 @@ def test_a_name_that_does_not_fit_loses_its_domain_first():
 
 FLOATS = st.sampled_from([math.nan, math.inf, -math.inf, -1.0, 1.7e308, 5e-324, 0.5]) | st.floats()
 INTS = st.sampled_from([0, 1, 8]) | st.integers(-(2**63), 2**64 - 1)
-TEXTS = st.sampled_from([HOSTILE, "漢" * 300, "x" * 5000, "a b " * 2000, ""]) | st.text()
+ODD = HOSTILE + "a .:1é漢😀\t\0\xa0\u0301\u200b\u2028\uff21"
+TEXTS = st.sampled_from([HOSTILE, "漢" * 300, "x" * 5000, "a b " * 2000, ""]) | st.text(ODD)
 
 
 def odd(sample, **special):
@@ -207,17 +208,16 @@ def test_json_has_every_host_and_job(answer):
     assert document["bottleneck"]["cause"] == "loaders"
 
 
-def test_the_address_is_the_argument_or_the_option_or_the_variable(answer, monkeypatch):
+def test_the_address_is_the_option_or_the_variable(answer, monkeypatch):
     asked = answer(report())
     run("status")
     monkeypatch.setenv("SHARDLINE_ADDRESS", "tcp://127.0.0.2:2")
     run("status")
     run("status", "--address", "127.0.0.3:3")
-    run("status", "127.0.0.4")
+    run("status", "--address", "127.0.0.4")
     hosts = ["1:7450", "2:2", "3:3", "4:7450"]
     assert asked == [f"tcp://127.0.0.{each}" for each in hosts]
-    assert "not both" in run("status", "127.0.0.4", "--address", "127.0.0.3", code=2).output
-    assert "is no address" in run("status", "http://127.0.0.1", code=2).output
+    assert "is no address" in run("status", "--address", "http://127.0.0.1", code=2).output
 
 
 def test_metrics_are_sums():

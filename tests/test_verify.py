@@ -4,14 +4,13 @@ import gzip
 import json
 import os
 import random
-import subprocess
 import zlib
 
 import fsspec
 import pytest
 
 import shardline as sl
-from commands import HOSTILE, command, on_terminal, run, run_json
+from commands import HOSTILE, on_terminal, run, run_json
 from framed import COMPRESSORS, framed, header
 from shardline.cli._damage import Damage, Scan
 from shardline_workers.framing import frame, identify
@@ -121,9 +120,9 @@ def damaged(tmp_path):
     return folder
 
 
-@pytest.mark.parametrize("workers", [1, 3])
-def test_every_place_is_listed_in_order(damaged, workers):
-    assert run("verify", damaged, "--workers", workers, code=1).stdout.splitlines() == [
+@pytest.mark.parametrize("threads", [1, 3])
+def test_every_place_is_listed_in_order(damaged, threads):
+    assert run("verify", damaged, "--threads", threads, code=1).stdout.splitlines() == [
         f"{damaged}/a: record 0 at byte 0: the payload fails its CRC. Lost: 21 bytes, 0 to 20.",
         f"{damaged}/a: record 2 at byte 37: the header fails its CRC, but the record is whole.",
         f"{damaged}/a: record 3 at byte 97: the payload fails its CRC. Lost: 56 bytes, 97 to 152.",
@@ -162,6 +161,15 @@ def test_shards_at_a_url(damaged, tmp_path, scheme):
     assert report["copies"] == [str(tmp_path / "new" / name) for name in "abcd"]
 
 
+def test_local_shards_and_urls_are_copied_together(tmp_path):
+    (tmp_path / "part").write_bytes(framed([b"local"]))
+    fsspec.filesystem("memory").pipe(f"{tmp_path}/part", framed([b"remote"]))
+    both = tmp_path / "part", f"memory://{tmp_path}/part"
+    (report,) = run_json("verify", *both, "--copy-to", tmp_path / "new")
+    assert all(path.startswith(f"{tmp_path}/new/") for path in report["copies"])
+    assert sorted(sl.read(report["copies"])) == [b"local", b"remote"]
+
+
 def test_nothing_is_overwritten(damaged, tmp_path):
     before = {path: path.read_bytes() for path in damaged.iterdir()}
     os.symlink(damaged, tmp_path / "link")
@@ -187,5 +195,5 @@ def test_the_loaders_error_names_this_command(damaged):
 def test_the_bar_is_only_for_a_terminal(damaged):
     code, output, shown = on_terminal("verify", damaged, "--json")
     assert (code, json.loads(output)["records"]) == (1, 12) and "Verifying" in shown
-    piped = subprocess.run(command("verify", damaged, "--json"), capture_output=True, text=True)
-    assert (piped.returncode, piped.stdout, piped.stderr) == (1, output, "")
+    piped = run("verify", damaged, "--json", code=1)
+    assert (piped.stdout, piped.stderr) == (output, "")

@@ -225,11 +225,8 @@ def drip(client, process):
     return False
 
 
-def test_a_restarted_broker_takes_its_port_again(tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    with Cluster(tmp_path, tmp_path, "--http", f"http://127.0.0.1:{port}") as cluster:
-        wait_for_readiness(port, OK)
-        cluster.broker.stop()
-        cluster.start_broker()
-        wait_for_readiness(port, OK)
+def test_a_restarted_broker_takes_its_port_again(cluster, tmp_path):
+    wait_for_readiness(cluster.port, OK)
+    cluster.broker.stop()
+    with Cluster(tmp_path, tmp_path, "--http", f"http://127.0.0.1:{cluster.port}"):
+        wait_for_readiness(cluster.port, OK)

@@ -18,6 +18,20 @@ from shardline._loadtest import fleet, records
 
 RECORDS = 601
 SMALL = ("--records", RECORDS, "--record-bytes", 100, "--batch-size", 32, "--shuffle", 100)
+FAULTY_TRAINER = """
+import sys
+import shardline as sl
+from shardline._loadtest import trainer
+
+class Faulty(sl.Loader):
+    def __iter__(self):
+        at_fault = (self.rank, self.epoch) == (1, 0)
+        for step, batch in enumerate(super().__iter__()):
+            yield from {} if at_fault else [batch]
+
+sl.Loader = Faulty
+trainer.main(sys.argv[1])
+"""
 
 
 @pytest.fixture(scope="module")
@@ -43,6 +57,11 @@ def clients_of(process):
             if any(word.endswith(".trainer") for word in child.cmdline()):
                 found.append(child)
     return found
+
+
+def rows_taken(cluster, client):
+    pulses = [job.pulse for job in cluster.report().jobs if job.pulse]
+    return sum(pulse.rows for pulse in pulses if pulse.label.endswith(f":{client.pid}"))
 
 
 @contextmanager
@@ -107,6 +126,25 @@ def test_wrong_records_are_counted_exactly_and_fail_the_run(cluster, monkeypatch
     assert f"job 0: {report['lost']} lost" in result.stderr
 
 
+@pytest.mark.parametrize(
+    ("handed", "counts"),
+    [("[batch] * (step != 1)", (32, 0)), ("[batch] * (1 + (step == 1))", (0, 32))],
+    ids=["drops", "repeats"],
+)
+def test_a_loader_that_drops_or_repeats_one_batch_fails_the_run(
+    cluster, monkeypatch, handed, counts
+):
+    command_of = fleet.children.command
+
+    def faulty(module, descriptor):
+        assert module.endswith(".trainer")
+        return [command_of(module)[0], "-c", FAULTY_TRAINER.format(handed), str(descriptor)]
+
+    monkeypatch.setattr(fleet.children, "command", faulty)
+    (report,) = run_json("loadtest", *SMALL, "--clients", 2, "--duration", 0.01, code=1)
+    assert (report["lost"], report["repeated"]) == counts and not report["errors"]
+
+
 def test_workers_that_lack_the_shards_give_an_error_that_names_the_folder(cluster, monkeypatch):
     monkeypatch.setattr(records, "write", lambda folder, *_: str(folder / "loadtest"))
     error = run("loadtest", "--clients", 1, code=1).stderr
@@ -125,8 +163,9 @@ def test_a_wrong_key_and_a_broker_without_workers_are_errors(tmp_path, monkeypat
 def test_a_client_that_dies_ends_the_run(cluster):
     with started("--clients", 2, "--duration", 600) as process:
         wait_until(lambda: len(clients_of(process)) == 2)
-        wait_until(lambda: any(job.pulse and job.pulse.rows > 64 for job in cluster.report().jobs))
-        clients_of(process)[0].kill()
+        client = clients_of(process)[0]
+        wait_until(lambda: rows_taken(cluster, client) > 64)
+        client.kill()
         output, error = process.communicate(timeout=60)
     assert process.returncode == 1
     assert "of job 0: it has ended (SIGKILL" in error and "Records:" in output
@@ -150,7 +189,9 @@ def test_it_shows_progress_on_a_terminal_and_takes_a_key_file(cluster, monkeypat
     assert "/0.5 s" in shown and "0 wrong" in shown
 
 
-@pytest.mark.parametrize(("number", "code"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
+@pytest.mark.parametrize(
+    ("number", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -9)]
+)
 def test_nothing_is_left_even_with_a_worker_paused(tmp_path, monkeypatch, number, code):
     for name in ("TMPDIR", "XDG_CACHE_HOME", "XDG_CONFIG_HOME"):
         monkeypatch.setenv(name, str(tmp_path))
@@ -163,6 +204,9 @@ def test_nothing_is_left_even_with_a_worker_paused(tmp_path, monkeypatch, number
         descendants = family(True)
         assert os.listdir(tmp_path)
         process.send_signal(number)
+        process.wait(60)
+        # In a container, nothing else would get the time to remove them.
+        assert number == signal.SIGKILL or not os.listdir(tmp_path)
         assert process.communicate(timeout=60) == ("", "")
     assert process.returncode == code
     wait_until(lambda: all(map(ended, descendants)))

@@ -1,5 +1,6 @@
-"""`shardline broker` and `shardline worker`, as people and unit files start them."""
+"""The commands that run or use a service, as people, unit files and the manual start them."""
 
+import os
 import signal
 import subprocess
 from contextlib import ExitStack
@@ -8,7 +9,8 @@ import pytest
 
 import shardline as sl
 from cluster import PATIENT, Cluster
-from commands import command, run
+from commands import command, run, run_json, shown_in_manual
+from processes import wait_until
 from shardline_loader import keys
 from support import ID, ids, write_numbered
 
@@ -62,3 +64,41 @@ def test_a_program_under_nohup_still_ends_those_that_it_started(tmp_path):
 def test_a_wrong_option_is_named(option, value, complaint):
     output = run("worker", option, value, code=2).output
     assert f"Invalid value for '{option}'" in output and complaint in output
+
+
+def test_the_demo_streams_the_files_of_a_service(tmp_path):
+    write_numbered(root := tmp_path / "root", [0, 250])
+    with Cluster(root, tmp_path) as cluster:
+        cluster.start_host()
+        (key := tmp_path / "key").write_text(cluster.key)
+        service = ["--address", cluster.address, "--key-file", key, "--connect-timeout", 60]
+        streamed, empty = run("demo", "part-*", *service), run("demo", "*0", *service, code=1)
+    assert "250 records (the whole dataset) through a broker and 1 worker" in streamed.stdout
+    assert "hold no records" in empty.stderr
+
+
+def test_the_manuals_examples_run(tmp_path, monkeypatch):
+    """Of an option that is given twice the last counts, so these stay small and on loopback."""
+
+    def start(*arguments):
+        process = stack.enter_context(subprocess.Popen(command(*arguments), stdout=subprocess.PIPE))
+        stack.callback(process.terminate)
+        return process
+
+    def examples(name):
+        return [arguments for arguments, _ in shown_in_manual(name)]
+
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
+    monkeypatch.setenv("SHARDLINE_CONNECT_TIMEOUT", "60")
+    with ExitStack() as stack:
+        (broker,), (worker,) = examples("broker"), examples("worker")
+        address = start(*broker, "--bind", "127.0.0.1:0").stdout.readline().decode().strip()
+        start(*worker, "--broker", address, "--processes", 1, "--data-root", tmp_path)
+        wait_until(lambda: run_json("status", "--address", address)[0]["totals"]["workers"])
+        for status in examples("status"):
+            assert os.fsencode(address) in start(*status, "--address", address).stdout.readline()
+        small = ["--clients", 4, "--records", 600, "--duration", 0.2, "--folder", tmp_path]
+        for loadtest in examples("loadtest"):
+            running = ["--address", address] * ("--address" in loadtest)
+            (report,) = run_json(*loadtest, *small, *running)
+            assert report["ok"] and report["checked"] >= 600

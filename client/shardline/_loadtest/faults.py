@@ -36,9 +36,9 @@ def schedule(pool: Pool, seed: int) -> Iterator[Fault]:
 class Faults:
     """It pauses only workers: their supervisor ends them even if the load test is killed."""
 
-    def __init__(self, service: OwnService, pool: Pool, seed: int, span: Span) -> None:
-        self._service, self._pause_time, self._span = service, pool.pause_time, span
-        self._schedule = schedule(pool, seed)
+    def __init__(self, service: OwnService, seed: int, span: Span) -> None:
+        self._service, self._span = service, span
+        self._schedule = schedule(service.pool, seed)
         self._next = next(self._schedule, None)
         self._paused: dict[psutil.Process, float] = {}  # until when
         self.done = dict.fromkeys(KINDS, 0)
@@ -73,5 +73,5 @@ class Faults:
             victim.kill()
         else:
             victim.suspend()
-            self._paused[victim] = now + self._pause_time
+            self._paused[victim] = now + self._service.pool.pause_time
         return True

@@ -12,6 +12,8 @@ EARLY, LATE = range(1, 3), range(8, 10)
 
 
 class Seat(Struct, frozen=True):
+    """A client's place in the test."""
+
     job: int
     rank: int
     world_size: int
@@ -58,6 +60,10 @@ class Pool(Struct, frozen=True, kw_only=True):
     pause_every: float | None
     pause_time: float
     restart_broker_every: float | None
+
+    @property
+    def has_faults(self) -> bool:
+        return bool(self.kill_every or self.pause_every or self.restart_broker_every)
 
 
 class Span(Struct, frozen=True):

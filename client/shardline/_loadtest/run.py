@@ -12,12 +12,16 @@ from shardline_loader.errors import ServiceError
 from .faults import Faults
 from .fleet import Fleet
 from .memory import Gauge, Memory, resident_bytes
-from .plan import TENTHS, Plan, Pool, Span
+from .plan import TENTHS, Plan, Span
 from .service import OwnService, Service
 from .summary import Summary, summarise
 
 _TICK = 0.05
 _SAMPLE_SECONDS = 0.5
+
+
+class NoStart(ServiceError):
+    """There is nothing to report, since the clock never started."""
 
 
 class Outcome(Struct, frozen=True):
@@ -28,18 +32,14 @@ class Outcome(Struct, frozen=True):
     broker: dict[str, int] | None
 
 
-def run(
-    plan: Plan, pool: Pool | None, service: Service, prefix: str, show: Callable[[float, str], None]
-) -> Outcome:
+def run(plan: Plan, service: Service, prefix: str, show: Callable[[float, str], None]) -> Outcome:
     """`show` is given the seconds of the duration that have passed, and a few words."""
     with Fleet(plan) as fleet:
         fleet.start(service.access, prefix)
         _await_clients(fleet, show)
         service.begin_counting()
         span = Span(time.monotonic(), plan.duration)
-        faults = None
-        if pool and isinstance(service, OwnService):
-            faults = Faults(service, pool, plan.seed, span)
+        faults = Faults(service, plan.seed, span) if isinstance(service, OwnService) else None
         gauges: dict[str, Gauge] = defaultdict(Gauge)
         fleet.begin(span)
         sample_at = span.start
@@ -69,10 +69,6 @@ def _await_clients(fleet: Fleet, show: Callable[[float, str], None]) -> None:
         fleet.listen(_SAMPLE_SECONDS)
         if fleet.errors:
             raise NoStart(f"a client got no first batch: {fleet.errors[0]}")
-
-
-class NoStart(ServiceError):
-    """There is nothing to report, since the clock never started."""
 
 
 def _processes(service: Service, fleet: Fleet) -> dict[str, list[int]]:

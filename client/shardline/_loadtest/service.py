@@ -26,6 +26,8 @@ _COUNTS = ("tasks", "tasks_repeated", "workers_lost", "relayed_bytes")
 
 
 class Service(ExitStack):
+    """How clients reach a broker, and what that broker has counted, across its restarts."""
+
     access: Access
     _address: Address
     _key: Key
@@ -35,7 +37,7 @@ class Service(ExitStack):
         self.workers = 0  # as the run began
         self._counts: Counter[str] = Counter()
         self._before: Report | None = None
-        self._whole = True
+        self._whole = True  # no counts are missing
 
     def processes(self) -> dict[str, list[int]]:
         """The ids of those that were started here, by role."""
@@ -51,6 +53,7 @@ class Service(ExitStack):
         return {name: self._counts[name] for name in _COUNTS} if self._whole else None
 
     def _book(self) -> None:
+        """Add this broker's counts. The next broker's will start from 0."""
         before, self._before = self._before, None
         try:
             now = contact.inquire(self._address, self._key, _ASK_SECONDS).broker
@@ -92,7 +95,7 @@ class OwnService(Service):
 
     def __init__(self, pool: Pool, folder: Path, seconds: float) -> None:
         super().__init__()
-        secret = keys.new_text()
+        self.pool, secret = pool, keys.new_text()
         with ExitStack() as stack:
             self._broker, address = _launch.start_broker(str(Address(LOOPBACK, 0)), secret, *_QUIET)
             stack.callback(lambda: self._broker.stop())

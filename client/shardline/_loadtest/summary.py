@@ -86,8 +86,10 @@ def summarise(
     steady = [tally for seat, tally in seated if not seat.stalls]
     phases = (_rate(plan, steady, tenths) for tenths in (BEFORE_STALL, STALL, AFTER_STALL))
     waits = Waits.merged(tally.waits for tally in tallies)
+    # A job without a finished epoch has not been checked, and so has not passed.
+    sound = all(job.epochs and not (job.lost or job.repeated or job.corrupt) for job in jobs)
     return Summary(
-        ok=not errors and not any(job.lost or job.repeated or job.corrupt for job in jobs),
+        ok=sound and not errors,
         errors=errors,
         epochs=sum(job.epochs for job in jobs),
         checked=sum(ledger.rows for ledger in ledgers),

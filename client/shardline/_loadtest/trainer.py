@@ -35,7 +35,7 @@ class _Inbox:
         os._exit(1)
 
     def wait(self, suit: Callable[[Orders], bool], seconds: float | None = None) -> Orders:
-        """`seconds` is for when there have been orders."""
+        """The latest orders, once they suit or the time is up. Give the first wait no limit."""
         with self._changed:
             self._changed.wait_for(lambda: self._orders and suit(self._orders), seconds)
             assert self._orders is not None
@@ -52,7 +52,7 @@ class _Trainer:
 
     def run(self) -> None:
         with self._loader:
-            next(iter(self._loader))
+            next(iter(self._loader))  # a peek, so that starting up is not timed
             notes.send(self._pipe, Ready())
             span = self._inbox.wait(lambda _: True).span
             self._read_epoch(span)  # however short the time, no run passes unchecked
@@ -97,7 +97,7 @@ class _Trainer:
             self._told = got
 
     def _step(self, span: Span, began: float) -> None:
-        """Checking the batch was part of it. Once the time is up, steps take none."""
+        """Sleep for what checking the batch has left of the step, unless the time is up."""
         end = min(began + self._plan.step_time, span.end)
         if self._seat.stalls and span.tenth(end) in STALL:
             end = span.start_of(STALL.stop)

@@ -21,6 +21,7 @@ from . import (
     verify,
     worker,
 )
+from ._terminal import escaped
 
 
 class _Commands(click.Group):
@@ -33,12 +34,15 @@ class _Commands(click.Group):
             ctx.exit(128 + signal.SIGINT)
         except BrokenPipeError:
             raise  # click ends quietly on it
+        except click.UsageError as error:  # it may quote a file's name, from a shell's pattern
+            raise click.UsageError(printable(error.format_message()), error.ctx) from None
         except (Error, OSError) as error:
-            message = "\n".join(map(printable, str(error).split("\n")))
-            raise click.ClickException(message) from error
+            raise click.ClickException(escaped(str(error))) from error
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "show_default": True}
+)
 @click.version_option(package_name="shardline", message="%(package)s %(version)s")
 def main() -> None:
     """Fast, exact and resumable batches from TFRecord shards, without TensorFlow."""

@@ -90,8 +90,9 @@ def _idx_blocks(path: str, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Iter
     rows = max(1, _BLOCK_BYTES // spec._end)
     with sl.Loader(dataset, min(rows, 1024), workers=0, rank=0, world_size=1) as loader:
         for batch in loader:
+            # Rows beyond the header's number are only counted, for the error below.
+            yield batch["rows"][: max(0, shape[0] - count)]
             count += len(batch["rows"])
-            yield batch["rows"][: max(0, shape[0] - count + len(batch["rows"]))]
     if count != shape[0]:
         raise Refused(
             f"{printable(path)} has {count:,} items, but its header says {shape[0]:,}. "

@@ -68,7 +68,14 @@ def _kind_of(names: tuple[str, ...]) -> str:
         return "npz"
     if any(map(idx_array, found)):
         return "idx"
-    return "images" if _has_images(names[0]) else "shards"
+    if _has_images(names[0]):
+        return "images"
+    if arrays := [shard.path for shard in found if shard.path.lower().endswith(".npy")]:
+        raise Refused(
+            f"{printable(arrays[0])} is a .npy file, and arrays are read from a .npz file, which "
+            "names them. Make one with numpy.savez('arrays.npz', x=numpy.load(...), y=...)."
+        )
+    return "shards"  # whose reader best says what is wrong
 
 
 def _has_images(name: str) -> bool:
@@ -91,7 +98,15 @@ def _has_a_record(shard: Shard) -> bool:
 
 def _shards(names: tuple[str, ...], split: str | None) -> Input:
     shards = find_shards(names, split)
-    summary = sl.inspect(names, split, count=False)
+    try:
+        summary = sl.inspect(names, split, count=False)
+    except sl.CorruptRecord as error:
+        if error.offset:
+            raise
+        raise Refused(
+            f"{error}\nOnly shards, images, .npz and idx files are converted. "
+            "Write other data with sl.Writer."
+        ) from None
     return Input(
         [shard.path for shard in shards],
         summary.bytes,

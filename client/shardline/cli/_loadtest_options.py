@@ -1,102 +1,65 @@
 """The options of `shardline loadtest`, and which of them go together."""
 
-import math
-from collections.abc import Callable, Mapping
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Any
 
 import click
 from click.core import ParameterSource
 from msgspec.structs import replace
 
-from shardline_loader.addresses import Address
-
 from .._loadtest.plan import Plan, Pool
 from .._ranks import usable_cpus
 from .._remote import ADDRESS_VARIABLE
-from . import _serving
-from ._serving import Command
+from . import _options
+from ._options import number, seconds
 
-_Option = Callable[[Any], Any]
-_LONGEST = 10**6  # seconds; poll() takes little more
-
-
-class _Seconds(click.FloatRange):
-    name = "seconds"
-
-    def convert(self, value: Any, param: Any, ctx: Any) -> float:
-        seconds: float = super().convert(value, param, ctx)
-        if math.isnan(seconds):
-            self.fail(f"{value} is not a number.", param, ctx)
-        return seconds
-
-
-def _seconds(name: str, default: float | None, text: str, least: float = 0.01) -> _Option:
-    kind = _Seconds(least, _LONGEST)
-    return click.option(name, type=kind, default=default, show_default=True, help=text)
-
-
-def _count(name: str, default: int, text: str, least: int = 1, most: int | None = None) -> _Option:
-    kind = click.IntRange(least, most)
-    return click.option(name, type=kind, default=default, show_default=True, metavar="N", help=text)
-
-
-def _address(ctx: click.Context, param: click.Parameter, text: str | None) -> Address | None:
-    return _serving.AddressType().convert(text, param, ctx) if text else None
-
-
-_OPTIONS: list[_Option] = [
-    _count("--clients", 4, "Trainer processes, each with a Loader."),
-    _count("--jobs", 1, "The clients are divided among these as ranks."),
-    _seconds("--duration", 30, "The timed part, after every client has had a batch."),
-    _seconds("--step-time", 0.05, "What a client spends on each batch.", least=0),
-    _count("--batch-size", 128, "Rows per batch."),
-    _count("--shuffle", 1000, "Rows in each client's shuffle buffer.", least=0),
-    _count("--records", 100_000, "Records in an epoch."),
-    _count("--record-bytes", 1024, "The size of each one's payload.", most=2**26),
-    _seconds("--work", 0, "What a worker spends on each record.", least=0),
-    click.option(
-        "--work-kind",
-        type=click.Choice(["cpu", "sleep"]),
-        default="cpu",
-        show_default=True,
-        help="How it spends that.",
+_OPTIONS = [
+    number("--clients", default=4, help="Trainer processes, each with a Loader."),
+    number("--jobs", default=1, help="The clients are divided among these as ranks."),
+    seconds("--duration", default=30, help="The timed part, after every client has had a batch."),
+    seconds("--step-time", least=0, default=0.05, help="What a client spends on each batch."),
+    _options.batch_size,
+    number(
+        "--shuffle",
+        least=0,
+        default=1000,
+        metavar="ROWS",
+        help="Rows in each client's shuffle buffer.",
     ),
-    _count("--stalled", 0, "Clients that take no batch from 40% to 70% of the duration.", least=0),
-    _count("--seed", 0, "For the jobs' orders, and the times of faults.", least=0, most=2**62),
-    _seconds("--timeout", 60, "A client fails if it waits this long for a task or a worker."),
+    number("--records", default=100_000, help="Records in an epoch."),
+    number("--record-bytes", most=2**26, default=1024, help="The size of each one's payload."),
+    seconds("--work", least=0, default=0, help="What a worker spends on each record."),
     click.option(
-        "--folder",
-        type=click.Path(exists=True, file_okay=False, writable=True, path_type=Path),
-        help="Where to write the shards, which are removed at the end. A running service's "
-        "workers must see it at the same path.  [default: the temporary folder]",
+        "--work-kind", type=click.Choice(["cpu", "sleep"]), default="cpu", help="How it spends it."
     ),
-    _serving.setting(
-        "--address",
-        variable=ADDRESS_VARIABLE,
-        metavar="tcp://HOST:PORT",
-        callback=_address,
-        help="A running broker. With none, or '', it starts a service of its own.",
+    number(
+        "--stalled",
+        least=0,
+        default=0,
+        help="Clients that take no batch from 40% to 70% of the duration.",
     ),
-    _serving.key_file_option,
-    _seconds("--connect-timeout", 10, "The wait for a running broker and its first worker."),
-    click.option(
+    number("--seed", least=0, most=2**62, default=0, help="For the orders, and the faults' times."),
+    seconds("--timeout", default=60, help="A client's longest wait for a task or a worker."),
+    _options.folder,
+    _options.address("A running broker. With none, or '', it starts a service of its own."),
+    _options.key_file,
+    _options.connect_timeout("The wait for a running broker and its first worker.", 10),
+    number(
         "--workers",
-        type=click.IntRange(1, 1024),
-        metavar="N",
-        help="Its own worker processes, on all hosts.  [default: the usable CPUs]",
+        most=_options.MOST_WORKERS,
+        help="Its own worker processes, on all hosts.  [default: one per CPU]",
     ),
-    _count("--hosts", 1, "The `shardline worker` commands that those are divided among."),
+    number("--hosts", default=1, help="The `shardline worker` commands that share those."),
     click.option("--relay", is_flag=True, help="Send all chunks through its own broker."),
-    _seconds("--kill-every", None, "Kill one of its own workers about this often.", least=0.1),
-    _seconds("--pause-every", None, "Pause one of its own workers about this often.", least=0.1),
-    _seconds("--pause-time", 3, "The length of a pause."),
-    _seconds("--restart-broker-every", None, "Kill and restart its own broker.", least=0.1),
-    click.option("--json", "as_json", is_flag=True, help="Print one JSON object instead of text."),
+    seconds("--kill-every", least=0.1, help="Kill one of its own workers about this often."),
+    seconds("--pause-every", least=0.1, help="Pause one of its own workers about this often."),
+    seconds("--pause-time", default=3, help="The length of a pause."),
+    seconds("--restart-broker-every", least=0.1, help="Kill and restart its own broker."),
+    _options.json(),
 ]
 
 
-def options(command: Command) -> Command:
+def options(command: Any) -> Any:
     for option in reversed(_OPTIONS):
         command = option(command)
     return command

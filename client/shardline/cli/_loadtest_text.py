@@ -2,17 +2,19 @@
 
 from collections.abc import Iterator
 
+from .._loadtest.faults import KILL, PAUSE, RESTART
 from .._loadtest.memory import Memory
-from .._loadtest.plan import Plan
+from .._loadtest.plan import Plan, Pool
 from .._loadtest.run import Outcome
 from .._loadtest.summary import Summary, WaitSummary
 from ._terminal import counted
 
+_FAULTS = {KILL: "kill", PAUSE: "pause", RESTART: "broker restart"}
 _MEMORY_HEADER = "Memory, MiB      peak     early      late    change"
 
 
-def describe(plan: Plan, outcome: Outcome) -> str:
-    lines = [f"{label:11}{text}" for label, text in _figures(plan, outcome)]
+def describe(plan: Plan, pool: Pool | None, outcome: Outcome) -> str:
+    lines = [f"{label:11}{text}" for label, text in _figures(plan, pool, outcome)]
     lines += ["", _MEMORY_HEADER, *(_memory(*each) for each in outcome.memory.items())]
     return "\n".join(lines)
 
@@ -27,7 +29,7 @@ def failures(summary: Summary) -> str:
     return "\n".join(["the load test has failed.", *lines, *summary.errors])
 
 
-def _figures(plan: Plan, outcome: Outcome) -> Iterator[tuple[str, str]]:
+def _figures(plan: Plan, pool: Pool | None, outcome: Outcome) -> Iterator[tuple[str, str]]:
     summary = outcome.summary
     who = f"{counted(plan.clients, 'client')} of {counted(plan.jobs, 'job')}"
     yield "Load:", f"{who} on {counted(outcome.workers, 'worker')}, for {summary.seconds:.4g} s"
@@ -43,8 +45,9 @@ def _figures(plan: Plan, outcome: Outcome) -> Iterator[tuple[str, str]]:
         rates = f"{stall.before:,.0f} records/s before, {stall.during:,.0f} during"
         change = _change(stall.before, stall.during)
         yield "Stall:", f"the others took {rates} ({change}), {stall.after:,.0f} after"
-    if (faults := outcome.faults) and any(faults.values()):
-        done = (counted(count, kind.replace("_", " ")[:-1]) for kind, count in faults.items())
+    # Even if none has struck, so that a run that was too short doesn't pass for a test of them.
+    if pool and pool.has_faults and (faults := outcome.faults):
+        done = (counted(count, _FAULTS[kind]) for kind, count in faults.items())
         yield "Faults:", ", ".join(done)
     if broker := outcome.broker:
         tasks = f"{counted(broker['tasks'], 'task')}, {broker['tasks_repeated']:,} leased again"

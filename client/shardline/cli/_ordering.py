@@ -39,7 +39,10 @@ def shuffled(payloads: Iterable[bytes], rng: random.Random, folder: str) -> Iter
 
 
 def dealt_in_order(payloads: Iterable[bytes], shards: int, folder: str) -> Iterator[bytes]:
-    """Such that, dealt to the shards in turn, they are in their first order from shard to shard."""
+    """Keeps the order from shard to shard, though a Writer deals payloads to its shards in turn.
+
+    For two shards, abcde becomes adbec, so that they get abc and de.
+    """
     if shards == 1:
         yield from payloads
         return

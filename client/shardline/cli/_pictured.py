@@ -4,7 +4,8 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from itertools import chain
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -15,7 +16,10 @@ from shardline_workers.pictures import BadImage, Picture
 
 from ._contents import Contents, List
 
-_PICTURE_KEY = re.compile(r"image|img|pixel|frame|rgb", re.IGNORECASE)
+# Such as image_raw and image/data, but not image/object/bbox/xmin.
+_PICTURE_KEY = re.compile(
+    r"(image|img|pixel|frame|rgb)[^/]*(/(raw|data|bytes|encoded))?$", re.IGNORECASE
+)
 # The likeliest first.
 _LABEL_KEYS = [
     re.compile(pattern, re.IGNORECASE)
@@ -27,7 +31,9 @@ _LABEL_KEYS = [
     )
 ]
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
-_LEAST_SIDE = 8  # of a square that nothing else marks as a picture
+_LEAST_SIDE = 8  # of a square that is taken for a picture by its size
+
+Shape: TypeAlias = tuple[int, int]  # height and width
 
 
 class Pictured(NamedTuple):
@@ -50,15 +56,21 @@ class Pixels:
     channels_first: bool
 
     def find_key(self, values: Mapping[str, List]) -> str | None:
-        """Encoded images come first, and then keys that are named like pictures."""
-        keys = sorted(values, key=lambda k: (not _encoded(values[k]), not _PICTURE_KEY.search(k)))
-        for key in keys:
-            if _encoded(values[key]):
-                return key
-            flat = self._flat(values[key])
-            if self._shape(key, flat.size, values) and not _is_text(values[key]):
-                return key
-        return None
+        """An encoded image, or else raw pixels. Many lists are square, so that is not enough."""
+        keys = sorted(values, key=lambda key: not _PICTURE_KEY.search(key))
+        encoded = (key for key in keys if _encoded(values[key]))
+        raw = (
+            key
+            for key in keys
+            if self.could_be(key, values)
+            and (_PICTURE_KEY.search(key) or self._stated(self._flat(values[key]).size, values))
+        )
+        return next(chain(encoded, raw), None)
+
+    def could_be(self, key: str, values: Mapping[str, List]) -> bool:
+        """Whether the key has as many values as a raw picture, and is no text."""
+        size = self._flat(values[key]).size
+        return bool(self._shape(size, values, _LEAST_SIDE)) and not _is_text(values[key])
 
     def read(self, key: str, values: Mapping[str, List]) -> Array:
         """Of several encoded images, the first."""
@@ -68,7 +80,7 @@ class Pixels:
         if picture := _encoded(stored):
             return picture.decode()
         flat = self._flat(stored)
-        if not (shape := self._shape(key, flat.size, values)):
+        if not (shape := self._shape(flat.size, values, least_side=2)):
             fit = f"don't fit the shape {self.shape}" if self.shape else "are no square"
             raise BadImage(
                 f"is in no known format, and its {flat.size:,} values {fit}. "
@@ -87,22 +99,23 @@ class Pixels:
         whole = len(values) and not len(values[0]) % np.dtype(self.dtype).itemsize
         return np.frombuffer(values[0] if whole else b"", self.dtype)
 
-    def _shape(self, key: str, size: int, values: Mapping[str, List]) -> tuple[int, int] | None:
-        """Height and width."""
-        if self.shape:
-            height, width, *channels = self.shape
-            fitting = [height * width * count for count in channels or (1, 3, 4)]
-            return (height, width) if size in fitting else None
-        height, width = _number("height", values), _number("width", values)
-        if min(height, width) > 1 and size in (height * width * count for count in (1, 3, 4)):
-            return height, width
-        for count in (1, 3):
-            side = math.isqrt(size // count)
-            if side * side * count == size and side >= (
-                2 if _PICTURE_KEY.search(key) else _LEAST_SIDE
-            ):
+    def _shape(self, size: int, values: Mapping[str, List], least_side: int) -> Shape | None:
+        if (stated := self._stated(size, values)) or self.shape:
+            return stated
+        for channels in (1, 3):
+            side = math.isqrt(size // channels)
+            if side * side * channels == size and side >= least_side:
                 return side, side
         return None
+
+    def _stated(self, size: int, values: Mapping[str, List]) -> Shape | None:
+        """The shape that the user or else the record gives, if so many values fit it."""
+        if self.shape:
+            height, width, *channels = self.shape
+        else:
+            height, width, channels = _side("height", values), _side("width", values), []
+        fits = size and size in (height * width * count for count in channels or (1, 3, 4))
+        return (height, width) if fits else None
 
 
 def _encoded(stored: List) -> Picture | None:
@@ -119,10 +132,11 @@ def _is_text(stored: List) -> bool:
     return stored[0] == BYTES and stored[1][0].decode(errors="surrogateescape").isprintable()
 
 
-def _number(name: str, values: Mapping[str, List]) -> int:
+def _side(name: str, values: Mapping[str, List]) -> int:
+    """From a key such as height, image/height or image_height. 0 unless it could be a picture's."""
     for key, (kind, numbers) in values.items():
-        if key.rpartition("/")[2] == name and kind == INT64 and len(numbers) == 1:
-            return int(numbers[0])
+        if re.split("[/_]", key)[-1] == name and kind == INT64 and len(numbers) == 1:
+            return int(numbers[0]) if numbers[0] > 1 else 0
     return 0
 
 

@@ -1,69 +1,61 @@
-"""What the commands that run or use a service share: their options, and their log."""
+"""What `broker` and `worker` share: their log, their options, and their tie to a parent."""
 
 import logging
 import signal
 from collections.abc import Callable
-from pathlib import Path
-from typing import Any, TypeVar
+from contextlib import suppress
+from typing import Any
 
 import click
 
-from shardline_loader.addresses import DEFAULT_PORT, LOOPBACK, Address
+from shardline_loader.addresses import Address
 from shardline_loader.errors import Refused
-from shardline_loader.keys import FILE_VARIABLE, KEY_VARIABLE
 from shardline_loader.lifetime import Parent
 
-DEFAULT_ADDRESS = str(Address(LOOPBACK, DEFAULT_PORT))
-
-Command = TypeVar("Command", bound=Callable[..., Any])
+from ._options import variable
 
 log = logging.getLogger("shardline")
 
 
-class AddressType(click.ParamType):  # type: ignore[type-arg]
-    name = "tcp://HOST:PORT"
+class _HostAndPort(click.ParamType):  # type: ignore[type-arg]
+    name = "HOST:PORT"
 
     def convert(self, value: Any, param: Any, ctx: Any) -> Address:
-        try:
-            return value if isinstance(value, Address) else Address.parse(value)
-        except Refused as error:
-            self.fail(str(error), param, ctx)
+        with suppress(Refused):
+            address = Address.parse(value.removeprefix("http://"), default_port=-1)
+            if address.port >= 0:
+                return address
+        self.fail(
+            f"{value!r} is not HOST:PORT. Write 127.0.0.1:7451 for this machine alone, "
+            "or 0.0.0.0:7451 for others too.",
+            param,
+            ctx,
+        )
 
 
-def setting(
-    *names: str, variable: str | None = None, **details: Any
-) -> Callable[[Command], Command]:
-    """An option that the environment can give: --data-root is SHARDLINE_DATA_ROOT."""
-    variable = variable or "SHARDLINE_" + names[0].removeprefix("--").upper().replace("-", "_")
-    details = {"show_default": True} | details
-    return click.option(*names, envvar=variable, show_envvar=True, **details)
-
-
-key_file_option = click.option(
-    "--key-file",
-    type=click.Path(dir_okay=False, path_type=Path),
-    help=f"The key's file.  [default: the key in {KEY_VARIABLE}, or else the file in "
-    f"{FILE_VARIABLE}, or else ~/.config/shardline/key]",
-)
-
-
-def log_level_option(command: Command) -> Command:
-    return setting(
-        "--log-level",
-        type=click.Choice(["info", "warning", "error"], case_sensitive=False),
-        default="info",
-        help="The least that is logged, on standard error.",
-    )(command)
-
-
-def _owned(ctx: click.Context, param: click.Parameter, parent: int | None) -> int | None:
-    if parent is not None:  # it ends this process with SIGHUP, even if it runs under nohup itself
+def _heed_hangup(ctx: click.Context, param: click.Parameter, parent: int | None) -> int | None:
+    """A parent ends this process with SIGHUP, which a parent under nohup has left ignored."""
+    if parent is not None:
         signal.signal(signal.SIGHUP, signal.SIG_DFL)
     return parent
 
 
+http_option = click.option(
+    "--http",
+    type=_HostAndPort(),
+    show_default="off",
+    help="Serve /healthz, /readyz and Prometheus' /metrics here. They need no key.",
+    **variable("SHARDLINE_HTTP"),
+)
+log_level_option = click.option(
+    "--log-level",
+    type=click.Choice(["info", "warning", "error"], case_sensitive=False),
+    default="info",
+    help="The least that is logged, on standard error.",
+    **variable("SHARDLINE_LOG_LEVEL"),
+)
 # For programs that start these commands, and must leave none behind.
-parent_option = click.option("--parent", type=int, hidden=True, callback=_owned)
+parent_option = click.option("--parent", type=int, hidden=True, callback=_heed_hangup)
 
 
 def while_parent_lives(parent: int | None) -> Callable[[], bool]:

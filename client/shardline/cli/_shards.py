@@ -1,11 +1,9 @@
-"""How the commands that read TFRecord shards are told which, and go through them."""
+"""Finding a command's TFRecord shards, and going through them with a progress bar."""
 
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from typing import TypeVar
-
-import click
 
 from shardline_loader.manifest import Shard
 from shardline_workers.files import patterns
@@ -15,14 +13,6 @@ from shardline_workers.sources.examples import Examples
 from ._terminal import byte_progress, progress
 
 Result = TypeVar("Result")
-
-files_argument = click.argument("files", nargs=-1, required=True)
-split_option = click.option(
-    "--split", metavar="NAME", help="The split, in a folder that has several."
-)
-skip_option = click.option(
-    "--skip", type=click.IntRange(min=0), default=0, help="Records to pass over first."
-)
 
 
 def find_shards(files: tuple[str, ...], split: str | None) -> list[Shard]:
@@ -44,15 +34,16 @@ def in_parallel(
     label: str,
     work: Callable[[Shard, Callable[[int], None]], Result],
     shards: list[Shard],
-    workers: int,
+    threads: int,
 ) -> list[Result]:
-    """`work` reports how many more bytes it has read, and is stopped there once another has failed.
+    """`work` gets a shard, and a function to call with each number of bytes that it reads.
 
-    Threads serve, since reading, inflating and the CRCs all release the GIL.
+    That function raises once the run has failed or is interrupted. Threads are enough, since
+    reading, inflating and the CRCs all release the GIL.
     """
     ended, lock = threading.Event(), threading.Lock()
     size = sum(shard.size for shard in shards)
-    with byte_progress(label, size) as bar, ThreadPoolExecutor(workers) as pool:
+    with byte_progress(label, size) as bar, ThreadPoolExecutor(threads) as pool:
 
         def advance(size: int) -> None:
             if ended.is_set():

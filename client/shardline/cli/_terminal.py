@@ -23,9 +23,13 @@ def byte_progress(label: str, total: int) -> "tqdm[NoReturn]":
     return tqdm(desc=label, total=total, unit="B", unit_scale=True, leave=False, disable=None)
 
 
-def echo(text: str, err: bool = False) -> None:
-    """Lines on which nothing acts on the terminal. A user's own newline must be escaped before."""
-    click.echo("\n".join(map(printable, text.split("\n"))), err=err)
+def escaped(text: str) -> str:
+    """Its newlines stay, so escape those in a user's text before."""
+    return "\n".join(map(printable, text.split("\n")))
+
+
+def echo(text: str) -> None:
+    click.echo(escaped(text))
 
 
 def echo_json(value: Any) -> None:

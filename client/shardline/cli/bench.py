@@ -1,6 +1,5 @@
 """`shardline bench`: the rate of the user's own files by number of workers, and what bounds it."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from time import perf_counter
@@ -9,10 +8,10 @@ from typing import Any
 import click
 
 import shardline as sl
-from shardline._ranks import usable_cpus
 from shardline_loader.errors import printable
 
-from ._shards import files_argument, split_option
+from .._ranks import usable_cpus
+from . import _options
 from ._terminal import echo_json, progress
 
 # As a share of the timed part. The first batches come from rows that were read while starting.
@@ -32,52 +31,36 @@ class _Run:
     bottleneck: str
 
 
-def _finite(_context: click.Context, _option: click.Parameter, seconds: float) -> float:
-    if not math.isfinite(seconds):
-        raise click.BadParameter(f"{seconds} is not a finite number.")
-    return seconds
-
-
 @click.command(short_help="Time your own files by number of workers.")
-@files_argument
-@split_option
-@click.option(
-    "--batch-size",
-    type=click.IntRange(min=1),
-    default=128,
-    show_default=True,
-    help="Rows per batch.",
-)
-@click.option(
+@_options.files
+@_options.split
+@_options.batch_size
+@_options.number(
     "--shuffle",
-    type=click.IntRange(min=0),
+    least=0,
     metavar="ROWS",
     help="Rows in the shuffle buffer; 0 keeps the files' order.  [default: as shuffle=True picks]",
 )
-@click.option(
+@_options.number(
     "--workers",
     "counts",
-    type=click.IntRange(min=0),
+    least=0,
+    most=_options.MOST_WORKERS,
     multiple=True,
-    help="A number of workers to time; may be repeated. 0 does all in this process.  "
+    help="A number of workers to time; 0 does all in this process. Repeatable.  "
     "[default: 0, 1, 2, 4 and so on, up to one per CPU]",
 )
-@click.option(
-    "--seconds",
-    type=click.FloatRange(min=0, min_open=True),
-    callback=_finite,
-    default=3,
-    show_default=True,
-    help="Timed length of each run, after a warm-up a third as long.",
+@_options.seconds(
+    "--duration", least=0, default=3, help="Each run's timed part, after a warm-up a third as long."
 )
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object instead of a table.")
+@_options.json()
 def bench(
     files: tuple[str, ...],
     split: str | None,
     batch_size: int,
     shuffle: int | None,
     counts: tuple[int, ...],
-    seconds: float,
+    duration: float,
     as_json: bool,
 ) -> None:
     """Time FILES with each number of workers, and name the bottleneck of the fastest run.
@@ -97,7 +80,7 @@ def bench(
     buffer = True if shuffle is None else shuffle
     runs: list[_Run] = []
     for workers in sorted(set(counts or _doubling(usable_cpus()))):
-        runs.append(_time(dataset, batch_size, buffer, workers, seconds))
+        runs.append(_time(dataset, batch_size, buffer, workers, duration))
         if not as_json:
             if len(runs) == 1:
                 click.echo(_HEADER)

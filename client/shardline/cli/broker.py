@@ -13,20 +13,20 @@ from shardline_loader.broker import Broker
 from shardline_loader.errors import printable
 from shardline_loader.lifetime import ending_signals
 
-from . import _serving
-from ._http_option import http_option
-from ._serving import log, setting
+from . import _options, _serving
+from ._serving import log
 
 
-@click.command()
-@setting(
+@click.command(short_help="Run a broker, which shares workers out among loaders.")
+@click.option(
     "--bind",
-    type=_serving.AddressType(),
-    default=_serving.DEFAULT_ADDRESS,
+    type=_options.AddressType(),
+    default=_options.DEFAULT_ADDRESS,
     help="Where to listen. For other machines to reach it, use tcp://0.0.0.0:PORT.",
+    **_options.variable("SHARDLINE_BIND"),
 )
-@http_option
-@_serving.key_file_option
+@_options.key_file
+@_serving.http_option
 @_serving.log_level_option
 @_serving.parent_option
 def broker(
@@ -50,7 +50,7 @@ def broker(
             "Shardline %s listens on %s, with the key in %s", VERSION, server.endpoint, key.origin
         )
         if http:
-            from . import _health, _http
+            from . import _health, _http  # only here, as they would slow every command's start
 
             health = _health.BrokerHealth(Address.parse(server.endpoint), key)
             stack.enter_context(_http.serving(http, health))

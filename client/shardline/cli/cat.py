@@ -13,8 +13,9 @@ import numpy as np
 from shardline_loader.errors import printable
 from shardline_workers.parser import BYTES, FLOAT, INT64
 
+from . import _options
 from ._contents import Contents, List, contents_of
-from ._shards import files_argument, find_shards, numbered_payloads, skip_option, split_option
+from ._shards import find_shards, numbered_payloads
 from ._terminal import counted, echo, echo_json
 
 _KINDS = {0: "unset", BYTES: "bytes", FLOAT: "float32", INT64: "int64"}
@@ -23,16 +24,14 @@ _NOT_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
 
 
 @click.command(short_help="Print records.")
-@files_argument
-@split_option
-@click.option("-n", "--count", type=click.IntRange(min=0), help="Records to print.  [default: all]")
-@skip_option
-@click.option(
-    "-k", "--key", "keys", multiple=True, metavar="KEY", help="Print only this key. Repeatable."
-)
+@_options.files
+@_options.split
+@_options.number("-n", "--count", least=0, help="Records to print.  [default: all]")
+@_options.skip
+@_options.keys("Print only this key. Repeatable.")
 @click.option("--full", is_flag=True, help="Don't shorten long values.")
 @click.option("--raw", is_flag=True, help="Print the payloads as bytes, unparsed.")
-@click.option("--json", "as_json", is_flag=True, help="Print a line of JSON for each record.")
+@_options.json("Print a line of JSON for each record.")
 def cat(
     files: tuple[str, ...],
     split: str | None,
@@ -58,7 +57,8 @@ def cat(
     records = numbered_payloads(find_shards(files, split), skip)
     seen: set[str] = set()
     printed = 0
-    for shard, number, payload in islice(records, count and min(count, sys.maxsize)):
+    most = None if count is None else min(count, sys.maxsize)  # islice takes no more
+    for shard, number, payload in islice(records, most):
         contents = None if raw else contents_of(payload)
         if contents and keys:
             seen.update(contents.lists, contents.steps)

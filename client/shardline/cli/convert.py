@@ -11,9 +11,9 @@ from shardline_loader.errors import printable
 from shardline_workers.dataset import Features
 from shardline_workers.files import shards_named
 
+from . import _options
 from ._inputs import KINDS, Input, open_input
 from ._ordering import dealt_in_order, shuffled
-from ._shards import split_option
 from ._terminal import counted, echo, echo_json, progress
 
 _SHARD_BYTES = 128 * 2**20
@@ -24,26 +24,23 @@ _SHARD_BYTES = 128 * 2**20
 @click.option(
     "-o",
     "--output",
+    type=_options.LocalPath(),
     required=True,
     metavar="PREFIX",
     help="The shards are PREFIX-00000-of-0000N. None may exist yet.",
 )
-@click.option(
-    "--shards",
-    type=click.IntRange(min=1),
-    help="How many to write.  [default: one per 128 MiB of input]",
-)
+@_options.number("--shards", help="How many to write.  [default: one per 128 MiB of input]")
 @click.option("--shuffle", is_flag=True, help="Write the records in a random order.")
-@click.option("--seed", type=click.IntRange(min=0), help="Decides that order.  [default: 0]")
-@click.option("--compression", type=click.Choice(["gzip", "zlib"]), help="[default: none]")
+@_options.number("--seed", least=0, help="Decides that order.  [default: 0]")
 @click.option(
-    "-k", "--key", "keys", multiple=True, metavar="KEY", help="Take only this array. Repeatable."
+    "--compression", type=click.Choice(["gzip", "zlib"]), help="Of each shard.  [default: none]"
 )
-@split_option
+@_options.keys("Take only this array of a .npz file. Repeatable.")
+@_options.split
 @click.option(
     "--from", "kind", type=click.Choice(KINDS), help="What INPUTS are.  [default: detected]"
 )
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@_options.json()
 def convert(
     inputs: tuple[str, ...],
     output: str,
@@ -71,10 +68,9 @@ def convert(
     """
     if seed is not None and not shuffle:
         raise click.UsageError("--seed needs --shuffle.")
-    if not os.path.basename(output) or os.path.isdir(output) or "://" in output:
+    if not os.path.basename(output) or os.path.isdir(output):
         raise click.UsageError(
-            f"--output takes a local path that ends in a name for the shards, such as data/train, "
-            f"not {output!r}."
+            f"--output must end in a name for the shards, such as data/train, unlike {output!r}."
         )
     source = open_input(inputs, kind, keys, split)
     shards = shards or max(1, -(-source.size // _SHARD_BYTES))
@@ -82,10 +78,11 @@ def convert(
     with sl.Writer(output, shards, compression) as writer:
         # Beside the output there is room, which the temporary folder may lack.
         folder, count = os.path.dirname(os.path.abspath(writer.paths[0])), 0
+        payloads = _shown("Reading", source.payloads, source.count)
         if shuffle:
-            ordered = shuffled(_reading(source), random.Random(seed or 0), folder)
+            ordered = shuffled(payloads, random.Random(seed or 0), folder)
         else:
-            ordered = dealt_in_order(_reading(source), shards, folder)
+            ordered = dealt_in_order(payloads, shards, folder)
         for payload in _shown("Writing", ordered, source.count):
             writer.write(payload)
             count += 1
@@ -93,16 +90,12 @@ def convert(
 
 
 def _refuse_overwriting(output: str, source: Input) -> None:
-    if taken := min(shards_named(os.path.expanduser(output)), default=None):
+    if taken := min(shards_named(output), default=None):
         is_input = os.path.realpath(taken) in map(os.path.realpath, source.paths)
         raise click.UsageError(
             f"{printable(taken)} {'is part of the input' if is_input else 'exists'}, and is never "
             "overwritten. Give --output another name."
         )
-
-
-def _reading(source: Input) -> Iterator[bytes]:
-    return _shown("Reading", source.payloads, source.count)
 
 
 def _shown(label: str, payloads: Iterable[bytes], count: int | None) -> Iterator[bytes]:

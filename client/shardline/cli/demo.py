@@ -1,9 +1,6 @@
 """`shardline demo`: a small training job from end to end, or a pass over the user's own files."""
 
-import signal
-import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -18,12 +15,10 @@ import shardline as sl
 from shardline_loader.addresses import Address
 from shardline_loader.errors import NoFiles
 
-from .._remote import ADDRESS_VARIABLE
-from . import _digits
+from . import _digits, _options
 from ._classifier import Classifier
 from ._scratch import scratch_folder
-from ._serving import AddressType, setting
-from ._terminal import describe_batch, progress
+from ._terminal import counted, describe_batch, progress
 
 _BATCH_SIZE = 100
 _TRAINING, _HELD_OUT, _SHARDS = 30_000, 5_000, 4
@@ -38,40 +33,28 @@ _NO_RECORDS = "these files hold no records. Check the path, and that writing has
 
 @click.command(short_help="Train a small classifier, or stream your own files.")
 @click.argument("files", nargs=-1)
-@click.option(
+@_options.split
+@_options.number(
     "--workers",
-    type=click.IntRange(min=0),
-    help="Worker processes, or the most of a service's to use; 0 does all in this one.  "
+    least=0,
+    most=_options.MOST_WORKERS,
+    help="Worker processes, or the most of a service's to use; 0 does all in this process.  "
     "[default: one per CPU]",
 )
-@click.option(
-    "--seconds",
-    type=click.FloatRange(min=0),
-    default=10,
-    show_default=True,
-    help="With FILES, stop this long after the first batch.",
+@_options.seconds(
+    "--duration", least=0, default=10, help="With FILES, stop this long after the first batch."
 )
-@setting(
-    "--address",
-    variable=ADDRESS_VARIABLE,
-    type=AddressType(),
-    help="Use the workers of this broker.",
-)
-@setting(
-    "--connect-timeout",
-    type=click.FloatRange(0, min_open=True),
-    help="Seconds to wait for a broker, and for its workers.",
-)
-@click.option(
-    "--folder",
-    type=click.Path(exists=True, file_okay=False, writable=True, path_type=Path),
-    help="Where the temporary shards go. A service's workers must see it at the same path.",
-)
+@_options.address("Use this broker's workers. With none, or '', it starts its own.")
+@_options.key_file
+@_options.connect_timeout("The wait for a broker and its first worker.", None)
+@_options.folder
 def demo(
     files: tuple[str, ...],
+    split: str | None,
     workers: int | None,
-    seconds: float,
+    duration: float,
     address: Address | None,
+    key_file: Path | None,
     connect_timeout: float | None,
     folder: Path | None,
 ) -> None:
@@ -80,22 +63,25 @@ def demo(
     With FILES (paths, folders or patterns of TFRecord shards), stream those instead, and show
     their features, a batch's shapes and the speed. With a service, FILES are its workers' paths,
     and the features are left out.
+
+    \b
+    Examples:
+      shardline demo
+      shardline demo 'data/train-*' --duration 5
     """
+    if split and not files:
+        raise click.UsageError("--split needs FILES.")
     service = str(address) if address and workers != 0 else ""
     options = sl.Options(connect_timeout=connect_timeout)
-    loader_of = partial(_loader, workers=workers, address=service)
+    loader_of = partial(_loader, workers=workers, address=service, auth_key=key_file)
     if files:
-        dataset = sl.Dataset(files)
+        dataset = sl.Dataset(files, split=split)
         if not service:
             _show_features(dataset)
-        _stream(loader_of(dataset, options=options), seconds)
+        _stream(loader_of(dataset, options=options), duration)
         return
     # BLAS threads spin while they wait for each other, and on a busy machine that is long.
-    with (
-        _unwinding_on_sigterm(),
-        scratch_folder(folder and folder.absolute()) as scratch,
-        threadpool_limits(1),
-    ):
+    with scratch_folder(folder) as scratch, threadpool_limits(1):
         options = replace(options, index_cache=scratch / "index")
         try:
             _train(scratch, partial(loader_of, options=options))
@@ -106,16 +92,6 @@ def demo(
                 f"{error}\nThe workers must see the demo's shards. Name a folder with --folder "
                 "that they have at the same path."
             ) from None
-
-
-@contextmanager
-def _unwinding_on_sigterm() -> Iterator[None]:
-    """When a container's command ends, so does the process that would clear up after it."""
-    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, before)
 
 
 def _show_features(dataset: sl.Dataset) -> None:
@@ -218,4 +194,4 @@ def _rows(batch: dict[str, Any]) -> int:
 def _through(stats: dict[str, Any]) -> str:
     if not (workers := stats["workers"]):
         return "in this process"
-    return f"through a broker and {workers} worker{'s' * (workers > 1)}"
+    return f"through a broker and {counted(workers, 'worker')}"

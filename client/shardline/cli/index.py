@@ -15,9 +15,11 @@ from shardline_loader.manifest import Shard
 from shardline_workers import framing, inflate
 from shardline_workers import index as indexes
 from shardline_workers.files import patterns
+from shardline_workers.sources.examples import Examples
 from shardline_workers.sources.tfrecord import TFRecords
 
-from ._shards import files_argument, in_parallel
+from . import _options
+from ._shards import find_shards, in_parallel
 from ._terminal import echo_json
 
 _LARGEST_RECORD = 2**31 - 1  # an index serves readers with any max_record_bytes
@@ -32,6 +34,7 @@ class _Outcome:
     cut_short: bool = False
 
     def counting(self, blocks: Iterable[Array]) -> Iterator[Array]:
+        """Passes the blocks on. A size of 0 marks where a shard is cut short."""
         for sizes in blocks:
             self.records += int(np.count_nonzero(sizes))
             self.cut_short = not sizes.all()
@@ -39,24 +42,26 @@ class _Outcome:
 
 
 @click.command(short_help="Store indexes with the shards, so that no job has to count them.")
-@files_argument
-@click.option(
-    "--workers",
-    type=click.IntRange(min=1),
-    default=8,
-    show_default=True,
-    help="Shards to read at once.",
-)
+@_options.files
+@_options.split
+@_options.number("--threads", default=8, help="Shards to read at once.")
 @click.option("--force", is_flag=True, help="Also rebuild the indexes that seem up to date.")
-@click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
-def index(files: tuple[str, ...], workers: int, force: bool, as_json: bool) -> None:
-    """Index FILES (paths, folders, patterns or URLs of TFRecord shards).
+@_options.json()
+def index(
+    files: tuple[str, ...], split: str | None, threads: int, force: bool, as_json: bool
+) -> None:
+    """Index FILES: paths, folders, patterns or URLs of TFRecord shards, or a TFDS folder's splits.
 
     The indexes go in a folder named _shardline beside the shards, and hold for any copy of both.
     Remote shards need them for len() and for several ranks. Exits with 1 if a shard is cut short.
+
+    \b
+    Examples:
+      shardline index 's3://bucket/train-*'
+      shardline index tensorflow_datasets/mnist --split train
     """
-    shards = TFRecords(patterns(files)).manifest().shards
-    outcomes = in_parallel("Indexing", partial(_index_one, force=force), shards, workers)
+    shards = _shards(files, split)
+    outcomes = in_parallel("Indexing", partial(_index_one, force=force), shards, threads)
     records = sum(outcome.records for outcome in outcomes)
     if as_json:
         echo_json({"records": records, "shards": list(map(asdict, outcomes))})
@@ -71,6 +76,14 @@ def index(files: tuple[str, ...], workers: int, force: bool, as_json: bool) -> N
         raise click.ClickException(
             f"cut short, and indexed up to the cut: {', '.join(cut)}. {inflate.REMEDY}."
         )
+
+
+def _shards(files: tuple[str, ...], split: str | None) -> list[Shard]:
+    """Without a split, those of all of a TFDS folder's splits."""
+    prepared = Examples(patterns(files)).tfds() if split is None else None
+    if prepared and (paths := [path for name in prepared.splits for path in prepared.shards(name)]):
+        return TFRecords(tuple(paths)).manifest().shards
+    return find_shards(files, split)
 
 
 def _index_one(shard: Shard, advance: Callable[[int], None], force: bool) -> _Outcome:

@@ -4,15 +4,15 @@ import click
 
 import shardline as sl
 
-from ._shards import files_argument, split_option
+from . import _options
 from ._terminal import byte_progress, echo, echo_json
 
 
 @click.command(short_help="Show counts, sizes and features, and code that loads them.")
-@files_argument
-@split_option
+@_options.files
+@_options.split
 @click.option("--no-count", is_flag=True, help="Don't count the records: read only a sample.")
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object, with every shard.")
+@_options.json("Print one JSON object, with every shard.")
 def inspect(files: tuple[str, ...], split: str | None, no_count: bool, as_json: bool) -> None:
     """Summarise FILES: paths, folders, patterns or URLs of TFRecord shards, or a TFDS folder.
 

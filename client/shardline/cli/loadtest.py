@@ -48,7 +48,7 @@ def loadtest(as_json: bool, **given: Any) -> None:
         settings = msgspec.to_builtins({"settings": plan, "pool": pool})
         echo_json(figures.pop("summary") | figures | settings)
     else:
-        echo(_loadtest_text.describe(plan, outcome))
+        echo(_loadtest_text.describe(plan, pool, outcome))
     if not outcome.summary.ok:
         raise Error(_loadtest_text.failures(outcome.summary))
 
@@ -59,7 +59,7 @@ def _run(plan: Plan, pool: Pool | None, given: dict[str, Any]) -> "Outcome":
 
     transport.allow_many_connections()
     with ExitStack() as stack:
-        folder = stack.enter_context(scratch_folder(given["folder"])).absolute()
+        folder = stack.enter_context(scratch_folder(given["folder"]))
         service: Service = stack.enter_context(
             OwnService(pool, folder, plan.timeout)
             if pool
@@ -76,7 +76,7 @@ def _run(plan: Plan, pool: Pool | None, given: dict[str, Any]) -> "Outcome":
             bar.set_description_str(state)
 
         try:
-            return run.run(plan, pool, service, prefix, show)
+            return run.run(plan, service, prefix, show)
         except run.NoStart as error:
             if pool:
                 raise

@@ -13,9 +13,10 @@ from shardline_workers.parser import BYTES
 from shardline_workers.pending import PendingFile
 from shardline_workers.pictures import BadImage
 
+from . import _options
 from ._contents import List, contents_of
 from ._pictured import Pictured, Pixels, boxes_of, find_label_key, label_of, values_of
-from ._shards import files_argument, find_shards, numbered_payloads, skip_option, split_option
+from ._shards import find_shards, numbered_payloads
 from ._sheet import sheet, tile
 from ._terminal import counted, echo, progress
 
@@ -34,20 +35,17 @@ def _shape(_: click.Context, __: click.Parameter, text: str | None) -> tuple[int
 
 
 @click.command(short_help="Draw a sheet of images with their labels.")
-@files_argument
-@split_option
+@_options.files
+@_options.split
 @click.option(
     "-o",
     "--output",
-    type=click.Path(dir_okay=False),
+    type=_options.LocalPath(dir_okay=False),
     default="preview.png",
-    show_default=True,
     help="The PNG file to write.",
 )
-@click.option(
-    "-n", "--count", type=click.IntRange(min=1), default=25, show_default=True, help="Records."
-)
-@skip_option
+@_options.number("-n", "--count", default=25, help="Records to draw.")
+@_options.skip
 @click.option("--image", metavar="KEY", help="The key of the images.  [default: detected]")
 @click.option("--label", metavar="KEY", help="The key of their labels.  [default: detected]")
 @click.option(
@@ -57,18 +55,11 @@ def _shape(_: click.Context, __: click.Parameter, text: str | None) -> tuple[int
     "--dtype",
     type=click.Choice(_DTYPES),
     default="uint8",
-    show_default=True,
     metavar="DTYPE",
     help="Of raw pixels that are stored as bytes.",
 )
 @click.option("--channels-first", is_flag=True, help="Raw pixels lie one channel after another.")
-@click.option(
-    "--size",
-    type=click.IntRange(min=16),
-    default=160,
-    show_default=True,
-    help="Each image's longer side on the sheet.",
-)
+@_options.number("--size", least=16, default=160, help="Each image's longer side on the sheet.")
 def preview(
     files: tuple[str, ...],
     split: str | None,
@@ -121,7 +112,7 @@ def preview(
 def _check_output(output: str, inputs: list[str], pixels: int) -> None:
     if not output.lower().endswith(".png"):
         raise click.UsageError(f"--output must end in .png, unlike {output!r}.")
-    if os.path.realpath(os.path.expanduser(output)) in map(os.path.realpath, inputs):
+    if os.path.realpath(output) in map(os.path.realpath, inputs):
         raise click.UsageError(f"{output!r} is part of the input. Give --output another name.")
     if pixels > _MAX_SHEET_PIXELS:
         raise click.UsageError(
@@ -138,21 +129,21 @@ def _values(payload: bytes) -> dict[str, List]:
 def _keys(
     where: str, values: Mapping[str, List], pixels: Pixels, image: str | None, label: str | None
 ) -> tuple[str, str | None]:
-    """Those of the image and of the label, which the first record decides."""
+    """The keys of the image and of the label, which the first record decides."""
     keys = ", ".join(map(repr, values))
     for key in (image, label):
         if key is not None and key not in values:
             raise sl.SchemaError(f"{where} has no key {key!r}. Choose one of {keys}.")
     if image is None and (image := pixels.find_key(values)) is None:
-        raise sl.SchemaError(
-            f"{where} has no image under its keys {keys}. "
-            "For raw pixels, give --image, --shape and --dtype."
-        )
+        remedy = "For raw pixels, give --image, --shape and --dtype."
+        if squares := ", ".join(repr(key) for key in values if pixels.could_be(key, values)):
+            remedy = f"By their size, these could be raw pixels: {squares}. Name one with --image."
+        raise sl.SchemaError(f"{where} has no image under its keys {keys}. {remedy}")
     return image, find_label_key(values, image) if label is None else label
 
 
 def _save(png: bytes, path: str) -> None:
-    pending = PendingFile(os.path.expanduser(path))
+    pending = PendingFile(path)
     try:
         pending.file.write(png)
         pending.publish()

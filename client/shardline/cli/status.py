@@ -8,17 +8,14 @@ from pathlib import Path
 
 import click
 import msgspec
-from click.core import ParameterSource
 
 from shardline_loader import contact, keys
 from shardline_loader.addresses import Address
 
-from .._remote import ADDRESS_VARIABLE
-from . import _serving
+from . import _options
 from ._board import board, wrapped
 from ._bottleneck import bottleneck_of
 from ._overview import Overview, overview_of
-from ._serving import setting
 from ._terminal import echo_json
 
 _INTERVAL_SECONDS = 1.0
@@ -26,42 +23,21 @@ _INTERVAL_SECONDS = 1.0
 _HOME, _ERASE_LINE, _ERASE_BELOW = "\x1b[H", "\x1b[K", "\x1b[J"
 
 
-@click.command()
-@click.argument("given", metavar="[ADDRESS]", type=_serving.AddressType(), required=False)
-@setting(
-    "--address",
-    variable=ADDRESS_VARIABLE,
-    type=_serving.AddressType(),
-    default=_serving.DEFAULT_ADDRESS,
-    help="The broker's address, if it is not given as ADDRESS.",
-)
-@_serving.key_file_option
-@click.option(
-    "--connect-timeout",
-    type=click.FloatRange(0, min_open=True),
-    default=5.0,
-    show_default=True,
-    help="Seconds to wait for each answer.",
-)
+@click.command(short_help="Show a service's workers, jobs, rates and bottleneck.")
+@_options.address("The broker's address.", _options.DEFAULT_ADDRESS)
+@_options.key_file
+@_options.connect_timeout("The wait for each answer.", 5)
 @click.option("--watch", is_flag=True, help="Report every second until Ctrl-C, broker or none.")
-@click.option("--json", "as_json", is_flag=True, help="Print each report whole, as a line of JSON.")
+@_options.json("Print each report whole, as a line of JSON.")
 def status(
-    given: Address | None,
-    address: Address,
-    key_file: Path | None,
-    connect_timeout: float,
-    watch: bool,
-    as_json: bool,
+    address: Address, key_file: Path | None, connect_timeout: float, watch: bool, as_json: bool
 ) -> None:
     """Show a service's workers, jobs, rates and bottleneck.
 
     Of many loaders it lists those that wait most, and of many hosts first those that are draining
     or have no workers. --json has them all.
     """
-    source = click.get_current_context().get_parameter_source("address")
-    if given and source == ParameterSource.COMMANDLINE:
-        raise click.UsageError("give ADDRESS or --address, not both")
-    address, key = given or address, keys.find(key_file)
+    key = keys.find(key_file)
     live = watch and not as_json and sys.stdout.isatty()
     if live:
         _draw([f"Asking {address} ..."])

@@ -13,30 +13,27 @@ from shardline_loader.manifest import Compression, Shard
 from shardline_workers.pending import PendingFile
 
 from .._ranks import usable_cpus
+from . import _options
 from ._damage import Damage, Scan
-from ._shards import files_argument, find_shards, in_parallel, split_option
+from ._shards import find_shards, in_parallel
 from ._terminal import counted, echo, echo_json
 
 
 @click.command(short_help="Check every record, and list all damage.")
-@files_argument
-@split_option
+@_options.files
+@_options.split
 @click.option(
     "--copy-to",
-    type=click.Path(file_okay=False),
+    type=_options.LocalPath(file_okay=False),
     metavar="FOLDER",
     help="Copy each shard's good records to a new file of the same name in this folder.",
 )
-@click.option(
-    "--workers", type=click.IntRange(min=1), help="Shards to check at once.  [default: one per CPU]"
+@_options.number(
+    "--threads", default=usable_cpus, show_default="one per CPU", help="Shards to check at once."
 )
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@_options.json()
 def verify(
-    files: tuple[str, ...],
-    split: str | None,
-    copy_to: str | None,
-    workers: int | None,
-    as_json: bool,
+    files: tuple[str, ...], split: str | None, copy_to: str | None, threads: int, as_json: bool
 ) -> None:
     """Check both CRCs of every record in FILES, and list each damaged place with the bytes lost.
 
@@ -49,7 +46,7 @@ def verify(
     """
     shards = find_shards(files, split)
     copies = [] if copy_to is None else _copies(shards, copy_to)
-    results = _check_all(shards, copies, workers or usable_cpus())
+    results = _check_all(shards, copies, threads)
     records = sum(good for good, _ in results)
     damage = [found for _, places in results for found in places]
     if as_json:
@@ -70,11 +67,10 @@ def verify(
 
 def _copies(shards: list[Shard], folder: str) -> list[str]:
     """Subfolders are kept, so that shards of the same name stay apart."""
-    root = os.path.commonpath([os.path.dirname(shard.path) for shard in shards])
-    paths = [
-        os.path.join(os.path.expanduser(folder), os.path.relpath(shard.path, root))
-        for shard in shards
-    ]
+    # A URL's scheme and host count as folders.
+    names = [os.path.join("/", shard.path.replace("://", "/")) for shard in shards]
+    root = os.path.commonpath([os.path.dirname(os.path.normpath(name)) for name in names])
+    paths = [os.path.join(folder, os.path.relpath(name, root)) for name in names]
     if taken := next(filter(os.path.lexists, paths), None):
         raise click.UsageError(
             f"{printable(taken)} exists, and is never overwritten. Give --copy-to a new folder."
@@ -83,7 +79,7 @@ def _copies(shards: list[Shard], folder: str) -> list[str]:
 
 
 def _check_all(
-    shards: list[Shard], copies: list[str], workers: int
+    shards: list[Shard], copies: list[str], threads: int
 ) -> list[tuple[int, list[Damage]]]:
     copy_of = dict(zip((shard.path for shard in shards), copies, strict=False))
 
@@ -98,7 +94,7 @@ def _check_all(
                     keep(found.data)
         return records, damage
 
-    return in_parallel("Verifying", check, shards, workers)
+    return in_parallel("Verifying", check, shards, threads)
 
 
 @contextmanager

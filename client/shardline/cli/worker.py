@@ -1,8 +1,6 @@
 """`shardline worker`: one machine's workers, for a broker on TCP."""
 
-import os
 from pathlib import Path
-from typing import Any
 
 import click
 
@@ -15,19 +13,12 @@ from shardline_workers.supervisor import Supervisor
 
 from .._ranks import usable_cpus
 from .._remote import ADDRESS_VARIABLE
-from . import _serving
-from ._http_option import http_option
-from ._serving import log, setting
+from . import _options, _serving
+from ._options import variable
+from ._serving import log
 from ._terminal import counted
 
 _NO_ADDRESS = "none"
-
-
-class _Folder(click.Path):
-    """No shell has expanded the ~ in a unit file's variable, or in --data-root=~/data."""
-
-    def convert(self, value: Any, param: Any, ctx: Any) -> Any:
-        return super().convert(os.path.expanduser(value), param, ctx)
 
 
 def _reception(
@@ -41,34 +32,37 @@ def _reception(
         address = Address.parse(advertise, default_port=0)
     except Refused:
         raise click.BadParameter(
-            f"'{printable(advertise)}' is not HOST, HOST:PORT or '{_NO_ADDRESS}'. "
+            f"{advertise!r} is not HOST, HOST:PORT or '{_NO_ADDRESS}'. "
             "Write an IPv6 address in brackets."
         ) from None
     return Reception(None if address.host in (EVERYWHERE, "::") else address.host, address.port)
 
 
-@click.command()
-@setting(
+@click.command(short_help="Run workers for a broker.")
+@click.option(
     "--broker",
-    variable=ADDRESS_VARIABLE,
-    type=_serving.AddressType(),
-    default=_serving.DEFAULT_ADDRESS,
+    type=_options.AddressType(),
+    default=_options.DEFAULT_ADDRESS,
     help="The broker's address.",
+    **variable(ADDRESS_VARIABLE),
 )
-@setting(
+@_options.number(
     "--processes",
-    type=click.IntRange(1, 1024),
+    most=_options.MOST_WORKERS,
     default=usable_cpus,
-    show_default="the usable CPUs",
+    show_default="one per CPU",
     help="How many workers to run.",
+    **variable("SHARDLINE_PROCESSES"),
 )
-@setting(
+@click.option(
     "--data-root",
-    type=_Folder(exists=True, file_okay=False, resolve_path=True),
+    type=_options.LocalPath(exists=True, file_okay=False, resolve_path=True),
     default=".",
+    metavar="FOLDER",
     help="The folder that datasets' relative paths start from.",
+    **variable("SHARDLINE_DATA_ROOT"),
 )
-@setting(
+@click.option(
     "--advertise",
     "reception",
     callback=_reception,
@@ -76,21 +70,18 @@ def _reception(
     show_default="the address that faces the broker, and any free ports",
     help="Where trainers reach these workers. PORT is the first worker's, and the others' follow. "
     f"With '{_NO_ADDRESS}' they listen nowhere, and all goes through the broker.",
+    **variable("SHARDLINE_ADVERTISE"),
 )
-@setting(
-    "--connect-timeout",
-    type=click.FloatRange(0, min_open=True),
-    default=10.0,
-    help="Seconds to wait for the broker at the start. After that there is no limit.",
-)
-@setting(
+@_options.connect_timeout("The wait for the broker at the start. After that there is no limit.", 10)
+@_options.seconds(
     "--drain-timeout",
-    type=click.FloatRange(0),
-    default=25.0,
-    help="Seconds that SIGTERM leaves for the tasks in hand.",
+    least=0,
+    default=25,
+    help="The time that SIGTERM leaves for the tasks in hand.",
+    **variable("SHARDLINE_DRAIN_TIMEOUT"),
 )
-@http_option
-@_serving.key_file_option
+@_options.key_file
+@_serving.http_option
 @_serving.log_level_option
 @_serving.parent_option
 def worker(
@@ -113,7 +104,7 @@ def worker(
     _serving.start_log(log_level)
     key = keys.find(key_file)
     if http:
-        from . import _health, _http
+        from . import _health, _http  # only here, as they would slow every command's start
 
         health = _health.WorkerHealth(processes)
         click.get_current_context().with_resource(_http.serving(http, health))

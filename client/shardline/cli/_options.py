@@ -1,0 +1,113 @@
+"""The options that several commands take, so that each means the same in all of them."""
+
+import math
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import click
+
+from shardline_loader.addresses import DEFAULT_PORT, LOOPBACK, Address
+from shardline_loader.errors import Refused
+from shardline_loader.keys import FILE_VARIABLE, KEY_VARIABLE
+from shardline_loader.manifest import is_url
+
+from .._remote import ADDRESS_VARIABLE
+
+Option: TypeAlias = Callable[[Any], Any]
+
+DEFAULT_ADDRESS = str(Address(LOOPBACK, DEFAULT_PORT))
+MOST_WORKERS = 1024
+_MOST_SECONDS = 10**6  # poll() can't wait much longer
+
+
+class _Seconds(click.FloatRange):
+    name = "seconds"
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> float:
+        seconds: float = super().convert(value, param, ctx)
+        if math.isnan(seconds):
+            self.fail(f"{value} is not a number.", param, ctx)
+        return seconds
+
+
+class LocalPath(click.Path):
+    """It expands ~, as no shell has done that in --folder=~/data or in a unit file's variable."""
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> Any:
+        if not (path := os.path.expanduser(value)) or is_url(path):
+            self.fail(f"{path!r} is no local path.", param, ctx)
+        return super().convert(path, param, ctx)
+
+
+class AddressType(click.ParamType):  # type: ignore[type-arg]
+    """If it is optional, an empty text is no address, which so overrides a variable."""
+
+    name = "tcp://HOST:PORT"
+
+    def __init__(self, optional: bool = False) -> None:
+        self._optional = optional
+
+    def get_metavar(self, param: click.Parameter, ctx: click.Context) -> str:
+        return self.name  # or else click would write it in capitals
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> Address | None:
+        try:
+            return None if self._optional and not value else Address.parse(str(value))
+        except Refused as error:
+            self.fail(str(error), param, ctx)
+
+
+def variable(name: str) -> dict[str, Any]:
+    """Keywords for an option that the environment can give too."""
+    return {"envvar": name, "show_envvar": True}
+
+
+def number(*names: str, least: int = 1, most: int | None = None, **details: Any) -> Option:
+    details.setdefault("metavar", "N")
+    return click.option(*names, type=click.IntRange(least, most), **details)
+
+
+def seconds(name: str, least: float = 0.01, **details: Any) -> Option:
+    return click.option(name, type=_Seconds(least, _MOST_SECONDS), **details)
+
+
+def keys(help: str) -> Option:
+    return click.option("-k", "--key", "keys", multiple=True, metavar="KEY", help=help)
+
+
+def json(help: str = "Print one JSON object.") -> Option:
+    return click.option("--json", "as_json", is_flag=True, help=help)
+
+
+def address(help: str, default: str | None = None) -> Option:
+    kind = AddressType(optional=default is None)
+    return click.option(
+        "--address", type=kind, default=default, help=help, **variable(ADDRESS_VARIABLE)
+    )
+
+
+def connect_timeout(help: str, default: float | None) -> Option:
+    return seconds(
+        "--connect-timeout", default=default, help=help, **variable("SHARDLINE_CONNECT_TIMEOUT")
+    )
+
+
+files = click.argument("files", nargs=-1, required=True)
+split = click.option("--split", metavar="NAME", help="The split, in a folder that has several.")
+skip = number("--skip", least=0, default=0, help="Records to pass over first.")
+batch_size = number("--batch-size", default=128, help="Rows per batch.")
+key_file = click.option(
+    "--key-file",
+    type=LocalPath(dir_okay=False, path_type=Path),
+    help=f"The key's file.  [default: the key in {KEY_VARIABLE}, or else the file in "
+    f"{FILE_VARIABLE}, or else ~/.config/shardline/key]",
+)
+folder = click.option(
+    "--folder",
+    type=LocalPath(exists=True, file_okay=False, writable=True, path_type=Path),
+    metavar="FOLDER",
+    help="Where to write the shards, which are removed at the end. A running service's workers "
+    "must see it at the same path.  [default: the temporary folder]",
+)
