@@ -212,6 +212,7 @@ def test_a_records_keys_stay_text(tmp_path):
         ("VarLen('int64', length=0)", "at least 1"),
         ("VarLen('int64', length=1.5)", "whole number"),
         ("VarLen('int64', truncate=True)", "needs a length"),
+        ("VarLen('int64', length=2, truncate='no')", "truncate must be True or False"),
         ("Raw('bytes', 3)", "no dtype of numbers"),
         ("Raw('uint8', 3, offset=-1)", "at least 0"),
         ("Raw('uint8', 3, key=b'image')", "key must be text"),

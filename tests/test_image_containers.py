@@ -130,6 +130,13 @@ def test_an_image_too_small_for_a_crop_can_be_skipped(tmp_path):
     assert whole(dataset, skip_errors=1)["id"].tolist() == [0, 2, 3]
 
 
+def test_a_declaration_does_not_give_images_one_size(tmp_path):
+    path = write_file(tmp_path / "shard", [{"x": encoded(noise(4, 5, 3))}])
+    dataset = sl.Dataset(path, {"x": sl.Image()}, outputs={"x": sl.Fixed("uint8", (4, 5, 3))})
+    with pytest.raises(sl.TransformError, match="'x' holds arrays that may differ in shape"):
+        whole(dataset)
+
+
 SIDES = ["ymin", "xmin", "ymax", "xmax"]
 BOXES = {
     "ragged": {"boxes": sl.VarLen("float32", (4,))},

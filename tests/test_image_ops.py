@@ -228,6 +228,12 @@ def test_draws_differ_by_record_sibling_op_epoch_and_seed(tmp_path):
     assert len(np.unique(drawn)) == 160
 
 
+def test_draws_are_the_same_in_every_release(tmp_path):
+    dataset = array_dataset(tmp_path, np.zeros(4), ops.RandomBrightness("x", max_delta=1))
+    expected = [-0.02911557, 0.34361643, 0.56598127, -0.6392805]
+    assert whole(dataset, seed=7)["x"].tolist() == pytest.approx(expected)
+
+
 def test_draws_do_not_depend_on_workers_ranks_order_or_a_resume(tmp_path):
     transform = [
         ops.RandomResizedCrop("x", size=6),
@@ -258,6 +264,7 @@ def test_draws_do_not_depend_on_workers_ranks_order_or_a_resume(tmp_path):
         (lambda: ops.Resize("x", size=0.5), "size must be a whole number"),
         (lambda: ops.Resize("x", size=(8, 8, 3)), r"\(height, width\) or one number"),
         (lambda: ops.Resize("x", size=8, antialias=None), "True or False"),
+        (lambda: ops.RandomResizedCrop("x", size=8, antialias=0), "True or False"),
         (lambda: ops.CenterCrop("x", size=(8, -1)), "size must be at least 1"),
         (lambda: ops.RandomCrop("x", size=8, padding=-1), "padding must be at least 0"),
         (lambda: ops.RandomResizedCrop("x", size=8, scale=0.5), r"scale must be \(low, high\)"),
@@ -289,6 +296,7 @@ def test_wrong_arguments(make, message):
             ops.RandomCrop("x", size=8, padding=1),
             r"record 0 .*larger than the image, \(5, 9\)",
         ),
+        ((5, 9), ops.RandomFlip("x", boxes=""), "finds no column ''"),
         ((5, 9), ops.Reshape("x", shape=(-1, 2)), "does not fit"),
         ((5, 9), ops.Transpose("x", axes=(0, 2, 1)), "Omit the batch's axis"),
     ],

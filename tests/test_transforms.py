@@ -239,6 +239,12 @@ def test_what_is_no_transform_is_refused_at_once(small, transform):
         sl.Dataset(small, ID, transform=transform)
 
 
+@pytest.mark.parametrize("kind", [ops.RandomFlip, sl.Filter, sl.Batched])
+def test_a_class_in_place_of_a_transform_is_refused_at_once(small, kind):
+    with pytest.raises(TypeError, match=f"the class {kind.__name__}. Call it"):
+        sl.Dataset(small, ID, transform=[kind])
+
+
 @any_chunks
 @pytest.mark.parametrize("give", [giving, giving_batched])
 @pytest.mark.parametrize(

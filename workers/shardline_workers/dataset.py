@@ -244,6 +244,8 @@ def _fields(features: Any, record_bytes: int) -> dict[str, Raw]:
 def _transform(given: Any) -> Op | RowFunction | Batched:
     if isinstance(given, Op | RowFunction | Batched):
         return given
+    if isinstance(given, type) and issubclass(given, Op | RowFunction | Batched):
+        raise TypeError(f"transform= has the class {given.__name__}. Call it with its arguments.")
     if not callable(given):
         raise TypeError(f"transform= takes a function or an op, or a list of them, not {given!r}")
     return Map(given)

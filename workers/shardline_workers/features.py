@@ -12,7 +12,7 @@ from shardline_loader.native import _core
 
 from .lists import Feature, Lists
 from .parser import BYTES, FLOAT, INT64
-from .specs import Spec, feature_key, holds, shape_of, value_dtype, whole_number
+from .specs import Spec, feature_key, holds, shape_of, true_or_false, value_dtype, whole_number
 
 TEXT = ("bytes", "str")
 
@@ -171,6 +171,7 @@ class VarLen(_Values):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        self._set(truncate=true_or_false("truncate", self.truncate))
         if self.pad is not None:
             self._set(pad=self._constant("pad", self.pad))
             if isinstance(self.pad, list):

@@ -61,8 +61,8 @@ class Pipeline:
         for origin, fault in records.faults.items():
             if self.inferred_from and isinstance(fault, SchemaError):
                 records.faults[origin] = SchemaError(
-                    f"{fault} The features were inferred from {self.inferred_from}: print "
-                    "dataset.features, make that change, and pass them as features=."
+                    f"{fault} The features were inferred from {self.inferred_from}. To change "
+                    "one, print dataset.features, edit that, and pass it as features=."
                 )
         return chunk.without_faults()
 

@@ -100,6 +100,12 @@ def whole_number(name: str, value: Any, least: int = 0) -> int:
     return operator.index(value)
 
 
+def true_or_false(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
+
+
 def finite_number(name: str, value: Any) -> float:
     if np.ndim(value) or not holds("float64", value):
         raise TypeError(f"{name} must be one number, not {value!r}")

@@ -11,7 +11,7 @@ from shardline_loader.columns import Array, Column, Ints, Ragged, padded_like, u
 from shardline_loader.errors import TransformError
 
 from ..chunk import Chunk
-from ..specs import whole_number
+from ..specs import true_or_false, whole_number
 from .base import ColumnOp
 from .boxes import move_boxes
 from .regions import Regions, images_of
@@ -37,8 +37,6 @@ class GeometricOp(ColumnOp):
             if len(names) != 4 or len({name for name in names if isinstance(name, str)}) != 4:
                 raise ValueError(f"boxes names one column, or a list of four, not {self.boxes!r}")
             self._set(boxes=tuple(names))
-        if not isinstance(antialias := getattr(self, "antialias", True), bool | np.bool_):
-            raise TypeError(f"antialias must be True or False, not {antialias!r}")
 
     @property
     def _gives_one_size(self) -> bool:
@@ -60,9 +58,11 @@ class GeometricOp(ColumnOp):
         rows = unpadded(column)
         if not isinstance(rows, Ragged):
             changed, sizes, regions = self._render(column, draws, chunk)
-            moved = move_boxes(self.boxes, sizes, regions, chunk, self) if self.boxes else {}
-            return chunk.replaced({self.name: changed} | moved)
-        if self.boxes:
+            columns = {self.name: changed}
+            if self.boxes is not None:
+                columns |= move_boxes(self.boxes, sizes, regions, chunk, self)
+            return chunk.replaced(columns)
+        if self.boxes is not None:
             raise TransformError(f"{self!r} can't match boxes to a ragged column of images.")
         lengths = rows.lengths
         changed, *_ = self._render(rows.values, np.repeat(draws, lengths, 0), chunk.items(lengths))
@@ -109,6 +109,7 @@ class Resize(GeometricOp):
         super().__post_init__()
         size = _size(self.size)
         self._set(size=size if np.ndim(self.size) else size[0])
+        self._set(antialias=true_or_false("antialias", self.antialias))
 
     def _resized(self, sizes: Ints) -> Ints:
         resized: Ints = sizes * self.size // sizes.min(axis=1, keepdims=True)
@@ -185,7 +186,7 @@ class RandomResizedCrop(GeometricOp):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._set(size=_size(self.size))
+        self._set(size=_size(self.size), antialias=true_or_false("antialias", self.antialias))
         self._set(scale=_interval("scale", self.scale), ratio=_interval("ratio", self.ratio))
 
     def _regions(self, sizes: Ints, draws: Array, chunk: Chunk) -> Regions:

@@ -13,7 +13,7 @@ from ..chunk import Chunk
 from ..features import TEXT, Fixed, VarLen
 from .base import Op
 from .values import cast
-from .views import shown
+from .views import holds_arrays, shown
 
 Outputs: TypeAlias = Mapping[str, Fixed | VarLen]
 
@@ -58,6 +58,8 @@ class Declare(Op):
 
     def _typed(self, name: str, values: Array, chunk: Chunk) -> Array:
         spec = self.outputs[name]
+        if holds_arrays(values):
+            raise self._mismatch(name, "holds arrays that may differ in shape", chunk)
         if values.shape[1:] != spec.shape or (values.dtype == object) != (spec.dtype in TEXT):
             kind = "bytes or text" if values.dtype == object else values.dtype
             raise self._mismatch(name, f"holds {kind} of shape {values.shape[1:]}", chunk)
