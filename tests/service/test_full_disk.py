@@ -3,6 +3,7 @@
 import os
 import random
 import sys
+import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -52,11 +53,11 @@ class Disk:
 
 
 @pytest.fixture
-def disk(tmp_path):
+def disk():
+    """Its path is short, since a local service puts no sockets under a long one."""
     _require_namespaces()
-    (tmp_path / "disk").mkdir()
-    with ExitStack() as owner:
-        yield Disk(owner, tmp_path / "disk")
+    with tempfile.TemporaryDirectory(dir="/tmp") as path, ExitStack() as owner:
+        yield Disk(owner, Path(path))
 
 
 def padding(number):
