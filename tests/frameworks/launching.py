@@ -1,4 +1,4 @@
-"""Runs the training scripts in `scripts/` as real jobs on loopback."""
+"""Runs scripts in processes of their own: training jobs on loopback, and TensorFlow programs."""
 
 import os
 import socket
@@ -8,8 +8,12 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
+import pytest
 
 SCRIPTS = Path(__file__).parent / "scripts"
+
+TENSORFLOW_PYTHON = os.environ.get("TENSORFLOW_PYTHON")
+needs_tensorflow = pytest.mark.skipif(not TENSORFLOW_PYTHON, reason="TENSORFLOW_PYTHON is not set")
 
 
 def free_port():
@@ -17,14 +21,18 @@ def free_port():
         return str(server.getsockname()[1])
 
 
-def run_python(*arguments, cwd):
-    """Its exit code and output. That ends only when every process of the job has."""
-    environment = os.environ | {
+def on_loopback():
+    """The variables by which the ranks of a torch job find each other."""
+    return {
         "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
         "MASTER_ADDR": "127.0.0.1",
         "MASTER_PORT": free_port(),
-        "OMP_NUM_THREADS": "1",
     }
+
+
+def run_python(*arguments, cwd):
+    """Its exit code and output. That ends only when every process of the job has."""
+    environment = os.environ | on_loopback() | {"OMP_NUM_THREADS": "1"}
     with psutil.Popen(
         [sys.executable, *map(str, arguments)],
         cwd=cwd,
@@ -41,3 +49,17 @@ def run_python(*arguments, cwd):
                     process.kill()
             raise
     return job.returncode, output
+
+
+def torchrun(*arguments, cwd):
+    """As `run_python`, with two ranks."""
+    launcher = ["-m", "torch.distributed.run", "--nproc-per-node=2"]
+    rendezvous = ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
+    return run_python(*launcher, *rendezvous, *arguments, cwd=cwd)
+
+
+def run_tensorflow(*arguments):
+    """The standard output of the Python that has TensorFlow."""
+    result = subprocess.run([TENSORFLOW_PYTHON, *arguments], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr[-3000:]
+    return result.stdout

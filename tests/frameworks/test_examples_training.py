@@ -1,7 +1,6 @@
 """The examples that need PyTorch, JAX or Matplotlib, on small files."""
 
 import shutil
-import sys
 from itertools import count
 
 import jax
@@ -9,7 +8,7 @@ import numpy as np
 import PIL.Image
 import pytest
 import torch
-from launching import SCRIPTS, free_port, run_python
+from launching import SCRIPTS, on_loopback, torchrun
 
 import batch_sizes
 import shardline as sl
@@ -104,26 +103,20 @@ def test_jax_learns_counts_each_record_once_and_compiles_once(shards, caplog):
         assert caplog.text.count(f"Finished XLA compilation of jit({name})") == 1
 
 
-def torchrun(*arguments, folder):
-    launcher = ["-m", "torch.distributed.run", "--nproc-per-node=2"]
-    rendezvous = ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
-    return run_python(*launcher, *rendezvous, *arguments, cwd=folder)
-
-
 @pytest.mark.timeout(360)
 def test_torchrun_killed_within_an_epoch_ends_as_an_unbroken_run(tmp_path, monkeypatch, shards):
     settings = "--epochs=3", "--batch-size=8", "--save-every=4"  # two ranks take 13 steps an epoch
     job = EXAMPLES / "torchrun_resume.py", shards, *settings
 
-    code, unbroken = torchrun(*job, "unbroken.pt", NO_WORKERS, folder=tmp_path)
+    code, unbroken = torchrun(*job, "unbroken.pt", NO_WORKERS, cwd=tmp_path)
     assert code == 0 and "epoch 3 ended at step 39" in unbroken, unbroken
     assert accuracies(unbroken)[0] > 90 and "on 101 records" in unbroken
 
-    code, killed = torchrun(SCRIPTS / "kill_at_step.py", 22, *job, "new/saved.pt", folder=tmp_path)
+    code, killed = torchrun(SCRIPTS / "kill_at_step.py", 22, *job, "new/saved.pt", cwd=tmp_path)
     assert code != 0 and "SIGKILL" in killed and "epoch 2 ended" not in killed, killed
     at_the_kill = shutil.copy(tmp_path / "new/saved.pt", tmp_path / "at-the-kill.pt")
 
-    code, resumed = torchrun(*job, "new/saved.pt", folder=tmp_path)
+    code, resumed = torchrun(*job, "new/saved.pt", cwd=tmp_path)
     assert code == 0 and "starting after step 20" in resumed, resumed
     expected, found = (torch.load(tmp_path / name) for name in ("unbroken.pt", "new/saved.pt"))
     assert (found["step"], found["loader"]) == (39, expected["loader"])
@@ -132,13 +125,8 @@ def test_torchrun_killed_within_an_epoch_ends_as_an_unbroken_run(tmp_path, monke
         assert not torch.equal(torch.load(at_the_kill)["model"][name], weights)
 
     # As the only rank, this process has the 203 - 7 * 16 rows that were left, and a whole epoch.
-    rendezvous = {
-        "MASTER_ADDR": "127.0.0.1",
-        "MASTER_PORT": free_port(),
-        "TORCHELASTIC_RUN_ID": "0",
-    }
-    loopback = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
-    for name, value in (rendezvous | loopback | {"RANK": "0", "WORLD_SIZE": "1"}).items():
+    only_rank = {"TORCHELASTIC_RUN_ID": "0", "RANK": "0", "WORLD_SIZE": "1"}
+    for name, value in (on_loopback() | only_rank).items():
         monkeypatch.setenv(name, value)
     alone = run("torchrun_resume", shards, at_the_kill, *settings, NO_WORKERS)
     assert f"epoch 3 ended at step {20 + 12 + 26}" in alone

@@ -1,13 +1,16 @@
 """JAX takes the batches as they are."""
 
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from launching import SCRIPTS, run_python
+from launching import SCRIPTS, free_port, run_python
 
 import shardline as sl
-from support import batches, write_numbered
+from support import batches, ids, write_numbered
 
 ROWS = 50
 
@@ -67,3 +70,12 @@ def test_arrays_that_jax_shares_outlive_their_loader(shards):
 
 def test_jax_may_be_imported_after_the_loader_is_made(shards):
     assert run_python(SCRIPTS / "late_jax.py", shards, cwd=shards) == (0, "4\n")
+
+
+def test_ranks_are_those_of_jax_distributed(shards):
+    job = partial(run_python, SCRIPTS / "jax_rank.py", shards, free_port(), cwd=shards)
+    with ThreadPoolExecutor(2) as pool:
+        results = list(pool.map(job, range(2)))
+    for rank, (code, output) in enumerate(results):
+        assert code == 0, output
+        assert str([ids(batches(shards, 100, rank=rank, world_size=2))]) in output

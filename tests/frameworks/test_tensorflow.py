@@ -1,15 +1,11 @@
 """TensorFlow reads what Writer writes. It runs in the Python that TENSORFLOW_PYTHON names."""
 
 import json
-import os
-import subprocess
 
 import numpy as np
-import pytest
+from launching import needs_tensorflow, run_tensorflow
 
 import shardline as sl
-
-PYTHON = os.environ.get("TENSORFLOW_PYTHON")
 
 READ = """
 import json, sys
@@ -53,7 +49,7 @@ def as_read(row):
     }
 
 
-@pytest.mark.skipif(not PYTHON, reason="TENSORFLOW_PYTHON is not set")
+@needs_tensorflow
 def test_tensorflow_reads_what_writer_writes(tmp_path):
     records, paths = list(map(record, range(40))), {}
     for compression in ("", "GZIP", "ZLIB"):
@@ -62,7 +58,6 @@ def test_tensorflow_reads_what_writer_writes(tmp_path):
                 writer.write(row)
         with sl.Writer(tmp_path / f"empty{compression}", 1, compression or None) as empty:
             paths[compression] = empty.paths + writer.paths
-    result = subprocess.run([PYTHON, "-c", READ, json.dumps(paths)], capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
+    found = json.loads(run_tensorflow("-c", READ, json.dumps(paths)))
     expected = list(map(as_read, records[::2] + records[1::2]))
-    assert json.loads(result.stdout) == dict.fromkeys(paths, expected)
+    assert found == dict.fromkeys(paths, expected)

@@ -1,18 +1,15 @@
 """The ops against TensorFlow's own. It runs in the Python that TENSORFLOW_PYTHON names."""
 
-import os
-import subprocess
-
 import numpy as np
 import pytest
+from launching import needs_tensorflow, run_tensorflow
 from PIL import Image
 
 import shardline as sl
 from image_support import decoded, distance, encoded, noise, photograph, through
 from shardline import ops
 
-PYTHON = os.environ.get("TENSORFLOW_PYTHON")
-pytestmark = pytest.mark.skipif(not PYTHON, reason="TENSORFLOW_PYTHON is not set")
+pytestmark = needs_tensorflow
 
 EVALUATE = """
 import sys
@@ -84,9 +81,7 @@ def theirs(tmp_path_factory):
     files = {name: np.frombuffer(data, np.uint8) for name, data in FILES.items()}
     np.savez(folder / "in.npz", x=X.astype(np.float32), deltas=deltas, **files)
     codes = [*CASES, *map(DECODE.format, FILES), DEFAULT_DECODE, FLIP, BRIGHTEN]
-    command = [PYTHON, "-c", EVALUATE, folder / "in.npz", folder / "out.npz", *codes]
-    result = subprocess.run(command, capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
+    run_tensorflow("-c", EVALUATE, folder / "in.npz", folder / "out.npz", *codes)
     with np.load(folder / "out.npz") as results:
         return {code: results[f"arr_{number}"] for number, code in enumerate(codes)}
 

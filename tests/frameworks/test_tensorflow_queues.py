@@ -2,17 +2,15 @@
 
 import gzip
 import json
-import os
-import subprocess
 
 import numpy as np
 import pytest
+from launching import needs_tensorflow, run_tensorflow
 from scripts import queue_scenarios
 
 from support import write_file
 
-PYTHON = os.environ.get("TENSORFLOW_PYTHON")
-pytestmark = pytest.mark.skipif(not PYTHON, reason="TENSORFLOW_PYTHON is not set")
+pytestmark = needs_tensorflow
 
 
 def records(start, stop):
@@ -49,10 +47,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def tensorflows(folder):
-    command = [PYTHON, queue_scenarios.__file__, folder]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=110)
-    assert result.returncode == 0, result.stderr[-3000:]
-    return json.loads(result.stdout)
+    return json.loads(run_tensorflow(queue_scenarios.__file__, folder))
 
 
 @pytest.mark.parametrize("name", queue_scenarios.SCENARIOS)

@@ -4,22 +4,17 @@ import math
 
 import pytest
 import torch
-from launching import SCRIPTS, free_port, run_python
+from launching import SCRIPTS, torchrun
 
 from support import write_numbered
 
+JOB = SCRIPTS / "torchrun_job.py"
 SIZES = [1, 7, 0, 195]
 STEPS = 3 * math.ceil(sum(SIZES) / 16)
 
 
-def torchrun(folder, *arguments):
-    launcher = ["-m", "torch.distributed.run", "--nproc-per-node=2"]
-    rendezvous = ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
-    return run_python(*launcher, *rendezvous, SCRIPTS / "torchrun_job.py", *arguments, cwd=folder)
-
-
 def finish(folder, shards):
-    code, output = torchrun(folder, shards)
+    code, output = torchrun(JOB, shards, cwd=folder)
     assert code == 0, output
     return [torch.load(folder / f"result-{rank}.pt") for rank in range(2)]
 
@@ -44,7 +39,7 @@ def test_ranks_take_equal_steps_and_validation_counts_each_record_once(uninterru
 
 
 def test_a_killed_job_resumes_to_the_same_weights(tmp_path, shards, uninterrupted):
-    code, output = torchrun(tmp_path, shards, 22)
+    code, output = torchrun(JOB, shards, 22, cwd=tmp_path)
     assert code != 0 and "SIGKILL" in output, output
     for resumed, whole in zip(finish(tmp_path, shards), uninterrupted, strict=True):
         assert resumed == whole | {"steps": (20, STEPS)}

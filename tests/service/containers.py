@@ -26,7 +26,7 @@ _SYSTEM = ["/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc/alternatives", "/etc
 
 
 def client(name):
-    """docker-compose or kubectl."""
+    """docker-compose, kubectl or actionlint."""
     if not (path := _PREPARED / "clients/bin" / name).exists():
         unavailable(f"{name} is missing. `make test-service` installs it, if micromamba is there")
     return path

@@ -1,4 +1,4 @@
-"""docker-compose.yml and deploy/, as their own tools and schemas read them."""
+"""docker-compose.yml, deploy/ and the workflow, as their own tools and schemas read them."""
 
 import base64
 import os
@@ -10,7 +10,7 @@ import kubernetes_validate
 import manifests
 import pytest
 import yaml
-from containers import client
+from containers import CHECKOUT, client
 from kubernetes_validate.utils import ValidationError, latest_version
 
 from shardline.cli import main
@@ -104,6 +104,12 @@ def test_selectors_find_their_own_pods():
     assert service["selector"] == labels["broker"] != labels["worker"]
     for port in service["ports"]:
         assert port["port"] == manifests.port_number(manifests.pod("broker")[1], port["targetPort"])
+
+
+def test_the_workflow_passes_actionlint():
+    workflows = list(CHECKOUT.glob(".github/workflows/*"))
+    done = subprocess.run([client("actionlint"), *workflows], capture_output=True, text=True)
+    assert workflows and (done.returncode, done.stdout) == (0, "")
 
 
 def kubectl(command, home):
