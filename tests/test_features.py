@@ -126,7 +126,7 @@ def test_raw_specs_see_a_value_both_inflated_and_as_stored(tmp_path):
 
 
 MISFITS = [
-    (sl.Fixed("int64"), 1, None, "is missing; the record has 'n'. Set key=, or give a default"),
+    (sl.Fixed("int64"), 1, None, "is missing; the record has 'n'. Set key=. Only if other"),
     (sl.Fixed("int64"), 1, [], "has no values. Give a default, as in sl.Fixed('int64', default=0)"),
     (sl.Fixed("int64"), 1, [1, 2], "has 2 values, but the shape () takes 1."),
     (sl.Fixed("int64", 3, default=0), [1, 2, 3], [1], "has 1 values, but the shape (3,) takes 3."),
@@ -143,6 +143,8 @@ MISFITS = [
         [0, 256],
         "a value that uint8 can't hold. Use sl.Fixed('int64', (2,)).",
     ),
+    (sl.Fixed("int64", 2), [1, 2], [1, 2, 3, 4], "or sl.VarLen('int64', (2,)) if the number"),
+    (sl.Raw("uint8", 2), b"ab", b"\xff\xd8\xff\xe0", "as an encoded image does. Use sl.Image()."),
     (sl.Fixed("bool"), 1, 2, "a value that bool can't hold"),
     (sl.Fixed("str"), "a", b"\xff", "is not UTF-8 text. Use sl.Fixed('bytes')."),
     (sl.VarLen("float32"), [1.0], b"a", "holds bytes values, not float32."),
@@ -180,7 +182,7 @@ def test_a_misfit_alone(column, spec, good, bad, message):
 
 def test_a_missing_key_suggests_a_near_one(tmp_path):
     with pytest.raises(
-        sl.SchemaError, match=r"the record has 'labels'\. Use key='labels', or give"
+        sl.SchemaError, match=r"the record has 'labels'\. Use key='labels'\. Only if"
     ):
         one_batch(tmp_path, [{"labels": 1, "image": b""}], {"label": sl.Fixed("int64")})
 
@@ -260,3 +262,13 @@ def test_ragged():
 
 def test_a_ragged_of_only_some_of_its_values_is_padded():
     assert same(sl.Ragged(np.arange(9), np.array([2, 3, 5])).to_padded(-1), [[2, -1], [3, 4]], int)
+
+
+def test_a_dataset_and_a_ragged_show_briefly_and_read_nothing():
+    assert repr(sl.Dataset(["a-*", "b"], {"x": sl.Fixed("int64")}, transform=dict)).startswith(
+        "<shardline.Dataset of a-* and 1 more, features: ['x'], transforms: 1;"
+    )
+    assert "features: to be inferred" in repr(sl.Dataset("unread"))
+    assert len(repr(sl.Ragged(np.zeros((90, 30, 3), "uint8"), np.arange(91)))) < 1000
+    with pytest.raises(TypeError, match="files are a path, a pattern or a list of them"):
+        sl.inspect(sl.Dataset("unread"))

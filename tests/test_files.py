@@ -51,7 +51,7 @@ def test_brackets_are_literal_where_a_name_has_them(tmp_path):
         (["train-0", "train-1", "test-0"], "several splits: *test*, *train*."),
         (["x_val.tfrecord", "x_train.tfrecord"], "several splits: *train*, *val*."),
         (["train/0", "eval/0"], "several splits: eval/, train/."),
-        (["0", "more/of/them"], "several splits: *, more/."),
+        (["0", "more/of/them"], "shards of its own, and more in subfolders: more/."),
         (["only/0"], "its shards in a subfolder: only/."),
     ],
 )

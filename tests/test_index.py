@@ -121,9 +121,10 @@ def test_a_change_that_hides_from_a_stored_index_is_an_error(path, cache):
         read(path, cache)
 
 
-def test_a_stream_that_ends_before_its_index_does_is_an_error(tmp_path, cache):
-    path = write_file(tmp_path / "shard", [b"a"] * Cut().records, "gzip")
-    store(path, [17] * 2 * Cut().records)
+@pytest.mark.parametrize("records", [3, Cut().records])
+def test_a_stream_that_ends_before_its_index_does_is_an_error(tmp_path, cache, records):
+    path = write_file(tmp_path / "shard", [b"a"] * records, "gzip")
+    store(path, [17] * 2 * records)
     with pytest.raises(sl.Error, match=r"fewer records than their indexes say.*index --force"):
         read(path, cache, rank=1, world_size=2)
 
@@ -206,8 +207,8 @@ def publish(pending, publish=PendingFile.publish):
     publish(pending)
 
 PendingFile.publish = publish
-if sys.argv[3] == "hidden":  # as on NFS
-    vars(os).pop("O_TMPFILE", None)
+if sys.argv[3] == "hidden":  # as on NFS, opening an unnamed file then fails
+    os.O_TMPFILE = os.O_DIRECTORY
 options = sl.Options(index_cache=sys.argv[2])
 print(len(sl.Loader(sl.Dataset.from_records(sys.argv[1]), 1, workers=0, options=options)))
 """

@@ -1,6 +1,7 @@
 """Keys and addresses, as users give them."""
 
 import pickle
+import pwd
 import stat
 
 import pytest
@@ -60,6 +61,16 @@ def test_a_new_key_is_its_owners_alone_and_is_made_once(tmp_path):
     assert stat.S_IMODE(paths[0].stat().st_mode) == 0o600
     with pytest.raises(sl.ServiceError, match="no key can be made"):
         keys.create(paths[0] / "key")
+
+
+def test_without_a_home_no_key_is_made(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("XDG_CONFIG_HOME")
+    monkeypatch.delenv("HOME", raising=False)
+    monkeypatch.setattr(pwd, "getpwuid", {}.__getitem__)
+    with pytest.raises(sl.ServiceError, match="no home folder is known"):
+        keys.create(keys.key_file())
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_key_files_path_is_not_taken_for_the_key(tmp_path, monkeypatch):

@@ -130,7 +130,7 @@ def test_only_empty_shards(compression, shuffle):
     dataset = numbered((0, 0), compression)
     source = loader(dataset, 4, shuffle=shuffle)
     assert (take(source), len(source), source.epoch) == ([], 0, 1)
-    with pytest.raises(sl.Error, match="2 files hold no records"):
+    with pytest.raises(sl.Error, match=r"files hold no records \(2 found\)"):
         take(loader(dataset, 4, shuffle=shuffle, repeat=True), 1)
 
 

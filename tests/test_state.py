@@ -115,9 +115,9 @@ def test_other_settings_are_refused_and_change_nothing(saved, own, message):
 )
 def test_other_files_are_refused(tmp_path, change):
     def described(state):
-        return "{count} files of {bytes:,} bytes with fingerprint {fingerprint}".format(
-            **state["parts"][0]["files"]
-        )
+        files = state["parts"][0]["files"]
+        template = "{count} file{s} of {bytes:,} bytes with fingerprint {fingerprint}"
+        return template.format(s="s" * (files["count"] > 1), **files)
 
     dataset = sl.Dataset(write_numbered(tmp_path, [20, 10]), ID)
     state, _ = midway(dataset)

@@ -49,3 +49,9 @@ def test_users_text_stays_text(tmp_path):
     assert all(line.isprintable() for line in str(summary).split("\n"))
     assert summary.snippet().strip() in str(summary)
     assert run_snippet(summary)[key].tolist() == [1]
+
+
+def test_a_feature_that_some_records_lack_gets_a_note(tmp_path):
+    path = write_file(tmp_path / "shard", [{"a": 1, "b": 1.0, "c": [1, 2]}, {"a": 2}])
+    (note,) = sl.inspect(path).notes
+    assert note.startswith("some records have one value of 'b', and others none.")

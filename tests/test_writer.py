@@ -93,7 +93,7 @@ def test_a_failed_write_cannot_pass_for_success(tmp_path):
     """The long record fails in write(), and the short one, which is buffered, in close()."""
     with sl.Writer(tmp_path / "train") as writer:
         writer.write(b"old")
-    for size in (100_000, 200):
+    for size in (1_000_000, 200):
         writer = sl.Writer(tmp_path / "train")
         with (
             pytest.raises(sl.Error, match=r"train-00000-of-00001: File too large\. Make room"),

@@ -138,7 +138,7 @@ class Catalog:
                 "Check the conditions of sl.Filter and sl.FlatMap."
             )
         raise NoRecords(
-            f"the {len(self.manifest.shards):,} files hold no records. Check their writer."
+            f"the files hold no records ({len(self.manifest.shards):,} found). Check their writer."
         )
 
 

@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 
-from shardline_loader.errors import ServiceError
+from shardline_loader.errors import ServiceError, printable
 from shardline_loader.transport import Received
 from shardline_workers import children
 from shardline_workers.site import LocalSite
@@ -26,11 +26,8 @@ class LocalChannel(SocketChannel):
     """The sockets' folder is for this user alone, since whoever reaches a worker can run code."""
 
     def __init__(self, workers: int) -> None:
-        temp = tempfile.gettempdir()
-        temp = temp if len(os.fsencode(temp)) <= _MAX_TEMP_BYTES and temp.isascii() else "/tmp"
-        _sweep(temp)
         with ExitStack() as stack:
-            folder = tempfile.mkdtemp(prefix=_PREFIX, dir=temp)
+            folder = _new_folder()
             stack.callback(shutil.rmtree, folder, ignore_errors=True)
             stack.callback(os.close, _lock(folder))
             self._supervisor = subprocess.Popen(
@@ -61,6 +58,19 @@ class LocalChannel(SocketChannel):
             self._supervisor.wait(_STOP_SECONDS)
         self._supervisor.kill()
         self._supervisor.wait()
+
+
+def _new_folder() -> str:
+    try:
+        temp = tempfile.gettempdir()
+        temp = temp if len(os.fsencode(temp)) <= _MAX_TEMP_BYTES and temp.isascii() else "/tmp"
+        _sweep(temp)
+        return tempfile.mkdtemp(prefix=_PREFIX, dir=temp)
+    except OSError as error:
+        raise ServiceError(
+            f"no folder can be made for the workers' sockets: {printable(str(error))}. "
+            "Make room, set TMPDIR to a folder that can be written, or use workers=0."
+        ) from None
 
 
 def _lock(folder: str) -> int:

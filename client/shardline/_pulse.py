@@ -12,7 +12,6 @@ from ._connection import Trainer
 from ._stats import Meter
 
 _SECONDS = 1.0  # the shortest stretch that a rate is taken over
-_LONGEST_NAME = 200
 
 
 class Pulses:
@@ -31,11 +30,9 @@ class Pulses:
             # A wait is booked only when it ends.
             share = waiting / (waiting + stepping) if waiting + stepping else self._trainer.waiting
             self._mark, self._rate, self._wait_share = reading, rows / seconds, float(share)
-        first, *others = source.patterns or ("a list in memory",)
-        files = first[-_LONGEST_NAME:] + (f" and {len(others):,} more" if others else "")
         return Pulse(
             label=label(os.getpid()),
-            files=printable(files),
+            files=source.name(),
             rank=meter.rank,
             world_size=meter.world_size,
             rows=meter.rows,

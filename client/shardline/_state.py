@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct
 
-from shardline_loader.errors import Refused
+from shardline_loader.errors import Refused, printable
 from shardline_loader.manifest import Access
 from shardline_loader.position import Count, Position
 
@@ -19,7 +19,8 @@ class Files(Struct, frozen=True, forbid_unknown_fields=True):
     fingerprint: str
 
     def __str__(self) -> str:
-        return f"{self.count:,} files of {self.bytes:,} bytes with fingerprint {self.fingerprint}"
+        files = "file" if self.count == 1 else "files"
+        return f"{self.count:,} {files} of {self.bytes:,} bytes with fingerprint {self.fingerprint}"
 
 
 class Part(Struct, frozen=True, forbid_unknown_fields=True):
@@ -63,12 +64,28 @@ def from_dict(plain: Any) -> State:
     try:
         state = msgspec.convert(plain, State)
     except msgspec.ValidationError as error:
-        raise Refused(f"this is no state from Loader.state_dict(): {error}") from None
+        raise _no_state(str(error)) from None
     for part in state.parts:
-        history, bookmark = part.position.history, part.position.bookmark
-        if any(leg.first_rank >= leg.world_size for leg in history) or (bookmark and not history):
-            raise Refused(f"this is no state from Loader.state_dict(): {part.position}")
+        if not _is_consistent(part.position):
+            raise _no_state(f"its position contradicts itself: {part.position}")
     return state
+
+
+def _is_consistent(position: Position) -> bool:
+    history, bookmark = position.history, position.bookmark
+    if any(leg.first_rank >= leg.world_size for leg in history):
+        return False
+    # A bookmark is a second account of the rows handed over, and a change of world size drops it.
+    return not bookmark or (
+        len(history) == 1 and history[0].rows == bookmark.rows_before + bookmark.emitted
+    )
+
+
+def _no_state(reason: str) -> Refused:
+    return Refused(
+        f"this is no state from Loader.state_dict(): {printable(reason)}. "
+        "Pass what that returned, unchanged."
+    )
 
 
 def require_match(saved: State, own: State) -> None:

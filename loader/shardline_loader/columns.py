@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 Array: TypeAlias = NDArray[Any]
 Ints: TypeAlias = NDArray[np.int64]
 
+_SHOWN_VALUES = 64
+
 
 def offsets_of(lengths: Array | Sequence[int]) -> Ints:
     """Where each of these lengths starts when laid end to end, and then where the last ends."""
@@ -70,7 +72,8 @@ class Ragged:
         return (self.values[start:stop] for start, stop in pairwise(self.offsets.tolist()))
 
     def __repr__(self) -> str:
-        return f"Ragged(values={self.values!r}, offsets={self.offsets!r})"
+        with np.printoptions(threshold=_SHOWN_VALUES, edgeitems=2):
+            return f"Ragged(values={self.values!r}, offsets={self.offsets!r})"
 
     def to_padded(self, pad: Any = 0, length: int | None = None) -> Array:
         """One array, with rows filled up to `length` or else to the longest row."""

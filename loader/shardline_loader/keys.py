@@ -82,9 +82,12 @@ def create(path: Path) -> bool:
     if os.path.lexists(path):
         return False
     try:
+        if str(path).startswith("~"):  # it would make a folder of that name in the working folder
+            raise OSError(0, "no home folder is known")
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile("w", dir=path.parent) as file, suppress(FileExistsError):
             print(new_text(), file=file, flush=True)
+            os.fsync(file.fileno())  # NFS tells of a full disk only now
             os.link(file.name, path)
             return True
     except OSError as error:

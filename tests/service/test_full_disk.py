@@ -86,6 +86,18 @@ def test_a_full_temporary_folder_is_passed_over(disk, data):
     assert disk.run([sys.executable, "-c", LOAD, data, 1], TMPDIR=disk.path).stdout == "True\n"
 
 
+def test_workers_start_once_the_temporary_folder_is_full(disk, data):
+    late = "import tempfile; open(tempfile.gettempdir() + '/filler', 'wb', 0).write(bytes(2**20))"
+    result = disk.run([sys.executable, "-c", late + LOAD, data, 1], TMPDIR=disk.path)
+    assert result.stdout == "True\n"
+
+
+def test_no_temporary_folder_at_all(disk, data):
+    none = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))"
+    error = disk.run([sys.executable, "-B", "-c", none + LOAD, data, 1], code=1).stderr
+    assert "ServiceError: no folder can be made for the workers' sockets" in error
+
+
 def test_a_writer_leaves_the_old_shards(disk):
     disk.run([sys.executable, "-c", WRITE, disk.path / "train", 10])
     old = disk.files()
@@ -101,7 +113,7 @@ def test_convert_and_verify_leave_no_part_of_a_shard(disk, data):
         ["verify", data, "--copy-to", disk.path],
     ):
         error = disk.run(command(*arguments), code=1).stderr
-        assert error.startswith("Error: ") and "No space left on device" in error
+        assert error.startswith(f"Error: {disk.path}/") and "device. Make room" in error
         assert disk.files() == {}
 
 

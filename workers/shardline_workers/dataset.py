@@ -161,6 +161,15 @@ class Dataset:
         """The first rows, transformed in this process."""
         return list(islice(self._rows(), whole_number("n", n)))
 
+    def __repr__(self) -> str:
+        """It reads nothing."""
+        pipeline = self._pipeline
+        features = "to be inferred" if pipeline.features is None else list(pipeline.features)
+        return (
+            f"<shardline.Dataset of {pipeline.source.name()}, features: {features}, "
+            f"transforms: {len(pipeline.transforms)}; see .features, .head() and sl.Loader>"
+        )
+
     @cached_property
     def _informed(self) -> Pipeline:
         """The pipeline, with its features inferred in this process if none were given."""

@@ -131,9 +131,10 @@ class Fixed(_Values):
 
         def describe(row: int) -> str:
             fixed = Fixed(self.dtype, (counts[row],) if counts[row] > 1 else ())
+            items = VarLen(self.dtype, () if counts[row] % width else self.shape)
             return (
                 f"has {counts[row]:,} values, but the shape {self.shape} takes {width:,}. "
-                f"Use {lists.code(repr(fixed))}, or {varying} if the number varies."
+                f"Use {lists.code(repr(fixed))}, or {lists.code(repr(items))} if the number varies."
             )
 
         varying = lists.code(repr(VarLen(self.dtype)))

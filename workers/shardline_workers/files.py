@@ -35,6 +35,8 @@ Files: TypeAlias = PathName | Iterable[PathName]
 
 def patterns(files: Files) -> tuple[str, ...]:
     names = [files] if isinstance(files, str | bytes | os.PathLike) else files
+    if not isinstance(names, Iterable):
+        raise TypeError(f"files are a path, a pattern or a list of them, not {files!r}")
     return tuple(os.fsdecode(name).removeprefix("file://") for name in names)
 
 

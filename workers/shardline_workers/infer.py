@@ -123,6 +123,7 @@ def _from_census(counted: Census) -> Inference:
     encoded = {(tally.key, tally.stepwise) for tally in counted.tallies if _is_encoded(tally)}
     share = max(_LEAST_SNIFFED, _SNIFFED // max(1, len(encoded)))
     keys = {tally.key for tally in counted.tallies}
+    optional = []
     for tally in counted.tallies:
         dtypes = [KIND_DTYPES[kind] for kind in tally.kinds]
         if not dtypes:
@@ -135,6 +136,8 @@ def _from_census(counted: Census) -> Inference:
             )
             continue
         spec = _plain(dtypes[0], tally)
+        if isinstance(spec, VarLen) and not tally.stepwise and tally.counts.max(initial=0) == 1:
+            optional.append(tally.key)
         if (tally.key, tally.stepwise) in encoded:
             spec = _decoder(tally, share, counted.whole, found) or spec
         name = tally.key
@@ -143,6 +146,12 @@ def _from_census(counted: Census) -> Inference:
                 name += "/steps"
             spec = Steps(spec, key=None if name == tally.key else tally.key)
         found.features[name] = spec
+    if optional:
+        others = f" and {len(optional) - 1:,} more" if len(optional) > 1 else ""
+        found.hints.append(
+            f"some records have one value of {optional[0]!r}{others}, and others none. "
+            "For plain arrays, replace sl.VarLen(dtype) by sl.Fixed(dtype, default=...)."
+        )
     return found
 
 

@@ -103,6 +103,8 @@ def _in_folder(folder: str) -> list[str]:
         choices = ["*"] if paths else []
     options = [os.path.join(folder, choice) for choice in choices + inner]
     what = "several splits" if len(options) > 1 else "its shards in a subfolder"
+    if choices == ["*"]:
+        what, choices = "shards of its own, and more in subfolders", []
     raise Refused(
         printable(
             f"{folder} holds {what}: {_some(choices + inner)}. Name one, as '{options[0]}', "
@@ -238,7 +240,8 @@ def _hint(name: str) -> str:
             return printable(f"{folder} does not exist, or can't be listed. Check the URL.")
         folder = folder.rpartition("/")[0] or "/"
     listed = _some(sorted(storage.entries(folder))) or "nothing"
-    return printable(f"{folder} holds {listed}. Check the path and the pattern.")
+    meant = "" if name == _absolute(name) else f"it stands for '{_absolute(name)}', and "
+    return printable(f"{meant}{folder} holds {listed}. Check the path and the pattern.")
 
 
 def _some(names: list[str]) -> str:

@@ -132,16 +132,18 @@ class Lists:
     def missing(self, row: int, remedy: str) -> str:
         if self.counts[row] != ABSENT:
             return f"has no values. {remedy[0].upper()}{remedy[1:]}."
+        # For a mistyped key, the remedy would hide the mistake.
+        otherwise = f"Only if other records do have it, {remedy}."
         start, stop = self.records.starts[row], self.records.stops[row]
         try:
             payload = self.records.data[start:stop].tobytes()
             keys = sorted({*(protos.lists_of(payload) or ()), *protos.steps_of(payload)})
         except SchemaError:
-            return f"is missing; the record is too large to list its keys. Set key=, or {remedy}."
+            return f"is missing; the record is too large to list its keys. Set key=. {otherwise}"
         if close := difflib.get_close_matches(self.key, keys, 1, 0.75):
-            return f"is missing; the record has {close[0]!r}. Use key={close[0]!r}, or {remedy}."
+            return f"is missing; the record has {close[0]!r}. Use key={close[0]!r}. {otherwise}"
         listed = ", ".join(map(repr, keys[:20])) + (", ..." if len(keys) > 20 else "")
-        return f"is missing; the record has {listed or 'no features'}. Set key=, or {remedy}."
+        return f"is missing; the record has {listed or 'no features'}. Set key=. {otherwise}"
 
     def check_kinds(self) -> None:
         self.reject_malformed(np.flatnonzero(self.counts == MALFORMED), "Example")

@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import sys
 from contextlib import suppress
 
 
@@ -13,9 +14,11 @@ class PendingFile:
         folder = os.path.dirname(self.path)
         os.makedirs(folder, exist_ok=True)
         self._hidden = os.path.join(folder, f".shardline-{secrets.token_hex(8)}")
-        try:
-            descriptor = os.open(folder, os.O_TMPFILE | os.O_WRONLY, 0o666)
-        except (AttributeError, OSError):
+        descriptor = None
+        if sys.platform == "linux":
+            with suppress(OSError):  # not every file system has it
+                descriptor = os.open(folder, os.O_TMPFILE | os.O_WRONLY, 0o666)
+        if descriptor is None:
             descriptor = os.open(self._hidden, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o666)
         self.file = open(descriptor, "wb")  # noqa: SIM115 - closed by publish() or discard()
 

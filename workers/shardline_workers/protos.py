@@ -4,6 +4,7 @@ They are built at run time in a private pool, so that any version of protobuf se
 can register its own in the same process.
 """
 
+from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
@@ -34,8 +35,9 @@ _TENSOR_VALUES = {
 
 
 @cache
-def _pool() -> Any:
-    from google.protobuf import descriptor_pb2, descriptor_pool
+def _classes() -> Mapping[str, Any]:
+    """All of them are kept: protobuf before 4.25 crashes once a field's class is collected."""
+    from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
     kinds = descriptor_pb2.FieldDescriptorProto
     file = descriptor_pb2.FileDescriptorProto(name="example.proto", syntax="proto3")
@@ -78,16 +80,11 @@ def _pool() -> Any:
     for name, (number, kind) in _TENSOR_VALUES.items():
         add(tensor, name, number, kind, **many)
 
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(file)
-    return pool
+    return message_factory.GetMessages([file], descriptor_pool.DescriptorPool())
 
 
-@cache
 def message_class(name: str) -> Any:
-    from google.protobuf import message_factory
-
-    return message_factory.GetMessageClass(_pool().FindMessageTypeByName(name))
+    return _classes()[name]
 
 
 def example_class() -> Any:

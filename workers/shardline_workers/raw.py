@@ -12,8 +12,10 @@ from shardline_loader.columns import Array, Column, Ragged, Spans, offsets_of
 from shardline_loader.native import _core
 
 from .features import Fixed
+from .images import Image
 from .lists import Feature, Lists
 from .parser import BYTES
+from .sniff import is_image
 from .specs import Spec, feature_key, number_dtype, open_shape_of, whole_number
 
 
@@ -68,7 +70,7 @@ class Raw(Spec, Feature):
 
         def describe(row: int) -> str:
             needs = f"items of {self._end - self.offset:,}" if self._varies else f"{size:,}"
-            advice = self._advice(lists, sizes[row])
+            advice = self._advice(lists, spans.data[spans.starts[row] : spans.stops[row]])
             return f"has {sizes[row]:,} bytes, but {self!r} needs {needs}. {advice}"
 
         if self._varies:
@@ -93,8 +95,10 @@ class Raw(Spec, Feature):
             if (name if other.key is None else other.key) == lists.key
         ]
 
-    def _advice(self, lists: Lists, size: int) -> str:
-        count, rest = divmod(int(size) - self.offset, np.dtype(self.dtype).itemsize)
+    def _advice(self, lists: Lists, value: Array) -> str:
+        if is_image(value[:16].tobytes()):
+            return f"It starts as an encoded image does. Use {lists.code(repr(Image()))}."
+        count, rest = divmod(len(value) - self.offset, np.dtype(self.dtype).itemsize)
         if count < 0 or rest:
             return f"Use {lists.code(repr(Fixed('bytes')))} to get it as it is."
         varying = lists.code(repr(replace(self, shape=(None,))))

@@ -16,6 +16,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import IO
 
 from msgspec import msgpack
 
@@ -135,8 +136,8 @@ class Supervisor:
     def _start_worker(self, slot: int) -> _Worker:
         self._started += 1
         site, name = self._site, f"{self._host}-{self._started}"
-        with tempfile.TemporaryFile(dir=site.folder) as file:
-            file.truncate(breadcrumb.SIZE)
+        with _memory_file(site.folder) as file:
+            os.write(file.fileno(), bytes(breadcrumb.SIZE))  # a hole on a full disk is a SIGBUS
             crumb = breadcrumb.Breadcrumb(mmap.mmap(file.fileno(), breadcrumb.SIZE))
             crumb.at_lease(-1)
             post = Post(
@@ -153,6 +154,13 @@ class Supervisor:
             command = children.command("shardline_workers.worker")
             child = Child(command, msgpack.encode(post), [file.fileno()], site.root)
         return _Worker(child, name, crumb)
+
+
+def _memory_file(folder: str | None) -> IO[bytes]:
+    """Where the system allows, it is on no disk, so that workers start though the disk is full."""
+    if sys.platform == "linux":
+        return open(os.memfd_create("breadcrumb"), "r+b")
+    return tempfile.TemporaryFile(dir=folder)
 
 
 def _signal_pipe() -> int:

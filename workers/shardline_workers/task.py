@@ -138,8 +138,9 @@ def _as_planned(chunk: Chunk, task: Read) -> tuple[Chunk, Array, Array]:
         starts = offsets_of(records.ranges["count"])
         for entry, kept in task.kept.items():
             if entry < len(records.ranges):
-                wanted[starts[entry] : starts[entry + 1]] = False
-                wanted[starts[entry] + np.frombuffer(kept, "<u4")] = True
+                # A stream may hold fewer records than its index says, which the client reports.
+                numbers = np.arange(records.ranges["count"][entry])
+                wanted[starts[entry] + numbers] = np.isin(numbers, np.frombuffer(kept, "<u4"))
         good = np.flatnonzero(wanted[origins])
         bad = np.array([origin for origin in records.faults if wanted[origin]], np.int64)
         origins = np.concatenate([origins[good], bad])

@@ -9,7 +9,7 @@ from typing import IO
 
 _MEMORY_BYTES = 256 * 2**20
 _OBJECT_BYTES = 64  # what Python needs to hold a payload, beside its bytes
-_PILES = 64
+_PILES, _PILE_BUFFER_BYTES = 64, 8192
 
 
 def shuffled(payloads: Iterable[bytes], rng: random.Random, folder: str) -> Iterator[bytes]:
@@ -28,7 +28,10 @@ def shuffled(payloads: Iterable[bytes], rng: random.Random, folder: str) -> Iter
         yield from held
         return
     with ExitStack() as stack:
-        piles = [stack.enter_context(tempfile.TemporaryFile(dir=folder)) for _ in range(_PILES)]
+        piles = [
+            stack.enter_context(tempfile.TemporaryFile(dir=folder, buffering=_PILE_BUFFER_BYTES))
+            for _ in range(_PILES)
+        ]
         for payload in chain(held, rest):
             _put(rng.choice(piles), payload)
         held.clear()

@@ -1,6 +1,7 @@
 """What the commands show alike: progress bars, counts, JSON, and the columns of a batch."""
 
 import json
+import threading
 from collections.abc import Mapping
 from typing import Any, NoReturn
 
@@ -9,6 +10,9 @@ from tqdm import tqdm
 
 from shardline_loader.columns import Array, Ragged
 from shardline_loader.errors import printable
+
+# tqdm's own lock is one between processes, for which Python may start a process to track it.
+tqdm.set_lock(threading.RLock())
 
 
 def progress(label: str, total: int | None = None) -> "tqdm[NoReturn]":

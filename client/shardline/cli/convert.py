@@ -9,7 +9,7 @@ import click
 import shardline as sl
 from shardline_loader.errors import printable
 from shardline_workers.dataset import Features
-from shardline_workers.files import shards_named
+from shardline_workers.files import shards_named, writing
 
 from . import _options
 from ._inputs import KINDS, Input, open_input
@@ -75,7 +75,7 @@ def convert(
     source = open_input(inputs, kind, keys, split)
     shards = shards or max(1, -(-source.size // _SHARD_BYTES))
     _refuse_overwriting(output, source)
-    with sl.Writer(output, shards, compression) as writer:
+    with writing(output), sl.Writer(output, shards, compression) as writer:
         # Beside the output there is room, which the temporary folder may lack.
         folder, count = os.path.dirname(os.path.abspath(writer.paths[0])), 0
         payloads = _shown("Reading", source.payloads, source.count)

@@ -10,8 +10,8 @@ import click
 import shardline as sl
 from shardline_loader.errors import printable
 from shardline_workers.parser import BYTES
-from shardline_workers.pending import PendingFile
 from shardline_workers.pictures import BadImage
+from shardline_workers.storage.local import LOCAL
 
 from . import _options
 from ._contents import List, contents_of
@@ -104,7 +104,7 @@ def preview(
             caption = "" if label is None else label_of(values.get(label, (0, ())), names)
             tiles.append(tile(Pictured(picture, caption, boxes_of(values)), size))
             bar.update()
-    _save(sheet(tiles), output)
+    LOCAL.write_bytes(output, sheet(tiles))
     labelled = "without labels" if label is None else f"labelled by {label!r}"
     echo(f"Wrote {printable(output)}: {counted(len(tiles), 'image')} of {image!r}, {labelled}.")
 
@@ -140,12 +140,3 @@ def _keys(
             remedy = f"By their size, these could be raw pixels: {squares}. Name one with --image."
         raise sl.SchemaError(f"{where} has no image under its keys {keys}. {remedy}")
     return image, find_label_key(values, image) if label is None else label
-
-
-def _save(png: bytes, path: str) -> None:
-    pending = PendingFile(path)
-    try:
-        pending.file.write(png)
-        pending.publish()
-    finally:
-        pending.discard()

@@ -3,13 +3,14 @@
 import os
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 
 import click
 
 from shardline_loader.errors import place, printable
 from shardline_loader.manifest import Compression, Shard
+from shardline_workers.files import writing
 from shardline_workers.pending import PendingFile
 
 from .._ranks import usable_cpus
@@ -105,8 +106,9 @@ def _copying(
     if path is None:
         yield lambda _: None
         return
-    pending = PendingFile(path)
-    try:
+    with writing(path), ExitStack() as stack:
+        pending = PendingFile(path)
+        stack.callback(pending.discard)
         if compression == "none":
             yield pending.file.write
         else:
@@ -116,8 +118,6 @@ def _copying(
         pending.file.flush()
         os.fsync(pending.file.fileno())
         pending.publish()
-    finally:
-        pending.discard()
 
 
 def _describe(damage: Damage) -> str:

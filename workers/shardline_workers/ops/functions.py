@@ -122,8 +122,8 @@ def blame(
         assert error.__traceback__ is not None
         lines = traceback.format_exception(type(error), error, error.__traceback__.tb_next)
         message = (
-            f"{label} raised {type(error).__name__}{what}. Correct it, or let skip_errors= leave "
-            f"such records out.\n\n{''.join(lines).rstrip()}"
+            f"{label} raised {type(error).__name__}{what}. Correct it; or if the record is at "
+            f"fault, let skip_errors= leave it out.\n\n{''.join(lines).rstrip()}"
         )
     for origin in origins:
         records.fail(origin, TransformError, message)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from shardline_loader.columns import Array, offsets_of
-from shardline_loader.errors import place
+from shardline_loader.errors import place, printable
 from shardline_loader.manifest import Cut, Cutter, Manifest, Shard
 from shardline_loader.tasks import Read, Settings
 
@@ -19,6 +19,7 @@ RECORD = "record"  # the column of unparsed records
 # A task stops reading after this many bytes, however many ranges it was given.
 MAX_TASK_BYTES = 16 * 2**20
 _SIZES_AT_ONCE = 2**18
+_LONGEST_NAME = 200
 
 
 @dataclass
@@ -35,6 +36,12 @@ class Source(ABC):
 
     @abstractmethod
     def manifest(self) -> Manifest: ...
+
+    def name(self) -> str:
+        """Its files, in a few words."""
+        first, *others = self.patterns or ("a list in memory",)
+        more = f" and {len(others):,} more" if others else ""
+        return printable(first[-_LONGEST_NAME:] + more)
 
     def label_names(self) -> dict[str, list[str]]:
         """By key, the names of the classes that its labels number."""

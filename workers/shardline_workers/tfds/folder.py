@@ -84,7 +84,7 @@ class Folder:
         raise Refused(
             printable(
                 f"{self.path} has {problem}: {_some(list(map(repr, splits)))}. "
-                f"Choose one, as with split={next(iter(splits))!r}."
+                f"Choose one, as with split={next(iter(splits))!r} or a command's --split."
             )
         )
 
