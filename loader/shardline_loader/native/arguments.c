@@ -84,15 +84,14 @@ Ints offsets_argument(Call *call, PyObject *object, size_t limit) {
     return require(call, rising, "rising offsets") ? offsets : (Ints){NULL, 1};
 }
 
-size_t spans_argument(Call *call, PyObject *starts, PyObject *stops, Bytes data, size_t margin,
-                      const int64_t **starts_out, const int64_t **stops_out) {
-    Ints from = index_argument(call, starts, margin, data.size);
-    Ints to = index_argument(call, stops, margin, data.size);
+Spans spans_argument(Call *call, PyObject *data, PyObject *starts, PyObject *stops, size_t margin) {
+    Bytes bytes = bytes_argument(call, data, READ);
+    Ints from = index_argument(call, starts, margin, bytes.size);
+    Ints to = index_argument(call, stops, margin, bytes.size);
     bool ordered = from.count == to.count;
     for (size_t i = 0; ordered && i < from.count; i++) ordered = from.at[i] <= to.at[i];
-    *starts_out = from.at;
-    *stops_out = to.at;
-    return require(call, ordered, "a stop for each start, not before it") ? from.count : 0;
+    if (!require(call, ordered, "a stop for each start, not before it")) return (Spans){0};
+    return (Spans){bytes, from.at, to.at, from.count};
 }
 
 size_t list_argument(Call *call, PyObject *list) {

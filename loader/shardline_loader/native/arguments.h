@@ -25,6 +25,13 @@ typedef struct {
     size_t count;
 } Ints;
 
+/* Span i is the bytes of `data` from starts[i] up to stops[i]. */
+typedef struct {
+    Bytes data;
+    const int64_t *starts, *stops;
+    size_t count;
+} Spans;
+
 typedef enum { READ, WRITE } Access;
 
 bool require(Call *call, bool condition, const char *what);
@@ -50,9 +57,8 @@ Ints index_argument(Call *call, PyObject *object, size_t size, size_t limit);
 /* Rows + 1 ints that rise from 0 or more to at most `limit`. */
 Ints offsets_argument(Call *call, PyObject *object, size_t limit);
 
-/* Spans that each end at least `margin` bytes before the end of `data`. Returns their count. */
-size_t spans_argument(Call *call, PyObject *starts, PyObject *stops, Bytes data, size_t margin,
-                      const int64_t **starts_out, const int64_t **stops_out);
+/* Spans that each end at least `margin` bytes before the end of `data`. */
+Spans spans_argument(Call *call, PyObject *data, PyObject *starts, PyObject *stops, size_t margin);
 
 /* The number of items in a list. */
 size_t list_argument(Call *call, PyObject *list);

@@ -3,6 +3,7 @@
 #include "crc32c.h"
 #include "example.h"
 #include "framing.h"
+#include "weigh.h"
 
 static PyObject *py_masked_crc(PyObject *Py_UNUSED(module), PyObject *data_object) {
     Call call = {0};
@@ -27,18 +28,15 @@ static PyObject *py_walk_records(PyObject *Py_UNUSED(module), PyObject *args) {
 }
 
 static PyObject *py_find_bad_payloads(PyObject *Py_UNUSED(module), PyObject *args) {
-    PyObject *data_object, *starts_object, *stops_object, *bad_object;
-    if (!PyArg_ParseTuple(args, "OOOO", &data_object, &starts_object, &stops_object, &bad_object))
-        return NULL;
+    PyObject *data, *starts, *stops, *bad_object;
+    if (!PyArg_ParseTuple(args, "OOOO", &data, &starts, &stops, &bad_object)) return NULL;
     Call call = {0};
-    const int64_t *starts, *stops;
-    Bytes data = bytes_argument(&call, data_object, READ);
-    size_t count =
-        spans_argument(&call, starts_object, stops_object, data, FOOTER_BYTES, &starts, &stops);
-    int64_t *bad = array_argument(&call, bad_object, WRITE, count, 8, 8);
+    Spans spans = spans_argument(&call, data, starts, stops, FOOTER_BYTES);
+    int64_t *bad = array_argument(&call, bad_object, WRITE, spans.count, 8, 8);
     if (call.failed) return finish_none(&call);
+    size_t count;
     Py_BEGIN_ALLOW_THREADS;
-    count = find_bad_payloads(data.at, starts, stops, count, bad);
+    count = find_bad_payloads(spans.data.at, spans.starts, spans.stops, spans.count, bad);
     Py_END_ALLOW_THREADS;
     return finish(&call, PyLong_FromSize_t(count));
 }
@@ -69,23 +67,21 @@ static void request_argument(Call *call, PyObject *tuple, size_t rows, Request *
 }
 
 static PyObject *py_parse_examples(PyObject *Py_UNUSED(module), PyObject *args) {
-    PyObject *data_object, *starts_object, *stops_object, *list, *counts_object;
-    if (!PyArg_ParseTuple(args, "OOOOO", &data_object, &starts_object, &stops_object, &list,
-                          &counts_object))
+    PyObject *data, *starts, *stops, *list, *counts_object;
+    if (!PyArg_ParseTuple(args, "OOOOO", &data, &starts, &stops, &list, &counts_object))
         return NULL;
     Call call = {0};
-    const int64_t *starts, *stops;
-    Bytes data = bytes_argument(&call, data_object, READ);
-    size_t rows = spans_argument(&call, starts_object, stops_object, data, 0, &starts, &stops);
+    Spans spans = spans_argument(&call, data, starts, stops, 0);
     size_t count = list_argument(&call, list);
     Request *requests = allocate(&call, count, sizeof *requests);
     for (size_t i = 0; i < count && !call.failed; i++)
-        request_argument(&call, PyList_GetItem(list, i), rows, &requests[i]);
-    int32_t *counts = array_argument(&call, counts_object, WRITE, rows, 4 * count, 4);
+        request_argument(&call, PyList_GetItem(list, i), spans.count, &requests[i]);
+    int32_t *counts = array_argument(&call, counts_object, WRITE, spans.count, 4 * count, 4);
     if (call.failed) return finish_none(&call);
     bool parsed;
     Py_BEGIN_ALLOW_THREADS;
-    parsed = parse_examples(data.at, data.size, starts, stops, rows, requests, count, counts);
+    parsed = parse_examples(spans.data.at, spans.data.size, spans.starts, spans.stops, spans.count,
+                            requests, count, counts);
     Py_END_ALLOW_THREADS;
     if (!succeeded(&call, parsed)) PyErr_NoMemory();
     return finish_none(&call);
@@ -95,21 +91,18 @@ typedef void StepReader(const uint8_t *data, const int64_t *starts, const int64_
                         size_t rows, const Request *request, int32_t *counts);
 
 static PyObject *call_step_reader(StepReader *reader, PyObject *args) {
-    PyObject *data_object, *starts_object, *stops_object, *tuple, *counts_object;
-    if (!PyArg_ParseTuple(args, "OOOOO", &data_object, &starts_object, &stops_object, &tuple,
-                          &counts_object))
+    PyObject *data, *starts, *stops, *tuple, *counts_object;
+    if (!PyArg_ParseTuple(args, "OOOOO", &data, &starts, &stops, &tuple, &counts_object))
         return NULL;
     Call call = {0};
-    const int64_t *starts, *stops;
     Request request = {0};
-    Bytes data = bytes_argument(&call, data_object, READ);
-    size_t rows = spans_argument(&call, starts_object, stops_object, data, 0, &starts, &stops);
-    request_argument(&call, tuple, rows, &request);
+    Spans spans = spans_argument(&call, data, starts, stops, 0);
+    request_argument(&call, tuple, spans.count, &request);
     require(&call, reader != find_steps || request.kind == BYTES_LIST, "a request for bytes");
-    int32_t *counts = array_argument(&call, counts_object, WRITE, rows, 4, 4);
+    int32_t *counts = array_argument(&call, counts_object, WRITE, spans.count, 4, 4);
     if (call.failed) return finish_none(&call);
     Py_BEGIN_ALLOW_THREADS;
-    reader(data.at, starts, stops, rows, &request, counts);
+    reader(spans.data.at, spans.starts, spans.stops, spans.count, &request, counts);
     Py_END_ALLOW_THREADS;
     return finish_none(&call);
 }
@@ -132,16 +125,14 @@ static PyObject *py_weigh_record(PyObject *Py_UNUSED(module), PyObject *data_obj
 }
 
 static PyObject *py_slice_bytes(PyObject *Py_UNUSED(module), PyObject *args) {
-    PyObject *data_object, *starts_object, *stops_object;
-    if (!PyArg_ParseTuple(args, "OOO", &data_object, &starts_object, &stops_object)) return NULL;
+    PyObject *data, *starts, *stops;
+    if (!PyArg_ParseTuple(args, "OOO", &data, &starts, &stops)) return NULL;
     Call call = {0};
-    const int64_t *starts, *stops;
-    Bytes data = bytes_argument(&call, data_object, READ);
-    size_t count = spans_argument(&call, starts_object, stops_object, data, 0, &starts, &stops);
-    PyObject *list = call.failed ? NULL : PyList_New((Py_ssize_t)count);
-    for (size_t i = 0; i < count && succeeded(&call, list != NULL); i++) {
-        PyObject *item =
-            PyBytes_FromStringAndSize((char *)data.at + starts[i], stops[i] - starts[i]);
+    Spans spans = spans_argument(&call, data, starts, stops, 0);
+    PyObject *list = call.failed ? NULL : PyList_New((Py_ssize_t)spans.count);
+    for (size_t i = 0; i < spans.count && succeeded(&call, list != NULL); i++) {
+        PyObject *item = PyBytes_FromStringAndSize((char *)spans.data.at + spans.starts[i],
+                                                   spans.stops[i] - spans.starts[i]);
         if (succeeded(&call, item != NULL)) PyList_SetItem(list, (Py_ssize_t)i, item);
     }
     return finish(&call, list);

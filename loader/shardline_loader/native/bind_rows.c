@@ -196,6 +196,7 @@ static PyObject *py_widen_rows(PyObject *Py_UNUSED(module), PyObject *args) {
         out.at += whole * pad.size;
         out.size -= whole * pad.size;
     }
+    require(&call, out.size == 0, "rows that fill the output");
     return finish_none(&call);
 }
 

@@ -43,14 +43,6 @@ bool parse_examples(const uint8_t *data, size_t size, const int64_t *starts, con
 void find_steps(const uint8_t *data, const int64_t *starts, const int64_t *stops, size_t rows,
                 const Request *request, int32_t *counts);
 
-/* What a protobuf library would build of a record, up to the place where it is malformed. */
-typedef struct {
-    uint64_t features; /* entries, of the features and of the feature lists */
-    uint64_t bytes;    /* about, beyond a copy of the record */
-} Weight;
-
-Weight weigh_record(const uint8_t *data, size_t size);
-
 /* Answers one request, whatever its key, where each row is a step. */
 void parse_steps(const uint8_t *data, const int64_t *starts, const int64_t *stops, size_t rows,
                  const Request *request, int32_t *counts);

@@ -58,6 +58,7 @@ static void scout(Walk *walk, size_t spacing) {
     walk->scout = walk->block = 0;
 }
 
+/* Spaces them as if the MCUs that are left were all of one length. */
 static void send_scouts(Walk *walk) {
     size_t each = walk->wanted / SCOUTS;
     if (each < MIN_SCOUTED_MCUS) return;
@@ -65,6 +66,7 @@ static void send_scouts(Walk *walk) {
     scout(walk, (walk->end - walk->at) * (each < most ? each : most) / walk->left);
 }
 
+/* The MCU that starts at the walk's bit, or NULL if the present trail has none there. */
 static const uint32_t *follow_trails(Walk *walk) {
     size_t blocks = walk->codes->block_count;
     for (; walk->scout < SCOUTS; walk->scout++, walk->block = 0)
@@ -85,7 +87,7 @@ static const uint32_t *read_alone(Walk *walk) {
         uint32_t stride = step(walk->codes, &reader, window, starts);
         if (!stride || reader.at > walk->end) return NULL;
         window = fresh << (stride & 63);
-    } while (walk->codes->states.place[reader.state]);
+    } while (walk->codes->states.place[reader.state]); /* Place 0 starts the next MCU. */
     starts[reader.count] = (uint32_t)reader.at;
     return starts;
 }

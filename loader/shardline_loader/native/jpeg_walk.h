@@ -26,8 +26,8 @@ typedef struct {
     const ScanCodes *codes;
     Trails *trails;
     const uint8_t *bytes;
-    size_t at, end, scouted; /* Bits. */
-    size_t wanted, left;     /* MCUs from `at` on. */
+    size_t at, end, scouted; /* Bits. Scouts set out again once `at` reaches `scouted`. */
+    size_t wanted, left;     /* MCUs from `at` on: that may be asked for, and in all. */
     size_t scout, block;     /* How far the trails have been followed. */
 } Walk;
 

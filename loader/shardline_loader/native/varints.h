@@ -2,6 +2,7 @@
 #pragma once
 #include "wire.h"
 
+/* In each of eight bytes, the bit which says that its varint goes on. */
 static const uint64_t CONTINUES = 0x8080808080808080u;
 
 /* The value of the varint that starts these eight bytes and ends within them. */

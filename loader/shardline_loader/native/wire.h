@@ -48,7 +48,8 @@ static inline bool read_delimited(Cursor *cursor, Cursor *bytes) {
     return read_varint(cursor, &size) && read_bytes(cursor, size, bytes);
 }
 
-/* Passes over the value of a field whose tag has been read. Returns where it ends, or NULL. */
+/* Passes over the value of a field whose tag has been read, and which lies within `depth` groups.
+ * Returns where it ends, or NULL. */
 const uint8_t *end_of_field(Cursor cursor, uint32_t tag, int depth);
 
 static inline bool skip_field(Cursor *cursor, uint32_t tag) {
