@@ -1,11 +1,14 @@
 """Every kind of column comes out of packed rows as it went in."""
 
+import msgspec
 import numpy as np
 import pytest
 
 import shardline as sl
 from framed import code_paths, one_batch
+from shardline_loader import object_codec
 from shardline_loader.columns import Padded, Ragged, Scaled, Spans, objects, offsets_of, take
+from shardline_loader.layout import Form, Layout
 from shardline_loader.packing import Packed, pack
 from shardline_loader.rows import Rows
 from support import plain
@@ -72,10 +75,14 @@ def in_a_batch(column):
     return column
 
 
+def as_sent(layout):
+    return msgspec.msgpack.decode(msgspec.msgpack.encode(layout), type=Layout)
+
+
 def round_trip(columns, count, sent, index):
     packed = pack(columns, count)
     frames = [np.asarray(frame).tobytes() for frame in packed.frames(sent)]
-    return Rows.of(Packed.received(packed.layout, sent, frames), list(columns)).unpack(index)
+    return Rows.of(Packed.received(as_sent(packed.layout), sent, frames), [*columns]).unpack(index)
 
 
 @pytest.mark.parametrize(("count", "sent", "taken"), [(1, 1, 1), (7, 4, 9), (150, 150, 131)])
@@ -107,3 +114,46 @@ def test_numpys_strings_arrive_as_pythons(tmp_path, words):
 
     batch = one_batch(tmp_path, [{"x": 1}, {"x": 0}], {"x": sl.Fixed("int64")}, transform=look_up)
     assert [(type(word), word) for word in batch["word"]] == [(type(w), w) for w in words[::-1]]
+
+
+def test_every_dtype_of_numbers_is_sent():
+    codes = "?" + np.typecodes["AllInteger"] + np.typecodes["AllFloat"]
+    columns = {code: np.zeros(1, code) for code in codes}
+    columns["boxed"] = objects([list(columns.values())])
+    batch = round_trip(columns, 1, 1, np.arange(1))
+    assert plain(batch) == plain(columns)
+
+
+@pytest.mark.parametrize("dtype", ["O", "object_", "O,i8", "T", "int64\n", "(2,", ""])
+def test_no_other_dtype_is_taken_from_the_wire(dtype):
+    with pytest.raises(msgspec.ValidationError):
+        as_sent((Form("x", "array", dtype, ()),))
+    array = msgspec.msgpack.Ext(1, msgspec.msgpack.encode((dtype, (1,), bytes(8))))
+    with pytest.raises(msgspec.ValidationError):
+        object_codec.decode(msgspec.msgpack.encode(array))
+
+
+def int64s(*values):
+    return np.array(values, np.int64).tobytes()
+
+
+@pytest.mark.parametrize(
+    ("pad", "frames"),
+    [
+        (b"", []),
+        (b"", [int64s(2)]),
+        (b"", [int64s(2), int64s(0), bytes(8)]),
+        (b"", [int64s(2**40), int64s(0, 8), bytes(8)]),
+        (b"", [int64s(-1), int64s(0, 8), bytes(8)]),
+        (b"", [int64s(2), int64s(0, 9), bytes(8)]),
+        (b"\0", [int64s(2), int64s(0, 2), bytes(2)]),  # it would leave most of the batch unwritten
+    ],
+)
+def test_frames_that_do_not_fit_their_layout_are_refused(pad, frames):
+    def unpack(pad, frames):
+        layout = (Form("x", "padded", "int32", (), pad),)
+        return Rows.of(Packed.received(layout, 1, frames), ["x"]).unpack(np.arange(1))["x"]
+
+    assert unpack(b"", [int64s(2), int64s(0, 8), bytes(8)]).tolist() == [[0, 0]]
+    with pytest.raises(ValueError):
+        unpack(pad, frames)

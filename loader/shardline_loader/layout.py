@@ -7,26 +7,34 @@ one *tail*, a bytes object, for each column whose size varies.
 
 import math
 from functools import lru_cache
-from typing import Literal, TypeAlias
+from itertools import accumulate
+from typing import Annotated, Literal, TypeAlias
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Meta, Struct
+
+# Checked as a header is decoded. Under any other name for objects, such as "O", bytes from the wire
+# would be copied into an array of pointers.
+_NUMBERS = "bool|u?int(8|16|32|64)|float(16|32|64|128)|complex(64|128|256)"
+_Dtype = Annotated[str, Meta(pattern=rf"\A({_NUMBERS}|object)\Z")]
+_Size = Annotated[int, Meta(ge=0, lt=2**62)]
 
 
 class Form(Struct, frozen=True, array_like=True):
     """One column's container, apart from any rows.
 
     `shape` is a row's or, in a ragged or padded column, an item's. `pad` is the encoded pad value.
+    In a scaled column, value i belongs to channel `i // run % channels`.
     """
 
     name: str
     kind: Literal["array", "scaled", "ragged", "padded"]
-    dtype: str
-    shape: tuple[int, ...]
+    dtype: _Dtype
+    shape: tuple[_Size, ...]
     pad: bytes = b""
-    length: int | None = None
-    channels: int = 1
-    run: int = 1
+    length: _Size | None = None
+    channels: _Size = 1
+    run: _Size = 1
 
     @property
     def values(self) -> int:
@@ -64,10 +72,7 @@ Layout: TypeAlias = tuple[Form, ...]
 @lru_cache(maxsize=64)
 def head_offsets(layout: Layout) -> tuple[int, ...]:
     """Where each column starts in the head, and then the head's size."""
-    offsets = [0]
-    for form in layout:
-        offsets.append(offsets[-1] + form.head_bytes)
-    return tuple(offsets)
+    return tuple(accumulate((form.head_bytes for form in layout), initial=0))
 
 
 def difference(one: Layout, other: Layout) -> str | None:

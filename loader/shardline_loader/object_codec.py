@@ -1,11 +1,16 @@
-"""The contents of object columns (bytes, text, arrays of any shape) as bytes, without pickle."""
+"""The contents of object columns (bytes, text, arrays of any shape) as bytes, without pickle.
 
-from typing import Any
+Saved states of Dataset.from_arrays hold a hash of these bytes, so they must never change.
+"""
+
+from typing import Annotated, Any
 
 import numpy as np
-from msgspec import msgpack
+from msgspec import Meta, msgpack
 
 _ARRAY = 1
+_Dtype = Annotated[str, Meta(pattern=r"\A[<>|](b1|[iu][1248]|f(2|4|8|16)|c(8|16|32))\Z")]
+_decode_parts = msgpack.Decoder(tuple[_Dtype, tuple[int, ...], bytearray]).decode
 
 
 def _encode_other(value: Any) -> Any:
@@ -19,7 +24,7 @@ def _encode_other(value: Any) -> Any:
 
 
 def _decode_array(_: int, data: memoryview) -> Any:
-    dtype, shape, content = msgpack.decode(data, type=tuple[str, tuple[int, ...], bytearray])
+    dtype, shape, content = _decode_parts(data)
     return np.frombuffer(content, dtype).reshape(shape)
 
 

@@ -1,4 +1,4 @@
-"""Columns to packed rows, on the worker. layout.py describes the result."""
+"""Columns to packed rows, and those to frames and back. layout.py describes the rows."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -27,10 +27,23 @@ class Packed:
 
     @classmethod
     def received(cls, layout: Layout, count: int, frames: Sequence[Any]) -> Self:
-        """It views the frames, and keeps them alive."""
-        heads = np.frombuffer(frames[0], np.uint8).reshape(count, head_offsets(layout)[-1])
-        offsets = (np.frombuffer(frame, np.int64).copy() for frame in frames[1::2])  # aligned
-        return cls(layout, heads, list(zip(offsets, frames[2::2], strict=True)))
+        """It views the frames, and keeps them alive.
+
+        Frames that don't fit the layout raise ValueError, here or when their rows are unpacked. A
+        tail of objects that is garbled may also raise DecodeError, TypeError or RecursionError.
+        """
+        first, *rest = frames
+        heads = np.frombuffer(first, np.uint8).reshape(count, head_offsets(layout)[-1])
+        tails = []
+        for (form, at), frame, data in zip(_tailed(layout), rest[::2], rest[1::2], strict=True):
+            offsets = np.frombuffer(frame, np.int64).reshape(count + 1).copy()  # aligned
+            if form.has_lengths:
+                # A batch is allocated by the lengths, and each value takes at least one byte.
+                longest = int(heads[:, at : at + 8].view(np.uint64).max(initial=0))
+                if longest * form.values > len(data):
+                    raise ValueError(f"a chunk has too few bytes for the rows of {form.name!r}")
+            tails.append((offsets, data))
+        return cls(layout, heads, tails)
 
     def size(self, rows: Ints) -> Ints:
         """The bytes that each of these numbers of first rows takes."""
@@ -45,6 +58,12 @@ class Packed:
         for offsets, data in self.tails:
             frames += [offsets[: rows + 1].view(np.uint8), data[: offsets[rows]]]
         return frames
+
+
+@lru_cache(maxsize=64)
+def _tailed(layout: Layout) -> list[tuple[Form, int]]:
+    """The columns that have tails, and where each starts in the head."""
+    return [each for each in zip(layout, head_offsets(layout), strict=False) if each[0].has_tail]
 
 
 def pack(columns: Mapping[str, Column], count: int) -> Packed:
@@ -76,6 +95,7 @@ def _scalar_form(name: str, dtype: np.dtype) -> Form:
 
 
 def _narrowest(column: Column) -> Column:
+    """Long rows of int64 become tails, which take only as many bytes a value as they need."""
     if isinstance(column, np.ndarray) and column.dtype == np.int64:
         count, *shape = column.shape
         if math.prod(shape) >= _WORTH_NARROWING:
