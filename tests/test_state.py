@@ -133,6 +133,11 @@ def with_part(state, **fields):
     return state | {"parts": [state["parts"][0] | fields]}
 
 
+def with_bookmark(state, history, emitted):
+    bookmark = [[0, 0, 0, 0], 0, emitted]
+    return with_part(state, position={"epoch": 0, "history": history, "bookmark": bookmark})
+
+
 @pytest.mark.parametrize(
     "spoil",
     [
@@ -144,6 +149,9 @@ def with_part(state, **fields):
         lambda state: with_part(state, position={"epoch": -1}),
         lambda state: with_part(state, position={"epoch": 0, "history": [[0, 0, 0]]}),
         lambda state: with_part(state, position={"epoch": 0, "history": [[2, 2, 0]]}),
+        lambda state: with_bookmark(state, [], emitted=0),
+        lambda state: with_bookmark(state, [[1, 0, 2]], emitted=2**62),
+        lambda state: with_bookmark(state, [[2, 0, 2], [1, 0, 2]], emitted=2),
     ],
 )
 def test_what_is_no_state_is_refused(spoil):
@@ -158,6 +166,14 @@ def test_a_position_beyond_the_data_is_refused(history):
     state = with_part(state, position={"epoch": 0, "history": history})
     with pytest.raises(sl.Error, match="54 rows into an epoch, and these files hold 53"):
         take(loader(numbered(FEW), 10, state))
+
+
+def test_a_states_text_reaches_the_terminal_as_text():
+    state, _ = midway(numbered(FEW))
+    files = state["parts"][0]["files"] | {"fingerprint": "\x1b[2J"}
+    for spoilt in (state | {"\x1b[2J": 1}, with_part(state, files=files)):
+        with pytest.raises(sl.Error, match=r"\\x1b\[2J"):
+            loader(numbered(FEW), 10, spoilt)
 
 
 def test_a_newer_format_asks_for_an_upgrade():

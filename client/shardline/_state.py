@@ -108,6 +108,6 @@ def require_match(saved: State, own: State) -> None:
 def _same(what: str, saved: object, own: object) -> None:
     if saved != own:
         raise Refused(
-            f"the state is for another loader: {what} is {saved} there, and {own} here. "
-            "Make them the same, or start afresh with set_epoch()."
+            f"the state is for another loader: {what} is {printable(str(saved))} there, "
+            f"and {own} here. Make them the same, or start afresh with set_epoch()."
         )
