@@ -12,7 +12,7 @@ from shardline_loader.native import _core
 
 COMPRESSORS = {
     None: bytes,
-    "gzip": lambda data: gzip.compress(data, mtime=0),
+    "gzip": lambda data: gzip.compress(data, 6, mtime=0),
     "zlib": zlib.compress,
 }
 

@@ -191,7 +191,7 @@ def test_junk_after_the_last_record(path, reader, compression, junk):
 
 @every_compression
 def test_damage_is_placed_deep_in_a_shard(path, compression):
-    data = write_file(path, [bytes(984)] * 3000).read_bytes()
+    data = framed([bytes(984)]) * 3000
     for part, at in [("header", 2_500_003), ("payload", 2_500_500)]:
         path.write_bytes(COMPRESSORS[compression](flipped(data, at)))
         for reader in (loaded, sl.read):

@@ -1,19 +1,21 @@
 """Lossless JPEG cropping, against decoding the whole image."""
 
-import io
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 
 import numpy as np
 import pytest
 import simplejpeg
 from PIL import Image
 
+from image_support import encoded
 from shardline_loader.native import _core
 
 SOF, SOS = b"\xff\xc0", b"\xff\xda"
 BOX = (40, 50, 30, 20)
 
 
+@cache
 def encode(width=203, height=157, mode="RGB", **options):
     """Noise over a slope, from none at the left to a lot at the right, for blocks of all kinds."""
     rng = np.random.default_rng(0)
@@ -24,9 +26,7 @@ def encode(width=203, height=157, mode="RGB", **options):
 
 
 def save(image, quality=92, **options):
-    file = io.BytesIO()
-    image.save(file, "JPEG", quality=quality, **options)
-    return file.getvalue()
+    return encoded(image, "JPEG", quality=quality, **options)
 
 
 def random_boxes(width, height, count):

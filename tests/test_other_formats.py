@@ -85,50 +85,38 @@ def test_a_gzip_without_its_trailer(tmp_path):
 
 
 CAPPED = """
-import resource, sys, psutil, shardline as sl
-cap = psutil.Process().memory_info().vms + 2**28
+import itertools, resource, sys, psutil, shardline as sl
+
+def loaded(path):
+    return sl.Loader(sl.Dataset.from_records(path), 1, workers=0)
+
+def inferred(path):
+    return sl.Dataset(path).features
+
+cap = psutil.Process().memory_info().vms + 2**27
 resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
-for path in sys.argv[1:]:
-    for records in (sl.read(path), sl.Loader(sl.Dataset.from_records(path), 1, workers=0)):
-        try:
-            for _ in records:
-                pass
-        except sl.Error as error:
-            print(error)
+*long, wide = sys.argv[1:]
+for read, path in [*itertools.product([sl.read, loaded], long), (inferred, wide)]:
+    try:
+        for _ in read(path):
+            pass
+    except sl.Error as error:
+        print(error)
 """
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the cap")
-def test_a_record_past_the_limit_is_refused_under_a_memory_cap(tmp_path):
+def test_records_past_the_limits_are_refused_under_a_memory_cap(tmp_path):
     plain, packed, length = tmp_path / "plain", tmp_path / "packed", 2**30 + 2**20
     with plain.open("wb") as file:
         file.write(SHARD + header(length))
         file.truncate(file.tell() + length + 4)
     zeros = gzip.compress(bytes(2**20))
     packed.write_bytes(gzip.compress(SHARD + header(length)) + zeros * 1026)
-    command = [sys.executable, "-c", CAPPED, plain, packed]
-    lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
-    assert len(lines) == 4
-    assert all(f"record 2 at byte 38 has {length:,} bytes" in line for line in lines)
-
-
-CAPPED_INFERENCE = """
-import resource, sys, psutil, shardline as sl
-cap = psutil.Process().memory_info().vms + 2**27
-resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
-try:
-    sl.Dataset(sys.argv[1]).features
-except sl.Error as error:
-    print(error)
-"""
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the cap")
-def test_a_record_of_too_many_features_is_refused_under_a_memory_cap(tmp_path):
-    entries = b"".join(
-        b"\x0a\x10\x0a\x07%07d\x12\x05\x1a\x03\x0a\x01\x01" % n for n in range(10**6)
-    )
-    path = write_file(tmp_path / "shard", [field(1, entries)])
-    command = [sys.executable, "-c", CAPPED_INFERENCE, path]
-    said = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    assert str(path) in said and "16,384" in said
+    entry = b"\x0a\x10\x0a\x07%07d\x12\x05\x1a\x03\x0a\x01\x01"  # a key and one integer
+    wide = write_file(tmp_path / "wide", [field(1, entry * 10**6 % tuple(range(10**6)))])
+    command = [sys.executable, "-c", CAPPED, plain, packed, wide]
+    *long, last = subprocess.check_output(command, text=True).splitlines()
+    assert len(long) == 4
+    assert all(f"record 2 at byte 38 has {length:,} bytes" in line for line in long)
+    assert str(wide) in last and "16,384" in last

@@ -42,6 +42,7 @@ def comparable(kind, values):
     return values
 
 
+@cache
 def expected_row(payload, width):
     """None for a record that must be refused."""
     if (found := by_protobuf(payload)) is None:

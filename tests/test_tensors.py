@@ -102,7 +102,7 @@ def test_a_misfit_is_named_and_spoils_no_other_row(tmp_path, column, spec, good,
 
 
 def test_inflating_stops_at_the_limit(tmp_path):
-    path = write_file(tmp_path / "bomb", [{"x": zlib.compress(bytes(2**26))}])
+    path = write_file(tmp_path / "bomb", [{"x": zlib.compress(bytes(2**26), 1)}])
     dataset = sl.Dataset(path, {"x": sl.Raw("uint8", None, compression="zlib")})
     tracemalloc.start()
     try:

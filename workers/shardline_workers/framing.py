@@ -16,8 +16,8 @@ from .inflate import REMEDY, Contents
 HEADER_BYTES, FOOTER_BYTES = 12, 4
 OVERHEAD = HEADER_BYTES + FOOTER_BYTES
 
-_BAD_HEADER = 1
-_TELLING_BYTES = 1024
+_BAD_HEADER = 1  # a WalkStop of native/framing.h
+_TELLING_BYTES = 1024  # enough to tell what a file is instead of a shard
 _WALK_BYTES = 2**20
 _SEEK_PAST_BYTES = 32 * 1024  # records this large are cheaper to jump over than to read
 
@@ -57,19 +57,23 @@ def walk(
             f"{where} has {length:,} bytes, and the limit is {limit:,}. "
             "Write smaller records, or raise Options(max_record_bytes=)."
         )
-    if offset + at == 0 and (other := magic.other_format(bytes(data[:_TELLING_BYTES]))):
-        inside = "" if shard.compression == "none" else f"inside its {shard.compression}, "
-        message = (
-            f"{printable(shard.path)} is no TFRecord file: {inside}it is {other[0]}. {other[1]}"
-        )
-    elif offset + at == 0:
-        message = (
-            f"{where}: the header fails its CRC, so this is no TFRecord file, or a damaged one. "
-            f"It starts with {printable(repr(bytes(data[:24])))}. Leave it out, or copy it again."
-        )
+    if offset + at == 0:
+        message = _no_shard(shard, bytes(data[:_TELLING_BYTES]))
     else:
         message = f"{where}: the header fails its CRC, so no later record can be found. {REMEDY}."
     return ends[:count], CorruptRecord(message, shard.path, offset + at)
+
+
+def _no_shard(shard: Shard, head: bytes) -> str:
+    """The message for a file whose very first header is bad."""
+    if other := magic.other_format(head):
+        what, remedy = other
+        inside = "" if shard.compression == "none" else f"inside its {shard.compression}, "
+        return f"{printable(shard.path)} is no TFRecord file: {inside}it is {what}. {remedy}"
+    return (
+        f"{place(shard.path, 0, 0)}: the header fails its CRC, so this is no TFRecord file, or a "
+        f"damaged one. It starts with {head[:24]!r}. Leave it out, or copy it again."
+    )
 
 
 def cut_short(shard: Shard, record: int, offset: int) -> CorruptRecord:
@@ -101,7 +105,7 @@ def blocks(shard: Shard, contents: Contents, limit: int) -> Iterator[tuple[memor
     for piece in contents:
         pieces.append(piece)
         held += len(piece)
-        if held < needed:
+        if held < needed:  # so that a long record is joined once, and not for each piece
             continue
         data = b"".join(pieces)
         ends, error = walk(shard, data, record, offset, limit)

@@ -16,6 +16,7 @@ ABSENT, UNSET, MALFORMED, IN_STEPS = -1, -2, -6, -7
 
 
 def room(kind: int, rows: int, width: int) -> Array:
+    """An array for the parser to fill. A bytes value takes two numbers: its start and its stop."""
     if kind == BYTES:
         return np.zeros((rows, width, 2), np.int64)  # so that a value never written is a valid span
     return np.empty((rows, width), KIND_DTYPES[kind])

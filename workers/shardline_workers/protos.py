@@ -11,13 +11,13 @@ from typing import Any
 from shardline_loader.errors import SchemaError
 from shardline_loader.native import _core
 
-LIST_FIELDS = {1: "bytes_list", 2: "float_list", 3: "int64_list"}
+_LIST_FIELDS = {1: "bytes_list", 2: "float_list", 3: "int64_list"}
 
 # A feature takes two bytes in a record, but hundreds once it is looked into, and a column of its
 # own in every chunk once it has a spec.
 MAX_FEATURES = 2**14
 # What protobuf may build of one record, beyond a copy: 8 bytes for an integer that took one.
-MAX_LOOKED_INTO_BYTES = 2**27
+_MAX_LOOKED_INTO_BYTES = 2**27
 
 _TENSOR_VALUES = {
     "float_val": (5, "FLOAT"),
@@ -60,7 +60,7 @@ def _classes() -> Mapping[str, Any]:
     feature.oneof_decl.add(name="kind")
     for number, kind in enumerate(("BYTES", "FLOAT", "INT64"), 1):
         add(file.message_type.add(name=f"List{number}"), "value", 1, kind, **many)
-        add(feature, LIST_FIELDS[number], number, f".List{number}", oneof_index=0)
+        add(feature, _LIST_FIELDS[number], number, f".List{number}", oneof_index=0)
     add_map("Features", "feature", ".Feature")
     add(file.message_type.add(name="Example"), "features", 1, ".Features")
 
@@ -136,10 +136,10 @@ def _check_weight(payload: bytes) -> None:
             f"a record has {features:,} features, and the limit is {MAX_FEATURES:,}. "
             "Name those that you need with features=."
         )
-    if size > MAX_LOOKED_INTO_BYTES:
+    if size > _MAX_LOOKED_INTO_BYTES:
         raise SchemaError(
             f"a record's values would take {size:,} bytes to look into, and the limit is "
-            f"{MAX_LOOKED_INTO_BYTES:,}. Name the features with features=."
+            f"{_MAX_LOOKED_INTO_BYTES:,}. Name the features with features=."
         )
 
 

@@ -45,8 +45,11 @@ _TYPES = {
 }
 _DTYPES = {known.code: dtype for dtype, known in _TYPES.items()}
 
+_DTYPE_TAG, _CONTENT_TAG = b"\x08", b"\x22"
+
 _MAX_AXES = 30  # NumPy 1 has 32, and rows and steps take one each
-_MAX_SHAPE_BYTES = 1024
+_MAX_SHAPE_PARTS, _MAX_SHAPE_BYTES = 30, 1024  # protobuf merges a field that comes in parts
+_MAX_VALUES = 2**56  # so that NumPy can count the bytes, even of a tensor with an empty axis
 # Where the record says how large a tensor is, filling may grow it about as much as zlib could.
 _MAX_GROWTH = 1024
 
@@ -63,7 +66,7 @@ class _Message(NamedTuple):
 
 def _message(payload: bytes) -> _Message | None:
     proto = protos.parsed("Tensor", payload)
-    if proto is None or proto.dtype not in _DTYPES or len(proto.shape) > _MAX_AXES:
+    if proto is None or proto.dtype not in _DTYPES or len(proto.shape) > _MAX_SHAPE_PARTS:
         return None
     encoded = b"".join(proto.shape)
     shape = _shape(encoded) if len(encoded) <= _MAX_SHAPE_BYTES else None
@@ -76,7 +79,7 @@ def _shape(encoded: bytes) -> tuple[int, ...] | None:
     if shape is None or shape.unknown_rank or len(shape.dim) > _MAX_AXES:
         return None
     sizes = tuple(dim.size for dim in shape.dim)
-    possible = min(sizes, default=0) >= 0 and math.prod(filter(None, sizes)) < 2**56
+    possible = min(sizes, default=0) >= 0 and math.prod(filter(None, sizes)) < _MAX_VALUES
     return sizes if possible else None
 
 
@@ -104,7 +107,7 @@ def _values(message: _Message) -> Array:
 
 def describe(payload: bytes) -> tuple[str, tuple[int, ...]] | None:
     """The dtype and shape, if this is a tensor byte for byte as TensorFlow would write it."""
-    if not payload.startswith(b"\x08") or (message := _message(payload)) is None:
+    if not payload.startswith(_DTYPE_TAG) or (message := _message(payload)) is None:
         return None
     proto, count = message.proto, math.prod(message.shape)
     proto.DiscardUnknownFields()
@@ -133,10 +136,9 @@ def _encoded_shape(shape: tuple[int, ...]) -> bytes:
 def _head(dtype: str, shape: tuple[int, ...], size: int) -> Array:
     """What TensorFlow writes before `size` bytes of tensor_content."""
     proto = protos.message_class("Tensor")(dtype=_TYPES[dtype].code, shape=[_encoded_shape(shape)])
-    length = protos.message_class("Dim")(size=size).SerializeToString()[
-        1:
-    ]  # a varint, less its tag
-    return np.frombuffer(proto.SerializeToString() + b"\x22" + length, np.uint8)
+    # A Dim is a tag and a varint, so with another tag it is the start of tensor_content.
+    length = protos.message_class("Dim")(size=size).SerializeToString()[1:]
+    return np.frombuffer(proto.SerializeToString() + _CONTENT_TAG + length, np.uint8)
 
 
 @dataclass(frozen=True, repr=False)
@@ -193,6 +195,7 @@ class Tensor(Spec, Feature):
         return values
 
     def _array(self, payload: bytes, lists: Lists, row: int, blank: Array) -> Array:
+        """As in TensorFlow, a tensor with too few values is filled up with its last."""
         message = self._fitting(payload, lists)
         try:
             values, count = _values(message), math.prod(message.shape)
