@@ -7,6 +7,7 @@ ARGS ?=
 ENV := .venv
 FRAMEWORKS_ENV := .venv-frameworks
 TENSORFLOW_ENV := .venv-tensorflow
+FUZZ_ENV := .venv-fuzz
 # What tests/service needs from the network, which it runs without.
 DEPLOY_TOOLS := .venv-deploy
 
@@ -26,7 +27,15 @@ endif
 
 PACKAGE := pyproject.toml setup.py $(wildcard loader/shardline_loader/native/*.[ch])
 
-.PHONY: demo test test-install test-service test-frameworks lint bench
+# Python's own flags make signed overflow wrap, which would hide it from UBSan.
+SANITIZERS := -g -fno-omit-frame-pointer -fno-wrapv \
+	-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all
+# Builds a copy of the packages in build/$@/lib, and leaves the core that is built in place alone.
+BUILD_APART = setup.py --quiet build --build-base build/$@ --build-lib build/$@/lib
+CORE_TESTS := $(patsubst %,tests/test_%.py,binding framing parser features steps tensors packing \
+	plan jpeg_crop image_ops value_ops fusion)
+
+.PHONY: demo test test-install test-service test-frameworks test-sanitizers fuzz lint bench
 # The environments share one compiled core, which is built in place.
 .NOTPARALLEL:
 .DELETE_ON_ERROR:
@@ -35,7 +44,7 @@ demo: $(ENV)/installed
 	$(ENV)/bin/shardline demo $(ARGS)
 
 test: $(ENV)/installed-dev
-	$(ENV)/bin/pytest $(ARGS)
+	$(ENV)/bin/pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(ARGS)
 
 test-install: $(ENV)/installed-dev
 	$(ENV)/bin/pytest tests/install $(ARGS)
@@ -47,10 +56,24 @@ test-frameworks: $(FRAMEWORKS_ENV)/installed $(TENSORFLOW)
 	TENSORFLOW_PYTHON="$(TENSORFLOW_PYTHON)" tests/frameworks/offline.sh \
 		$(FRAMEWORKS_ENV)/bin/pytest tests/frameworks $(ARGS)
 
+# It needs GCC. A sanitizer's report goes to file descriptor 2, which pytest so must not capture.
+test-sanitizers: $(ENV)/installed-dev
+	CC=gcc CFLAGS="$(SANITIZERS)" $(ENV)/bin/python $(BUILD_APART)
+	PYTHONPATH=$(CURDIR)/build/$@/lib PYTHONMALLOC=malloc \
+		LD_PRELOAD=$$(gcc -print-file-name=libasan.so) \
+		ASAN_OPTIONS=detect_leaks=0:malloc_context_size=0 \
+		$(ENV)/bin/pytest --capture=sys tests/sanitized_core.py $(CORE_TESTS) $(ARGS)
+
+# It needs Clang, with its sanitizers' libraries.
+fuzz: $(FUZZ_ENV)/installed
+	CC=clang CFLAGS="$(SANITIZERS) -fsanitize=fuzzer-no-link" $(FUZZ_ENV)/bin/python $(BUILD_APART)
+	PYTHONPATH=build/$@/lib:tests $(FUZZ_ENV)/bin/python -m fuzz $(ARGS)
+
 lint: $(ENV)/installed-dev
 	$(ENV)/bin/ruff check .
 	$(ENV)/bin/ruff format --check .
 	$(ENV)/bin/mypy
+	$(ENV)/bin/mypy --platform darwin --cache-dir .mypy_cache/darwin
 	$(ENV)/bin/mypy examples benchmarks
 
 bench: $(ENV)/installed-bench
@@ -72,6 +95,10 @@ $(FRAMEWORKS_ENV)/installed: $(PACKAGE) | $(FRAMEWORKS_ENV)/pyvenv.cfg
 	$(@D)/bin/pip install --quiet --editable ".[test-frameworks]"
 	@touch $@
 
+$(FUZZ_ENV)/installed: pyproject.toml | $(FUZZ_ENV)/pyvenv.cfg
+	$(@D)/bin/pip install --quiet --editable ".[fuzz]"
+	@touch $@
+
 $(TENSORFLOW_ENV)/installed: | $(TENSORFLOW_ENV)/pyvenv.cfg
 	$(@D)/bin/pip install --quiet tensorflow-cpu
 	@touch $@
@@ -85,5 +112,5 @@ $(DEPLOY_TOOLS)/clients/installed:
 		actionlint docker-compose kubernetes-client
 	@touch $@
 
-$(ENV)/pyvenv.cfg $(FRAMEWORKS_ENV)/pyvenv.cfg $(TENSORFLOW_ENV)/pyvenv.cfg:
+$(ENV)/pyvenv.cfg $(FRAMEWORKS_ENV)/pyvenv.cfg $(TENSORFLOW_ENV)/pyvenv.cfg $(FUZZ_ENV)/pyvenv.cfg:
 	$(PYTHON) -m venv $(@D)

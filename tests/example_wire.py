@@ -10,7 +10,6 @@ BYTES, FLOAT, INT64 = 1, 2, 3
 # A map is by definition a list of entries whose last key wins. It is spelt so here, because
 # protobuf's implementations differ on map entries that have unknown fields.
 _SCHEMA = """
-name: "oracle.proto"
 message_type { name: "Bytes" field { name: "value" number: 1 type: 12 label: 3 } }
 message_type { name: "Floats" field { name: "value" number: 1 type: 2 label: 3 } }
 message_type { name: "Ints" field { name: "value" number: 1 type: 3 label: 3 } }
@@ -32,11 +31,14 @@ message_type {
 """
 
 
+def message_classes(schema):
+    """By name, from the text form of a file's descriptor."""
+    file = text_format.Parse(schema, descriptor_pb2.FileDescriptorProto(name="oracle.proto"))
+    return message_factory.GetMessages([file], descriptor_pool.DescriptorPool())
+
+
 def _parser(value_type):
-    schema = _SCHEMA.replace("VALUE", value_type)
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(text_format.Parse(schema, descriptor_pb2.FileDescriptorProto()))
-    message = message_factory.GetMessageClass(pool.FindMessageTypeByName("Example"))
+    message = message_classes(_SCHEMA.replace("VALUE", value_type))["Example"]
 
     def parse(payload):
         try:

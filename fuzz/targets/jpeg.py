@@ -1,0 +1,61 @@
+"""A box of a cropped JPEG has the pixels that decoding the whole image gives.
+
+An input is four bytes for the box, as shares of the image's sides, and then the JPEG.
+"""
+
+import numpy as np
+import simplejpeg
+from PIL import Image
+
+from image_support import encoded
+from shardline_loader.native import _core
+
+from ..inputs import exact
+
+MAX_INPUT_BYTES = 12_000
+COVERED = []
+MAX_PIXELS = 2**20  # that are decoded to compare them
+
+
+def seeds():
+    rng = np.random.default_rng(0)
+    # From no noise at the left to a lot at the right, for blocks of every length.
+    noise = rng.normal(size=(96, 130, 3)) * np.linspace(0, 8, 130)[:, None] ** 2
+    pixels = (np.linspace(0, 255, 96)[:, None, None] + noise).clip(0, 255).astype(np.uint8)
+    image = Image.fromarray(pixels)
+    images = [encoded(image.convert(mode), "JPEG", quality=40) for mode in ("L", "CMYK")]
+    images += [simplejpeg.encode_jpeg(pixels, 70, colorsubsampling=s) for s in ("440", "411")]
+    images += [
+        encoded(image, "JPEG", quality=70, subsampling=subsampling, **options)
+        for subsampling in ("4:4:4", "4:2:2", "4:2:0")
+        for options in ({}, {"optimize": True}, {"restart_marker_blocks": 5})
+    ]
+    images.append(encoded(image.resize((400, 400)).convert("L"), "JPEG", quality=10, optimize=True))
+    for data in images:
+        assert _core.crop_jpeg(data, 0, 0, 1, 1), "a seed must be large enough to be cropped"
+        for box in ([0, 0, 40, 40], [100, 150, 60, 30], [255, 255, 0, 0]):
+            yield bytes(box) + data
+
+
+def stretch(side, start, length):
+    start = side * start // 256
+    return start, 1 + (side - start) * length // 256
+
+
+def check(data):
+    shares, jpeg = data[:4].ljust(4, b"\0"), exact(data[4:])
+    try:
+        height, width, _, _ = simplejpeg.decode_jpeg_header(data[4:])
+    except (ValueError, KeyError):
+        height = width = 64
+    (x, across), (y, down) = stretch(width, *shares[::2]), stretch(height, *shares[1::2])
+    cropped = _core.crop_jpeg(jpeg, x, y, across, down)
+    if cropped is None or width * height > MAX_PIXELS:
+        return
+    try:
+        whole = simplejpeg.decode_jpeg(jpeg)
+    except (ValueError, KeyError):
+        return  # the cropper need not see damage that lies outside the box
+    smaller, left, top = cropped
+    found = simplejpeg.decode_jpeg(smaller)[y - top :, x - left :][:down, :across]
+    assert np.array_equal(found, whole[y:, x:][:down, :across])

@@ -1,0 +1,151 @@
+"""A message decodes to what encodes alike, and a chunk's frames to the batch that they spell out.
+
+Anything else raises one of the errors that `decode` and `Packed.received` name. An input is a
+message's header or else, after a zero byte, msgpack of a chunk's layout, rows and frames.
+"""
+
+import inspect
+import math
+import typing
+
+import msgspec
+import numpy as np
+from msgspec import DecodeError, msgpack
+
+from shardline_loader import messages, object_codec, tasks
+from shardline_loader.columns import Padded, Ragged, Scaled, objects
+from shardline_loader.layout import Form, Layout
+from shardline_loader.packing import Packed, pack
+from shardline_loader.rows import Rows
+
+from ..inputs import exact
+
+MAX_INPUT_BYTES = 600
+COVERED = [messages, object_codec, *map(inspect.getmodule, (Form, Packed, Rows))]
+CHUNK = msgpack.Decoder(tuple[Layout, int, list[bytes]])
+SIMPLE = {"Bool": True, "Bytes": b"ab", "Float": 0.5, "Int": 3, "Str": "uint8"}
+
+
+def instance(kind):
+    """Plain data for a type that msgspec describes, with something in each of its fields."""
+    match type(kind).__name__.removesuffix("Type"):
+        case "Struct":
+            return kind.cls(*(instance(field.type) for field in kind.fields))
+        case "Union":
+            return instance(kind.types[0])
+        case "List" | "VarTuple":
+            return [instance(kind.item_type)]
+        case "Dict":
+            return {instance(kind.key_type): instance(kind.value_type)}
+        case "Literal":
+            return kind.values[0]
+        case name:
+            return SIMPLE[name]
+
+
+def seeds():
+    for kind in typing.get_args(messages.Message | tasks.Header):
+        yield messages.encode(instance(msgspec.inspect.type_info(kind)))
+    numbers, offsets = np.arange(12).reshape(6, 2), np.array([0, 1, 1, 6])
+    texts = objects([b"a", "é", np.arange(2, dtype="i2")] * 2)
+    factors = np.ones((3, 1, 2), "f4")
+    columns = [
+        numbers[:3].astype("f2"),
+        Scaled(numbers.astype("u1").reshape(3, 2, 2), factors, factors),
+        Ragged(numbers * 100, offsets),
+        Ragged(numbers.astype("i4"), offsets),
+        Padded(Ragged(numbers, offsets), -1),
+        Padded(Ragged(numbers.astype("f4"), offsets), 0, 7),
+        texts[:3],
+        texts.reshape(3, 2),
+        Padded(Ragged(texts, offsets), b""),
+    ]
+    for column in columns:
+        for others in ({}, {"y": numbers[:3, 0]}):
+            packed = pack({"x": column} | others, 3)
+            yield b"\0" + msgpack.encode((packed.layout, 3, list(map(bytes, packed.frames(3)))))
+
+
+def check_header(decode, encode, data):
+    try:
+        message = decode(data)
+    except DecodeError:
+        return
+    if not isinstance(message, messages.Foreign):
+        assert encode(decode(encode(message))) == encode(message)
+
+
+def spelt_out(form, head, tail):
+    """One row's values without their padding, flat."""
+    if form.kind == "scaled":
+        factors, terms = np.frombuffer(head[form.values :], "f4").reshape(2, -1)
+        channels = np.arange(form.values) // form.run % form.channels
+        return np.frombuffer(head[: form.values], "u1") * factors[channels] + terms[channels]
+    if form.dtype == "object":
+        items = object_codec.decode(tail)
+        return objects(list(items) if form.shape or form.has_lengths else [items])
+    if not form.has_tail:
+        return np.frombuffer(head, form.dtype)
+    count = int.from_bytes(head, "little") * form.values
+    if len(tail) == count * np.dtype(form.dtype).itemsize:
+        return np.frombuffer(tail, form.dtype)
+    return np.frombuffer(tail, f"u{len(tail) // count}").astype("u8").view(form.dtype)
+
+
+def check_column(form, column, heads, tails):
+    for row, (head, tail) in enumerate(zip(heads, tails, strict=True)):
+        found = (column[row] if form.kind == "ragged" else column[row : row + 1]).reshape(-1)
+        with np.errstate(all="ignore"):
+            expected = spelt_out(form, head, tail)
+        assert found.dtype == expected.dtype and len(found) >= len(expected)
+        values, padding = found[: len(expected)], found[len(expected) :]
+        assert form.kind == "padded" or not len(padding)
+        if form.dtype == "object" or form.kind == "scaled":  # whose NaNs may differ in their bits
+            assert repr(values.tolist()) == repr(expected.tolist())
+        else:
+            assert values.tobytes() == expected.tobytes()
+            assert padding.tobytes() == (form.pad or bytes(found.itemsize)) * len(padding)
+
+
+def check_chunk(data):
+    try:
+        layout, count, frames = CHUNK.decode(data)
+    except (DecodeError, UnicodeDecodeError):
+        return
+    names = [form.name for form in layout]
+    # The header says how large a batch is, as the user's specs do. The frames must add little.
+    sizes = (math.prod(max(1, n) for n in (*form.shape, form.length or 1)) for form in layout)
+    if not 0 < count < 100 or max(sizes, default=0) > 1000 or len(set(names)) < len(names):
+        return
+    try:
+        packed = Packed.received(layout, count, list(map(exact, frames)))
+        batch = Rows.of(packed, names).unpack(np.arange(count))
+    except ValueError:
+        return
+    except (DecodeError, TypeError, RecursionError):
+        assert any(form.dtype == "object" for form in layout)
+        return
+    row_bytes, at, rest = len(frames[0]) // count, 0, frames[1:]
+    for form in layout:
+        heads = [frames[0][row * row_bytes + at :][: form.head_bytes] for row in range(count)]
+        tails, at = [b""] * count, at + form.head_bytes
+        if form.has_tail:
+            offsets, joined, *rest = rest
+            ends = np.frombuffer(offsets, "i8").tolist()
+            tails = [joined[ends[row] : ends[row + 1]] for row in range(count)]
+        check_column(form, batch[form.name], heads, tails)
+
+
+def check(data):
+    if data.startswith(b"\0"):
+        check_chunk(data[1:])
+    else:
+        check_header(messages.decode, messages.encode, data)
+        check_header(decode_answer, tasks.encode, data[1:])
+
+
+def decode_answer(data):
+    try:
+        return tasks.decode_header(data)
+    except UnicodeDecodeError as error:  # msgspec's word for text that is no UTF-8
+        raise DecodeError from error
