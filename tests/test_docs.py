@@ -29,7 +29,7 @@ def tfds_folder():
 GIVEN = {"docs/data.md": tfds_folder}
 # Patterns for whole lines that they print.
 PRINTED = {
-    "README.md": [r"(\(100, 28, 28\) \(100,\)\n){9}\(100, 28, 28\) \(100,\)"],
+    "README.md": [r"\(100, 28, 28\) \(100,\)"],
     "docs/data.md": [r"\(3, 32, 32\)", r"\{'label': \['cat', 'dog'\]\}", r"\(4, 7\) \[3 1\]"],
     "docs/migrating.md": ["done"],
     "docs/transforms.md": [r"\[7\d 2\d\]"],

@@ -156,6 +156,14 @@ def test_a_buffer_past_its_limit_is_refused_with_remedies_that_work(tmp_path, co
         assert order != sorted(order) == list(range(300))
 
 
+@pytest.mark.parametrize("filled", [{"repeat": True}, {"last": "pad"}])
+def test_a_batch_that_the_data_does_not_limit_has_a_limit(filled):
+    options = sl.Options(max_buffer_bytes=10_000)
+    assert len(ids(batches(numbered(FEW), 1000, options=options))) == 53
+    with pytest.raises(sl.Error, match=r"a batch of 1,000 rows .* 10,000 bytes. Lower batch_size"):
+        take(loader(numbered(FEW), 1000, options=options, **filled), 1)
+
+
 @compressions
 def test_a_large_buffer_is_fine_if_the_data_is_small(compression):
     options = sl.Options(max_buffer_bytes=10_000)

@@ -43,6 +43,7 @@ OTHERS = {
     "zstd": b"\x28\xb5\x2f\xfd\x20\x26\x31\x01\x00" + SHARD,
     "xz": lzma.compress(SHARD),
     "bzip2": bz2.compress(SHARD),
+    "NumPy": b"\x93NUMPY\x01\x00v\x00{'descr': '<i8'}",
     "Parquet": b"PAR1\x15\x04" + bytes(40) + b"PAR1",
     "Riegeli or ArrayRecord": bytes.fromhex("83af70d10d884a3f") + bytes(56),
 }

@@ -13,7 +13,7 @@ class Options:
     """Limits and deadlines. None changes the batches, except as shuffle=True heeds the first."""
 
     max_buffer_bytes: int = 4 * 2**30
-    """The most that the shuffle buffer may hold."""
+    """The most that the shuffle buffer may hold, and a batch that is repeated or padded."""
     max_record_bytes: int = MAX_RECORD_BYTES
     """The largest record that is read. Under 2 GiB, which is protobuf's own limit."""
     max_image_pixels: int = MAX_IMAGE_PIXELS

@@ -83,6 +83,7 @@ class Reader:
             order=lambda start, before, count: plan.window_order(start, rank, before, count),
             on_empty_epoch=self._on_empty_epoch,
             on_filling=self._on_filling,
+            on_row_size=self._check_batch_size,
             max_bytes=int(batching.options.max_buffer_bytes * share) if shuffle else math.inf,
             rows_expected=position.leg.share(rank, self._records) if self.counted else 0,
             skip_errors=batching.skip_errors,
@@ -128,6 +129,16 @@ class Reader:
                 return
             start = start.following(self._records)
             groups = self._plan.open(start, self._rank)[1]
+
+    def _check_batch_size(self, row_bytes: int) -> None:
+        """The data limits any other batch, but not one that is repeated or padded to its size."""
+        batching, limit = self._batching, self._batching.options.max_buffer_bytes
+        if (batching.repeat or batching.last == "pad") and batching.batch_size * row_bytes > limit:
+            raise Refused(
+                f"a batch of {batching.batch_size:,} rows of {row_bytes:,} bytes or more would "
+                f"pass the limit of {limit:,} bytes. Lower batch_size, or raise "
+                "Options(max_buffer_bytes=)."
+            )
 
     def _on_filling(self, rows: int) -> None:
         """Say so once if the first batch is long in coming, which would look like a hang."""

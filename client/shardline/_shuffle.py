@@ -43,6 +43,7 @@ class Rules:
     order: Callable[[Position, int, int], Ints]  # of an epoch's start, rows before, and rows
     on_empty_epoch: Callable[[], None]
     on_filling: Callable[[int], None]  # hears how many rows the first window has so far
+    on_row_size: Callable[[int], None]  # hears the least that a row takes, once that is known
     max_bytes: float
     rows_expected: int  # in an epoch, or 0 if that is unknown
     skip_errors: int
@@ -211,6 +212,7 @@ class ShuffleBuffer:
 
     def _check_layout(self, rows: Packed, block: Block) -> None:
         if self._store is None:
+            self._rules.on_row_size(rows.heads.shape[1] + _SLOT_BYTES)
             self._store = Rows.empty(rows.layout, block.header.names)
             self._first_row = block.header.where
             self._refill_rows = max(

@@ -1,5 +1,6 @@
-"""The commands and the example of docs/deployment.md, on loopback."""
+"""The commands and the example of docs/deployment.md, and the README's tour, on loopback."""
 
+import json
 import os
 import re
 import subprocess
@@ -71,6 +72,30 @@ def test_the_service_gives_the_batches_of_a_local_loader(start, tmp_path, monkey
     run_examples("docs/deployment.md", here | {"...": "seen.append(batch)"}, seen=seen)
     assert ids(seen) == ids(batches(tmp_path / "data", 256, shuffle=10_000))
     assert re.search(r"^Workers +1\b", output_of(adapted(status, here)), re.MULTILINE)
+
+
+def test_the_readme_leads_from_unknown_files_to_a_service(start, tmp_path, monkeypatch):
+    _, looking, serving = examples("README.md", "sh")
+    monkeypatch.chdir(tmp_path)
+    with sl.Writer("data/train") as writer:
+        for number in range(100):
+            writer.write({"id": number})
+    assert "'id': sl.Fixed('int64')" in output_of(f"set -e\n{looking}")
+
+    script = examples("README.md")[-1]
+    Path("whole.py").write_text(adapted(script, {"...": "print(*batch['id'])", "loader.json": "w"}))
+    stopping = {"...": "next(steps) == 7 and exit(3); print(*batch['id'])"}
+    Path("train.py").write_text("steps = iter(range(99))\n" + adapted(script, stopping))
+    stopped = subprocess.run([sys.executable, "train.py"], capture_output=True, text=True)
+    assert (stopped.returncode, len(stopped.stdout.splitlines())) == (3, 7)
+
+    broker, worker, train = serving.splitlines()
+    started = start(adapted(broker, {"127.0.0.1:7450": ANY_PORT}), tmp_path / "broker.log")
+    here = {"tcp://127.0.0.1:7450": started.stdout.readline().strip()}
+    start(adapted(worker, here), tmp_path / "worker.log")
+    status = adapted("shardline status --json --address tcp://127.0.0.1:7450", here)
+    wait_until(lambda: any(host["workers"] for host in json.loads(output_of(status))["hosts"]))
+    assert stopped.stdout + output_of(adapted(train, here)) == output_of("python whole.py")
 
 
 def test_curl_gets_the_metrics(start, tmp_path, monkeypatch):

@@ -26,6 +26,7 @@ _FORMATS = [
     (rb"\xfd7zXZ\x00", "compressed with xz", _RECOMPRESS),
     (rb"BZh[1-9]1AY&SY", "compressed with bzip2", _RECOMPRESS),
     (rb"\x1f\x8b\x08", "compressed twice", "Decompress it once."),
+    (rb"\x93NUMPY", "a NumPy array", "Load it, and give it to Dataset.from_arrays."),
     (rb"PAR1", "a Parquet file", _REWRITE),
     (rb"\x83\xaf\x70\xd1\x0d\x88\x4a\x3f", "a Riegeli or ArrayRecord file", _REWRITE),
 ]

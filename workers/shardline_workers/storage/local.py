@@ -43,6 +43,8 @@ def writing(path: str) -> Iterator[None]:
         remedy = "Check that its folder can be written."
         if error.errno in _NO_ROOM:
             remedy = "Make room, or write to another disk."
+        elif error.errno == errno.EMFILE:
+            remedy = "Write fewer shards at once, or raise `ulimit -n`."
         raise Error(f"{printable(path)}: {error.strerror or error}. {remedy}") from error
 
 
