@@ -146,7 +146,7 @@ def test_the_manual_has_every_option_and_variable_and_no_other():
     for name, option in OPTIONS:
         for word in filter(None, [*option.opts, option.envvar]):
             assert re.search(rf"`{word}[` ]", common + own[name]), (name, word)
-    known = {word for _, option in OPTIONS for word in option.opts} | {"--help"}
+    known = {word for _, option in OPTIONS for word in option.opts} | {"--help", "--version"}
     assert set(re.findall(r"(?<=[` ])--[a-z][a-z-]*", MANUAL)) <= known
 
 
