@@ -1,6 +1,7 @@
 """Examples encoded by hand in every way that the wire format allows, and protobuf's reading."""
 
 import struct
+from functools import cache
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
 from google.protobuf.message import DecodeError
@@ -31,6 +32,7 @@ message_type {
 """
 
 
+@cache  # protobuf before 4.25 crashes once a field's class is collected
 def message_classes(schema):
     """By name, from the text form of a file's descriptor."""
     file = text_format.Parse(schema, descriptor_pb2.FileDescriptorProto(name="oracle.proto"))
