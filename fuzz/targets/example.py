@@ -1,7 +1,7 @@
 """The compiled parser reads Examples and SequenceExamples as protobuf does.
 
-An input is a byte of choices, and then a record. Protobuf takes it apart one level at a time, since
-the parser looks only into the lists that are asked for.
+An input is two bytes of choices, and then a record or a part of one. Protobuf takes it apart one
+level at a time, since the parser looks only into the lists that are asked for.
 """
 
 import inspect
@@ -11,24 +11,25 @@ import re
 from google.protobuf.message import DecodeError
 
 import shardline as sl
-from example_wire import BYTES, FLOAT, INT64, Encoder, example, ints, message_classes
+from example_wire import BYTES, FLOAT, INT64, Encoder, example, field, message_classes
 from shardline_loader.native import _core
 from shardline_workers import parser, protos
 from shardline_workers.example import Parse
 from shardline_workers.lists import Lists
 from shardline_workers.parser import ABSENT, IN_STEPS, KIND_DTYPES, MALFORMED, UNSET
-from tensor_wire import sequence, strings
+from tensor_wire import sequence
 
 from ..inputs import parsed, spans_of
 
 MAX_INPUT_BYTES = 2000
 COVERED = [parser, protos, *map(inspect.getmodule, (Parse, Lists, sl.Fixed, sl.Steps))]
 WANTED = {"": INT64, "a": INT64, "b": BYTES, "price": FLOAT, "image/0/label": INT64}
-# It comes first, and so the parser expects these keys in this order.
-USUAL = Encoder(random.Random(0), 0, [1]).example(WANTED)
+WHOLE, FEATURE, STEP, RUN = range(4)
+SINGLES = {key: field(kind, field(1, b"\x81\x82\x83\x04")) for key, kind in WANTED.items()}
+USUAL = example(**SINGLES)  # it comes first, and so the parser expects these keys in this order
 # Protobuf refuses tags and lengths of over five bytes, and groups nested about a hundred deep. The
 # parser takes a little more, and does not check the lengths of varints that it only counts.
-LENIENT = re.compile(rb"[\x80-\xff]{5}")
+LENIENT = re.compile(rb"[\x80-\xff]{4}[\x80-\x8f](\x80*\x00|\x80{4})|[\x80-\xff]{10}")
 GROUP_STARTS = bytes(range(3, 256, 8))
 
 
@@ -58,12 +59,22 @@ FIELDS = message_classes("""message_type {
 def seeds():
     rng = random.Random(1)
     for choices in range(60):
-        sizes = rng.choice([[1], [0, 1, 2], [1, 1, 1, 40]])
-        encoder = Encoder(rng, rng.choice([0, 0.05, 0.2]), sizes)
-        key = rng.choice(list(WANTED))
-        steps = [b"".join(encoder.lists(WANTED[key])) for _ in range(choices % 4)]
-        yield bytes([choices]) + encoder.example(WANTED) + sequence(**{key: steps}) * bool(steps)
-        yield bytes([choices]) + example(a=ints(*range(100, 100 + choices)), b=strings(b"x"))
+        encoder = Encoder(rng, rng.choice([0, 0.05, 0.2]), rng.choice([[1], [0, 1, 2], [1, 40]]))
+        key, kind = list(WANTED.items())[choices % len(WANTED)]
+        feature = b"".join(encoder.lists(kind))
+        whole = encoder.example(WANTED) + sequence(**{key: [feature] * 2}) * (choices % 2)
+        run = b"".join(encoder.value(kind) for _ in range(rng.choice([1, 2, 40])))
+        for part, body in enumerate([whole, feature, feature, run]):
+            yield bytes([choices, part]) + body
+
+
+def record_around(body, part, key):
+    """With right lengths around it, which a mutation that changes its size would not mend."""
+    if part == WHOLE:
+        return body
+    if part == STEP:
+        return sequence(**{key: [SINGLES[key], body]})
+    return example(**SINGLES | {key: field(WANTED[key], field(1, body)) if part == RUN else body})
 
 
 def entries(maps):
@@ -168,8 +179,9 @@ def check_specs(record, key, kind):
 
 
 def check(data):
-    choices, record = int.from_bytes(data[:1]), data[1:]
+    choices, part = data[:2].ljust(2, b"\0")
     key, kind = list(WANTED.items())[choices % len(WANTED)]
+    record = record_around(data[2:], part % 4, key)
     _core.use_portable_code(bool(choices & 1))
     check_lists(record, width=[1, 2, 70][choices % 3])
     check_steps(record, key, kind)
