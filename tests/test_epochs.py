@@ -1,7 +1,9 @@
 """The Loader's rules for loops, peeks and epochs, its arguments, and its copies."""
 
 import gc
+import linecache
 import pickle
+import runpy
 import tracemalloc
 import warnings
 
@@ -199,6 +201,16 @@ def test_a_pickled_loader_refuses_other_files_than_its_position_is_in(tmp_path):
         take(pickle.loads(pickled))
 
 
+def test_a_pickled_loader_has_no_more_of_a_script_than_its_functions(tmp_path):
+    (script := tmp_path / "train.py").write_text("TOKEN = 'private'\nstep = lambda row: row\n")
+    pickled = pickle.dumps(sl.Loader("unread", 1, collate=runpy.run_path(script)["step"]))
+    assert b"private" not in pickled
+    script.write_text("\nstep = None\n")
+    linecache.checkcache()
+    pickle.loads(pickled)
+    assert linecache.getline(str(script), 2) == "step = None\n"
+
+
 def test_a_loader_shows_its_settings_without_reading():
     source = sl.Loader("unread", 4, shuffle=8)
     source.set_epoch(3)
@@ -208,6 +220,7 @@ def test_a_loader_shows_its_settings_without_reading():
 def test_going_back_behind_a_restored_state_warns(make):
     take(source := make())
     restored = make(source.state_dict())
+    next(iter(restored))
     with pytest.warns(UserWarning, match=r"set_epoch\(0\) goes back .* at epoch 1.*loader.epoch"):
         restored.set_epoch(0)
     assert restored.epoch == 0
@@ -229,7 +242,7 @@ def test_a_slow_first_window_is_mentioned_once(make, monkeypatch, caplog, progre
 def test_an_error_is_not_buried_under_the_loader_s_frames():
     with pytest.raises(sl.SchemaError) as caught:
         next(iter(loader(sl.Dataset(folder_of(FEW), {"ids": sl.Fixed("int64")}), 4)))
-    assert [entry.name for entry in caught.traceback][1:] == ["__next__"]
+    assert [entry.name for entry in caught.traceback][1:] == ["__next__", "_hand_over"]
 
 
 def test_a_path_stands_for_a_dataset():

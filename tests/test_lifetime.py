@@ -129,6 +129,13 @@ def test_a_dropped_loader_leaves_nothing(start):
     assert trainer.finish() == (0, "stuck\n", "")
 
 
+def test_workers_start_on_a_python_without_memfd(tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text("import os; vars(os).pop('memfd_create', None)")
+    monkeypatch.syspath_prepend(tmp_path)
+    with sl.Loader(sl.Dataset.from_arrays({"id": [7]}), 1, workers=1) as loader:
+        assert [batch["id"].tolist() for batch in loader] == [[7]]
+
+
 def test_a_forked_childs_exit_does_no_harm(start):
     ending = """
         input()

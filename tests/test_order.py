@@ -164,6 +164,19 @@ def test_a_batch_that_the_data_does_not_limit_has_a_limit(filled):
         take(loader(numbered(FEW), 1000, options=options, **filled), 1)
 
 
+@pytest.mark.parametrize(
+    "spec", [sl.Fixed("int64", 500), sl.VarLen("int64", pad=0, length=500)], ids=repr
+)
+def test_a_batch_is_weighed_as_it_is_handed_over_and_not_as_it_is_packed(tmp_path, spec):
+    dataset = sl.Dataset(
+        write_numbered(tmp_path, [2], more=lambda _: {"x": [0] * 500}), {"x": spec}
+    )
+    options = sl.Options(max_buffer_bytes=10_000)
+    assert take(loader(dataset, 2, last="pad", options=options))[0]["x"].nbytes == 8000
+    with pytest.raises(sl.Error, match="a batch of 3 rows of 4,016 bytes"):
+        take(loader(dataset, 3, last="pad", options=options))
+
+
 @compressions
 def test_a_large_buffer_is_fine_if_the_data_is_small(compression):
     options = sl.Options(max_buffer_bytes=10_000)

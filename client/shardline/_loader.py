@@ -36,7 +36,7 @@ class _Cursor:
     positions: Sequence[Position]
     mixed: int = 0
     reached_as: tuple[int, int] | None = None  # the rank and world size
-    restored: bool = False  # and no batch has been handed over since
+    restored: bool = False
 
 
 class Loader:
@@ -165,7 +165,7 @@ class Loader:
 
     def set_epoch(self, epoch: int) -> None:
         """Go to the start of this epoch. If it is the current one, nothing changes."""
-        if whole_number("epoch", epoch) < self.epoch and self._cursor.restored:
+        if whole_number("epoch", epoch) < self.epoch and self._beginning.restored:
             warnings.warn(
                 f"set_epoch({epoch}) goes back behind the restored state, which is at epoch "
                 f"{self.epoch}. To go on from there, loop over range(loader.epoch, epochs).",
@@ -326,13 +326,20 @@ class Loader:
         self._meter.rank, self._meter.world_size = rank, world_size
         session.start(positions, self._window_sizes(), self._cursor.mixed, rank)
 
+    def _next_step(self, session: Session) -> Step:
+        try:
+            if not session.reading:
+                self._start_reading(session)
+            return session.next_step()
+        except Error as error:  # its message says where, and our frames would bury that
+            error.__traceback__ = None
+            raise
+
     def _hand_over(self) -> tuple[Step, Any]:
         began, meter, session = perf_counter(), self._meter, self._live_session()
         stepping = 0.0 if self._left_at is None else began - self._left_at
         try:
-            if not session.reading:
-                self._start_reading(session)
-            step = session.next_step()
+            step = self._next_step(session)
             batch = step.batch
             if self._collate is not None and batch:
                 before = perf_counter()
@@ -379,10 +386,7 @@ class _Loop:
                 "this loop can't go on: a newer loop, set_epoch() or load_state_dict() has moved "
                 "its Loader. Start a new loop, or use a Loader for each."
             )
-        try:
-            step, batch = loader._hand_over()
-        except Error as error:  # its message says where, and our frames would bury that
-            raise error.with_traceback(None)  # noqa: B904 - the same error, with its own cause
+        step, batch = loader._hand_over()
         self._ended = step.ends_epoch
         if not step.batch:
             raise StopIteration

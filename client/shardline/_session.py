@@ -25,6 +25,7 @@ from ._readahead import ReadAhead
 from ._reader import Batching, Reader
 from ._remote import Remote, RemoteChannel
 from ._service import InlineService, Service
+from ._shuffle import SLOT_BYTES
 from ._stats import Meter
 
 # What shuffle=True aims for. Saved states keep their own size, so these may change.
@@ -96,7 +97,7 @@ class Session:
             rows = catalog.sample()
         except NoRecords:
             return 1
-        row_bytes = 16 + rows.nbytes / len(rows)
+        row_bytes = SLOT_BYTES + rows.nbytes / len(rows)
         # The margin is for rows that turn out larger than the first few.
         budget = min(_AUTO_BUFFER_BYTES, self._batching.options.max_buffer_bytes // 4)
         return max(1, int(share * min(_AUTO_BUFFER_ROWS, budget / row_bytes)))

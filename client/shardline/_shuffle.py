@@ -20,7 +20,7 @@ from shardline_loader.rows import Rows
 from ._feed import Block
 
 _NO_ROWS = np.empty(0, np.int64)
-_SLOT_BYTES = 16  # two int64 of bookkeeping
+SLOT_BYTES = 16  # two int64 of bookkeeping
 _REFILL_BYTES = 2**20  # vacated slots are filled this much at a time, to spread the overhead
 
 
@@ -176,7 +176,7 @@ class ShuffleBuffer:
     def _put(self, window: _Window, block: Block, count: int) -> None:
         if not window.count:
             window.place = block.place()
-        window.bytes += count * (block.row_bytes + _SLOT_BYTES)
+        window.bytes += count * (block.row_bytes + SLOT_BYTES)
         self._make_room(window, block, window.count + count)
         slots = self._slots[window.count : window.count + count]
         for row, fault in block.holes(count) if block.header.holes else ():
@@ -194,7 +194,7 @@ class ShuffleBuffer:
         rules, rows = self._rules, block.rows
         if rows is not None:
             self._check_layout(rows, block)
-            head_bytes = rows.heads.shape[1] + _SLOT_BYTES
+            head_bytes = rows.heads.shape[1] + SLOT_BYTES
             at_least = max(window.bytes, head_bytes * min(rules.size, rules.rows_expected))
             if at_least > rules.max_bytes:
                 row_bytes = max(window.bytes / count, head_bytes)
@@ -212,7 +212,7 @@ class ShuffleBuffer:
 
     def _check_layout(self, rows: Packed, block: Block) -> None:
         if self._store is None:
-            self._rules.on_row_size(rows.heads.shape[1] + _SLOT_BYTES)
+            self._rules.on_row_size(SLOT_BYTES + sum(f.least_batch_bytes for f in rows.layout))
             self._store = Rows.empty(rows.layout, block.header.names)
             self._first_row = block.header.where
             self._refill_rows = max(

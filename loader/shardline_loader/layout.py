@@ -56,6 +56,12 @@ class Form(Struct, frozen=True, array_like=True):
             return self.values + 8 * self.channels
         return self.values * np.dtype(self.dtype).itemsize
 
+    @property
+    def least_batch_bytes(self) -> int:
+        """What one row takes in a batch, if the lengths that are open are 0."""
+        items = (self.length or 0) if self.has_lengths else 1
+        return items * self.values * np.dtype(self.dtype).itemsize
+
     def describe(self) -> str:
         """What a batch shows of it."""
         if self.kind == "ragged":

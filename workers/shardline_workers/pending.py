@@ -16,7 +16,7 @@ class PendingFile:
         self._hidden = os.path.join(folder, f".shardline-{secrets.token_hex(8)}")
         descriptor = None
         if sys.platform == "linux":
-            with suppress(OSError):  # not every file system has it
+            with suppress(AttributeError, OSError):  # not every Python or file system has it
                 descriptor = os.open(folder, os.O_TMPFILE | os.O_WRONLY, 0o666)
         if descriptor is None:
             descriptor = os.open(self._hidden, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o666)

@@ -3,6 +3,7 @@
 import io
 import linecache
 import marshal
+import os
 from types import CodeType
 from typing import Any
 
@@ -13,7 +14,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: object) -> Any:
         # cloudpickle would replace the name of the code's file with "<dynamic-code>".
         if isinstance(value, CodeType):
-            return _code, (marshal.dumps(value), linecache.getlines(value.co_filename))
+            return _code, (marshal.dumps(value), _lines_of(value))
         return super().reducer_override(value)
 
 
@@ -22,9 +23,17 @@ def dumps(value: object) -> bytes:
     return file.getvalue()
 
 
-def _code(marshalled: bytes, lines: list[str]) -> CodeType:
-    """The lines come along, as a worker has no notebook's cell, nor a remote trainer's script."""
+def _lines_of(code: CodeType) -> dict[int, str]:
+    """By number. They come along, as a worker has no notebook's cell, nor a remote script."""
+    last = max((end or 0 for _, end, _, _ in code.co_positions()), default=0)
+    numbers = range(code.co_firstlineno, last + 1)
+    return {number: linecache.getline(code.co_filename, number) for number in numbers}
+
+
+def _code(marshalled: bytes, own_lines: dict[int, str]) -> CodeType:
     code: CodeType = marshal.loads(marshalled)
-    # With no modification time, the entry is never checked against a file.
-    linecache.cache[code.co_filename] = (0, None, lines, code.co_filename)
+    if own_lines and not os.path.exists(name := code.co_filename):
+        lines = dict(enumerate(linecache.getlines(name), 1)) | own_lines
+        listed = [lines.get(number) or "\n" for number in range(1, max(lines) + 1)]
+        linecache.cache[name] = (0, None, listed, name)  # with no time, it never counts as stale
     return code

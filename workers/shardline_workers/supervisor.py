@@ -15,6 +15,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import IO
 
@@ -159,7 +160,8 @@ class Supervisor:
 def _memory_file(folder: str | None) -> IO[bytes]:
     """Where the system allows, it is on no disk, so that workers start though the disk is full."""
     if sys.platform == "linux":
-        return open(os.memfd_create("breadcrumb"), "r+b")
+        with suppress(AttributeError, OSError):  # conda's Python lacks it
+            return open(os.memfd_create("breadcrumb"), "r+b")
     return tempfile.TemporaryFile(dir=folder)
 
 

@@ -139,8 +139,9 @@ def _as_planned(chunk: Chunk, task: Read) -> tuple[Chunk, Array, Array]:
         for entry, kept in task.kept.items():
             if entry < len(records.ranges):
                 # A stream may hold fewer records than its index says, which the client reports.
-                numbers = np.arange(records.ranges["count"][entry])
-                wanted[starts[entry] + numbers] = np.isin(numbers, np.frombuffer(kept, "<u4"))
+                own, numbers = wanted[starts[entry] : starts[entry + 1]], np.frombuffer(kept, "<u4")
+                own[:] = False
+                own[numbers[numbers < len(own)]] = True
         good = np.flatnonzero(wanted[origins])
         bad = np.array([origin for origin in records.faults if wanted[origin]], np.int64)
         origins = np.concatenate([origins[good], bad])

@@ -39,7 +39,7 @@ class Source(ABC):
 
     def name(self) -> str:
         """Its files, in a few words."""
-        first, *others = self.patterns or ("a list in memory",)
+        first, *others = self.patterns or ("arrays or listed files",)
         more = f" and {len(others):,} more" if others else ""
         return printable(first[-_LONGEST_NAME:] + more)
 
