@@ -5,6 +5,7 @@ can register its own in the same process.
 """
 
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -113,7 +114,9 @@ def lists_of(payload: bytes) -> dict[str, tuple[int, Any]] | None:
     _check_weight(payload)
     if (example := parsed("Example", payload)) is None:
         return None
-    return {key: _list(feature) for key, feature in example.features.feature.items()}
+    with suppress(UnicodeDecodeError):  # older protobuf finds a bad key only as it is read
+        return {key: _list(feature) for key, feature in example.features.feature.items()}
+    return None
 
 
 def steps_of(payload: bytes) -> dict[str, list[tuple[int, Any]]]:
@@ -121,7 +124,9 @@ def steps_of(payload: bytes) -> dict[str, list[tuple[int, Any]]]:
     _check_weight(payload)
     if (example := parsed("SequenceExample", payload)) is None:
         return {}
-    return {key: list(map(_list, s.feature)) for key, s in example.feature_lists.steps.items()}
+    with suppress(UnicodeDecodeError):
+        return {key: list(map(_list, s.feature)) for key, s in example.feature_lists.steps.items()}
+    return {}
 
 
 def _list(feature: Any) -> tuple[int, Any]:
