@@ -90,6 +90,7 @@ class Lists:
         return self.spans()
 
     def reject(self, rows: Array, describe: Callable[[int], str]) -> None:
+        """Fail these rows' records. A description goes on from the key, and is made on demand."""
         faults, origins = self.chunk.records.faults, self.chunk.origins
         for row in rows.tolist():
             if origins[row] not in faults:
@@ -122,12 +123,15 @@ class Lists:
         return False
 
     def code(self, spec: str, stepwise: bool | None = None) -> str:
-        """What to write for this column, given the repr of a spec with or without its key."""
-        key = f", key={self.key!r})"
-        spec = spec.replace(key, ")").replace(f"({key[2:]}", "()")
+        """What to write for this column, given the repr of a spec with or without its key.
+
+        It is wrapped in Steps if `stepwise`, which by default is whether these lists are.
+        """
+        key = f"key={self.key!r})"
+        spec = spec.replace(f", {key}", ")").replace(f"({key}", "()")
         if self.stepwise if stepwise is None else stepwise:
             spec = f"Steps(sl.{spec})"
-        return f"sl.{spec}" if self.name == self.key else f"sl.{spec[:-1]}{key}"
+        return f"sl.{spec}" if self.name == self.key else f"sl.{spec[:-1]}, {key}"
 
     def missing(self, row: int, remedy: str) -> str:
         if self.counts[row] != ABSENT:
@@ -174,9 +178,11 @@ class Lists:
     def fitting_steps(self, row: int) -> str:
         """The spec that reads the record's feature list."""
         _, steps = parser.find_steps(take(self.records, np.array([row])), self.key)
-        counts, _ = parser.parse_steps(steps, kind := self.kind)
-        if len(others := counts[(counts < UNSET) & (counts > MALFORMED)]):
-            counts, _ = parser.parse_steps(steps, kind := int(UNSET - others[0]))
+        kind = self.kind
+        counts, _ = parser.parse_steps(steps, kind)
+        if len(other_kinds := UNSET - counts[(counts < UNSET) & (counts > MALFORMED)]):
+            kind = int(other_kinds[0])
+            counts, _ = parser.parse_steps(steps, kind)
             if (counts < UNSET).any():
                 return "Dataset.from_records, since its steps differ in kind"
         return self.code(_plain_spec(kind, counts), True)

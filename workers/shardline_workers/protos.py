@@ -88,10 +88,6 @@ def message_class(name: str) -> Any:
     return _classes()[name]
 
 
-def example_class() -> Any:
-    return message_class("Example")
-
-
 def parsed(name: str, payload: bytes) -> Any:
     """The message, or None if the payload is not one."""
     try:

@@ -140,7 +140,7 @@ def _allow_open_files(count: int) -> None:
 def to_example(row: Mapping[str, Any]) -> bytes:
     """Integers and booleans become an int64 list, floats a float32 list, bytes and text a bytes
     list. Arrays are flattened, and None leaves its key out."""
-    example = protos.example_class()()
+    example = protos.message_class("Example")()
     for key, value in row.items():
         if not isinstance(key, str):
             raise SchemaError(f"a feature's key must be text, not {key!r}")
