@@ -168,6 +168,19 @@ def test_a_position_beyond_the_data_is_refused(history):
         take(loader(numbered(FEW), 10, state))
 
 
+def test_a_history_of_millions_of_ranks_takes_no_longer_than_its_rows():
+    state, _ = midway(numbered(FEW))
+    state = with_part(state, position={"epoch": 0, "history": [[2**24, 2**24 - 2, 3]]})
+    assert ids(take(loader(numbered(FEW), 10, state))) == list(range(1, 51))
+
+
+def test_a_bookmark_beyond_its_epoch_goes_on_with_the_next():
+    dataset = numbered(FEW, "gzip")
+    state, rows = loader(dataset, 10, repeat=True).state_dict(), 2**62
+    source = loader(dataset, 10, with_bookmark(state, [[1, 0, rows]], rows), repeat=True)
+    assert ids(take(source, 1)) == list(range(10))
+
+
 def test_a_states_text_reaches_the_terminal_as_text():
     state, _ = midway(numbered(FEW))
     files = state["parts"][0]["files"] | {"fingerprint": "\x1b[2J"}

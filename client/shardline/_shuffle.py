@@ -97,7 +97,8 @@ class ShuffleBuffer:
             if not self._advance():
                 return False
             self._emitted = min(self._to_discard, self._window.count)
-            self._to_discard -= self._emitted
+            # A bookmark lies within its epoch, whatever the state says.
+            self._to_discard = 0 if self._window.last else self._to_discard - self._emitted
             self._pop_holes(self._slots[: self._emitted])
         return True
 

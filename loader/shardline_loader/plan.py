@@ -94,9 +94,12 @@ class Plan:
         line[ids] = np.arange(len(ids))
         for legs in range(1, len(position.history)):
             earlier = Position(position.epoch, position.history[:legs])
+            # Only the ranks that are dealt a row, since a state may name millions.
+            first, size = earlier.leg.first_rank, earlier.leg.world_size
+            ranks = ((first + turn) % size for turn in range(min(size, max(1, left.rows))))
             rests = [
                 self._rest(self._share(left, line, earlier, rank), earlier, rank, shards)
-                for rank in range(earlier.leg.world_size)
+                for rank in ranks
             ]
             left = Share.joined(rests, line)
         return left, line
