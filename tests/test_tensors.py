@@ -75,6 +75,7 @@ def test_other_bytes_are_not_taken_for_a_tensor():
 
 
 PAIR, ZIPPED = tensor(np.int32([1, 2])), zlib.compress(b"ab")
+TORN_SHAPE = b"\x08\x03" + field(2, b"\x12\x02") + field(2, b"\x08\x02") + field(4, bytes(8))
 
 
 @pytest.mark.parametrize(
@@ -85,6 +86,7 @@ PAIR, ZIPPED = tensor(np.int32([1, 2])), zlib.compress(b"ab")
         (sl.Tensor("int32", None), PAIR, tensor(np.int32(1)), "Use sl.Tensor('int32', ())."),
         (sl.Tensor("int32", 2), PAIR, b"text", "Use sl.Fixed('bytes')"),
         (sl.Tensor("int32", 2), PAIR, None, "is missing"),
+        (sl.Tensor("int32", 2), PAIR, TORN_SHAPE, "Use sl.Fixed('bytes')"),
         (sl.Tensor("int32", 2), PAIR, head("int32", [2]) + field(4, b"abc"), "with 3 bytes"),
         (sl.Tensor("int32", None), PAIR, head("int32", [2**40]), "asks to be filled up"),
         (sl.Raw("int16", None), b"ab", b"abc", "needs items of 2"),

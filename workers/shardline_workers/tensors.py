@@ -68,8 +68,10 @@ def _message(payload: bytes) -> _Message | None:
     proto = protos.parsed("Tensor", payload)
     if proto is None or proto.dtype not in _DTYPES or len(proto.shape) > _MAX_SHAPE_PARTS:
         return None
-    encoded = b"".join(proto.shape)
-    shape = _shape(encoded) if len(encoded) <= _MAX_SHAPE_BYTES else None
+    if sum(map(len, proto.shape)) > _MAX_SHAPE_BYTES:
+        return None
+    # Each part is a Shape of its own: two broken ones must not be joined into a whole one.
+    shape = None if None in map(_shape, proto.shape) else _shape(b"".join(proto.shape))
     return None if shape is None else _Message(_DTYPES[proto.dtype], shape, proto)
 
 
