@@ -119,8 +119,9 @@ class Havoc:
                 self._cluster.start_host(2)
             return bool(pids(victims) & self._busy())
         self._signal(victims, signal.SIGSTOP)
-        wait_until(lambda: all(ended(v) or v.status() == psutil.STATUS_STOPPED for v in victims))
-        struck = bool(pids(victims) & self._busy())
+        # The host's other processes may never show as stopped: an earlier pause's end resumes one.
+        wait_until(lambda: ended(worker) or worker.status() == psutil.STATUS_STOPPED)
+        struck = worker.pid in self._busy()
         timer = threading.Timer(seconds * struck, self._signal, (victims, signal.SIGCONT))
         self._paused |= dict.fromkeys(pids(victims), timer)
         timer.start()

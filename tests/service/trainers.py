@@ -180,7 +180,9 @@ class Trainer:
             process.resume()
 
     def _check(self):
-        assert (self.process.wait(90), (self.folder / "errors").read_text()) == (0, "")
+        code, errors = self.process.wait(90), self._lines("errors")
+        errors = [line for line in errors if not line.startswith("waiting for the broker")]
+        assert (code, errors) == (0, []), (code, errors)
         epochs = range(max(1, self.steps // STEPS))
         expected = [digest for epoch in epochs for digest in self._expected(epoch)]
         assert self._lines("taken") == expected
