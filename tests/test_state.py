@@ -160,6 +160,15 @@ def test_what_is_no_state_is_refused(spoil):
         loader(numbered(FEW), 10).load_state_dict(spoil(state))
 
 
+@pytest.mark.parametrize("history", [[[9, 0, 2]], [[2, 0, 2], [1, 0, 2]], [[1, 0, 2], [1, 0, 2]]])
+def test_a_filtered_state_with_a_change_of_world_size_is_refused(history):
+    dataset = sl.Dataset.from_arrays({"id": list(range(20))}, transform=sl.Filter(lambda row: True))
+    state, _ = midway(dataset)
+    state = with_part(state, position={"epoch": 0, "history": history})
+    with pytest.raises(sl.Error, match="its position contradicts itself"):
+        loader(dataset, 10).load_state_dict(state)
+
+
 @pytest.mark.parametrize("history", [[[1, 0, 54]], [[2, 0, 50], [1, 0, 4]]])
 def test_a_position_beyond_the_data_is_refused(history):
     state, _ = midway(numbered(FEW))

@@ -66,14 +66,17 @@ def from_dict(plain: Any) -> State:
     except msgspec.ValidationError as error:
         raise _no_state(str(error)) from None
     for part in state.parts:
-        if not _is_consistent(part.position):
+        if not _is_consistent(part.position, state.owner):
             raise _no_state(f"its position contradicts itself: {part.position}")
     return state
 
 
-def _is_consistent(position: Position) -> bool:
+def _is_consistent(position: Position, owner: tuple[int, int] | None) -> bool:
     history, bookmark = position.history, position.bookmark
     if any(leg.first_rank >= leg.world_size for leg in history):
+        return False
+    # A position that has an owner never passes to another world size.
+    if owner and [leg.world_size for leg in history] not in ([], [owner[1]]):
         return False
     # A bookmark is a second account of the rows handed over, and a change of world size drops it.
     return not bookmark or (
