@@ -36,6 +36,7 @@ def main() -> int:
     parser = argparse.ArgumentParser("make fuzz ARGS=", description=__doc__)
     parser.add_argument("targets", nargs="*", help=f"of {', '.join(TARGETS)}; by default all")
     parser.add_argument("--seconds", type=int, default=600, help="for each target")
+    parser.add_argument("--seed", type=int, default=0, help="of the mutations; by default random")
     parser.add_argument(
         "--folder", type=Path, default="build/fuzz", help="keeps corpora, logs and findings"
     )
@@ -52,7 +53,8 @@ def main() -> int:
         corpus, log = folder / "corpus", folder / "log"
         corpus.mkdir(parents=True, exist_ok=True)
         limits = [f"-max_total_time={options.seconds}", f"-artifact_prefix={folder}/"]
-        passed = engine(target, [*limits, options.replay or str(corpus)], log)
+        inputs = options.replay or str(corpus)
+        passed = engine(target, [*limits, f"-seed={options.seed}", inputs], log)
         text = log.read_text(errors="replace")
         if not passed:
             failed = True
@@ -60,8 +62,8 @@ def main() -> int:
         elif options.replay:
             print(f"{target}: {options.replay} passes")
         else:
-            runs, edges, inputs = re.findall(r"#(\d+)\s+DONE +cov: (\d+) .* corp: (\d+)", text)[0]
-            print(f"{target}: {runs} runs, {edges} edges covered, {inputs} inputs kept", flush=True)
+            runs, edges, kept = re.findall(r"#(\d+)\s+DONE +cov: (\d+) .* corp: (\d+)", text)[0]
+            print(f"{target}: {runs} runs, {edges} edges covered, {kept} inputs kept", flush=True)
     return int(failed)
 
 
