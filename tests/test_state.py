@@ -133,8 +133,8 @@ def with_part(state, **fields):
     return state | {"parts": [state["parts"][0] | fields]}
 
 
-def with_bookmark(state, history, emitted):
-    bookmark = [[0, 0, 0, 0], 0, emitted]
+def with_bookmark(state, history, emitted, number=0):
+    bookmark = [[0, 0, number, 0], 0, emitted]
     return with_part(state, position={"epoch": 0, "history": history, "bookmark": bookmark})
 
 
@@ -152,6 +152,7 @@ def with_bookmark(state, history, emitted):
         lambda state: with_bookmark(state, [], emitted=0),
         lambda state: with_bookmark(state, [[1, 0, 2]], emitted=2**62),
         lambda state: with_bookmark(state, [[2, 0, 2], [1, 0, 2]], emitted=2),
+        lambda state: with_bookmark(state, [[1, 0, 2]], emitted=2, number=2**63 - 1),
     ],
 )
 def test_what_is_no_state_is_refused(spoil):

@@ -21,7 +21,7 @@ SIZES, BATCH_SIZE, STEPS = (5, 0, 9), 4, 5
 ROWS = sum(SIZES)
 VALUES = [
     *range(-1, ROWS + 2),
-    *(2**bits - less for bits in (24, 31, 62, 63, 64) for less in (0, 1)),
+    *(2**bits - less for bits in (24, 31, 53, 62, 63, 64) for less in (0, 1)),
     *(None, True, False, 1.5, "", "ranges", "wide ranges", "streams", {}, []),
     *([0, 1], [1], [2, 1, 3], [[1, 0, 2], [2, 0, 0]], [[0, 0, 1, 1], 3, 1]),
 ]

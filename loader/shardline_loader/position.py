@@ -9,6 +9,8 @@ from typing import Annotated, Self
 from msgspec import Meta, Struct
 
 Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+# Readers count on from these in 64 bits, and take the largest such number to mean "no limit".
+Index = Annotated[int, Meta(ge=0, le=2**53)]
 
 
 class Leg(Struct, frozen=True, array_like=True, forbid_unknown_fields=True):
@@ -34,10 +36,10 @@ class Leg(Struct, frozen=True, array_like=True, forbid_unknown_fields=True):
 class Place(Struct, frozen=True, array_like=True, forbid_unknown_fields=True):
     """A row of one rank's plan: which range (see plan.Group), and how far into it."""
 
-    group: Count = 0
-    lane: Count = 0
-    number: Count = 0
-    row: Count = 0
+    group: Index = 0
+    lane: Index = 0
+    number: Index = 0
+    row: Index = 0
 
 
 class Bookmark(Struct, frozen=True, array_like=True, forbid_unknown_fields=True):
