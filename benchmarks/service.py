@@ -17,9 +17,14 @@ _PEER = PEERS["tf.data-service"]
 _WORKLOADS = ("mnist", "tabular", "tokens")
 
 
-@click.command(context_settings={"show_default": True})
-@click.option("--runs", type=click.IntRange(min=1), default=report.ENOUGH_RUNS)
-@click.option("--seconds", type=click.FloatRange(0, min_open=True), default=report.ENOUGH_SECONDS)
+@click.command()
+@click.option("--runs", type=click.IntRange(min=1), default=report.ENOUGH_RUNS, show_default=True)
+@click.option(
+    "--seconds",
+    type=click.FloatRange(min=0, min_open=True),
+    default=report.ENOUGH_SECONDS,
+    show_default=True,
+)
 @work_option
 def main(runs: int, seconds: float, work: Path) -> None:
     """Time both services in turns, on loopback, and print a Markdown table of records a second."""
