@@ -230,6 +230,20 @@ def test_going_back_behind_a_restored_state_warns(make):
         make(source.state_dict()).set_epoch(2)
 
 
+def test_an_endless_stream_warns_by_the_restored_epoch_and_not_the_one_reached():
+    def moved_on():
+        source = sl.Loader(sl.Dataset.from_arrays({"id": [0, 1]}), 2, repeat=True, workers=0)
+        source.set_epoch(1)
+        source.load_state_dict(source.state_dict())
+        take(source, 3)
+        return source
+
+    with warnings.catch_warnings(action="error"):
+        moved_on().set_epoch(1)
+    with pytest.warns(UserWarning, match="which is at epoch 1"):
+        moved_on().set_epoch(0)
+
+
 @pytest.mark.parametrize("progress", [True, False])
 def test_a_slow_first_window_is_mentioned_once(make, monkeypatch, caplog, progress):
     monkeypatch.setattr(_reader, "_QUIET_SECONDS", -1)

@@ -38,6 +38,10 @@ class _Cursor:
     reached_as: tuple[int, int] | None = None  # the rank and world size
     restored: bool = False
 
+    @property
+    def epoch(self) -> int:
+        return min(position.epoch for position in self.positions)
+
 
 class Loader:
     """Batches of a dataset, as dicts of NumPy arrays that the caller owns. One loop is one epoch.
@@ -121,7 +125,7 @@ class Loader:
     @property
     def epoch(self) -> int:
         """The epoch of the next batch. In a Mix, that of the dataset furthest behind."""
-        return min(position.epoch for position in self._cursor.positions)
+        return self._cursor.epoch
 
     @property
     def rank(self) -> int:
@@ -165,10 +169,11 @@ class Loader:
 
     def set_epoch(self, epoch: int) -> None:
         """Go to the start of this epoch. If it is the current one, nothing changes."""
-        if whole_number("epoch", epoch) < self.epoch and self._beginning.restored:
+        if whole_number("epoch", epoch) < self._beginning.epoch and self._beginning.restored:
             warnings.warn(
                 f"set_epoch({epoch}) goes back behind the restored state, which is at epoch "
-                f"{self.epoch}. To go on from there, loop over range(loader.epoch, epochs).",
+                f"{self._beginning.epoch}. To go on from there, loop over "
+                "range(loader.epoch, epochs).",
                 stacklevel=2,
             )
         self._go_to_epoch(int(epoch))
