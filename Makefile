@@ -11,7 +11,7 @@ FUZZ_ENV := .venv-fuzz
 # What tests/service needs from the network, which it runs without.
 DEPLOY_TOOLS := .venv-deploy
 
-# Name a Python that has TensorFlow already, and none is installed here.
+# Name a Python that has TensorFlow and Shardline already, and none is installed here.
 ifndef TENSORFLOW_PYTHON
 TENSORFLOW_PYTHON := $(CURDIR)/$(TENSORFLOW_ENV)/bin/python
 TENSORFLOW := $(TENSORFLOW_ENV)/installed
@@ -99,8 +99,8 @@ $(FUZZ_ENV)/installed: pyproject.toml | $(FUZZ_ENV)/pyvenv.cfg
 	$(@D)/bin/pip install --quiet --editable ".[fuzz]"
 	@touch $@
 
-$(TENSORFLOW_ENV)/installed: | $(TENSORFLOW_ENV)/pyvenv.cfg
-	$(@D)/bin/pip install --quiet tensorflow-cpu
+$(TENSORFLOW_ENV)/installed: $(PACKAGE) | $(TENSORFLOW_ENV)/pyvenv.cfg
+	$(@D)/bin/pip install --quiet tensorflow-cpu --editable .
 	@touch $@
 
 $(DEPLOY_TOOLS)/wheels/downloaded: pyproject.toml | $(ENV)/pyvenv.cfg

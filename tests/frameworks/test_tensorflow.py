@@ -1,8 +1,12 @@
-"""TensorFlow reads what Writer writes. It runs in the Python that TENSORFLOW_PYTHON names."""
+"""TensorFlow reads what Writer writes, and shares a process with Shardline.
+
+It runs in the Python that TENSORFLOW_PYTHON names.
+"""
 
 import json
 
 import numpy as np
+import pytest
 from launching import needs_tensorflow, run_tensorflow
 
 import shardline as sl
@@ -26,6 +30,27 @@ for compression, paths in json.loads(sys.argv[1]).items():
         row = tf.io.parse_single_example(payload, features)
         rows.append({key: value.numpy() for key, value in row.items()})
 json.dump(found, sys.stdout, default=lambda v: v.hex() if isinstance(v, bytes) else v.tolist())
+"""
+
+# Both define Example and TensorProto, and protobuf refuses a second definition in one pool.
+TOGETHER = """
+import sys
+import shardline as sl
+
+with sl.Writer(sys.argv[1] + "/ours") as writer:
+    writer.write({"id": 7})
+
+import tensorflow as tf
+
+print(tf.train.Example.FromString(*sl.read(writer.paths)).features.feature["id"].int64_list.value)
+example = tf.train.Example()
+example.features.feature["x"].bytes_list.value.append(tf.io.serialize_tensor([1, 2]).numpy())
+with tf.io.TFRecordWriter(path := sys.argv[1] + "/theirs") as writer:
+    writer.write(example.SerializeToString())
+dataset = sl.Dataset(path, transform=lambda row: {"x": tf.add(row["x"], 1).numpy()})
+for workers in (0, 1):
+    with sl.Loader(dataset, 1, workers=workers) as loader:
+        print([batch["x"].tolist() for batch in loader])
 """
 
 
@@ -61,3 +86,10 @@ def test_tensorflow_reads_what_writer_writes(tmp_path):
     found = json.loads(run_tensorflow("-c", READ, json.dumps(paths)))
     expected = list(map(as_read, records[::2] + records[1::2]))
     assert found == dict.fromkeys(paths, expected)
+
+
+@needs_tensorflow
+@pytest.mark.parametrize("first", ["shardline", "tensorflow"])
+def test_both_work_in_one_process(tmp_path, first):
+    printed = run_tensorflow("-c", f"import {first}{TOGETHER}", tmp_path)
+    assert printed.splitlines() == ["[7]", "[[[2, 3]]]", "[[[2, 3]]]"]
