@@ -11,7 +11,7 @@ from PIL import Image
 from image_support import encoded
 from shardline_loader.native import _core
 
-SOF, SOS = b"\xff\xc0", b"\xff\xda"
+SOF, DHT, SOS = b"\xff\xc0", b"\xff\xc4", b"\xff\xda"
 BOX = (40, 50, 30, 20)
 
 
@@ -108,11 +108,23 @@ def test_rare_samplings(subsampling):
     check_boxes(simplejpeg.encode_jpeg(pixels, 92, colorsubsampling=subsampling))
 
 
-def test_a_row_may_start_with_a_difference_that_the_table_lacks():
-    # Neighbouring blocks differ little, even from one row to the next, but the crop starts bright.
+def hill():
+    """Neighbouring blocks differ little, even from row to row, but the middle is bright."""
     rng = np.random.default_rng(2)
-    hill = 128 + 110 * np.sin(np.linspace(0, np.pi, 400)) + rng.normal(0, 4, (160, 400))
-    check_boxes(save(Image.fromarray(hill.clip(0, 255).astype(np.uint8)), optimize=True))
+    pixels = 128 + 110 * np.sin(np.linspace(0, np.pi, 400)) + rng.normal(0, 4, (160, 400))
+    return save(Image.fromarray(pixels.clip(0, 255).astype(np.uint8)), optimize=True)
+
+
+def test_a_row_may_start_with_a_difference_that_the_table_lacks():
+    check_boxes(hill())
+
+
+def test_a_code_that_only_a_crops_table_has_is_invalid_in_the_original():
+    crop, _, _ = _core.crop_jpeg(hill(), 160, 0, 200, 160)
+    assert _core.crop_jpeg(crop, 0, 0, 1, 1) is not None
+    # The crop's last table replaces the original's, which comes before it.
+    without = crop[: crop.rindex(DHT)] + crop[crop.index(SOS) :]
+    assert _core.crop_jpeg(without, 0, 0, 1, 1) is None
 
 
 @pytest.mark.parametrize(

@@ -63,14 +63,17 @@ static bool add_missing_categories(HuffmanTable *table) {
 }
 
 static bool prepare_dc(DcCodes *dc, HuffmanTable *table) {
-    const Codebook *book = &dc->book;
-    if (!add_missing_categories(table) || !prepare_codebook(&dc->book, table)) return false;
+    Codebook *book = &dc->book;
+    uint32_t own_longest = table->counts[LONGEST_CODE];
+    if (!add_missing_categories(table) || !prepare_codebook(book, table)) return false;
     for (uint16_t length = 1; length <= LONGEST_CODE; length++)
         for (uint32_t i = 0; i < book->count[length]; i++) {
             uint8_t category = book->symbols[book->index[length] + i];
             dc->codes[category] = (uint16_t)(book->first[length] + i);
             dc->lengths[category] = length;
         }
+    /* The added codes are only for writing. In the original they are damage. */
+    book->count[LONGEST_CODE] = own_longest;
     fill_singles(dc->singles, book, true);
     return true;
 }
