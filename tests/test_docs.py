@@ -26,12 +26,13 @@ def tfds_folder():
 
 
 # What a page's examples find in the working folder, if not the README's shards.
-GIVEN = {"docs/data.md": tfds_folder}
+GIVEN = {"docs/tfds.md": tfds_folder}
 # Patterns for whole lines that they print.
 PRINTED = {
     "README.md": [r"\(100, 28, 28\) \(100,\)"],
-    "docs/data.md": [r"\(3, 32, 32\)", r"\{'label': \['cat', 'dog'\]\}", r"\(4, 7\) \[3 1\]"],
+    "docs/features.md": [r"\(4, 7\) \[3 1\]"],
     "docs/migrating.md": ["done"],
+    "docs/sources.md": [r"\(3, 32, 32\)", r"\{'label': \['cat', 'dog'\]\}"],
     "docs/transforms.md": [r"\[7\d 2\d\]"],
 }
 HERE = sorted({*GIVEN, *PRINTED, *filter(examples, PAGES)} - set(ELSEWHERE))
