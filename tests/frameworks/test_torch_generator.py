@@ -7,6 +7,7 @@ import torch
 from launching import SCRIPTS, run_python
 
 import shardline as sl
+from recorded_runs import FILES, RUNS, following, recorded
 from support import batches, write_numbered
 
 ROWS = 200
@@ -41,3 +42,9 @@ def test_draws_are_the_same_when_the_transform_is_first_to_import_torch(shards, 
     code, output = run_python(SCRIPTS / "torch_draws.py", shards, workers, cwd=shards)
     assert code == 0, output
     assert json.loads(output) == draws(shards)
+
+
+def test_a_released_state_goes_on_with_the_same_draws():
+    name = "torch's generator"
+    example = recorded(FILES.with_name("version-1-runs.json"))[name]
+    assert following(RUNS[name], example["states"]) == example["following"]
