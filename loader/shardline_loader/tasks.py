@@ -102,6 +102,8 @@ class ChunkHeader(_Tagged, frozen=True):
     bytes_decoded: int  # what the columns took in the worker, before they were narrowed
     seconds: dict[str, float]  # by stage
     remote: bool = False  # reading was mostly waiting, which more ranges would not have prolonged
+    # With Filter or FlatMap, a uint64 for each row that tells which record it came from.
+    record_keys: bytes = b""
 
 
 class Progress(_Tagged, frozen=True):

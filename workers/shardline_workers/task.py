@@ -108,6 +108,7 @@ def _read(job: Job, task: Read) -> Answer:
         layout, frames = packed.layout, packed.frames(row_ends[covered])
     rows = np.flatnonzero(np.isin(origins[: row_ends[covered]], list(records.faults)))
     holes = {row: Fault.of(records.faults[origins[row]]) for row in rows.tolist()}
+    keys = records.keys[origins[: row_ends[covered]]] if job.pipeline.changes_row_count else None
     records.spend("pack", perf_counter() - began)
     header = ChunkHeader(
         layout=layout,
@@ -122,6 +123,7 @@ def _read(job: Job, task: Read) -> Answer:
         bytes_decoded=sum(map(nbytes, chunk.columns.values())),
         seconds=records.seconds,
         remote=any(shard.remote for shard in task.shards.values()),
+        record_keys=b"" if keys is None else keys.astype("<u8").tobytes(),
     )
     return header, frames
 

@@ -37,6 +37,13 @@ class Source(ABC):
     @abstractmethod
     def manifest(self) -> Manifest: ...
 
+    def in_sorted_order(self) -> "Source":
+        """The same records with their files sorted by path, whatever order the user listed.
+
+        It reads nothing, and returns this very source where no list could give another order.
+        """
+        return self
+
     def name(self) -> str:
         """Its files, in a few words."""
         first, *others = self.patterns or ("arrays or listed files",)
