@@ -18,13 +18,15 @@ settings.load_profile("seeded")
 # A shell's background job ignores SIGINT, and so would the processes that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
+PREFIXES = ("SHARDLINE_", "SLURM_", "OMPI_", "PMI", "MV2_", "PALS_", "HOROVOD_", "TPU_WORKER_")
+
 
 @pytest.fixture(autouse=True, scope="session")
 def isolated(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("config")))
-        ours = [name for name in os.environ if name.startswith("SHARDLINE_")]
-        for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", *ours):
+        found = [name for name in os.environ if name.startswith(PREFIXES)]
+        for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", *found):
             patch.delenv(name, raising=False)
         yield

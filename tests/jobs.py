@@ -46,6 +46,15 @@ def loader(dataset, batch_size, state=None, **arguments):
     return made
 
 
+def contents(state):
+    """The JSON inside one rank's state, which is under its last key."""
+    return json.loads(state[list(state)[-1]])
+
+
+def with_contents(state, changed):
+    return state | {list(state)[-1]: json.dumps(changed)}
+
+
 def take(source, steps=None):
     """One loop, or its first steps."""
     return list(islice(source, steps))

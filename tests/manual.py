@@ -8,12 +8,15 @@ ROOT = Path(__file__).parents[1]
 PAGES = [
     "README.md",
     "examples/README.md",
+    "CHANGELOG.md",
     *sorted(str(page.relative_to(ROOT)) for page in ROOT.glob("docs/*.md")),
 ]
 
 # Pages, or their `##` sections, whose examples need more than the quick tests have, with the file
 # that runs them. test_docs.py runs all others.
 ELSEWHERE = {
+    "CHANGELOG.md#a-torchdistributedcheckpoint-from-01": "frameworks/test_torch_ranks.py",
+    "CHANGELOG.md#an-orbax-checkpoint-from-01": "frameworks/test_jax_ranks.py",
     "docs/distributed.md": "frameworks/test_docs_distributed.py",
     "docs/deployment.md": "service/test_docs_deployment.py",
     "docs/deployment.md#on-a-ray-cluster": "frameworks/test_ray.py",

@@ -44,6 +44,11 @@ def test_a_loop_that_stops_at_len_has_finished_its_epoch(make, last):
         assert plain(take(stopping, len(stopping))) == plain(take(exhausting))
 
 
+def test_an_epoch_that_is_dropped_whole_is_logged(caplog):
+    assert take(loader(numbered(FEW), 30, last="drop", rank=0, world_size=2)) == []
+    assert caplog.messages == ['the epoch has no full step, so last="drop" leaves out all its rows']
+
+
 def test_an_ended_loop_stays_ended(make):
     source = make()
     loop = iter(source)
@@ -67,13 +72,84 @@ def test_a_peek_is_harmless(make, epochs):
         assert plain(take(source)) == epoch
 
 
-def test_an_unfinished_epoch_restarts_with_a_warning(make, epochs):
-    source = make()
+def test_an_unfinished_epoch_without_shuffle_restarts_with_a_warning():
+    source = loader(numbered(FEW), 10)
     take(source, 2)
     with pytest.warns(UserWarning, match="epoch 0 was left after 2 batches") as caught:
         again = [next(loop := iter(source)), *loop]
     assert [warning.filename for warning in caught] == [__file__]
-    assert plain(again) == epochs[0]
+    assert ids(again) == list(range(53))
+
+
+def test_after_a_short_shuffled_loop_comes_the_next_epoch(make, epochs):
+    source = make()
+    assert [plain(take(source, 2)) for _ in range(2)] == [epoch[:2] for epoch in epochs[:2]]
+    assert plain(next(iter(source))) == epochs[2][0]
+    assert plain(take(source)) == epochs[2]
+
+
+def test_a_short_loop_from_a_restored_state_leads_to_the_next_epoch_too(make, epochs):
+    take(source := make(), 2)
+    restored = make(source.state_dict())
+    assert [plain(take(restored, 2)) for _ in range(2)] == [epochs[0][2:4], epochs[1][:2]]
+
+
+@pytest.mark.parametrize("ranks", [{}, {"rank": 1, "world_size": 2}], ids=["one rank", "two"])
+def test_after_a_short_loop_the_users_epoch_or_state_holds(make, ranks):
+    source, whole = make(**ranks), plain(take(make(**ranks)))
+    take(source, 2)
+    source.set_epoch(0)
+    assert plain(take(source, 2)) == whole[:2]
+    source.load_state_dict(source.state_dict())
+    assert plain(take(source)) == whole[2:]
+
+
+def test_with_several_ranks_a_short_loop_needs_set_epoch(make):
+    source = make(rank=0, world_size=2)
+    next(iter(source))
+    take(source, 2)
+    for _ in range(2):
+        with pytest.raises(sl.Error, match=r"left after 2 batches.*set_epoch\(\)"):
+            take(source)
+    source.set_epoch(1)
+    assert (len(take(source)), source.epoch) == (3, 2)
+
+
+@shuffles
+def test_a_peek_at_an_epoch_of_one_batch_is_harmless(shuffle):
+    source, untouched = (loader(numbered(FEW, None, draw), 99, shuffle=shuffle) for _ in range(2))
+    for epoch in range(2):
+        whole = plain(take(untouched))
+        assert [plain([next(iter(source))]) for _ in range(101)] == [whole] * 101
+        assert source.epoch == epoch
+        assert plain(take(source)) == whole
+
+
+def test_a_state_from_within_an_epoch_of_one_batch_is_in_the_next():
+    source = loader(numbered(FEW), 99, shuffle=True)
+    (state,) = [source.state_dict() for _ in source]
+    assert plain(take(loader(numbered(FEW), 99, state, shuffle=True))) == plain(take(source))
+
+
+def test_a_peek_at_a_restored_epochs_last_batch_is_harmless(make, epochs):
+    take(source := make(), 5)
+    restored = make(source.state_dict())
+    next(iter(restored))
+    assert plain(take(restored)) == epochs[0][5:]
+
+
+def test_the_hundredth_peek_in_a_row_raises():
+    shuffled, unshuffled = (loader(numbered((9,)), 2, shuffle=size) for size in (4, 0))
+    for _ in range(2):
+        for _ in range(99):
+            next(iter(shuffled)), next(iter(unshuffled))
+        with pytest.raises(sl.Error, match=r"99 loops in a row .* Call iter\(loader\) once"):
+            next(iter(shuffled))
+        shuffled.set_epoch(shuffled.epoch)
+    for _ in range(98):
+        next(iter(shuffled))
+    assert len(take(shuffled)) == 5
+    assert len(take(shuffled)) == 5
 
 
 def test_with_repeat_a_new_loop_continues(make):

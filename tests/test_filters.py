@@ -6,7 +6,7 @@ import pytest
 
 import shardline as sl
 from support import ID, batches, ids, plain, write_numbered
-from transform_support import check_resume, loader, run
+from transform_support import check_resume, loader, run, stream
 
 SIZES = [1, 0, 7, 22]
 KEPT = [number for number in range(30) if number % 3 and not 10 < number < 20]
@@ -160,3 +160,58 @@ def test_an_endless_rank_goes_on_past_an_empty_share(folder):
 def test_an_endless_rank_that_can_never_get_a_row_raises(folder):
     with pytest.raises(sl.Error, match="leave rank 1 no row"):
         run(only(folder, [0]), 4, 1, rank=1, world_size=2, repeat=True)
+
+
+def unless_multiple_of(folder, divisor):
+    return sl.Dataset(folder, ID, transform=sl.Filter(lambda row: row["id"] % divisor))
+
+
+def copied(folder, divisor):
+    return sl.Dataset(folder, ID, transform=sl.FlatMap(lambda row: [row] * (row["id"] % divisor)))
+
+
+@pytest.mark.parametrize("make", [unless_multiple_of, copied])
+@pytest.mark.parametrize(
+    "arguments", [{}, {"shuffle": 7}, {"shuffle": 600, "repeat": True}], ids=str
+)
+@pytest.mark.parametrize("batch_size", [2, 5])
+def test_a_state_goes_on_only_while_its_window_keeps_the_same_records(
+    folder, make, arguments, batch_size
+):
+    refused = 0
+    for steps in range(1, 3):
+        with loader(make(folder, 2), 5, **arguments) as source:
+            seen, state = ids(stream(loop := iter(source), steps)), source.state_dict()
+            rest = ids([next(loop)])
+        with loader(make(folder, 2), batch_size, **arguments) as same:
+            same.load_state_dict(state)
+            assert ids(stream(same, 1)) == rest[:batch_size]
+        with loader(make(folder, 3), batch_size, **arguments) as changed:
+            changed.load_state_dict(state)
+            try:
+                assert not set(seen) & set(ids(stream(changed, 1)))
+            except sl.Error as error:
+                assert "Filter or FlatMap gave other rows" in str(error)
+                assert changed.state_dict() == state
+                refused += 1
+    assert refused
+
+
+def test_a_filter_may_change_for_records_beyond_the_open_window(folder):
+    with loader(only(folder, range(0, 30, 2)), 2) as source:
+        assert ids(stream(source, 2)) == [0, 2, 4, 6]
+        state = source.state_dict()
+    with loader(only(folder, [0, 2, 4, 6, 8, 25]), 2) as changed:
+        changed.load_state_dict(state)
+        assert ids(iter(changed)) == [8, 25]
+
+
+def test_a_changed_filter_in_a_mix_is_refused(folder):
+    def mixed(divisor):
+        datasets = [(sl.Dataset(folder, ID), 1), (unless_multiple_of(folder, divisor), 1)]
+        return loader(sl.Mix(datasets), 4, shuffle=20, repeat=True)
+
+    stream(source := mixed(2), 2)
+    (changed := mixed(3)).load_state_dict(source.state_dict())
+    with pytest.raises(sl.Error, match="Filter or FlatMap gave other rows"):
+        stream(changed, 1)

@@ -2,11 +2,15 @@
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import shardline as sl
+from jobs import draw, numbered, ranks, take
 from shardline import ops
+from shardline_loader.mix_schedule import MixSchedule
 from support import ID, ids, plain, write_numbered
-from transform_support import any_chunks, check_resume, loader, run, stream
+from transform_support import any_chunks, check_resume, loader, run
 
 COUNTS = 20, 7
 
@@ -177,22 +181,62 @@ def test_restoring_at_every_step(folders, make, arguments):
     check_resume(make(folders), 5, 8, repeat=True, skip_errors=2, **arguments)
 
 
-@pytest.mark.parametrize("world_sizes", [(1, 3, 2), (4, 1, 2)])
-@pytest.mark.parametrize("steps", [1, 2, 4, 5])
-@pytest.mark.parametrize("shuffle", [False, 12])
-def test_resizing_loses_and_repeats_nothing(folders, world_sizes, steps, shuffle):
+@pytest.mark.parametrize(("world_size", "batch_size"), [(2, 4), (8, 1), (8, 32), (64, 1)])
+def test_each_global_batch_has_the_shares(world_size, batch_size):
+    weights = np.array([0.7, 0.25, 0.05])
+    dataset = sl.Mix([(sl.Dataset.from_arrays({"id": range(200)}), w) for w in weights])
+    arguments = {"repeat": True, "world_size": world_size}
+    per_rank = [run(dataset, batch_size, 6, rank=rank, **arguments) for rank in range(world_size)]
+    for step in zip(*per_rank, strict=True):
+        counts = np.bincount(np.concatenate([batch["_source"] for batch in step]), minlength=3)
+        assert np.abs(counts - weights * world_size * batch_size).max() < min(batch_size, 3) + 0.01
+
+
+@given(
+    weights=st.lists(st.sampled_from([1e-30, 0.01, 1, 1, 3]), min_size=1, max_size=5),
+    world_size=st.integers(1, 9),
+    start=st.integers(0, 2**40),
+    rows=st.integers(1, 40),
+)
+def test_any_rank_can_count_what_the_others_take(weights, world_size, start, rows):
+    schedule = MixSchedule(np.divide(weights, sum(weights)), start, world_size)
+    taken = (schedule.sources(rank, start, start + rows) for rank in range(world_size))
+    counts = [np.bincount(sources, minlength=len(weights)).tolist() for sources in taken]
+    assert schedule.counts(start, start + rows).T.tolist() == counts
+
+
+@settings(max_examples=40)
+@given(
+    counts=st.lists(st.sampled_from([1, 2, 5, 7, 20]), min_size=2, max_size=3),
+    compression=st.sampled_from([None, "gzip"]),
+    shuffle=st.sampled_from([False, 12]),
+    seed=st.integers(0, 99),
+    legs=st.lists(st.tuples(st.integers(1, 5), st.integers(1, 3), st.integers(0, 3)), max_size=4),
+)
+def test_resizing_across_epoch_ends_loses_and_repeats_nothing(
+    counts, compression, shuffle, seed, legs
+):
+    """The datasets are so small that the ranks are in different epochs of each at most steps."""
+    parts = [(numbered((n // 2, n - n // 2), compression, draw), n + 3) for n in counts]
+    dataset, arguments = sl.Mix(parts), {"repeat": True, "shuffle": shuffle, "seed": seed}
     found, state = [], None
-    for world_size in world_sizes:
-        saved = state
-        for rank in range(world_size):
-            arguments = {"shuffle": shuffle, "rank": rank, "world_size": world_size}
-            with loader(mix(folders), 3, repeat=True, **arguments) as source:
-                if saved:
-                    source.load_state_dict(saved)
-                found += stream(source, steps)
-                state = source.state_dict()
-        for number, count in enumerate(COUNTS):
-            assert np.ptp(np.bincount(of_source(found, number), minlength=count)) <= 1
+    for world_size, batch_size, steps in [*legs, (1, 25 * len(counts), 3)]:
+        job = ranks(dataset, batch_size, world_size, state, **arguments)
+        found += [batch for rank in job for batch in take(rank, steps)]
+        state = job[-1].state_dict()
+        assert [rank.state_dict() for rank in job] == [state] * world_size
+        resumed = ranks(dataset, batch_size, world_size, state, **arguments)
+        assert [plain(take(r, 2)) for r in resumed] == [plain(take(r, 2)) for r in job]
+    # A draw tells a record's epoch. One rank has by now caught up with all that were ahead.
+    alone = run(dataset, 600, 1, **arguments)
+    for number, count in enumerate(counts):
+        got, stream = (
+            [d for batch in some for d in batch["draw"][batch["_source"] == number].tolist()]
+            for some in (found, alone)
+        )
+        whole = len(got) // count * count
+        assert len(set(got)) == len(got)
+        assert set(stream[:whole]) <= set(got) <= set(stream[: whole + count])
 
 
 @pytest.mark.parametrize(("last", "batch_size"), [("keep", 1), ("pad", 1), ("pad", 5)])

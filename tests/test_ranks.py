@@ -161,6 +161,41 @@ def test_a_half_or_wrong_environment_raises_at_first_use(environment, variables,
         next(loop)
 
 
+@pytest.mark.parametrize(
+    "variables",
+    [
+        "SLURM_STEP_NUM_TASKS=8 SLURM_NTASKS=8 SLURM_PROCID=0",
+        "SLURM_PROCID=3 SLURM_NTASKS=8",
+        "OMPI_COMM_WORLD_SIZE=8 OMPI_COMM_WORLD_RANK=0",
+        "PMI_SIZE=8 PMI_RANK=0",
+        "PMIX_RANK=3",
+        "HOROVOD_SIZE=8 HOROVOD_RANK=0",
+    ],
+)
+def test_a_launchers_tasks_must_say_which_rank_each_is(environment, variables):
+    environment(**dict(pair.split("=") for pair in variables.split()))
+    for use in (len, take):
+        with pytest.raises(sl.Error, match=f"{variables.split()[0]} says .* pass rank="):
+            use(loader(numbered((9,)), 4))
+    assert ids(batches(numbered((9,)), 4, rank=0, world_size=1)) == list(range(9))
+    environment(RANK="1", WORLD_SIZE="3")
+    assert ids(batches(numbered((9,)), 4)) == [3, 4, 5]
+
+
+@pytest.mark.parametrize(
+    "variables",
+    [
+        {"SLURM_NTASKS": "8", "SLURM_PROCID": "0"},
+        {"SLURM_NTASKS": "8", "SLURM_PROCID": "0", "SLURM_STEP_NUM_TASKS": "1"},
+        {"OMPI_COMM_WORLD_SIZE": "1", "PMIX_RANK": "0"},
+    ],
+    ids=["sbatch", "srun -n 1", "mpirun -n 1"],
+)
+def test_one_task_of_a_launcher_reads_everything(environment, variables):
+    environment(**variables)
+    assert ids(batches(numbered((9,)), 4)) == list(range(9))
+
+
 def test_a_use_before_the_rank_is_known_does_not_cost_the_workers(environment):
     environment(WORLD_SIZE="3", LOCAL_WORLD_SIZE="4096")
     with sl.Loader(numbered((9,)), 4) as source:

@@ -7,11 +7,23 @@ from collections import Counter
 
 import pytest
 
-from recorded_runs import FILES, RUNS, following, loaders, reach_state, recorded
-from support import ids
+from recorded_runs import (
+    FILES,
+    RUNS,
+    first_steps,
+    following,
+    loaders,
+    reach_state,
+    recorded,
+    shards,
+)
+from support import batches, ids
 
 VERSION_1 = recorded(FILES.with_name("version-1-runs.json"))
-NAMES = [name for name in RUNS if "torch" not in name]  # tests/frameworks runs that one
+# In 0.1.0 all ranks of a Mix drew from the same dataset at once, so these batches have changed.
+REMIXED = ["mix, two ranks", "mix, resized"]
+# tests/frameworks runs the one that needs torch.
+NAMES = [name for name in RUNS if "torch" not in name and name not in REMIXED]
 
 
 def test_every_run_is_recorded():
@@ -25,10 +37,29 @@ def test_a_released_state_goes_on_with_the_same_batches(name):
 
 
 @pytest.mark.parametrize("name", NAMES)
+def test_a_released_state_can_be_saved_again_and_keeps_its_order(name):
+    run, example = RUNS[name], VERSION_1[name]
+    states = [rank.state_dict() for rank in loaders(run, run.ranks, example["states"])]
+    assert following(run, states) == example["following"]
+
+
+@pytest.mark.parametrize("name", [name for name in NAMES if "list, unshuffled" not in name])
 def test_a_new_run_gives_the_batches_of_the_release(name):
     states, seen = reach_state(RUNS[name])
     assert sorted(seen) == VERSION_1[name]["seen"]
     assert following(RUNS[name], states) == VERSION_1[name]["following"]
+
+
+@pytest.mark.parametrize("name", REMIXED)
+def test_a_released_mix_of_several_ranks_loses_and_repeats_nothing(name):
+    run, example = RUNS[name], VERSION_1[name]
+    job = loaders(run, run.ranks, example["states"])
+    seen = example["seen"] + [n for rank in job for n in ids(first_steps(rank, 9))]
+    # One rank goes on until the largest dataset is in its next epoch.
+    seen += ids(first_steps(loaders(run, 1, [job[0].state_dict()])[0], 120))
+    for first, count in [(0, len(ids(batches(shards(), 999)))), (1000, 23), (2000, 3)]:
+        times = [seen.count(number) for number in range(first, first + count)]
+        assert 1 <= min(times) >= max(times) - 1
 
 
 @pytest.mark.parametrize(

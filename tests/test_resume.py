@@ -151,9 +151,9 @@ def test_any_history_of_resizes(sizes, compression, shuffle, repeat, seed, legs)
         seen.update(all_ids(per_rank))
         draws.update(d for batches in per_rank for b in batches for d in b["draw"][b["_valid"]])
         assert_whole_epochs_first(seen, records)
-        assert job[0].epoch == seen.total() // records
+        assert loader(dataset, 1, state, **arguments).epoch == seen.total() // records
         assert len(draws) == seen.total()
-    assert repeat or job[0].epoch > 0
+    assert repeat or seen.total() >= records
 
 
 @settings(max_examples=30)

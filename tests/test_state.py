@@ -7,7 +7,18 @@ from pathlib import Path
 import pytest
 
 import shardline as sl
-from jobs import FEW, MANY, compressions, draw, folder_of, loader, numbered, take
+from jobs import (
+    FEW,
+    MANY,
+    compressions,
+    contents,
+    draw,
+    folder_of,
+    loader,
+    numbered,
+    take,
+    with_contents,
+)
 from support import ID, ids, plain, write_file, write_numbered
 
 VERSION_1 = Path(__file__).parent / "states" / "version-1"
@@ -42,9 +53,9 @@ def test_a_state_is_small_plain_json_however_often_it_was_resized(compression):
         source = loader(dataset, 2, state, shuffle=10_000, rank=0, world_size=2 + leg % 2)
         take(source, 1)
         state = source.state_dict()
-    assert len(state["parts"][0]["position"]["history"]) == 12
+    assert len(contents(state)["parts"][0]["position"]["history"]) == 12
     assert json.loads(json.dumps(state)) == state
-    assert len(json.dumps(state)) < 512
+    assert len(json.dumps(state)) < 600
 
 
 def test_a_state_does_not_grow_with_the_files_or_the_buffer():
@@ -55,8 +66,51 @@ def test_a_state_does_not_grow_with_the_files_or_the_buffer():
 
 def test_a_state_is_the_callers_to_change():
     source = loader(numbered(FEW), 10)
-    source.state_dict()["parts"].clear()
-    assert len(source.state_dict()["parts"]) == 1
+    source.state_dict().clear()
+    assert len(source.state_dict()) == 2
+
+
+@compressions
+@pytest.mark.parametrize("transform", [(), sl.Filter(lambda row: True)], ids=["all", "filtered"])
+def test_a_state_has_the_same_keys_at_any_position_and_for_any_mix(compression, transform):
+    """Checkpoint libraries restore only the keys of a fresh loader's state."""
+    dataset, forms = numbered(FEW, compression, transform), set()
+    for data in (dataset, sl.Mix([(dataset, 1)] * 3)):
+        source = loader(data, 10, shuffle=8, repeat=True)
+        for _ in range(8):
+            forms.add(tuple((key, type(value)) for key, value in source.state_dict().items()))
+            take(source, 1)
+    own = [("rank_0_of_1", str)] if transform else []
+    assert forms == {(("version", int), ("state", str), *own)}
+
+
+def filtered_ranks():
+    dataset = numbered(FEW, transform=sl.Filter(lambda row: row["id"] % 3))
+    return [loader(dataset, 4, shuffle=8, repeat=True, rank=n, world_size=2) for n in range(2)]
+
+
+def test_the_merged_states_of_filtered_ranks_restore_each():
+    job = filtered_ranks()
+    for source in job:
+        take(source, 3)
+    merged = job[0].state_dict() | job[1].state_dict()
+    for source, restored in zip(job, filtered_ranks(), strict=True):
+        restored.load_state_dict(merged)
+        assert ids(take(restored, 9)) == ids(take(source, 9))
+
+
+def test_a_restore_that_left_this_ranks_key_as_it_was_is_refused():
+    (first, _), (_, second) = filtered_ranks(), filtered_ranks()
+    second.load_state_dict(second.state_dict() | first.state_dict())  # neither has begun
+    take(first, 3)
+    with pytest.raises(sl.Error, match="that of rank 0 of 2, and this is rank 1 of 2"):
+        second.load_state_dict(second.state_dict() | first.state_dict())
+
+
+def test_a_version_1_checkpoint_restored_into_new_keys_is_refused():
+    source = loader(numbered(FEW), 10)
+    with pytest.raises(sl.Error, match=r"from Shardline 0\.1, whose state has other keys"):
+        source.load_state_dict(source.state_dict() | {"version": 1})
 
 
 @compressions
@@ -71,7 +125,7 @@ def test_a_moved_folder_is_the_same_data(tmp_path, compression):
 def test_a_state_keeps_the_size_that_shuffle_true_chose(compression):
     dataset = numbered(MANY, compression)
     state, rest = midway(dataset, shuffle=True, options=sl.Options(max_buffer_bytes=2000))
-    assert 1 < state["parts"][0]["window"] < 57
+    assert 1 < contents(state)["parts"][0]["window"] < 57
     assert plain(take(loader(dataset, 10, state, shuffle=True))) == plain(rest)
 
 
@@ -115,7 +169,7 @@ def test_other_settings_are_refused_and_change_nothing(saved, own, message):
 )
 def test_other_files_are_refused(tmp_path, change):
     def described(state):
-        files = state["parts"][0]["files"]
+        files = contents(state)["parts"][0]["files"]
         template = "{count} file{s} of {bytes:,} bytes with fingerprint {fingerprint}"
         return template.format(s="s" * (files["count"] > 1), **files)
 
@@ -130,7 +184,8 @@ def test_other_files_are_refused(tmp_path, change):
 
 
 def with_part(state, **fields):
-    return state | {"parts": [state["parts"][0] | fields]}
+    saved = contents(state)
+    return with_contents(state, saved | {"parts": [saved["parts"][0] | fields]})
 
 
 def with_bookmark(state, history, emitted, number=0):
@@ -146,6 +201,9 @@ def with_bookmark(state, history, emitted, number=0):
         lambda state: {"loader": state},
         lambda state: state | {"version": 0},
         lambda state: state | {"extra": 1},
+        lambda state: state | {"state": state["state"][:-1]},
+        lambda state: state | {"state": "\ud800"},
+        lambda state: with_part(state, position={"epoch": 0, "history": [[2, 0, 0, [0, 1]]]}),
         lambda state: with_part(state, position={"epoch": -1}),
         lambda state: with_part(state, position={"epoch": 0, "history": [[0, 0, 0]]}),
         lambda state: with_part(state, position={"epoch": 0, "history": [[2, 2, 0]]}),
@@ -193,12 +251,15 @@ def test_a_bookmark_beyond_its_epoch_goes_on_with_the_next():
 
 def test_a_states_text_reaches_the_terminal_as_text():
     state, _ = midway(numbered(FEW))
-    files = state["parts"][0]["files"] | {"fingerprint": "\x1b[2J"}
-    for spoilt in (state | {"\x1b[2J": 1}, with_part(state, files=files)):
+    files = contents(state)["parts"][0]["files"] | {"fingerprint": "\x1b[2J"}
+    for spoilt in (
+        with_contents(state, contents(state) | {"\x1b[2J": 1}),
+        with_part(state, files=files),
+    ):
         with pytest.raises(sl.Error, match=r"\\x1b\[2J"):
             loader(numbered(FEW), 10, spoilt)
 
 
 def test_a_newer_format_asks_for_an_upgrade():
-    with pytest.raises(sl.Error, match=r"version 2.*up to 1\. Upgrade"):
-        loader(numbered(FEW), 10).load_state_dict({"version": 2, "new": True})
+    with pytest.raises(sl.Error, match=r"version 3.*up to 2\. Upgrade"):
+        loader(numbered(FEW), 10).load_state_dict({"version": 3, "new": True})

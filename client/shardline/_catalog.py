@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import closing
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from shardline_loader.errors import Refused, TransformError
-from shardline_loader.manifest import Access, Manifest, RangeTable
+from shardline_loader.manifest import Access, Cut, Manifest, RangeTable
 from shardline_loader.plan import Plan
 from shardline_loader.position import Leg, Position
 from shardline_loader.rows import Rows
@@ -42,15 +43,27 @@ class Catalog:
         settings: Settings,
         options: Options,
         listing: Listing | None,
+        sorted_files: bool,
     ) -> None:
         """A copied loader's catalog gets the original's `listing`, and keeps to it."""
-        self.pipeline, self._service = pipeline, service
+        source = pipeline.source.in_sorted_order() if sorted_files else pipeline.source
+        self.pipeline, self._service = replace(pipeline, source=source), service
+        self._as_given, self._sorted_files = pipeline, sorted_files
         self._settings, self._options = settings, options
         self._job: tuple[Service, Job] | None = None
         self._tables: dict[int, RangeTable] = {}
         self.listing = listing  # None until the shards have been listed
         self._manifest: Manifest | None = None
         self._sample: Rows | None = None
+
+    def in_order(self, sorted_files: bool) -> "Catalog":
+        """The catalog of the same files, sorted or as the user listed them."""
+        if sorted_files == self._sorted_files:
+            return self
+        other = Catalog(
+            self._as_given, self._service, self._settings, self._options, None, sorted_files
+        )
+        return self if other.pipeline.source is self.pipeline.source else other
 
     @cached_property
     def _survey(self) -> Surveyed:
@@ -99,11 +112,12 @@ class Catalog:
                 "Run `shardline index` on the shards once, to store the counts with them."
             )
         if shuffle not in self._tables:
-            manifest, workers = self.manifest, self._service().workers
-            self._tables[shuffle] = range_table(
-                self.job(), manifest, manifest.cut(shuffle), workers, self._options.progress
-            )
+            self._tables[shuffle] = self.index(self.manifest, self.manifest.cut(shuffle))
         return self._tables[shuffle]
+
+    def index(self, manifest: Manifest, cut: Cut) -> RangeTable:
+        workers, progress = self._service().workers, self._options.progress
+        return range_table(self.job(), manifest, cut, workers, progress)
 
     def feed(self, plan: Iterator[Any], share: float, meter: Meter) -> Feed:
         budget = int(self._options.prefetch_bytes * share)

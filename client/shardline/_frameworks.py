@@ -37,9 +37,10 @@ def to_torch(
         if not isinstance(column, np.ndarray) or column.dtype == object:
             return column
         tensor = torch.from_numpy(column)
-        if pin_memory and torch.cuda.is_available():
+        if pinned := pin_memory and torch.cuda.is_available():
             tensor = tensor.pin_memory()
-        return tensor if device is None else tensor.to(device, non_blocking=pin_memory)
+        # A copy that doesn't block may read unpinned memory after it has been freed.
+        return tensor if device is None else tensor.to(device, non_blocking=pinned)
 
     return {name: convert(column) for name, column in batch.items()}
 
@@ -51,8 +52,7 @@ class Sampler(NamedTuple):
 class BatchSampler(NamedTuple):
     """Lightning tells a data loader its epoch through `loader.batch_sampler.sampler.set_epoch`.
 
-    It has no other way to go on after `limit_train_batches`, or from a checkpoint made at an
-    epoch's end, where it does not restore the loader's state.
+    It has no other way to go on after `limit_train_batches`.
     """
 
     batch_size: int
@@ -60,9 +60,12 @@ class BatchSampler(NamedTuple):
 
 
 def lightning_is_launching() -> bool:
-    """Whether this is a rank of Lightning's, which learns its number only when the fit begins."""
-    loaded = "lightning" in sys.modules or "lightning_fabric" in sys.modules
-    return loaded and "NODE_RANK" in os.environ and "RANK" not in os.environ
+    """Whether Lightning started this process, which learns its rank only when the fit begins."""
+    if "NODE_RANK" not in os.environ or not sys.modules.keys() & {"lightning", "lightning_fabric"}:
+        return False
+    # Kubeflow sets RANK for a whole pod, and Lightning's processes there inherit it.
+    rank, local_rank = os.environ.get("RANK", ""), os.environ.get("LOCAL_RANK", "")
+    return not rank or (rank.isdecimal() and local_rank.isdecimal() and int(local_rank) > int(rank))
 
 
 def introduce(loader_class: type) -> None:

@@ -1,26 +1,26 @@
-"""Loader: the training loop's view. It owns the position, and the rules for loops and epochs."""
+"""Loader: the class that a training loop uses."""
 
 import logging
 import warnings
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from time import perf_counter
 from typing import Any, Literal, Self
 
 import cloudpickle
 
 from shardline_loader.errors import Error, Refused
-from shardline_loader.position import Leg, Position
+from shardline_loader.position import Leg
 from shardline_workers import pickling
 from shardline_workers.dataset import Dataset, Mix, parts_of
 from shardline_workers.files import Files
 from shardline_workers.specs import whole_number
 
-from . import _frameworks, _ranks, _remote, _state
+from . import _agreement, _frameworks, _ranks, _remote, _state, _wrappers
 from ._batches import Step, step_count
-from ._catalog import Listing
+from ._catalog import Catalog, Listing
 from ._options import Options
+from ._progress import Cursor, Progress
 from ._reader import Batching
 from ._session import Session
 from ._stats import Meter
@@ -29,18 +29,6 @@ from ._stats import Meter
 _WORTH_READING_AHEAD = 0.001
 
 _log = logging.getLogger("shardline")
-
-
-@dataclass(slots=True)
-class _Cursor:
-    positions: Sequence[Position]
-    mixed: int = 0
-    reached_as: tuple[int, int] | None = None  # the rank and world size
-    restored: bool = False
-
-    @property
-    def epoch(self) -> int:
-        return min(position.epoch for position in self.positions)
 
 
 class Loader:
@@ -59,7 +47,8 @@ class Loader:
         address: A running broker's tcp://HOST:PORT; by default SHARDLINE_ADDRESS. "" is none.
         auth_key: Its key, or the Path of a key file; by default SHARDLINE_AUTH_KEY, or else
             SHARDLINE_AUTH_KEY_FILE, or else the file that a broker on this machine makes.
-        rank, world_size: By default from an initialised torch or JAX, or else the environment.
+        rank, world_size: By default from an initialised torch or JAX, or else from RANK and
+            WORLD_SIZE. Among several tasks of srun or MPI with neither, they must be given.
         even: All ranks take the same number of steps.
         skip_errors: How many bad records this rank may skip in an epoch.
         collate: Called on each batch as it is handed over.
@@ -108,6 +97,8 @@ class Loader:
         self._shuffle = (
             shuffle if isinstance(shuffle, bool) else whole_number("shuffle", shuffle) or False
         )
+        # A shuffled order must not depend on that of a list, which glob.glob() leaves to chance.
+        self._sorted_files = bool(self._shuffle)
         self._workers = None if workers is None else whole_number("workers", workers)
         self._remote = _remote.remote_of(address, auth_key, self._workers)
         self._ranks = self._given_ranks = _ranks.given(rank, world_size)
@@ -117,15 +108,17 @@ class Loader:
         self._meter = Meter()
         self._session: Session | None = None
         self._closed = False
-        self._loop = 0  # the number of the loop that may go on
         self._left_at: float | None = None
-        self._move_to(_Cursor([Position(0)] * len(self._parts)))
+        self._progress = Progress(len(self._parts), self._batching.repeat, bool(self._shuffle))
+        self._name = _agreement.name_new_loader()
+        self._restores, self._agreed = 0, False
+        self._under_accelerate = False
         _frameworks.introduce(Loader)
 
     @property
     def epoch(self) -> int:
         """The epoch of the next batch. In a Mix, that of the dataset furthest behind."""
-        return self._cursor.epoch
+        return self._progress.epoch
 
     @property
     def rank(self) -> int:
@@ -137,14 +130,16 @@ class Loader:
 
     @property
     def batch_sampler(self) -> _frameworks.BatchSampler:
-        """For Lightning. With no len() it takes a batch first, and then it is too late to move."""
-        sized = not (self._batching.repeat or self._filtered)
-        sampler = _frameworks.Sampler(self._begin_epoch) if sized else None
+        """Lightning sets the epoch through this."""
+        sampler = None if self._batching.repeat else _frameworks.Sampler(self._begin_epoch)
         return _frameworks.BatchSampler(self._batching.batch_size, sampler)
 
     def __iter__(self) -> Iterator[Any]:
         _frameworks.introduce(Loader)
-        return _Loop(self)
+        # Accelerate may ask only rank 0 for batches, and the error must reach the others too.
+        if (wrapper := _wrappers.accelerate_wrapper()) is not None and self.world_size > 1:
+            raise _wrappers.sharded_twice(self.world_size)
+        return _Loop(self, wrapper)
 
     def __repr__(self) -> str:
         batching, closed = self._batching, ", closed" if self._closed else ""
@@ -168,29 +163,38 @@ class Loader:
         return step_count(rows, Leg(world_size).share(rank, rows), world_size, self._batching)
 
     def set_epoch(self, epoch: int) -> None:
-        """Go to the start of this epoch. If it is the current one, nothing changes."""
-        if whole_number("epoch", epoch) < self._beginning.epoch and self._beginning.restored:
+        """Go to the start of this epoch. If it is the current one, the position stays."""
+        beginning = self._progress.beginning
+        if whole_number("epoch", epoch) < beginning.epoch and beginning.restored:
             warnings.warn(
                 f"set_epoch({epoch}) goes back behind the restored state, which is at epoch "
-                f"{self._beginning.epoch}. To go on from there, loop over "
-                "range(loader.epoch, epochs).",
+                f"{beginning.epoch}. To go on from there, loop over range(loader.epoch, epochs).",
                 stacklevel=2,
             )
-        self._go_to_epoch(int(epoch))
+        self._progress.set_epoch(int(epoch))
+        self._follow_progress()
 
     def state_dict(self) -> dict[str, Any]:
         """A little JSON that continues with the batch after the last one handed over."""
-        return _state.to_dict(self._state(self._window_sizes(), self._owner()))
+        if self._under_accelerate:
+            raise _wrappers.read_ahead_by_accelerate()
+        catalogs = self._own_session().catalogs
+        state = _state.to_dict(self._state(catalogs, self._window_sizes(), self._owner()))
+        return _wrappers.with_other_ranks(state) if self._filtered else state
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Continue from any rank's state, at any world size and batch size."""
-        saved = _state.from_dict(state)
         owner = self._rank_and_world_size() if self._filtered else None
-        _state.require_match(saved, self._state([0] * len(self._parts), owner))
-        self._windows = [part.window for part in saved.parts]
+        saved, session = _state.from_dict(state, owner), self._own_session()
+        sorted_files = saved.sorted_files or bool(self._shuffle)
+        catalogs = [catalog.in_order(sorted_files) for catalog in session.catalogs]
+        _state.require_match(saved, self._state(catalogs, [0] * len(catalogs), owner))
+        self._windows, self._sorted_files = [part.window for part in saved.parts], sorted_files
+        self._restores, self._agreed = self._restores + 1, False
         positions = [part.position for part in saved.parts]
-        self._move_to(_Cursor(positions, saved.mixed, saved.owner, restored=True))
-        self._own_session().read_as([part.access for part in saved.parts])
+        self._progress.restore(Cursor(positions, saved.mixed, saved.owner, restored=True))
+        self._follow_progress()
+        session.read_as(catalogs, [part.access for part in saved.parts])
 
     def stats(self) -> dict[str, Any]:
         """Counts and times since the loader was made, and a sentence on the bottleneck."""
@@ -212,7 +216,7 @@ class Loader:
     def __getstate__(self) -> bytes:
         """A copy has the position. It finds its own rank, and starts workers of its own."""
         own: dict[str, Any] = {"_session": None, "_meter": Meter(), "_ranks": self._given_ranks}
-        own["_inherited"] = self._listings()
+        own |= {"_inherited": self._listings(), "_agreed": False}
         return pickling.dumps(self.__dict__ | own)
 
     def __setstate__(self, state: bytes) -> None:
@@ -220,11 +224,13 @@ class Loader:
         _frameworks.introduce(Loader)
 
     def _rank_and_world_size(self) -> tuple[int, int]:
-        # Finding none is not final: a launcher may yet initialise torch in this very process.
-        if self._ranks is None and (found := _ranks.detect()):
-            self._ranks = found
-            self._stop_reading()  # it was reading as the only rank
-        return self._ranks or (0, 1)
+        self._become(_ranks.detect(self._ranks))
+        return self._ranks[:2]
+
+    def _become(self, ranks: _ranks.Ranks) -> None:
+        if ranks != self._ranks:
+            self._stop_reading()
+            self._ranks, self._agreed = ranks, False
 
     def _own_session(self) -> Session:
         if self._session is None or self._session.inherited:
@@ -232,6 +238,7 @@ class Loader:
             self._session = Session(
                 self._parts,
                 self._listings(),
+                self._sorted_files,
                 self._mix,
                 self._batching,
                 self._meter,
@@ -265,53 +272,52 @@ class Loader:
         self._windows = self._windows or self._own_session().windows(self._shuffle)
         return self._windows
 
-    def _state(self, windows: Sequence[int], owner: tuple[int, int] | None) -> _state.State:
-        session, batching = self._own_session(), self._batching
+    def _state(
+        self, catalogs: Sequence[Catalog], windows: Sequence[int], owner: tuple[int, int] | None
+    ) -> _state.State:
+        session, cursor = self._own_session(), self._progress.cursor
         parts = [
             _state.Part(listing.files, share, window, position, listing.access)
             for listing, share, window, position in zip(
-                session.listings(), session.shares, windows, self._cursor.positions, strict=True
+                session.listings(catalogs), session.shares, windows, cursor.positions, strict=True
             )
         ]
-        seed, repeat, mixed = batching.seed, batching.repeat, self._cursor.mixed
-        return _state.State(_state.VERSION, seed, self._shuffle, repeat, owner, mixed, parts)
+        settings = self._batching.seed, self._shuffle, self._batching.repeat
+        return _state.State(
+            _state.VERSION, *settings, owner, cursor.mixed, parts, self._sorted_files
+        )
 
     def _owner(self) -> tuple[int, int] | None:
         """With Filter or FlatMap, the only rank that can go on from within an epoch."""
         if not self._filtered:
             return None
-        begun = any(position.history for position in self._cursor.positions)
-        return self._cursor.reached_as if begun else self._rank_and_world_size()
+        cursor = self._progress.cursor
+        begun = any(position.history for position in cursor.positions)
+        return cursor.reached_as if begun else self._rank_and_world_size()
 
-    def _move_to(self, cursor: _Cursor) -> None:
-        """Make this the place where the epoch, or what is left of it, begins."""
-        self._stop_reading()
-        self._cursor = self._beginning = cursor
-        self._since_beginning = 0
-        self._loop += 1
-
-    def _go_to_epoch(self, epoch: int) -> None:
-        if epoch != self.epoch:
-            self._move_to(_Cursor([Position(epoch)] * len(self._parts)))
+    def _follow_progress(self) -> None:
+        """Stop reading ahead, if the position has moved elsewhere."""
+        if self._progress.jumped:
+            self._progress.jumped = self._under_accelerate = False
+            self._stop_reading()
 
     def _begin_epoch(self, epoch: int) -> None:
         """Lightning's set_epoch(), which also starts an unfinished epoch again without a word."""
-        self._go_to_epoch(whole_number("epoch", epoch))
-        self._move_to(self._beginning)
+        self._progress.set_epoch(whole_number("epoch", epoch), quietly=True)
+        self._follow_progress()
 
     def _begin_loop(self) -> int:
-        self._rank_and_world_size()
+        if unrestored := _wrappers.unrestored_by_lightning(self):
+            epoch, state = unrestored
+            self.load_state_dict(state) if self._batching.repeat else self._begin_epoch(epoch)
         self._left_at = None
-        if self._since_beginning > 1 and not self._batching.repeat:
-            warnings.warn(
-                f"epoch {self.epoch} was left after {self._since_beginning:,} batches, and this "
-                "loop repeats them. For new ones, call set_epoch(), or use repeat=True. To go on "
-                "from where a loop was left, call loader.load_state_dict(loader.state_dict()).",
-                stacklevel=3,
-            )
-        if not self._batching.repeat:
-            self._move_to(self._beginning)
-        return self._loop
+        self._progress.begin_loop(self.world_size)
+        self._follow_progress()
+        return self._progress.loop
+
+    def _end_loop(self, number: int) -> None:
+        self._progress.end_loop(number)
+        self._follow_progress()
 
     def _start_reading(self, session: Session) -> None:
         rank, world_size = self._rank_and_world_size()
@@ -327,9 +333,15 @@ class Loader:
                 f"{rank} of {world_size}. With Filter or FlatMap no rank can go on from "
                 "another's position. Take the earlier batches from a Loader of their own."
             )
-        positions = [position.at_world_size(world_size) for position in self._cursor.positions]
+        cursor = self._progress.cursor
+        positions = [position.at_world_size(world_size) for position in cursor.positions]
+        if not self._agreed:
+            state = self._state(session.catalogs, self._window_sizes(), None)
+            name = f"{self._name}/{self._restores}/{self.epoch}"
+            _agreement.require_agreement(self._ranks, name, state, positions)
+            self._agreed = True
         self._meter.rank, self._meter.world_size = rank, world_size
-        session.start(positions, self._window_sizes(), self._cursor.mixed, rank)
+        session.start(positions, self._window_sizes(), cursor.mixed, rank)
 
     def _next_step(self, session: Session) -> Step:
         try:
@@ -340,7 +352,12 @@ class Loader:
             error.__traceback__ = None
             raise
 
-    def _hand_over(self) -> tuple[Step, Any]:
+    def _hand_over(self, in_advance: bool) -> tuple[Step, Any]:
+        """A batch that is taken `in_advance` counts as handed over only with the next call."""
+        self._progress.confirm()
+        # A framework may be initialised between two batches of one loop.
+        if self._ranks.found_in in ("environment", "nothing"):
+            self._become(_ranks.from_framework() or self._ranks)
         began, meter, session = perf_counter(), self._meter, self._live_session()
         stepping = 0.0 if self._left_at is None else began - self._left_at
         try:
@@ -355,10 +372,12 @@ class Loader:
             raise
         for hole in step.holes:
             _log.warning("skipped a bad record: %s", hole.message)
-        self._cursor = _Cursor(step.positions, step.mixed, self._ranks or (0, 1))
-        self._since_beginning += 1
+        if step.dropped and not step.batch and not meter.batches:
+            _log.warning('the epoch has no full step, so last="drop" leaves out all its rows')
+        cursor = Cursor(step.positions, step.mixed, self._ranks[:2])
+        self._progress.hand_over(cursor, step.ends_epoch, in_advance)
         if step.ends_epoch:
-            self._move_to(self._cursor)
+            self._stop_reading()
         elif stepping > _WORTH_READING_AHEAD or self._left_at is None:
             session.work_ahead()
         self._left_at = perf_counter()
@@ -372,27 +391,31 @@ class Loader:
 class _Loop:
     """It does nothing until its first batch is asked for, so a throwaway one is harmless."""
 
-    def __init__(self, loader: Loader) -> None:
+    def __init__(self, loader: Loader, accelerate_wrapper: Any) -> None:
         self._loader = loader
+        # With use_stateful_dataloader, Accelerate takes the state before it reads ahead.
+        keeps_state = getattr(accelerate_wrapper, "use_stateful_dataloader", False)
+        self._under_accelerate = accelerate_wrapper is not None and not keeps_state
         self._number: int | None = None
-        self._ended = False
+        self._ended = self._in_advance = False
 
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> Any:
         loader = self._loader
-        if self._ended:
-            raise StopIteration
         if self._number is None:
+            self._in_advance = _wrappers.lightning_reads_ahead()
             self._number = loader._begin_loop()
-        elif self._number != loader._loop and not loader._batching.repeat:
-            raise RuntimeError(
-                "this loop can't go on: a newer loop, set_epoch() or load_state_dict() has moved "
-                "its Loader. Start a new loop, or use a Loader for each."
-            )
-        step, batch = loader._hand_over()
-        self._ended = step.ends_epoch
-        if not step.batch:
-            raise StopIteration
-        return batch
+        if not self._ended:
+            if self._number != loader._progress.loop and not loader._batching.repeat:
+                raise RuntimeError(
+                    "this loop can't go on: a newer loop, set_epoch() or load_state_dict() has "
+                    "moved its Loader. Start a new loop, or use a Loader for each."
+                )
+            step, batch = loader._hand_over(self._in_advance)
+            self._ended, loader._under_accelerate = step.ends_epoch, self._under_accelerate
+            if step.batch:
+                return batch
+        loader._end_loop(self._number)
+        raise StopIteration

@@ -1,8 +1,4 @@
-"""Steps from several datasets at once.
-
-Which dataset gives a rank's nth row follows from n alone, and is the same on every rank. So the
-ranks use up each dataset in step, and one rank's position tells all the others'.
-"""
+"""Builds the steps of a Mix from its datasets' readers."""
 
 from collections.abc import Iterator, Sequence
 from itertools import count
@@ -11,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from shardline_loader import object_codec
-from shardline_loader.columns import Array, Ints, concatenate, take
+from shardline_loader.columns import Array, concatenate, take
 from shardline_loader.errors import SchemaError, TransformError
 from shardline_loader.layout import Form, Layout, difference
-from shardline_loader.seeds import GOLDEN, Purpose, derive
+from shardline_loader.mix_schedule import MixSchedule
 
 from ._batches import VALID, Step, add_column
 from ._reader import Batching, Reader
@@ -22,14 +18,8 @@ from ._reader import Batching, Reader
 SOURCE = "_source"
 
 
-def _schedule(shares: Sequence[float], seed: int, start: int, stop: int) -> Ints:
-    """Multiples of the golden ratio cover the unit interval evenly, over any stretch of rows."""
-    points = np.arange(start, stop, dtype=np.uint64) * GOLDEN + derive(seed, Purpose.MIX)
-    return np.searchsorted(np.cumsum(shares[:-1]), points / 2.0**64, "right")
-
-
 def steps(
-    readers: Sequence[Reader], shares: Sequence[float], mixed: int, batching: Batching
+    readers: Sequence[Reader], schedule: MixSchedule, rank: int, mixed: int, batching: Batching
 ) -> Iterator[Step]:
     size = batching.batch_size
     layouts = [reader.catalog.sample().layout for reader in readers]
@@ -40,7 +30,7 @@ def steps(
                 "Give them the same columns, with features= or a transform."
             )
     for start in count(mixed, size):
-        sources = _schedule(shares, batching.seed, start, start + size)
+        sources = schedule.sources(rank, start, start + size)
         parts, places, holes = [], [], []
         for number, reader in enumerate(readers):
             wanted = np.flatnonzero(sources == number)
@@ -61,7 +51,9 @@ def steps(
         add_column(batch, SOURCE, sources[order])
         if batching.last == "pad":
             add_column(batch, VALID, np.arange(size) < real)
-        yield Step(batch, real, holes, [reader.position() for reader in readers], start + size)
+        counts = schedule.counts(start, start + size).tolist()
+        positions = list(map(Reader.position_after, readers, counts))
+        yield Step(batch, real, holes, positions, start + size)
 
 
 def _require_unchanged(number: int, first: Layout, now: Layout) -> None:

@@ -1,10 +1,11 @@
-"""Which rank this process is, and how many workers are its due."""
+"""Which rank this process is, and how many workers it starts by default."""
 
 import math
 import os
 import sys
 from contextlib import suppress
 from pathlib import Path
+from typing import Any, Literal, NamedTuple
 
 from shardline_loader.errors import Refused
 from shardline_workers.specs import whole_number
@@ -13,31 +14,70 @@ from ._frameworks import lightning_is_launching
 
 _USUAL_RANKS_PER_HOST = 8
 
+# Launchers' numbers of tasks. SLURM_NTASKS is not one: a plain sbatch script, one task, has it too.
+_TASK_COUNTS = (
+    *("SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE"),
+    *("PALS_LOCAL_SIZE", "HOROVOD_SIZE"),
+)
+# Their numbers for this task, from 0, which tell of several tasks even where no count does.
+_TASK_NUMBERS = ("SLURM_PROCID", "PMIX_RANK", "PALS_RANKID", "TPU_WORKER_ID")
 
-def given(rank: int | None, world_size: int | None) -> tuple[int, int] | None:
+
+class Ranks(NamedTuple):
+    rank: int
+    world_size: int
+    found_in: Literal["arguments", "torch", "jax", "environment", "nothing"]
+
+
+ALONE = Ranks(0, 1, "nothing")
+
+
+def given(rank: int | None, world_size: int | None) -> Ranks:
     """Rank and world size from the loader's arguments."""
     if rank is None and world_size is None:
-        return None
+        return ALONE
     if rank is None or world_size is None:
         raise Refused("give both rank= and world_size=, or neither")
     if whole_number("rank", rank) >= whole_number("world_size", world_size, 1):
         raise Refused(f"rank={rank} must be less than world_size={world_size}")
-    return int(rank), int(world_size)
+    return Ranks(int(rank), int(world_size), "arguments")
 
 
-def detect() -> tuple[int, int] | None:
-    """Rank and world size, from an initialised torch or JAX, or else from the environment."""
+def detect(known: Ranks) -> Ranks:
+    """Arguments hold. Otherwise an initialised framework overrides what was `known` before."""
+    if known.found_in == "arguments":
+        return known
+    return from_framework() or (_from_environment() if known == ALONE else known)
+
+
+def from_framework() -> Ranks | None:
     torch = sys.modules.get("torch.distributed")
     if torch and torch.is_available() and torch.is_initialized():
-        return torch.get_rank(), torch.get_world_size()
-    jax = sys.modules.get("jax")
-    # Asking JAX for its process count any earlier would initialise it, as a single process.
-    if jax and getattr(jax.distributed, "is_initialized", bool)():
-        return jax.process_index(), jax.process_count()
+        return Ranks(torch.get_rank(), torch.get_world_size(), "torch")
+    if (backends := sys.modules.get("jax._src.xla_bridge")) is None:
+        return None
+    # Asking JAX for its process count any earlier would start it, as a single process. On a TPU pod
+    # it finds the other hosts without jax.distributed, once it has started.
+    jax, started = sys.modules["jax"], getattr(backends, "_backends", None)
+    if jax_client() is not None or (started and jax.process_count() > 1):
+        return Ranks(jax.process_index(), jax.process_count(), "jax")
+    return None
+
+
+def jax_client() -> Any:
+    """JAX's link to its coordinator, or None. Older releases have no `is_initialized()`."""
+    state = getattr(sys.modules.get("jax._src.distributed"), "global_state", None)
+    return getattr(state, "client", None)
+
+
+def _from_environment() -> Ranks:
     rank, world_size = os.environ.get("RANK"), os.environ.get("WORLD_SIZE")
     # Lightning's first process sees neither before the fit, and the others must answer as it does.
-    if (not rank and not world_size) or lightning_is_launching():
-        return None
+    if lightning_is_launching():
+        return ALONE
+    if not rank and not world_size:
+        _require_one_task()
+        return ALONE
     if not rank or not world_size:
         known, unknown = ("RANK", "WORLD_SIZE") if rank else ("WORLD_SIZE", "RANK")
         raise Refused(
@@ -49,7 +89,20 @@ def detect() -> tuple[int, int] | None:
             f"RANK={rank!r} is no rank of WORLD_SIZE={world_size!r}. "
             "Correct them, or pass rank= and world_size=."
         )
-    return int(rank), int(world_size)
+    return Ranks(int(rank), int(world_size), "environment")
+
+
+def _require_one_task() -> None:
+    """A launcher's tasks may be one job or independent runs, so its numbers are not taken."""
+    for names, alone in ((_TASK_COUNTS, 1), (_TASK_NUMBERS, 0)):
+        for name in names:
+            if (value := os.environ.get(name, "")).isdecimal() and int(value) > alone:
+                raise Refused(
+                    f"{name}={value} says that this is one of several tasks, and each would read "
+                    "all the data. Use the loader only after torch.distributed or jax.distributed "
+                    "is initialised, or pass rank= and world_size=. If the tasks are independent "
+                    "runs, pass rank=0, world_size=1."
+                )
 
 
 def default_workers(world_size: int) -> int:

@@ -54,7 +54,7 @@ class Reader:
         meter: Meter,
     ) -> None:
         self.catalog, self._rank, self._batching = catalog, rank, batching
-        self._position, self._taken, self._empty_epochs = position, 0, 0
+        self._taken = self._empty_epochs = 0
         self._world_size = position.leg.world_size
         alone = len(position.history) == 1 and position.leg.world_size == 1
         findable = position.bookmark is not None or position.leg.rows == 0
@@ -62,14 +62,19 @@ class Reader:
         table = None if uncounted else catalog.table(shuffle)
         self._records = table.total if table else 0
         self.counted = not uncounted and not catalog.pipeline.changes_row_count
-        handed = position.rows_before_leg + position.leg.rows
-        if self.counted and handed > self._records:
+        handed = sum(leg.rows for leg in position.history)
+        if self.counted and (
+            handed > self._records or position.leg.rows > position.rows_in_leg(self._records)
+        ):
             raise Refused(
                 f"the state is {handed:,} rows into an epoch, and these files hold "
                 f"{self._records:,}. Restore their contents, or start afresh with set_epoch()."
             )
         if self.counted and batching.repeat and not self._records:
             catalog.sample()  # raises, and says why there is no row
+        self._position = position
+        if self.counted:
+            position = position.of_rank(rank, self._records)
         # Datasets of one Mix that are alike in size must not be alike in order and draws.
         number = catalog.pipeline.in_mix
         seed = derive(batching.seed, Purpose.MIX, number) if number else batching.seed
@@ -87,6 +92,7 @@ class Reader:
             max_bytes=int(batching.options.max_buffer_bytes * share) if shuffle else math.inf,
             rows_expected=position.leg.share(rank, self._records) if self.counted else 0,
             skip_errors=batching.skip_errors,
+            shuffled=bool(shuffle),
         )
         self.buffer = ShuffleBuffer(iter(self._feed), bookmark, rules)
 
@@ -97,7 +103,7 @@ class Reader:
     def left(self) -> tuple[int, int]:
         """Counted only: the epoch's rows still to come, for all ranks and for this one."""
         position = self.position()
-        leg, in_leg = position.leg, self._records - position.rows_before_leg
+        leg, in_leg = position.leg, position.rows_in_leg(self._records)
         return in_leg - leg.rows, leg.share(self._rank, in_leg) - leg.share(self._rank, leg.rows)
 
     def take(self, count: int) -> Taken:
@@ -119,6 +125,13 @@ class Reader:
         if self._taken:
             rows, self._taken = self._taken * self._world_size, 0
             self._position = self._position.advanced(rows, self._records)
+        return self._position
+
+    def position_after(self, counts: list[int]) -> Position:
+        """For a Mix, which says how many rows each rank has taken since the last call."""
+        if not self.counted:
+            return self.buffer.position()
+        self._position = self._position.advanced_by_rank(counts, self._records)
         return self._position
 
     def _epochs(self, start: Position, groups: Iterator[Group]) -> Iterator[Group | Position]:

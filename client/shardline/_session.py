@@ -11,10 +11,11 @@ from time import perf_counter
 
 from shardline_loader.errors import Error, ServiceError
 from shardline_loader.manifest import Access
+from shardline_loader.mix_schedule import MixSchedule
 from shardline_loader.position import Position
 from shardline_workers.pipeline import Pipeline
 
-from . import _batches, _mix
+from . import _batches, _mix, _row_size
 from ._batches import Step
 from ._catalog import Catalog, Listing, NoRecords
 from ._connection import Connection, Trainer
@@ -37,6 +38,7 @@ class Session:
         self,
         parts: Sequence[tuple[Pipeline, float]],
         listings: Sequence[Listing | None],
+        sorted_files: bool,
         mix: bool,
         batching: Batching,
         meter: Meter,
@@ -46,7 +48,7 @@ class Session:
         self._batching, self._mix, self._meter = batching, mix, meter
         settings = worker_settings(batching.options, batching.skip_errors)
         self.catalogs = [
-            Catalog(pipeline, self._started, settings, batching.options, listing)
+            Catalog(pipeline, self._started, settings, batching.options, listing, sorted_files)
             for (pipeline, _), listing in zip(parts, listings, strict=True)
         ]
         self.shares = [share for _, share in parts]
@@ -75,14 +77,15 @@ class Session:
         channel = RemoteChannel(self._remote, options.connect_timeout)
         return Connection(channel, options, self.trainer, seats, 0, pulse)
 
-    def listings(self) -> list[Listing]:
+    def listings(self, catalogs: Sequence[Catalog]) -> list[Listing]:
         # A state may be taken at every step, which must not hold up the reading ahead.
-        known = all(catalog.listing for catalog in self.catalogs)
-        with nullcontext() if known else self.asking():
-            return [catalog.listed() for catalog in self.catalogs]
+        with nullcontext() if all(catalog.listing for catalog in catalogs) else self.asking():
+            return [catalog.listed() for catalog in catalogs]
 
-    def read_as(self, accesses: Sequence[Access]) -> None:
-        for catalog, access in zip(self.catalogs, accesses, strict=True):
+    def read_as(self, catalogs: list[Catalog], accesses: Sequence[Access]) -> None:
+        """From now on, read in the order of a restored state."""
+        self.catalogs = catalogs
+        for catalog, access in zip(catalogs, accesses, strict=True):
             catalog.read_as(access)
 
     def windows(self, shuffle: bool | int) -> list[int]:
@@ -94,11 +97,10 @@ class Session:
 
     def _fitting_window(self, catalog: Catalog, share: float) -> int:
         try:
-            rows = catalog.sample()
+            row_bytes = SLOT_BYTES + _row_size.row_bytes(catalog)
         except NoRecords:
             return 1
-        row_bytes = SLOT_BYTES + rows.nbytes / len(rows)
-        # The margin is for rows that turn out larger than the first few.
+        # The margin is for rows that turn out larger than the sample's.
         budget = min(_AUTO_BUFFER_BYTES, self._batching.options.max_buffer_bytes // 4)
         return max(1, int(share * min(_AUTO_BUFFER_ROWS, budget / row_bytes)))
 
@@ -136,7 +138,8 @@ class Session:
                     Reader(catalog, share, window, position, rank, batching, self._meter)
                 )
         if self._mix:
-            steps = _mix.steps(self._readers, self.shares, mixed, batching)
+            schedule = MixSchedule(self.shares, batching.seed, positions[0].leg.world_size)
+            steps = _mix.steps(self._readers, schedule, rank, mixed, batching)
         else:
             steps = _batches.steps(self._readers[0], batching)
         self._meter.buffer_size = sum(windows)

@@ -3,6 +3,9 @@
 A window of rows is emitted in a seeded order while the next window's rows fill the slots just
 vacated, so memory is one window and a position is a few numbers. Windows end with their epoch.
 Without shuffling, a window is one batch in its own order.
+
+With Filter or FlatMap, a position counts rows that the user's function let through. It therefore
+carries a checksum of their records, and a resume that finds other ones is refused.
 """
 
 from collections.abc import Callable, Iterator
@@ -10,7 +13,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from shardline_loader.columns import Ints
+from shardline_loader.columns import Array, Ints
 from shardline_loader.errors import Error, Fault, Refused, TransformError
 from shardline_loader.layout import difference
 from shardline_loader.packing import Packed
@@ -22,6 +25,7 @@ from ._feed import Block
 _NO_ROWS = np.empty(0, np.int64)
 SLOT_BYTES = 16  # two int64 of bookkeeping
 _REFILL_BYTES = 2**20  # vacated slots are filled this much at a time, to spread the overhead
+_CHECKSUM_VALUES = 2**48
 
 
 @dataclass(slots=True)
@@ -47,6 +51,7 @@ class Rules:
     max_bytes: float
     rows_expected: int  # in an epoch, or 0 if that is unknown
     skip_errors: int
+    shuffled: bool
 
 
 @dataclass
@@ -57,6 +62,25 @@ class _Window:
     count: int = 0
     bytes: float = 0.0
     last: bool = False  # of its epoch
+    # With Filter or FlatMap: its rows' record keys, and the sum of those before it in its range.
+    keys: list[Array] = field(default_factory=list)
+    keys_before: int = 0
+    keys_sum: int = 0
+
+    def kept(self, emitted: int, shuffled: bool) -> int:
+        """The sum of the record keys that decide which rows are the first `emitted`."""
+        if not emitted or not self.keys:
+            return 0
+        return self.keys_sum if shuffled else _sum(np.concatenate(self.keys)[:emitted])
+
+
+def _sum(keys: Array) -> int:
+    """Keys are random, so the sums of different records differ."""
+    return int(keys.sum()) % _CHECKSUM_VALUES
+
+
+def _record_keys(block: Block) -> Array:
+    return np.frombuffer(block.header.record_keys, "<u8")
 
 
 class ShuffleBuffer:
@@ -77,6 +101,8 @@ class ShuffleBuffer:
         self._emitted = self._holes_in_epoch = 0
         self._refill_rows = rules.size
         self._rows_to_skip, self._to_discard = bookmark.place.row, bookmark.emitted
+        # The restored checksum, until the rows that it covers have been read again.
+        self._expected, self._found = bookmark.kept, 0
 
     def close(self) -> None:
         """Free the rows now: its owner is in a cycle, which the collector may leave for long."""
@@ -88,7 +114,12 @@ class ShuffleBuffer:
 
     def position(self) -> Position:
         window, emitted = self._window, self._emitted + self._to_discard
-        bookmark = Bookmark(window.place, window.rows_before, emitted)
+        kept = self._expected
+        if window.keys:
+            kept = (
+                window.keys_before + window.kept(emitted, self._rules.shuffled)
+            ) % _CHECKSUM_VALUES
+        bookmark = Bookmark(window.place, window.rows_before, emitted, kept)
         return window.start.with_rows(window.rows_before + emitted, bookmark)
 
     def more(self) -> bool:
@@ -144,6 +175,8 @@ class ShuffleBuffer:
             raise self._failure
         while window := self._next:
             self._fill(window, self._rules.size)
+            if self._expected is not None:
+                self._require_same_records(window)
             if not window.last:
                 self._next = _Window(window.start, window.rows_before + window.count)
             else:
@@ -158,6 +191,19 @@ class ShuffleBuffer:
                 return True
         return False
 
+    def _require_same_records(self, window: _Window) -> None:
+        """Unshuffled windows follow the batch size, so the restored one may now be several."""
+        self._found += window.kept(self._to_discard, self._rules.shuffled)
+        if self._to_discard > window.count and not window.last:
+            return
+        if self._found % _CHECKSUM_VALUES != self._expected:
+            raise Refused(
+                "the state was saved when Filter or FlatMap gave other rows than now, so going on "
+                "would repeat some records and lose others. Restore the earlier transform, or go "
+                f"on with the next epoch: loader.set_epoch({window.start.epoch + 1})."
+            )
+        self._expected = None
+
     def _fill(self, window: _Window, count: int) -> None:
         while window.count < count and not window.last:
             block = self._block
@@ -167,6 +213,8 @@ class ShuffleBuffer:
                     self._rules.on_filling(window.count)
                 item = next(self._feed, None)
                 if isinstance(item, Block):
+                    if self._rows_to_skip:
+                        self._found = _sum(_record_keys(item)[item.start :][: self._rows_to_skip])
                     item.start += self._rows_to_skip
                     self._block, self._rows_to_skip = item, 0
                 else:
@@ -177,6 +225,12 @@ class ShuffleBuffer:
     def _put(self, window: _Window, block: Block, count: int) -> None:
         if not window.count:
             window.place = block.place()
+        if block.header.record_keys:
+            keys, start = _record_keys(block), block.start
+            if not window.count:
+                window.keys_before = _sum(keys[start - window.place.row : start])
+            window.keys.append(keys[start : start + count])
+            window.keys_sum += _sum(window.keys[-1])
         window.bytes += count * (block.row_bytes + SLOT_BYTES)
         self._make_room(window, block, window.count + count)
         slots = self._slots[window.count : window.count + count]
@@ -201,8 +255,8 @@ class ShuffleBuffer:
                 row_bytes = max(window.bytes / count, head_bytes)
                 raise Refused(
                     f"a shuffle buffer of {rules.size:,} rows of about {row_bytes:,.0f} bytes "
-                    f"would pass its limit of {rules.max_bytes:,} bytes. Use shuffle=True or at "
-                    f"most shuffle={int(rules.max_bytes / row_bytes)}, or raise "
+                    f"would pass its limit of {rules.max_bytes:,} bytes. Use at most "
+                    f"shuffle={int(rules.max_bytes / row_bytes)}, or raise "
                     "Options(max_buffer_bytes=)."
                 )
         if count > len(self._slots):

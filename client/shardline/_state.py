@@ -1,6 +1,17 @@
-"""The saved state: its format, and the check that it is this loader's."""
+"""The saved state: its format, and the check that it is this loader's.
+
+Checkpoint libraries such as torch.distributed.checkpoint and Orbax restore only the keys that a
+fresh loader's state has, and store each key once for all ranks. So the state is JSON text under one
+fixed key. Where each rank has a state of its own, the key names the rank:
+
+    {"version": 2, "state": TEXT}
+    {"version": 2, "state": "per rank", "rank_3_of_8": TEXT}
+
+Version 1 was the `State` itself, as nested dicts and lists.
+"""
 
 from collections.abc import Mapping
+from numbers import Integral
 from typing import Annotated, Any
 
 import msgspec
@@ -10,7 +21,11 @@ from shardline_loader.errors import Refused, printable
 from shardline_loader.manifest import Access
 from shardline_loader.position import Count, Position
 
-VERSION = 1
+VERSION = 2
+
+_SHARED = "state"
+# A restore that leaves out this rank's key is noticed by these two, which no rank's key changes.
+_PER_RANK, _PER_RANK_AT_START = "per rank", "per rank, at the start"
 
 
 class Files(Struct, frozen=True, forbid_unknown_fields=True):
@@ -37,50 +52,89 @@ class Part(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class State(Struct, frozen=True, forbid_unknown_fields=True):
-    """`owner` is a rank and world size, if no other may use it. `mixed` counts a Mix's rows."""
-
     version: Annotated[int, Meta(ge=1)]
     seed: int
     shuffle: bool | Count
     repeat: bool
-    owner: tuple[Count, Count] | None
-    mixed: Count
+    owner: tuple[Count, Count] | None  # a rank and world size, if no other may use this state
+    mixed: Count  # the rows that each rank has taken from a Mix
     parts: list[Part]
+    sorted_files: bool = True  # or else a list of files is read in the order given
+
+    @property
+    def at_start(self) -> bool:
+        return all(part.position == Position(0) for part in self.parts)
+
+
+def _key_of(owner: tuple[int, int]) -> str:
+    return "rank_{}_of_{}".format(*owner)
 
 
 def to_dict(state: State) -> dict[str, Any]:
-    """Exactly what a trip through JSON gives back."""
-    plain: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(state))
-    return plain
+    text = msgspec.json.encode(state).decode()
+    if state.owner is None:
+        return {"version": VERSION, _SHARED: text}
+    shared = _PER_RANK_AT_START if state.at_start else _PER_RANK
+    return {"version": VERSION, _SHARED: shared, _key_of(state.owner): text}
 
 
-def from_dict(plain: Any) -> State:
+def from_dict(plain: Any, owner: tuple[int, int] | None) -> State:
+    """`owner` is this rank and world size, if the loader has a Filter or FlatMap."""
     version = plain.get("version") if isinstance(plain, Mapping) else None
-    if isinstance(version, int) and version > VERSION:
+    if isinstance(version, Integral) and int(version) > VERSION:
         raise Refused(
             f"the state has format version {version}, and this Shardline reads up to {VERSION}. "
             "Upgrade it."
         )
     try:
-        state = msgspec.convert(plain, State)
-    except msgspec.ValidationError as error:
+        is_current = isinstance(version, Integral) and int(version) == VERSION
+        state = _from_version_2(plain, owner) if is_current else _from_version_1(plain)
+    except (msgspec.DecodeError, UnicodeError) as error:
         raise _no_state(str(error)) from None
     for part in state.parts:
-        if not _is_consistent(part.position, state.owner):
+        if not _is_consistent(part.position, state):
             raise _no_state(f"its position contradicts itself: {part.position}")
     return state
 
 
-def _is_consistent(position: Position, owner: tuple[int, int] | None) -> bool:
-    history, bookmark = position.history, position.bookmark
+def _from_version_1(plain: Any) -> State:
+    if isinstance(plain, Mapping) and plain.get("version") == 1 and _SHARED in plain:
+        raise Refused(
+            "the checkpoint is from Shardline 0.1, whose state has other keys, and only those of a "
+            "new state were restored from it. Read the loader's part of the checkpoint whole, as "
+            "the changelog shows, and pass that."
+        )
+    return msgspec.convert(plain, State)
+
+
+def _from_version_2(plain: Mapping[str, Any], owner: tuple[int, int] | None) -> State:
+    texts = msgspec.convert({k: v for k, v in plain.items() if k != "version"}, dict[str, str])
+    if (shared := texts.pop(_SHARED, "")) not in (_PER_RANK, _PER_RANK_AT_START):
+        return msgspec.json.decode(shared, type=State)
+    if owner is None:
+        raise _other_loader("the use of Filter or FlatMap", True, False)
+    if (text := texts.pop(_key_of(owner), None)) is not None:
+        state = msgspec.json.decode(text, type=State)
+        if shared == _PER_RANK_AT_START or not state.at_start:
+            return state
+    raise _other_rank(", ".join(sorted(texts)[:4]).replace("_", " ") or "another rank", owner)
+
+
+def _is_consistent(position: Position, state: State) -> bool:
+    history, bookmark, owner = position.history, position.bookmark, state.owner
     if any(leg.first_rank >= leg.world_size for leg in history):
+        return False
+    in_mix = len(state.parts) > 1
+    if any(leg.ahead and (len(leg.ahead) != leg.world_size or not in_mix) for leg in history):
         return False
     # A position that has an owner never passes to another world size.
     if owner and [leg.world_size for leg in history] not in ([], [owner[1]]):
         return False
     # A bookmark is a second account of the rows handed over, and a change of world size drops it.
     return not bookmark or (
-        len(history) == 1 and history[0].rows == bookmark.rows_before + bookmark.emitted
+        len(history) == 1
+        and not history[0].ahead
+        and history[0].rows == bookmark.rows_before + bookmark.emitted
     )
 
 
@@ -98,19 +152,39 @@ def require_match(saved: State, own: State) -> None:
     _same("repeat", saved.repeat, own.repeat)
     _same("the number of datasets", len(saved.parts), len(own.parts))
     for theirs, ours in zip(saved.parts, own.parts, strict=True):
-        _same("the data", theirs.files, ours.files)
+        if theirs.files != ours.files:
+            raise _other_loader("the data", theirs.files, ours.files, _why_other_data(saved))
         _same("a dataset's share of the Mix", round(theirs.share, 12), round(ours.share, 12))
     _same("the use of Filter or FlatMap", saved.owner is not None, own.owner is not None)
     if saved.owner and own.owner and saved.owner != own.owner:
-        raise Refused(
-            "the state is that of rank {} of {}, and this is rank {} of {}. With Filter or FlatMap "
-            "each rank saves and restores its own.".format(*saved.owner, *own.owner)
+        raise _other_rank("rank {} of {}".format(*saved.owner), own.owner)
+
+
+def _why_other_data(saved: State) -> str:
+    if saved.version == 1:
+        return (
+            " The state is from Shardline 0.1, which passed over shards with names like "
+            "'_0.tfrecord', read copies and temporary files as shards, and numbered image classes "
+            "in the order of text. If that is the difference, the changelog shows how to go on."
         )
+    return "" if saved.sorted_files else " Without shuffle, the order of a list of files counts."
 
 
 def _same(what: str, saved: object, own: object) -> None:
     if saved != own:
-        raise Refused(
-            f"the state is for another loader: {what} is {printable(str(saved))} there, "
-            f"and {own} here. Make them the same, or start afresh with set_epoch()."
-        )
+        raise _other_loader(what, saved, own)
+
+
+def _other_loader(what: str, saved: object, own: object, note: str = "") -> Refused:
+    return Refused(
+        f"the state is for another loader: {what} is {printable(str(saved))} there, "
+        f"and {own} here. Make them the same, or start afresh with set_epoch().{note}"
+    )
+
+
+def _other_rank(saved: str, own: tuple[int, int]) -> Refused:
+    return Refused(
+        f"the state is that of {printable(saved)}, and this is rank {own[0]} of {own[1]}. With "
+        "Filter or FlatMap each rank saves and restores its own. For one checkpoint, merge the "
+        "ranks' states, as in `state_0 | state_1`."
+    )

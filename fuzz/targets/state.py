@@ -10,7 +10,7 @@ import tempfile
 from itertools import product
 
 import shardline as sl
-from jobs import loader, take
+from jobs import contents, loader, take, with_contents
 from shardline import _reader, _shuffle, _state
 from shardline_loader import plan, position, share
 from support import ID, ids, write_numbered
@@ -23,7 +23,7 @@ VALUES = [
     *range(-1, ROWS + 2),
     *(2**bits - less for bits in (24, 31, 53, 62, 63, 64) for less in (0, 1)),
     *(None, True, False, 1.5, "", "ranges", "wide ranges", "streams", {}, []),
-    *([0, 1], [1], [2, 1, 3], [[1, 0, 2], [2, 0, 0]], [[0, 0, 1, 1], 3, 1]),
+    *([0, 1], [1], [2, 1, 3], [[1, 0, 2], [2, 0, 0]], [[0, 0, 1, 1], 3, 1], [[2, 0, 0, [9, 0]]]),
 ]
 
 
@@ -33,6 +33,8 @@ def saved_states():
     transforms = [(), sl.Filter(lambda row: True)]
     for folder, transform, shuffle, repeat in product(folders, transforms, [0, 3], [False, True]):
         dataset, state = sl.Dataset(folder, ID, transform=transform), None
+        if repeat and shuffle:  # its ranks take different numbers of rows from each dataset
+            dataset = sl.Mix([(dataset, 3), (sl.Dataset(folder, ID), 2)])
         settings = {"shuffle": shuffle, "repeat": repeat, "last": "pad"}
         for world_size in (1,) if transform else (1, 2, 3):
             source = loader(dataset, 2, state, rank=0, world_size=world_size, **settings)
@@ -59,20 +61,19 @@ def places(value):
 
 
 def check(data):
-    dataset, settings, state = SAVED[int.from_bytes(data[:1]) % len(SAVED)]
-    state = copy.deepcopy(state)
-    # Encoding leaves these out at their defaults.
-    state["parts"][0] = {"access": "ranges"} | state["parts"][0]
-    state["parts"][0]["position"].setdefault("bookmark", None)
+    dataset, settings, whole = SAVED[int.from_bytes(data[:1]) % len(SAVED)]
+    state = contents(whole)
+    state["parts"][0]["position"].setdefault("bookmark", None)  # encoding leaves out this default
     values = [VALUES[number % len(VALUES)] for number in data[2::2]]
     for place, value in zip(data[1::2], values, strict=False):
         found = list(places(state))
         container, key = found[place % len(found)]
         container[key] = copy.deepcopy(value)
     try:
-        source = loader(dataset, BATCH_SIZE, state, **settings)
+        source = loader(dataset, BATCH_SIZE, with_contents(whole, state), **settings)
         first = take(loop := iter(source), 1)
-        epoch, saved = source.epoch, source.state_dict()
+        saved = source.state_dict()
+        epoch = contents(saved)["parts"][0]["position"]["epoch"]
         rest = take(loop, STEPS)
     except sl.Error:
         return

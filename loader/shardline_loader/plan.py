@@ -116,7 +116,7 @@ class Plan:
 
     def _rest(self, share: Share, position: Position, rank: int, shards: Ints) -> Share:
         """What a rank has not yet handed over of its share."""
-        handed = position.leg.share(rank, position.leg.rows)
+        handed = min(position.leg.taken(rank), share.rows)
         before, emitted = self._window_at(handed)
         order = self.window_order(position, rank, before, min(self.shuffle, share.rows - before))
         gone = np.zeros(len(order), bool)

@@ -2,11 +2,16 @@
 
 An epoch's rows are counted out to the ranks as cards are dealt, so shares differ by one row at
 most, and one rank's count tells everybody's. Only the counts are dealt: plan.py says which rows.
+
+In a Mix, the ranks take slightly different numbers of rows from each dataset. The position then
+counts the rows that all have taken, and lists how far each rank is ahead of that.
 """
 
+from collections.abc import Sequence
 from typing import Annotated, Self
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 # Readers count on from these in 64 bits, and take the largest such number to mean "no limit".
@@ -19,6 +24,28 @@ class Leg(Struct, frozen=True, array_like=True, forbid_unknown_fields=True):
     world_size: Annotated[int, Meta(ge=1, le=2**24)]
     first_rank: Count = 0  # who gets the first row: an endless stream deals on across epochs
     rows: Count = 0  # handed over, by all ranks together
+    # In a Mix, each rank's further rows. Those past its share of the epoch are of the next ones.
+    ahead: tuple[Annotated[int, Meta(ge=0, le=2**16)], ...] = ()
+
+    @property
+    def begun(self) -> bool:
+        return bool(self.rows or self.ahead)
+
+    def taken(self, rank: int) -> int:
+        """The rows that this rank has handed over since the leg began."""
+        return self.share(rank, self.rows) + (self.ahead[rank] if self.ahead else 0)
+
+    def taken_of(self, rows: int) -> int:
+        """How many of the epoch's remaining `rows` all ranks together have handed over."""
+        if not self.ahead:
+            return self.rows
+        return sum(min(self.taken(r), self.share(r, rows)) for r in range(self.world_size))
+
+    def following(self, rows: int) -> "Leg":
+        """What is left of this leg in the next epoch, once `rows` were dealt in this one."""
+        ahead = [max(0, self.taken(r) - self.share(r, rows)) for r in range(len(self.ahead))]
+        first_rank = (self.first_rank + rows) % self.world_size
+        return Leg(self.world_size, first_rank, 0, tuple(ahead) if any(ahead) else ())
 
     def share(self, rank: int, rows: int) -> int:
         """How many of the first `rows` go to this rank."""
@@ -48,6 +75,8 @@ class Bookmark(Struct, frozen=True, array_like=True, forbid_unknown_fields=True)
     place: Place = Place()
     rows_before: Count = 0
     emitted: Count = 0
+    # With Filter or FlatMap, a checksum of the records that the position relies on being kept.
+    kept: Annotated[int, Meta(ge=0)] | None = None
 
 
 class Position(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -61,14 +90,16 @@ class Position(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tr
     def leg(self) -> Leg:
         return self.history[-1]
 
-    @property
-    def rows_before_leg(self) -> int:
-        return sum(leg.rows for leg in self.history[:-1]) if len(self.history) > 1 else 0
+    def rows_in_leg(self, total: int) -> int:
+        """The rows of an epoch of `total` that earlier world sizes have left to this one."""
+        for leg in self.history[:-1]:
+            total -= leg.taken_of(total)
+        return total
 
     def at_world_size(self, world_size: int) -> "Position":
         if self.history and self.leg.world_size == world_size:
             return self
-        return Position(self.epoch, (*(leg for leg in self.history if leg.rows), Leg(world_size)))
+        return Position(self.epoch, (*(leg for leg in self.history if leg.begun), Leg(world_size)))
 
     def with_rows(self, rows: int, bookmark: Bookmark | None = None) -> Self:
         leg = self.history[-1]
@@ -77,9 +108,12 @@ class Position(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tr
 
     def following(self, total: int) -> "Position":
         """The start of an endless stream's next epoch, where each has `total` rows."""
-        leg = self.leg
-        first_rank = (leg.first_rank + total - self.rows_before_leg) % leg.world_size
-        return Position(self.epoch + 1, (Leg(leg.world_size, first_rank),))
+        earlier = []
+        for leg in self.history[:-1]:
+            earlier.append(leg.following(total))
+            total -= leg.taken_of(total)
+        present = replace(self.leg.following(total), ahead=())
+        return Position(self.epoch + 1, (*(leg for leg in earlier if leg.begun), present))
 
     def advanced(self, rows: int, total: int) -> "Position":
         """After all ranks together hand over so many more, of epochs with `total` rows."""
@@ -87,6 +121,22 @@ class Position(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tr
         position, rows = self, leg.rows + rows
         if rows < total and len(self.history) == 1:  # as after nearly every batch
             return Position(self.epoch, (Leg(leg.world_size, leg.first_rank, rows),))
-        while rows >= (in_leg := total - position.rows_before_leg):
+        while rows >= (in_leg := position.rows_in_leg(total)):
             position, rows = position.following(total), rows - in_leg
         return position.with_rows(rows)
+
+    def advanced_by_rank(self, counts: Sequence[int], total: int) -> "Position":
+        """After each rank hands over its own count of further rows."""
+        if self.leg.ahead:
+            counts = [sum(both) for both in zip(counts, self.leg.ahead, strict=True)]
+        least = min(counts)
+        position = self.advanced(least * len(counts), total)
+        if max(counts) == least:
+            return position
+        leg = replace(position.leg, ahead=tuple(count - least for count in counts))
+        return Position(position.epoch, (*position.history[:-1], leg))
+
+    def of_rank(self, rank: int, total: int) -> "Position":
+        """Where all ranks would be if each were as far ahead as this one."""
+        leg = self.leg
+        return self.advanced(leg.ahead[rank] * leg.world_size, total) if leg.ahead else self

@@ -4,6 +4,7 @@
 set -eu
 
 export AWS_EC2_METADATA_DISABLED=true NO_GCE_CHECK=true DO_NOT_TRACK=1
+export HF_HUB_OFFLINE=1 HF_HUB_DISABLE_TELEMETRY=1
 export JAX_PLATFORMS=cpu TPU_SKIP_MDS_QUERY=1
 # The second holds on Linux too: Ray takes 127.0.0.1, and seeks no route to a public name server.
 export RAY_USAGE_STATS_ENABLED=0 RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0

@@ -139,3 +139,11 @@ def test_a_dataloader_that_forks_beside_a_loader_leaves_its_workers_alone(shards
         other = DataLoader(range(4), batch_size=4, num_workers=1, multiprocessing_context="fork")
         assert [batch.tolist() for batch in other] == [[0, 1, 2, 3]]
         assert ids([first, *loop]) == ids(loader) == list(range(ROWS))
+
+
+def test_to_torch_blocks_on_a_copy_from_memory_that_is_not_pinned(monkeypatch):
+    copies = []
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)  # as on a Mac
+    monkeypatch.setattr(torch.Tensor, "to", lambda *_, non_blocking: copies.append(non_blocking))
+    sl.to_torch({"id": np.arange(3)}, pin_memory=True, device="mps")
+    assert copies == [False]

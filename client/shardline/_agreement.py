@@ -1,0 +1,95 @@
+"""Checks that the ranks of a job divide the same data in the same way.
+
+Each rank works out its share alone, so ranks with different seeds or files would overlap. The first
+rank to read leaves its settings in the framework's key-value store, and the others compare theirs.
+No rank waits for another.
+"""
+
+import hashlib
+import os
+import sys
+import traceback
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from shardline_loader.errors import Refused, printable
+from shardline_loader.position import Position
+
+from ._ranks import Ranks, jax_client
+from ._state import State
+
+_JAX_TIMEOUT_MS = 60_000
+
+_loaders_made: Counter[str] = Counter()
+
+
+def name_new_loader() -> str:
+    """The same on every rank: the calls that made the loader, and how many they made before.
+
+    A plain count would be thrown off by a loader that only rank 0 makes.
+    """
+    calls = [(frame.f_code.co_qualname, line) for frame, line in traceback.walk_stack(None)]
+    place = hashlib.sha256(ascii(calls).encode()).hexdigest()[:16]
+    _loaders_made[place] += 1
+    return f"{place}/{_loaders_made[place]}"
+
+
+def require_agreement(ranks: Ranks, name: str, state: State, starts: Sequence[Position]) -> None:
+    """`starts` has each dataset's position at this world size."""
+    if ranks.world_size == 1 or ranks.found_in not in ("torch", "jax"):
+        return
+    # torchrun's store outlives the ranks that it restarts.
+    key = f"shardline/{os.environ.get('TORCHELASTIC_RESTART_COUNT')}/{ranks.world_size}/{name}"
+    first_in = _first_in_torch if ranks.found_in == "torch" else _first_in_jax
+    settings = _settings(state, starts)
+    first = own = msgspec.json.encode([ranks.rank, settings]).decode()
+    # The store may have gone with a rank that has finished, and an MPI process group has none.
+    with suppress(RuntimeError, ValueError):
+        first = first_in(key, own) or own
+    rank, theirs = msgspec.json.decode(first, type=tuple[int, dict[str, str]])
+    for what, value in settings.items():
+        if theirs.get(what) != value:
+            raise Refused(
+                printable(
+                    f"{what} is {theirs.get(what)} on rank {rank}, and {value} on rank "
+                    f"{ranks.rank}, so the ranks would repeat some records and lose others. Make "
+                    "the same Loader on every rank: each gets its own rows and random draws. If "
+                    "each rank has files of its own, pass rank=0, world_size=1."
+                )
+            )
+
+
+def _settings(state: State, starts: Sequence[Position]) -> dict[str, str]:
+    """Everything that the ranks' shares depend on, by its name in an error."""
+    settings: dict[str, object] = {"the number of datasets": len(state.parts)}
+    if state.shuffle or len(state.parts) > 1:  # otherwise the seed decides only the random draws
+        settings["seed"] = state.seed
+    settings |= {"shuffle": state.shuffle, "repeat": state.repeat}
+    for number, (part, start) in enumerate(zip(state.parts, starts, strict=True)):
+        of = f" of dataset {number}" if len(starts) > 1 else ""
+        earlier = [f"{leg.rows:,} rows by {leg.world_size} ranks" for leg in start.history[:-1]]
+        settings |= {
+            f"the data{of}, in its order,": part.files,
+            f"the share{of}": round(part.share, 12),
+            f"the size of the shuffle buffer{of}": part.window,
+            f"the way to read the shards{of}": part.access,
+            f"the reading{of} at other world sizes": ", ".join(earlier) or "none",
+        }
+    return {what: str(value) for what, value in settings.items()}
+
+
+def _first_in_torch(key: str, value: str) -> str:
+    store = sys.modules["torch.distributed"].distributed_c10d._get_default_store()
+    return bytes(store.compare_set(key, "", value)).decode()
+
+
+def _first_in_jax(key: str, value: str) -> Any:
+    if (client := jax_client()) is None:
+        return None
+    with suppress(RuntimeError):  # another rank has set it
+        client.key_value_set(key, value)
+    return client.blocking_key_value_get(key, _JAX_TIMEOUT_MS)

@@ -1,0 +1,131 @@
+"""A loader's position, and the rules that say where each new loop begins.
+
+A loop that was left unfinished is a *peek* if it took one batch, and the next loop begins where it
+did. After a longer one, a shuffled loader goes on with the next epoch, as PyTorch's does.
+"""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from shardline_loader.errors import Refused
+from shardline_loader.position import Position
+
+_MAX_PEEKS = 100  # so many in a row are a training loop that takes next(iter(loader))
+
+
+@dataclass(slots=True)
+class Cursor:
+    positions: Sequence[Position]  # one for each dataset
+    mixed: int = 0  # the rows that each rank has taken from a Mix
+    reached_as: tuple[int, int] | None = None  # the rank and world size
+    restored: bool = False
+
+    @property
+    def epoch(self) -> int:
+        return min(position.epoch for position in self.positions)
+
+
+class Progress:
+    """`cursor` is after the last batch handed over, and `beginning` is where its loop began.
+
+    `loop` is the number of the one loop that may go on. `jumped` is set whenever the cursor moves
+    by anything but a batch, which makes what was read ahead useless.
+    """
+
+    cursor: Cursor
+    beginning: Cursor
+    jumped: bool
+    _batches: int  # since the beginning
+    _unconfirmed: tuple[Cursor, bool] | None  # a batch taken in advance, and if it ends the epoch
+
+    def __init__(self, datasets: int, repeat: bool, shuffled: bool) -> None:
+        self._datasets, self._repeat, self._shuffled = datasets, repeat, shuffled
+        self.loop = self._peeks = 0
+        self._chosen = self._quietly = False  # whether the user has said where the next loop begins
+        self._move_to(self._start_of(0))
+
+    @property
+    def epoch(self) -> int:
+        return (self.cursor if self._repeat else self.beginning).epoch
+
+    def set_epoch(self, epoch: int, quietly: bool = False) -> None:
+        if epoch != self.epoch:
+            self._move_to(self._start_of(epoch))
+        self._chosen, self._quietly = True, quietly
+
+    def restore(self, cursor: Cursor) -> None:
+        self._move_to(cursor)
+        self._chosen = True
+
+    def begin_loop(self, world_size: int) -> None:
+        if self._repeat:
+            # A batch that the last loop took in advance was never used, so it comes again.
+            self.jumped |= self._unconfirmed is not None
+            self._unconfirmed = None
+        elif self._shuffled and not self._chosen:
+            self._move_to(self._after_shuffled_loop(world_size))
+        else:
+            if self._batches > 1 and not (self._shuffled or self._quietly):
+                warnings.warn(
+                    f"epoch {self.epoch} was left after {self._batches:,} batches, and this loop "
+                    "repeats them. For new ones, use repeat=True. To go on from where a loop was "
+                    "left, call loader.load_state_dict(loader.state_dict()).",
+                    stacklevel=4,
+                )
+            self._peeks = 0
+            self._move_to(self.beginning)
+
+    def hand_over(self, cursor: Cursor, ends_epoch: bool, in_advance: bool) -> None:
+        self._chosen = self._quietly = False
+        self._unconfirmed = cursor, ends_epoch
+        if not in_advance:
+            self.confirm()
+
+    def confirm(self) -> None:
+        """Count the batch that was last handed over, if that is still to do."""
+        if self._unconfirmed is None:
+            return
+        (self.cursor, ends_epoch), self._unconfirmed = self._unconfirmed, None
+        self._batches += 1
+        # A loop's first batch may be a peek, so its epoch ends only if the loop asks for more.
+        if ends_epoch and self._batches > 1:
+            self._move_to(self.cursor)
+
+    def end_loop(self, loop: int) -> None:
+        if loop == self.loop:
+            self.confirm()
+        if loop == self.loop:
+            self._move_to(self.cursor)
+
+    def _after_shuffled_loop(self, world_size: int) -> Cursor:
+        begins_epoch = not any(position.history for position in self.beginning.positions)
+        has_one_batch = begins_epoch and self.cursor.epoch > self.epoch
+        peeks = self._peeks + 1 if self._batches == 1 and not has_one_batch else 0
+        if peeks + 1 >= _MAX_PEEKS:
+            raise Refused(
+                f"{peeks} loops in a row took only the first batch, which is the same each time. "
+                "Call iter(loader) once, outside your training loop, and use repeat=True. To peek "
+                "more often, call loader.set_epoch(loader.epoch) first."
+            )
+        self._peeks = peeks
+        if self._batches <= 1:
+            return self.beginning
+        if world_size > 1:
+            raise Refused(
+                f"epoch {self.epoch} was left after {self._batches:,} batches, and this rank can't "
+                "know whether the others left it too. Call loader.set_epoch() before each loop, or "
+                "use repeat=True. To go on from where a loop was left, call "
+                "loader.load_state_dict(loader.state_dict())."
+            )
+        return self._start_of(self.epoch + 1)
+
+    def _start_of(self, epoch: int) -> Cursor:
+        return Cursor([Position(epoch)] * self._datasets)
+
+    def _move_to(self, cursor: Cursor) -> None:
+        """Make this the place where the epoch, or what is left of it, begins."""
+        self.cursor = self.beginning = cursor
+        self._batches, self._unconfirmed = 0, None
+        self.loop += 1
+        self.jumped = True

@@ -1,0 +1,68 @@
+"""Estimates the size of a dataset's rows, by which shuffle=True picks the size of its buffer.
+
+Data is often sorted by length, so the sample is spread over the shards and within them. It depends
+only on the files, which gives every rank the same estimate.
+"""
+
+from collections.abc import Iterator
+from contextlib import closing
+from itertools import pairwise
+
+import numpy as np
+
+from shardline_loader.columns import Ints
+from shardline_loader.lanes import Lane, PartialStreamLane, RangeLane
+from shardline_loader.manifest import Cut, Manifest
+from shardline_loader.plan import Group
+from shardline_loader.rows import Rows
+from shardline_loader.share import Share
+
+from ._catalog import Catalog
+from ._feed import Block
+from ._stats import Meter
+
+_SHARDS, _RANGES = 8, 16
+# A stream can't seek, so only the last is sampled beyond its start, and no further than 64 MiB.
+_STREAM_START, _STREAM_DEPTHS = np.zeros(1, np.int64), np.array([0, *2 ** np.arange(9)])
+
+
+def row_bytes(catalog: Catalog) -> float:
+    """The mean over the top quarter of the sampled ranges, since a window may hold only such."""
+    sizes = sorted(_mean_row_bytes(catalog))
+    if not sizes:  # a Filter has left no row of the sample
+        rows = catalog.sample()
+        return rows.nbytes / len(rows)
+    return float(np.mean(sizes[len(sizes) * 3 // 4 :]))
+
+
+def _mean_row_bytes(catalog: Catalog) -> Iterator[float]:
+    """That of each sampled range that has a good row."""
+    groups = (Group(n, {0: lane}, {0: 0}, 1, 0) for n, lane in enumerate(_lanes(catalog)))
+    with closing(catalog.feed(groups, 1.0, Meter())) as feed:
+        for block in feed:
+            assert isinstance(block, Block)
+            if block.rows is None:
+                continue
+            rows = Rows.of(block.rows, block.header.names)
+            for start, stop in pairwise(block.offsets):
+                if good := [row for row in range(start, stop) if row not in block.header.holes]:
+                    yield rows[np.array(good)].nbytes / len(good)
+
+
+def _lanes(catalog: Catalog) -> Iterator[Lane]:
+    if not (shards := [shard for shard in catalog.manifest.shards if shard.size]):
+        return
+    chosen = Manifest([shards[n] for n in _spread(len(shards), _SHARDS)], catalog.manifest.streamed)
+    if chosen.streamed:
+        for shard in range(len(chosen.shards)):
+            numbers = _STREAM_DEPTHS if shard == len(chosen.shards) - 1 else _STREAM_START
+            yield PartialStreamLane(chosen, shard, Cut(), numbers, np.empty(len(numbers), object))
+    else:
+        table = catalog.index(chosen, Cut())
+        ranges = _spread(table.firsts[-1], _RANGES)
+        yield RangeLane(chosen, table, Share.whole(ranges, table.counts_of(ranges)))
+
+
+def _spread(count: int, most: int) -> Ints:
+    """Evenly spaced numbers below `count`, with the first and the last."""
+    return np.linspace(0, count - 1, min(count, most)).round().astype(np.int64)

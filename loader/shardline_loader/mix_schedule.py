@@ -1,0 +1,43 @@
+"""Which dataset of a Mix gives each row of each rank.
+
+The datasets divide a circle by their shares, and each row is a point on it. A rank's nth point is n
+times the golden ratio, which covers the circle evenly over any stretch of rows. The ranks' points
+are spaced evenly around the circle, so the nth rows of all ranks together have the shares too.
+Saved states replay this order, so it must never change.
+"""
+
+from collections.abc import Sequence
+from itertools import accumulate
+
+import numpy as np
+
+from .columns import Array, Ints
+from .seeds import GOLDEN, Purpose, derive
+
+_CIRCLE = 2**64  # so that uint64 arithmetic goes around it
+
+
+class MixSchedule:
+    def __init__(self, shares: Sequence[float], seed: int, world_size: int) -> None:
+        self._first_point = derive(seed, Purpose.MIX)
+        starts = [min(int(start * _CIRCLE), _CIRCLE - 1) for start in accumulate([0, *shares[:-1]])]
+        self._starts = np.array(starts, np.uint64)  # of the datasets' arcs
+        self._shifts = np.array([r * _CIRCLE // world_size for r in range(world_size)], np.uint64)
+
+    def sources(self, rank: int, start: int, stop: int) -> Ints:
+        """The dataset of each of this rank's rows from `start` up to `stop`."""
+        points = self._points(start, stop) + self._shifts[rank]
+        sources: Ints = np.searchsorted(self._starts[1:], points, "right")
+        return sources
+
+    def counts(self, start: int, stop: int) -> Ints:
+        """How many of those rows each dataset gives each rank: [datasets, ranks]."""
+        points = np.sort(self._points(start, stop))
+        # Turning the arcs back by a rank's shift is cheaper than turning all its points forward.
+        starts = self._starts[:, None] - self._shifts
+        passed = np.searchsorted(points, starts) + len(points) * (starts < starts[0])
+        counts: Ints = np.diff(passed, axis=0, append=passed[:1] + len(points))
+        return counts
+
+    def _points(self, start: int, stop: int) -> Array:
+        return np.arange(start, stop, dtype=np.uint64) * GOLDEN + self._first_point
