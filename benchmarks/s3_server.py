@@ -47,6 +47,10 @@ class S3Server(ThreadingHTTPServer):
     def endpoint(self) -> str:
         return f"http://127.0.0.1:{self.server_port}"
 
+    def version_path(self, key: str, version: str) -> Path:
+        """Where the file for `key?versionId=version` is. The key includes its bucket."""
+        return self.root / ".versions" / version.encode().hex() / key
+
     def environment(self) -> dict[str, str]:
         """What keeps an S3 client to this server, and away from the user's own account."""
         return {
@@ -101,6 +105,9 @@ class _Handler(BaseHTTPRequestHandler):
             span = range(int(first), int(last) + 1)
         self.server.requests.append(request := Request(self.command, key, span))
         fault, path = self.server.fault(request), self.server.root / key
+        query = dict(parse_qsl(url.query))
+        if "versionId" in query:
+            path = self.server.version_path(key, query["versionId"])
         time.sleep(self.server.delay_s)
         if fault == "hang":
             self.server.stopping.wait()
@@ -111,7 +118,7 @@ class _Handler(BaseHTTPRequestHandler):
         elif ".." in key.split("/") or not (self.server.root / key.split("/")[0]).is_dir():
             self._error(404)
         elif "/" not in key:
-            self._list(path, dict(parse_qsl(url.query)))
+            self._list(path, query)
         elif self.command == "PUT":
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(body)

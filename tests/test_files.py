@@ -5,8 +5,12 @@ import os
 import pytest
 
 import shardline as sl
-from framed import COMPRESSORS, loaded
-from support import write_file
+from commands import run_json
+from framed import loaded
+from inference_support import picture
+from shardline import tf1
+from shardline_workers.dataset import parts_of
+from support import ID, batches, ids, write_file
 
 
 def make(folder, *names):
@@ -19,11 +23,11 @@ def names(files):
     return [os.fsdecode(payload) for payload in sl.read(files)]
 
 
-def test_files_come_sorted_and_once(tmp_path, monkeypatch):
+def test_a_names_matches_come_sorted_and_each_file_once(tmp_path, monkeypatch):
     make(tmp_path, "b", "a2", "a10", "deep/er/c")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HOME", str(tmp_path))
-    assert names(["b", tmp_path / "a*", "./a2", "~/b"]) == ["a10", "a2", "b"]
+    assert names(["b", tmp_path / "a*", "./a2", "~/b*"]) == ["b", "a10", "a2"]
     assert names("*") == names(f"file://{tmp_path}/*") == ["a10", "a2", "b"]
     assert names("**/c") == names("deep/er") == names("./deep/**") == ["deep/er/c"]
     assert names(b"b") == names(tmp_path.glob("b")) == ["b"]
@@ -70,31 +74,10 @@ def test_what_only_looks_like_another_split(tmp_path):
     assert names(tmp_path) == ["latest-0", "pretrained-0", "train-0"]
 
 
-@pytest.mark.parametrize("compression", COMPRESSORS)
-def test_a_shard_named_like_a_sidecar_is_not_dropped_silently(tmp_path, caplog, compression):
-    make(tmp_path, "part-0")
-    write_file(tmp_path / "part-1.txt", [b"record"], compression)
-    for name in ("_SUCCESS", "SHA256SUMS", "part-0.spec", "label_map.pbtxt", "SOURCES.tsv"):
-        (tmp_path / name).write_text("notes about the data")
-    assert names(tmp_path) == ["part-0"]
-    (warning,) = caplog.messages
-    assert f"may hold records: {tmp_path}/part-1.txt. " in warning
-
-
 def test_a_git_annex_link_without_its_contents(tmp_path):
     (tmp_path / "shard").symlink_to(".git/annex/objects/Xx/Yy/SHA256E-s1--00/SHA256E-s1--00")
     with pytest.raises(sl.Error, match="git annex get"):
         names(tmp_path)
-
-
-def test_sidecars_are_left_out_unless_asked_for(tmp_path):
-    shards = ["license.tfrecord", "part-0", "readme.tfrecord-00000-of-00001"]
-    make(tmp_path, *shards, "_SUCCESS", ".part-0.crc", "part-0.idx", "README", "LICENSE.txt")
-    make(tmp_path, "info.json", "stats.pb")
-    assert names(tmp_path) == names(tmp_path / "*") == shards
-    assert names(tmp_path / "part-*") == ["part-0"]
-    assert names(tmp_path / "stats.pb") == names(tmp_path / "*.pb") == ["stats.pb"]
-    assert names(tmp_path / "_*") == ["_SUCCESS"]
 
 
 @pytest.mark.parametrize("prefix", ["train", "_train", ".train", "train[0]", "train.json"])
@@ -104,13 +87,6 @@ def test_a_writers_path_opens_its_set(tmp_path, prefix):
         writer.write(b"a")
         writer.write(b"b")
     assert names(tmp_path / prefix) == ["a", "b"]
-
-
-def test_a_set_with_a_shard_missing(tmp_path):
-    make(tmp_path, "train-00000-of-00003", "train-00002-of-00003")
-    with pytest.raises(sl.Error, match=r"not one whole set.*00002-of-00003\. .*train-\*"):
-        names(tmp_path / "train")
-    assert len(names(tmp_path / "train-*")) == 2
 
 
 @pytest.mark.parametrize("reader", [sl.read, loaded])
@@ -142,12 +118,92 @@ def test_a_pipe_is_refused_and_not_waited_for(tmp_path):
         names(tmp_path / "pipe")
 
 
-@pytest.mark.parametrize("ending", ["", ".tfrecord.gz"])
-def test_a_folder_that_lacks_shards_of_a_set_is_not_read_silently(tmp_path, caplog, ending):
-    for number in range(3):
-        write_file(tmp_path / f"part-{number:05}-of-00003{ending}", [b"x"])
-    assert (len(list(sl.read(tmp_path))), caplog.text) == (3, "")
-    (tmp_path / f"part-00001-of-00003{ending}").unlink()
-    assert (len(list(sl.read(tmp_path / "part-*"))), caplog.text) == (2, "")
-    assert len(list(sl.read(tmp_path))) == 2
-    assert "only 2 of the 3 shards" in caplog.text
+def test_a_list_is_read_in_its_order(tmp_path):
+    paths = [write_file(tmp_path / f"day_{day}", [{"id": day}]) for day in range(12)]
+    assert ids(batches(sl.Dataset(paths), 5)) == list(range(12))
+    assert [row["id"] for row in sl.Dataset(paths[::-1]).head(3)] == [11, 10, 9]
+    assert [line["path"] for line in run_json("cat", *paths)] == list(map(str, paths))
+    assert [shard.path for shard in sl.inspect(paths).shards] == list(map(str, paths))
+
+
+def test_a_python_set_has_no_order_so_it_is_sorted(tmp_path):
+    make(tmp_path, *"abcdefgh")
+    assert names({tmp_path / name for name in "abcdefgh"}) == list("abcdefgh")
+
+
+@pytest.mark.parametrize("twice", [["a", "./a"], ["a*", "a*"], ["in", "in/"], ["set", "set"]])
+def test_the_same_name_twice_is_refused(tmp_path, monkeypatch, twice):
+    make(tmp_path, "a", "b", "in/c", "set-00000-of-00001")
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(sl.Error, match=r"2 times.*Remove the repeats.*sl\.Mix"):
+        names([twice[0], "b", twice[1]])
+
+
+@pytest.mark.parametrize(
+    "dataset",
+    [
+        lambda files: sl.Dataset(files, ID),
+        sl.Dataset.from_records,
+        lambda files: sl.Dataset.from_fixed(files, 1, {"id": sl.Raw("uint8", ())}),
+    ],
+)
+def test_a_source_in_sorted_order(tmp_path, dataset):
+    def source(files):
+        return parts_of(dataset(files))[0][0].source
+
+    def listed(source):
+        return [os.path.basename(shard.path) for shard in source.manifest().shards]
+
+    several, one = source([tmp_path / "[bd]", tmp_path / "c", tmp_path / "a"]), source(tmp_path)
+    in_sorted_order = several.in_sorted_order()  # before there is anything to read
+    assert one.in_sorted_order() is one
+    make(tmp_path, *"abcd")
+    assert (listed(several), listed(in_sorted_order)) == (list("bdca"), list("abcd"))
+
+
+def test_tf1_sorts_its_matches_and_queues_a_name_as_often_as_it_is_given(tmp_path):
+    make(tmp_path, "a", "b")
+    a, b = str(tmp_path / "a"), str(tmp_path / "b")
+    assert tf1.match_filenames_once([b, tmp_path / "a*", b]) == [a, b]
+    queue, reader = tf1.FIFOQueue(3, "string"), tf1.TFRecordReader()
+    for path in (b, a, b):
+        queue.enqueue(path)
+    assert [reader.read(queue)[1] for _ in range(3)] == [b"b", b"a", b"b"]
+
+
+@pytest.mark.parametrize("pattern", ["dt=*", "dt=*/", "*/", "*", "**", "**/part-*", "*/part-*"])
+def test_a_pattern_may_match_folders_but_not_temporary_ones(tmp_path, pattern):
+    make(tmp_path, "dt=1/part-0", "dt=2/part-0", "dt=2/_temporary/0/attempt_1/part-0")
+    make(tmp_path, "_temporary/part-0", "beam-temp-part-1f/part-0", "dt=1.bak/part-0")
+    (tmp_path / "dt=3").mkdir()
+    (tmp_path / "dt=3/_SUCCESS").touch()
+    assert names(f"{tmp_path}/{pattern}") == ["dt=1/part-0", "dt=2/part-0"]
+    notes = " ".join(sl.inspect(f"{tmp_path}/{pattern}").notes)
+    assert f"temporary folders and backups: {tmp_path}/" in notes
+
+
+def test_a_temporary_folder_is_read_only_by_name(tmp_path):
+    make(tmp_path, "part-0", "beam-temp-part-1f/part-0")
+    assert names(tmp_path) == ["part-0"]
+    assert names(tmp_path / "beam-temp-*/*") == ["beam-temp-part-1f/part-0"]
+
+
+def test_a_pattern_that_matches_both_shards_and_folders_of_shards(tmp_path):
+    make(tmp_path, "day-1", "day-2/part-0")
+    with pytest.raises(sl.Error, match=r"also folders of shards: day-2/\. .*day-\*/'"):
+        names(tmp_path / "day-*")
+    assert names(f"{tmp_path}/day-*/") == ["day-2/part-0"]
+
+
+def test_a_copy_of_a_folder_is_not_read_along_with_it(tmp_path):
+    make(tmp_path, "day/0/part", "day (1)/0/part")
+    with pytest.raises(sl.Error, match=r"day \(1\)/0 is named like a copy"):
+        names(tmp_path / "**")
+
+
+@pytest.mark.parametrize("name", ["1.png", "cat/1.png"])
+def test_a_folder_of_images_names_from_images(tmp_path, name):
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).write_bytes(picture())
+    with pytest.raises(sl.Error, match=r"Dataset\.from_images"):
+        batches(tmp_path, 1)

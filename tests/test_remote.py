@@ -313,3 +313,50 @@ def test_local_files_need_no_fsspec(tmp_path):
     folder = str(write_numbered(tmp_path, [3]))
     code = f"import shardline as sl; list(sl.Loader({folder!r}, 1, workers=0))"
     assert not imported_by(code) & {"fsspec", "shardline_workers.storage.remote"}
+
+
+@pytest.mark.parametrize("version", ["v1", "3/L4kq+rm.Sp"])
+def test_a_version_of_an_object(server, place, version):
+    folder, url = place
+    write_file(folder / "train", [{"id": number} for number in range(100, 130)])
+    key = f"{url.removeprefix('s3://')}/train"
+    write_file(server.version_path(key, version), [{"id": number} for number in range(20)])
+    pinned = f"{url}/train?versionId={version}"
+    assert epoch(pinned, shuffle=False) == list(range(20))
+    assert (index(url)["records"], index(pinned)["records"]) == (30, 20)
+    assert len(list((folder / "_shardline").glob("train.*.index"))) == 2
+    with loader(pinned) as first, loader(pinned) as second, loader(f"{url}/train") as latest:
+        seen = ids(islice(first, 2))
+        state = first.state_dict()
+        write_file(folder / "train", [{"id": 200}])
+        second.load_state_dict(state)
+        assert sorted(seen + ids(iter(second))) == list(range(20))
+        with pytest.raises(sl.Error, match="fingerprint"):
+            latest.load_state_dict(state)
+
+
+@pytest.mark.parametrize(
+    "ending", ["/train?versionId=gone", "/train?versionId=", "/tr*?versionId=v", "?versionId=v"]
+)
+def test_a_version_that_is_not_there_is_not_read_as_the_latest(place, ending):
+    write_file(place[0] / "train", [{"id": 0}])
+    with pytest.raises(sl.Error, match=r"no such version|a version can be named only"):
+        epoch(place[1] + ending)
+
+
+def test_a_version_in_another_storage_is_refused():
+    with pytest.raises(sl.Error, match="a version can be named only"):
+        epoch("memory://bucket/train?versionid=1")
+
+
+def test_sets_and_strays_in_remote_storage(place):
+    folder, url = place
+    with sl.Writer(folder / "dt=1/train", shards=2) as writer:
+        for number in range(4):
+            writer.write({"id": number})
+    shutil.copy(writer.paths[0], f"{writer.paths[0]}_.gstmp")
+    (folder / "dt=1/notes.text").write_text("about the data")
+    assert sorted(epoch(f"{url}/dt=*")) == sorted(epoch(f"{url}/dt=1/train@2")) == [0, 1, 2, 3]
+    os.remove(writer.paths[0])
+    with pytest.raises(sl.Error, match="train-00000-of-00002"):
+        epoch(f"{url}/dt=1")

@@ -1,6 +1,8 @@
 """TFDS folders, and split= on plain folders."""
 
 import json
+import os
+import shutil
 import zlib
 
 import numpy as np
@@ -243,3 +245,80 @@ def test_inspect_does_not_vouch_for_pointers_in_place_of_shards(tmp_path):
         path.write_text("version https://git-lfs.github.com/spec/v1\n")
     with pytest.raises(sl.Error, match="Git LFS pointer"):
         sl.inspect(tmp_path)
+
+
+def described(folder, template=None):
+    """Two shards of two records, with a feature whose type no sample would show."""
+    pair = node("new", "Tensor", shape=[1, 2], dtype="uint8")
+    features = node("new", "FeaturesDict", features={"id": node("new", "ClassLabel"), "pair": pair})
+    shards = [[{"id": n, "pair": [1, 2]} for n in numbers] for numbers in ((0, 1), (2, 3))]
+    prepare(folder, {"train": shards, "test": shards[:1]}, features, template)
+    (folder / "id.labels.txt").write_text("a\nb\nc\nd\n")
+    return sorted(
+        path
+        for path in folder.rglob("*")
+        if path.is_file() and "train" in str(path)[len(str(folder)) :]
+    )
+
+
+DECLARED = {"id": sl.Fixed("int64"), "pair": sl.Fixed("uint8", (1, 2))}
+
+
+@pytest.mark.parametrize("template", [None, "{SPLIT}/{SHARD_INDEX}.bin"])
+def test_shards_by_pattern_or_list_keep_the_folders_metadata(tmp_path, template):
+    paths = described(tmp_path, template)
+    for files in (tmp_path / ("train/*" if template else "*-train.*"), paths[::-1], paths[0]):
+        dataset = sl.Dataset(files)
+        assert (dataset.features, dataset.label_names) == (DECLARED, {"id": list("abcd")})
+        assert batches(dataset, 2)[0]["pair"].shape == (2, 1, 2)
+        assert sl.inspect(files).features == DECLARED
+    assert ids(batches(sl.Dataset(paths[::-1]), 2)) == [2, 3, 0, 1]
+    write_file(paths[0], [{"id": 0, "pair": [1, 2]}])
+    with pytest.raises(sl.CorruptRecord, match="lists 2"):
+        batches(sl.Dataset(paths), 2)
+
+
+def test_the_metadata_holds_only_for_shards_that_it_lists(tmp_path):
+    paths = described(tmp_path)
+    mine = write_file(tmp_path / "mine.tfrecord-0", [{"id": 9, "pair": [300, 2]}])
+    for dataset in (sl.Dataset(mine), sl.Dataset([*paths, mine])):
+        assert (dataset.features["pair"], dataset.label_names) == (sl.Fixed("int64", (2,)), {})
+
+
+def test_shards_of_two_folders_keep_the_metadata_if_it_agrees(tmp_path):
+    paths = described(tmp_path / "a") + described(tmp_path / "b")
+    assert sl.Dataset(paths).label_names == {"id": list("abcd")}
+    (tmp_path / "b/id.labels.txt").write_text("d\nc\nb\na\n")
+    assert sl.Dataset(paths).label_names == {}
+
+
+@pytest.mark.parametrize("lose", [os.remove, lambda path: os.truncate(path, 0)])
+def test_a_partial_download_keeps_its_features(tmp_path, lose):
+    lose(described(tmp_path)[0])
+    for files, split in ((tmp_path, "train"), (tmp_path / "*-train.*", None)):
+        with pytest.raises(sl.Error, match=r"00000-of-00002.*partial=True"):
+            batches(sl.Dataset(files, split=split), 2)
+        dataset = sl.Dataset(files, split=split, partial=True)
+        assert (ids(batches(dataset, 2)), dataset.features) == ([2, 3], DECLARED)
+    summary = sl.inspect(tmp_path, partial=True)
+    assert (summary.records, run_snippet(summary)["id"].tolist()) == (4, [2, 3])
+    (report,) = run_json("verify", tmp_path, "--split", "train", code=1)
+    assert report["records"] == 2 and "00000-of-00002" in report["damage"][0]["problem"]
+
+
+def test_shards_of_another_count_are_shown(tmp_path):
+    for path in described(tmp_path):
+        shutil.copy(path, str(path).replace("of-00002", "of-00003"))
+    (note,) = sl.inspect(tmp_path).notes
+    assert "does not list" in note and "00001-of-00003" in note
+    path.unlink()
+    with pytest.raises(sl.Error, match=r"lacks 1 of the 2 .* toy-train.tfrecord-00000-of-00003"):
+        features_of(tmp_path, split="train")
+
+
+def test_a_split_of_a_plain_folder_must_be_whole(tmp_path):
+    for name in ("train-00000-of-00002", "test-00000-of-00001", "pretest-00000-of-00002"):
+        write_file(tmp_path / name, [{"id": 0}])
+    assert ids(batches(sl.Dataset(tmp_path, split="test"), 2)) == [0]
+    with pytest.raises(sl.Error, match="train-00001-of-00002"):
+        features_of(tmp_path, split="train")

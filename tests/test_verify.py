@@ -123,6 +123,7 @@ def damaged(tmp_path):
 @pytest.mark.parametrize("threads", [1, 3])
 def test_every_place_is_listed_in_order(damaged, threads):
     assert run("verify", damaged, "--threads", threads, code=1).stdout.splitlines() == [
+        f"Note: {damaged}/d is empty.",
         f"{damaged}/a: record 0 at byte 0: the payload fails its CRC. Lost: 21 bytes, 0 to 20.",
         f"{damaged}/a: record 2 at byte 37: the header fails its CRC, but the record is whole.",
         f"{damaged}/a: record 3 at byte 97: the payload fails its CRC. Lost: 56 bytes, 97 to 152.",
@@ -140,7 +141,7 @@ def test_the_copy_has_the_good_records_and_the_same_compression(damaged, tmp_pat
     assert [each["kind"] for each in report["damage"]] == ["payload", "header", "payload", "cut"]
     assert list(sl.read(copy)) == [*PAYLOADS[1:3], PAYLOADS[4], *PAYLOADS[:4], *PAYLOADS]
     assert [identify(path).compression for path in report["copies"][:3]] == ["none", "gzip", "zlib"]
-    assert run("verify", copy).stdout == "4 shards, 12 good records, no damage.\n"
+    assert run("verify", copy).stdout.endswith("\n4 shards, 12 good records, no damage.\n")
     assert {path: path.read_bytes() for path in damaged.iterdir()} == before
 
 

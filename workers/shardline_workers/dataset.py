@@ -46,9 +46,11 @@ class Features(dict[str, Feature]):
 class Dataset:
     """TFRecord files of Examples, and how their records become rows. It is immutable.
 
-    `files` is a path, pattern or folder, or a list of them. `features` maps column names to specs,
-    and is inferred when left out. `transform` is applied in order, on the workers. `outputs`
-    declares those of its results that are ragged or padded. Nothing is read until it is needed.
+    `files` is a path, pattern or folder, or a list of them, which is read in its order. `features`
+    maps column names to specs, and is inferred when left out. `transform` is applied in order, on
+    the workers. `outputs` declares those of its results that are ragged or padded. `split` picks
+    one split of a folder. A missing shard of a set `-of-N` is an error, unless `partial` is true.
+    Nothing is read until it is needed.
     """
 
     def __init__(
@@ -59,10 +61,11 @@ class Dataset:
         transform: Transforms = (),
         outputs: Outputs | None = None,
         split: str | None = None,
+        partial: bool = False,
     ) -> None:
         if features is not None and not (features := _specs("features", features, Feature)):
             raise ValueError("features is empty. Name at least one, or leave it out to infer them.")
-        source = Examples(patterns(files), split)
+        source = Examples(patterns(files), split, partial=partial)
         self._pipeline = _pipeline(source, features, transform, outputs, Parse)
 
     @classmethod
@@ -81,10 +84,15 @@ class Dataset:
 
     @classmethod
     def from_records(
-        cls, files: Files, *, transform: Transforms = (), outputs: Outputs | None = None
+        cls,
+        files: Files,
+        *,
+        transform: Transforms = (),
+        outputs: Outputs | None = None,
+        partial: bool = False,
     ) -> Self:
         """TFRecord files of any content, as bytes in the column "record"."""
-        return cls._of(TFRecords(patterns(files)), {}, transform, outputs)
+        return cls._of(TFRecords(patterns(files), partial=partial), {}, transform, outputs)
 
     @classmethod
     def from_fixed(
@@ -97,6 +105,7 @@ class Dataset:
         *,
         transform: Transforms = (),
         outputs: Outputs | None = None,
+        partial: bool = False,
     ) -> Self:
         """Files of records that each have `record_bytes`, read by Raw specs with offsets.
 
@@ -108,6 +117,7 @@ class Dataset:
             whole_number("record_bytes", record_bytes, 1),
             whole_number("header_bytes", header_bytes),
             whole_number("footer_bytes", footer_bytes),
+            partial=partial,
         )
         specs = _fields(features, source.record_bytes)
         return cls._of(source, specs, transform, outputs, Fields)

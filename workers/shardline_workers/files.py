@@ -8,8 +8,9 @@ from shardline_loader.errors import NoFiles, printable
 from shardline_loader.manifest import Shard, is_url
 from shardline_loader.native import _core
 
-from .listing import each, expand, shards_named
-from .storage import storage_of
+from .listing import expand
+from .matching import shards_named
+from .storage import each, storage_of
 from .storage.local import reading, writing
 
 __all__ = [
@@ -37,7 +38,9 @@ def patterns(files: Files) -> tuple[str, ...]:
     names = [files] if isinstance(files, str | bytes | os.PathLike) else files
     if not isinstance(names, Iterable):
         raise TypeError(f"files are a path, a pattern or a list of them, not {files!r}")
-    return tuple(os.fsdecode(name).removeprefix("file://") for name in names)
+    decoded = [os.fsdecode(name).removeprefix("file://") for name in names]
+    # A set's order differs from process to process.
+    return tuple(sorted(decoded) if isinstance(names, set | frozenset) else decoded)
 
 
 def read_bytes(path: str) -> bytes:

@@ -24,9 +24,8 @@ from shardline_loader.errors import NoFiles
 from shardline_loader.manifest import Shard
 
 from .framing import FOOTER_BYTES, HEADER_BYTES, OVERHEAD, frame
-from .listing import each
-from .storage import storage_of
-from .storage.base import Forbidden
+from .storage import each, storage_of
+from .storage.base import Forbidden, split_version
 from .storage.local import save
 
 VERSION = 1
@@ -64,7 +63,7 @@ def cache_path(shard: Shard, folder: bytes | None) -> str | None:
 
 def stored_path(shard: Shard) -> str:
     """The name tells which contents it is for, so that a listing shows whether it is stale."""
-    folder, name = os.path.split(shard.path)
+    folder, name = os.path.split(split_version(shard.path)[0])
     tag = zlib.crc32(b"%d %d" % (shard.size, shard.digest))
     return os.path.join(folder, _STORE, f"{name}.{tag:08x}.index")
 

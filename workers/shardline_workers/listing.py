@@ -1,248 +1,268 @@
-"""Which files a path, a folder or a pattern names, in any storage."""
+"""Which shards a list of paths, folders and patterns names, in any storage, and in what order."""
 
-import fnmatch
-import logging
 import os
 import re
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
-from typing import TypeVar
+from typing import TypeAlias
 
 from shardline_loader.errors import Error, NoFiles, Refused, printable
 from shardline_loader.manifest import is_url
 
-from .magic import starts_like_shard
-from .storage import storage_of
+from . import copies, magic, matching, shard_names
+from .magic import Content
+from .notices import Notice, raise_errors, some
+from .shard_names import is_companion, is_metadata, mark_of
+from .shard_sets import Selection, check_sets
+from .storage import each, storage_of
+from .storage.base import Glance
+from .strays import Family, without_strays
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
+# What a file holds, for the reader of one format.
+Sniffer: TypeAlias = Callable[[Glance], Content]
 
-_SHARD_SUFFIX = re.compile(r"-[0-9]{5,}-of-([0-9]{5,})")
-_WILDCARD = re.compile(r"[*?[]")
 _SPLIT = re.compile(
     r"(?<![a-z])(train(?:ing)?|test(?:ing)?|val(?:id|idation)?|eval|dev)(?![a-z])", re.IGNORECASE
 )
-
-# What tools leave beside shards. Checksums and indexes come one to a shard, so are never opened.
-_COMPANION = re.compile(r"\.(crc|crc32c?|idx|index|md5|sha1|sha256|sha512)$", re.IGNORECASE)
-_NOTE = re.compile(
-    r"^[._]|^(readme|licen[sc]e|notice|(md5|sha1|sha256|sha512)sums|thumbs\.db)$|_\$folder\$$"
-    r"|\.(csv|done|json|lock|log|md|pb|pbtxt|rst|spec|success|tsv|txt|yaml|yml)$",
-    re.IGNORECASE,
-)
-_THREADS = 32
-_LISTED = 8  # names in a message
 _PROBED_FILES, _PROBED_DEPTH = 3, 3
 
-_log = logging.getLogger("shardline")
+
+@dataclass
+class Found:
+    """`paths` are absolute, in the dataset's order. `listed` are those that were given as such."""
+
+    paths: list[str]
+    listed: set[str] = field(default_factory=set)
+    notices: list[Notice] = field(default_factory=list)
 
 
-def each(function: Callable[[Item], Result], items: Iterable[Item], remote: bool) -> list[Result]:
-    """The results in order. Requests to remote storage overlap, since they mostly wait."""
-    if not remote:
-        return list(map(function, items))
-    pool = ThreadPoolExecutor(_THREADS)
-    try:
-        return list(pool.map(function, items))
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+def expand(names: Iterable[str], sniff: Sniffer = magic.any_content) -> list[str]:
+    """The paths that `find` gives. It raises if a shard is missing or in doubt."""
+    found = find(names, sniff)
+    raise_errors(found.notices, partial=False)
+    return found.paths
 
 
-def expand(names: Iterable[str]) -> list[str]:
-    """Absolute paths or URLs, sorted, each once. Every name must give at least one."""
+def find(names: Iterable[str], sniff: Sniffer, only: re.Pattern[str] | None = None) -> Found:
+    """Each name's matches sorted, in the order of the names, and each file at its first place.
+
+    Every name must match something. With `only`, a folder gives its files whose names have that.
+    """
     names = [os.path.expanduser(name) for name in names]
-    found = each(_matches, names, any(map(is_url, names)))
-    if not found:
+    if not names:
         raise NoFiles("the list of files is empty. Give at least one path, folder or pattern.")
-    return sorted({_absolute(path) for paths in found for path in paths})
+    name, times = Counter(_absolute(name).rstrip("/") for name in names).most_common(1)[0]
+    if times > 1:
+        raise Refused(
+            f"the list of files has '{printable(name)}' {times:,} times, but each file is read "
+            "once. Remove the repeats. To draw from some files more often, use sl.Mix."
+        )
+    searches = each(partial(_Search, sniff, only), names, any(map(is_url, names)))
+    paths = list(dict.fromkeys(path for search in searches for path in search.paths))
+    notices = [notice for search in searches for notice in sorted(search.notices)]
+    notices += check_sets([each for search in searches for each in search.selections], paths)
+    listed = {search.paths[0] for search in searches if not search.selections}
+    return Found(paths, listed, list(dict.fromkeys(notices)))
 
 
 def _absolute(path: str) -> str:
     return path if is_url(path) else os.path.abspath(path)
 
 
-def _matches(name: str) -> list[str]:
-    kind = storage_of(name).kind(name)
-    if kind == "file":
-        return [name]
-    paths = (_in_folder(name) if kind else _glob(name)) or _shard_set(name)
-    if not paths:
-        raise NoFiles(f"no shard matches '{printable(name)}': {_hint(name)}")
-    return paths
+class _Search:
+    """The shards that one name gives. A file's own path is taken as it is."""
+
+    def __init__(self, sniff: Sniffer, only: re.Pattern[str] | None, name: str) -> None:
+        self._sniff = sniff
+        self.notices: list[Notice] = []
+        self.selections: list[Selection] = []
+        if (kind := storage_of(name).kind(name)) == "file":
+            self.paths = [_absolute(name)]
+            return
+        if kind and only:
+            visible = matching.matcher(entries := matching.entries_of(name), "*")
+            words = matching.files_in(name, entries, lambda n: visible(n) and only.search(n))
+            found = self._shards([words])
+        else:
+            found = self._in_folders([name]) if kind else self._in_pattern(name)
+        self.selections = found or self._shards([matching.set_named(name)], name)
+        if not self.selections:
+            raise_errors(self.notices, partial=False)
+            said = [_hint(name), *map(str, self.notices)]
+            raise NoFiles(f"no shard matches '{printable(name)}': {' '.join(said)}")
+        self.notices += _copied_folders(self.selections)
+        self.paths = sorted(_paths(self.selections))
+
+    def _in_folders(self, folders: list[str]) -> list[Selection]:
+        """A folder is refused if its shards are of several splits, or if a subfolder has some."""
+        listings = each(matching.entries_of, folders, any(map(is_url, folders)))
+        entries = dict(zip(folders, listings, strict=True))
+        found = self._shards(
+            [matching.files_in(f, e, matching.matcher(e, "*")) for f, e in entries.items()]
+        )
+        names = {selection.folder: selection.names for selection in found}
+        for folder in folders:
+            inner = matching.folders_in(folder, entries[folder], "*", self.notices)
+            _refuse_mixture(folder, names.get(_absolute(folder), []), _holding_shards(inner))
+        return found
+
+    def _in_pattern(self, pattern: str) -> list[Selection]:
+        """The shards that it matches, or else those in the folders that it matches."""
+        if not matching.WILDCARD.search(pattern):
+            return []
+        files_too, last = not pattern.endswith("/"), os.path.basename(pattern.rstrip("/"))
+        walked, part = matching.walk(pattern.rstrip("/"), self.notices), last.replace("**", "*")
+        found = []
+        if files_too or last == "**":
+            matched = [
+                matching.files_in(f, e, matching.matcher(e, part)) for f, e in walked.items()
+            ]
+            found = self._shards(matched, part)
+        if last == "**" or (found and part == "*"):  # `data/*` is how to leave out subfolders
+            return found
+        folders = [
+            inner
+            for folder, entries in walked.items()
+            for inner in matching.folders_in(folder, entries, part, self.notices)
+        ]
+        if not found:
+            return self._in_folders(folders)
+        if "**" not in pattern and (held := _holding_shards(folders)):
+            raise Refused(
+                printable(
+                    f"'{pattern}' matches shards, and also folders of shards: {some(held)}. "
+                    f"Narrow it to the files, or take the folders alone with '{pattern}/'."
+                )
+            )
+        return found
+
+    def _shards(self, matched: list[Selection], part: str = "") -> list[Selection]:
+        """Leaves out strays and copies, unless `part` asks for such names, as `*.pb` does."""
+        matched = [each._replace(folder=_absolute(each.folder)) for each in matched if each.names]
+        as_they_are = mark_of(part.replace("*", ""))
+        marks = {m.folder: {} if as_they_are else shard_names.marks_among(m.names) for m in matched}
+        leftovers = {
+            folder: {name: mark for name, mark in marked.items() if copies.is_leftover(*mark)}
+            for folder, marked in marks.items()
+        }
+        paths = _paths(
+            m._replace(names=[n for n in m.names if n not in leftovers[m.folder]]) for m in matched
+        )
+        if not (is_metadata(part) or is_companion(part)):
+            paths, notices = without_strays(paths, self._probe)
+            self.notices += notices
+        kept = defaultdict(list)
+        for folder, _, name in (path.rpartition("/") for path in paths):
+            kept[folder].append(name)
+        family, found = Family(paths if any(leftovers.values()) else ()), []
+        for selection in matched:
+            folder, entries = selection.folder, selection.entries
+            names, notices = copies.without_copies(folder, kept[folder.rstrip("/")], marks[folder])
+            notices += copies.check_leftovers(
+                folder, entries, leftovers[folder], family, self._probe
+            )
+            self.notices += notices
+            found += [selection._replace(names=names)] if names else []
+        return found
+
+    def _probe(self, paths: list[str]) -> dict[str, Content]:
+        contents = each(partial(_content, self._sniff), paths, any(map(is_url, paths)))
+        return dict(zip(paths, contents, strict=True))
 
 
-def _entries(folder: str) -> dict[str, bool]:
-    return storage_of(folder).entries(folder or os.curdir)
+def _paths(selections: Iterable[Selection]) -> list[str]:
+    folders = ((each.folder.rstrip("/"), each.names) for each in selections)
+    return [f"{folder}/{name}" for folder, names in folders for name in names]
 
 
-def _visible(folder: str) -> tuple[list[str], list[str]]:
-    """The paths of its files and of its folders."""
-    found: tuple[list[str], list[str]] = [], []
-    for name, is_folder in sorted(_entries(folder).items()):
-        if not name.startswith("."):
-            found[is_folder].append(os.path.join(folder, name))
-    return found
+def _content(sniff: Sniffer, path: str) -> Content:
+    try:
+        return sniff(storage_of(path).glance(path))
+    except Error:  # if it is kept, reading it raises this again
+        return "damaged"
 
 
-def _in_folder(folder: str) -> list[str]:
-    """Its shards. It is refused if they are of several splits, or if a subfolder has some too."""
-    paths, folders = _visible(folder)
-    paths = _without_sidecars(paths)
-    splits = {"*".join(_SPLIT.findall(os.path.basename(path))) for path in paths}
+def _copied_folders(selections: list[Selection]) -> list[Notice]:
+    """Finds `day (1)/` or `day copy/` beside `day/`, at any depth."""
+    folders, notices = {selection.folder for selection in selections}, []
+    for folder in sorted(folders):
+        parts = [mark[1] if (mark := mark_of(part)) else part for part in folder.split("/")]
+        if (original := "/".join(parts)) != folder and original in folders:
+            problem = f"{folder} is named like a copy of {original}."
+            remedy = "Remove one of them, or list the folders to read."
+            notices.append(Notice("ambiguous", folder, problem, remedy))
+    return notices
+
+
+def _refuse_mixture(folder: str, names: list[str], inner: list[str]) -> None:
+    splits = {"*".join(_SPLIT.findall(name)) for name in names}
     choices = [f"*{split}*" for split in sorted(splits - {""})]
-    folders = [path for path in folders if not _is_sidecar(path)]
-    held = each(_holds_shards, folders, is_url(folder))
-    inner = [os.path.basename(path) + "/" for path, has in zip(folders, held, strict=True) if has]
     if len(choices) < 2 and not inner:
-        _warn_of_partial_sets(paths)
-        return paths
+        return
     if len(choices) < 2:
-        choices = ["*"] if paths else []
+        choices = ["*"] if names else []
     options = [os.path.join(folder, choice) for choice in choices + inner]
     what = "several splits" if len(options) > 1 else "its shards in a subfolder"
     if choices == ["*"]:
         what, choices = "shards of its own, and more in subfolders", []
     raise Refused(
         printable(
-            f"{folder} holds {what}: {_some(choices + inner)}. Name one, as '{options[0]}', "
+            f"{folder} holds {what}: {some(choices + inner)}. Name one, as '{options[0]}', "
             f"or take everything with '{os.path.join(folder, '**')}'."
         )
     )
-
-
-def _warn_of_partial_sets(paths: list[str]) -> None:
-    """It is no error, since each host may hold a part on purpose."""
-    sets = Counter(
-        (path[: suffix.start()], int(suffix[1]))
-        for path in paths
-        if (suffix := _SHARD_SUFFIX.search(path, path.rfind("/") + 1))
-    )
-    for (prefix, size), count in sets.items():
-        if count < size:
-            _log.warning(
-                "the folder has only %d of the %d shards of a set. Copy the rest, or take what "
-                "there is with the pattern '%s-*'.",
-                count,
-                size,
-                printable(prefix),
-            )
 
 
 def is_split_name(name: str) -> bool:
     return bool(_SPLIT.fullmatch(name))
 
 
-def _holds_shards(folder: str, depth: int = _PROBED_DEPTH) -> bool:
+def _holding_shards(folders: list[str]) -> list[str]:
+    """The names of those that hold shards. A leading underscore sets a folder aside."""
+    folders = [path for path in folders if not os.path.basename(path).startswith("_")]
+    held = each(partial(_holds, _is_shard), folders, any(map(is_url, folders)))
+    return [os.path.basename(path) + "/" for path, has in zip(folders, held, strict=True) if has]
+
+
+def _is_shard(path: str, head: bytes) -> bool:
+    name = os.path.basename(path)
+    named = shard_names.has_tfrecord_extension(name) or shard_names.member_of(name)
+    return magic.starts_like_shard(head) or bool(named and magic.stand_in(head))
+
+
+def _holds(test: Callable[[str, bytes], bool], folder: str, depth: int = _PROBED_DEPTH) -> bool:
+    """Whether the path and the start of one of its first files pass the test."""
+
+    def passes(path: str) -> bool:
+        try:
+            return test(path, storage_of(path).glance(path).head)
+        except Error:
+            return False
+
     try:
-        paths, folders = _visible(folder)
+        entries = matching.entries_of(folder)
     except Error:  # such as lost+found
         return False
-    probed = islice((path for path in paths if not _is_sidecar(path)), _PROBED_FILES)
-    deeper = (_holds_shards(inner, depth - 1) for inner in folders[:_PROBED_FILES] if depth > 1)
-    return any(map(_might_be_shard, probed)) or any(deeper)
-
-
-def _might_be_shard(path: str) -> bool:
-    try:
-        return starts_like_shard(storage_of(path).glance(path).head)
-    except Error:
-        return False
-
-
-def _glob(pattern: str) -> list[str]:
-    """Sidecars are left out, unless the pattern itself spells such a name."""
-    parts = pattern.split("/")
-    fixed = 3 if is_url(pattern) else 0
-    root = "/".join(parts[:fixed]) or "/" * pattern.startswith("/")
-    paths = list(_walk(root, parts[fixed:])) if _WILDCARD.search(pattern) and parts[fixed:] else []
-    return paths if _is_sidecar(pattern) else _without_sidecars(paths)
-
-
-def _walk(folder: str, parts: list[str]) -> Iterator[str]:
-    part, *rest = parts
-    if rest and not _WILDCARD.search(part):
-        yield from _walk(os.path.join(folder, part), rest)
-        return
-    entries = _entries(folder)
-    if part == "**":
-        yield from _walk(folder, rest or ["*"])
-        names, rest = _matching(entries, "*"), parts
-    else:
-        names = _matching(entries, part)
-    paths = [os.path.join(folder, name) for name in names if entries[name] == bool(rest)]
-    if not rest:
-        yield from paths
-        return
-    for found in each(partial(_walked, rest), paths, is_url(folder)):
-        yield from found
-
-
-def _walked(parts: list[str], folder: str) -> list[str]:
-    return list(_walk(folder, parts))
-
-
-def _matching(entries: dict[str, bool], part: str) -> list[str]:
-    """Brackets are taken literally where some name has them, and else as a set of characters."""
-    names = [name for name in entries if part.startswith(".") or not name.startswith(".")]
-    return fnmatch.filter(names, part.replace("[", "[[]")) or fnmatch.filter(names, part)
-
-
-def _is_sidecar(path: str) -> bool:
-    name = os.path.basename(path)
-    return bool(_COMPANION.search(name) or _NOTE.search(name))
-
-
-def _without_sidecars(paths: list[str]) -> list[str]:
-    sidecars = set(filter(_is_sidecar, paths))
-    notes = sorted(path for path in sidecars if not _COMPANION.search(path))
-    likely = each(_might_be_shard, notes, any(map(is_url, notes)))
-    if doubtful := [path for path, shard in zip(notes, likely, strict=True) if shard]:
-        _log.warning(
-            "passing over what is named like metadata, but may hold records: %s. "
-            "To read such a file, give its path.",
-            printable(_some(doubtful)),
-        )
-    return [path for path in paths if path not in sidecars]
-
-
-def shards_named(prefix: str) -> dict[str, int]:
-    """Each file `prefix-NNNNN-of-NNNNN`, with the size of the set that it belongs to."""
-    folder, stem = os.path.split(prefix)
-    if folder.endswith(":") and is_url(prefix):  # a bucket
-        return {}
-    return {
-        os.path.join(folder, name): int(suffix[1])
-        for name in _entries(folder)
-        if name.startswith(stem) and (suffix := _SHARD_SUFFIX.fullmatch(name, len(stem)))
-    }
-
-
-def _shard_set(name: str) -> list[str]:
-    """The shards that a Writer with this path makes."""
-    found = shards_named(name)
-    if found and set(found.values()) != {len(found)}:
-        raise NoFiles(
-            f"'{printable(name)}-NNNNN-of-NNNNN' is not one whole set of shards: it has "
-            f"{printable(_some(sorted(map(os.path.basename, found))))}. Restore the set, or take "
-            f"what there is with the pattern '{printable(name)}-*'."
-        )
-    return list(found)
+    names = matching.files_in(folder, entries, matching.matcher(entries, "*")).names
+    paths = (os.path.join(folder, n) for n in names if not (is_metadata(n) or is_companion(n)))
+    folders = matching.folders_in(folder, entries, "*", [])[:_PROBED_FILES] if depth > 1 else []
+    deeper = (_holds(test, inner, depth - 1) for inner in folders)
+    return any(map(passes, islice(paths, _PROBED_FILES))) or any(deeper)
 
 
 def _hint(name: str) -> str:
     """What there is in the nearest folder that exists."""
-    folder, storage = _absolute(name), storage_of(name)
-    while storage.kind(folder) != "folder":
+    folder = _absolute(name)
+    while storage_of(folder).kind(folder) != "folder":
         if is_url(folder) and folder.count("/") == 2:
             return printable(f"{folder} does not exist, or can't be listed. Check the URL.")
         folder = folder.rpartition("/")[0] or "/"
-    listed = _some(sorted(storage.entries(folder))) or "nothing"
+    listed = some(sorted(matching.entries_of(folder))) or "nothing"
     meant = "" if name == _absolute(name) else f"it stands for '{_absolute(name)}', and "
-    return printable(f"{meant}{folder} holds {listed}. Check the path and the pattern.")
-
-
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:_LISTED]) + (", ..." if len(names) > _LISTED else "")
+    remedy = "Check the path and the pattern."
+    if folder == _absolute(name) and _holds(lambda _, head: magic.is_image(head), folder):
+        remedy = magic.FROM_IMAGES
+    return printable(f"{meant}{folder} holds {listed}. {remedy}")

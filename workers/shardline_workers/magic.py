@@ -2,14 +2,27 @@
 
 import re
 import zlib
+from typing import Literal, TypeAlias
 
 from shardline_loader.manifest import Compression
 from shardline_loader.native import _core
 
+from .storage.base import Glance
+
+# What a file holds, for the reader of one format. A "damaged" file is a broken shard, or stands in
+# for one. "possible" contents say nothing. "unlikely" ones look like something else, but would be
+# read without an error.
+Content: TypeAlias = Literal["shard", "damaged", "possible", "unlikely", "other"]
+
+FROM_IMAGES = "Read image files with Dataset.from_images."
 _UNPACK = "Unpack it, and name the shards inside."
 _RECOMPRESS = "Decompress it: shards may be plain, gzip or zlib."
 _REWRITE = "Read it with its own library, and write shards with sl.Writer."
 _DOWNLOAD = "Download the file itself again, and check its link and your login."
+
+_IMAGE = rb"\xff\xd8\xff|\x89PNG\r\n\x1a\n|GIF8[79]a|RIFF....WEBP"
+_TEXT = re.compile(rb"[^\x00-\x08\x0e-\x1a\x1c-\x1f]*|\xff\xfe(?:[^\0]\0)+")  # or UTF-16
+_HEADER_BYTES = 12
 
 _STAND_INS = [
     (rb"version https://(git-lfs|hawser)\.", "a Git LFS pointer", "Run `git lfs pull`."),
@@ -27,6 +40,7 @@ _FORMATS = [
     (rb"BZh[1-9]1AY&SY", "compressed with bzip2", _RECOMPRESS),
     (rb"\x1f\x8b\x08", "compressed twice", "Decompress it once."),
     (rb"\x93NUMPY", "a NumPy array", "Load it, and give it to Dataset.from_arrays."),
+    (_IMAGE, "an image", FROM_IMAGES),
     (rb"PAR1", "a Parquet file", _REWRITE),
     (rb"\x83\xaf\x70\xd1\x0d\x88\x4a\x3f", "a Riegeli or ArrayRecord file", _REWRITE),
 ]
@@ -46,10 +60,44 @@ def starts_with_record(head: bytes) -> bool:
 def starts_like_shard(head: bytes) -> bool:
     """Whether it starts with a record's header, as it is or once inflated."""
     try:
-        inflated = zlib.decompressobj(32 + zlib.MAX_WBITS).decompress(head, 12)
+        inflated = zlib.decompressobj(32 + zlib.MAX_WBITS).decompress(head, _HEADER_BYTES)
     except zlib.error:
         inflated = b""
     return starts_with_record(head) or starts_with_record(inflated)
+
+
+def is_image(head: bytes) -> bool:
+    return re.match(_IMAGE, head, re.DOTALL) is not None
+
+
+def is_text_or_image(head: bytes) -> bool:
+    """An empty file counts as text."""
+    return is_image(head) or _TEXT.fullmatch(head) is not None
+
+
+def tfrecord_content(glance: Glance) -> Content:
+    head, size = glance.head, glance.size
+    if starts_like_shard(head):
+        return "shard"
+    if stand_in(head):
+        return "damaged"
+    if is_text_or_image(head):
+        return "other"
+    if compression_of(head) != "none":
+        try:
+            head = zlib.decompressobj(32 + zlib.MAX_WBITS).decompress(head, len(head))
+        except zlib.error:
+            return "damaged"
+        size = 2**32
+    # What is left of a first header: a length that fits the file, or the start of an Example.
+    fits = int.from_bytes(head[:8], "little") < size
+    example = head[4:8].count(0) >= 3 and head[_HEADER_BYTES:].startswith(b"\n")
+    return "damaged" if fits or example or len(head) < _HEADER_BYTES else "possible"
+
+
+def any_content(glance: Glance) -> Content:
+    """For a reader that takes files of any format."""
+    return "shard" if starts_like_shard(glance.head) else "possible" if glance.size else "other"
 
 
 def other_format(head: bytes) -> tuple[str, str] | None:

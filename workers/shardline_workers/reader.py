@@ -37,7 +37,10 @@ def payloads(shard: Shard) -> Iterator[bytes]:
             raise fault
 
 
-def read(path: Files) -> Iterator[bytes]:
-    """Yield each record's payload. At damage it raises CorruptRecord, after those before it."""
-    for shard in TFRecords(patterns(path)).manifest().shards:
+def read(path: Files, *, partial: bool = False) -> Iterator[bytes]:
+    """Yield each record's payload. At damage it raises CorruptRecord, after those before it.
+
+    `path` and `partial` are as in Dataset.
+    """
+    for shard in TFRecords(patterns(path), partial=partial).manifest().shards:
         yield from payloads(shard)

@@ -12,9 +12,9 @@ from .dataset import Features
 from .files import Files, patterns
 from .infer import Holds, infer
 from .lists import Feature
+from .notices import raise_errors
 from .reader import chunks
 from .sources.examples import Examples
-from .sources.tfrecord import TFRecords
 
 _LISTED = 8
 
@@ -33,6 +33,7 @@ class Summary:
 
     _files: tuple[str, ...]
     _split: str | None
+    _partial: bool
     shards: list[ShardSummary]
     records: int | None
     bytes: int
@@ -67,6 +68,8 @@ class Summary:
             arguments.append(f"split={split!r}")
         elif split:  # which from_records does not take
             arguments = [repr([shard.path for shard in self.shards])]
+        if self._partial:
+            arguments.append("partial=True")
         if self.features:
             arguments.append(f"features={self.features!r}")
         maker = "sl.Dataset" if self.features else "sl.Dataset.from_records"
@@ -106,23 +109,23 @@ def inspect(
     *,
     count: bool = True,
     progress: Callable[[int], None] | None = None,
+    partial: bool = False,
 ) -> Summary:
     """Summarise a dataset, or without `split` all the splits of a TFDS folder.
 
-    `progress` is told how many of the shards' bytes have been counted so far.
+    `progress` is told how many of the shards' bytes have been counted so far. `partial` is as in
+    Dataset: with it, missing shards are listed in the notes, and without it they are an error.
     """
-    source = Examples(patterns(path), split)
-    prepared, stated = source.tfds(), {}
-    if prepared:
-        for name in prepared.splits if split is None else [split]:
-            stated.update(prepared.shards(name))
-    manifest = (TFRecords(tuple(stated)) if stated else source).manifest()
-    if stated:  # TFDS's metadata answers all else, so only this read shows that the shards are real
+    source = Examples(patterns(path), split, partial=partial)
+    listed, notices = source.listed(all_splits=True)
+    raise_errors(notices, partial)
+    manifest, prepared = source.manifest_of(listed), source.named_tfds()
+    if source.tfds(manifest):  # its metadata answers all else, so only a read shows real shards
         next(chunks(source, manifest.shards[0]))
     found, report = infer(source, manifest), progress or (lambda _: None)
 
     def counted(shard: Shard, before: int) -> int:
-        if (records := stated.get(shard.path)) is None:
+        if (records := shard.records) is None:
             counts, _ = source.ranges(shard, Cut(), Settings(), lambda done: report(before + done))
             records = int(counts.sum())
         report(before + shard.size)
@@ -136,6 +139,7 @@ def inspect(
     return Summary(
         _files=source.patterns,
         _split=split,
+        _partial=partial,
         shards=shards,
         records=sum(shard.records or 0 for shard in shards) if count else None,
         bytes=done,
@@ -144,5 +148,8 @@ def inspect(
         label_names=source.label_names(),
         splits=prepared.splits if prepared else {},
         inferred_from=found.basis,
-        notes=found.conflicts + found.warnings + found.hints,
+        notes=[notice.problem for notice in notices]
+        + found.conflicts
+        + found.warnings
+        + found.hints,
     )

@@ -15,7 +15,7 @@ import shardline as sl
 from shardline_loader.columns import Array
 from shardline_loader.errors import NoFiles, Refused, printable
 from shardline_loader.manifest import Shard, is_url
-from shardline_workers import files, framing
+from shardline_workers import files, framing, listing, magic
 from shardline_workers.lists import Feature
 from shardline_workers.reader import payloads
 from shardline_workers.sources.image_list import list_images
@@ -40,7 +40,11 @@ class Input:
 
 
 def open_input(
-    names: tuple[str, ...], kind: str | None, keys: tuple[str, ...], split: str | None
+    names: tuple[str, ...],
+    kind: str | None,
+    keys: tuple[str, ...],
+    split: str | None,
+    partial: bool,
 ) -> Input:
     names = files.patterns(names)
     kind = kind or ("shards" if split else _kind_of(names))
@@ -49,7 +53,7 @@ def open_input(
     if split and kind != "shards":
         raise click.UsageError(f"--split goes with a TFDS folder, but the input is {kind}.")
     if kind == "shards":
-        return _shards(names, split)
+        return _shards(names, split, partial)
     if kind == "images":
         return _images(names)
     paths = files.expand(names)
@@ -59,7 +63,8 @@ def open_input(
 def _kind_of(names: tuple[str, ...]) -> str:
     """Shards often lie beside a few pictures, so they come first, and are told by content."""
     try:
-        found = [framing.identify(path) for path in files.expand(names[:_SAMPLED])[:_SAMPLED]]
+        paths = listing.find(names[:_SAMPLED], magic.any_content).paths
+        found = [framing.identify(path) for path in paths[:_SAMPLED]]
     except sl.Error:
         found = []
     if any(map(_has_a_record, found)):
@@ -96,10 +101,10 @@ def _has_a_record(shard: Shard) -> bool:
         return False
 
 
-def _shards(names: tuple[str, ...], split: str | None) -> Input:
-    shards = find_shards(names, split)
+def _shards(names: tuple[str, ...], split: str | None, partial: bool) -> Input:
+    shards = find_shards(names, split, partial)
     try:
-        summary = sl.inspect(names, split, count=False)
+        summary = sl.inspect(names, split, count=False, partial=partial)
     except sl.CorruptRecord as error:
         if error.offset:
             raise

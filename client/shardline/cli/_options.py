@@ -96,6 +96,9 @@ def connect_timeout(help: str, default: float | None) -> Option:
 
 files = click.argument("files", nargs=-1, required=True)
 split = click.option("--split", metavar="NAME", help="The split, in a folder that has several.")
+partial = click.option(
+    "--partial", is_flag=True, help="Take the shards that are there, though their set lacks some."
+)
 skip = number("--skip", least=0, default=0, help="Records to pass over first.")
 batch_size = number("--batch-size", default=128, help="Rows per batch.")
 key_file = click.option(

@@ -15,9 +15,9 @@ from ._terminal import byte_progress, progress
 Result = TypeVar("Result")
 
 
-def find_shards(files: tuple[str, ...], split: str | None) -> list[Shard]:
+def find_shards(files: tuple[str, ...], split: str | None, partial: bool) -> list[Shard]:
     """Those that a Dataset would read."""
-    return Examples(patterns(files), split).manifest().shards
+    return Examples(patterns(files), split, partial=partial).manifest().shards
 
 
 def numbered_payloads(shards: list[Shard], skip: int) -> Iterator[tuple[Shard, int, bytes]]:

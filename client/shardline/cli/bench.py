@@ -34,6 +34,7 @@ class _Run:
 @click.command(short_help="Time your own files by number of workers.")
 @_options.files
 @_options.split
+@_options.partial
 @_options.batch_size
 @_options.number(
     "--shuffle",
@@ -57,6 +58,7 @@ class _Run:
 def bench(
     files: tuple[str, ...],
     split: str | None,
+    partial: bool,
     batch_size: int,
     shuffle: int | None,
     counts: tuple[int, ...],
@@ -76,7 +78,7 @@ def bench(
       shardline bench 'data/train-*'
       shardline bench data --split train --workers 4 --workers 8 --json
     """
-    dataset = sl.Dataset(files, split=split)
+    dataset = sl.Dataset(files, split=split, partial=partial)
     buffer = True if shuffle is None else shuffle
     runs: list[_Run] = []
     for workers in sorted(set(counts or _doubling(usable_cpus()))):

@@ -26,6 +26,7 @@ _NOT_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
 @click.command(short_help="Print records.")
 @_options.files
 @_options.split
+@_options.partial
 @_options.number("-n", "--count", least=0, help="Records to print.  [default: all]")
 @_options.skip
 @_options.keys("Print only this key. Repeatable.")
@@ -35,6 +36,7 @@ _NOT_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
 def cat(
     files: tuple[str, ...],
     split: str | None,
+    partial: bool,
     count: int | None,
     skip: int,
     keys: tuple[str, ...],
@@ -54,7 +56,7 @@ def cat(
     """
     if raw and keys:
         raise click.UsageError("--raw leaves the records unparsed, so it can't take --key.")
-    records = numbered_payloads(find_shards(files, split), skip)
+    records = numbered_payloads(find_shards(files, split, partial), skip)
     seen: set[str] = set()
     printed = 0
     most = None if count is None else min(count, sys.maxsize)  # islice takes no more

@@ -37,6 +37,7 @@ _SHARD_BYTES = 128 * 2**20
 )
 @_options.keys("Take only this array of a .npz file. Repeatable.")
 @_options.split
+@_options.partial
 @click.option(
     "--from", "kind", type=click.Choice(KINDS), help="What INPUTS are.  [default: detected]"
 )
@@ -50,6 +51,7 @@ def convert(
     compression: str | None,
     keys: tuple[str, ...],
     split: str | None,
+    partial: bool,
     kind: str | None,
     as_json: bool,
 ) -> None:
@@ -72,7 +74,7 @@ def convert(
         raise click.UsageError(
             f"--output must end in a name for the shards, such as data/train, unlike {output!r}."
         )
-    source = open_input(inputs, kind, keys, split)
+    source = open_input(inputs, kind, keys, split, partial)
     shards = shards or max(1, -(-source.size // _SHARD_BYTES))
     _refuse_overwriting(output, source)
     with writing(output), sl.Writer(output, shards, compression) as writer:

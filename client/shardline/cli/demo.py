@@ -1,8 +1,8 @@
 """`shardline demo`: a small training job from end to end, or a pass over the user's own files."""
 
+import functools
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -26,7 +26,7 @@ _DRAWN_AT_ONCE = 250
 _EPOCHS, _SHUFFLE, _FIRST_RATE = 5, 10_000, 0.05
 
 # The demo is a whole job, whatever a launcher has left in the environment.
-_loader = partial(sl.Loader, batch_size=_BATCH_SIZE, rank=0, world_size=1)
+_loader = functools.partial(sl.Loader, batch_size=_BATCH_SIZE, rank=0, world_size=1)
 
 _NO_RECORDS = "these files hold no records. Check the path, and that writing has ended."
 
@@ -34,6 +34,7 @@ _NO_RECORDS = "these files hold no records. Check the path, and that writing has
 @click.command(short_help="Train a small classifier, or stream your own files.")
 @click.argument("files", nargs=-1)
 @_options.split
+@_options.partial
 @_options.number(
     "--workers",
     least=0,
@@ -51,6 +52,7 @@ _NO_RECORDS = "these files hold no records. Check the path, and that writing has
 def demo(
     files: tuple[str, ...],
     split: str | None,
+    partial: bool,
     workers: int | None,
     duration: float,
     address: Address | None,
@@ -73,9 +75,9 @@ def demo(
         raise click.UsageError("--split needs FILES.")
     service = str(address) if address and workers != 0 else ""
     options = sl.Options(connect_timeout=connect_timeout)
-    loader_of = partial(_loader, workers=workers, address=service, auth_key=key_file)
+    loader_of = functools.partial(_loader, workers=workers, address=service, auth_key=key_file)
     if files:
-        dataset = sl.Dataset(files, split=split)
+        dataset = sl.Dataset(files, split=split, partial=partial)
         if not service:
             _show_features(dataset)
         _stream(loader_of(dataset, options=options), duration)
@@ -84,7 +86,7 @@ def demo(
     with scratch_folder(folder) as scratch, threadpool_limits(1):
         options = replace(options, index_cache=scratch / "index")
         try:
-            _train(scratch, partial(loader_of, options=options))
+            _train(scratch, functools.partial(loader_of, options=options))
         except NoFiles as error:
             if not service:
                 raise

@@ -1,10 +1,10 @@
 """`shardline index`: store each shard's index with it."""
 
+import functools
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass
-from functools import partial
 
 import click
 import numpy as np
@@ -15,11 +15,11 @@ from shardline_loader.manifest import Shard
 from shardline_workers import framing, inflate
 from shardline_workers import index as indexes
 from shardline_workers.files import patterns
+from shardline_workers.notices import raise_errors
 from shardline_workers.sources.examples import Examples
-from shardline_workers.sources.tfrecord import TFRecords
 
 from . import _options
-from ._shards import find_shards, in_parallel
+from ._shards import in_parallel
 from ._terminal import echo_json
 
 _LARGEST_RECORD = 2**31 - 1  # an index serves readers with any max_record_bytes
@@ -44,11 +44,17 @@ class _Outcome:
 @click.command(short_help="Store indexes with the shards, so that no job has to count them.")
 @_options.files
 @_options.split
+@_options.partial
 @_options.number("--threads", default=8, help="Shards to read at once.")
 @click.option("--force", is_flag=True, help="Also rebuild the indexes that seem up to date.")
 @_options.json()
 def index(
-    files: tuple[str, ...], split: str | None, threads: int, force: bool, as_json: bool
+    files: tuple[str, ...],
+    split: str | None,
+    partial: bool,
+    threads: int,
+    force: bool,
+    as_json: bool,
 ) -> None:
     """Index FILES: paths, folders, patterns or URLs of TFRecord shards, or a TFDS folder's splits.
 
@@ -60,8 +66,9 @@ def index(
       shardline index 's3://bucket/train-*'
       shardline index tensorflow_datasets/mnist --split train
     """
-    shards = _shards(files, split)
-    outcomes = in_parallel("Indexing", partial(_index_one, force=force), shards, threads)
+    shards, notices = Examples(patterns(files), split, partial=partial).listed(all_splits=True)
+    raise_errors(notices, partial)
+    outcomes = in_parallel("Indexing", functools.partial(_index_one, force=force), shards, threads)
     records = sum(outcome.records for outcome in outcomes)
     if as_json:
         echo_json({"records": records, "shards": list(map(asdict, outcomes))})
@@ -76,14 +83,6 @@ def index(
         raise click.ClickException(
             f"cut short, and indexed up to the cut: {', '.join(cut)}. {inflate.REMEDY}."
         )
-
-
-def _shards(files: tuple[str, ...], split: str | None) -> list[Shard]:
-    """Without a split, those of all of a TFDS folder's splits."""
-    prepared = Examples(patterns(files)).tfds() if split is None else None
-    if prepared and (paths := [path for name in prepared.splits for path in prepared.shards(name)]):
-        return TFRecords(tuple(paths)).manifest().shards
-    return find_shards(files, split)
 
 
 def _index_one(shard: Shard, advance: Callable[[int], None], force: bool) -> _Outcome:

@@ -37,6 +37,7 @@ def _shape(_: click.Context, __: click.Parameter, text: str | None) -> tuple[int
 @click.command(short_help="Draw a sheet of images with their labels.")
 @_options.files
 @_options.split
+@_options.partial
 @click.option(
     "-o",
     "--output",
@@ -63,6 +64,7 @@ def _shape(_: click.Context, __: click.Parameter, text: str | None) -> tuple[int
 def preview(
     files: tuple[str, ...],
     split: str | None,
+    partial: bool,
     output: str,
     count: int,
     skip: int,
@@ -83,7 +85,7 @@ def preview(
       shardline preview data -o sheet.png
       shardline preview data --image pixels --shape 32x48x3 --label digit
     """
-    shards = find_shards(files, split)
+    shards = find_shards(files, split, partial)
     _check_output(output, [shard.path for shard in shards], count * size**2)
     records = (
         (f"{printable(shard.path)}: record {number:,}", _values(payload))
@@ -93,7 +95,7 @@ def preview(
         raise sl.Error(f"these files hold no records{f' after the first {skip:,}' * bool(skip)}.")
     pixels = Pixels(shape, dtype, channels_first)
     image, label = _keys(*first, pixels, image, label)
-    names = sl.Dataset(files, split=split).label_names.get(label or "", [])
+    names = sl.Dataset(files, split=split, partial=partial).label_names.get(label or "", [])
     tiles = []
     with progress("Drawing", count) as bar:
         for where, values in chain([first], records):

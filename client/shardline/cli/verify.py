@@ -10,19 +10,21 @@ import click
 
 from shardline_loader.errors import place, printable
 from shardline_loader.manifest import Compression, Shard
-from shardline_workers.files import writing
+from shardline_workers.files import patterns, writing
 from shardline_workers.pending import PendingFile
+from shardline_workers.sources.examples import Examples
 
 from .._ranks import usable_cpus
 from . import _options
 from ._damage import Damage, Scan
-from ._shards import find_shards, in_parallel
+from ._shards import in_parallel
 from ._terminal import counted, echo, echo_json
 
 
 @click.command(short_help="Check every record, and list all damage.")
 @_options.files
 @_options.split
+@_options.partial
 @click.option(
     "--copy-to",
     type=_options.LocalPath(file_okay=False),
@@ -34,35 +36,49 @@ from ._terminal import counted, echo, echo_json
 )
 @_options.json()
 def verify(
-    files: tuple[str, ...], split: str | None, copy_to: str | None, threads: int, as_json: bool
+    files: tuple[str, ...],
+    split: str | None,
+    partial: bool,
+    copy_to: str | None,
+    threads: int,
+    as_json: bool,
 ) -> None:
     """Check both CRCs of every record in FILES, and list each damaged place with the bytes lost.
 
-    The exit code is 1 if there is damage, even after a copy. FILES are never changed.
+    Missing and empty shards, and files that are passed over, are listed too. The exit code is 1 if
+    there is damage, even after a copy, or if loading would refuse FILES. They are never changed.
 
     \b
     Examples:
       shardline verify 'data/train-*'
       shardline verify data --copy-to repaired
     """
-    shards = find_shards(files, split)
+    shards, notices = Examples(patterns(files), split, partial=partial).listed()
+    errors = [notice for notice in notices if notice.is_error(partial)]
+    notes = [notice.problem for notice in notices if not notice.is_error(partial)]
     copies = [] if copy_to is None else _copies(shards, copy_to)
     results = _check_all(shards, copies, threads)
     records = sum(good for good, _ in results)
     damage = [found for _, places in results for found in places]
     if as_json:
-        places = list(map(asdict, damage))
-        echo_json({"shards": len(shards), "records": records, "damage": places, "copies": copies})
+        of_files = [Damage(error.path, 0, 0, error.kind, 0, str(error)) for error in errors]
+        places = list(map(asdict, of_files + damage))
+        totals = {"shards": len(shards), "records": records}
+        echo_json(totals | {"damage": places, "copies": copies, "notes": notes})
     else:
+        for line in [*(f"Note: {printable(note)}" for note in notes), *map(str, errors)]:
+            echo(line)
         for found in damage:
             echo(_describe(found))
-        verdict = counted(len(damage), "damaged place") if damage else "no damage"
+        verdicts = [counted(len(errors), "problem") + " with the files"] if errors else []
+        verdicts += [counted(len(damage), "damaged place")] if damage else []
+        verdict = ", ".join(verdicts) or "no damage"
         echo(f"{counted(len(shards), 'shard')}, {counted(records, 'good record')}, {verdict}.")
         if copy_to is not None:
             echo(f"Copied the good records to {printable(copy_to)}.")
         elif damage:
             echo("To keep the good records, add --copy-to FOLDER.")
-    if damage:
+    if damage or errors:
         raise click.exceptions.Exit(1)
 
 

@@ -26,7 +26,7 @@ class Filenames(FIFOQueue):
 
 def match_filenames_once(pattern: files.Files, name: str | None = None) -> list[str]:
     """The files that a Dataset would read: sorted, and each once. No match is an error."""
-    return files.expand(files.patterns(pattern))
+    return sorted(files.expand(dict.fromkeys(files.patterns(pattern))))
 
 
 def string_input_producer(

@@ -2,14 +2,17 @@
 
 import os
 import re
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from msgspec.structs import replace
 
 from shardline_loader.errors import NoFiles, Refused, printable
-from shardline_loader.manifest import Manifest, is_url
+from shardline_loader.manifest import Manifest, Shard, is_url
 
-from .. import files
+from .. import files, listing
+from ..notices import Notice, raise_errors, some
 from ..tfds import folder, schema
 from .tfrecord import TFRecords
 
@@ -21,6 +24,7 @@ class Examples(TFRecords):
     split: str | None = None
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if self.split is None:
             return
         if not isinstance(self.split, str):
@@ -38,44 +42,79 @@ class Examples(TFRecords):
             return None
         return path.rstrip("/") if is_url(path) else os.path.abspath(path)
 
-    def tfds(self) -> folder.Folder | None:
+    def named_tfds(self) -> folder.Folder | None:
+        """The TFDS folder that was given as such."""
         return folder.find(path) if (path := self._folder()) else None
+
+    def tfds(self, manifest: Manifest | None = None) -> folder.Folder | None:
+        """The TFDS folder whose features the shards have. A `manifest` saves listing them again."""
+        if prepared := self.named_tfds():
+            return prepared
+        if manifest is None:
+            paths = self._find().paths
+        elif all(s.records is not None or ".tfrecord-" in s.path for s in manifest.shards):
+            paths = [shard.path for shard in manifest.shards]
+        else:  # the oldest folders state no counts, but they name their shards in one way
+            return None
+        described = folder.describing(paths)
+        if len(described) < len(paths):
+            return None
+        first, *others = {found.path: found for found, _ in described.values()}.values()
+        return first if all(_columns(other) == _columns(first) for other in others) else None
 
     def label_names(self) -> dict[str, list[str]]:
         return schema.label_names(prepared) if (prepared := self.tfds()) else {}
 
-    def manifest(self) -> Manifest:
-        if prepared := self.tfds():
-            if not (counts := prepared.shards(self.split)):
-                raise NoFiles(printable(f"the split of {prepared.path} is empty. Choose another."))
-            manifest = TFRecords(tuple(counts)).manifest()
-            shards = [replace(shard, records=counts.get(shard.path)) for shard in manifest.shards]
-            return replace(manifest, shards=shards)
-        return TFRecords(
-            self.patterns if self.split is None else self._named(self.split)
-        ).manifest()
+    def listed(self, all_splits: bool = False) -> tuple[list[Shard], list[Notice]]:
+        """With `all_splits`, a TFDS folder needs no split."""
+        if not (prepared := self.named_tfds()):
+            return super().listed()
+        paths, notices = [], []
+        for split in list(prepared.splits) if all_splits and not self.split else [self.split]:
+            present, noticed = prepared.present(split)
+            paths += present
+            notices += [notice for notice in noticed if notice not in notices]
+        if not paths:
+            raise_errors(notices, partial=False)
+            raise NoFiles(printable(f"the split of {prepared.path} is empty. Choose another."))
+        shards = _counted(super()._shards(sorted(paths)), prepared.all_shards())
+        return self._checked(shards, listing.Found(paths, notices=notices))
 
-    def _named(self, split: str) -> tuple[str, ...]:
-        """The subfolder of this name, or else the files that have it as a word in theirs."""
+    def _shards(self, paths: list[str]) -> list[Shard]:
+        with ThreadPoolExecutor(1) as pool:  # so that its requests cost no time of their own
+            described = pool.submit(folder.describing, paths)
+            shards = super()._shards(paths)
+        return _counted(shards, {path: n for path, (_, n) in described.result().items()})
+
+    def _find(self) -> listing.Found:
+        """With a split: the subfolder of that name, or else the files that have it as a word."""
+        if (split := self.split) is None:
+            return super()._find()
         if (path := self._folder()) is None:
             if len(self.patterns) == 1:
-                files.expand(self.patterns)  # a mistyped folder is reported as missing
+                super()._find()  # a mistyped folder is reported as missing
             raise Refused(
                 f"split={split!r} chooses within one folder, but the files are "
                 f"{list(self.patterns[:3])}. Give their folder, or leave split= out."
             )
         children = files.children(path)
         if (inner := os.path.join(path, split)) in children and files.is_folder(inner):
-            return (inner,)
+            return listing.find([inner], self._content)
         word = re.compile(rf"(?<![^\W_]){re.escape(split)}(?![^\W\d_]|_[^\W\d])")
-        if any(word.search(os.path.basename(child)) for child in children):
-            likely = files.expand([os.path.join(path, f"*{split}*")])
-            if found := tuple(name for name in likely if word.search(os.path.basename(name))):
-                return found
-        names = ", ".join(map(os.path.basename, children[:8])) + ", ..." * (len(children) > 8)
+        names = list(map(os.path.basename, children))
+        if any(map(word.search, names)):
+            return listing.find([path], self._content, only=word)
         raise NoFiles(
             printable(
                 f"{path} has no subfolder or shard named for the split {split!r}: it holds "
-                f"{names or 'nothing'}. Check the name, or leave split= out."
+                f"{some(names) or 'nothing'}. Check the name, or leave split= out."
             )
         )
+
+
+def _columns(prepared: folder.Folder) -> object:
+    return schema.declared(prepared), schema.label_names(prepared)
+
+
+def _counted(shards: list[Shard], counts: Mapping[str, int | None]) -> list[Shard]:
+    return [replace(s, records=counts.get(s.path)) for s in shards] if counts else shards

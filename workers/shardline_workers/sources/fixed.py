@@ -10,18 +10,20 @@ from msgspec.structs import replace
 
 from shardline_loader.columns import Array, Column, Ints, Spans, runs
 from shardline_loader.errors import CorruptRecord, Error, place, printable
-from shardline_loader.manifest import Cut, Manifest, Shard, is_url
+from shardline_loader.manifest import Cut, Manifest, Shard
 from shardline_loader.native import _core
 from shardline_loader.tasks import Read, Settings
 
 from .. import files
 from ..chunk import Chunk, Records
 from ..inflate import Contents
-from ..magic import compression_of, stand_in
+from ..magic import Content, compression_of, is_text_or_image, stand_in
 from ..ops.base import Op
 from ..raw import Raw
-from .base import RECORD, Source, Workspace, range_sizes, same_sizes
+from ..storage.base import Glance, split_version
+from .base import RECORD, Workspace, range_sizes, same_sizes
 from .fetch import expect, fetch
+from .shard_files import ShardFiles
 
 _COMPRESSED_NAMES = (".gz", ".gzip", ".z", ".zz", ".zlib")
 _GZIP_TRAILER_BYTES, _ZLIB_HEADER_BYTES, _ZLIB_TRAILER_BYTES = 8, 2, 4
@@ -29,17 +31,26 @@ _CONVINCING_BYTES = 4096
 
 
 @dataclass(frozen=True)
-class FixedRecords(Source):
-    patterns: tuple[str, ...]
+class FixedRecords(ShardFiles):
     record_bytes: int
     header_bytes: int
     footer_bytes: int
 
-    def manifest(self) -> Manifest:
-        paths = files.expand(self.patterns)
-        shards = files.each(self._identify, paths, remote := any(map(is_url, paths)))
+    def manifest_of(self, shards: list[Shard]) -> Manifest:
         streamed = any(shard.compression != "none" for shard in shards)
-        return Manifest(shards, streamed, wide=remote and not streamed)
+        return Manifest(shards, streamed, wide=not streamed and any(s.remote for s in shards))
+
+    def _content(self, glance: Glance) -> Content:
+        """Raw records can look like anything, so only a size that does not fit rules a file out."""
+        if stand_in(glance.head):
+            return "damaged"
+        if not is_text_or_image(glance.head):
+            return "possible"
+        body = glance.size - self.header_bytes - self.footer_bytes
+        return "unlikely" if body > 0 and not body % self.record_bytes else "other"
+
+    def _records_in(self, shard: Shard) -> int:
+        return (shard.size - self.header_bytes - self.footer_bytes) // self.record_bytes
 
     def _identify(self, path: str) -> Shard:
         size, stamp, digest, head = files.look_at(path)
@@ -154,7 +165,7 @@ def _is_compressed(shard: Shard) -> bool:
     A right checksum proves it. A damaged stream has none, and must not pass for raw records, so
     its name counts too, and a start that inflates further than chance would take it.
     """
-    if shard.path.lower().endswith(_COMPRESSED_NAMES):
+    if split_version(shard.path)[0].lower().endswith(_COMPRESSED_NAMES):
         return True
     with files.ShardFile(shard) as file:
         start = file.read(0, 2 * _CONVINCING_BYTES)

@@ -8,25 +8,33 @@ import numpy as np
 
 from shardline_loader.columns import Array, Spans, offsets_of
 from shardline_loader.errors import CorruptRecord, Error, place, printable
-from shardline_loader.manifest import Cut, Manifest, Shard, is_url
+from shardline_loader.manifest import Cut, Manifest, Shard
 from shardline_loader.native import _core
 from shardline_loader.tasks import Read, Settings
 
-from .. import files, framing, index
+from .. import files, framing, index, magic
 from ..chunk import Chunk, Records
 from ..framing import FOOTER_BYTES, HEADER_BYTES
 from ..inflate import REMEDY, Contents
-from .base import RECORD, Source, Workspace, range_sizes
+from ..storage.base import Glance
+from .base import RECORD, Workspace, range_sizes
 from .fetch import expect, fetch
+from .shard_files import ShardFiles
 
 
 @dataclass(frozen=True)
-class TFRecords(Source):
-    patterns: tuple[str, ...]
+class TFRecords(ShardFiles):
+    def _identify(self, path: str) -> Shard:
+        return framing.identify(path)
 
-    def manifest(self) -> Manifest:
-        paths = files.expand(self.patterns)
-        shards = files.each(framing.identify, paths, any(map(is_url, paths)))
+    def _content(self, glance: Glance) -> magic.Content:
+        return magic.tfrecord_content(glance)
+
+    def _records_in(self, shard: Shard) -> int:
+        first = int.from_bytes(files.look_at(shard.path)[3][:8], "little")
+        return shard.size // (first + framing.OVERHEAD)
+
+    def manifest_of(self, shards: list[Shard]) -> Manifest:
         remote = [shard for shard in shards if shard.remote]
         unindexed = sum(shard.size for shard in index.lacking_stored(remote))
         streamed = unindexed > 0 or any(shard.compression != "none" for shard in shards)

@@ -1,9 +1,18 @@
 """Where files are kept: on this machine, or behind a URL."""
 
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
 from shardline_loader.manifest import is_url
 
 from .base import Storage
 from .local import LOCAL
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_THREADS = 32
 
 
 def storage_of(path: str) -> Storage:
@@ -12,3 +21,14 @@ def storage_of(path: str) -> Storage:
     from .remote import connect  # asyncio alone would slow every start
 
     return connect(path)
+
+
+def each(function: Callable[[Item], Result], items: Iterable[Item], remote: bool) -> list[Result]:
+    """The results in order. Requests to remote storage overlap, since they mostly wait."""
+    if not remote:
+        return list(map(function, items))
+    pool = ThreadPoolExecutor(_THREADS)
+    try:
+        return list(pool.map(function, items))
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)

@@ -69,6 +69,14 @@ class Storage(ABC):
         """The shard is about to be read as pieces, and further than its first records."""
 
 
+def split_version(path: str) -> tuple[str, str | None]:
+    """An S3 URL without its `?versionId=`, and that version. Any other path has none."""
+    if not path.startswith(("s3://", "s3a://")):
+        return path, None
+    url, pinned, version = path.partition("?versionId=")
+    return url, version if pinned else None
+
+
 def changed(path: str) -> Error:
     return Error(
         f"{printable(path)} has changed since the loader listed it. "

@@ -5,6 +5,7 @@ Requests run on fsspec's event loop, in its thread, so they go on while the call
 
 import asyncio
 import os
+import re
 import threading
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable, Iterator
@@ -12,11 +13,11 @@ from concurrent.futures import Future
 from functools import cache, partial
 from typing import Any, Literal, TypeVar
 
-from shardline_loader.errors import Error, NoFiles, printable
+from shardline_loader.errors import Error, NoFiles, Refused, printable
 from shardline_loader.manifest import Shard
 
 from ..extras import require
-from .base import SAMPLE_BYTES, Glance, OpenShard, Storage, changed
+from .base import SAMPLE_BYTES, Glance, OpenShard, Storage, changed, split_version
 from .retries import ShortRead, persist
 
 Result = TypeVar("Result")
@@ -28,21 +29,31 @@ _FIRST_BYTES, _FIRST_SLICE_BYTES = 512 * 1024, 128 * 1024
 _BLOCK_BYTES, _BLOCKS_AHEAD = 2 * 2**20, 3
 # Where drivers tell an object's version. The first that an object has is its stamp.
 _STAMPS = ("ETag", "etag", "generation", "Last-Modified", "last_modified", "mtime", "created")
+# How the drivers for S3, Azure and Google name a version. Some ignore it unless they are told.
+_VERSIONED = re.compile(r"[?&](versionid|generation)=", re.IGNORECASE)
 
 _connecting = threading.Lock()
 
 
 def connect(url: str) -> Storage:
+    version = split_version(url)[1]
+    if not version and _VERSIONED.search(url) and not url.startswith(("http:", "https:")):
+        raise Refused(
+            f"{printable(url)}: a version can be named only as s3://BUCKET/KEY?versionId=ID. "
+            "Copy that version to a name of its own, or leave the version out to read the latest."
+        )
     with _connecting:
-        return _connection("/".join(url.split("/")[:3]), os.getpid())
+        return _connection("/".join(url.split("/")[:3]), bool(version), os.getpid())
 
 
 @cache
-def _connection(root: str, pid: int) -> Storage:
+def _connection(root: str, versioned: bool, pid: int) -> Storage:
     """A fork needs its own: the event loop's thread is not copied."""
     fsspec = require("fsspec", "remote")
     try:
-        return _S3(fsspec, root) if root.startswith(("s3:", "s3a:")) else _Remote(fsspec, root)
+        if root.startswith(("s3:", "s3a:")):
+            return _S3(fsspec, root, versioned)
+        return _Remote(fsspec, root)
     except (ImportError, ValueError, OSError) as error:
         raise Error(
             f"{printable(root)}: fsspec can't open this ({printable(str(error))}). Check the URL, "
@@ -175,20 +186,32 @@ class _Remote(Storage):
 
 
 class _S3(_Remote):
-    """S3 checks the version within the read, which halves the requests."""
+    """S3 checks the version within the read, which halves the requests.
 
-    def __init__(self, fsspec: Any, root: str) -> None:
+    Only URLs with `?versionId=` use a `versioned` connection, whose listings need more permissions.
+    """
+
+    def __init__(self, fsspec: Any, root: str, versioned: bool) -> None:
         # The drivers' own retries would multiply ours, and they pause for whole seconds.
         config = {"max_pool_connections": _REQUESTS_AT_ONCE, "retries": {"total_max_attempts": 1}}
         config |= fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
-        super().__init__(fsspec, root, config_kwargs=config)
+        super().__init__(fsspec, root, config_kwargs=config, version_aware=versioned)
         self._fs.retries = 1
+
+    def kind(self, path: str) -> Literal["file", "folder"] | None:
+        kind = super().kind(path)
+        if kind != "file" and self._fs.version_aware:
+            raise NoFiles(
+                f"there is no such version of an object: '{printable(path)}'. Check the key and "
+                "the version. A folder or a pattern has no version: list the objects instead."
+            )
+        return kind
 
     def _make_folder(self, folder: str) -> None:
         """S3 has none, and s3fs would try to create the bucket."""
 
     async def _range(self, shard: Shard, offset: int, size: int) -> bytes:
-        bucket, key, _ = self._fs.split_path(shard.path)
+        bucket, key, version = self._fs.split_path(shard.path)
         response = await self._call(
             "call_s3",  # unlike cat_file, it takes a condition
             "get_object",
@@ -196,6 +219,7 @@ class _S3(_Remote):
             Key=key,
             Range=f"bytes={offset}-{offset + size - 1}",
             IfMatch=shard.stamp,
+            **({"VersionId": version} if version else {}),
             **self._fs.req_kw,
         )
         try:

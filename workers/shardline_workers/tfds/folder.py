@@ -2,21 +2,27 @@
 
 import os
 import re
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import msgspec
 
-from shardline_loader.errors import Error, NoFiles, Refused, printable
+from shardline_loader.errors import Error, Refused, printable
+from shardline_loader.manifest import is_url
 
 from .. import files
 from ..magic import starts_like_shard
+from ..notices import PARTIAL, Notice, passed_over, some
+from ..shard_names import MAX_SHARDS, is_companion, is_metadata, member_of
+from ..storage import storage_of
 
 INFO, FEATURES, _LABELS = "dataset_info.json", "features.json", ".labels.txt"
 _TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 _VERSION = re.compile(r"[0-9]+\.[0-9]+\.[0-9]+")
 _PROBED = 4  # of a folder's entries, to see whether it has subfolders
-_MAX_SHARDS = 2**20
+_LISTED = 20  # splits or versions in a message
 
 
 class _Split(msgspec.Struct, rename="camel"):
@@ -50,7 +56,7 @@ class Folder:
         return {split.name: split.records for split in self.info.splits}
 
     def shards(self, split: str | None) -> dict[str, int | None]:
-        """The paths of a split's shards, with their numbers of records."""
+        """The paths that a split lists for its shards, with their numbers of records."""
         if self.info.file_format != "tfrecord":
             raise Refused(
                 printable(
@@ -60,19 +66,35 @@ class Folder:
             )
         chosen = self._split(split)
         count = len(chosen.shard_lengths) or chosen.num_shards
-        if not 0 <= count <= _MAX_SHARDS:
+        if not 0 <= count <= MAX_SHARDS:
             raise _damaged(os.path.join(self.path, INFO), f"a split has {count:,} shards")
         names = [self._shard_name(chosen, number, count) for number in range(count)]
-        if missing := self._missing(names):
-            raise NoFiles(
-                printable(
-                    f"{self.path} lacks {len(missing):,} of the {count:,} shards of the split "
-                    f"{chosen.name!r}: {_some(missing, 4)}. Copy the rest, or read those that are "
-                    "there with a pattern in place of the folder."
-                )
-            )
         lengths: list[Any] = chosen.shard_lengths or [None] * count
         return {os.path.join(self.path, name): n for name, n in zip(names, lengths, strict=True)}
+
+    def all_shards(self) -> dict[str, int | None]:
+        return {path: n for split in self.splits for path, n in self.shards(split).items()}
+
+    def present(self, split: str | None) -> tuple[list[str], list[Notice]]:
+        """The paths of a split's shards that are there, and what is missing or passed over."""
+        chosen, paths = self._split(split), list(self.shards(split))
+        there = {os.path.join(self.path, name) for name in self.names}
+        for inner in set(map(os.path.dirname, paths)) - {self.path}:
+            there.update(files.children(inner) if files.is_folder(inner) else ())
+        unlisted = sorted(filter(_is_named_like_shard, there.difference(self.all_shards())))
+        notices = passed_over(f"files that {INFO} does not list", unlisted)
+        if missing := [path for path in paths if path not in there]:
+            problem = (
+                f"{self.path} lacks {len(missing):,} of the {len(paths):,} shards of the split "
+                f"{chosen.name!r}: {self._some(missing)}."
+            )
+            if unlisted:
+                problem += f" It has files that {INFO} does not list: {self._some(unlisted)}."
+            notices = [Notice("missing", missing[0], problem, f"Copy the rest, or {PARTIAL}.")]
+        return [path for path in paths if path in there], notices
+
+    def _some(self, paths: list[str]) -> str:
+        return some([path.removeprefix(self.path).lstrip("/") for path in paths], 4)
 
     def _split(self, name: str | None) -> _Split:
         splits = {split.name: split for split in self.info.splits}
@@ -83,7 +105,7 @@ class Folder:
         problem = "several splits" if name is None else f"no split {name!r}, but"
         raise Refused(
             printable(
-                f"{self.path} has {problem}: {_some(list(map(repr, splits)))}. "
+                f"{self.path} has {problem}: {some(list(map(repr, splits)), _LISTED)}. "
                 f"Choose one, as with split={next(iter(splits))!r} or a command's --split."
             )
         )
@@ -103,13 +125,6 @@ class Folder:
         if os.path.isabs(name) or ".." in name.split("/"):
             raise _damaged(os.path.join(self.path, INFO), f"{name!r} is outside the folder")
         return os.path.normpath(name)
-
-    def _missing(self, names: list[str]) -> list[str]:
-        present = set(self.names)
-        for inner in set(map(os.path.dirname, names)) - {""}:
-            if files.is_folder(folder := os.path.join(self.path, inner)):
-                present.update(os.path.join(inner, name) for name in _names(folder))
-        return [name for name in names if name not in present]
 
     def features(self) -> Any:
         """The contents of features.json, which the oldest folders lack."""
@@ -133,13 +148,51 @@ def find(path: str) -> Folder | None:
         choices = [version.removeprefix(path).lstrip("/") for version in versions]
         raise Refused(
             printable(
-                f"{path} has several TFDS configs or versions: {_some(choices)}. "
+                f"{path} has several TFDS configs or versions: {some(choices, _LISTED)}. "
                 f"Name one, as '{versions[-1]}'."
             )
         )
-    if not versions:
+    return _read(versions[0]) if versions else None
+
+
+def describing(paths: Iterable[str]) -> dict[str, tuple[Folder, int | None]]:
+    """For each of these shards that a TFDS folder lists: that folder, and its number of records.
+
+    The metadata is beside a shard, or one level up. Unless the first folder of shards has some, no
+    other is looked at, since a dataset may have thousands.
+    """
+    paths = set(paths)
+    first, *others = sorted(set(map(os.path.dirname, paths)))
+    if not (folders := _around([first])):
+        return {}
+    listed: dict[str, tuple[Folder, int | None]] = {}
+    for folder in folders + _around(others):
+        with suppress(Error):  # metadata that can't be used lists no shard
+            listed |= {
+                path: (folder, n) for path, n in folder.all_shards().items() if path in paths
+            }
+    return listed
+
+
+def _around(folders: list[str]) -> list[Folder]:
+    def described(folder: str) -> Folder | None:
+        with suppress(Error):  # the shards may be all that these credentials can read
+            if storage_of(folder).kind(os.path.join(folder, INFO)) == "file":
+                return _read(folder)
         return None
-    stated = _json(info_path := os.path.join(versions[0], INFO))
+
+    parents = {os.path.dirname(f) for f in folders if not is_url(f) or f.count("/") > 2}
+    places = sorted({*folders, *parents})
+    return list(filter(None, files.each(described, places, any(map(is_url, places)))))
+
+
+def _is_named_like_shard(path: str) -> bool:
+    name = os.path.basename(path)
+    return member_of(name) is not None and not (is_companion(name) or is_metadata(name))
+
+
+def _read(folder: str) -> Folder | None:
+    stated = _json(info_path := os.path.join(folder, INFO))
     # Other libraries use the same file name, for a file that has no list of splits.
     if not isinstance(stated, dict) or not isinstance(stated.get("splits"), list):
         return None
@@ -147,7 +200,7 @@ def find(path: str) -> Folder | None:
         info = msgspec.convert(stated, _Info, strict=False)
     except msgspec.ValidationError as error:
         raise _damaged(info_path, error) from None
-    return Folder(versions[0], info, frozenset(_names(versions[0]))) if info.splits else None
+    return Folder(folder, info, frozenset(_names(folder))) if info.splits else None
 
 
 def _versions(folder: str, depth: int) -> list[str]:
@@ -187,13 +240,5 @@ def _json(path: str) -> Any:
 
 
 def _damaged(path: str, reason: object) -> Error:
-    return Error(
-        printable(
-            f"{path} is damaged ({reason}). Copy it again, or give a pattern for the shards in "
-            "place of the folder."
-        )
-    )
-
-
-def _some(names: list[str], most: int = 20) -> str:
-    return ", ".join(names[:most]) + (", ..." if len(names) > most else "")
+    other = "features=" if path.endswith(FEATURES) else "a pattern in place of the folder"
+    return Error(printable(f"{path} is damaged ({reason}). Copy it again, or give {other}."))

@@ -1,0 +1,125 @@
+"""Keeps copies and unfinished downloads from being read as shards."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping
+
+from .notices import PARTIAL, Notice, passed_over
+from .shard_names import COMPRESSED, Mark, is_companion, is_metadata, member_of
+from .storage import storage_of
+from .storage.base import Glance
+from .strays import Family, Probe
+
+# What wget and macOS add to a name that is taken. Shards are numbered like that too.
+_NUMBER = re.compile(r"\.[0-9]+$| [0-9]+(?=(\.[^. ]+)*$)")
+_BOUNDARY = re.compile(r"[\W_]")
+_WHAT = {"unfinished": "an unfinished download", "backup": "a backup", "copy": "a copy"}
+
+
+def is_leftover(mark: Mark, original: str) -> bool:
+    """Whether the name alone rules it out. Outside a set, `x (1)` may have records of its own."""
+    return mark != "copy" or member_of(original) is not None
+
+
+def check_leftovers(
+    folder: str,
+    entries: Collection[str],
+    leftovers: Mapping[str, tuple[Mark, str]],
+    family: Family,
+    probe: Probe,
+) -> list[Notice]:
+    """Leftovers are never read. One is an error if it stands for a shard that is not there."""
+    notices, passed = [], []
+    for name, (mark, original) in leftovers.items():
+        if is_companion(original):
+            continue
+        path, shard = os.path.join(folder, name), os.path.join(folder, original)
+        what, remedy = f"{name} is {_WHAT[mark]} of it.", f"Restore the shard, or {PARTIAL}."
+        if original not in entries and _is_shard(path, shard, family, probe):
+            notices.append(Notice("missing", shard, f"{shard} is missing, and {what}", remedy))
+        elif original in entries and family.resembles(shard) and _is_empty(shard, path, mark):
+            notices.append(Notice("empty", shard, f"{shard} is empty, and {what}", remedy))
+        else:
+            passed.append(path)
+    return notices + passed_over("copies and unfinished downloads", passed)
+
+
+def _is_shard(leftover: str, original: str, family: Family, probe: Probe) -> bool:
+    name = os.path.basename(original)
+    if family.is_beside_set(original) or is_metadata(name):
+        return family.resembles(original)
+    named = member_of(name) is not None or family.resembles(original)
+    return named or probe([leftover])[leftover] == "shard"
+
+
+def _is_empty(shard: str, leftover: str, mark: Mark) -> bool:
+    """Browsers hold the final name with an empty file until the download is done."""
+    if storage_of(shard).kind(shard) != "file" or _glance(shard).size:
+        return False
+    return mark == "unfinished" or _glance(leftover).size > 0
+
+
+def without_copies(
+    folder: str, names: list[str], marks: Mapping[str, tuple[Mark, str]]
+) -> tuple[list[str], list[Notice]]:
+    """Of one folder's shards, compares each that is named after another with that one."""
+    present, notices, passed = set(names), [], []
+    for name, original, is_copy_name in _named_after(names, marks):
+        path, shard = os.path.join(folder, name), os.path.join(folder, original)
+        if original not in present:
+            passed.append(path)  # the check of its set finds the gap
+            continue
+        ours, theirs = _glance(path), _glance(shard)
+        same_start = theirs.head.startswith(ours.head)
+        is_cut = same_start and ours.size < theirs.size and member_of(name)
+        if is_cut or (same_start and (ours.size, ours.tail) == (theirs.size, theirs.tail)):
+            passed.append(path)
+        elif same_start or is_copy_name:
+            problem = f"{path} is named like a copy of {original}, but their bytes differ."
+            remedy = "Remove one of them, or list the files to read."
+            notices.append(Notice("ambiguous", path, problem, remedy))
+    dropped = {os.path.basename(path) for path in [*passed, *(n.path for n in notices)]}
+    notices += passed_over("copies and unfinished downloads", passed)
+    return [name for name in names if name not in dropped], notices
+
+
+def _named_after(
+    names: list[str], marks: Mapping[str, tuple[Mark, str]]
+) -> Iterator[tuple[str, str, bool]]:
+    """Each such name, the other name, and whether shards are seldom named so on purpose."""
+    present, first_copies = set(names), dict[str, str]()
+    suffixes = defaultdict[tuple[str, str], set[str]](set)
+    for member in filter(None, map(member_of, names)):
+        suffixes[member.stem, member.of].add(member.suffix)
+    for name in names:
+        if name in marks:
+            if (original := marks[name][1]) in present:
+                yield name, original, True
+            elif (first := first_copies.setdefault(original, name)) != name:
+                yield name, first, False
+        elif (inflated := COMPRESSED.sub("", name)) != name and inflated in present:
+            yield name, inflated, True
+        elif original := _plain_name(name, suffixes):
+            yield name, original, True
+        elif (original := _NUMBER.sub("", name)) != name and original in present:
+            yield name, original, False
+
+
+def _plain_name(name: str, suffixes: Mapping[tuple[str, str], set[str]]) -> str:
+    """For a shard of a set that has more in its suffix than another has: its name without that."""
+    member = member_of(name)
+    if member is None or len(others := suffixes[member.stem, member.of]) < 2:
+        return ""
+    suffix = member.suffix
+    for cut in (found.start() for found in _BOUNDARY.finditer(suffix)):
+        start, end = suffix[:cut], suffix[cut:]
+        if start in others and not COMPRESSED.fullmatch(end):
+            return name.removesuffix(suffix) + start
+        if start and end in others:
+            return name.removesuffix(suffix) + end
+    return ""
+
+
+def _glance(path: str) -> Glance:
+    return storage_of(path).glance(path)

@@ -1,0 +1,114 @@
+"""What a file's name says: a shard of a set, a sidecar, or a copy or download of another file."""
+
+import re
+from functools import lru_cache
+from typing import Literal, NamedTuple, TypeAlias
+
+Mark: TypeAlias = Literal["unfinished", "backup", "copy"]
+
+MAX_SHARDS = 2**20  # in a set
+
+_COMPRESSION = r"\.(?:gz|gzip|z|zz|zlib|zst|zstd|xz|bz2|snappy)"
+COMPRESSED = re.compile(rf"{_COMPRESSION}$", re.IGNORECASE)
+
+_MEMBER = re.compile(r"(.*)(?<![0-9])([0-9]+)([-_]of[-_]([0-9]+))(.*)", re.DOTALL)
+_EXTENSION = re.compile(rf"\.[a-z][^.]*(?:{_COMPRESSION})?$", re.IGNORECASE)
+_TFRECORD = re.compile(rf"\.(tfr|tfrec[a-z]*|records?)[-_.0-9]*({_COMPRESSION})?$", re.IGNORECASE)
+_DIGITS = re.compile(r"[0-9]+")
+
+# Checksums, indexes and TF-Agents' specs. The last two can be TFRecord files themselves.
+_COMPANION = re.compile(
+    r"(\.(crc|crc32c?|idx|index|md5|sha1|sha256|sha512|spec)|:zone\.identifier)$", re.IGNORECASE
+)
+_METADATA = re.compile(
+    r"^(_success|_(common_)?metadata|readme|licen[sc]e|notice|makefile|thumbs\.db"
+    r"|(md5|sha1|sha256|sha512)sums)$|_\$folder\$$"
+    r"|\.(csv|done|html?|ini|ipynb|json|lock|log|md|pb|pbtxt|py|rst|sh|success|tsv|txt|ya?ml)$",
+    re.IGNORECASE,
+)
+
+_MARK = re.compile(
+    r"(?P<unfinished>(_?\.gstmp|(\.[0-9a-f]{8})?\.partial|\.tmp[-_.]?[0-9a-f]*|\._copying_"
+    r"|\.(temp|part|filepart|crdownload|download|inprogress|incomplete\w*))$)"
+    r"|(?P<backup>(\.(bak|backup|old|orig)|~)$)"
+    r"|(?P<copy>^copy of |( ?\(([0-9]+|copy)\)|( -)? copy( [0-9]+)?)(?=(\.[^. ]+)*$))",
+    re.IGNORECASE,
+)
+_RANDOM_SUFFIX = re.compile(r"\.(?![0-9]{8})([0-9a-fA-F]{8})$")  # of the AWS CLI's downloads
+_TEMPORARY_FOLDER = re.compile(r"_temporary$|_te?mp$|__magic|beam-temp-")
+
+
+class Member(NamedTuple):
+    """A shard of a set, such as `train-`, `00003`, `-of-00010` and `.gz`."""
+
+    stem: str
+    digits: str
+    of: str
+    suffix: str
+    number: int
+    total: int
+
+
+@lru_cache(maxsize=2**16)
+def member_of(name: str) -> Member | None:
+    if not (found := _MEMBER.fullmatch(name)):
+        return None
+    stem, digits, of, total, suffix = found.groups()
+    member = Member(stem, digits, of, suffix, int(digits), int(total))
+    return member if 0 < member.total <= MAX_SHARDS and member.number <= member.total else None
+
+
+def extension(name: str) -> str:
+    """Such as `.bin` or `.tfrecord.gz`, with 0 for each number. It is empty if there is none."""
+    found = _EXTENSION.search(member.suffix if (member := member_of(name)) else name)
+    return shape(found[0].lower()) if found else ""
+
+
+def shape(name: str) -> str:
+    """The same for names that differ only in their numbers, or in a leading underscore."""
+    return _DIGITS.sub("0", name.lstrip("_"))
+
+
+def has_tfrecord_extension(name: str) -> bool:
+    return bool(_TFRECORD.search(name))
+
+
+def is_companion(name: str) -> bool:
+    return bool(_COMPANION.search(name))
+
+
+def is_metadata(name: str) -> bool:
+    return bool(_METADATA.search(name))
+
+
+def is_temporary_folder(name: str) -> bool:
+    """Whether Spark, Hadoop or Beam keep the output of unfinished attempts in it."""
+    return bool(_TEMPORARY_FOLDER.match(name))
+
+
+def mark_of(name: str) -> tuple[Mark, str] | None:
+    """What marks this as a copy or an unfinished download, and the name of its original."""
+    if not (found := _MARK.search(name)):
+        return None
+    original = name[: found.start()] + name[found.end() :]
+    mark: Mark = "unfinished" if found["unfinished"] else "backup" if found["backup"] else "copy"
+    if inner := mark_of(original):
+        return inner[0] if mark == "copy" else mark, inner[1]
+    return mark, original
+
+
+def marks_among(names: list[str]) -> dict[str, tuple[Mark, str]]:
+    """`mark_of` for one folder's files, and the downloads that only a random suffix marks.
+
+    Such a suffix could be a hash in a shard's own name, unless it mixes upper and lower case, or
+    other files are named like this one without it.
+    """
+    marks = {name: mark for name in names if (mark := mark_of(name))}
+    suffixes = {name: found[1] for name in names if (found := _RANDOM_SUFFIX.search(name))}
+    others = [name for name in names if name not in suffixes] if suffixes else []
+    shapes, extensions = set(map(shape, others)), set(map(extension, others)) - {""}
+    for name, suffix in suffixes.items():
+        original, mixed = name.rpartition(".")[0], suffix not in (suffix.lower(), suffix.upper())
+        if mixed or shape(original) in shapes or extension(original) in extensions:
+            marks[name] = "unfinished", original
+    return marks
