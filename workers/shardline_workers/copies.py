@@ -100,18 +100,15 @@ def _named_after(
                 yield name, first, False
         elif (inflated := COMPRESSED.sub("", name)) != name and inflated in present:
             yield name, inflated, True
-        elif original := _plain_name(name, suffixes):
-            yield name, original, True
+        elif own := member_of(name):
+            if original := _plain_name(name, own.suffix, suffixes[own.stem, own.of]):
+                yield name, original, True
         elif (original := _NUMBER.sub("", name)) != name and original in present:
             yield name, original, False
 
 
-def _plain_name(name: str, suffixes: Mapping[tuple[str, str], set[str]]) -> str:
+def _plain_name(name: str, suffix: str, others: set[str]) -> str:
     """For a shard of a set that has more in its suffix than another has: its name without that."""
-    member = member_of(name)
-    if member is None or len(others := suffixes[member.stem, member.of]) < 2:
-        return ""
-    suffix = member.suffix
     for cut in (found.start() for found in _BOUNDARY.finditer(suffix)):
         start, end = suffix[:cut], suffix[cut:]
         if start in others and not COMPRESSED.fullmatch(end):

@@ -28,10 +28,11 @@ _METADATA = re.compile(
 )
 
 _MARK = re.compile(
-    r"(?P<unfinished>(_?\.gstmp|(\.[0-9a-f]{8})?\.partial|\.tmp[-_.]?[0-9a-f]*|\._copying_"
+    r"(?=[._~ (c])"  # the first characters of what follows, which makes the search much faster
+    r"(?:(?P<unfinished>(_?\.gstmp|(\.[0-9a-f]{8})?\.partial|\.tmp[-_.]?[0-9a-f]*|\._copying_"
     r"|\.(temp|part|filepart|crdownload|download|inprogress|incomplete\w*))$)"
     r"|(?P<backup>(\.(bak|backup|old|orig)|~)$)"
-    r"|(?P<copy>^copy of |( ?\(([0-9]+|copy)\)|( -)? copy( [0-9]+)?)(?=(\.[^. ]+)*$))",
+    r"|(?P<copy>^copy of |( ?\(([0-9]+|copy)\)|( -)? copy( [0-9]+)?)(?=(\.[^. ]+)*$)))",
     re.IGNORECASE,
 )
 _RANDOM_SUFFIX = re.compile(r"\.(?![0-9]{8})([0-9a-fA-F]{8})$")  # of the AWS CLI's downloads

@@ -42,7 +42,7 @@ class Family:
 
 
 def without_strays(paths: list[str], probe: Probe) -> tuple[list[str], list[Notice]]:
-    names = {path: os.path.basename(path) for path in paths}
+    names = {path: path.rpartition("/")[2] for path in paths}
     names = {path: name for path, name in names.items() if not shard_names.is_companion(name)}
     shards = _shards_by_name(names)
     if not (contents := probe([path for path in names if path not in shards])):

@@ -92,8 +92,11 @@ class _Local(Storage):
             status = os.stat(path)
             if not stat.S_ISREG(status.st_mode):  # opening a pipe could wait for ever
                 raise Error(f"{printable(path)} is no regular file. Save its contents to one.")
-            with open(path, "rb", buffering=0) as file:
-                head, tail = _ends(file.fileno(), status.st_size)
+            descriptor = os.open(path, os.O_RDONLY)
+            try:
+                head, tail = _ends(descriptor, status.st_size)
+            finally:
+                os.close(descriptor)
         stamp = f"{status.st_mtime_ns} {status.st_ctime_ns} {zlib.crc32(head + tail)}"
         return Glance(status.st_size, stamp, head, tail)
 

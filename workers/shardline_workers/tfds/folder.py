@@ -162,7 +162,7 @@ def describing(paths: Iterable[str]) -> dict[str, tuple[Folder, int | None]]:
     other is looked at, since a dataset may have thousands.
     """
     paths = set(paths)
-    first, *others = sorted(set(map(os.path.dirname, paths)))
+    first, *others = sorted({path.rpartition("/")[0] or "/" for path in paths})
     if not (folders := _around([first])):
         return {}
     listed: dict[str, tuple[Folder, int | None]] = {}
