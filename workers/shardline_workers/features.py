@@ -11,8 +11,17 @@ from shardline_loader.columns import Array, Column, Padded, Ragged, objects, off
 from shardline_loader.native import _core
 
 from .lists import Feature, Lists
-from .parser import BYTES, FLOAT, INT64
-from .specs import Spec, feature_key, holds, shape_of, true_or_false, value_dtype, whole_number
+from .parser import BYTES, FLOAT, INT64, KIND_DTYPES
+from .specs import (
+    Spec,
+    feature_key,
+    holds,
+    shape_of,
+    spoilt,
+    true_or_false,
+    value_dtype,
+    whole_number,
+)
 
 TEXT = ("bytes", "str")
 
@@ -50,7 +59,9 @@ class _Values(Spec, Feature):
 
             return convert(value)
         if not holds(self.dtype, value):
-            raise ValueError(f"{name}={value!r} is no {self.dtype} value")
+            raise ValueError(
+                f"{name}={value!r} is no {self.dtype} value. Use another, or a dtype that holds it."
+            )
         return np.asarray(value).tolist()
 
     def _typed(self, lists: Lists) -> Array:
@@ -62,12 +73,12 @@ class _Values(Spec, Feature):
             return lists.values
         with np.errstate(all="ignore"):
             typed = lists.values.astype(self.dtype)
-        if self._kind == INT64 and self.dtype != "uint64":  # which writers store by its bits
+        if self.dtype not in ("float64", "uint64"):  # writers store a uint64 by its bits
             lists.reject(
-                lists.rows_of(np.flatnonzero(typed != lists.values)),
+                lists.rows_of(np.flatnonzero(spoilt(lists.values, typed))),
                 lambda _: (
                     f"has a value that {self.dtype} can't hold. "
-                    f"Use {self._code(lists, dtype='int64')}."
+                    f"Use {self._code(lists, dtype=KIND_DTYPES[self._kind])}."
                 ),
             )
         return typed

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from shardline_loader.columns import Array
+
 
 class Spec:
     """A frozen dataclass that tidies its arguments in __post_init__."""
@@ -65,12 +67,20 @@ def value_dtype(dtype: Any) -> str:
 
 
 def holds(dtype: Any, value: Any) -> bool:
-    """Whether these are numbers that the dtype keeps: exactly, unless it is a float."""
+    """Whether these are numbers that the dtype keeps."""
     given = np.asarray(value)
+    if given.dtype.kind not in "biuf":
+        return False
     with np.errstate(all="ignore"):
-        return given.dtype.kind in "biuf" and bool(
-            np.dtype(dtype).kind == "f" or (given.astype(dtype) == given).all()
-        )
+        return not spoilt(given, given.astype(dtype)).any()
+
+
+def spoilt(given: Array, typed: Array) -> Array:
+    """Which numbers a cast has changed. A float may be rounded, but not to infinity."""
+    changed: Array = (
+        np.isinf(typed) & ~np.isinf(given) if typed.dtype.kind == "f" else typed != given
+    )
+    return changed
 
 
 def shape_of(shape: Any) -> tuple[int, ...]:
