@@ -1,10 +1,19 @@
 """Records and checks that the tests of inference, TFDS and sl.inspect share."""
 
 import io
+import sys
 
 import PIL.Image
+import pytest
 
 import shardline as sl
+from shardline_workers.extras import require
+
+
+@pytest.fixture
+def no_image_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "simplejpeg", None)
+    require.cache_clear()
 
 
 def picture(height=4, width=6, mode="RGB", form="PNG", value=0):

@@ -32,7 +32,7 @@ CALLS = {
         {0: [room(32)[::2]], 1: [i64(-1), i64(0, 0)], 2: [i64(17), i64(3), room(4)]},
     ),
     "parse_examples": (
-        [DATA, i64(0), i64(16), request(), room(4)],
+        [DATA, i64(0), i64(16), request(), room(4), room(64, 16), i64(0)],
         {
             2: [i64(17)],
             3: [
@@ -44,6 +44,8 @@ CALLS = {
                 None,
             ],
             4: [room(3), bytes(4)],
+            5: [room(63, 16), bytes(1024), None],
+            6: [i64(), bytes(8), None],
         },
     ),
     "find_steps": (

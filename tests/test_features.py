@@ -42,6 +42,29 @@ def test_each_dtype(column, dtype, values):
     assert same(column(sl.VarLen(dtype), values[:1], [], values).values, values[:1] + values, held)
 
 
+@pytest.mark.parametrize(
+    "spec",
+    [sl.Fixed("float16"), sl.VarLen("float16"), sl.Steps(sl.Fixed("float16"))],
+    ids=repr,
+)
+def test_a_finite_value_never_becomes_infinite(tmp_path, spec):
+    values = [65504.0, 1e6, -np.inf, -65520.0, np.nan, 0.1]
+    dataset = sl.Dataset(write_file(tmp_path / "x", [{"x": v} for v in values]), {"x": spec})
+    with pytest.raises(sl.SchemaError, match=r"record 1 .* float16 can't hold. Use .*'float32'"):
+        batches(dataset, 6)
+    found = batches(dataset, 6, skip_errors=2)[0]["x"]
+    assert same(getattr(found, "values", found), [65504, -np.inf, np.nan, 0.1], "float16")
+
+
+@pytest.mark.parametrize(("dtype", "value"), [("float16", -1e6), ("float16", 10**5), ("f4", 1e39)])
+def test_nor_does_a_default_or_a_pad_value(dtype, value):
+    with pytest.raises(ValueError, match=r"default=.* is no float"):
+        sl.Fixed(dtype, 2, default=[0, value])
+    with pytest.raises(ValueError, match=r"pad=.* is no float"):
+        sl.VarLen(dtype, pad=value)
+    assert sl.VarLen(dtype, pad=-np.inf).pad == -np.inf
+
+
 def test_uint64_is_read_by_its_bits(column):
     assert same(column(sl.Fixed("uint64"), -1, 1), [2**64 - 1, 1], "uint64")
 

@@ -1,12 +1,16 @@
 """The specs that a dataset gets when it names none."""
 
+import os
+
 import numpy as np
 import pytest
 
 import shardline as sl
+from cluster import PATIENT, Cluster
 from example_wire import example, field, ints
-from inference_support import features_of, picture
-from shardline_workers import infer, sample
+from inference_support import features_of, no_image_extra, picture, run_snippet  # noqa: F401
+from shardline_loader.manifest import Manifest
+from shardline_workers import sample
 from support import batches, ids, write_file, write_numbered
 from tensor_wire import sequence, strings, tensor
 
@@ -109,15 +113,41 @@ def test_an_image_gets_no_shape_from_a_sample(shard, monkeypatch):
     assert batches(path, 10)[0]["x"][9].shape == (9, 9, 3)
 
 
-def test_images_without_the_extra_are_bytes_with_a_warning(shard, monkeypatch, caplog):
-    def missing(module, extra):
-        raise sl.Error(f"this needs the {extra!r} extra")
+@pytest.mark.usefixtures("no_image_extra")
+def test_images_without_the_extra_raise_with_both_remedies(shard):
+    path = shard([{"id": 1, "x": picture()}])
+    for read in (features_of, lambda path: batches(path, 1), lambda path: sl.Dataset(path).head()):
+        with pytest.raises(sl.Error, match=r"'x' holds images.*pip install \"\.\[image\]") as info:
+            read(path)
+    features = eval(str(info.value).partition("features=")[2][:-1])
+    assert batches(sl.Dataset(path, features), 1)[0]["x"].tolist() == [picture()]
 
-    monkeypatch.setattr(infer, "require", missing)
-    path = shard([{"x": picture()}])
-    assert features_of(path) == {"x": sl.Fixed("bytes")}
-    for text in (caplog.text, str(sl.inspect(path))):
-        assert "'x' holds images, but is read as bytes, since this needs the 'image'" in text
+
+@pytest.mark.usefixtures("no_image_extra")
+def test_inspect_needs_no_extra(shard):
+    summary = sl.inspect(shard([{"x": picture()}]))
+    assert "'x' holds images, but is shown as bytes, since this needs" in summary.notes[0]
+    assert run_snippet(summary)["x"].tolist() == [picture()]
+
+
+@pytest.mark.usefixtures("no_image_extra")
+def test_images_that_stay_bytes_anyway_need_no_extra(shard):
+    assert features_of(shard([{"x": [picture()] * 2}])) == {"x": sl.Fixed("bytes", 2)}
+
+
+def test_a_service_without_the_extra_raises_in_the_trainer(shard, tmp_path):
+    (tmp_path / "simplejpeg.py").write_text("raise ImportError('not installed')")
+    path, hidden = shard([{"x": picture()}]), f"{tmp_path}:{os.environ.get('PYTHONPATH', '')}"
+    with Cluster(tmp_path, tmp_path) as cluster:
+        cluster.start_host(environment={"PYTHONPATH": hidden})
+        service = {"address": cluster.address, "auth_key": cluster.key, "workers": 1}
+        with pytest.raises(sl.Error, match=r"'x' holds images, and this needs .*'image' extra"):
+            batches(path, 1, options=sl.Options(**PATIENT), **service)
+
+
+def test_16_bit_images_keep_their_bits_beside_8_bit_ones(shard):
+    path = shard({"x": picture(mode=mode, value=n)} for mode, n in [("I;16", 1234), ("L", 255)])
+    assert batches(path, 2)[0]["x"][:, 0, 0].tolist() == [[1234], [65535]]
 
 
 def test_sequence_examples(shard):
@@ -201,6 +231,13 @@ def test_a_large_dataset_is_sampled_from_its_first_shard_to_its_last(tmp_path, m
     write_numbered(tmp_path, [1] * 31, more=lambda n: {f"k{n:02}": 1})
     assert set(features_of(tmp_path)) == {"id", *(f"k{n:02}" for n in range(0, 31, 2))}
     assert sl.inspect(tmp_path).inferred_from == "a sample of 16 records"
+
+
+def test_the_sample_does_not_depend_on_the_order_of_the_shards(tmp_path, monkeypatch):
+    monkeypatch.setattr(sample, "_SMALL_BYTES", 0)
+    listed = sl.Dataset(write_numbered(tmp_path, [1] * 31))._pipeline.source.manifest()
+    turned = Manifest(listed.shards[1:] + listed.shards[:1], listed.streamed)
+    assert sample.sample(turned) == sample.sample(listed)
 
 
 def test_ever_new_keys_end_the_sample(shard):

@@ -8,7 +8,7 @@ import pytest
 
 import shardline as sl
 from commands import run_json
-from inference_support import features_of, picture, run_snippet
+from inference_support import features_of, no_image_extra, picture, run_snippet  # noqa: F401
 from support import batches, ids, write_file
 
 CONTENTS = {"FeaturesDict": "featuresDict", "ClassLabel": "classLabel", "Dataset": "sequence"}
@@ -122,6 +122,26 @@ def test_features_json(tmp_path, form):
     assert batch["packed"][0].tolist() == shorts.tolist()
     assert batch["steps/action"][0].tolist() == [[1, 2], [3, 4]]
     assert batch["frames"][0].shape == (2, 4, 6, 3)
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_the_trainer_hears_once_of_features_that_are_left_out(tmp_path, workers, caplog):
+    stated = {"id": node("new", "ClassLabel"), "sound": node("new", "Audio")}
+    records = [{"id": 0, "undeclared": 1}]
+    prepare(tmp_path, {"train": [records]}, node("new", "FeaturesDict", features=stated))
+    with sl.Loader(tmp_path, 1, shuffle=True, workers=workers) as loader:
+        assert ids([*loader, *loader]) == [0, 0]
+    left_out, undeclared = caplog.messages
+    assert "'sound' is left out" in left_out and "records have 'undeclared'" in undeclared
+
+
+@pytest.mark.usefixtures("no_image_extra")
+def test_declared_images_need_the_extra(tmp_path):
+    stated = {"x": node("new", "Image", shape=[4, 6, 3], dtype="uint8")}
+    prepare(tmp_path, {"train": [[{"x": picture()}]]}, node("new", "FeaturesDict", features=stated))
+    with pytest.raises(sl.Error, match=r"features=\{'x': sl.Fixed\('bytes'\)\}"):
+        batches(tmp_path, 1)
+    assert run_snippet(sl.inspect(tmp_path))["x"].tolist() == [picture()]
 
 
 @pytest.mark.parametrize("given", ["toy", "toy/en.small", "toy/en.small/1.0.0/"])

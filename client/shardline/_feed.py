@@ -19,6 +19,7 @@ from shardline_loader.plan import Group
 from shardline_loader.position import Place, Position
 from shardline_loader.tasks import ChunkHeader
 
+from ._keys import DatasetKeys
 from ._service import Job, Request, Service
 from ._sizing import Sizer
 from ._stats import Meter
@@ -101,6 +102,8 @@ class Feed:
         self._tickets = self.held = 0
         self._lanes = 1
         self._sizer = Sizer()
+        self._in_epoch = False  # a plan without positions is only a look at the first rows
+        self._keys: DatasetKeys | None = None
 
     def close(self) -> None:
         for ticket in self._unseen:
@@ -111,6 +114,7 @@ class Feed:
     def __iter__(self) -> Iterator[Block | Position]:
         while self._open or self._open_next():
             if isinstance(item := self._open[0], Position):
+                self._in_epoch = True
                 yield item
             else:
                 yield from self._take_turns(item)
@@ -122,8 +126,17 @@ class Feed:
             limit = (min(heads) // turn + 1) * turn if len(heads) > 1 else sys.maxsize
             for queue in queues:
                 while (head := queue.head) is not None and head < limit:
-                    if block := self._take(queue, limit):
+                    block = self._take(queue, limit)
+                    # Before the last block is yielded, since the caller may never ask for more.
+                    if self._keys and self._keys.unwarned and self._epoch_is_read(queues):
+                        self._keys.warn_of_absent()
+                    if block:
                         yield block
+
+    def _epoch_is_read(self, queues: list[_Queue]) -> bool:
+        if any(queue.head is not None for queue in queues):
+            return False
+        return not (len(self._open) > 1 or self._open_next()) or isinstance(self._open[1], Position)
 
     def _take(self, queue: _Queue, limit: int) -> Block | None:
         """The lane's next ranges below `limit`, or None if its task turns out to have none."""
@@ -139,6 +152,9 @@ class Feed:
         assert isinstance(header, ChunkHeader)
         first, ticket.taken = ticket.taken, bisect_left(ticket.numbers, limit)
         self._meter.filtered += sum(header.filtered[first : ticket.taken])
+        # Not as answers come, since some of those are given up and read again.
+        if self._in_epoch and not first and header.key_report:
+            self._keys = self._meter.keys.observe(header.key_report)
         if ticket.taken == len(ticket.numbers):
             self._release(queue.tickets.popleft())
         offsets, lane = ticket.offsets, (queue.group.number, queue.number)

@@ -6,6 +6,8 @@ from typing import Any
 
 from shardline_loader.tasks import ChunkHeader
 
+from ._keys import KeyCounts
+
 NEGLIGIBLE_WAIT = 0.1
 
 _REMEDIES = {
@@ -41,6 +43,7 @@ class Meter:
     collating: float = 0.0
     stages: dict[str, float] = field(default_factory=lambda: defaultdict(float))
     buffer_size: int = 0
+    keys: KeyCounts = field(default_factory=KeyCounts)
 
     def observe(self, header: ChunkHeader) -> None:
         self.bytes_read += header.bytes_read
@@ -50,6 +53,8 @@ class Meter:
     def hand_over(self, rows: int, stepping: float, waiting: float) -> None:
         self.batches += 1
         self.rows += rows
+        if self.dropped:  # an epoch has ended, though its last records may never be read
+            self.keys.warn_of_absent()
         if self.first_batch is None:
             self.first_batch, self.first_rows = waiting, rows
             self.starting = max(0.0, self.making - self.starved)
@@ -66,6 +71,8 @@ class Meter:
             "skipped": self.skipped,
             "filtered": self.filtered,
             "dropped": self.dropped,
+            "absent_keys": self.keys.absent(),
+            "uninferred_keys": self.keys.uninferred(),
             "workers": self.workers,
             "first_batch_seconds": self.first_batch,
             "wait_seconds": self.waiting,

@@ -137,12 +137,27 @@ def listed(spans, kind, values):
     return [spans.data[start:stop].tobytes() for start, stop in values.tolist()]
 
 
+def check_others(record, spans, others):
+    """The first keys that are not wanted are noted for each of the two copies of the record."""
+    assert others.rows[0] == 0 and others.rows[1] == others.rows[2]
+    noted = listed(spans, BYTES, others.spans[: int(others.rows[1]).bit_count()])
+    try:
+        parts = FIELDS.FromString(record)
+        keys = {key for key, _ in entries([*parts.first, *parts.second])}
+    except DecodeError:
+        return
+    keys -= {key.encode() for key in WANTED}
+    assert set(noted) <= keys and len(set(noted)) == len(noted) == min(len(keys), len(others.spans))
+
+
 def check_lists(record, width):
     # Only a record with bytes after it takes the quick way for single numbers.
     spans, expected = spans_of([USUAL, record, record]), lists_in(record, WANTED)
     rooms = [parser.room(kind, 3, width) for kind in WANTED.values()]
     requests = [(key.encode(), WANTED[key], width, rooms[n]) for n, key in enumerate(WANTED)]
-    counts = parser.parse(spans, requests)
+    counts = parser.parse(spans, requests, others := parser.OtherKeys.room(3))
+    if counts[1, 0] != MALFORMED:
+        check_others(record, spans, others)
     for row in (1, 2):
         for (key, kind), room, count in zip(WANTED.items(), rooms, counts[row], strict=True):
             if count == IN_STEPS:

@@ -12,6 +12,7 @@ from .manifest import Cut, Manifest, Shard
 
 MAX_RECORD_BYTES = 2**30
 MAX_IMAGE_PIXELS = 2**26
+MAX_REPORTED_KEY = 200  # characters
 
 
 class Settings(Struct, frozen=True):
@@ -87,6 +88,16 @@ class ReadStream(_Read, frozen=True):
     cut: Cut
 
 
+class KeyReport(Struct, frozen=True, array_like=True):
+    """How the keys of a chunk's Examples differ from those that the specs ask for."""
+
+    in_mix: int | None  # the dataset's number in a Mix
+    records: int
+    absent: list[str]  # asked for, and in none of the records
+    uninferred: dict[str, int]  # left out by inference, with the number of records that have each
+    warnings: list[str]  # from inference, for the trainer's log
+
+
 class ChunkHeader(_Tagged, frozen=True):
     """Leads a chunk's frames. A bad record is a *hole*: it has a row, which means nothing."""
 
@@ -104,6 +115,7 @@ class ChunkHeader(_Tagged, frozen=True):
     remote: bool = False  # reading was mostly waiting, which more ranges would not have prolonged
     # With Filter or FlatMap, a uint64 for each row that tells which record it came from.
     record_keys: bytes = b""
+    key_report: KeyReport | None = None  # None if no Example was parsed
 
 
 class Progress(_Tagged, frozen=True):

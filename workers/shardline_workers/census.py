@@ -67,7 +67,7 @@ def _find_keys(payloads: list[bytes], records: Spans) -> tuple[list[str], list[s
             break
         rows = np.arange(done, min(len(payloads), done + min(done + 1, _BLOCK, room)))
         block = take(records, rows)
-        counts = _counts(block, dict.fromkeys(keys, BYTES))
+        counts = parser.count(block, keys)
         known = ((counts != ABSENT) & (counts > MALFORMED)).sum(axis=1)
         for key in listed:
             known += parser.find_steps(block, key)[0] >= 0
@@ -85,13 +85,6 @@ def _find_keys(payloads: list[bytes], records: Spans) -> tuple[list[str], list[s
     return sorted(keys), sorted(listed), done
 
 
-def _counts(records: Spans, kinds: dict[str, int]) -> Array:
-    rows = len(records)
-    return parser.parse(
-        records, [(k.encode(), kind, 0, parser.room(kind, rows, 0)) for k, kind in kinds.items()]
-    )
-
-
 def _kinds(counts: Array) -> list[int]:
     """Those that show in the answers to a request for bytes."""
     return [
@@ -102,7 +95,7 @@ def _kinds(counts: Array) -> list[int]:
 
 
 def _flat(records: Spans, keys: list[str]) -> list[Tally]:
-    as_bytes = _counts(records, dict.fromkeys(keys, BYTES))
+    as_bytes = parser.count(records, keys)
     kinds = list(map(_kinds, as_bytes.T))
     requests = []
     for key, found in zip(keys, kinds, strict=True):

@@ -11,9 +11,17 @@ from shardline_loader.columns import Array, Column, Ints, runs, take
 from shardline_loader.errors import Error, TransformError, place
 from shardline_loader.manifest import Shard
 from shardline_loader.seeds import derive
-from shardline_loader.tasks import Settings
+from shardline_loader.tasks import MAX_RECORD_BYTES, Settings
 
 from .breadcrumb import Breadcrumb
+from .parsed_keys import ParsedKeys
+
+MAX_GROWTH = 1024  # about as much as zlib can inflate its input
+_MAX_PIXEL_BYTES = 8
+
+
+class TooLarge(Exception):
+    """A chunk's columns would pass the limit on memory. Its text follows a record's place."""
 
 
 @dataclass
@@ -29,6 +37,9 @@ class Records:
     breadcrumb: Breadcrumb = field(default_factory=Breadcrumb)
     settings: Settings = field(default_factory=Settings)
     wording: Callable[[str, int, int], str] = place  # of what `locate` gives
+    parsed_keys: ParsedKeys | None = None  # set once the records are parsed as Examples
+    _reserved: dict[str, int] = field(default_factory=dict)  # bytes, by feature key
+    _all_reserved: int = 0
 
     def __len__(self) -> int:
         return len(self.offsets)
@@ -76,6 +87,31 @@ class Records:
         """Mark a record as bad. The trainer raises its first fault, unless it may skip it."""
         if origin not in self.faults:
             self.faults[int(origin)] = kind(f"{self.place(origin)}: {message}")
+
+    def reserve(self, key: str, size: int) -> None:
+        """Raise TooLarge unless the feature's column may take `size` bytes, in all rows together.
+
+        Call it before allocating more than the records themselves hold. Only a single range is
+        ever refused, since a task of several is run again with fewer.
+        """
+        if (more := size - self._reserved.get(key, 0)) <= 0:
+            return
+        self._reserved[key] = size
+        self._all_reserved += more
+        if (total := self._all_reserved) <= MAX_RECORD_BYTES:
+            return
+        settings, stored = self.settings, int(self.ranges["size"].sum())
+        largest_image = _MAX_PIXEL_BYTES * settings.max_image_pixels
+        limit = max(MAX_RECORD_BYTES, settings.max_record_bytes, largest_image)
+        if size <= limit and len(self.ranges) == 1:  # a large record may fill several columns
+            size, limit = total, limit + MAX_GROWTH * stored
+        if size > limit or len(self.ranges) > 1:
+            raise TooLarge(
+                f"with feature {key!r}, the {len(self):,} record(s) that are read together here "
+                f"would grow from {stored:,} bytes to at least {size:,}, and the limit is "
+                f"{limit:,}. Check the spec's shape against the records, read the feature as "
+                "sl.VarLen to get it as it is stored, or raise Options(max_record_bytes=)."
+            )
 
     def spend(self, stage: str, seconds: float) -> None:
         self.seconds[stage] = self.seconds.get(stage, 0.0) + seconds

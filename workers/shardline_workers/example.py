@@ -1,5 +1,6 @@
 """Examples to columns: asks the compiled parser for each feature's lists, and has them decoded."""
 
+from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -11,8 +12,10 @@ from shardline_loader.errors import SchemaError
 from .chunk import Chunk
 from .lists import Feature, Lists
 from .ops.base import Op
-from .parser import BYTES, KIND_DTYPES, UNSET, flat, parse, room
+from .parsed_keys import ParsedKeys
+from .parser import BYTES, KIND_DTYPES, UNSET, OtherKeys, flat, has_key, parse, room, value_bytes
 from .protos import MAX_FEATURES
+from .sizes import stated_bytes
 from .sources.base import RECORD
 
 
@@ -26,18 +29,23 @@ class _Wanted(NamedTuple):
 
 
 class Parse(Op):
-    def __init__(self, features: Mapping[str, Feature]) -> None:
+    def __init__(self, features: Mapping[str, Feature], inferred: bool = False) -> None:
+        """If the features were `inferred`, the records' other keys are noted."""
         if len(features) > MAX_FEATURES:
             raise SchemaError(
                 f"the dataset has {len(features):,} features, and the limit is {MAX_FEATURES:,}. "
                 "Name those that you need with features=."
             )
-        self._features = features
+        self._features, self._inferred = features, inferred
         self._wanted = [
-            _Wanted(name, f, name if f.key is None else f.key, f._kind, f._width, f._verbatim)
+            _Wanted(name, f, f._key(name), f._kind, f._width, f._verbatim)
             for name, f in features.items()
         ]
         self._widths = np.array([wanted.width or 0 for wanted in self._wanted], np.int32)
+        self._row_bytes = Counter[str]()  # by key: what even an empty or a bad record takes
+        for _, feature, key, kind, width, _ in self._wanted:
+            stated = stated_bytes(feature) if width else 0
+            self._row_bytes[key] += max(stated, (width or 1) * value_bytes(kind))
         self._varying = [n for n, wanted in enumerate(self._wanted) if wanted.width is None]
         # Single numbers go side by side, in the order of a packed row, which so takes one copy.
         scalars = [w for w in self._wanted if w.width == 1 and w.kind != BYTES]
@@ -52,13 +60,18 @@ class Parse(Op):
     def _apply(self, chunk: Chunk, stage: int) -> Chunk:
         records, rows = chunk.columns[RECORD], len(chunk)
         assert isinstance(records, Spans)
+        for key, size in self._row_bytes.items():
+            chunk.records.reserve(key, len(chunk.records) * size)
         scalars = np.empty(rows, self._scalars)
         values, requests = [], []
         for name, _, key, kind, width, _ in self._wanted:
             field = self._fields.get(name)
             values.append(scalars[field] if field else room(kind, rows, width or 0))
             requests.append((key.encode(), kind, width or 0, values[-1]))
-        counts = parse(records, requests)
+        others = OtherKeys.room(rows) if self._inferred else None
+        counts = parse(records, requests, others)
+        absent = self._absent(counts)
+        chunk.records.parsed_keys = ParsedKeys.of(records, chunk.origins, absent, others)
         offsets = self._read_varying(records, counts, values)
         odd = counts != self._widths
         odd[:, self._varying] = False
@@ -75,6 +88,13 @@ class Parse(Op):
                 feature._check(lists)
             columns[name] = feature._decode(lists)
         return Chunk(columns, chunk.origins, chunk.records)
+
+    def _absent(self, counts: Array) -> list[str]:
+        """The keys that none of the records has. The first record rules out most of them."""
+        lacking = np.flatnonzero(~has_key(counts[0]))
+        if len(lacking):
+            lacking = lacking[~has_key(counts[:, lacking]).any(axis=0)]
+        return list(dict.fromkeys(self._wanted[n].key for n in lacking.tolist()))
 
     def _read_varying(self, records: Spans, counts: Array, values: list[Array]) -> dict[int, Ints]:
         """Lists that vary in length have only been counted. Now there is room to read them."""

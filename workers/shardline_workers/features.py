@@ -131,6 +131,10 @@ class Fixed(_Values):
         return math.prod(self.shape)
 
     @property
+    def _optional(self) -> bool:
+        return self.default is not None
+
+    @property
     def _verbatim(self) -> bool:
         return not self.shape and self.dtype in ("int64", "float32")
 

@@ -1,6 +1,5 @@
 """Feature specs for a dataset that names none: from TFDS's features.json, or from a sample."""
 
-import logging
 from dataclasses import dataclass, field, replace
 from typing import Literal, TypeAlias
 
@@ -30,7 +29,9 @@ Holds: TypeAlias = Literal["Example", "SequenceExample", "other"]
 _SNIFFED = 4096  # values, shared among the keys of images and tensors
 _LEAST_SNIFFED = 4
 
-_log = logging.getLogger("shardline")
+
+class UndecodableImages(Error):
+    """Inference has found images, and the `image` extra is not installed."""
 
 
 @dataclass
@@ -41,6 +42,7 @@ class Inference:
     hints: list[str] = field(default_factory=list)  # only sl.inspect shows these
     warnings: list[str] = field(default_factory=list)  # loading logs these too
     conflicts: list[str] = field(default_factory=list)  # loading raises these
+    undecodable: list[str] = field(default_factory=list)  # images, given as bytes: loading raises
 
 
 def infer(source: Source, manifest: Manifest) -> Inference:
@@ -61,24 +63,34 @@ def infer_to_load(source: Source, manifest: Manifest) -> Inference:
             f"{path}: the records are not Examples with features. "
             "Dataset.from_records gives them unparsed."
         )
+    rest = ", ".join(f"{name!r}: sl.{spec!r}" for name, spec in found.features.items())
     if found.conflicts:
-        rest = ", ".join(f"{name!r}: sl.{spec!r}" for name, spec in found.features.items())
         remedy = f"Leave it out with features={{{rest}}}, or use" if rest else "Use"
         raise SchemaError(f"{path}: {' '.join(found.conflicts)} {remedy} Dataset.from_records.")
-    for warning in found.warnings:
-        _log.warning("%s", warning)
+    if found.undecodable:
+        raise UndecodableImages(
+            f"{path}: feature {found.undecodable[0]!r} holds images, and {_lacking_extra()}\n"
+            f"Or read them as bytes, with features={{{rest}}}."
+        )
     return found
 
 
-def _decodes_images(name: str, found: Inference) -> bool:
-    """Whether the `image` extra is installed. If not, it adds a warning."""
+def _lacking_extra() -> Error | None:
+    """The error that says how to install the `image` extra, unless it is installed."""
     try:
         require("PIL.Image", "image")
         require("simplejpeg", "image")
     except Error as error:
-        found.warnings.append(f"feature {name!r} holds images, but is read as bytes, since {error}")
-        return False
-    return True
+        return error
+    return None
+
+
+def _decodes_images(key: str, found: Inference) -> bool:
+    """Whether the `image` extra is installed. If not, the feature is noted as undecodable."""
+    if error := _lacking_extra():
+        found.undecodable.append(key)
+        found.hints.append(f"feature {key!r} holds images, but is shown as bytes, since {error}")
+    return not error
 
 
 def _from_declared(declared: dict[str, Feature | None], manifest: Manifest) -> Inference:
@@ -180,7 +192,8 @@ def _decoder(tally: Tally, share: int, whole: bool, found: Inference) -> Feature
     """The Image or Tensor that fits `share` of the values. `whole`: the sample has all records."""
     values, key = _spread(tally.values, share), tally.key
     images = all(map(sniff.is_image, values))
-    if images and not _decodes_images(key, found):
+    single = (tally.counts == 1).all()  # or else it stays bytes, whatever is installed
+    if images and (not _decodes_images(key, found) if single else _lacking_extra()):
         return None
     if (spec := sniff.image_spec(values) if images else sniff.tensor_spec(values)) is None:
         if any(map(sniff.is_image, values)):
@@ -190,7 +203,7 @@ def _decoder(tally: Tally, share: int, whole: bool, found: Inference) -> Feature
             )
         return None
     loose = replace(spec, shape=None) if isinstance(spec, Image) else spec
-    if (tally.counts != 1).any():
+    if not single:
         if found.holds == "Example":
             found.hints.append(f"sl.{Steps(loose)!r} may decode the values in {key!r}.")
         return None

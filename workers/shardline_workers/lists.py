@@ -39,6 +39,15 @@ class Feature(ABC):
         """Whether it is one number, which needs no decoding as long as every record has it."""
         return False
 
+    def _key(self, name: str) -> str:
+        """The key that it reads for the column of this name."""
+        return name if self.key is None else self.key
+
+    @property
+    def _optional(self) -> bool:
+        """Whether a record without the key is a good one."""
+        return self._width is None
+
     def _check(self, lists: "Lists") -> None:
         """Reject the rows that are malformed, of another kind, or in the feature lists."""
         lists.check_kinds()
@@ -69,7 +78,8 @@ class Lists:
     offsets: Ints | None
     siblings: Mapping[str, Feature]
     stepwise: bool = False
-    _decoded: Counter[int] = field(default_factory=Counter)
+    _decoded: Counter[int] = field(default_factory=Counter)  # bytes, by origin
+    _all_decoded: int = 0
 
     def spans(self) -> Spans:
         return parser.spans_in(self.records.data, self.values)
@@ -116,6 +126,8 @@ class Lists:
         """Book bytes of the allowance, or else reject the row."""
         if size <= self.allowance(row):
             self._decoded[self.chunk.origins[row]] += size
+            self._all_decoded += size
+            self.chunk.records.reserve(self.key, self._all_decoded)
             return True
         limit = self.chunk.records.settings.max_record_bytes
         message = f"decodes to more than {limit:,} bytes. Raise Options(max_record_bytes=)."

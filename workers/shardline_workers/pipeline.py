@@ -1,21 +1,27 @@
 """A dataset as workers run it: a source, and the ops that its chunks go through."""
 
+import logging
 import pickle
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from time import perf_counter
 
 from shardline_loader.errors import SchemaError
 from shardline_loader.manifest import Manifest
 
-from .chunk import Chunk, Records
+from .chunk import Chunk, Records, TooLarge
+from .example import Parse
 from .infer import infer_to_load
 from .lists import Feature
 from .ops.functions import Filter, FlatMap
 from .ops.outputs import Outputs
 from .sources.base import Source
+from .sources.examples import Examples
+from .spelling import check_spelling
 from .stages import Parser, Stage, Transform, stages
+
+_log = logging.getLogger("shardline")
 
 
 @dataclass(frozen=True)
@@ -29,17 +35,36 @@ class Pipeline:
     parser: Parser | None  # None where the source's columns stay as they are
     in_mix: int | None = None  # its number in a Mix
     inferred_from: str = ""
+    warnings: tuple[str, ...] = ()  # from inference
 
     @property
     def changes_row_count(self) -> bool:
         return any(isinstance(transform, Filter | FlatMap) for transform in self.transforms)
 
-    def findings(self, manifest: Manifest) -> bytes:
-        """What one worker infers for all, which the client passes on to `informed` unopened."""
+    def manifest(self) -> Manifest:
+        """The source's shards. Raises if their records show that a given key is misspelt."""
+        manifest = self.source.manifest()
+        if isinstance(self.source, Examples) and self.features and not self.inferred_from:
+            check_spelling(self.features, manifest)
+        return manifest
+
+    def findings(self, manifest: Manifest, log: bool = True) -> bytes:
+        """What one worker infers for all, which the client passes on to `informed` unopened.
+
+        A loader's workers don't `log` the warnings, but send them to the trainer with the chunks.
+        """
         if self.features is not None:
             return b""
         found = infer_to_load(self.source, manifest)
-        return pickle.dumps({"features": found.features, "inferred_from": found.basis})
+        for warning in found.warnings if log else ():
+            _log.warning("%s", warning)
+        changes = {
+            "features": found.features,
+            "parser": partial(Parse, inferred=True),
+            "inferred_from": found.basis,
+            "warnings": tuple(found.warnings),
+        }
+        return pickle.dumps(changes)
 
     def informed(self, findings: bytes) -> "Pipeline":
         return replace(self, **pickle.loads(findings)) if findings else self
@@ -50,13 +75,22 @@ class Pipeline:
         return stages(self.features or {}, self.transforms, self.outputs, owner, self.parser)
 
     def process(self, chunk: Chunk) -> Chunk:
-        """Bad records end up in the chunk's `records.faults`, and leave no rows."""
+        """Bad records end up in the chunk's `records.faults`, and leave no rows.
+
+        Several ranges that are too large together raise TooLarge. In a single one, all are bad.
+        """
         records = chunk.records
         for label, op, stage in self._stages:
             if not len(chunk := chunk.without_faults()):
                 break
             began = _unbooked(records)
-            chunk = op._apply(chunk, stage)
+            try:
+                chunk = op._apply(chunk, stage)
+            except TooLarge as error:
+                if len(records.ranges) > 1:
+                    raise
+                for origin in range(len(records)):
+                    records.fail(origin, SchemaError, str(error))
             records.spend(label, _unbooked(records) - began)
         for origin, fault in records.faults.items():
             if self.inferred_from and isinstance(fault, SchemaError):

@@ -92,7 +92,7 @@ class Raw(Spec, Feature):
             other
             for name, other in lists.siblings.items()
             if isinstance(other, Raw) and other.compression == self.compression
-            if (name if other.key is None else other.key) == lists.key
+            if other._key(name) == lists.key
         ]
 
     def _advice(self, lists: Lists, value: Array) -> str:
@@ -111,6 +111,7 @@ class Raw(Spec, Feature):
     def _inflated(self, spans: Spans, lists: Lists, size: int | None) -> Spans:
         """Inflating stops one byte past `size`, or else past the record's allowance."""
         values = _core.slice_bytes(spans.data, spans.starts, spans.stops)
+        lists.chunk.records.reserve(lists.key, len(values) * (size or 0))
         for row, value in enumerate(values):
             limit, stream = lists.allowance(row) if size is None else size, zlib.decompressobj()
             try:

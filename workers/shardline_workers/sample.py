@@ -1,14 +1,19 @@
 """A bounded sample of a dataset's records, which follows from the files' contents alone."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from itertools import chain, zip_longest
 from typing import NamedTuple
 
+from shardline_loader.columns import Spans
 from shardline_loader.errors import CorruptRecord, Error
-from shardline_loader.manifest import Manifest, Shard
+from shardline_loader.manifest import Cut, Manifest, Shard
+from shardline_loader.tasks import ReadStream
 
 from . import files
+from .chunk import Chunk
 from .reader import chunks, payloads_in
+from .sources.base import RECORD, Workspace
 from .sources.tfrecord import TFRecords
 
 _RECORDS = 2**17
@@ -17,6 +22,7 @@ _DAMAGED_RECORDS = 2**10  # after which a shard is left
 _SMALL_SHARDS, _SMALL_BYTES, _INFLATED_BYTES = 256, 32 * 2**20, 64 * 2**20
 # Of any other, the starts of a few shards are read.
 _SHARDS, _BYTES = 16, 8 * 2**20
+_FIRST_LOOK = Cut(max_bytes=16 * 1024)
 
 
 class Sample(NamedTuple):
@@ -30,9 +36,44 @@ class _Start(NamedTuple):
     damage: Error | None
 
 
+class _Enough(Exception):
+    pass
+
+
 def sample(manifest: Manifest) -> Sample:
     """Damage is left for the loader to report, unless it leaves no record to look at."""
-    shards = held = [shard for shard in manifest.shards if shard.size]
+    return _sample(manifest, lambda _: None)
+
+
+def sample_unless(manifest: Manifest, enough: Callable[[Spans], bool]) -> Sample | None:
+    """The sample, or None as soon as `enough`, which is shown the records as they are read, holds.
+
+    Remote shards are read side by side, so it may be called from several threads.
+    """
+
+    def show(chunk: Chunk) -> None:
+        records = chunk.columns[RECORD]
+        assert isinstance(records, Spans)
+        if enough(records):
+            raise _Enough
+
+    try:
+        for shard in _nonempty(manifest)[:1]:  # as a rule, one small read settles it
+            with suppress(CorruptRecord):
+                task = ReadStream({0: shard}, 0, 0, {}, [0], _FIRST_LOOK)
+                show(TFRecords(()).read(task, Workspace())[0].without_faults())
+        return _sample(manifest, show)
+    except _Enough:
+        return None
+
+
+def _nonempty(manifest: Manifest) -> list[Shard]:
+    """Sorted, so that the order in which the files were listed makes no difference."""
+    return sorted((shard for shard in manifest.shards if shard.size), key=lambda shard: shard.path)
+
+
+def _sample(manifest: Manifest, show: Callable[[Chunk], None]) -> Sample:
+    shards = held = _nonempty(manifest)
     small = len(shards) <= _SMALL_SHARDS and manifest.size <= _SMALL_BYTES
     if not small and len(shards) > _SHARDS:
         shards = [held[n * (len(held) - 1) // (_SHARDS - 1)] for n in range(_SHARDS)]
@@ -41,7 +82,7 @@ def sample(manifest: Manifest) -> Sample:
     def start(shard: Shard) -> _Start:
         # Half is shared out by size and half evenly, since records and compression may differ.
         share = (shard.size / total + 1 / len(shards)) / 2
-        return _start(shard, int(_RECORDS * share), int(budget * share))
+        return _start(shard, int(_RECORDS * share), int(budget * share), show)
 
     starts = files.each(start, shards, any(shard.remote for shard in shards))
     turns = chain.from_iterable(zip_longest(*(start.payloads for start in starts)))
@@ -51,11 +92,11 @@ def sample(manifest: Manifest) -> Sample:
     return Sample(payloads, len(shards) == len(held) and all(start.whole for start in starts))
 
 
-def _start(shard: Shard, records: int, size: int) -> _Start:
+def _start(shard: Shard, records: int, size: int, show: Callable[[Chunk], None]) -> _Start:
     """The shard's first payloads, up to the one that passes this many `records` or bytes."""
     found: list[bytes] = []
     damage: list[Error] = []
-    for payload in _sound_payloads(shard, damage):
+    for payload in _sound_payloads(shard, damage, show):
         found.append(payload)
         size -= len(payload)
         if len(found) > records or size < 0:
@@ -63,11 +104,14 @@ def _start(shard: Shard, records: int, size: int) -> _Start:
     return _Start(found, True, damage[0] if damage else None)
 
 
-def _sound_payloads(shard: Shard, damage: list[Error]) -> Iterator[bytes]:
+def _sound_payloads(
+    shard: Shard, damage: list[Error], show: Callable[[Chunk], None]
+) -> Iterator[bytes]:
     try:
         for chunk in chunks(TFRecords(()), shard):
             damage += chunk.records.faults.values()
-            yield from payloads_in(chunk.without_faults())
+            show(sound := chunk.without_faults())
+            yield from payloads_in(sound)
             if len(damage) > _DAMAGED_RECORDS:
                 return
     except CorruptRecord as error:

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Sequence
 
 from . import tensors
+from .chunk import MAX_GROWTH
 from .extras import require
 from .images import Image
 from .tensors import Tensor
@@ -14,6 +15,7 @@ _IMAGE = re.compile(
     rb"\xff\xd8\xff|\x89PNG\r\n\x1a\n|GIF8[79]a|RIFF....WEBP|BM....\0\0\0\0", re.DOTALL
 )
 _FORMATS = ("JPEG", "PNG", "GIF", "WEBP", "BMP")
+_HARMLESS_BYTES = 2**22  # for a tensor to be filled up to, however small its record
 
 
 def is_image(value: bytes) -> bool:
@@ -32,9 +34,9 @@ def image_spec(values: Sequence[bytes]) -> Image | None:
         return None
     modes, sizes = {header[0] for header in headers}, {header[1:] for header in headers}
     shape = sizes.pop() if len(sizes) == 1 else None
-    if all(mode.startswith("I") for mode in modes):
-        return Image(1, shape, dtype="uint16")
-    return Image(1 if modes <= {"1", "L"} else 4 if modes == {"RGBA"} else 3, shape)
+    deep = {mode for mode in modes if mode.startswith("I")}
+    channels = 1 if modes - deep <= {"1", "L"} else 4 if modes == {"RGBA"} else 3
+    return Image(channels, shape, dtype="uint16" if deep else "uint8")
 
 
 def tensor_spec(values: Sequence[bytes]) -> Tensor | None:
@@ -44,4 +46,9 @@ def tensor_spec(values: Sequence[bytes]) -> Tensor | None:
     if None in described or len({(dtype, len(shape)) for dtype, shape in found}) != 1:
         return None
     axes = zip(*(shape for _, shape in found), strict=True)
-    return Tensor(found[0][0], [sizes[0] if len(set(sizes)) == 1 else None for sizes in axes])
+    shape = [sizes[0] if len(set(sizes)) == 1 else None for sizes in axes]
+    # A whole shape lifts the limit on filling, which only the user may do.
+    credible = max(_HARMLESS_BYTES, MAX_GROWTH * max(map(len, values)))
+    if None not in shape and max(map(tensors.filled_bytes, values)) > credible:
+        shape[0] = None
+    return Tensor(found[0][0], shape)

@@ -1,6 +1,5 @@
 """The Steps spec: a value for each step of a SequenceExample's feature list or an RLDS episode."""
 
-import math
 from dataclasses import KW_ONLY, dataclass, replace
 from time import perf_counter
 from typing import Any
@@ -24,6 +23,7 @@ from .images import Encoded, Image
 from .lists import Feature, Lists
 from .parser import ABSENT, IN_STEPS, KIND_DTYPES, MALFORMED, UNSET
 from .raw import Raw
+from .sizes import stated_bytes
 from .specs import Spec, feature_key
 from .tensors import Tensor
 
@@ -78,7 +78,7 @@ class Steps(Spec, Feature):
             lists.key,
             lists.kind,
             counts,
-            values.values if width is None else _dense(self._kind, values, width),
+            values.values if width is None else _dense(lists, values, width),
             offsets if width is None else None,
             siblings,
             stepwise=True,
@@ -94,10 +94,12 @@ class Steps(Spec, Feature):
         lists.reject_malformed(np.flatnonzero(found == MALFORMED), "SequenceExample")
         self._check_listed(lists, offsets_of(listed), counts)
         lengths = listed + self._flat_lengths(lists, found)
-        sizes = lengths * float(self._step_bytes())
+        step_bytes = stated_bytes(self.spec)
+        sizes = lengths * float(step_bytes)
         for row in np.flatnonzero(sizes > lists.chunk.records.settings.max_record_bytes).tolist():
             lists.afford(row, int(sizes[row]))
         lengths[np.isin(lists.chunk.origins, list(lists.chunk.records.faults))] = 0
+        lists.chunk.records.reserve(lists.key, int(lengths.sum()) * step_bytes)
         if (lengths == listed).all():
             return lengths, counts, values
         assert lists.offsets is not None
@@ -151,22 +153,13 @@ class Steps(Spec, Feature):
         lists.reject(np.flatnonzero(miscast | unfit), describe)
         return held // width if width else np.zeros_like(held)
 
-    def _step_bytes(self) -> int:
-        """What the spec makes of a step, however little the record has for it."""
-        spec = self.spec
-        shape = [size or 0 for size in spec.shape or ()]
-        if isinstance(spec, VarLen):
-            shape.append(0 if spec.pad is None else spec.length or 0)
-        if isinstance(spec, Image):
-            shape.append(spec.channels)
-        dtype = {"bytes": "O", "str": "O", "bfloat16": "float32"}.get(spec.dtype, spec.dtype)
-        return math.prod(shape) * int(np.dtype(dtype).itemsize)
 
-
-def _dense(kind: int, steps: Ragged, width: int) -> Array:
+def _dense(lists: Lists, steps: Ragged, width: int) -> Array:
     """`width` values for each step, as the parser lays out a record's."""
     if (whole := steps.lengths == width).all():
         return steps.values
+    kind = lists.kind
+    lists.chunk.records.reserve(lists.key, len(steps) * width * parser.value_bytes(kind))
     dense = parser.room(kind, len(steps), width)
     dense[~whole] = 0
     dense[whole] = take(steps, np.flatnonzero(whole)).values.reshape(-1, *dense.shape[1:])

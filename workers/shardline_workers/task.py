@@ -4,14 +4,29 @@ import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import CancelledError
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from time import perf_counter
 
 import numpy as np
+from msgspec.structs import replace
 
-from shardline_loader.columns import Array, nbytes, offsets_of
+from shardline_loader.columns import (
+    Array,
+    Column,
+    Ints,
+    Ragged,
+    Spans,
+    nbytes,
+    offsets_of,
+    padded_like,
+    runs,
+    take,
+    unpadded,
+)
 from shardline_loader.errors import Error, Fault
+from shardline_loader.manifest import RANGE
 from shardline_loader.packing import pack
 from shardline_loader.tasks import (
     Answer,
@@ -19,14 +34,16 @@ from shardline_loader.tasks import (
     Failed,
     Index,
     Indexed,
+    KeyReport,
     Read,
+    ReadStream,
     Survey,
     Surveyed,
     Task,
 )
 
 from .breadcrumb import Breadcrumb
-from .chunk import Chunk
+from .chunk import Chunk, Records, TooLarge
 from .files import each, is_relative
 from .pipeline import Pipeline
 from .sources.base import Workspace
@@ -44,8 +61,8 @@ def run_task(job: Job, task: Task, progress: Callable[[int], None]) -> Answer:
     """`progress` hears how many of an Index task's bytes are done."""
     try:
         if isinstance(task, Survey):
-            manifest = job.pipeline.source.manifest()
-            findings = job.pipeline.findings(manifest)
+            manifest = job.pipeline.manifest()
+            findings = job.pipeline.findings(manifest, log=False)
             if job.root and all(map(is_relative, job.pipeline.source.patterns)):
                 manifest = manifest.relative_to(job.root)
             return Surveyed(manifest, findings), []
@@ -86,16 +103,27 @@ def _index(job: Job, task: Index, progress: Callable[[int], None]) -> Indexed:
     return Indexed([len(counts) for counts, _ in found], counts, sizes)
 
 
-def _read(job: Job, task: Read) -> Answer:
+def _processed(job: Job, task: Read) -> tuple[Chunk, bool]:
+    """As many of the task's first ranges as fit the limit on memory, and whether they end it."""
     began = perf_counter()
     chunk, ended = job.pipeline.source.read(task, job.workspace)
     records = chunk.records
     records.breadcrumb, records.settings = job.breadcrumb, job.workspace.settings
     records.spend("read", perf_counter() - began)
-    chunk = job.pipeline.process(chunk)
+    with suppress(TooLarge):
+        return job.pipeline.process(chunk), ended
+    half = len(records.ranges) // 2
+    del chunk, records
+    if isinstance(task, ReadStream):
+        return _processed(job, replace(task, numbers=task.numbers[:half]))
+    return _processed(job, replace(task, ranges=task.ranges[: half * RANGE.itemsize]))
 
-    began = perf_counter()
-    chunk, origins, filtered = _as_planned(chunk, task)
+
+def _read(job: Job, task: Read) -> Answer:
+    chunk, ended = _processed(job, task)
+    began, records = perf_counter(), chunk.records
+    wanted = _wanted(records, task)
+    chunk, origins, filtered = _as_planned(chunk, wanted)
     per_range = np.bincount(records.range_of[origins], minlength=len(records.ranges))
     row_ends = offsets_of(per_range)
     layout, frames, covered, needs = None, [], len(per_range), 0
@@ -124,32 +152,68 @@ def _read(job: Job, task: Read) -> Answer:
         seconds=records.seconds,
         remote=any(shard.remote for shard in task.shards.values()),
         record_keys=b"" if keys is None else keys.astype("<u8").tobytes(),
+        key_report=_key_report(job.pipeline, records, wanted, covered),
     )
     return header, frames
 
 
-def _as_planned(chunk: Chunk, task: Read) -> tuple[Chunk, Array, Array]:
+def _wanted(records: Records, task: Read) -> Array:
+    """For each record, whether the task asks for it."""
+    wanted = np.ones(len(records), bool)
+    starts = offsets_of(records.ranges["count"])
+    for entry, kept in task.kept.items():
+        if entry < len(records.ranges):
+            # A stream may hold fewer records than its index says, which the client reports.
+            own, numbers = wanted[starts[entry] : starts[entry + 1]], np.frombuffer(kept, "<u4")
+            own[:] = False
+            own[numbers[numbers < len(own)]] = True
+    return wanted
+
+
+def _key_report(
+    pipeline: Pipeline, records: Records, wanted: Array, covered: int
+) -> KeyReport | None:
+    """For the wanted records of the first `covered` ranges."""
+    if (keys := records.parsed_keys) is None:
+        return None
+    counted = wanted[: records.ranges["count"][:covered].sum()]
+    total = int(np.count_nonzero(counted))
+    return KeyReport(
+        pipeline.in_mix, total, keys.absent, keys.others_in(counted), list(pipeline.warnings)
+    )
+
+
+def _as_planned(chunk: Chunk, wanted: Array) -> tuple[Chunk, Array, Array]:
     """Keep the wanted records' rows, and put in a hole for each bad one.
 
     Returns those rows (none, if there is no good row to copy into the holes), their origins, and
     how many of each range's wanted records left no row.
     """
     records, origins = chunk.records, chunk.origins
-    wanted = np.ones(len(records), bool)
-    if task.kept or records.faults:
-        starts = offsets_of(records.ranges["count"])
-        for entry, kept in task.kept.items():
-            if entry < len(records.ranges):
-                # A stream may hold fewer records than its index says, which the client reports.
-                own, numbers = wanted[starts[entry] : starts[entry + 1]], np.frombuffer(kept, "<u4")
-                own[:] = False
-                own[numbers[numbers < len(own)]] = True
+    if records.faults or not wanted.all():
         good = np.flatnonzero(wanted[origins])
         bad = np.array([origin for origin in records.faults if wanted[origin]], np.int64)
         origins = np.concatenate([origins[good], bad])
         order = np.argsort(origins, kind="stable")
         origins = origins[order]
         if len(chunk):
-            chunk = chunk.take(np.concatenate([good, np.zeros_like(bad)])[order])
-    wanted[origins] = False
-    return chunk, origins, np.bincount(records.range_of[wanted], minlength=len(records.ranges))
+            rows, holes = np.concatenate([good, np.zeros_like(bad)])[order], order >= len(good)
+            columns = {name: _with_holes(own, rows, holes) for name, own in chunk.columns.items()}
+            chunk = Chunk(columns, origins, records)
+    rowless = wanted.copy()
+    rowless[origins] = False
+    return chunk, origins, np.bincount(records.range_of[rowless], minlength=len(records.ranges))
+
+
+def _with_holes(column: Column, rows: Ints, holes: Array) -> Column:
+    """The column's rows. Whatever varies in size is empty in the holes, since it may be huge."""
+    if isinstance(ragged := unpadded(column), Ragged):
+        lengths = np.where(holes, 0, ragged.lengths[rows])
+        values = ragged.values[runs(ragged.offsets[rows], lengths)]
+        return padded_like(column, Ragged(values, offsets_of(lengths)))
+    taken: Column = take(column, rows)
+    if isinstance(taken, Spans):
+        taken.stops[holes] = taken.starts[holes]
+    elif isinstance(taken, np.ndarray) and taken.dtype.hasobject:
+        taken[holes] = b""
+    return taken

@@ -3,6 +3,7 @@
 import math
 from dataclasses import KW_ONLY, dataclass
 from functools import lru_cache
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from shardline_loader.columns import Array, Column, Ragged, Spans, objects, offs
 from shardline_loader.native import _core
 
 from . import protos
+from .chunk import MAX_GROWTH
 from .features import TEXT, arrays_as_items
 from .lists import Feature, Lists
 from .parser import BYTES
@@ -50,8 +52,6 @@ _DTYPE_TAG, _CONTENT_TAG = b"\x08", b"\x22"
 _MAX_AXES = 30  # NumPy 1 has 32, and rows and steps take one each
 _MAX_SHAPE_PARTS, _MAX_SHAPE_BYTES = 30, 1024  # protobuf merges a field that comes in parts
 _MAX_VALUES = 2**56  # so that NumPy can count the bytes, even of a tensor with an empty axis
-# Where the record says how large a tensor is, filling may grow it about as much as zlib could.
-_MAX_GROWTH = 1024
 
 
 class _Misfit(Exception):
@@ -105,6 +105,24 @@ def _values(message: _Message) -> Array:
     if values is not listed and (values != listed).any():
         raise _Misfit(f"is a tensor with a value that {message.dtype} can't hold.")
     return values
+
+
+def _filling(message: _Message, values: Array) -> tuple[Any, int]:
+    """The value that a tensor with too few is filled up with, and its bytes once it is full."""
+    text = message.dtype in TEXT
+    last = values[-1] if len(values) else {"bytes": b"", "str": ""}.get(message.dtype, 0)
+    # Each copy of a string takes room later on. So does each row of an empty tensor, and each of
+    # the nested lists that stand for one of strings.
+    rows = takewhile(bool, message.shape if text else message.shape[:1])
+    item = values.itemsize + (len(last) if text else 0)  # type: ignore[arg-type]
+    return last, (math.prod(message.shape) or math.prod(rows)) * item
+
+
+def filled_bytes(payload: bytes) -> int:
+    """The size that a tensor which `describe` accepts asks to be filled up to."""
+    message = _message(payload)
+    assert message is not None
+    return _filling(message, _values(message))[1]
 
 
 def describe(payload: bytes) -> tuple[str, tuple[int, ...]] | None:
@@ -168,14 +186,15 @@ class Tensor(Spec, Feature):
         spans, stored = lists.single_values("Tensor"), np.dtype(_TYPES[self.dtype].stored)
         if None not in self.shape and (usual := self._gathered(spans, stored)) is not None:
             return self._typed(usual)
-        blank = np.zeros([size or 0 for size in self.shape], stored)
+        apart = None in self.shape[1:]  # then a bad row needs no particular shape
+        blank = np.zeros([0] if apart else [size or 0 for size in self.shape], stored)
         arrays = [blank] * len(spans)
         for row, payload in enumerate(_core.slice_bytes(spans.data, spans.starts, spans.stops)):
             try:
                 arrays[row] = self._array(payload, lists, row, blank)
             except _Misfit as misfit:
                 lists.refuse(row, str(misfit))
-        if None in self.shape[1:]:
+        if apart:
             return arrays_as_items([self._typed(array.copy()) for array in arrays])
         if None in self.shape:
             lengths = [len(array) for array in arrays]
@@ -211,11 +230,8 @@ class Tensor(Spec, Feature):
                 raise _Misfit(f"is not UTF-8 text. Use {spec}.") from None
         if len(values) == count > 0:
             return values.reshape(message.shape)
-        last = values[-1] if len(values) else {"bytes": b"", "str": ""}.get(self.dtype, 0)
-        # Each copy of a string, and each row of an empty tensor, takes room later on.
-        item = values.itemsize + (len(last) if self.dtype in TEXT else 0)  # type: ignore[arg-type]
-        size = (count or max(message.shape[0], 1)) * item
-        if None in self.shape and size > _MAX_GROWTH * len(payload):
+        last, size = _filling(message._replace(dtype=self.dtype), values)
+        if None in self.shape and size > MAX_GROWTH * len(payload):
             raise _Misfit(
                 f"is a tensor of {len(payload):,} bytes that asks to be filled up to {size:,}. "
                 f"If that is right, use {lists.code(repr(Tensor(self.dtype, message.shape)))}."

@@ -30,11 +30,14 @@ def parse_examples(
     stops: _Array,
     requests: list[_Request],
     counts: _Array,
+    other_spans: _Array = ...,
+    other_rows: _Array = ...,
     /,
 ) -> None:
     """Answer requests of (key, kind, width or offsets, values): see example.h. Counts are int32.
 
     With a width, `values` has a row for each record, and these may be any distance apart.
+    The last two arguments go together, and are the arrays of an OtherKeys.
     """
 
 def find_steps(

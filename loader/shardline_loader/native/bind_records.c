@@ -67,8 +67,9 @@ static void request_argument(Call *call, PyObject *tuple, size_t rows, Request *
 }
 
 static PyObject *py_parse_examples(PyObject *Py_UNUSED(module), PyObject *args) {
-    PyObject *data, *starts, *stops, *list, *counts_object;
-    if (!PyArg_ParseTuple(args, "OOOOO", &data, &starts, &stops, &list, &counts_object))
+    PyObject *data, *starts, *stops, *list, *counts_object, *key_spans = NULL, *key_rows = NULL;
+    if (!PyArg_ParseTuple(args, "OOOOO|OO", &data, &starts, &stops, &list, &counts_object,
+                          &key_spans, &key_rows))
         return NULL;
     Call call = {0};
     Spans spans = spans_argument(&call, data, starts, stops, 0);
@@ -77,11 +78,16 @@ static PyObject *py_parse_examples(PyObject *Py_UNUSED(module), PyObject *args) 
     for (size_t i = 0; i < count && !call.failed; i++)
         request_argument(&call, PyList_GetItem(list, i), spans.count, &requests[i]);
     int32_t *counts = array_argument(&call, counts_object, WRITE, spans.count, 4 * count, 4);
+    OtherKeys others = {0};
+    if (key_spans && require(&call, key_rows != NULL, "both arrays for the other keys")) {
+        others.spans = array_argument(&call, key_spans, WRITE, MAX_OTHER_KEYS, 16, 8);
+        others.rows = array_argument(&call, key_rows, WRITE, spans.count, 8, 8);
+    }
     if (call.failed) return finish_none(&call);
     bool parsed;
     Py_BEGIN_ALLOW_THREADS;
     parsed = parse_examples(spans.data.at, spans.data.size, spans.starts, spans.stops, spans.count,
-                            requests, count, counts);
+                            requests, count, counts, key_spans ? &others : NULL);
     Py_END_ALLOW_THREADS;
     if (!succeeded(&call, parsed)) PyErr_NoMemory();
     return finish_none(&call);

@@ -275,19 +275,52 @@ KERNEL const uint8_t *take_scalar(const Pattern *pattern, const uint8_t *at, con
     return at + 2 + size;
 }
 
+/* The unrequested keys that have been found so far. */
+typedef struct {
+    OtherKeys out;
+    uint64_t hashes[MAX_OTHER_KEYS];
+    size_t count;
+} Others;
+
+static void note_other(Others *others, const uint8_t *data, size_t row, Cursor key) {
+    size_t size = remaining(&key), i = 0;
+    uint64_t hash = hash_key(key.at, size);
+    for (; i < others->count; i++) {
+        const int64_t *span = others->out.spans + 2 * i;
+        if (others->hashes[i] == hash && (size_t)(span[1] - span[0]) == size &&
+            memcmp(data + span[0], key.at, size) == 0)
+            break;
+    }
+    if (i == MAX_OTHER_KEYS) return;
+    if (i == others->count) {
+        others->hashes[others->count++] = hash;
+        others->out.spans[2 * i] = key.at - data;
+        others->out.spans[2 * i + 1] = key.end - data;
+    }
+    others->out.rows[row] |= (uint64_t)1 << i;
+}
+
 typedef struct {
     Cursor data;
     Keys keys;
     Pattern *patterns; /* by request, and then one that stands for the start of a record */
     size_t request_count;
+    Others *others; /* NULL unless the caller wants them */
 } Parser;
+
+/* The requests for a key that this row has. */
+KERNEL const Request *requests_for(const Parser *parser, size_t row, Cursor key) {
+    const Request *request = find_slot(&parser->keys, key.at, remaining(&key))->request;
+    if (!request && parser->others) note_other(parser->others, parser->data.at, row, key);
+    return request;
+}
 
 /* Reads any entry. A later one with the same key overwrites the earlier. */
 __attribute__((noinline)) static bool read_entry(const Parser *parser, size_t row, int32_t *counts,
                                                  Cursor entry, Pattern **previous) {
     Cursor key;
     if (!read_key(&entry, &key)) return false;
-    const Request *request = find_slot(&parser->keys, key.at, remaining(&key))->request;
+    const Request *request = requests_for(parser, row, key);
     if (request && parser->patterns[request->number].key)
         *previous = (*previous)->next = &parser->patterns[request->number];
     for (; request; request = request->same_key)
@@ -313,10 +346,10 @@ KERNEL bool read_features(const Parser *parser, size_t row, int32_t *counts, Cur
 }
 
 /* To an Example the feature lists are an unknown field, so nothing in them is malformed. */
-__attribute__((noinline)) static void note_steps(const Parser *parser, int32_t *counts,
+__attribute__((noinline)) static void note_steps(const Parser *parser, size_t row, int32_t *counts,
                                                  Cursor lists) {
     for (Cursor entry, key; next_field(&lists, 1, &entry) > 0 && read_key(&entry, &key);) {
-        const Request *request = find_slot(&parser->keys, key.at, remaining(&key))->request;
+        const Request *request = requests_for(parser, row, key);
         for (; request; request = request->same_key)
             if (counts[request->number] == ABSENT) counts[request->number] = IN_STEPS;
     }
@@ -332,7 +365,7 @@ static bool read_example(const Parser *parser, size_t row, int32_t *counts, Curs
                 return false;
         } else if (tag == tag_of(2, DELIMITED)) {
             if (!read_delimited(&example, &part)) return false;
-            note_steps(parser, counts, part);
+            note_steps(parser, row, counts, part);
         } else if (!skip_field(&example, tag)) {
             return false;
         }
@@ -345,8 +378,11 @@ static void fill_counts(int32_t *counts, size_t size, int32_t count) {
 }
 
 bool parse_examples(const uint8_t *data, size_t size, const int64_t *starts, const int64_t *stops,
-                    size_t rows, Request *requests, size_t request_count, int32_t *counts) {
+                    size_t rows, Request *requests, size_t request_count, int32_t *counts,
+                    const OtherKeys *others) {
     Parser parser = {{data, data + size}, .request_count = request_count};
+    Others found = {.count = 0};
+    if (others) found.out = *others, parser.others = &found;
     parser.patterns = calloc(request_count + 1, sizeof *parser.patterns);
     bool ready = parser.patterns && index_keys(&parser.keys, requests, request_count);
     for (size_t i = 0; ready && i < request_count; i++)

@@ -31,11 +31,20 @@ static inline size_t value_size(Kind kind) {
     return kind == FLOAT_LIST ? 4 : kind == INT64_LIST ? 8 : 16;
 }
 
-/* Answers every request for every record. Features that nobody requests are not looked into.
- * `counts` gets a line for each record, with each request's number of values. Returns false if
- * memory ran out. */
+enum { MAX_OTHER_KEYS = 64 };
+
+/* Room for the first MAX_OTHER_KEYS distinct keys that the records have and nobody requests. */
+typedef struct {
+    int64_t *spans; /* each key's start and stop in the records' data */
+    uint64_t *rows; /* zeros, in which bit i is set for each record that has key i */
+} OtherKeys;
+
+/* Answers every request for every record. Features that nobody requests are not looked into, and
+ * `others` may be NULL. `counts` gets a line for each record, with each request's number of values.
+ * Returns false if memory ran out. */
 bool parse_examples(const uint8_t *data, size_t size, const int64_t *starts, const int64_t *stops,
-                    size_t rows, Request *requests, size_t request_count, int32_t *counts);
+                    size_t rows, Request *requests, size_t request_count, int32_t *counts,
+                    const OtherKeys *others);
 
 /* Finds the steps of each SequenceExample's feature list with this key, each of them a Feature.
  * The request is for bytes, and gets their spans. A record's count is UNSET if it has only other

@@ -1,0 +1,37 @@
+"""The keys that a chunk's Examples lack, and those that they have beyond the inferred features."""
+
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+
+from shardline_loader.columns import Array, Ints, Spans
+from shardline_loader.tasks import MAX_REPORTED_KEY
+
+from .parser import OtherKeys
+
+
+class ParsedKeys(NamedTuple):
+    absent: list[str]  # asked for, and in none of the records
+    others: list[tuple[str, Ints]]  # not asked for, each with the origins of its records
+
+    @classmethod
+    def of(
+        cls, records: Spans, origins: Ints, absent: list[str], others: OtherKeys | None
+    ) -> "ParsedKeys":
+        found = []
+        if others is not None:
+            count = int(others.rows.max(initial=0)).bit_length()
+            for bit, (start, stop) in enumerate(others.spans[:count].tolist()):
+                # A key may be any bytes, and as long as its record.
+                stored = records.data[start:stop][: 4 * MAX_REPORTED_KEY].tobytes()
+                key = stored.decode(errors="backslashreplace")[:MAX_REPORTED_KEY]
+                found.append((key, origins[np.flatnonzero(others.rows & np.uint64(1 << bit))]))
+        return cls(absent, found)
+
+    def others_in(self, counted: Array) -> dict[str, int]:
+        """How many records have each other key. `counted` is a mask over the first origins."""
+        counts = Counter[str]()
+        for key, origins in self.others:
+            counts[key] += int(np.count_nonzero(counted[origins[origins < len(counted)]]))
+        return dict(+counts)

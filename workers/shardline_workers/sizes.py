@@ -1,0 +1,24 @@
+"""The memory that a spec's own arguments call for, however little a record holds."""
+
+import math
+
+import numpy as np
+
+from .features import Fixed, VarLen
+from .images import Image
+from .lists import Feature
+from .raw import Raw
+from .tensors import Tensor
+
+
+def stated_bytes(spec: Feature) -> int:
+    """For one record or step. Sizes that vary count as 0, and so does a spec without a shape."""
+    if not isinstance(spec, Fixed | VarLen | Raw | Image | Tensor):
+        return 0
+    shape = [size or 0 for size in spec.shape or ()]
+    if isinstance(spec, VarLen):
+        shape.append(0 if spec.pad is None else spec.length or 0)
+    if isinstance(spec, Image):
+        shape.append(spec.channels)
+    dtype = {"bytes": "O", "str": "O", "bfloat16": "float32"}.get(spec.dtype, spec.dtype)
+    return math.prod(shape) * int(np.dtype(dtype).itemsize)
