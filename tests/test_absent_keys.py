@@ -116,6 +116,12 @@ def test_the_check_reads_no_more_than_it_must(tmp_path, monkeypatch, features, r
     assert seen == reads
 
 
+def test_the_check_keeps_to_the_limit_on_records(tmp_path):
+    dataset = sl.Dataset(write_file(tmp_path / "data", [{"price": [1] * 99}]), {"pricee": LIST})
+    with pytest.raises(sl.Error, match="the limit is 50"):
+        batches(dataset, 1, options=sl.Options(max_record_bytes=50))
+
+
 def test_the_check_leaves_damage_to_the_loader(tmp_path):
     first = write_numbered(tmp_path, [1, 1]) / "part-00000"
     first.write_bytes(first.read_bytes()[:-1])

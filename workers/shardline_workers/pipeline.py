@@ -9,6 +9,7 @@ from time import perf_counter
 
 from shardline_loader.errors import SchemaError
 from shardline_loader.manifest import Manifest
+from shardline_loader.tasks import Settings
 
 from .chunk import Chunk, Records, TooLarge
 from .example import Parse
@@ -41,11 +42,11 @@ class Pipeline:
     def changes_row_count(self) -> bool:
         return any(isinstance(transform, Filter | FlatMap) for transform in self.transforms)
 
-    def manifest(self) -> Manifest:
+    def manifest(self, settings: Settings | None = None) -> Manifest:
         """The source's shards. Raises if their records show that a given key is misspelt."""
         manifest = self.source.manifest()
         if isinstance(self.source, Examples) and self.features and not self.inferred_from:
-            check_spelling(self.features, manifest)
+            check_spelling(self.features, manifest, settings or Settings())
         return manifest
 
     def findings(self, manifest: Manifest, log: bool = True) -> bytes:

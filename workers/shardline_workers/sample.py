@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from itertools import chain, zip_longest
+from itertools import chain, count, zip_longest
 from typing import NamedTuple
 
 from shardline_loader.columns import Spans
 from shardline_loader.errors import CorruptRecord, Error
 from shardline_loader.manifest import Cut, Manifest, Shard
-from shardline_loader.tasks import ReadStream
+from shardline_loader.tasks import ReadStream, Settings
 
 from . import files
 from .chunk import Chunk
@@ -22,7 +22,7 @@ _DAMAGED_RECORDS = 2**10  # after which a shard is left
 _SMALL_SHARDS, _SMALL_BYTES, _INFLATED_BYTES = 256, 32 * 2**20, 64 * 2**20
 # Of any other, the starts of a few shards are read.
 _SHARDS, _BYTES = 16, 8 * 2**20
-_FIRST_LOOK = Cut(max_bytes=16 * 1024)
+_USUAL_CUT, _FIRST_LOOK = Cut(), Cut(max_bytes=16 * 1024)
 
 
 class Sample(NamedTuple):
@@ -37,32 +37,40 @@ class _Start(NamedTuple):
 
 
 class _Enough(Exception):
-    pass
+    """Ends the reading of all shards."""
 
 
 def sample(manifest: Manifest) -> Sample:
     """Damage is left for the loader to report, unless it leaves no record to look at."""
-    return _sample(manifest, lambda _: None)
+    return _sample(manifest, lambda shard: chunks(TFRecords(()), shard))
 
 
-def sample_unless(manifest: Manifest, enough: Callable[[Spans], bool]) -> Sample | None:
-    """The sample, or None as soon as `enough`, which is shown the records as they are read, holds.
+def sample_unless(
+    manifest: Manifest, settings: Settings, enough: Callable[[Spans], bool]
+) -> Sample | None:
+    """The sample, or None as soon as `enough` holds, which is shown the records as they are read.
 
     Remote shards are read side by side, so it may be called from several threads.
     """
 
-    def show(chunk: Chunk) -> None:
-        records = chunk.columns[RECORD]
-        assert isinstance(records, Spans)
-        if enough(records):
-            raise _Enough
+    def shown(shard: Shard, cut: Cut = _USUAL_CUT) -> Iterator[Chunk]:
+        workspace = Workspace(settings)
+        for number in count():
+            task = ReadStream({0: shard}, 0, 0, {}, [number], cut)
+            chunk, ended = TFRecords(()).read(task, workspace)
+            records = chunk.without_faults().columns[RECORD]
+            assert isinstance(records, Spans)
+            if enough(records):
+                raise _Enough
+            yield chunk
+            if ended:
+                return
 
     try:
         for shard in _nonempty(manifest)[:1]:  # as a rule, one small read settles it
             with suppress(CorruptRecord):
-                task = ReadStream({0: shard}, 0, 0, {}, [0], _FIRST_LOOK)
-                show(TFRecords(()).read(task, Workspace())[0].without_faults())
-        return _sample(manifest, show)
+                next(shown(shard, _FIRST_LOOK))
+        return _sample(manifest, shown)
     except _Enough:
         return None
 
@@ -72,7 +80,7 @@ def _nonempty(manifest: Manifest) -> list[Shard]:
     return sorted((shard for shard in manifest.shards if shard.size), key=lambda shard: shard.path)
 
 
-def _sample(manifest: Manifest, show: Callable[[Chunk], None]) -> Sample:
+def _sample(manifest: Manifest, read: Callable[[Shard], Iterator[Chunk]]) -> Sample:
     shards = held = _nonempty(manifest)
     small = len(shards) <= _SMALL_SHARDS and manifest.size <= _SMALL_BYTES
     if not small and len(shards) > _SHARDS:
@@ -82,7 +90,7 @@ def _sample(manifest: Manifest, show: Callable[[Chunk], None]) -> Sample:
     def start(shard: Shard) -> _Start:
         # Half is shared out by size and half evenly, since records and compression may differ.
         share = (shard.size / total + 1 / len(shards)) / 2
-        return _start(shard, int(_RECORDS * share), int(budget * share), show)
+        return _start(read(shard), int(_RECORDS * share), int(budget * share))
 
     starts = files.each(start, shards, any(shard.remote for shard in shards))
     turns = chain.from_iterable(zip_longest(*(start.payloads for start in starts)))
@@ -92,11 +100,11 @@ def _sample(manifest: Manifest, show: Callable[[Chunk], None]) -> Sample:
     return Sample(payloads, len(shards) == len(held) and all(start.whole for start in starts))
 
 
-def _start(shard: Shard, records: int, size: int, show: Callable[[Chunk], None]) -> _Start:
+def _start(shard: Iterator[Chunk], records: int, size: int) -> _Start:
     """The shard's first payloads, up to the one that passes this many `records` or bytes."""
     found: list[bytes] = []
     damage: list[Error] = []
-    for payload in _sound_payloads(shard, damage, show):
+    for payload in _sound_payloads(shard, damage):
         found.append(payload)
         size -= len(payload)
         if len(found) > records or size < 0:
@@ -104,14 +112,11 @@ def _start(shard: Shard, records: int, size: int, show: Callable[[Chunk], None])
     return _Start(found, True, damage[0] if damage else None)
 
 
-def _sound_payloads(
-    shard: Shard, damage: list[Error], show: Callable[[Chunk], None]
-) -> Iterator[bytes]:
+def _sound_payloads(shard: Iterator[Chunk], damage: list[Error]) -> Iterator[bytes]:
     try:
-        for chunk in chunks(TFRecords(()), shard):
+        for chunk in shard:
             damage += chunk.records.faults.values()
-            show(sound := chunk.without_faults())
-            yield from payloads_in(sound)
+            yield from payloads_in(chunk.without_faults())
             if len(damage) > _DAMAGED_RECORDS:
                 return
     except CorruptRecord as error:

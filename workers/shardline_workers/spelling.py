@@ -10,6 +10,7 @@ import numpy as np
 from shardline_loader.columns import Spans
 from shardline_loader.errors import Error, SchemaError, printable
 from shardline_loader.manifest import Manifest
+from shardline_loader.tasks import Settings
 
 from . import parser
 from .census import Tally, census
@@ -24,7 +25,7 @@ _MOST_NAMED = 8
 _NUMBER, _WORD = re.compile(r"\d+"), re.compile(r"[^\W_]+")
 
 
-def check_spelling(features: Mapping[str, Feature], manifest: Manifest) -> None:
+def check_spelling(features: Mapping[str, Feature], manifest: Manifest, settings: Settings) -> None:
     """Raise if the sample lacks an optional key, and has a nearly equal one that no spec reads."""
     unseen = {spec._key(name) for name, spec in features.items() if spec._optional}
     if not unseen:
@@ -37,7 +38,7 @@ def check_spelling(features: Mapping[str, Feature], manifest: Manifest) -> None:
         return not unseen
 
     try:
-        if (sample := sample_unless(manifest, all_seen)) is None:
+        if (sample := sample_unless(manifest, settings, all_seen)) is None:
             return
         counted = census(sample)
     except Error:  # damage is the loader's to report, and only inference has limits on records

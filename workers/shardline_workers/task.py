@@ -61,7 +61,7 @@ def run_task(job: Job, task: Task, progress: Callable[[int], None]) -> Answer:
     """`progress` hears how many of an Index task's bytes are done."""
     try:
         if isinstance(task, Survey):
-            manifest = job.pipeline.manifest()
+            manifest = job.pipeline.manifest(job.workspace.settings)
             findings = job.pipeline.findings(manifest, log=False)
             if job.root and all(map(is_relative, job.pipeline.source.patterns)):
                 manifest = manifest.relative_to(job.root)
