@@ -1,14 +1,19 @@
 """A bounded sample of a dataset's records, which follows from the files' contents alone."""
 
-from collections.abc import Iterator
-from itertools import chain, zip_longest
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from itertools import chain, count, zip_longest
 from typing import NamedTuple
 
+from shardline_loader.columns import Spans
 from shardline_loader.errors import CorruptRecord, Error
-from shardline_loader.manifest import Manifest, Shard
+from shardline_loader.manifest import Cut, Manifest, Shard
+from shardline_loader.tasks import ReadStream, Settings
 
 from . import files
+from .chunk import Chunk
 from .reader import chunks, payloads_in
+from .sources.base import RECORD, Workspace
 from .sources.tfrecord import TFRecords
 
 _RECORDS = 2**17
@@ -17,6 +22,7 @@ _DAMAGED_RECORDS = 2**10  # after which a shard is left
 _SMALL_SHARDS, _SMALL_BYTES, _INFLATED_BYTES = 256, 32 * 2**20, 64 * 2**20
 # Of any other, the starts of a few shards are read.
 _SHARDS, _BYTES = 16, 8 * 2**20
+_USUAL_CUT, _FIRST_LOOK = Cut(), Cut(max_bytes=16 * 1024)
 
 
 class Sample(NamedTuple):
@@ -30,9 +36,52 @@ class _Start(NamedTuple):
     damage: Error | None
 
 
+class _Enough(Exception):
+    """Ends the reading of all shards."""
+
+
 def sample(manifest: Manifest) -> Sample:
     """Damage is left for the loader to report, unless it leaves no record to look at."""
-    shards = held = [shard for shard in manifest.shards if shard.size]
+    return _sample(manifest, lambda shard: chunks(TFRecords(()), shard))
+
+
+def sample_unless(
+    manifest: Manifest, settings: Settings, enough: Callable[[Spans], bool]
+) -> Sample | None:
+    """The sample, or None as soon as `enough` holds, which is shown the records as they are read.
+
+    Remote shards are read side by side, so it may be called from several threads.
+    """
+
+    def shown(shard: Shard, cut: Cut = _USUAL_CUT) -> Iterator[Chunk]:
+        workspace = Workspace(settings)
+        for number in count():
+            task = ReadStream({0: shard}, 0, 0, {}, [number], cut)
+            chunk, ended = TFRecords(()).read(task, workspace)
+            records = chunk.without_faults().columns[RECORD]
+            assert isinstance(records, Spans)
+            if enough(records):
+                raise _Enough
+            yield chunk
+            if ended:
+                return
+
+    try:
+        for shard in _nonempty(manifest)[:1]:  # as a rule, one small read settles it
+            with suppress(CorruptRecord):
+                next(shown(shard, _FIRST_LOOK))
+        return _sample(manifest, shown)
+    except _Enough:
+        return None
+
+
+def _nonempty(manifest: Manifest) -> list[Shard]:
+    """Sorted, so that the order in which the files were listed makes no difference."""
+    return sorted((shard for shard in manifest.shards if shard.size), key=lambda shard: shard.path)
+
+
+def _sample(manifest: Manifest, read: Callable[[Shard], Iterator[Chunk]]) -> Sample:
+    shards = held = _nonempty(manifest)
     small = len(shards) <= _SMALL_SHARDS and manifest.size <= _SMALL_BYTES
     if not small and len(shards) > _SHARDS:
         shards = [held[n * (len(held) - 1) // (_SHARDS - 1)] for n in range(_SHARDS)]
@@ -41,7 +90,7 @@ def sample(manifest: Manifest) -> Sample:
     def start(shard: Shard) -> _Start:
         # Half is shared out by size and half evenly, since records and compression may differ.
         share = (shard.size / total + 1 / len(shards)) / 2
-        return _start(shard, int(_RECORDS * share), int(budget * share))
+        return _start(read(shard), int(_RECORDS * share), int(budget * share))
 
     starts = files.each(start, shards, any(shard.remote for shard in shards))
     turns = chain.from_iterable(zip_longest(*(start.payloads for start in starts)))
@@ -51,7 +100,7 @@ def sample(manifest: Manifest) -> Sample:
     return Sample(payloads, len(shards) == len(held) and all(start.whole for start in starts))
 
 
-def _start(shard: Shard, records: int, size: int) -> _Start:
+def _start(shard: Iterator[Chunk], records: int, size: int) -> _Start:
     """The shard's first payloads, up to the one that passes this many `records` or bytes."""
     found: list[bytes] = []
     damage: list[Error] = []
@@ -63,9 +112,9 @@ def _start(shard: Shard, records: int, size: int) -> _Start:
     return _Start(found, True, damage[0] if damage else None)
 
 
-def _sound_payloads(shard: Shard, damage: list[Error]) -> Iterator[bytes]:
+def _sound_payloads(shard: Iterator[Chunk], damage: list[Error]) -> Iterator[bytes]:
     try:
-        for chunk in chunks(TFRecords(()), shard):
+        for chunk in shard:
             damage += chunk.records.faults.values()
             yield from payloads_in(chunk.without_faults())
             if len(damage) > _DAMAGED_RECORDS:
