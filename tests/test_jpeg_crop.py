@@ -1,5 +1,6 @@
 """Lossless JPEG cropping, against decoding the whole image."""
 
+import re
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
@@ -193,13 +194,30 @@ def test_a_scan_that_ends_before_the_box_is_declined():
     assert _core.crop_jpeg(data[: len(data) // 2] + b"\xff\xd9", 0, 150, 5, 5) is None
 
 
-def test_an_invalid_code_is_declined_only_up_to_the_box():
-    data, ones = encode(subsampling=0), b"\xff\x00" * 8
-    for at in range(len(data) // 20, len(data) * 9 // 10, 211):
+@pytest.mark.parametrize("options", [{}, {"restart_marker_blocks": 5}], ids=str)
+def test_an_invalid_code_is_declined_wherever_the_box_lies(options):
+    data, ones = encode(subsampling=0, **options), b"\xff\x00" * 8
+    for at in range(len(data) // 20, len(data) - 10, 211):
         damaged = data[:at] + ones + data[at:]
         assert _core.crop_jpeg(damaged, 190, 150, 5, 5) is None, at
-        if at > len(data) * 0.45:
-            assert _core.crop_jpeg(damaged, *BOX) == _core.crop_jpeg(data, *BOX), at
+        assert _core.crop_jpeg(damaged, *BOX) is None, at
+
+
+@pytest.mark.parametrize("options", [{}, {"restart_marker_blocks": 5}], ids=str)
+def test_the_whole_box_gives_the_original_without_padding(options):
+    data = encode(**options)
+    padded = re.sub(rb"(?=\xff[\xd0-\xd7\xd9])", bytes(20), data)
+    for jpeg in (data, padded, data[:-2] + b"stray" + data[-2:]):
+        assert _core.crop_jpeg(jpeg, 0, 0, 203, 157) == (data, 0, 0)
+        assert _core.crop_jpeg(jpeg, *BOX) == _core.crop_jpeg(data, *BOX)
+
+
+def test_a_block_too_many_is_no_padding():
+    data = encode(16, 8, mode="L")
+    narrower = changed(data, data.index(SOF) + 8, 8)
+    assert _core.crop_jpeg(narrower, 0, 0, 8, 8) is None
+    flat = save(Image.new("L", (24, 8), 128))  # whose blocks take less than a byte
+    assert _core.crop_jpeg(changed(flat, flat.index(SOF) + 8, 8), 0, 0, 8, 8) is None
 
 
 @pytest.mark.parametrize("block", [0, 1, 100, 200, 300, 398])
@@ -230,7 +248,7 @@ def test_a_restart_out_of_turn_is_declined():
 @pytest.mark.parametrize(
     "options", [{"subsampling": 0}, {"optimize": True}, {"restart_marker_blocks": 5}], ids=str
 )
-def test_a_mutated_image_that_still_decodes_gives_the_same_pixels(options):
+def test_a_mutated_image_that_is_cropped_decodes_to_the_same_pixels(options):
     data, rng, compared = encode(**options), np.random.default_rng(3), 0
     for trial in range(500):
         at = int(rng.integers(len(data) if trial % 2 else data.index(SOS) + 14))
@@ -239,10 +257,10 @@ def test_a_mutated_image_that_still_decodes_gives_the_same_pixels(options):
         if cropped is None:
             continue
         try:
-            whole = simplejpeg.decode_jpeg(mutated)
-        except ValueError:
+            found = decode_box(cropped, *BOX)
+        except ValueError:  # in a table that the cropper only copies
             continue
-        assert np.array_equal(decode_box(cropped, *BOX), pixels_in(whole, *BOX)), at
+        assert np.array_equal(found, pixels_in(simplejpeg.decode_jpeg(mutated), *BOX)), at
         compared += 1
     assert compared > 100
 

@@ -186,12 +186,12 @@ uint8_t unstuff_scan(JpegInput *in, uint8_t *plain, size_t *size) {
     return 0;
 }
 
-void write_jpeg_scan(JpegOutput *out, const uint8_t *plain, size_t size) {
+void write_jpeg_scan(JpegOutput *out, const uint8_t *plain, size_t size, uint8_t marker) {
     JpegInput in = {plain, plain + size};
     for (const uint8_t *found; (found = memchr(in.at, 0xFF, remaining(&in))); in.at = found + 1) {
         put(out, in.at, (size_t)(found + 1 - in.at));
         put_byte(out, 0);
     }
     put(out, in.at, remaining(&in));
-    put_marker(out, MARKER_EOI);
+    put_marker(out, marker);
 }

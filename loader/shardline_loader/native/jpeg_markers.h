@@ -51,5 +51,5 @@ void write_jpeg_header(JpegOutput *out, const JpegHeader *header);
  * there is none. `plain` needs room for the rest of the input. */
 uint8_t unstuff_scan(JpegInput *in, uint8_t *plain, size_t *size);
 
-/* Writes a whole scan and ends the image. */
-void write_jpeg_scan(JpegOutput *out, const uint8_t *plain, size_t size);
+/* Writes a scan, or one restart interval of it, and then the marker. */
+void write_jpeg_scan(JpegOutput *out, const uint8_t *plain, size_t size, uint8_t marker);

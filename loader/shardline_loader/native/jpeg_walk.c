@@ -60,7 +60,7 @@ static void scout(Walk *walk, size_t spacing) {
 
 /* Spaces them as if the MCUs that are left were all of one length. */
 static void send_scouts(Walk *walk) {
-    size_t each = walk->wanted / SCOUTS;
+    size_t each = walk->left / SCOUTS;
     if (each < MIN_SCOUTED_MCUS) return;
     size_t most = MAX_SCOUTED_BLOCKS / walk->codes->block_count;
     scout(walk, (walk->end - walk->at) * (each < most ? each : most) / walk->left);
@@ -92,9 +92,9 @@ static const uint32_t *read_alone(Walk *walk) {
     return starts;
 }
 
-void start_walk(Walk *walk, const uint8_t *bytes, size_t size, size_t wanted, size_t total) {
-    *walk = (Walk){walk->codes, walk->trails, bytes, .end = 8 * size, .wanted = wanted,
-                   .left = total, .scout = SCOUTS};
+void start_walk(Walk *walk, const uint8_t *bytes, size_t size, size_t total) {
+    *walk = (Walk){walk->codes, walk->trails, bytes, .end = 8 * size, .left = total,
+                   .scout = SCOUTS};
 }
 
 const uint32_t *next_mcu(Walk *walk) {
@@ -102,7 +102,24 @@ const uint32_t *next_mcu(Walk *walk) {
     const uint32_t *starts = follow_trails(walk);
     if (!starts && !(starts = read_alone(walk))) return NULL;
     walk->at = starts[walk->codes->block_count];
-    walk->wanted--;
     walk->left--;
     return starts;
+}
+
+bool finish_walk(Walk *walk) {
+    while (walk->left)
+        if (!next_mcu(walk)) return false;
+    return true;
+}
+
+bool holds_more_blocks(const Walk *walk) {
+    uint32_t unused;
+    for (Reader reader = {.at = walk->at}; reader.at <= walk->end; reader.count = 0) {
+        uint64_t window = window_at(walk->bytes, reader.at);
+        size_t rest = walk->end - reader.at;
+        bool only_fill = rest < 8 && !(~window >> 1 >> (63 - rest));
+        if (only_fill && walk->codes->states.starts_block[reader.state]) return true;
+        if (!step(walk->codes, &reader, window, &unused)) break;
+    }
+    return false;
 }

@@ -27,14 +27,19 @@ typedef struct {
     Trails *trails;
     const uint8_t *bytes;
     size_t at, end, scouted; /* Bits. Scouts set out again once `at` reaches `scouted`. */
-    size_t wanted, left;     /* MCUs from `at` on: that may be asked for, and in all. */
+    size_t left;             /* MCUs from `at` on. */
     size_t scout, block;     /* How far the trails have been followed. */
 } Walk;
 
-/* Keeps `codes` and `trails`. The unstuffed bytes should hold `total` MCUs, of which no more than
- * the first `wanted` will be asked for. */
-void start_walk(Walk *walk, const uint8_t *bytes, size_t size, size_t wanted, size_t total);
+/* Keeps `codes` and `trails`. The unstuffed bytes should hold `total` MCUs. */
+void start_walk(Walk *walk, const uint8_t *bytes, size_t size, size_t total);
 
 /* Passes an MCU. Returns the starts of its blocks and then its end, which last until the next
  * call, or NULL at an invalid code or at the end of the bits. */
 const uint32_t *next_mcu(Walk *walk);
+
+/* Passes the MCUs that are left. False as for next_mcu. */
+bool finish_walk(Walk *walk);
+
+/* Whether the bits behind a finished walk are whole blocks, and then ones to fill up the byte. */
+bool holds_more_blocks(const Walk *walk);
