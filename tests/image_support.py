@@ -1,6 +1,8 @@
 """Pictures, and a short way to send values through ops."""
 
 import io
+import struct
+import zlib
 
 import numpy as np
 from PIL import Image
@@ -32,6 +34,15 @@ def encoded(image, format="PNG", **options):
     image = Image.fromarray(image) if isinstance(image, np.ndarray) else image
     image.save(file, format, **options)
     return file.getvalue()
+
+
+def png_of(width, height, depth, colour, lines):
+    def part(body):
+        return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
+
+    header = b"IHDR" + struct.pack(">IIBBBBB", width, height, depth, colour, 0, 0, 0)
+    parts = map(part, [header, b"IDAT" + zlib.compress(lines), b"IEND"])
+    return b"\x89PNG\r\n\x1a\n" + b"".join(parts)
 
 
 def by_pillow(data, mode="RGB"):

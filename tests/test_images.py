@@ -3,7 +3,6 @@
 import struct
 import subprocess
 import sys
-import zlib
 
 import numpy as np
 import pytest
@@ -18,6 +17,7 @@ from image_support import (
     encoded,
     noise,
     photograph,
+    png_of,
     whole,
 )
 from shardline import ops
@@ -92,21 +92,6 @@ def test_sixteen_bits(tmp_path):
     (rgba, _) = decoded(tmp_path, files, sl.Image(4, dtype="uint16"))
     assert plain(rgba) == plain(np.dstack([deep, deep, deep, np.full_like(deep, 65535)]))
     assert (decoded(tmp_path, files, sl.Image(3, (5, 7))) == deep[..., None] >> 8).all()
-
-
-def png_of(width, height, depth, colour, lines):
-    def part(body):
-        return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
-
-    header = b"IHDR" + struct.pack(">IIBBBBB", width, height, depth, colour, 0, 0, 0)
-    return PNG[:8] + part(header) + part(b"IDAT" + zlib.compress(lines)) + part(b"IEND")
-
-
-def test_sixteen_bit_colour_is_never_passed_off_as_whole(tmp_path):
-    files = [png_of(1, 1, 16, 2, bytes([0, 1, 2, 3, 4, 5, 6]))]
-    assert decoded(tmp_path, files, sl.Image())[0].tolist() == [[[1, 3, 5]]]
-    with pytest.raises(sl.SchemaError, match="16-bit colour"):
-        decoded(tmp_path, files, sl.Image(dtype="uint16"))
 
 
 def test_floats_in_four_channels(tmp_path):
@@ -230,7 +215,7 @@ except sl.Error as error:
 
 @pytest.mark.parametrize("module", ["PIL", "simplejpeg"])
 def test_a_missing_library_is_named_with_its_install_command(tmp_path, module):
-    dataset_of(tmp_path, [KINDS["JPEG with bytes before its end"]], sl.Image())
+    dataset_of(tmp_path, [KINDS["CMYK JPEG"]], sl.Image())
     (line,) = child(WITHOUT, tmp_path / "shard", module)
     assert module in line and "pip install" in line and "[image]" in line
 

@@ -1,4 +1,4 @@
-"""A box of a cropped JPEG has the pixels that decoding the whole image gives.
+"""A box of a JPEG has the pixels of the whole image, or both are refused.
 
 An input is four bytes for the box, as shares of the image's sides, and then the JPEG.
 """
@@ -9,11 +9,13 @@ from PIL import Image
 
 from image_support import encoded
 from shardline_loader.native import _core
+from shardline_workers import jpeg_flaws, pictures
+from shardline_workers.pictures import BadImage, Box, Picture
 
 from ..inputs import exact
 
 MAX_INPUT_BYTES = 12_000
-COVERED = []
+COVERED = [jpeg_flaws, pictures]
 MAX_PIXELS = 2**20  # that are decoded to compare them
 
 
@@ -35,6 +37,8 @@ def seeds():
         assert _core.crop_jpeg(data, 0, 0, 1, 1), "a seed must be large enough to be cropped"
         for box in ([0, 0, 40, 40], [100, 150, 60, 30], [255, 255, 0, 0]):
             yield bytes(box) + data
+        yield bytes(box) + data[:-2] + bytes(20) + data[-2:]
+    yield bytes(box) + encoded(image, "JPEG", quality=40, progressive=True)
 
 
 def stretch(side, start, length):
@@ -42,20 +46,26 @@ def stretch(side, start, length):
     return start, 1 + (side - start) * length // 256
 
 
+def pixels_of(jpeg, box=None):
+    """None if the image is refused."""
+    try:
+        picture = Picture(jpeg, 3, "uint8", MAX_PIXELS)
+        if box is None:
+            return picture.decode()
+        pixels, part = picture.decode_part(box)
+    except BadImage:
+        return None
+    return pixels[int(part.top) :, int(part.left) :][: box.height, : box.width]
+
+
 def check(data):
     shares, jpeg = data[:4].ljust(4, b"\0"), exact(data[4:])
     try:
         height, width, _, _ = simplejpeg.decode_jpeg_header(data[4:])
     except (ValueError, KeyError):
-        height = width = 64
+        _core.crop_jpeg(jpeg, 0, 0, 1, 1)  # which a Picture would not call
+        height = width = 1
     (x, across), (y, down) = stretch(width, *shares[::2]), stretch(height, *shares[1::2])
-    cropped = _core.crop_jpeg(jpeg, x, y, across, down)
-    if cropped is None or width * height > MAX_PIXELS:
-        return
-    try:
-        whole = simplejpeg.decode_jpeg(jpeg)
-    except (ValueError, KeyError):
-        return  # the cropper need not see damage that lies outside the box
-    smaller, left, top = cropped
-    found = simplejpeg.decode_jpeg(smaller)[y - top :, x - left :][:down, :across]
-    assert np.array_equal(found, whole[y:, x:][:down, :across])
+    whole, found = pixels_of(jpeg.data), pixels_of(jpeg.data, Box(y, x, down, across))
+    assert (found is None) == (whole is None)
+    assert whole is None or np.array_equal(found, whole[y:, x:][:down, :across])

@@ -1,0 +1,123 @@
+"""Decodes an image with Pillow to the channels and dtype asked for, unless that would lose data."""
+
+import io
+import warnings
+from typing import Any
+
+import numpy as np
+
+from shardline_loader.columns import Array
+
+from . import tiff_layouts, wide_samples
+from .extras import require
+from .magic import stand_in
+
+# Not all that Pillow reads, since for some formats it runs other programs.
+_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "WEBP", "TIFF", "PPM")
+_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+_TELLING_BYTES = 1024  # enough to tell what a file is instead of an image
+_TWELVE_BITS = 2**12
+_DECODE_IT_YOURSELF = (
+    "Decode it in a transform, with a library such as tifffile: read the feature with "
+    "sl.Fixed('bytes'), or give the files' paths to Dataset.from_arrays."
+)
+
+
+class BadImage(Exception):
+    """Its text follows the words "the image"."""
+
+
+def opened(data: Any) -> Any:
+    """Pillow's image, of which only the header has been read."""
+    pillow = require("PIL.Image", "image")
+    try:
+        with warnings.catch_warnings(action="ignore"):  # of its size, which we check ourselves
+            return pillow.open(io.BytesIO(data), formats=_FORMATS)
+    except pillow.DecompressionBombError as error:
+        raise BadImage(
+            f"is past Pillow's own limit, which holds whatever max_image_pixels is ({error}). "
+            "Shrink it."
+        ) from None
+    except Exception:
+        if other := stand_in(bytes(data[:_TELLING_BYTES])):
+            raise BadImage(f"is {other[0]}. {other[1]}") from None
+        if bytes(data[:4]) in tiff_layouts.SIGNATURES:
+            raise BadImage(
+                "is a TIFF that is damaged, or has bands or a number type that Pillow can't read. "
+                + _DECODE_IT_YOURSELF
+            ) from None
+        raise BadImage(
+            f"is in no known format: it starts with {bytes(data[:16])!r}. "
+            "Use sl.Raw for raw pixels, or sl.Fixed('bytes')."
+        ) from None
+
+
+def decode(data: Any, channels: int, dtype: str) -> Array:
+    """Height by width by channels. At damage, Pillow's own errors pass through."""
+    image = opened(data)
+    if image.format == "TIFF":
+        image, data = _whole_tiff(image, data, channels)
+    wide = wide_samples.is_wide(image, data)
+    if image.mode == "F":
+        if dtype != "float32":
+            raise BadImage("holds floats. Use sl.Image(channels=1, dtype='float32').")
+        return wide_samples.read(data, opened)
+    if dtype == "float32":
+        if image.mode != "RGBA" or wide:
+            raise BadImage("holds no float32 values, which take a PNG of four 8-bit channels.")
+        return np.array(image).view("<f4")
+    if wide and dtype == "uint16":
+        return wide_samples.with_channels(_uint16_samples(data), channels)
+    if wide:
+        image = _narrowed(image, data, channels)
+    if image.mode == "P":
+        image = image.convert("RGBA")
+    pixels = np.atleast_3d(np.array(image.convert(_MODES[channels])))
+    return pixels * np.uint16(257) if dtype == "uint16" else pixels
+
+
+def _whole_tiff(image: Any, data: Any, channels: int) -> tuple[Any, Any]:
+    """The image and its file, such that Pillow drops no band or page."""
+    if fourth_band := tiff_layouts.has_fourth_band(image):
+        image = opened(data := tiff_layouts.with_band_as_alpha(image, data))
+    if what := tiff_layouts.unreadable(image, data):
+        raise BadImage(f"is a TIFF with {what}, which sl.Image can't read. {_DECODE_IT_YOURSELF}")
+    if fourth_band and channels != 4:
+        dtype = ", dtype='uint16'" if tiff_layouts.bits(image) > 8 else ""
+        raise BadImage(f"has a fourth band that is not alpha. Use sl.Image(channels=4{dtype}).")
+    if image.mode == "L" and tiff_layouts.is_signed(image):
+        _check_range(np.array(image).view(np.int8))
+    return image, data
+
+
+def _narrowed(image: Any, data: Any, channels: int) -> Any:
+    """The high bytes of wide samples, unless they are a TIFF's measurements or almost black."""
+    remedy = f"Use sl.Image(channels={channels}, dtype='uint16')."
+    if image.format == "TIFF":
+        _uint16_samples(data)  # raises where the remedy would fail too
+        bits = tiff_layouts.bits(image)
+        raise BadImage(f"is a TIFF of {bits}-bit values, which uint8 can't hold. {remedy}")
+    if image.mode.startswith("I"):
+        values = _uint16_samples(data)
+        image = require("PIL.Image", "image").fromarray((values[..., 0] >> 8).astype(np.uint8))
+    elif max(high for _, high in image.getextrema()[:3]) <= _TWELVE_BITS >> 8:
+        values = wide_samples.colours(_uint16_samples(data))
+    else:
+        return image
+    # Multiples of 257 are bytes that were widened, and lose nothing.
+    if values.max() < _TWELVE_BITS and (values % 257).any():
+        raise BadImage(
+            f"has 16-bit values that reach only {values.max():,}, so as uint8 it would be almost "
+            f"black. {remedy}"
+        )
+    return image
+
+
+def _uint16_samples(data: Any) -> Array:
+    _check_range(stored := wide_samples.read(data, opened))
+    return stored.astype(np.uint16, copy=False)
+
+
+def _check_range(stored: Array) -> None:
+    if stored.min() < 0 or int(stored.max()) >= 2**16:
+        raise BadImage(f"has values outside 0 to 65,535. {_DECODE_IT_YOURSELF}")
