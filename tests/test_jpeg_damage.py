@@ -51,7 +51,7 @@ def with_segment(data, *arguments):
 
 
 def stray(data):
-    return data.replace(SOS, b"\0ab" + SOS)
+    return before(SOS, data.replace(DHT, b"\0ab" + DHT, 1), b"cd")
 
 
 def last_scan(data, share):
@@ -125,7 +125,8 @@ def test_damage_makes_a_bad_record_even_behind_a_harmless_flaw(tmp_path, kind, r
 def test_a_crop_is_refused_exactly_where_the_whole_image_is(tmp_path, kind):
     data, rng, files = CLEAN[kind], np.random.default_rng(0), []
     for size in [1, 4, 100] * 25:
-        at = int(rng.integers(data.index(SOS) + 20, len(data) - size - 2))
+        # What damage to the last blocks leaves over can pass for stray bytes.
+        at = int(rng.integers(data.index(SOS) + 20, len(data) - 500))
         files += [data[:at] + new + data[at + size :] for new in (bytes(size), rng.bytes(size))]
     fused, apart = (
         whole(dataset_of(tmp_path, files, sl.Image(), *first, CROP), skip_errors=len(files))

@@ -17,62 +17,49 @@ from .extras import require
 
 _DHT, _EOI, _SOS, _JFIF, _ADOBE, _COMMENT = 0xC4, 0xD9, 0xDA, 0xE0, 0xEE, 0xFE
 _BASELINE, _ARITHMETIC, _PROGRESSIVE, _LOSSLESS = (0xC0, 0xC1), (0xC9,), (0xC2, 0xCA), (0xC3, 0xCB)
-_FRAMES = (*_BASELINE, *_ARITHMETIC, *_PROGRESSIVE, *_LOSSLESS)
+_FRAMES = {*_BASELINE, *_ARITHMETIC, *_PROGRESSIVE, *_LOSSLESS}
 _METADATA = {*range(0xE0, 0xF0), _COMMENT} - {_JFIF, _ADOBE}  # those two give the colour space
 _COEFFICIENTS = 64
-# Not a stuffed zero, a fill byte, or a marker that has no segment, such as a restart.
-_MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd7\xff]")
+_ALL_COEFFICIENTS = bytes([0, 63, 0])  # a scan header's first, last, and bits left out
+# The end marker, or one with room for its length. Not a stuffed zero, a fill byte or a restart.
+_MARKER = re.compile(rb"\xff(?:\xd9|[^\x00\x01\xd0-\xd7\xff](?=..))", re.DOTALL)
 
 
-class _Segment(NamedTuple):
-    marker: int
-    body: Any  # what follows its length
-    end: int
+class Scans(NamedTuple):
+    complete: bool  # they give every bit of every component, which libjpeg does not check
+    baseline: bool = False  # one scan, sequential and Huffman coded, which the cropper can check
+    lossless: bool = False  # simplejpeg can't convert its colours, and crashes if it shrinks it
 
 
-def _segments(data: Any) -> Iterator[_Segment]:
-    """Up to the end marker, passing over scans and stray bytes as libjpeg does."""
-    at = 2
-    while found := _MARKER.search(data, at):
+def _segments(data: Any) -> Iterator[tuple[int, int, int]]:
+    """Each one's marker, and its body's start and end. Passes over scans and stray bytes."""
+    end = 2
+    while found := _MARKER.search(data, end):
         at = found.end()
         if (marker := data[at - 1]) == _EOI:
             return
-        end = at + max(2, int.from_bytes(data[at : at + 2]))
-        yield _Segment(marker, data[at + 2 : end], end)
-        at = end
+        end = at + (data[at] << 8 | data[at + 1])
+        yield marker, at + 2, end
 
 
-def has_all_scans(data: Any) -> bool:
-    """Whether the scans give every bit of every component, which libjpeg does not check."""
-    missing: dict[int, int] = {}  # by component, a bit for each coefficient
-    progressive = False
-    for marker, body, _ in _segments(data):
-        if marker in _FRAMES:
-            missing = dict.fromkeys(body[6::3], 2**_COEFFICIENTS - 1)
-            progressive = marker in _PROGRESSIVE
-        elif marker == _SOS and len(body) > 3:
-            first, last, bits = body[-3:] if progressive else (0, _COEFFICIENTS - 1, 0)
+def scans_of(data: Any) -> Scans:
+    frame, components = 0, b""
+    missing: dict[int, int] = {}  # by component, a bit for each missing coefficient
+    for marker, start, end in _segments(data):
+        if marker in _FRAMES and not frame:
+            frame, components = marker, data[start + 6 : end : 3]
+        elif marker == _SOS and len(body := data[start:end]) > 3:
+            if frame not in _PROGRESSIVE and body[0] >= len(components):
+                return Scans(True, frame in _BASELINE, frame in _LOSSLESS)
+            missing = missing or dict.fromkeys(components, 2**_COEFFICIENTS - 1)
+            first, last, bits = body[-3:] if frame in _PROGRESSIVE else _ALL_COEFFICIENTS
             if bits & 15:  # a later scan gives the lowest bits
                 continue
-            if not progressive and body[0] >= len(missing):
-                return True
             for component in missing.keys() & body[1:-3:2]:
                 missing[component] &= ~((2 << last) - (1 << first))
             if not any(missing.values()):
-                return True
-    return False
-
-
-def is_baseline(data: Any) -> bool:
-    """Whether it is sequential and Huffman coded in one scan, which the cropper can check."""
-    markers = [marker for marker, *_ in _segments(data) if marker in (*_FRAMES, _SOS)]
-    return len(markers) == 2 and markers[0] in _BASELINE
-
-
-def is_lossless(data: Any) -> bool:
-    """libjpeg can't shrink or convert such an image, and simplejpeg overruns its buffer trying."""
-    frames = (marker for marker, *_ in _segments(data) if marker in _FRAMES)
-    return next(frames, None) in _LOSSLESS
+                return Scans(True, lossless=frame in _LOSSLESS)
+    return Scans(False)
 
 
 def tidied(data: Any, unpadded: slice = slice(0)) -> bytes:
@@ -80,18 +67,19 @@ def tidied(data: Any, unpadded: slice = slice(0)) -> bytes:
 
     The scans that `unpadded` selects lose the zeros at their ends.
     """
-    segments = [segment for segment in _segments(data) if segment.marker not in _METADATA]
-    markers = [segment.marker for segment in segments]
-    frame = next((segment for segment in segments if segment.marker in _FRAMES), None)
-    scan_ends = {segment.end for segment in [s for s in segments if s.marker == _SOS][unpadded]}
-    parts = [b"\xff\xd8", b"" if _DHT in markers else _standard_tables()]
-    for segment in segments:
-        parts.append(_packed(segment.marker, _valid_body(segment, frame)))
-        if segment.marker == _SOS:
-            if not (following := _MARKER.search(data, segment.end)):
-                return b"".join([*parts, data[segment.end :]])  # cut short, and must stay so
-            scan = bytes(data[segment.end : following.start()])
-            parts.append(_unpadded(scan) if segment.end in scan_ends else scan)
+    segments = [(m, bytes(data[start:end]), end) for m, start, end in _segments(data)]
+    frame = next(((m, body) for m, body, _ in segments if m in _FRAMES), (0, b""))
+    to_unpad = {*[end for marker, _, end in segments if marker == _SOS][unpadded]}
+    has_tables = any(marker == _DHT for marker, _, _ in segments)
+    parts = [b"\xff\xd8", b"" if has_tables else _standard_tables()]
+    for marker, body, end in segments:
+        if marker not in _METADATA:
+            parts.append(_packed(marker, _valid_body(marker, body, *frame)))
+        if marker == _SOS:
+            if not (following := _MARKER.search(data, end)):
+                return b"".join([*parts, data[end:]])  # cut short, and must stay so
+            scan = bytes(data[end : following.start()])
+            parts.append(_unpadded(scan) if end in to_unpad else scan)
     return b"".join([*parts, b"\xff\xd9"])
 
 
@@ -111,14 +99,13 @@ def checked_baseline(data: Any, height: int, width: int) -> bytes | None:
     return cropped[0] if cropped else None
 
 
-def _valid_body(segment: _Segment, frame: _Segment | None) -> bytes:
-    body = bytes(segment.body)
-    if segment.marker == _JFIF and body.startswith(b"JFIF\0") and len(body) > 5:
+def _valid_body(marker: int, body: bytes, frame: int, frame_body: bytes) -> bytes:
+    if marker == _JFIF and body.startswith(b"JFIF\0") and len(body) > 5:
         return body[:5] + b"\1" + body[6:]  # the major version
-    if frame and segment.marker == _ADOBE and body.startswith(b"Adobe") and any(body[11:12]):
-        return body[:11] + (b"\2" if frame.body[5:6] == b"\4" else b"\1")  # YCCK or YCbCr
-    if frame and segment.marker == _SOS and frame.marker in (*_BASELINE, *_ARITHMETIC):
-        return body[:-3] + bytes([0, _COEFFICIENTS - 1, 0])
+    if marker == _ADOBE and body.startswith(b"Adobe") and any(body[11:12]):
+        return body[:11] + (b"\2" if frame_body[5:6] == b"\4" else b"\1")  # YCCK or YCbCr
+    if marker == _SOS and frame in (*_BASELINE, *_ARITHMETIC):
+        return body[:-3] + _ALL_COEFFICIENTS
     return body
 
 
@@ -135,4 +122,6 @@ def _packed(marker: int, body: bytes) -> bytes:
 def _standard_tables() -> bytes:
     """Frames of Motion JPEG leave out these Huffman tables."""
     sample = require("simplejpeg", "image").encode_jpeg(np.zeros((1, 1, 3), np.uint8))
-    return b"".join(_packed(_DHT, body) for marker, body, _ in _segments(sample) if marker == _DHT)
+    return b"".join(
+        _packed(m, sample[start:end]) for m, start, end in _segments(sample) if m == _DHT
+    )

@@ -39,7 +39,7 @@ class Picture:
             self.height, self.width, self._space, _ = header
         self._fast = dtype == "uint8" and self._space not in (None, "CMYK", "YCCK")
         if not self._fast:
-            self.width, self.height = pillow_images.opened(data).size
+            self.width, self.height = pillow_images.opened(self._data).size
         if self.height * self.width > max_pixels:
             raise BadImage(
                 f"has {self.width:,} by {self.height:,} pixels, and the limit is {max_pixels:,}. "
@@ -56,10 +56,13 @@ class Picture:
         """
         if self._fast and (part := self._decode_cropped(box, shrink)):
             return part
-        if self._fast and not jpeg_flaws.is_lossless(self._data):
-            return self._without_flaws(lambda data: self._decode_jpeg(data, box, shrink))
         if self._is_jpeg:
-            self._data = self._without_flaws(self._checked_jpeg)
+            scans = jpeg_flaws.scans_of(self._data)
+            if not scans.complete:
+                raise _damaged("some of its scans are missing")
+            if self._fast and not scans.lossless:
+                return self._without_flaws(lambda data: self._decode_jpeg(data, box, shrink))
+            self._data = self._without_flaws(lambda data: self._checked_jpeg(data, scans))
         try:
             return pillow_images.decode(self._data, self._channels, self._dtype), box
         except (BadImage, Error, MemoryError):
@@ -102,12 +105,10 @@ class Picture:
             shrink = shrink if max(height, width) >= 16 else 1
             least = {"min_height": -(-height // shrink), "min_width": -(-width // shrink)}
         pixels = jpeg.decode_jpeg(data, _JPEG_SPACES[self._channels], **least)
-        return pixels, Box(*(length / shrink for length in box))
+        return pixels, box if shrink == 1 else Box(*(length / shrink for length in box))
 
     def _without_flaws(self, decode: Callable[[Any], T]) -> T:
         """Calls `decode` on the JPEG, and after a ValueError on it without its harmless flaws."""
-        if not jpeg_flaws.has_all_scans(self._data):
-            raise _damaged("some of its scans are missing")
         try:
             return decode(self._data)
         except ValueError:
@@ -119,16 +120,16 @@ class Picture:
                 errors.append(str(error))
         raise _damaged(errors[0])
 
-    def _checked_jpeg(self, data: Any) -> Any:
+    def _checked_jpeg(self, data: Any, scans: jpeg_flaws.Scans) -> Any:
         """Raises ValueError at any flaw in the JPEG, since Pillow would fill in what is lost."""
-        least = {} if jpeg_flaws.is_lossless(data) else {"min_height": 1, "min_width": 1}
+        least = {} if scans.lossless else {"min_height": 1, "min_width": 1}
         space = "GRAY" if self._space == "Gray" else "RGB"
         try:
             require("simplejpeg", "image").decode_jpeg(data, space, **least)
         except ValueError as error:
             if "subsampling" not in str(error):  # a rare one, which only Pillow decodes
                 raise
-            if jpeg_flaws.is_baseline(data) and not jpeg_flaws.checked_baseline(
+            if scans.baseline and not jpeg_flaws.checked_baseline(
                 jpeg_flaws.tidied(data), self.height, self.width
             ):
                 raise ValueError("its scan does not hold its pixels") from None

@@ -88,7 +88,8 @@ static bool only_padding_left(const Walk *walk, bool ends_image) {
     if (!left) return true;
     while (zeros < size && !walk->bytes[size - 1 - zeros]) zeros++;
     if (zeros >= left) return zeros - left <= MAX_FINAL_ZEROS;
-    return ends_image && left <= MAX_STRAY_BYTES && !holds_more_blocks(walk);
+    return ends_image && left <= MAX_STRAY_BYTES && ends_with_fill(walk) &&
+           !holds_more_blocks(walk);
 }
 
 /* Passes the rest of the interval. False unless its MCUs fill it, and the right marker follows. */

@@ -112,12 +112,20 @@ bool finish_walk(Walk *walk) {
     return true;
 }
 
+static bool starts_with_ones(uint64_t window, size_t count) {
+    return !(~window >> 1 >> (63 - count));
+}
+
+bool ends_with_fill(const Walk *walk) {
+    return starts_with_ones(window_at(walk->bytes, walk->at), -walk->at % 8);
+}
+
 bool holds_more_blocks(const Walk *walk) {
     uint32_t unused;
     for (Reader reader = {.at = walk->at}; reader.at <= walk->end; reader.count = 0) {
         uint64_t window = window_at(walk->bytes, reader.at);
         size_t rest = walk->end - reader.at;
-        bool only_fill = rest < 8 && !(~window >> 1 >> (63 - rest));
+        bool only_fill = rest < 8 && starts_with_ones(window, rest);
         if (only_fill && walk->codes->states.starts_block[reader.state]) return true;
         if (!step(walk->codes, &reader, window, &unused)) break;
     }

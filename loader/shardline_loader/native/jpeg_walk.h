@@ -41,5 +41,8 @@ const uint32_t *next_mcu(Walk *walk);
 /* Passes the MCUs that are left. False as for next_mcu. */
 bool finish_walk(Walk *walk);
 
-/* Whether the bits behind a finished walk are whole blocks, and then ones to fill up the byte. */
+/* Whether ones fill up the byte in which a finished walk stands, as an encoder leaves it. */
+bool ends_with_fill(const Walk *walk);
+
+/* Whether the bits behind a finished walk are whole blocks, and then such a fill. */
 bool holds_more_blocks(const Walk *walk);
