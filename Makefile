@@ -33,7 +33,7 @@ SANITIZERS := -g -fno-omit-frame-pointer -fno-wrapv \
 # Builds a copy of the packages in build/$@/lib, and leaves the core that is built in place alone.
 BUILD_APART = setup.py --quiet build --build-base build/$@ --build-lib build/$@/lib
 CORE_TESTS := $(patsubst %,tests/test_%.py,binding framing parser features steps tensors packing \
-	state jpeg_crop image_ops value_ops fusion)
+	state jpeg_crop jpeg_damage image_ops value_ops fusion)
 
 .PHONY: demo test test-install test-service test-frameworks test-sanitizers fuzz lint bench
 # The environments share one compiled core, which is built in place.

@@ -44,6 +44,8 @@ def test_a_misspelt_key_raises(tmp_path, asked, stored):
     dataset = sl.Dataset(write_file(tmp_path / "data", [{stored: 1}]), {asked: LIST})
     with pytest.raises(sl.SchemaError, match=f"{asked!r} is in none of .* but {stored!r} is"):
         batches(dataset, 1)
+    with pytest.raises(sl.SchemaError, match=f"use key={stored!r}"):
+        dataset.head()
 
 
 @pytest.mark.parametrize(

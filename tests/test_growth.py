@@ -81,6 +81,13 @@ def test_records_that_would_grow_too_far_together_are_bad(tmp_path, spec, record
         dataset.head(1)
 
 
+@pytest.mark.parametrize("transform", [[], [sl.ops.RandomFlip("x")]], ids=repr)
+def test_so_are_images_of_any_size(tmp_path, transform):
+    path = write_file(tmp_path / "data", [{"x": picture(8000, 8000, "1")}] * 20)
+    with pytest.raises(sl.SchemaError, match=TOGETHER):
+        batches(sl.Dataset(path, {"x": sl.Image()}, transform=transform), 1)
+
+
 def test_the_limit_covers_all_columns(tmp_path):
     features = {f"x{n}": sl.Fixed("int64", 2**24, default=0) for n in range(100)}
     with pytest.raises(sl.SchemaError, match=TOGETHER):

@@ -7,6 +7,7 @@ import pytest
 
 import shardline as sl
 from cluster import PATIENT, Cluster
+from commands import run
 from example_wire import example, field, ints
 from inference_support import features_of, no_image_extra, picture, run_snippet  # noqa: F401
 from shardline_loader.manifest import Manifest
@@ -135,6 +136,11 @@ def test_images_that_stay_bytes_anyway_need_no_extra(shard):
     assert features_of(shard([{"x": [picture()] * 2}])) == {"x": sl.Fixed("bytes", 2)}
 
 
+@pytest.mark.usefixtures("no_image_extra")
+def test_nor_does_the_demo(shard):
+    assert "Streamed 1 records" in run("demo", "--workers", 0, shard([{"x": picture()}])).stdout
+
+
 def test_a_service_without_the_extra_raises_in_the_trainer(shard, tmp_path):
     (tmp_path / "simplejpeg.py").write_text("raise ImportError('not installed')")
     path, hidden = shard([{"x": picture()}]), f"{tmp_path}:{os.environ.get('PYTHONPATH', '')}"
@@ -143,11 +149,6 @@ def test_a_service_without_the_extra_raises_in_the_trainer(shard, tmp_path):
         service = {"address": cluster.address, "auth_key": cluster.key, "workers": 1}
         with pytest.raises(sl.Error, match=r"'x' holds images, and this needs .*'image' extra"):
             batches(path, 1, options=sl.Options(**PATIENT), **service)
-
-
-def test_16_bit_images_keep_their_bits_beside_8_bit_ones(shard):
-    path = shard({"x": picture(mode=mode, value=n)} for mode, n in [("I;16", 1234), ("L", 255)])
-    assert batches(path, 2)[0]["x"][:, 0, 0].tolist() == [[1234], [65535]]
 
 
 def test_sequence_examples(shard):

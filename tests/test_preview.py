@@ -43,6 +43,7 @@ def preview(tmp_path):
     [
         ({"a": list(range(64)), "z": png(PIXELS)}, [], PIXELS),
         (png(PIXELS), [], PIXELS),
+        (png(GREY[..., 0].astype("uint16") * 16), [], GREY),
         ({"frames": [png(PIXELS), png(GREY)]}, [], PIXELS),
         ({"a": png(PIXELS), "b": png(GREY)}, ["--image", "b"], GREY),
         ({"image_name": "x" * 64, "image_raw": PIXELS.tobytes()}, [], PIXELS),

@@ -191,7 +191,7 @@ class Dataset:
     def _rows(self) -> Iterator[dict[str, Any]]:
         """In file order, with the random draws of seed 0 and epoch 0."""
         pipeline, key = self._informed, derive(0, Purpose.RECORD, 0)
-        for number, shard in enumerate(pipeline.source.manifest().shards):
+        for number, shard in enumerate(pipeline.manifest().shards):
             for chunk in chunks(pipeline.source, shard, number, key):
                 good, fault = pipeline.process(chunk).until_fault()
                 yield from Views().rows(good.columns) if len(good) else ()

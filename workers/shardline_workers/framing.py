@@ -91,8 +91,8 @@ def check_count(shard: Shard, records: int, offset: int) -> None:
     if shard.records not in (None, records):
         raise CorruptRecord(
             f"{printable(shard.path)} ends after {records:,} records, at byte {offset:,}, but "
-            f"dataset_info.json lists {shard.records:,}. Copy it again, or name the shards in "
-            "place of their folder to take them as they are.",
+            f"dataset_info.json lists {shard.records:,}. Copy it again, or copy its good records "
+            "with `shardline verify --copy-to`.",
             shard.path,
             offset,
         )

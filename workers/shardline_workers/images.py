@@ -94,13 +94,20 @@ class Encoded(Spans):
                 chunk.fail(row, SchemaError, f"the image in {self.key!r} {error}")
         records.clear_crumb()
 
+    def reserve(self, chunk: Chunk, pixels: int) -> None:
+        """Call it before decoding so many pixels, which a few bytes can stand for."""
+        pixel_bytes = self.spec.channels * np.dtype(self.spec.dtype).itemsize
+        chunk.records.reserve(self.key, pixels * pixel_bytes)
+
     def decoded(self, chunk: Chunk) -> Array:
         spec = self.spec
         pictures = self.pictures(chunk)
         if spec.shape is None:
+            self.reserve(chunk, sum(each.height * each.width for each in pictures.values()))
             blank = np.zeros((1, 1, 1, spec.channels), spec.dtype)
             images = sizeless([blank[0]] * len(self), blank[:0])
         else:
+            self.reserve(chunk, len(self) * spec.shape[0] * spec.shape[1])
             images = np.zeros((len(self), *spec.shape, spec.channels), spec.dtype)
 
         def decode(row: int) -> None:

@@ -46,7 +46,7 @@ class Inference:
 
 
 def infer(source: Source, manifest: Manifest) -> Inference:
-    prepared = source.tfds() if isinstance(source, Examples) else None
+    prepared = source.tfds(manifest) if isinstance(source, Examples) else None
     if prepared and (declared := schema.declared(prepared)):
         found = _from_declared(declared, manifest)
     else:

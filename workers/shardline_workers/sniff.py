@@ -34,9 +34,9 @@ def image_spec(values: Sequence[bytes]) -> Image | None:
         return None
     modes, sizes = {header[0] for header in headers}, {header[1:] for header in headers}
     shape = sizes.pop() if len(sizes) == 1 else None
-    deep = {mode for mode in modes if mode.startswith("I")}
-    channels = 1 if modes - deep <= {"1", "L"} else 4 if modes == {"RGBA"} else 3
-    return Image(channels, shape, dtype="uint16" if deep else "uint8")
+    if all(mode.startswith("I") for mode in modes):
+        return Image(1, shape, dtype="uint16")
+    return Image(1 if modes <= {"1", "L"} else 4 if modes == {"RGBA"} else 3, shape)
 
 
 def tensor_spec(values: Sequence[bytes]) -> Tensor | None:

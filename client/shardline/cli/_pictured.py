@@ -78,7 +78,11 @@ class Pixels:
         if not len(stored[1]):
             raise BadImage("is missing.")
         if picture := _encoded(stored):
-            return picture.decode()
+            try:
+                return picture.decode()
+            except BadImage:  # it may have more bits or bands than three bytes hold
+                deep = Picture(stored[1][0], 4, "uint16", Settings().max_image_pixels)
+                return _as_bytes(deep.decode()[..., :3])
         flat = self._flat(stored)
         if not (shape := self._shape(flat.size, values, least_side=2)):
             fit = f"don't fit the shape {self.shape}" if self.shape else "are no square"

@@ -14,6 +14,7 @@ from threadpoolctl import threadpool_limits
 import shardline as sl
 from shardline_loader.addresses import Address
 from shardline_loader.errors import NoFiles
+from shardline_workers.infer import UndecodableImages
 
 from . import _digits, _options
 from ._classifier import Classifier
@@ -78,7 +79,13 @@ def demo(
     loader_of = functools.partial(_loader, workers=workers, address=service, auth_key=key_file)
     if files:
         dataset = sl.Dataset(files, split=split, partial=partial)
-        if not service:
+        try:
+            if not service:
+                _show_features(dataset)
+        except UndecodableImages:
+            click.echo("Without the 'image' extra, the demo streams the images as bytes.")
+            features = sl.inspect(files, split, count=False, partial=partial).features
+            dataset = sl.Dataset(files, features, split=split, partial=partial)
             _show_features(dataset)
         _stream(loader_of(dataset, options=options), duration)
         return

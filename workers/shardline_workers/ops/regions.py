@@ -156,6 +156,7 @@ class _EncodedImages(Images):
             new = np.zeros if regions.may_pad else np.empty  # a bad image's row is dropped
             images = new((count, *regions.size_of(0), spec.channels), spec.dtype)
         else:
+            self._column.reserve(self._chunk, int(regions.size.prod(axis=1).sum()))
             shapes = [(*regions.size_of(row), spec.channels) for row in range(count)]
             images = objects([np.zeros(shape, spec.dtype) for shape in shapes])
 

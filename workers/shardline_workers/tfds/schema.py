@@ -54,7 +54,7 @@ def _all_leaves(folder: Folder) -> list[_Leaf]:
         raise SchemaError(
             printable(
                 f"{os.path.join(folder.path, FEATURES)} is in no known form ({error!r}). "
-                "Give features=, or a pattern for the shards in place of the folder."
+                "Give features=."
             )
         ) from None
 
