@@ -1,10 +1,14 @@
 """Image files as a source, with a record for each."""
 
+import copy
+import operator
 import os
 import stat
 from collections.abc import Iterable
+from typing import Self
 
 import numpy as np
+from msgspec.structs import replace
 
 from shardline_loader.columns import Array, Column, offsets_of
 from shardline_loader.errors import CorruptRecord, printable
@@ -28,11 +32,22 @@ _LEAST_TYPICAL_BYTES = 4096
 
 class ImageFiles(Table):
     """Asking for a million files' sizes takes minutes on some storage, so the plan takes each to
-    have the typical size of a few."""
+    have the typical size of a few.
+
+    Paths and labels are held sorted by path. If they were listed otherwise, `_order` has each
+    record's place among them.
+    """
 
     def __init__(self, listed: ImageList, spec: Image) -> None:
         paths, self._labels, self._label_names = listed
         self._spec = spec
+        self._order: Array | None = None
+        if not all(map(operator.le, paths, paths[1:])):
+            by_path = sorted(range(len(paths)), key=paths.__getitem__)
+            paths, places = [paths[number] for number in by_path], np.array(by_path)
+            self._labels = None if self._labels is None else self._labels[places]
+            self._order = np.empty(len(paths), "<u4")
+            self._order[places] = np.arange(len(paths))
         folder = os.path.join(os.path.commonpath(map(os.path.dirname, (paths[0], paths[-1]))), "")
         self._folder = os.fsencode(folder)
         # One buffer is far cheaper to send and to hold than a million strings.
@@ -44,7 +59,17 @@ class ImageFiles(Table):
         self._typical = _typical_size(paths)
         labels = b"" if self._labels is None else np.ascontiguousarray(self._labels)
         digest = digest_of([self._names, labels, ascii(self._label_names).encode()])
+        self._sorted_digest = digest
+        if self._order is not None:
+            digest = digest_of([b"%d" % digest, self._order])
         self.shard = Shard(self._folder + b"*", len(paths) * self._typical, "", digest, "none")
+
+    def in_sorted_order(self) -> Self:
+        if self._order is None:
+            return self
+        source = copy.copy(self)
+        source._order, source.shard = None, replace(self.shard, digest=self._sorted_digest)
+        return source
 
     def features(self) -> dict[str, Feature]:
         if self._labels is None:
@@ -61,8 +86,12 @@ class ImageFiles(Table):
         return printable(self._path(record))
 
     def _path(self, record: int) -> str:
-        name = self._names[self._starts[record] : self._starts[record + 1] - 1]
+        place = self._places(record)
+        name = self._names[self._starts[place] : self._starts[place + 1] - 1]
         return os.fsdecode(self._folder + name)
+
+    def _places(self, records: int | Array) -> int | Array:
+        return records if self._order is None else self._order[records]
 
     def chunk(self, task: Read, ranges: Array, settings: Settings) -> Chunk:
         sizes: list[int] = []
@@ -86,7 +115,7 @@ class ImageFiles(Table):
             IMAGE: Encoded(np.frombuffer(data, np.uint8), ends[:-1], ends[1:], self._spec, IMAGE)
         }
         if self._labels is not None:
-            columns[LABEL] = self._labels[records.numbers]
+            columns[LABEL] = self._labels[self._places(records.numbers)]
         return Chunk(columns, np.arange(len(records)), records)
 
 

@@ -3,16 +3,14 @@
 import glob
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from shardline_loader.columns import Array
 from shardline_loader.errors import NoFiles, Refused, printable
 
 from .. import files
-from ..listing import is_split_name
+from .image_labels import class_numbers, given_labels, in_class_order, splits_among
 
 # From .avif on they can't be decoded. They are listed so that they are reported, and not just lost.
 _EXTENSIONS = (
@@ -20,12 +18,13 @@ _EXTENSIONS = (
     *(".tif", ".tiff", ".webp", ".avif", ".heic", ".heif", ".jp2", ".jxl"),
 )
 _TOOLS_FOLDERS = ("__MACOSX", "__pycache__", "@eaDir")
+_NO_CLASS = re.compile(r"(jpeg)?images|imgs?", re.IGNORECASE)
 _WILDCARD = re.compile(r"[*?[]")
 _UNTIDY = re.compile(r"/[./]")
 
 
 class ImageList(NamedTuple):
-    paths: list[str]  # absolute and sorted
+    paths: list[str]  # absolute, and in the order of the records
     labels: Array | None
     names: list[str]  # of the classes, where they have any
 
@@ -58,79 +57,87 @@ def _labelled(paths: list[str], given: Any) -> ImageList:
             f"labels= goes with a list of files, and '{printable(paths[0])}' is a folder. List its "
             "images, or leave labels= out to take the labels from its class folders."
         )
-    labels, names = _numbered(given)
+    labels, names = given_labels(given)
     if len(labels) != len(paths):
         raise ValueError(
             f"the paths number {len(paths):,}, and the labels {len(labels):,}. "
             "Give one label for each path."
         )
-    order = sorted(range(len(paths)), key=paths.__getitem__)
-    return ImageList([paths[number] for number in order], labels[order], names)
-
-
-def _numbered(given: Any) -> tuple[Array, list[str]]:
-    wanted = "labels= takes a list with a number, or else a name, for each path"
-    if isinstance(given, str | bytes | dict | set) or not isinstance(given, Iterable):
-        raise TypeError(f"{wanted}, not a {type(given).__name__}")
-    items: Any = given if isinstance(given, np.ndarray) else list(given)
-    if len(items) and all(isinstance(item, str) for item in items):
-        names = sorted(map(str, set(items)))
-        return _numbers(items, names), names
-    try:
-        labels = np.array(items)
-        labels = np.array(labels.tolist()) if labels.dtype == object else labels
-    except ValueError:
-        raise ValueError(f"{wanted}, but these differ in shape") from None
-    if labels.dtype.kind not in "biuf":
-        odd = (item for item in items if np.asarray(item).dtype.kind not in "biuf")
-        raise TypeError(f"{wanted}, but these are neither all one nor the other: {next(odd)!r}")
-    return labels.astype(np.float32 if labels.dtype.kind == "f" else np.int64), []
-
-
-def _numbers(classes: Iterable[str], names: Sequence[str]) -> Array:
-    numbers = {name: number for number, name in enumerate(names)}
-    return np.fromiter(map(numbers.__getitem__, classes), np.int64)
+    return ImageList(paths, labels, names)
 
 
 def _found(names: list[str]) -> ImageList:
-    loose: list[str] = []
-    classes: dict[str, list[str]] = {}
+    """Each listed path is a record. Folders and patterns add the images that are not yet there."""
+    paths: list[str] = []
+    folders: dict[str, list[str]] = {}  # the images of each class folder
+    taken: set[str] | None = None
     for name in names:
         if _is_image(name) and not _WILDCARD.search(name) and len(names) > 1:
-            loose.append(name)  # without a look at it, since there may be a million
-        elif os.path.isdir(name):
-            loose += _read_folder(name, classes)
+            paths.append(name)  # without a look at it, since there may be a million
+        elif os.path.isfile(name):
+            paths.append(name)
         else:
-            loose += _matches(name)
-    owners = {path: name for name, paths in classes.items() for path in paths}
+            found = _read_folder(name, folders) if os.path.isdir(name) else _matches(name)
+            taken = set(names) if taken is None else taken
+            paths += sorted(set(found) - taken)
+            taken.update(found)
+    owners = {path: os.path.basename(folder) for folder in folders for path in folders[folder]}
     if not owners:
-        return ImageList(sorted(set(loose)), None, [])
-    if loose:
+        return ImageList(paths, None, [])
+    if loose := [path for path in paths if path not in owners]:
         raise Refused(
             f"{printable(min(loose))} is in no class folder, unlike {printable(min(owners))}. "
             "Move it, or take all images without labels with a pattern such as 'folder/**/*'."
         )
-    paths, sorted_names = sorted(owners), sorted(classes)
-    return ImageList(paths, _numbers(map(owners.__getitem__, paths), sorted_names), sorted_names)
+    if not (classes := _classes(folders)):
+        return ImageList(paths, None, [])
+    return ImageList(paths, class_numbers(map(owners.__getitem__, paths), classes), classes)
+
+
+def _classes(folders: dict[str, list[str]]) -> list[str]:
+    """The names of these folders, or none if they only wrap a flat folder of images."""
+    names = in_class_order(set(map(os.path.basename, folders)))
+    full = sorted(filter(folders.get, folders))
+    if len(names) == 1 and all(os.path.dirname(p) == each for each in full for p in folders[each]):
+        return []
+    wrappers = [folder for folder in full if _NO_CLASS.fullmatch(os.path.basename(folder))]
+    if len(set(map(os.path.basename, full))) == 1:
+        # Beside empty folders it is a class, of a split that lacks the other classes.
+        others = folders.keys() - set(full)
+        wrappers += full if len(names) == 1 or not all(map(_is_empty, others)) else []
+    if wrappers:
+        raise Refused(
+            printable(
+                f"{wrappers[0]} looks like a folder of all the images, and not of one class. "
+                f"Name that folder itself, as '{wrappers[0]}', or give the images' paths with "
+                "labels=."
+            )
+        )
+    return names
 
 
 def _read_folder(folder: str, classes: dict[str, list[str]]) -> list[str]:
-    """Adds what its folders hold to `classes`, and returns the images that lie beside those."""
+    """Returns all its images, and adds those of each subfolder to `classes`."""
     loose, inner = _entries(folder)
-    found = {os.path.basename(path): list(_walk(path, [folder])) for path in inner}
+    found = {path: list(_walk(path, [folder])) for path in inner}
     if not loose and not any(found.values()):
         raise NoFiles(_no_images(folder))
-    if len(held := sorted(filter(found.get, found))) > 1 and all(map(is_split_name, held)):
-        example = os.path.join(folder, held[0])
+    held = [os.path.basename(path) for path in inner if found[path]]
+    if held and (splits := splits_among(list(map(os.path.basename, inner)), held)):
+        example = os.path.join(folder, next((name for name in splits if name in held), held[0]))
         raise Refused(
             printable(
-                f"{folder} holds {', '.join(held)}, which are splits and no classes. Name one, as "
-                f"'{example}', or give the images' paths with labels=."
+                f"{folder} holds {', '.join(splits)}, which are splits and no classes. Name one, "
+                f"as '{example}', or give the images' paths with labels=."
             )
         )
-    for name, paths in found.items():
-        classes.setdefault(name, []).extend(paths)
-    return loose
+    classes |= found
+    return loose + [path for paths in found.values() for path in paths]
+
+
+def _is_empty(folder: str) -> bool:
+    with files.reading(folder):
+        return all(name.startswith(".") for name in os.listdir(folder))
 
 
 def _walk(folder: str, parents: list[str]) -> Iterator[str]:
@@ -157,8 +164,6 @@ def _entries(folder: str) -> tuple[list[str], list[str]]:
 
 
 def _matches(name: str) -> list[str]:
-    if os.path.isfile(name):
-        return [name]
     for pattern in (name.replace("[", "[[]"), name):  # brackets are literal where names have them
         if paths := list(filter(_is_image, glob.iglob(pattern, recursive=True))):
             return paths
