@@ -74,19 +74,26 @@ def test_an_exception_leaves_what_was_there(either_pending_file, tmp_path):
 
 
 @pytest.mark.skipif(not hasattr(os, "O_TMPFILE"), reason="needs files without names")
-def test_sigkill_leaves_nothing(tmp_path):
+def test_sigkill_leaves_nothing_in_the_way(tmp_path):
+    """The forked child outlives its parent, until its input is closed."""
     code = """
-import sys, shardline as sl
+import os, sys, shardline as sl
 writer = sl.Writer(sys.argv[1], 2)
 writer.write(bytes(10**6))
-print(flush=True)
-input()
+if not os.fork():
+    print(flush=True)
+sys.stdin.read()
 """
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", code, tmp_path / "train"], **pipes) as child:
         assert child.stdout.readline() == b"\n"
+        with pytest.raises(sl.Error, match="another Writer is open"):
+            sl.Writer(tmp_path / "train", 2)
         child.kill()
-    assert os.listdir(tmp_path) == []
+        child.wait()
+        assert os.listdir(tmp_path) == [".train.run-0"]
+        sl.Writer(tmp_path / "train").close()
+    assert os.listdir(tmp_path) == ["train-00000-of-00001"]
 
 
 def test_a_failed_write_cannot_pass_for_success(tmp_path):
@@ -153,6 +160,7 @@ def test_a_set_is_replaced_but_never_mixed_with_another(tmp_path):
         (np.array([], int), INT64, []),
         (0.1, FLOAT, [float(np.float32(0.1))]),
         ([1, np.float16(2.5)], FLOAT, [1.0, 2.5]),
+        ([-np.inf, 2.0**127], FLOAT, [-np.inf, 2.0**127]),
         (np.empty((0, 4)), FLOAT, []),
         (b"zero\0", BYTES, [b"zero\0"]),
         ("", BYTES, [b""]),
@@ -175,6 +183,9 @@ def test_kinds_of_values(tmp_path, value, kind, values):
         2**63,
         [2**63, 1],
         np.array([2**63], np.uint64),
+        1e39,
+        np.array([np.nan, -1e300]),
+        [0.5, 10**39],
         [1, "a"],
         [1, None],
         [[1], [2, 3]],

@@ -2,9 +2,10 @@
 
 import os
 import resource
+import struct
 import zlib
 from collections.abc import Mapping
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from typing import Any, NoReturn, Self
 
 import numpy as np
@@ -14,7 +15,8 @@ from shardline_loader.manifest import is_url
 from shardline_loader.tasks import MAX_RECORD_BYTES
 
 from . import protos
-from .files import PathName, patterns, shards_named, writing
+from .claim import Claim
+from .files import PathName, patterns, writing
 from .framing import frame
 from .pending import PendingFile
 from .specs import whole_number
@@ -26,11 +28,28 @@ _PYTHON_TYPES = {"b": bool, "i": int, "u": int, "f": float}
 class Writer:
     """Deals records to the shards `path-00000-of-0000N` in turn.
 
-    The shards appear on `close()`. Leaving a `with` block by an exception discards them.
+    The shards appear on `close()`, and replace a set of as many. Leaving a `with` block by an
+    exception discards them. `compression` is None, "gzip" or "zlib". `paths` lists the shards that
+    this Writer writes.
+
+    Only one Writer may be open on a path, unless each has its own `rank` and the same `world_size`.
+    The ranks then write one set together, each its own part of the shards:
+
+        with sl.Writer("data/train", shards=8, rank=rank, world_size=4) as writer:
+            writer.write({"id": 7, "text": "seven"})
     """
 
-    def __init__(self, path: PathName, shards: int = 1, compression: str | None = None) -> None:
+    def __init__(
+        self,
+        path: PathName,
+        shards: int = 1,
+        compression: str | None = None,
+        *,
+        rank: int | None = None,
+        world_size: int | None = None,
+    ) -> None:
         shards = whole_number("shards", shards, 1)
+        rank, world_size = _ranks(rank, world_size, shards)
         if compression is not None and str(compression).lower() not in _WINDOW_BITS:
             raise ValueError(f"compression must be None, 'gzip' or 'zlib', not {compression!r}")
         (prefix,) = map(os.path.expanduser, patterns([path]))
@@ -42,14 +61,12 @@ class Writer:
         if not os.path.basename(prefix):
             example = os.path.join(prefix, "train")
             raise ValueError(f"the path must end in a name for the shards, such as {example!r}")
-        self.paths = [f"{prefix}-{shard:05}-of-{shards:05}" for shard in range(shards)]
-        if stale := [name for name, count in shards_named(prefix).items() if count != shards]:
-            raise Refused(
-                f"{printable(min(stale))} belongs to another set of shards, and would be read "
-                "along with these. Remove that set, or write to another path."
-            )
-        _allow_open_files(shards)
+        self._claim = Claim(prefix, shards, rank, world_size)
+        self.paths = list(self._claim.paths)
+        _allow_open_files(len(self.paths))
         with writing(self.paths[0]), ExitStack() as stack:
+            stack.callback(self._claim.release)
+            self._claim.acquire()
             self._files = []
             for name in self.paths:
                 self._files.append(PendingFile(name))
@@ -57,13 +74,18 @@ class Writer:
             self._discard = stack.pop_all()
         bits = compression and _WINDOW_BITS[compression.lower()]
         self._compressors = [zlib.compressobj(wbits=bits) for _ in self.paths] if bits else []
-        self._written = 0
+        self._written, self._process = 0, os.getpid()
         self._failure: BaseException | None = None
 
     def write(self, record: Mapping[str, Any] | bytes) -> None:
         """Write bytes as they are, or a dict as an Example: see `to_example`."""
         if not self._files:
             raise ValueError("this Writer is closed")
+        if os.getpid() != self._process:
+            raise Refused(
+                f"the Writer of {printable(self.paths[0])} was opened by another process. "
+                "Open one in each process, with rank= and world_size=."
+            )
         if isinstance(record, Mapping):
             record = to_example(record)
         elif not isinstance(record, bytes | bytearray | memoryview):
@@ -102,12 +124,9 @@ class Writer:
         for pending in self._files:
             pending.file.flush()
             os.fsync(pending.file.fileno())
-        if len(self._files) > 1:
-            # If this stops halfway, old and new shards must not add up to a whole set.
-            with suppress(FileNotFoundError):
-                os.unlink(self._files[-1].path)
-        for pending in self._files:
-            pending.publish()
+        with self._claim.replacing():
+            for pending in self._files:
+                pending.publish()
 
     def _fail(self, path: str, error: BaseException) -> NoReturn:
         self._failure = error
@@ -127,6 +146,22 @@ class Writer:
             self.close()
         else:
             self._abandon()
+
+
+def _ranks(rank: int | None, world_size: int | None, shards: int) -> tuple[int, int]:
+    if rank is None and world_size is None:
+        return 0, 1
+    if rank is None or world_size is None:
+        raise Refused("give both rank= and world_size=, or neither")
+    rank, world_size = whole_number("rank", rank), whole_number("world_size", world_size, 1)
+    if rank >= world_size:
+        raise Refused(f"rank={rank} must be less than world_size={world_size}")
+    if shards < world_size:
+        raise Refused(
+            f"each rank needs a shard of its own, and shards={shards} counts those of all ranks. "
+            f"Give shards={world_size}, or a multiple."
+        )
+    return rank, world_size
 
 
 def _allow_open_files(count: int) -> None:
@@ -167,11 +202,21 @@ def _fill(feature: Any, value: Any) -> None:
     elif types <= {int, bool}:
         feature.int64_list.value.extend(map(int, items) if bool in types else items)
     elif types <= {int, bool, float}:
+        if getattr(value, "itemsize", 8) > 4:
+            _require_float32(items)
         feature.float_list.value.extend(items)
     elif types <= {bytes, str}:
         feature.bytes_list.value.extend(i.encode() if isinstance(i, str) else i for i in items)
     else:
         raise TypeError("it holds " + " and ".join(sorted(kind.__name__ for kind in types)))
+
+
+def _require_float32(items: list[float]) -> None:
+    """Protobuf would store infinity for a larger number."""
+    try:
+        struct.pack(f"<{len(items)}f", *items)
+    except (OverflowError, struct.error):
+        raise ValueError("float32 can't hold one of its values; scale them down") from None
 
 
 def _flattened(value: Any) -> list[Any]:

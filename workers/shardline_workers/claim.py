@@ -1,0 +1,176 @@
+"""Keeps Writers on one path from replacing each other's shards, or mixing old ones with new.
+
+A *run* is one attempt by all ranks to write a set. It has a numbered hidden folder beside the
+shards until the set is whole. Each rank leaves a marker there, and locks it while writing. A rank
+that finds its marker in the latest run, or markers for other settings, starts the next run.
+
+Locks only make a refusal come early, since a shared file system may lack them or keep them to one
+host. What decides is the check before publishing: a Writer whose run is not the latest fails.
+"""
+
+import fcntl
+import os
+import re
+import shutil
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import BinaryIO
+
+from shardline_loader.errors import Refused, printable
+
+from .files import shards_named
+
+_MARKER, _TRASH, _CLEARED = "rank-", "trash-", "cleared"
+_REMEDY = (
+    "Give each Writer its own path, or its own rank= with the same shards= and world_size=, "
+    "so that they write one set together."
+)
+
+_locked: weakref.WeakSet[BinaryIO] = weakref.WeakSet()
+
+
+def _drop_locks() -> None:
+    """A forked child would keep a lock alive after its parent was killed."""
+    for marker in _locked:
+        marker.close()
+
+
+os.register_at_fork(after_in_child=_drop_locks)
+
+
+class Claim:
+    """One rank's right to write `paths`, its part of the set `prefix-NNNNN-of-NNNNN`."""
+
+    def __init__(self, prefix: str, shards: int, rank: int, world_size: int) -> None:
+        names = [f"{prefix}-{shard:05}-of-{shards:05}" for shard in range(shards)]
+        own = slice(shards * rank // world_size, shards * (rank + 1) // world_size)
+        self.paths = names[own]
+        self._all = list(map(os.path.abspath, names))
+        self._own, self._prefix = self._all[own], self._all[0].rsplit("-", 3)[0]
+        self._rank, self._alone = rank, world_size == 1
+        self._settings = f"-of-{world_size}-for-{shards}"
+        self._name = f"{_MARKER}{rank}{self._settings}"
+        self._marker: BinaryIO | None = None
+
+    def acquire(self) -> None:
+        self._refuse_other_sets()
+        self._before = self._stamps()
+        os.makedirs(os.path.dirname(self._prefix), exist_ok=True)
+        while self._marker is None:
+            self._run = self._run_to_join()
+            os.makedirs(self._folder(self._run), exist_ok=True)
+            # Another Writer may be first to make this marker, or may just have removed the folder.
+            with suppress(FileExistsError, FileNotFoundError):
+                self._marker = open(self._inside(self._name), "xb", 0)  # noqa: SIM115
+        _locked.add(self._marker)
+        with suppress(OSError):
+            fcntl.flock(self._marker, fcntl.LOCK_EX)
+
+    @contextmanager
+    def replacing(self) -> Iterator[None]:
+        """Publish `paths` inside this. Wherever that stops, old and new shards are no whole set."""
+        runs = self._runs()
+        if runs[-1:] != [self._run] or not os.path.exists(self._inside(self._name)):
+            raise self._refusal("another Writer was opened on this path after this one")
+        if not self._stamps() <= self._before:
+            raise self._refusal("other shards were written to this path while this Writer was open")
+        self._refuse_other_sets()
+        if not self._alone:
+            self._remove_old_shards()
+        elif len(self._all) > 1:
+            with suppress(FileNotFoundError):
+                os.unlink(self._all[-1])
+        yield
+        self._unlock()
+        if len(shards_named(self._prefix)) == len(self._all):
+            for run in runs:
+                self._remove(run)
+
+    def release(self) -> None:
+        """One of several ranks leaves its marker, by which a rerun knows that it is one."""
+        if self._unlock() and self._alone:
+            self._remove(self._run)
+
+    def _unlock(self) -> bool:
+        """Whether this process held the marker."""
+        held = self._marker is not None and not self._marker.closed
+        if self._marker is not None:
+            self._marker.close()
+        return held
+
+    def _run_to_join(self) -> int:
+        latest = max(self._runs(), default=0)
+        markers = _names(self._folder(latest), _MARKER)
+        if self._name not in markers and all(name.endswith(self._settings) for name in markers):
+            return latest
+        if any(_is_locked(os.path.join(self._folder(latest), name)) for name in markers):
+            raise self._refusal("another Writer is open on this path, and must be closed first")
+        return latest + 1
+
+    def _remove_old_shards(self) -> None:
+        """The first rank to close removes those of all ranks.
+
+        Several may do so at once. Each moves the shards into its own trash folder, and all these
+        folders are removed before any rank publishes, so a slow rank can't move a new shard.
+        """
+        os.mkdir(trash := self._inside(f"{_TRASH}{self._rank}"))
+        if not os.path.exists(cleared := self._inside(_CLEARED)):
+            for path in self._all:
+                with suppress(FileNotFoundError):
+                    os.rename(path, os.path.join(trash, "shard"))
+            open(cleared, "ab").close()
+        for name in _names(self._folder(self._run), _TRASH):
+            shutil.rmtree(self._inside(name), ignore_errors=True)
+
+    def _remove(self, run: int) -> None:
+        with suppress(OSError):  # first, so that a run that takes over the rest clears again
+            os.unlink(os.path.join(self._folder(run), _CLEARED))
+        shutil.rmtree(self._folder(run), ignore_errors=True)
+
+    def _refuse_other_sets(self) -> None:
+        found = shards_named(self._prefix)
+        if stale := [name for name, count in found.items() if count != len(self._all)]:
+            raise Refused(
+                f"{printable(min(stale))} belongs to another set of shards, and would be read "
+                "along with these. Remove that set, or write to another path."
+            )
+
+    def _stamps(self) -> set[tuple[str, int, int]]:
+        stamps = set()
+        for path in self._own:
+            with suppress(FileNotFoundError):
+                status = os.stat(path)
+                stamps.add((path, status.st_size, status.st_mtime_ns))
+        return stamps
+
+    def _runs(self) -> list[int]:
+        folder, stem = os.path.split(self._folder(""))
+        numbers = (name.removeprefix(stem) for name in _names(folder, stem))
+        return sorted(int(number) for number in numbers if re.fullmatch("[0-9]+", number))
+
+    def _folder(self, run: int | str) -> str:
+        folder, name = os.path.split(self._prefix)
+        return os.path.join(folder, f".{name}.run-{run}")
+
+    def _inside(self, name: str) -> str:
+        return os.path.join(self._folder(self._run), name)
+
+    def _refusal(self, cause: str) -> Refused:
+        return Refused(f"{printable(self._prefix)}: {cause}. {_REMEDY}")
+
+
+def _names(folder: str, start: str) -> list[str]:
+    try:
+        return [name for name in os.listdir(folder) if name.startswith(start)]
+    except FileNotFoundError:
+        return []
+
+
+def _is_locked(path: str) -> bool:
+    try:
+        with open(path, "rb") as marker:
+            fcntl.flock(marker, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
