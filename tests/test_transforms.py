@@ -333,6 +333,8 @@ def test_declared_outputs(small, options, give, spec, value, expected):
         (sl.Fixed("str"), lambda n: b"a" if n == 3 else "a", "record 3 .* holds bytes"),
         (sl.VarLen("bytes"), lambda n: [1] if n == 3 else [b"a"], "'x' .*int64"),
         (sl.Fixed("uint8"), lambda n: 255 + (n == 3), "record 3 .* can't hold 256"),
+        (sl.Fixed("float16"), lambda n: 1e6 * (n == 3), "record 3 .* can't hold 1000000"),
+        (sl.VarLen("float32"), lambda n: [1e39 * (n == 3)], r"record 3 .* can't hold 1e\+39"),
         (sl.VarLen("int64", length=4), lambda n: [0] * n, "record 5 .* more than length=4"),
     ],
 )

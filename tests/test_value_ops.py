@@ -7,7 +7,7 @@ import shardline as sl
 from framed import code_paths, one_batch
 from image_support import through
 from shardline import ops
-from support import plain
+from support import batches, plain
 
 either_code = code_paths()
 F32 = np.float32
@@ -117,3 +117,24 @@ def test_ragged_values_change_and_padding_does_not(tmp_path):
 def test_an_op_that_does_not_suit_its_column(tmp_path, spec, value, op, message):
     with pytest.raises(sl.TransformError, match=message):
         one_batch(tmp_path, [{"x": value}], {"x": spec}, transform=op)
+
+
+@pytest.mark.parametrize("large", [1e6, -1e6, 70_000])
+def test_a_finite_value_is_never_cast_to_infinity(large):
+    columns = {"x": np.array([1, large, 2])}
+    dataset = sl.Dataset.from_arrays(columns, transform=ops.Cast("x", dtype="float16"))
+    with pytest.raises(sl.TransformError, match=f"float16 can't hold {large}"):
+        batches(dataset, 3)
+    assert batches(dataset, 3, skip_errors=1)[0]["x"].tolist() == [1, 2]
+
+
+def test_infinity_and_nan_are_cast_as_they_are():
+    values = np.array([np.inf, -np.inf, np.nan, 65504])
+    dataset = sl.Dataset.from_arrays({"x": values}, transform=ops.Cast("x", dtype="float16"))
+    np.testing.assert_array_equal(batches(dataset, 4)[0]["x"], values)
+
+
+def test_other_ops_do_not_overflow_to_infinity_either():
+    dataset = sl.Dataset.from_arrays({"x": [1e300]}, transform=ops.Scale("x", add=1))
+    with pytest.raises(sl.TransformError, match="gives float32, which can't hold a value"):
+        dataset.head()

@@ -106,6 +106,21 @@ class Padded:
 
 
 @dataclass(frozen=True)
+class Marked:
+    """Padded rows as a function returned them, with a mark for each item that tells the padding.
+
+    Such a column exists only between two transforms.
+    """
+
+    rows: Array | Ragged
+    marks: Ragged
+    pad: Any
+
+    def __len__(self) -> int:
+        return len(self.marks)
+
+
+@dataclass(frozen=True)
 class Scaled:
     """Bytes that stand for `values * factor + term` in float32, which takes four times the room.
 
@@ -150,7 +165,7 @@ class Spans:
         return len(self.starts)
 
 
-Column: TypeAlias = Array | Ragged | Padded | Scaled | Spans
+Column: TypeAlias = Array | Ragged | Padded | Marked | Scaled | Spans
 
 
 def unpadded(column: Column) -> Column:
@@ -168,6 +183,8 @@ def nbytes(column: Column) -> int:
     match column:
         case Padded(Ragged(values=values)) | Ragged(values=values) | Scaled(values):
             return values.nbytes
+        case Marked(rows):
+            return nbytes(rows)
         case Spans(starts=starts):
             return starts.nbytes
     assert isinstance(column, np.ndarray)
@@ -182,6 +199,8 @@ def take(column: Any, rows: Ints) -> Any:
             return Ragged(column.values[runs(column.offsets[rows], lengths)], offsets_of(lengths))
         case Padded():
             return replace(column, rows=take(column.rows, rows))
+        case Marked():
+            return Marked(take(column.rows, rows), take(column.marks, rows), column.pad)
         case Scaled():
             return Scaled(column.values[rows], column.factor[rows], column.term[rows])
         case Spans():

@@ -48,3 +48,17 @@ def test_a_released_state_goes_on_with_the_same_draws():
     name = "torch's generator"
     example = recorded(FILES.with_name("version-1-runs.json"))[name]
     assert following(RUNS[name], example["states"]) == example["following"]
+
+
+def test_a_generator_that_the_transform_carries_is_seeded_and_left_as_it_was(shards):
+    generator = torch.Generator().manual_seed(1)
+    before = generator.get_state()
+
+    def draw(_):
+        return {"draw": torch.rand((), generator=generator, dtype=torch.float64).item()}
+
+    dataset = sl.Dataset(shards, transform=draw)
+    here, there = (batches(dataset, ROWS, workers=count)[0]["draw"].tolist() for count in (0, 2))
+    assert here == there
+    assert len(set(here)) == ROWS
+    assert torch.equal(generator.get_state(), before)

@@ -16,8 +16,6 @@ _DEFAULTS = {
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
     "MKL_NUM_THREADS": "1",
-    # So that a transform's hash() and set order are the same on every worker.
-    "PYTHONHASHSEED": "0",
     # Workers end by a signal, which would lose what a transform has printed into a buffer.
     "PYTHONUNBUFFERED": "1",
     # Else glibc returns each chunk's buffers to the system, and faults them in again for the next.
@@ -32,7 +30,9 @@ def command(module: str, *arguments: object) -> list[str]:
 
 def environment() -> dict[str, str]:
     """A child finds the modules that this process does, from whichever folder it runs in."""
-    return _DEFAULTS | os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+    found = _DEFAULTS | os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+    # A transform's hash() and set order must be the same on every worker, so "random" won't do.
+    return found if found.get("PYTHONHASHSEED", "").isdecimal() else found | {"PYTHONHASHSEED": "0"}
 
 
 class Child:

@@ -4,14 +4,24 @@ import io
 import linecache
 import marshal
 import os
+import pkgutil
 from types import CodeType
 from typing import Any
 
 import cloudpickle
 
+from .ops.generators import globals_by_name
+
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file)
+        self._generators = {id(generator): name for name, generator in globals_by_name().items()}
+
     def reducer_override(self, value: object) -> Any:
+        # After `from random import randint`, a function would else get a copy that is not seeded.
+        if name := self._generators.get(id(value)):
+            return pkgutil.resolve_name, (name,)
         # cloudpickle would replace the name of the code's file with "<dynamic-code>".
         if isinstance(value, CodeType):
             return _code, (marshal.dumps(value), _lines_of(value))

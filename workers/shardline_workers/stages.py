@@ -7,10 +7,12 @@ from shardline_loader.errors import printable
 
 from .lists import Feature
 from .ops.base import ColumnOp, Op
-from .ops.calls import ColumnCall, RowCalls
+from .ops.calls import ColumnCall, FunctionCall, RowCalls
+from .ops.carried import Carried
 from .ops.functions import Batched, RowFunction
 from .ops.geometry import GeometricOp, RandomFlip, RandomResizedCrop, Resize, ResizeAndFlip
 from .ops.outputs import Declare, Outputs
+from .ops.padding import SparePadding
 
 Transform: TypeAlias = Op | RowFunction | Batched
 Parser: TypeAlias = Callable[[Mapping[str, Any]], Op]  # given the features
@@ -39,7 +41,19 @@ def stages(
     if outputs:
         ops.append(("outputs=", Declare(outputs)))
     first = 1 if features else 0  # all decoding counts as one stage
-    return decoding + _with_flips_fused([Stage(*op, n) for n, op in enumerate(ops, first)])
+    fused = _with_flips_fused([Stage(*op, n) for n, op in enumerate(ops, first)])
+    return decoding + _with_padding_spared(fused)
+
+
+def _with_padding_spared(stages: list[Stage]) -> list[Stage]:
+    """Wraps each op that follows a function."""
+    calls = [isinstance(stage.op, FunctionCall) for stage in stages]
+    return [
+        stage._replace(op=SparePadding(stage.op, last=all(calls[place + 1 :])))
+        if any(calls[:place]) and not calls[place]
+        else stage
+        for place, stage in enumerate(stages)
+    ]
 
 
 def _with_flips_fused(stages: list[Stage]) -> list[Stage]:
@@ -64,18 +78,24 @@ def _transform_ops(
     """Each op with its label. Consecutive row functions become one op."""
     ops: list[tuple[str, Op]] = []
     functions: dict[str, RowFunction] = {}
+    carried: list[Carried] = []
     for number, transform in enumerate(transforms):
         # A transform's place is in its label, since names need not differ.
         label = printable(f"{owner}transform[{number}] {transform!r}")
         later = transforms[number + 1 :]
+        marks = bool(outputs) or any(isinstance(each, Op) for each in later)
         if isinstance(transform, Op):
             ops.append((label, transform))
         elif isinstance(transform, Batched):
-            ops.append((label, ColumnCall(outputs, not later, label, transform)))
+            carried.append(Carried([transform.function], carried))
+            call = ColumnCall(outputs, not later, marks, carried[-1], label, transform)
+            ops.append((label, call))
         else:
             functions[label] = transform
             if not later or not isinstance(later[0], RowFunction):
-                calls = RowCalls(outputs, not later, functions, _given_one_size(later))
+                carried.append(Carried([each.function for each in functions.values()], carried))
+                any_size = _given_one_size(later)
+                calls = RowCalls(outputs, not later, marks, carried[-1], functions, any_size)
                 ops.append(("rows to and from dicts", calls))
                 functions = {}
     return ops

@@ -4,60 +4,97 @@ They run on one range at a time, with the generators seeded for it. Seeding cost
 each row, and a range is the same whichever task, rank or run it falls to.
 """
 
-from collections.abc import Iterator
+from abc import abstractmethod
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from copy import deepcopy
 from dataclasses import dataclass
 from itertools import compress, pairwise
 from operator import itemgetter
 from time import perf_counter
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from shardline_loader.columns import Column, Ints
+from shardline_loader.columns import Column, Ints, Marked, Spans
 from shardline_loader.seeds import derive
 
 from ..chunk import Chunk, Records
-from . import generators
+from . import generators, padding
 from .base import Op
+from .carried import Carried
 from .functions import Batched, Call, RowFunction, as_dict, blame
 from .outputs import Outputs
 from .stacking import Stacker, column_names
 from .views import Row, Views, holds_arrays, shown
 
+_Ranges: TypeAlias = Iterator[tuple[int, int, int]]
+
 
 class _Rows(NamedTuple):
-    origins: list[int]
+    numbers: list[int]  # of the chunk's rows that they came from
     rows: list[Row]
 
 
+class _Columns(NamedTuple):
+    columns: dict[str, Column]
+    sources: dict[str, str]  # the name that each was given under, if it was passed through
+
+
 @dataclass(frozen=True)
-class _Call(Op):
+class FunctionCall(Op):
     outputs: Outputs
     final: bool  # no transform follows
+    marks_padding: bool  # an op or `outputs=` follows
+    carried: Carried
+
+    def _apply(self, chunk: Chunk, stage: int) -> Chunk:
+        if not self.carried.start_chunk(chunk):
+            return self._seeded(chunk, stage)
+        # Functions may change arrays in place, so a second attempt needs a copy of them.
+        columns = {n: c if isinstance(c, Spans) else deepcopy(c) for n, c in chunk.columns.items()}
+        faults = dict(chunk.records.faults)
+        result = self._seeded(chunk, stage)
+        if not self.carried.found_more():
+            return result
+        chunk.records.faults = faults
+        return self._seeded(chunk.replaced(columns), stage)
+
+    def _seeded(self, chunk: Chunk, stage: int) -> Chunk:
+        known = padding.before(chunk.columns) if self.marks_padding else {}
+        plain: dict[str, Column] = {
+            n: c.rows for n, c in chunk.columns.items() if isinstance(c, Marked)
+        }
+        with generators.preserved(), self.carried.seeding() as seed:
+            return self._called(chunk.replaced(plain), _ranges(chunk, stage, seed), known)
+
+    @abstractmethod
+    def _called(self, chunk: Chunk, ranges: _Ranges, known: dict[str, padding.Before]) -> Chunk:
+        """`known` has the padding of the columns whose results must be marked."""
 
     def _stacker(self, label: str, name: str, origins: Ints, records: Records) -> Stacker:
         return Stacker(label, name, self.outputs.get(name), self.final, origins, records)
 
 
 @dataclass(frozen=True)
-class RowCalls(_Call):
+class RowCalls(FunctionCall):
     """Consecutive row functions, by label. What passes between them need not fit in a column."""
 
     functions: dict[str, RowFunction]
     any_size: frozenset[str]  # the columns of images that an op is about to give one size
 
-    def _apply(self, chunk: Chunk, stage: int) -> Chunk:
-        records, views = chunk.records, Views()
-        given, done = _Rows(chunk.origins.tolist(), views.rows(chunk.columns)), _Rows([], [])
-        with generators.preserved():
-            for start, stop, key in _ranges(chunk, stage):
-                part = _Rows(given.origins[start:stop], given.rows[start:stop])
-                for step, (label, function) in enumerate(self.functions.items()):
-                    part = self._run(label, function._bound(key, step), part, records, views)
-                done.origins.extend(part.origins)
-                done.rows.extend(part.rows)
+    def _called(self, chunk: Chunk, ranges: _Ranges, known: dict[str, padding.Before]) -> Chunk:
+        records, views, origin_of = chunk.records, Views(known), chunk.origins.tolist()
+        given, done = views.rows(chunk.columns), _Rows([], [])
+        for start, stop, key in ranges:
+            part = _Rows(list(range(start, stop)), given[start:stop])
+            for step, (label, function) in enumerate(self.functions.items()):
+                part = self._run(label, function._bound(key, step), part, origin_of, records, views)
+            done.numbers.extend(part.numbers)
+            done.rows.extend(part.rows)
         records.clear_crumb()
-        origins = np.array(done.origins, np.int64)
+        numbers = np.array(done.numbers, np.int64)
+        origins = chunk.origins[numbers]
         rows, label, columns = done.rows, " or ".join(self.functions), {}
         for name in column_names(label, rows, origins, records) if rows else ():
             stacker = self._stacker(label, name, origins, records)
@@ -67,55 +104,71 @@ class RowCalls(_Call):
                 if name in self.any_size
                 else stacker.of_rows(values, views)
             )
+            if known:
+                sources = [views.name(value, name) for value in values]
+                columns[name] = padding.marked(columns[name], sources, numbers, known)
         return Chunk(columns, origins, records)
 
-    def _run(self, label: str, call: Call, given: _Rows, records: Records, views: Views) -> _Rows:
+    def _run(
+        self,
+        label: str,
+        call: Call,
+        given: _Rows,
+        origin_of: list[int],
+        records: Records,
+        views: Views,
+    ) -> _Rows:
         began, rows_from = perf_counter(), self.functions[label]._rows
         # This is `records.leave_crumb`, without a method's cost for each row.
         at_record, (shards, numbers, offsets) = records.breadcrumb.at_record, records.whereabouts
-        origins: list[int] = []
+        kept: list[int] = []
         rows: list[Row] = []
-        for origin, row in zip(*given, strict=True):
+        for number, row in zip(*given, strict=True):
+            origin = origin_of[number]
             at_record(shards[origin], numbers[origin], offsets[origin])
             try:
                 for result in rows_from(call, row, views):
-                    origins.append(origin)
+                    kept.append(number)
                     rows.append(result)
             except Exception as error:
                 blame(label, error, records, [origin])
         records.spend(label, perf_counter() - began)
         if records.faults:
-            good = [origin not in records.faults for origin in origins]
-            return _Rows(list(compress(origins, good)), list(compress(rows, good)))
-        return _Rows(origins, rows)
+            good = [origin_of[number] not in records.faults for number in kept]
+            return _Rows(list(compress(kept, good)), list(compress(rows, good)))
+        return _Rows(kept, rows)
 
 
 @dataclass(frozen=True)
-class ColumnCall(_Call):
+class ColumnCall(FunctionCall):
     """One Batched function."""
 
     label: str
     function: Batched
 
-    def _apply(self, chunk: Chunk, stage: int) -> Chunk:
+    def _called(self, chunk: Chunk, ranges: _Ranges, known: dict[str, padding.Before]) -> Chunk:
         records, results, parts = chunk.records, [], []
-        with generators.preserved():
-            for start, stop, key in _ranges(chunk, stage):
-                part = chunk.take(np.arange(start, stop))
-                records.leave_crumb(part.origins[0])
-                if (result := self._call(part, key)) is not None:
-                    results.append(result)
-                    parts.append(part.origins)
+        sources: dict[str, list[str]] = defaultdict(list)
+        for start, stop, key in ranges:
+            part = chunk.take(np.arange(start, stop))
+            records.leave_crumb(part.origins[0])
+            if (called := self._call(part, key)) is not None:
+                results.append(called.columns)
+                parts.append(np.arange(start, stop))
+                for name, source in called.sources.items() if known else ():
+                    sources[name] += [source] * len(part)
         records.clear_crumb()
         if not results:
             return Chunk({}, chunk.origins[:0], records)
-        origins, firsts, columns = np.concatenate(parts), np.array([p[0] for p in parts]), {}
+        numbers, firsts = np.concatenate(parts), chunk.origins[[part[0] for part in parts]]
+        origins, columns = chunk.origins[numbers], {}
         for name in column_names(self.label, results, firsts, records):
             stacker = self._stacker(self.label, name, origins, records)
-            columns[name] = stacker.of_parts([result[name] for result in results])
+            column = stacker.of_parts([result[name] for result in results])
+            columns[name] = padding.marked(column, sources[name], numbers, known)
         return Chunk(columns, origins, records)
 
-    def _call(self, part: Chunk, key: int) -> dict[str, Column] | None:
+    def _call(self, part: Chunk, key: int) -> _Columns | None:
         origins, records = part.origins, part.records
         given = {name: shown(column) for name, column in part.columns.items()}
         # A column that comes back as the very same object keeps its container.
@@ -126,16 +179,18 @@ class ColumnCall(_Call):
             what = f" on the {len(origins):,} rows from {records.place(origins[0])}"
             blame(self.label, error, records, origins.tolist(), what)
             return None
-        return {
+        columns = {
             name: passed[id(value)]
             if id(value) in passed
             else self._stacker(self.label, name, origins, records).of_column(value)
             for name, value in result.items()
         }
+        names = {id(value): name for name, value in given.items()}
+        return _Columns(columns, {name: names.get(id(v), name) for name, v in result.items()})
 
 
-def _ranges(chunk: Chunk, stage: int) -> Iterator[tuple[int, int, int]]:
-    """Each range's first row, last row plus one, and key, with the global generators seeded."""
+def _ranges(chunk: Chunk, stage: int, seed_carried: Callable[..., None]) -> _Ranges:
+    """Each range's first row, last row plus one, and key, with the generators seeded."""
     records = chunk.records
     ranges = records.range_of[chunk.origins]
     bounds = [0, *(np.flatnonzero(np.diff(ranges)) + 1).tolist(), len(chunk)]
@@ -143,4 +198,5 @@ def _ranges(chunk: Chunk, stage: int) -> Iterator[tuple[int, int, int]]:
         shard, record, *_ = records.ranges[ranges[start]].tolist()
         key = derive(records.key, shard, record, stage)
         generators.seed_globals(key)
+        seed_carried(records.key, shard, record)
         yield start, stop, key

@@ -1,4 +1,4 @@
-"""The random generators that users' functions draw from."""
+"""The global random generators that users' functions draw from, and their `rng`."""
 
 import random
 import sys
@@ -13,6 +13,16 @@ from shardline_loader.seeds import derive
 
 def _torch_generator() -> Any:
     return getattr(sys.modules.get("torch"), "default_generator", None)
+
+
+def globals_by_name() -> dict[str, Any]:
+    """The objects behind `random.random`, `np.random.rand` and, once imported, `torch.rand`."""
+    found = {
+        "random:_inst": vars(random)["_inst"],
+        "numpy.random.mtrand:_rand": np.random.mtrand._rand,
+    }
+    torch = _torch_generator()
+    return found if torch is None else found | {"torch:default_generator": torch}
 
 
 @contextmanager

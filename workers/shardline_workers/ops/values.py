@@ -28,15 +28,21 @@ class ValueOp(ColumnOp):
     _whole_rows: ClassVar[bool] = False  # whether a ragged row's numbers or vectors form one whole
 
     def _apply(self, chunk: Chunk, stage: int) -> Chunk:
+        try:
+            with np.errstate(over="raise"):
+                return self._changed(chunk, stage)
+        except FloatingPointError:
+            raise TransformError(
+                f"{self!r} gives float32, which can't hold a value of the {len(chunk):,} rows from "
+                f"{chunk.records.place(chunk.origins[0])}. Scale them down in a function first."
+            ) from None
+
+    def _changed(self, chunk: Chunk, stage: int) -> Chunk:
         column, draws = chunk.column(self.name, self), chunk.draws(stage, self._draws)
         changed: Column
         if isinstance(column, Padded):
             changed = replace(column, rows=self._change_ragged(column.rows, chunk, draws))
-            if not holds(changed.rows.values.dtype, column.pad):
-                raise TransformError(
-                    f"{self!r} gives {changed.rows.values.dtype}, which can't hold the column's "
-                    f"pad={column.pad!r}. Use another pad value, or a wider dtype."
-                )
+            require_pad(changed.rows.values.dtype, column.pad, self)
         elif isinstance(column, Ragged):
             changed = self._change_ragged(column, chunk, draws)
         else:
@@ -75,6 +81,14 @@ class ValueOp(ColumnOp):
     @abstractmethod
     def _change(self, values: Array | Scaled, chunk: Chunk, draws: Array) -> Array | Scaled:
         """The new values. They, the chunk and the draws all have a row for each row or item."""
+
+
+def require_pad(dtype: np.dtype, pad: Any, user: object) -> None:
+    if not holds(dtype, pad):
+        raise TransformError(
+            f"{user!r} gives {dtype}, which can't hold the column's pad={pad!r}. "
+            "Use another pad value, or a wider dtype."
+        )
 
 
 def numbers(column: Column, user: object) -> Array | Scaled:
@@ -135,7 +149,8 @@ class Scale(ValueOp):
 class Cast(ValueOp):
     """To another dtype. Floats become integers rounded toward zero and clipped to its range.
 
-    A NaN, or an integer that the dtype can't hold, is an error.
+    These are errors: a NaN as an integer, an integer that the dtype can't hold, and a finite value
+    that would become infinite.
     """
 
     dtype: Any
@@ -154,16 +169,20 @@ def cast(values: Array, dtype: str, chunk: Chunk, user: str) -> Array:
     """As Cast does. The chunk has a row for each of the values' rows."""
     with np.errstate(all="ignore"):
         result = values.astype(dtype, copy=False)
-        if result.dtype.kind not in "iu" or np.can_cast(values.dtype, dtype):
+        if result.dtype.kind == "b" or np.can_cast(values.dtype, dtype):
             return result
-        limits = np.iinfo(result.dtype)
-        low, high = values < limits.min, values >= limits.max + 1
-    if values.dtype.kind == "f":
-        low |= np.isneginf(values)  # float16 has rounded the limit itself to -inf
-        result[low], result[high] = limits.min, limits.max
-        bad = np.isnan(values)
-    else:
-        bad = low | high
+        if result.dtype.kind == "f":
+            if not (bad := np.isinf(result)).any():
+                return result
+            bad &= np.isfinite(values)
+        else:
+            limits = np.iinfo(result.dtype)
+            low, high = values < limits.min, values >= limits.max + 1
+            bad = low | high
+            if values.dtype.kind == "f":
+                low |= np.isneginf(values)  # float16 has rounded the limit itself to -inf
+                result[low], result[high] = limits.min, limits.max
+                bad = np.isnan(values)
     for row in np.flatnonzero(bad.any(axis=tuple(range(1, bad.ndim)))).tolist():
         value = values[row : row + 1][bad[row : row + 1]][0]
         chunk.fail(row, TransformError, f"{user}: {dtype} can't hold {value}. Use a wider dtype.")

@@ -1,13 +1,13 @@
 """Columns and rows as users' functions see them."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from itertools import repeat
 from sys import getrefcount
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from shardline_loader.columns import Array, Column, Padded, Ragged, Scaled, Spans, objects
+from shardline_loader.columns import Array, Column, Marked, Padded, Ragged, Scaled, Spans, objects
 from shardline_loader.native import _core
 
 Row: TypeAlias = dict[str, Any]
@@ -18,6 +18,8 @@ _ALONE = 2  # references to a value that only its dict holds: that one, and getr
 def shown(column: Column) -> Array | Ragged:
     """Padding to the longest row has to wait for the batch, so such a column is still ragged."""
     match column:
+        case Marked(rows):
+            return rows
         case Scaled():
             return column.widened()
         case Spans():
@@ -37,8 +39,11 @@ def holds_arrays(column: Array | Ragged) -> bool:
 class Views:
     """Hands out rows, and remembers the column of each array whose container would be lost."""
 
-    def __init__(self) -> None:
+    def __init__(self, named: Container[str] = ()) -> None:
+        """Of the arrays from the columns `named`, the column's name is remembered too."""
+        self._named = named
         self._sources: dict[int, tuple[Array, Column]] = {}  # holding the array keeps its id unique
+        self._names: dict[int, tuple[Array, str]] = {}
 
     def values(self, column: Column) -> list[Any]:
         values = list(seen := shown(column))
@@ -53,6 +58,8 @@ class Views:
         for name, column in zip(columns, values, strict=True):
             for row, value in zip(rows, column, strict=True):
                 row[name] = value
+            if name in self._named:
+                self._names |= {id(value): (value, name) for value in column}
         return rows
 
     @property
@@ -62,6 +69,9 @@ class Views:
     def source(self, value: Any) -> Column | None:
         found = self._sources.get(id(value))
         return found[1] if found else None
+
+    def name(self, value: Any, default: str) -> str:
+        return self._names.get(id(value), (None, default))[1]
 
     def detached(self, row: Row) -> Row:
         """Makes the row's arrays its own, by copying those that anything else refers to.
@@ -73,7 +83,10 @@ class Views:
                 getrefcount(row[name]) > _ALONE or not row[name].flags.owndata
             ):
                 found = self._sources.get(id(row[name]))
+                named = self._names and self._names.get(id(row[name]))
                 row[name] = copy = row[name].copy()
+                if named:
+                    self._names[id(copy)] = copy, named[1]
                 if found:
                     self._sources[id(copy)] = copy, found[1]
         return row

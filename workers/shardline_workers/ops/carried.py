@@ -1,0 +1,138 @@
+"""Seeds the generators that users' functions carry with them, as albumentations' transforms do.
+
+Each worker has a copy of such a generator, and would repeat the other workers' draws.
+"""
+
+import hashlib
+import pickle
+import random
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from shardline_loader.seeds import derive
+
+from ..chunk import Chunk
+from . import generators
+from .references import search
+
+_WATCHED_ROWS = 1024  # a generator that is created within these rows is seeded from the start
+_OBJECTS_PER_CHUNK = 50  # searching a function that refers to more is not done for every chunk
+
+
+class Carried:
+    """The generators of one stage's functions. `earlier` has those of the stages before."""
+
+    def __init__(self, functions: Sequence[object], earlier: Sequence["Carried"]) -> None:
+        self._functions, self._earlier = list(functions), list(earlier)
+        self._found: dict[str, Any] = {}  # by path
+        self._rows = self._chunks_until_search = 0
+        self._epoch: object = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy searches afresh, since the generators of an imported module are not copied."""
+        return Carried, (self._functions, self._earlier)
+
+    def start_chunk(self, chunk: Chunk) -> bool:
+        """Returns whether to call `found_more` after this chunk."""
+        early, self._rows = self._rows < _WATCHED_ROWS, self._rows + len(chunk)
+        # With workers=0 the trainer may replace a generator between two epochs, or two loaders.
+        # Each loader has its own breadcrumb then.
+        last, self._epoch = self._epoch, (chunk.records.key, chunk.records.breadcrumb)
+        if self._chunks_until_search and self._epoch == last:
+            self._chunks_until_search -= 1
+            return False
+        self.found_more()
+        return early
+
+    def found_more(self) -> bool:
+        """Searches again. True means that a function has created a generator, and kept it."""
+        kinds = [random.Random, np.random.Generator, np.random.RandomState, np.random.BitGenerator]
+        if torch_kind := getattr(sys.modules.get("torch"), "Generator", None):
+            kinds.append(torch_kind)
+        known, (found, size) = self._found, search(self._functions, tuple(kinds))
+        self._chunks_until_search = size // _OBJECTS_PER_CHUNK
+        self._found, seen = {}, set(map(id, generators.globals_by_name().values()))
+        for path, each in found.items():
+            each = each.bit_generator if isinstance(each, np.random.Generator) else each
+            if id(each) not in seen and not isinstance(each, random.SystemRandom):
+                seen.add(id(each))
+                self._found[path] = each
+        return not self._found.keys() <= known.keys()
+
+    @contextmanager
+    def seeding(self) -> Iterator[Callable[..., None]]:
+        """Gives a function that seeds them from a key's parts. Afterwards they are as they were."""
+        found, streams = list(self._found.values()), self._streams()
+        states = list(map(_state, found))
+
+        def seed(*parts: int) -> None:
+            for generator, stream in zip(found, streams, strict=True):
+                _seed(generator, derive(stream, *parts))
+
+        try:
+            yield seed
+        finally:
+            for generator, state in zip(found, states, strict=True):
+                _restore(generator, state)
+
+    def _streams(self) -> list[int]:
+        """A number for each generator, from its stage and path.
+
+        Generators in the same state share the first one's number: they were seeded alike to draw
+        alike, as for an image and its mask. A generator that several stages use draws anew in each.
+        """
+        if not self._found:
+            return []
+        first: dict[bytes, str] = {}
+        for number, stage in enumerate([*self._earlier, self]):
+            names = [
+                first.setdefault(pickle.dumps(_state(generator)), f"{number}{path}")
+                for path, generator in stage._found.items()
+            ]
+        used = [id(generator) for stage in self._earlier for generator in stage._found.values()]
+        return [
+            int.from_bytes(
+                hashlib.sha256(ascii((name, used.count(id(each)))).encode()).digest()[:8]
+            )
+            for name, each in zip(names, self._found.values(), strict=True)
+        ]
+
+
+def _state(generator: Any) -> Any:
+    if isinstance(generator, random.Random):
+        return generator.getstate()
+    if isinstance(generator, np.random.RandomState):
+        return generator.get_state(legacy=False)
+    if isinstance(generator, np.random.BitGenerator):
+        return generator.state
+    return generator.get_state().numpy().tobytes()
+
+
+def _restore(generator: Any, state: Any) -> None:
+    if isinstance(generator, random.Random):
+        generator.setstate(state)
+    elif isinstance(generator, np.random.RandomState):
+        generator.set_state(state)
+    elif isinstance(generator, np.random.BitGenerator):
+        generator.state = state
+    else:
+        torch = sys.modules["torch"]
+        generator.set_state(torch.frombuffer(bytearray(state), dtype=torch.uint8))
+
+
+def _seed(generator: Any, seed: int) -> None:
+    if isinstance(generator, random.Random):
+        generator.seed(seed)
+    elif isinstance(generator, np.random.RandomState):
+        if isinstance(bits := generator._bit_generator, np.random.MT19937):
+            generator.seed(seed % 2**32)  # any other way takes several times as long
+        else:
+            _restore(generator, type(bits)(seed).state)
+    elif isinstance(generator, np.random.BitGenerator):
+        generator.state = type(generator)(seed).state
+    else:
+        generator.manual_seed(seed)

@@ -1,0 +1,208 @@
+"""Keeps ops from changing padding that a function has seen.
+
+A function sees a column that is padded to a length with its padding. While an op is still to come,
+its result is a `Marked` column, which says of each item whether it is real or padding. If the
+function has moved or overwritten a row's padding, the items that may be padding are *doubtful*, and
+an op that changes one raises.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from shardline_loader.columns import (
+    Array,
+    Column,
+    Ints,
+    Marked,
+    Padded,
+    Ragged,
+    as_array,
+    offsets_of,
+    take,
+)
+from shardline_loader.errors import TransformError
+
+from ..chunk import Chunk
+from ..features import VarLen
+from ..specs import holds
+from .base import ColumnOp, Op
+from .geometry import GeometricOp
+from .outputs import Declare, ragged_of
+from .shapes import Reshape, Transpose
+from .values import require_pad, widened
+from .views import shown
+
+_REAL, _PADDING, _DOUBTFUL = np.arange(3, dtype=np.int8)
+
+
+class Before(NamedTuple):
+    """A column's padding before a function ran, which may change the values in place."""
+
+    marks: Ragged
+    equals_pad: Ragged  # for each item
+    pad: Any
+
+
+def before(columns: Mapping[str, Column]) -> dict[str, Before]:
+    """For each column that a function sees with its padding."""
+    found = {}
+    for name, column in columns.items():
+        if isinstance(column, Padded) and column.length is not None:
+            beyond = np.arange(column.length) >= column.rows.lengths[:, None]
+            column = Marked(shown(column), ragged_of(beyond * _PADDING), column.pad)
+        if isinstance(column, Marked):
+            equal = _equals_pad(_ragged(column.rows).values, column.pad)
+            found[name] = Before(column.marks, Ragged(equal, column.marks.offsets), column.pad)
+    return found
+
+
+def marked(
+    result: Column, sources: Sequence[str], rows: Ints, known: Mapping[str, Before]
+) -> Column:
+    """A function's result. Each of its rows came from that of `rows` in the column of `sources`."""
+    names = [name for name in dict.fromkeys(sources) if name in known]
+    if not names or not (
+        isinstance(result, Ragged) or (isinstance(result, np.ndarray) and result.ndim > 1)
+    ):
+        return result
+    items, pad = _ragged(result), known[names[0]].pad
+    marks = np.full(len(items.values), _REAL)
+    for name in names:
+        found = _marks(items, known[name], rows)
+        if repr(known[name].pad) != repr(pad):
+            found[found == _PADDING] = _DOUBTFUL
+        own = np.repeat([source == name for source in sources], items.lengths)
+        marks[own] = found[own]
+    return Marked(result, Ragged(marks, items.offsets), pad)
+
+
+def _marks(items: Ragged, old: Before, rows: Ints) -> Array:
+    """A row keeps its marks if it has the pad value in the same places as before."""
+    old_marks, equalled = take(old.marks, rows), take(old.equals_pad, rows)
+    equal, same_length = _equals_pad(items.values, old.pad), items.lengths == old_marks.lengths
+    now, then = np.repeat(same_length, items.lengths), np.repeat(same_length, old_marks.lengths)
+    marks, differs = np.full(len(equal), _REAL), np.zeros(len(equal), bool)
+    marks[now], differs[now] = old_marks.values[then], equal[now] != equalled.values[then]
+    lost = np.where(same_length, _counts(differs, items), _counts(old_marks.values, old_marks))
+    # If the padding has only moved, the items in its old places are real.
+    moved = (lost > 0) & (_counts(equal, items) >= _counts(equalled.values, equalled))
+    marks[np.repeat(moved, items.lengths) & (marks == _PADDING)] = _REAL
+    marks[np.repeat(lost > 0, items.lengths) & (equal | (marks != _REAL))] = _DOUBTFUL
+    return marks
+
+
+@dataclass(frozen=True)
+class SparePadding(Op):
+    """An op that follows a function. It gets marked columns without their padding."""
+
+    op: Op
+    last: bool  # no op follows, so the marks can go
+
+    def _apply(self, chunk: Chunk, stage: int) -> Chunk:
+        used = {n: c for n in self._names() if isinstance(c := chunk.columns.get(n), Marked)}
+        given: dict[str, Column] = {
+            name: column.rows if self._takes_whole_rows(name, column) else _without_padding(column)
+            for name, column in used.items()
+        }
+        chunk = self.op._apply(chunk.replaced(given), stage)
+        if not isinstance(self.op, Declare):
+            chunk = chunk.replaced({n: self._restored(n, c, chunk) for n, c in used.items()})
+        if not self.last:
+            return chunk
+        return chunk.replaced(
+            {n: c.rows for n, c in chunk.columns.items() if isinstance(c, Marked)}
+        )
+
+    def _names(self) -> list[str]:
+        if isinstance(self.op, Declare):
+            return list(self.op.outputs)
+        assert isinstance(self.op, ColumnOp)
+        boxes = getattr(self.op, "boxes", None) or ()
+        return [self.op.name, *([boxes] if isinstance(boxes, str) else boxes)]
+
+    def _takes_whole_rows(self, name: str, column: Marked) -> bool:
+        """Whether the op goes by the shape of a padded row, as the function saw it."""
+        op, rows = self.op, column.rows
+        if isinstance(op, Declare):
+            return not isinstance(op.outputs[name], VarLen)
+        if isinstance(rows, Ragged):
+            return False
+        if isinstance(op, GeometricOp) and name == op.name:
+            return rows.ndim < 4 or op.boxes is not None  # its items are no images of their own
+        return isinstance(op, Reshape | Transpose)
+
+    def _restored(self, name: str, old: Marked, chunk: Chunk) -> Column:
+        """The op's result, with the padding back in place."""
+        result, marks = chunk.columns[name], old.marks.values
+        if self._takes_whole_rows(name, old):
+            return _rearranged(old, shown(result))
+        assert isinstance(result, Ragged)
+        items, padding = widened(result.values), marks == _PADDING
+        values = np.empty((len(marks), *items.shape[1:]), items.dtype)
+        values[~padding] = items
+        if padding.any():
+            require_pad(items.dtype, old.pad, self.op)
+            values[padding] = old.pad
+        doubtful = np.flatnonzero(marks == _DOUBTFUL)
+        changed = doubtful[_differ(_ragged(old.rows).values[doubtful], values[doubtful])]
+        origins = chunk.items(old.marks.lengths).origins[changed].tolist()
+        if good := [origin for origin in origins if origin not in chunk.records.faults]:
+            raise TransformError(
+                f"{chunk.records.place(good[0])}: {self.op!r} would change what may be padding in "
+                f"column {name!r}, since an earlier transform has moved or overwritten that "
+                "padding. Put the op first. Or read the column without pad= and length=, and pad "
+                f"it last: outputs={{{name!r}: sl.VarLen(..., pad={old.pad!r}, length=...)}}."
+            )
+        if isinstance(old.rows, Ragged):
+            return Marked(Ragged(values, old.marks.offsets), old.marks, old.pad)
+        return Marked(values.reshape(*old.rows.shape[:2], *values.shape[1:]), old.marks, old.pad)
+
+
+def _rearranged(old: Marked, result: Array | Ragged) -> Column:
+    """Padding may now lie anywhere in the rows that had some."""
+    if isinstance(result, Ragged) or result.ndim < 2:
+        return result
+    doubtful = (_counts(old.marks.values, old.marks) > 0) * _DOUBTFUL
+    marks = np.repeat(doubtful[:, None], result.shape[1], 1)
+    return Marked(result, ragged_of(marks), old.pad)
+
+
+def _differ(old: Array, new: Array) -> Array:
+    """For each item, whether its least or greatest value changed, beyond a change of dtype."""
+    if not old.size:
+        return np.zeros(len(old), bool)
+    with np.errstate(all="ignore"):
+        flat = old.astype(new.dtype).reshape(len(old), -1), new.reshape(len(new), -1)
+        was, now = (np.array([each.min(axis=1), each.max(axis=1)], float) for each in flat)
+        differ: Array = ~np.isclose(was, now, equal_nan=True).all(axis=0)
+    return differ
+
+
+def _without_padding(column: Marked) -> Ragged:
+    kept = column.marks.values != _PADDING
+    return Ragged(_ragged(column.rows).values[kept], offsets_of(kept)[column.marks.offsets])
+
+
+def _equals_pad(items: Array, pad: Any) -> Array:
+    if items.dtype == object:
+        if isinstance(next(items.flat, None), np.ndarray):
+            return np.zeros(len(items), bool)
+        equal = items == as_array(pad)
+    elif not holds(items.dtype, pad):
+        return np.zeros(len(items), bool)
+    else:
+        equal = np.isnan(items) if pad != pad else items == np.array(pad, items.dtype)
+    whole: Array = equal.all(axis=tuple(range(1, items.ndim)))
+    return whole
+
+
+def _counts(flags: Array, rows: Ragged) -> Ints:
+    """How many of each row's items have a flag that is not 0."""
+    return np.diff(offsets_of(flags != 0)[rows.offsets])
+
+
+def _ragged(rows: Array | Ragged) -> Ragged:
+    return rows if isinstance(rows, Ragged) else ragged_of(rows)
