@@ -3,6 +3,8 @@
 import errno
 import fcntl
 import os
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from itertools import permutations
@@ -86,11 +88,18 @@ def test_a_set_that_appeared_meanwhile_is_kept(path, shards):
     assert list(sl.read(path)) == [b"copied"]
 
 
-def test_a_forked_process_cannot_write(path, monkeypatch):
-    with sl.Writer(path) as writer, monkeypatch.context() as patch:
-        patch.setattr(os, "getpid", lambda: -1)
-        with pytest.raises(sl.Error, match="opened by another process"):
-            writer.write(b"lost")
+def test_a_forked_process_cannot_write(path):
+    code = """
+import os, sys, shardline as sl
+with sl.Writer(sys.argv[1]) as writer:
+    if not os.fork():
+        writer.write(b"lost")
+    os.wait()
+    writer.write(b"kept")
+"""
+    ended = subprocess.run([sys.executable, "-c", code, path], capture_output=True, check=True)
+    assert b"opened by another process" in ended.stderr
+    assert list(sl.read(path)) == [b"kept"]
 
 
 @pytest.mark.parametrize("order", list(permutations(range(3))))

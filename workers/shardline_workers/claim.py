@@ -53,6 +53,11 @@ class Claim:
         self._name = f"{_MARKER}{rank}{self._settings}"
         self._marker: BinaryIO | None = None
 
+    @property
+    def held(self) -> bool:
+        """False in a forked child too."""
+        return self._marker is not None and not self._marker.closed
+
     def acquire(self) -> None:
         self._refuse_other_sets()
         self._before = self._stamps()
@@ -89,15 +94,14 @@ class Claim:
 
     def release(self) -> None:
         """One of several ranks leaves its marker, by which a rerun knows that it is one."""
-        if self._unlock() and self._alone:
-            self._remove(self._run)
+        if self.held:
+            self._unlock()
+            if self._alone:
+                self._remove(self._run)
 
-    def _unlock(self) -> bool:
-        """Whether this process held the marker."""
-        held = self._marker is not None and not self._marker.closed
-        if self._marker is not None:
-            self._marker.close()
-        return held
+    def _unlock(self) -> None:
+        assert self._marker is not None
+        self._marker.close()
 
     def _run_to_join(self) -> int:
         latest = max(self._runs(), default=0)

@@ -74,14 +74,14 @@ class Writer:
             self._discard = stack.pop_all()
         bits = compression and _WINDOW_BITS[compression.lower()]
         self._compressors = [zlib.compressobj(wbits=bits) for _ in self.paths] if bits else []
-        self._written, self._process = 0, os.getpid()
+        self._written = 0
         self._failure: BaseException | None = None
 
     def write(self, record: Mapping[str, Any] | bytes) -> None:
         """Write bytes as they are, or a dict as an Example: see `to_example`."""
         if not self._files:
             raise ValueError("this Writer is closed")
-        if os.getpid() != self._process:
+        if not self._claim.held:
             raise Refused(
                 f"the Writer of {printable(self.paths[0])} was opened by another process. "
                 "Open one in each process, with rank= and world_size=."

@@ -6,7 +6,7 @@ each row, and a range is the same whichever task, rank or run it falls to.
 
 from abc import abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from itertools import compress, pairwise
@@ -32,7 +32,7 @@ _Ranges: TypeAlias = Iterator[tuple[int, int, int]]
 
 
 class _Rows(NamedTuple):
-    numbers: list[int]  # of the chunk's rows that they came from
+    numbers: Sequence[int]  # of the chunk's rows that they came from
     rows: list[Row]
 
 
@@ -85,17 +85,19 @@ class RowCalls(FunctionCall):
 
     def _called(self, chunk: Chunk, ranges: _Ranges, known: dict[str, padding.Before]) -> Chunk:
         records, views, origin_of = chunk.records, Views(known), chunk.origins.tolist()
-        given, done = views.rows(chunk.columns), _Rows([], [])
+        given = views.rows(chunk.columns)
+        kept: list[int] = []
+        rows: list[Row] = []
         for start, stop, key in ranges:
-            part = _Rows(list(range(start, stop)), given[start:stop])
+            part = _Rows(range(start, stop), given[start:stop])
             for step, (label, function) in enumerate(self.functions.items()):
                 part = self._run(label, function._bound(key, step), part, origin_of, records, views)
-            done.numbers.extend(part.numbers)
-            done.rows.extend(part.rows)
+            kept += part.numbers
+            rows += part.rows
         records.clear_crumb()
-        numbers = np.array(done.numbers, np.int64)
+        numbers = np.array(kept, np.int64)
         origins = chunk.origins[numbers]
-        rows, label, columns = done.rows, " or ".join(self.functions), {}
+        label, columns = " or ".join(self.functions), {}
         for name in column_names(label, rows, origins, records) if rows else ():
             stacker = self._stacker(label, name, origins, records)
             values = list(map(itemgetter(name), rows))

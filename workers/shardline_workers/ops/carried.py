@@ -66,11 +66,11 @@ class Carried:
     @contextmanager
     def seeding(self) -> Iterator[Callable[..., None]]:
         """Gives a function that seeds them from a key's parts. Afterwards they are as they were."""
-        found, streams = list(self._found.values()), self._streams()
-        states = list(map(_state, found))
+        found = list(self._found.values())
+        states, streams = list(map(_state, found)), list(zip(found, self._streams(), strict=True))
 
         def seed(*parts: int) -> None:
-            for generator, stream in zip(found, streams, strict=True):
+            for generator, stream in streams:
                 _seed(generator, derive(stream, *parts))
 
         try:
