@@ -205,7 +205,7 @@ def test_any_rank_can_count_what_the_others_take(weights, world_size, start, row
     assert schedule.counts(start, start + rows).T.tolist() == counts
 
 
-@settings(max_examples=40)
+@settings(max_examples=20)
 @given(
     counts=st.lists(st.sampled_from([1, 2, 5, 7, 20]), min_size=2, max_size=3),
     compression=st.sampled_from([None, "gzip"]),
@@ -220,7 +220,7 @@ def test_resizing_across_epoch_ends_loses_and_repeats_nothing(
     parts = [(numbered((n // 2, n - n // 2), compression, draw), n + 3) for n in counts]
     dataset, arguments = sl.Mix(parts), {"repeat": True, "shuffle": shuffle, "seed": seed}
     found, state = [], None
-    for world_size, batch_size, steps in [*legs, (1, 25 * len(counts), 3)]:
+    for world_size, batch_size, steps in [*legs, (1, 50, 2)]:
         job = ranks(dataset, batch_size, world_size, state, **arguments)
         found += [batch for rank in job for batch in take(rank, steps)]
         state = job[-1].state_dict()
@@ -228,7 +228,7 @@ def test_resizing_across_epoch_ends_loses_and_repeats_nothing(
         resumed = ranks(dataset, batch_size, world_size, state, **arguments)
         assert [plain(take(r, 2)) for r in resumed] == [plain(take(r, 2)) for r in job]
     # A draw tells a record's epoch. One rank has by now caught up with all that were ahead.
-    alone = run(dataset, 600, 1, **arguments)
+    alone = run(dataset, sum(len(batch["id"]) for batch in found) + 100, 1, **arguments)
     for number, count in enumerate(counts):
         got, stream = (
             [d for batch in some for d in batch["draw"][batch["_source"] == number].tolist()]

@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 
 import shardline as sl
+from example_wire import ints
 from shardline import ops
-from support import ID, batches, plain, write_numbered
+from support import ID, batches, plain, write_file, write_numbered
+from tensor_wire import sequence
 from transform_support import any_chunks
 
 FEATURES = ID | {
@@ -164,3 +166,17 @@ def test_an_op_may_find_rows_bad(folder, options):
     transform = [changing(lambda v: v * 1e6), ops.Cast("v", dtype="float16"), ADD]
     batch = result(folder, *transform, skip_errors=9, shuffle=8, options=options)
     assert batch["v"].tolist() == [[0, 0, 0, 0]]
+
+
+@pytest.mark.parametrize("first", [[], [sl.Filter(lambda row: True)]], ids=["alone", "filtered"])
+def test_an_op_that_would_change_the_padding_of_steps_raises(tmp_path, first):
+    path = write_file(tmp_path / "shard", [sequence(v=[ints(1), ints(2, 3)])])
+
+    def steps(op):
+        features = {"v": sl.Steps(sl.VarLen("int64", pad=0, length=2))}
+        return sl.Dataset(path, features, transform=[*first, op]).head(1)[0]["v"].tolist()
+
+    assert steps(ops.Scale("v", multiply=2)) == [[2, 0], [4, 6]]
+    assert steps(ops.Reshape("v", shape=(2, 1))) == [[[1], [0]], [[2], [3]]]
+    with pytest.raises(sl.TransformError, match="padding in the steps of column 'v'"):
+        steps(ADD)

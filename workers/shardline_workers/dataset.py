@@ -135,7 +135,8 @@ class Dataset:
         """Image files in the column "image", decoded by the spec `image`. They are listed at once.
 
         The column "label" comes from class folders, or from `labels`, which has a number or a name
-        for each path. Names are numbered in sorted order.
+        for each path. Names are numbered in sorted order, and numbers keep their values, also as
+        text. A list keeps its order.
         """
         if not isinstance(image, Image | None) or (image and image.key is not None):
             raise TypeError(f"image= takes a spec such as sl.Image(channels=1), not {image!r}")

@@ -216,10 +216,6 @@ def _refuse_mixture(folder: str, names: list[str], inner: list[str]) -> None:
     )
 
 
-def is_split_name(name: str) -> bool:
-    return bool(_SPLIT.fullmatch(name))
-
-
 def _holding_shards(folders: list[str]) -> list[str]:
     """The names of those that hold shards. A leading underscore sets a folder aside."""
     folders = [path for path in folders if not os.path.basename(path).startswith("_")]

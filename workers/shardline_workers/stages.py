@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from shardline_loader.errors import printable
 
+from .features import VarLen
 from .lists import Feature
 from .ops.base import ColumnOp, Op
 from .ops.calls import ColumnCall, FunctionCall, RowCalls
@@ -12,7 +13,8 @@ from .ops.carried import Carried
 from .ops.functions import Batched, RowFunction
 from .ops.geometry import GeometricOp, RandomFlip, RandomResizedCrop, Resize, ResizeAndFlip
 from .ops.outputs import Declare, Outputs
-from .ops.padding import SparePadding
+from .ops.padding import CheckStepPadding, SparePadding, columns_of
+from .steps import Steps
 
 Transform: TypeAlias = Op | RowFunction | Batched
 Parser: TypeAlias = Callable[[Mapping[str, Any]], Op]  # given the features
@@ -42,7 +44,19 @@ def stages(
         ops.append(("outputs=", Declare(outputs)))
     first = 1 if features else 0  # all decoding counts as one stage
     fused = _with_flips_fused([Stage(*op, n) for n, op in enumerate(ops, first)])
-    return decoding + _with_padding_spared(fused)
+    return decoding + [
+        spared._replace(op=CheckStepPadding(spared.op, pads))
+        if (pads := _step_pads(features, columns_of(stage.op)))
+        else spared
+        for stage, spared in zip(fused, _with_padding_spared(fused), strict=True)
+    ]
+
+
+def _step_pads(features: Mapping[str, Feature], names: Sequence[str]) -> dict[str, Any]:
+    """The pad value of each of these columns that is read as Steps of a padded VarLen."""
+    inner = {name: spec.spec for name in names if isinstance(spec := features.get(name), Steps)}
+    padded = {name: spec for name, spec in inner.items() if isinstance(spec, VarLen)}
+    return {name: spec.pad for name, spec in padded.items() if spec.pad is not None}
 
 
 def _with_padding_spared(stages: list[Stage]) -> list[Stage]:

@@ -6,6 +6,7 @@ function has moved or overwritten a row's padding, the items that may be padding
 an op that changes one raises.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -94,6 +95,44 @@ def _marks(items: Ragged, old: Before, rows: Ints) -> Array:
     return marks
 
 
+def columns_of(op: Op) -> list[str]:
+    """The columns that a built-in op or `outputs=` changes."""
+    if isinstance(op, Declare):
+        return list(op.outputs)
+    if not isinstance(op, ColumnOp):
+        return []
+    boxes = getattr(op, "boxes", None) or ()
+    return [op.name, *([boxes] if isinstance(boxes, str) else boxes)]
+
+
+@dataclass(frozen=True)
+class CheckStepPadding(Op):
+    """Raises if `op` changes a pad value in a column of padded steps, which keeps no lengths."""
+
+    op: Op
+    pads: Mapping[str, Any]  # by column
+
+    def _apply(self, chunk: Chunk, stage: int) -> Chunk:
+        before = {name: self._pad_count(name, chunk) for name in self.pads}
+        chunk = self.op._apply(chunk, stage)
+        for name, pad in self.pads.items():
+            if len(rows := np.flatnonzero(self._pad_count(name, chunk) < before[name])):
+                raise TransformError(
+                    f"{chunk.records.place(chunk.origins[rows[0]])}: an op would change what may "
+                    f"be padding in the steps of column {name!r}. Change the column in a function, "
+                    f"which can leave out the values that equal pad={pad!r}."
+                )
+        return chunk
+
+    def _pad_count(self, name: str, chunk: Chunk) -> Ints:
+        """How many of each row's values equal the pad value."""
+        column = chunk.columns.get(name)
+        if not isinstance(column, Ragged) or column.values.ndim < 2:
+            return np.zeros(len(chunk), np.int64)
+        equal = _equals_pad(column.values.reshape(-1), self.pads[name])
+        return _counts(equal, Ragged(equal, column.offsets * math.prod(column.values.shape[1:])))
+
+
 @dataclass(frozen=True)
 class SparePadding(Op):
     """An op that follows a function. It gets marked columns without their padding."""
@@ -102,7 +141,7 @@ class SparePadding(Op):
     last: bool  # no op follows, so the marks can go
 
     def _apply(self, chunk: Chunk, stage: int) -> Chunk:
-        used = {n: c for n in self._names() if isinstance(c := chunk.columns.get(n), Marked)}
+        used = {n: c for n in columns_of(self.op) if isinstance(c := chunk.columns.get(n), Marked)}
         given: dict[str, Column] = {
             name: column.rows if self._takes_whole_rows(name, column) else _without_padding(column)
             for name, column in used.items()
@@ -115,13 +154,6 @@ class SparePadding(Op):
         return chunk.replaced(
             {n: c.rows for n, c in chunk.columns.items() if isinstance(c, Marked)}
         )
-
-    def _names(self) -> list[str]:
-        if isinstance(self.op, Declare):
-            return list(self.op.outputs)
-        assert isinstance(self.op, ColumnOp)
-        boxes = getattr(self.op, "boxes", None) or ()
-        return [self.op.name, *([boxes] if isinstance(boxes, str) else boxes)]
 
     def _takes_whole_rows(self, name: str, column: Marked) -> bool:
         """Whether the op goes by the shape of a padded row, as the function saw it."""
