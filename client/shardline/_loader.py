@@ -292,8 +292,9 @@ class Loader:
         if not self._filtered:
             return None
         cursor = self._progress.cursor
-        begun = any(position.history for position in cursor.positions)
-        return cursor.reached_as if begun else self._rank_and_world_size()
+        if cursor.reached_as and any(position.history for position in cursor.positions):
+            return cursor.reached_as[:2]
+        return self._rank_and_world_size()
 
     def _follow_progress(self) -> None:
         """Stop reading ahead, if the position has moved elsewhere."""
@@ -354,10 +355,11 @@ class Loader:
 
     def _hand_over(self, in_advance: bool) -> tuple[Step, Any]:
         """A batch that is taken `in_advance` counts as handed over only with the next call."""
-        self._progress.confirm()
+        if in_advance:
+            self._progress.confirm()
         # A framework may be initialised between two batches of one loop.
-        if self._ranks.found_in in ("environment", "nothing"):
-            self._become(_ranks.from_framework() or self._ranks)
+        if self._ranks.found_in in _ranks.PROVISIONAL and (found := _ranks.from_framework()):
+            self._become(found)
         began, meter, session = perf_counter(), self._meter, self._live_session()
         stepping = 0.0 if self._left_at is None else began - self._left_at
         try:
@@ -374,7 +376,7 @@ class Loader:
             _log.warning("skipped a bad record: %s", hole.message)
         if step.dropped and not step.batch and not meter.batches:
             _log.warning('the epoch has no full step, so last="drop" leaves out all its rows')
-        cursor = Cursor(step.positions, step.mixed, self._ranks[:2])
+        cursor = Cursor(step.positions, step.mixed, self._ranks)
         self._progress.hand_over(cursor, step.ends_epoch, in_advance)
         if step.ends_epoch:
             self._stop_reading()

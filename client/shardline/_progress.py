@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from shardline_loader.errors import Refused
 from shardline_loader.position import Position
 
+from ._ranks import Ranks
+
 _MAX_PEEKS = 100  # so many in a row are a training loop that takes next(iter(loader))
 
 
@@ -18,7 +20,7 @@ _MAX_PEEKS = 100  # so many in a row are a training loop that takes next(iter(lo
 class Cursor:
     positions: Sequence[Position]  # one for each dataset
     mixed: int = 0  # the rows that each rank has taken from a Mix
-    reached_as: tuple[int, int] | None = None  # the rank and world size
+    reached_as: Ranks | tuple[int, int] | None = None  # the rank and world size
     restored: bool = False
 
     @property
@@ -78,19 +80,19 @@ class Progress:
 
     def hand_over(self, cursor: Cursor, ends_epoch: bool, in_advance: bool) -> None:
         self._chosen = self._quietly = False
-        self._unconfirmed = cursor, ends_epoch
-        if not in_advance:
-            self.confirm()
-
-    def confirm(self) -> None:
-        """Count the batch that was last handed over, if that is still to do."""
-        if self._unconfirmed is None:
+        if in_advance:
+            self._unconfirmed = cursor, ends_epoch
             return
-        (self.cursor, ends_epoch), self._unconfirmed = self._unconfirmed, None
+        self.cursor, self._unconfirmed = cursor, None
         self._batches += 1
         # A loop's first batch may be a peek, so its epoch ends only if the loop asks for more.
         if ends_epoch and self._batches > 1:
             self._move_to(self.cursor)
+
+    def confirm(self) -> None:
+        """Count the batch that was taken in advance, if there is one."""
+        if self._unconfirmed is not None:
+            self.hand_over(*self._unconfirmed, in_advance=False)
 
     def end_loop(self, loop: int) -> None:
         if loop == self.loop:

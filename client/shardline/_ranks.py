@@ -30,6 +30,7 @@ class Ranks(NamedTuple):
 
 
 ALONE = Ranks(0, 1, "nothing")
+PROVISIONAL = ("nothing", "environment")  # until a framework is initialised
 
 
 def given(rank: int | None, world_size: int | None) -> Ranks:

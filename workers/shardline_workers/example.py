@@ -18,6 +18,8 @@ from .protos import MAX_FEATURES
 from .sizes import stated_bytes
 from .sources.base import RECORD
 
+_NEGLIGIBLE_BYTES = 2**24  # beside the limit on a chunk's columns
+
 
 class _Wanted(NamedTuple):
     name: str
@@ -60,8 +62,9 @@ class Parse(Op):
     def _apply(self, chunk: Chunk, stage: int) -> Chunk:
         records, rows = chunk.columns[RECORD], len(chunk)
         assert isinstance(records, Spans)
-        for key, size in self._row_bytes.items():
-            chunk.records.reserve(key, len(chunk.records) * size)
+        if len(chunk.records) * self._row_bytes.total() > _NEGLIGIBLE_BYTES:
+            for key, size in self._row_bytes.items():
+                chunk.records.reserve(key, len(chunk.records) * size)
         scalars = np.empty(rows, self._scalars)
         values, requests = [], []
         for name, _, key, kind, width, _ in self._wanted:
