@@ -1,5 +1,7 @@
 """The size of the buffer that shuffle=True picks."""
 
+import random
+
 import numpy as np
 import pytest
 
@@ -45,3 +47,13 @@ def test_the_size_is_the_same_for_any_rank_and_workers(tmp_path, compression):
         ) as one:
             sizes.add(window(one))
     assert len(sizes) == 1
+
+
+@compressions
+def test_long_rows_at_the_end_of_one_shard_among_many(tmp_path, compression):
+    def blob(number):
+        return {"blob": random.Random(number).randbytes(2000 if 600 < number < 1500 else 1)}
+
+    write_numbered(tmp_path, [20, 20, 1460, *[20] * 8], compression, blob)
+    source = loader(sl.Dataset(tmp_path, BLOB), 50, shuffle=True, options=OPTIONS)
+    assert sorted(ids(take(source))) == list(range(1660))

@@ -110,14 +110,14 @@ class Loader:
         self._closed = False
         self._left_at: float | None = None
         self._progress = Progress(len(self._parts), self._batching.repeat, bool(self._shuffle))
-        self._name = _agreement.name_new_loader()
+        self._name = _agreement.name_new_loader() if rank is None else ""
         self._restores, self._agreed = 0, False
         self._under_accelerate = False
         _frameworks.introduce(Loader)
 
     @property
     def epoch(self) -> int:
-        """The epoch of the next batch. In a Mix, that of the dataset furthest behind."""
+        """The epoch in progress, or the next. In a Mix, that of the dataset furthest behind."""
         return self._progress.epoch
 
     @property
@@ -137,7 +137,8 @@ class Loader:
     def __iter__(self) -> Iterator[Any]:
         _frameworks.introduce(Loader)
         # Accelerate may ask only rank 0 for batches, and the error must reach the others too.
-        if (wrapper := _wrappers.accelerate_wrapper()) is not None and self.world_size > 1:
+        wrapper = _wrappers.accelerate_wrapper()
+        if _wrappers.divides_batches(wrapper) and self.world_size > 1:
             raise _wrappers.sharded_twice(self.world_size)
         return _Loop(self, wrapper)
 
@@ -180,12 +181,13 @@ class Loader:
             raise _wrappers.read_ahead_by_accelerate()
         catalogs = self._own_session().catalogs
         state = _state.to_dict(self._state(catalogs, self._window_sizes(), self._owner()))
-        return _wrappers.with_other_ranks(state) if self._filtered else state
+        may_differ = self._filtered or self._ranks.found_in == "arguments"
+        return _wrappers.with_other_ranks(state) if may_differ else state
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Continue from any rank's state, at any world size and batch size."""
         owner = self._rank_and_world_size() if self._filtered else None
-        saved, session = _state.from_dict(state, owner), self._own_session()
+        saved, session = _state.from_dict(_wrappers.own_part(state), owner), self._own_session()
         sorted_files = saved.sorted_files or bool(self._shuffle)
         catalogs = [catalog.in_order(sorted_files) for catalog in session.catalogs]
         _state.require_match(saved, self._state(catalogs, [0] * len(catalogs), owner))

@@ -118,7 +118,8 @@ class Progress:
                 f"epoch {self.epoch} was left after {self._batches:,} batches, and this rank can't "
                 "know whether the others left it too. Call loader.set_epoch() before each loop, or "
                 "use repeat=True. To go on from where a loop was left, call "
-                "loader.load_state_dict(loader.state_dict())."
+                "loader.load_state_dict(loader.state_dict()). Lightning sets the epoch itself, if "
+                "it is given the Loader with no DataLoader around it."
             )
         return self._start_of(self.epoch + 1)
 

@@ -22,7 +22,7 @@ from ._feed import Block
 from ._stats import Meter
 
 _SHARDS, _RANGES = 8, 16
-# A stream can't seek, so only the last is sampled beyond its start, and no further than 64 MiB.
+# A stream can't seek, so only the last and the largest are sampled past the start, up to 64 MiB.
 _STREAM_START, _STREAM_DEPTHS = np.zeros(1, np.int64), np.array([0, *2 ** np.arange(9)])
 
 
@@ -52,10 +52,12 @@ def _mean_row_bytes(catalog: Catalog) -> Iterator[float]:
 def _lanes(catalog: Catalog) -> Iterator[Lane]:
     if not (shards := [shard for shard in catalog.manifest.shards if shard.size]):
         return
-    chosen = Manifest([shards[n] for n in _spread(len(shards), _SHARDS)], catalog.manifest.streamed)
+    largest = max(range(len(shards)), key=lambda number: shards[number].size)
+    picked = sorted({largest, *_spread(len(shards), _SHARDS).tolist()})
+    chosen = Manifest([shards[number] for number in picked], catalog.manifest.streamed)
     if chosen.streamed:
-        for shard in range(len(chosen.shards)):
-            numbers = _STREAM_DEPTHS if shard == len(chosen.shards) - 1 else _STREAM_START
+        for shard, number in enumerate(picked):
+            numbers = _STREAM_DEPTHS if number in (largest, picked[-1]) else _STREAM_START
             yield PartialStreamLane(chosen, shard, Cut(), numbers, np.empty(len(numbers), object))
     else:
         table = catalog.index(chosen, Cut())

@@ -31,6 +31,11 @@ def accelerate_wrapper() -> Any:
     return _caller("accelerate.data_loader")
 
 
+def divides_batches(wrapper: Any) -> bool:
+    """Whether this data loader of Accelerate's serves several processes."""
+    return bool(getattr(getattr(wrapper, "state", wrapper), "num_processes", 1) > 1)
+
+
 def sharded_twice(world_size: int) -> Refused:
     return Refused(
         f"Accelerate would divide this rank's batches among the {world_size} ranks again, so the "
@@ -75,4 +80,13 @@ def with_other_ranks(state: dict[str, Any]) -> dict[str, Any]:
         return state
     states: list[Any] = [None] * torch.get_world_size()
     torch.all_gather_object(states, state)
-    return {key: value for one in states for key, value in one.items()}
+    return state if states.count(state) == len(states) else {"by_process": states}
+
+
+def own_part(state: Any) -> Any:
+    """This process's state, of those that `with_other_ranks` gathered."""
+    states = state.get("by_process") if isinstance(state, dict) else None
+    if not (states and isinstance(states, list)):
+        return state
+    torch = sys.modules.get("torch.distributed")
+    return states[torch.get_rank() % len(states) if torch and torch.is_initialized() else 0]

@@ -42,3 +42,9 @@ def test_in_one_process_all_rows_come_and_no_state_skips_a_batch():
     bare = new_loader()
     assert seen + steps(loop) == steps(bare)
     assert loader.state_dict() == bare.state_dict()
+
+
+def test_one_process_may_be_a_rank_of_something_else():
+    loader = new_loader(collate=sl.to_torch, rank=1, world_size=2)
+    wrapped = Accelerator(cpu=True).prepare(DataLoader(loader, batch_size=None))
+    assert steps(wrapped) == steps(new_loader(rank=1, world_size=2))

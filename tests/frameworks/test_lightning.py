@@ -164,3 +164,10 @@ def test_two_filtered_ranks_get_new_epochs_where_lightning_cuts_them_short(in_a_
         bare = KINDS["uneven filter"](rank=rank, world_size=2)
         epochs = [ids(iter(bare))[:8] for _ in range(3)]
         assert results["short epochs"] == [number for epoch in epochs for number in epoch]
+
+
+def test_ranks_with_files_of_their_own_resume_from_one_checkpoint(in_a_pod):
+    for rank, results in enumerate(in_a_pod):
+        whole, rest = results["own files"]
+        assert {number // 1000 for number in whole} == {rank}
+        assert (len(rest), rest) == (12, whole[12:])

@@ -47,6 +47,7 @@ def test_a_rank_that_disagrees_with_the_first_raises(job, name, message):
         ("alike", ROWS),
         ("seeds without shuffle", ROWS),
         ("files of its own", 16),
+        ("after one of rank 0's", 8),
         ("made before torch", ROWS),
     ],
 )

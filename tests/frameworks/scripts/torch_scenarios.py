@@ -38,6 +38,9 @@ def main():
         "files of its own": new_loader(numbers(8, first=8 * rank), rank=0, world_size=1),
     }
     results |= {name: in_turn(rank, loader) for name, loader in loaders.items()}
+    given = [{"rank": 0, "world_size": 1}] * (rank == 0) + [{}, {}]
+    made = [new_loader(numbers(8 * (len(given) - n)), **one) for n, one in enumerate(given)]
+    results["after one of rank 0's"] = [in_turn(rank, loader) for loader in made[-2:]][-1]
     results["short loops"] = [outcome(steps, loaders["alike"], 2) for _ in range(2)]
     results["made before torch"] = steps(switching, 12)
     report(rank, results)
