@@ -57,7 +57,7 @@ def test_a_flat_folder_a_pattern_and_paths_have_no_labels(tmp_path, monkeypatch)
         (["cow", "ant", "ant"], [1, 0, 0], {"label": ["ant", "cow"]}),
         (np.array(["cow", "ant", "ant"]), [1, 0, 0], {"label": ["ant", "cow"]}),
         (["7", "10", " -1"], [7, 10, -1], {}),
-        (np.array(["007", "10", "7"]), [7, 10, 7], {}),
+        (np.array(["007", "10", "007"]), [7, 10, 7], {}),
         (["0.5", "10", "2e1"], [0.5, 10, 20], {}),
         (["2", "0", "1"], [2, 0, 1], {"label": ["0", "1", "2"]}),
         (["7", "a", "1"], [1, 2, 0], {"label": ["1", "7", "a"]}),
@@ -224,6 +224,10 @@ def test_wrong_arguments_are_refused_at_once(tmp_path):
         ((paths, [0, None]), "neither all one nor the other: None"),
         ((paths, "ab"), "not a str"),
         ((paths, ["7", ""]), "has '' among numbers"),
+        ((paths, ["7", "?"]), r"has '\?' among numbers"),
+        ((paths, ["1.1", "1.10"]), "'1.1' and '1.10', which are the same number"),
+        ((paths, ["01", "1"]), "the same number in int64"),
+        ((paths, ["20240101.1", "20240101.2"]), "the same number in float32"),
         ((paths, [0.5, 1e39]), r"1e\+39, which float32 can't hold"),
         ((paths, ["0.5", "1e39"]), r"1e\+39, which float32 can't hold"),
         ((paths, [2**63, -1]), "which int64 can't hold"),
@@ -290,3 +294,45 @@ def test_brackets_in_a_pattern_are_literal_where_a_name_has_them(tmp_path):
         save_image(tmp_path / name / "a.png", shade)
     assert shades(sl.Dataset.from_images(tmp_path / "run[1]/*.png")) == [0]
     assert shades(sl.Dataset.from_images(tmp_path / "run[12]/*.png")) == [1, 2]
+
+
+@pytest.mark.parametrize(
+    "folders",
+    [
+        "data/a data/b",
+        "ill well cells/ill cells/well",
+        "train/cat train/dog sample/cat sample/dog",
+        "train/0 train/1 sample/0 sample/1",
+        "train/cat train/dog inference",
+        "train/cat train/dog unsorted",
+        "traindir/a traindir/b valdir/a valdir/b",
+        "trn/0 trn/1 tst/0 tst/1",
+        "fold1/a fold1/b fold2/a fold2/b",
+        "tr/a tr/b tr/c te/a te/b",
+        "images_background/a images_background/b images_evaluation/c images_evaluation/d",
+    ],
+)
+def test_folders_of_classes_are_told_by_their_structure(tmp_path, folders):
+    for folder in folders.split():
+        save_image(tmp_path / folder / "a.png")
+    (tmp_path / "tmp").mkdir()
+    with pytest.raises(sl.Error, match=r"splits and no classes|not of one class"):
+        sl.Dataset.from_images(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "folders",
+    [
+        "n01/images n02/images",
+        "bus/clip1 bus/clip2 train/clip1 train/clip2",
+        "run/001 run/002 walk/001 walk/002",
+        "1/1 1/2 1/3 2/1 2/2 3/1 3/2",
+        "cat/manx cat/siamese dog/pug dog/collie",
+        " ".join(f"s{n:02}/{view}" for n in range(11) for view in ("front", "side")),
+    ],
+)
+def test_classes_may_have_subfolders(tmp_path, folders):
+    for folder in folders.split():
+        save_image(tmp_path / folder / "a.png")
+    classes = sorted({folder.split("/")[0] for folder in folders.split()})
+    assert sl.Dataset.from_images(tmp_path).label_names == {"label": classes}

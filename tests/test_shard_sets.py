@@ -146,13 +146,15 @@ def test_an_older_set_is_refused(tmp_path, older):
     assert "ambiguous" in [damage["kind"] for damage in report["damage"]]
 
 
-def test_sets_that_differ_in_their_suffix_are_checked_apart(tmp_path):
-    numbered(tmp_path, "x-{}-of-4.en")
-    paths = numbered(tmp_path, "x-{}-of-4.de")
-    assert len(read(tmp_path)) == 8
-    paths[2].unlink()
-    with pytest.raises(sl.Error, match=r"x-2-of-4\.de"):
-        read(tmp_path)
+@pytest.mark.parametrize(
+    "suffixes", [(".en", ".de"), ("-abc1.tfrecord", "-def4.tfrecord"), (".tfrecord", ".tfrecords")]
+)
+def test_sets_that_differ_only_in_their_suffix_are_read_only_by_name(tmp_path, suffixes):
+    for number, suffix in enumerate(suffixes):
+        write_file(tmp_path / f"x-0-of-1{suffix}", [{"id": number}])
+    with pytest.raises(sl.Error, match="several sets of the same name and count"):
+        read(tmp_path, partial=True)
+    assert read([tmp_path / f"*{suffix}" for suffix in suffixes]) == [0, 1]
 
 
 @pytest.mark.parametrize("form", ["t-{}-of-4", "t-{}-of-4.tfrecord", "part-{}", "{}.tfrecord"])
@@ -239,3 +241,70 @@ def test_the_empty_shards_of_a_small_dataset_are_only_reported(tmp_path):
     assert read(tmp_path) == [0, 1, 2]
     assert sl.inspect(tmp_path).notes == [f"{paths[3]} is empty."]
     assert run("verify", tmp_path).stdout.startswith(f"Note: {paths[3]} is empty.\n")
+
+
+@pytest.mark.parametrize("form", ["part-{}.tfrecord", "part-r-{:05}"])
+@pytest.mark.parametrize(
+    "copy", ["{}-Copy1{}", "{}_copy{}", "{} - Kopie{}", "{}{}.copy", "{}.bak{}", "{}{}_bak"]
+)
+def test_any_longer_name_with_the_same_bytes_is_a_copy(tmp_path, form, copy):
+    shard = numbered(tmp_path, form)[0]
+    path = Path(shutil.copy(shard, renamed(shard, copy)))
+    assert read(tmp_path) == [0, 1, 2, 3]
+    write_file(path, [{"id": 4}])
+    assert read(tmp_path) == [0, 1, 2, 3] + [4] * (path.suffix != ".bak")
+
+
+@pytest.mark.parametrize(
+    "names", ["a.rec b.rec", "p-1.rec p-10.rec", "p-1.rec p-1-2.rec", "v1/a v10/a", "a/a b/a"]
+)
+def test_other_shards_may_have_the_same_bytes(tmp_path, names):
+    for name in names.split():
+        write_file(tmp_path / name, [{"id": 0}])
+    assert read(tmp_path / "**") == [0, 0]
+
+
+def test_a_copy_of_a_folder(tmp_path):
+    numbered(tmp_path / "a/day")
+    shutil.copytree(tmp_path / "a", tmp_path / "a_backup")
+    assert read(tmp_path / "**") == read(tmp_path / "*/day") == [0, 1, 2, 3]
+    write_file(tmp_path / "a/day/train-00000-of-00004", [{"id": 9}])
+    with pytest.raises(sl.Error, match="a_backup/day is named like a copy"):
+        read(tmp_path / "**")
+
+
+def test_a_folder_that_is_reached_through_links_is_read_once(tmp_path):
+    numbered(tmp_path / "v1")
+    (tmp_path / "latest").symlink_to("v1")
+    (tmp_path / "v1/up").symlink_to("..")
+    for files in ("**", "*/train-*", "latest/train-*"):
+        assert read(tmp_path / files) == [0, 1, 2, 3]
+    assert read([tmp_path / "v1/train-*", tmp_path / "latest/train-*"]) == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("name", ["incomplete.AB12_1.0.0", "2.0.0.incompleteAB", "temp-beam-1f"])
+def test_the_temporary_folders_of_tfds_and_beam(tmp_path, name):
+    numbered(tmp_path / "1.0.0")
+    numbered(tmp_path / name)
+    assert read(tmp_path / "**") == read(f"{tmp_path}/*/") == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("other", "message"),
+    [
+        ("_day=1/train0001.tfrecord", "more in subfolders: _day=1/"),
+        ("train0001.tfrecord.0a1b2c3d", "their bytes differ"),
+        ("validate0001.tfrecord", "several splits"),
+    ],
+)
+def test_records_of_unclear_standing_are_refused(tmp_path, other, message):
+    write_file(tmp_path / "train0001.tfrecord", [{"id": 0}])
+    write_file(tmp_path / other, [{"id": 1}])
+    with pytest.raises(sl.Error, match=message):
+        read(tmp_path)
+
+
+def test_a_download_that_is_the_start_of_its_shard_is_passed_over(tmp_path):
+    write_file(tmp_path / "ev.tfrecord", [{"id": 0}, {"id": 1}])
+    write_file(tmp_path / "ev.tfrecord.0a1b2c3d", [{"id": 0}])
+    assert read(tmp_path) == [0, 1]

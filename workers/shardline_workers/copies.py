@@ -5,9 +5,22 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 
+from shardline_loader.errors import Error
+from shardline_loader.manifest import is_url
+
 from .notices import PARTIAL, Notice, passed_over
-from .shard_names import COMPRESSED, Mark, is_companion, is_metadata, member_of
-from .storage import storage_of
+from .shard_names import (
+    COMPRESSED,
+    Mark,
+    extending,
+    has_random_suffix,
+    is_companion,
+    is_metadata,
+    mark_of,
+    member_of,
+)
+from .shard_sets import Selection
+from .storage import each, storage_of
 from .storage.base import Glance
 from .strays import Family, Probe
 
@@ -40,6 +53,10 @@ def check_leftovers(
             notices.append(Notice("missing", shard, f"{shard} is missing, and {what}", remedy))
         elif original in entries and family.resembles(shard) and _is_empty(shard, path, mark):
             notices.append(Notice("empty", shard, f"{shard} is empty, and {what}", remedy))
+        elif (
+            original in entries and has_random_suffix(name) and _has_own_records(path, shard, probe)
+        ):
+            notices.append(_differs(path, original))
         else:
             passed.append(path)
     return notices + passed_over("copies and unfinished downloads", passed)
@@ -60,25 +77,97 @@ def _is_empty(shard: str, leftover: str, mark: Mark) -> bool:
     return mark == "unfinished" or _glance(leftover).size > 0
 
 
+def _has_own_records(path: str, shard: str, probe: Probe) -> bool:
+    """Whether it holds records, and is neither a copy of the shard nor its start."""
+    if storage_of(shard).kind(shard) != "file" or probe([path])[path] not in ("shard", "possible"):
+        return False
+    ours, theirs = _glance(path), _glance(shard)
+    is_cut = ours.size < theirs.size and theirs.head.startswith(ours.head)
+    return not (is_cut or _same(ours, theirs))
+
+
+def _differs(path: str, original: str) -> Notice:
+    problem = f"{path} is named like a copy of {original}, but their bytes differ."
+    return Notice("ambiguous", path, problem, "Remove one of them, or list the files to read.")
+
+
+def _same(ours: Glance, theirs: Glance) -> bool:
+    return (ours.size, ours.head, ours.tail) == (theirs.size, theirs.head, theirs.tail)
+
+
+def _copies_among(pairs: list[tuple[str, str]]) -> list[str]:
+    """The first path of each pair whose files have the same size and ends, and are not empty."""
+
+    def is_copy(pair: tuple[str, str]) -> bool:
+        try:
+            return (ours := _glance(pair[0])).size > 0 and _same(ours, _glance(pair[1]))
+        except Error:  # reading the file raises this again
+            return False
+
+    verdicts = each(is_copy, pairs, any(is_url(path) for path, _ in pairs))
+    return [path for (path, _), verdict in zip(pairs, verdicts, strict=True) if verdict]
+
+
+def without_copied_folders(selections: list[Selection]) -> tuple[list[Selection], list[Notice]]:
+    """Compares the shards of `day_backup/` or `day (1)/` with those of `day/`, at any depth."""
+    names = {selection.folder: selection.names for selection in selections}
+    notices, passed = [], set[str]()
+    for folder, original in _folders_named_after(names):
+        shared = sorted(set(names[folder]).intersection(names[original]))
+        if same := _copies_among([(f"{folder}/{name}", f"{original}/{name}") for name in shared]):
+            if len(same) == len(names[folder]):
+                passed.add(folder)
+            else:
+                notices.append(_copied_folder(folder, original))
+    for folder in sorted(names.keys() - passed):
+        parts = [mark[1] if (mark := mark_of(part)) else part for part in folder.split("/")]
+        if (original := "/".join(parts)) != folder and original in names:
+            notices.append(_copied_folder(folder, original))
+    notices = [notice for notice in notices if notice.path not in passed]
+    kept = [selection for selection in selections if selection.folder not in passed]
+    return kept, notices + passed_over("copies of folders", list(passed))
+
+
+def _copied_folder(folder: str, original: str) -> Notice:
+    problem = f"{folder} is named like a copy of {original}, but their shards are not all the same."
+    return Notice("ambiguous", folder, problem, "Remove one of them, or list the folders to read.")
+
+
+def _folders_named_after(folders: Collection[str]) -> Iterator[tuple[str, str]]:
+    """Pairs whose paths differ in one part, where the first extends the second."""
+    siblings = defaultdict[tuple[str, str], list[str]](list)
+    for folder in folders:
+        above, below = folder, ""
+        while "/" in above:
+            above, _, name = above.rpartition("/")
+            siblings[above, below].append(name)
+            below = f"/{name}{below}"
+    for (above, below), names in siblings.items():
+        for name, other in extending(names, folders=True) if len(names) > 1 else ():
+            yield f"{above}/{name}{below}", f"{above}/{other}{below}"
+
+
 def without_copies(
     folder: str, names: list[str], marks: Mapping[str, tuple[Mark, str]]
 ) -> tuple[list[str], list[Notice]]:
     """Of one folder's shards, compares each that is named after another with that one."""
-    present, notices, passed = set(names), [], []
+    pairs = [(os.path.join(folder, a), os.path.join(folder, b)) for a, b in extending(names)]
+    passed = list(set(_copies_among(pairs)))
+    present, notices, copied = set(names), [], set(map(os.path.basename, passed))
     for name, original, is_copy_name in _named_after(names, marks):
         path, shard = os.path.join(folder, name), os.path.join(folder, original)
+        if name in copied:
+            continue
         if original not in present:
             passed.append(path)  # the check of its set finds the gap
             continue
         ours, theirs = _glance(path), _glance(shard)
         same_start = theirs.head.startswith(ours.head)
         is_cut = same_start and ours.size < theirs.size and member_of(name)
-        if is_cut or (same_start and (ours.size, ours.tail) == (theirs.size, theirs.tail)):
+        if is_cut or _same(ours, theirs):
             passed.append(path)
         elif same_start or is_copy_name:
-            problem = f"{path} is named like a copy of {original}, but their bytes differ."
-            remedy = "Remove one of them, or list the files to read."
-            notices.append(Notice("ambiguous", path, problem, remedy))
+            notices.append(_differs(path, original))
     dropped = {os.path.basename(path) for path in [*passed, *(n.path for n in notices)]}
     notices += passed_over("copies and unfinished downloads", passed)
     return [name for name in names if name not in dropped], notices

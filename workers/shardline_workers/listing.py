@@ -25,9 +25,12 @@ from .strays import Family, without_strays
 Sniffer: TypeAlias = Callable[[Glance], Content]
 
 _SPLIT = re.compile(
-    r"(?<![a-z])(train(?:ing)?|test(?:ing)?|val(?:id|idation)?|eval|dev)(?![a-z])", re.IGNORECASE
+    r"(?<![a-z])(train(?:ing)?|test(?:ing)?|val(?:id|idate|idation)?|eval(?:uation)?|dev"
+    r"|holdout)(?![a-z])",
+    re.IGNORECASE,
 )
 _PROBED_FILES, _PROBED_DEPTH = 3, 3
+_INDEXES = "_shardline"  # the folder of stored indexes, which is not worth a listing
 
 
 @dataclass
@@ -61,6 +64,7 @@ def find(names: Iterable[str], sniff: Sniffer, only: re.Pattern[str] | None = No
             "once. Remove the repeats. To draw from some files more often, use sl.Mix."
         )
     searches = each(partial(_Search, sniff, only), names, any(map(is_url, names)))
+    _merge_links(searches)
     paths = list(dict.fromkeys(path for search in searches for path in search.paths))
     notices = [notice for search in searches for notice in sorted(search.notices)]
     notices += check_sets([each for search in searches for each in search.selections], paths)
@@ -93,7 +97,8 @@ class _Search:
             raise_errors(self.notices, partial=False)
             said = [_hint(name), *map(str, self.notices)]
             raise NoFiles(f"no shard matches '{printable(name)}': {' '.join(said)}")
-        self.notices += _copied_folders(self.selections)
+        self.selections, notices = copies.without_copied_folders(self.selections)
+        self.notices += notices
         self.paths = sorted(_paths(self.selections))
 
     def _in_folders(self, folders: list[str]) -> list[Selection]:
@@ -185,16 +190,24 @@ def _content(sniff: Sniffer, path: str) -> Content:
         return "damaged"
 
 
-def _copied_folders(selections: list[Selection]) -> list[Notice]:
-    """Finds `day (1)/` or `day copy/` beside `day/`, at any depth."""
-    folders, notices = {selection.folder for selection in selections}, []
-    for folder in sorted(folders):
-        parts = [mark[1] if (mark := mark_of(part)) else part for part in folder.split("/")]
-        if (original := "/".join(parts)) != folder and original in folders:
-            problem = f"{folder} is named like a copy of {original}."
-            remedy = "Remove one of them, or list the folders to read."
-            notices.append(Notice("ambiguous", folder, problem, remedy))
-    return notices
+def _merge_links(searches: list[_Search]) -> None:
+    """Gives a folder that is reached by several paths one of them, without links if possible."""
+    folders = [s.folder for search in searches for s in search.selections if not is_url(s.folder)]
+    if len(folders) < 2:
+        return
+    real = {folder: os.path.realpath(folder) for folder in folders}
+    chosen: dict[str, str] = {}
+    for folder in sorted(real, key=lambda folder: real[folder] != folder):
+        chosen.setdefault(real[folder], folder)
+    if len(chosen) == len(real):
+        return
+    merged = {folder: chosen[target] for folder, target in real.items()}
+    for search in searches:
+        if search.selections:
+            search.selections = [
+                s._replace(folder=merged.get(s.folder, s.folder)) for s in search.selections
+            ]
+            search.paths = sorted(_paths(search.selections))
 
 
 def _refuse_mixture(folder: str, names: list[str], inner: list[str]) -> None:
@@ -217,8 +230,8 @@ def _refuse_mixture(folder: str, names: list[str], inner: list[str]) -> None:
 
 
 def _holding_shards(folders: list[str]) -> list[str]:
-    """The names of those that hold shards. A leading underscore sets a folder aside."""
-    folders = [path for path in folders if not os.path.basename(path).startswith("_")]
+    """The names of those that hold shards."""
+    folders = [path for path in folders if os.path.basename(path) != _INDEXES]
     held = each(partial(_holds, _is_shard), folders, any(map(is_url, folders)))
     return [os.path.basename(path) + "/" for path, has in zip(folders, held, strict=True) if has]
 

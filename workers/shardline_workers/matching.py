@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from functools import partial
+from pathlib import Path
 
 from shardline_loader.manifest import is_url
 
@@ -78,9 +79,16 @@ def _walk(
     if part == "**":
         yield from _walk(rest, notices, folder) if rest else [(folder, entries)]
         part, rest = "*", parts
-    inner = folders_in(folder, entries, part, notices)
+    inner = [path for path in folders_in(folder, entries, part, notices) if not _is_loop(path)]
     for found in each(partial(_walked, rest, notices), inner, is_url(folder)):
         yield from found
+
+
+def _is_loop(folder: str) -> bool:
+    """Whether it is a link to a folder above itself."""
+    if is_url(folder) or not os.path.islink(folder):
+        return False
+    return any(parent.samefile(folder) for parent in Path(os.path.abspath(folder)).parents)
 
 
 def _walked(

@@ -1,6 +1,8 @@
 """What a file's name says: a shard of a set, a sidecar, or a copy or download of another file."""
 
 import re
+from collections import defaultdict
+from collections.abc import Collection, Iterator
 from functools import lru_cache
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -15,6 +17,7 @@ _MEMBER = re.compile(r"(.*)(?<![0-9])([0-9]+)([-_]of[-_]([0-9]+))(.*)", re.DOTAL
 _EXTENSION = re.compile(rf"\.[a-z][^.]*(?:{_COMPRESSION})?$", re.IGNORECASE)
 _TFRECORD = re.compile(rf"\.(tfr|tfrec[a-z]*|records?)[-_.0-9]*({_COMPRESSION})?$", re.IGNORECASE)
 _DIGITS = re.compile(r"[0-9]+")
+_LETTER = re.compile(r"[^\W\d_]")
 
 # Checksums, indexes and TF-Agents' specs. The last two can be TFRecord files themselves.
 _COMPANION = re.compile(
@@ -36,7 +39,9 @@ _MARK = re.compile(
     re.IGNORECASE,
 )
 _RANDOM_SUFFIX = re.compile(r"\.(?![0-9]{8})([0-9a-fA-F]{8})$")  # of the AWS CLI's downloads
-_TEMPORARY_FOLDER = re.compile(r"_temporary$|_te?mp$|__magic|beam-temp-")
+_TEMPORARY_FOLDER = re.compile(
+    r"_temporary$|_te?mp$|__magic|beam-temp-|temp-beam-|incomplete\.|.*\.incomplete\w*$"
+)
 
 
 class Member(NamedTuple):
@@ -83,8 +88,30 @@ def is_metadata(name: str) -> bool:
 
 
 def is_temporary_folder(name: str) -> bool:
-    """Whether Spark, Hadoop or Beam keep the output of unfinished attempts in it."""
+    """Whether Spark, Hadoop, Beam or TFDS keep the output of unfinished attempts in it."""
     return bool(_TEMPORARY_FOLDER.match(name))
+
+
+def has_random_suffix(name: str) -> bool:
+    return bool(_RANDOM_SUFFIX.search(name))
+
+
+def extending(names: Collection[str], folders: bool = False) -> Iterator[tuple[str, str]]:
+    """Each name that adds more than numbers to another's stem, and that other name."""
+    stems = defaultdict(list)
+    for name in names:
+        found = None if folders else _EXTENSION.search(name, 1)
+        stems[name[: found.start()] if found else name].append(name)
+    lengths = sorted(set(map(len, stems)))
+    for name in names:
+        for cut in lengths:
+            if cut >= len(name):
+                break
+            for other in stems.get(name[:cut], ()):
+                if len(other) >= len(name) or name[cut - 1 : cut + 1].isdigit():
+                    continue
+                if _LETTER.search(name[cut:].replace(other[cut:], "", 1)):
+                    yield name, other
 
 
 def mark_of(name: str) -> tuple[Mark, str] | None:

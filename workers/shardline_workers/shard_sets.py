@@ -34,8 +34,8 @@ def check_sets(selections: list[Selection], paths: Iterable[str]) -> Iterator[No
             if len(counts[stem]) > 1 and of == counts[stem][0]:
                 yield _several_sets(selection.folder, stem, counts[stem])
             elsewhere = spread.get((stem, of), set())
-            for alike in _by_suffix(members):
-                yield from _missing(selection, alike, elsewhere)
+            yield from _repeated(selection.folder, members)
+            yield from _missing(selection, members, elsewhere)
 
 
 def _sets(names: Iterable[str]) -> dict[_Key, list[Member]]:
@@ -45,14 +45,19 @@ def _sets(names: Iterable[str]) -> dict[_Key, list[Member]]:
     return sets
 
 
-def _by_suffix(members: list[Member]) -> list[list[Member]]:
-    """A suffix may differ from shard to shard. Only where numbers repeat does it name a set."""
-    if len({member.number for member in members}) == len(members):
-        return [members]
-    sets = defaultdict(list)
+def _repeated(folder: str, members: list[Member]) -> Iterator[Notice]:
+    """A suffix may differ from shard to shard, but a number that repeats shows a second set."""
+    first: dict[int, Member] = {}
     for member in members:
-        sets[member.suffix].append(member)
-    return list(sets.values())
+        if (other := first.setdefault(member.number, member)) != member:
+            names = [f"{m.stem}{m.digits}{m.of}{m.suffix}" for m in (other, member)]
+            yield Notice(
+                "ambiguous",
+                os.path.join(folder, f"{member.stem}*{member.of}*"),
+                f"{folder} holds several sets of the same name and count: {some(names)}.",
+                "Remove the older set, or give a pattern for each set to read.",
+            )
+            return
 
 
 def _spread_sets(paths: Iterable[str]) -> dict[_Key, set[int]]:

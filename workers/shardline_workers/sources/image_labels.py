@@ -2,23 +2,28 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from shardline_loader.columns import Array
 
+from ..shard_names import shape
+
 _INTEGER = re.compile(r"\s*[-+]?[0-9]+\s*")
 _NUMBER = re.compile(r"\s*[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?\s*")
-_MISSING = re.compile(r"\s*(nan|n/?a|none|null)?\s*", re.IGNORECASE)
+_MISSING = re.compile(r"\s*(nan|n/?a|none|null|\?)?\s*", re.IGNORECASE)
 
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _SPLIT = re.compile(
     r"(train(?:ing|val)?|test(?:ing)?|val(?:id|idation|idate)?|eval(?:uation)?|dev|holdout|extra"
-    r"|pred(?:ict|iction)?s?|unlabell?ed|query|gallery)((?:data)?(?:set)?|images|imgs)"
+    r"|pred(?:ict|iction)?s?|unlabell?ed|query|gallery|inference|trn|tst|fold)"
+    r"((?:data)?(?:set|dir)?|images|imgs)"
 )
 _FOLDERS_PER_SPLIT = 3  # among more folders, names like "train" and "test" are classes
+_FILLERS = {"data", "dataset", "dir", "images", "img", "imgs", "set"}  # beside a split's word
+_MOST_SPLITS = 10  # more folders with the same few subfolders are classes, such as with two views
 
 
 def given_labels(given: Any) -> tuple[Array, list[str]]:
@@ -53,11 +58,21 @@ def _from_text(items: Sequence[str]) -> tuple[Array, list[str]]:
         )
     if others or list(map(float, names)) == list(range(len(names))):
         return numbers, names
-    if not all(map(_INTEGER.fullmatch, names)):
-        return _as_float32(np.array(list(map(float, names))))[numbers], []
-    values = list(map(int, names))
-    _require_int64(max(values, key=abs))
-    return np.array(values, np.int64)[numbers], []
+    values: Array
+    if all(map(_INTEGER.fullmatch, names)):
+        _require_int64(max(map(int, names), key=abs))
+        values = np.array(list(map(int, names)), np.int64)
+    else:
+        values = _as_float32(np.array(list(map(float, names))))
+    first: dict[float, str] = {}
+    for name, value in zip(names, values.tolist(), strict=True):
+        if (other := first.setdefault(value, name)) != name:
+            raise ValueError(
+                f"labels= has {other!r} and {name!r}, which are the same number in {values.dtype}. "
+                "If they are classes, number them or start each with a letter. If they are "
+                "numbers, give them as numbers."
+            )
+    return values[numbers], []
 
 
 def _require_int64(label: Any) -> None:
@@ -100,3 +115,41 @@ def splits_among(folders: Sequence[str], with_images: Sequence[str]) -> list[str
     counts = Counter(rests.values())
     alike = sorted(name for name, rest in rests.items() if counts[rest] > 1)
     return alike if len(alike) * _FOLDERS_PER_SPLIT >= len(with_images) else []
+
+
+def splits_by_structure(subfolders: Mapping[str, set[str]]) -> list[str]:
+    """The folders that hold classes, judged by each one's subfolders of images.
+
+    They have the same several subfolders, or are few and named like `train`. Numbered subfolders
+    may be a class's clips or sessions.
+    """
+    nested = {name: inner for name, inner in subfolders.items() if len(inner) > 1}
+    named = {name: inner for name, inner in nested.items() if not _are_numbered(inner)}
+    fullest = max(named.values(), key=len, default=set())
+    alike = sorted(name for name, inner in named.items() if inner <= fullest)
+    if len(alike) > 1 and len(subfolders) <= min(2 * len(alike), max(_MOST_SPLITS, len(fullest))):
+        return alike
+    clips = {name for name in nested.keys() - named if not "".join(nested[name]).isdigit()}
+    splits = sorted(filter(_is_split_alone, nested))
+    few = 1 < len(subfolders) <= len(splits) * (1 + _FOLDERS_PER_SPLIT)
+    return splits if few and clips != subfolders.keys() else []
+
+
+def wrappers_among(subfolders: Mapping[str, set[str]]) -> list[str]:
+    """The folders whose subfolders repeat the names of the classes beside them."""
+    return sorted(
+        name
+        for name, inner in subfolders.items()
+        if len(repeated := (inner & subfolders.keys()) - {name}) > 1
+        and not _are_numbered({name, *repeated})
+    )
+
+
+def _are_numbered(names: Iterable[str]) -> bool:
+    return len(set(map(shape, names))) == 1
+
+
+def _is_split_alone(name: str) -> bool:
+    """True of `train` and `images_evaluation`, and not of `freight_train`."""
+    words = {word.lower() for word in _WORD.findall(name)} - _FILLERS
+    return bool(words) and all(map(_SPLIT.fullmatch, words))

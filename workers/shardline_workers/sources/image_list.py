@@ -10,7 +10,14 @@ from shardline_loader.columns import Array
 from shardline_loader.errors import NoFiles, Refused, printable
 
 from .. import files
-from .image_labels import class_numbers, given_labels, in_class_order, splits_among
+from .image_labels import (
+    class_numbers,
+    given_labels,
+    in_class_order,
+    splits_among,
+    splits_by_structure,
+    wrappers_among,
+)
 
 # From .avif on they can't be decoded. They are listed so that they are reported, and not just lost.
 _EXTENSIONS = (
@@ -104,16 +111,26 @@ def _classes(folders: dict[str, list[str]]) -> list[str]:
     if len(set(map(os.path.basename, full))) == 1:
         # Beside empty folders it is a class, of a split that lacks the other classes.
         others = folders.keys() - set(full)
-        wrappers += full if len(names) == 1 or not all(map(_is_empty, others)) else []
+        nested = any(len(_subfolders(each, folders[each])) > 1 for each in full)
+        wrappers += full if len(names) == 1 or nested or not all(map(_is_empty, others)) else []
     if wrappers:
-        raise Refused(
-            printable(
-                f"{wrappers[0]} looks like a folder of all the images, and not of one class. "
-                f"Name that folder itself, as '{wrappers[0]}', or give the images' paths with "
-                "labels=."
-            )
-        )
+        raise _no_class(wrappers[0])
     return names
+
+
+def _no_class(wrapper: str) -> Refused:
+    return Refused(
+        printable(
+            f"{wrapper} looks like a folder of all the images, and not of one class. "
+            f"Name that folder itself, as '{wrapper}', or give the images' paths with labels=."
+        )
+    )
+
+
+def _subfolders(folder: str, images: list[str]) -> set[str]:
+    """The names of the folders directly in it that hold any of its images."""
+    start = len(folder) + 1
+    return {path[start:end] for path in images if (end := path.find("/", start)) > 0}
 
 
 def _read_folder(folder: str, classes: dict[str, list[str]]) -> list[str]:
@@ -122,8 +139,9 @@ def _read_folder(folder: str, classes: dict[str, list[str]]) -> list[str]:
     found = {path: list(_walk(path, [folder])) for path in inner}
     if not loose and not any(found.values()):
         raise NoFiles(_no_images(folder))
-    held = [os.path.basename(path) for path in inner if found[path]]
-    if held and (splits := splits_among(list(map(os.path.basename, inner)), held)):
+    subfolders = {os.path.basename(p): _subfolders(p, found[p]) for p in inner if found[p]}
+    names, held = list(map(os.path.basename, inner)), sorted(subfolders)
+    if held and (splits := splits_among(names, held) or splits_by_structure(subfolders)):
         example = os.path.join(folder, next((name for name in splits if name in held), held[0]))
         raise Refused(
             printable(
@@ -131,6 +149,8 @@ def _read_folder(folder: str, classes: dict[str, list[str]]) -> list[str]:
                 f"as '{example}', or give the images' paths with labels=."
             )
         )
+    if wrappers := wrappers_among(subfolders):
+        raise _no_class(os.path.join(folder, wrappers[0]))
     classes |= found
     return loose + [path for paths in found.values() for path in paths]
 
