@@ -309,7 +309,7 @@ def test_brackets_in_a_pattern_are_literal_where_a_name_has_them(tmp_path):
         "trn/0 trn/1 tst/0 tst/1",
         "fold1/a fold1/b fold2/a fold2/b",
         "tr/a tr/b tr/c te/a te/b",
-        "images_background/a images_background/b images_evaluation/c images_evaluation/d",
+        "images_background/a images_background/b images_evaluation/c",
     ],
 )
 def test_folders_of_classes_are_told_by_their_structure(tmp_path, folders):

@@ -193,14 +193,12 @@ def _content(sniff: Sniffer, path: str) -> Content:
 def _merge_links(searches: list[_Search]) -> None:
     """Gives a folder that is reached by several paths one of them, without links if possible."""
     folders = [s.folder for search in searches for s in search.selections if not is_url(s.folder)]
-    if len(folders) < 2:
+    if len({os.stat(folder).st_ino for folder in folders}) == len(set(folders)):
         return
     real = {folder: os.path.realpath(folder) for folder in folders}
     chosen: dict[str, str] = {}
     for folder in sorted(real, key=lambda folder: real[folder] != folder):
         chosen.setdefault(real[folder], folder)
-    if len(chosen) == len(real):
-        return
     merged = {folder: chosen[target] for folder, target in real.items()}
     for search in searches:
         if search.selections:

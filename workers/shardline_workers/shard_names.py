@@ -98,6 +98,8 @@ def has_random_suffix(name: str) -> bool:
 
 def extending(names: Collection[str], folders: bool = False) -> Iterator[tuple[str, str]]:
     """Each name that adds more than numbers to another's stem, and that other name."""
+    if len(set(_DIGITS.sub("0", "/".join(names)).split("/"))) < 2:  # the usual case, told quickly
+        return
     stems = defaultdict(list)
     for name in names:
         found = None if folders else _EXTENSION.search(name, 1)

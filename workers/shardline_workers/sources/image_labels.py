@@ -130,7 +130,9 @@ def splits_by_structure(subfolders: Mapping[str, set[str]]) -> list[str]:
     if len(alike) > 1 and len(subfolders) <= min(2 * len(alike), max(_MOST_SPLITS, len(fullest))):
         return alike
     clips = {name for name in nested.keys() - named if not "".join(nested[name]).isdigit()}
-    splits = sorted(filter(_is_split_alone, nested))
+    splits = sorted(
+        name for name in subfolders if nested and subfolders[name] and _is_split_alone(name)
+    )
     few = 1 < len(subfolders) <= len(splits) * (1 + _FOLDERS_PER_SPLIT)
     return splits if few and clips != subfolders.keys() else []
 
