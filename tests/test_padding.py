@@ -132,6 +132,58 @@ def test_an_op_refuses_to_change_what_may_be_padding(folder, transform):
         result(folder, *transform, skip_errors=9)
 
 
+RESHAPES = [
+    [changing(lambda v: v[None])],
+    [changing(lambda v: np.stack([v, v]))],
+    [sl.Batched(changing(lambda v: v[:, None]))],
+    [changing(lambda v: np.stack([v, v], axis=1)), sl.Batched(dict), changing(np.transpose)],
+    [changing(lambda v: np.stack([v, v])), sl.Batched(dict), changing(lambda v: v[:1])],
+]
+COPIES = [
+    [changing(lambda v: v * 2), lambda row: {"z": row["v"]}],
+    [lambda row: {"z": row["v"].astype("float32")}],
+    [lambda row: {"z": row["v"][None]}],
+    [sl.Batched(lambda columns: {"z": columns["v"].copy()})],
+]
+
+
+def only(*ids):
+    return sl.Filter(lambda row: row["id"] in ids)
+
+
+@pytest.mark.parametrize(
+    ("functions", "name"), [(each, "v") for each in RESHAPES] + [(each, "z") for each in COPIES]
+)
+def test_reshaped_or_copied_padding_is_not_changed(folder, functions, name):
+    add, double = ops.Scale(name, add=10), ops.Scale(name, multiply=2)
+    with pytest.raises(sl.TransformError, match=f"may be padding in column {name!r}"):
+        result(folder, only(2), *functions, add)
+    plainly = result(folder, *functions)[name]
+    assert result(folder, *functions, double)[name].tolist() == (plainly * 2).tolist()
+    # The last row has no padding, and a real 0.
+    assert result(folder, only(4), *functions, add)[name].tolist() == (plainly[4:] + 10).tolist()
+
+
+def test_reshaped_padding_that_is_then_overwritten_is_not_changed(folder):
+    transform = [changing(lambda v: v[None]), sl.Batched(changing(lambda v: v + 1)), ADD]
+    with pytest.raises(sl.TransformError, match="may be padding"):
+        result(folder, only(2), *transform)
+
+
+@pytest.mark.parametrize(
+    ("compute", "expected"),
+    [
+        (lambda v: v != 0, [11, 11, 10, 10]),
+        (lambda v: (v != 0).astype("int32"), [11, 11, 10, 10]),
+        (lambda v: np.arange(4), [10, 11, 12, 13]),
+    ],
+)
+def test_unrelated_new_columns_are_plain(folder, compute, expected):
+    transform = [ops.Cast("z", dtype="float32"), ops.Scale("z", add=10)]
+    batch = result(folder, lambda row: {"z": compute(row["v"])}, *transform)
+    assert batch["z"][2].tolist() == expected
+
+
 def test_the_remedy_works(folder):
     dataset = sl.Dataset(
         folder,

@@ -108,7 +108,9 @@ class RowCalls(FunctionCall):
             )
             if known:
                 sources = [views.name(value, name) for value in values]
-                columns[name] = padding.marked(columns[name], sources, numbers, known)
+                columns[name] = padding.marked(
+                    columns[name], sources, numbers, known, chunk.columns
+                )
         return Chunk(columns, origins, records)
 
     def _run(
@@ -167,7 +169,7 @@ class ColumnCall(FunctionCall):
         for name in column_names(self.label, results, firsts, records):
             stacker = self._stacker(self.label, name, origins, records)
             column = stacker.of_parts([result[name] for result in results])
-            columns[name] = padding.marked(column, sources[name], numbers, known)
+            columns[name] = padding.marked(column, sources[name], numbers, known, chunk.columns)
         return Chunk(columns, origins, records)
 
     def _call(self, part: Chunk, key: int) -> _Columns | None:

@@ -3,11 +3,12 @@
 A function sees a column that is padded to a length with its padding. While an op is still to come,
 its result is a `Marked` column, which says of each item whether it is real or padding. If the
 function has moved or overwritten a row's padding, the items that may be padding are *doubtful*, and
-an op that changes one raises.
+an op that changes one raises. If it has spread the padding over other items, as `x.T` does, those
+are *mixed*, and an op that changes a pad value within one raises.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -36,7 +37,7 @@ from .shapes import Reshape, Transpose
 from .values import require_pad, widened
 from .views import shown
 
-_REAL, _PADDING, _DOUBTFUL = np.arange(3, dtype=np.int8)
+_REAL, _PADDING, _DOUBTFUL, _MIXED = np.arange(4, dtype=np.int8)
 
 
 class Before(NamedTuple):
@@ -45,6 +46,9 @@ class Before(NamedTuple):
     marks: Ragged
     equals_pad: Ragged  # for each item
     pad: Any
+    pad_values: Ragged  # for each value
+    item_shape: tuple[int, ...]
+    is_mask: bool
 
 
 def before(columns: Mapping[str, Column]) -> dict[str, Before]:
@@ -55,20 +59,37 @@ def before(columns: Mapping[str, Column]) -> dict[str, Before]:
             beyond = np.arange(column.length) >= column.rows.lengths[:, None]
             column = Marked(shown(column), ragged_of(beyond * _PADDING), column.pad)
         if isinstance(column, Marked):
-            equal = _equals_pad(_ragged(column.rows).values, column.pad)
-            found[name] = Before(column.marks, Ragged(equal, column.marks.offsets), column.pad)
+            items, pad = _ragged(column.rows), column.pad
+            found[name] = Before(
+                column.marks,
+                Ragged(_equals_pad(items.values, pad), items.offsets),
+                pad,
+                _pad_values(items, pad),
+                items.values.shape[1:],
+                _is_mask(items.values),
+            )
     return found
 
 
 def marked(
-    result: Column, sources: Sequence[str], rows: Ints, known: Mapping[str, Before]
+    result: Column,
+    sources: Sequence[str],
+    rows: Ints,
+    known: Mapping[str, Before],
+    given: Container[str],
 ) -> Column:
-    """A function's result. Each of its rows came from that of `rows` in the column of `sources`."""
+    """A function's result. Each of its rows came from that of `rows` in the column of `sources`.
+
+    A source that is not among the columns `given` to the function is a new column.
+    """
     names = [name for name in dict.fromkeys(sources) if name in known]
-    if not names or not (
+    if not known or not (
         isinstance(result, Ragged) or (isinstance(result, np.ndarray) and result.ndim > 1)
     ):
         return result
+    if not names:
+        new = any(source not in given for source in set(sources))
+        return _marked_if_copied(result, rows, known) if new else result
     items, pad = _ragged(result), known[names[0]].pad
     marks = np.full(len(items.values), _REAL)
     for name in names:
@@ -78,6 +99,24 @@ def marked(
         own = np.repeat([source == name for source in sources], items.lengths)
         marks[own] = found[own]
     return Marked(result, Ragged(marks, items.offsets), pad)
+
+
+def _marked_if_copied(result: Array | Ragged, rows: Ints, known: Mapping[str, Before]) -> Column:
+    """A new column's row may be a copy of a padded one that has pad values in the same places."""
+    items = _ragged(result)
+    sizes = items.lengths * math.prod(items.values.shape[1:])
+    for old in known.values():
+        alike = (sizes == old.pad_values.lengths[rows]) & _has(old.marks)[rows]
+        if not alike.any() or (_is_mask(items.values) and not old.is_mask):
+            continue
+        now = take(_pad_values(items, old.pad), np.flatnonzero(alike))
+        differs = now.values != take(old.pad_values, rows[alike]).values
+        alike[np.flatnonzero(alike)] = (_counts(differs, now) == 0) & _has(now)
+        if alike.any():
+            marks = np.where(_equals_pad(items.values, old.pad), _DOUBTFUL, _MIXED)
+            marks[~np.repeat(alike, items.lengths)] = _REAL
+            return Marked(result, Ragged(marks, items.offsets), old.pad)
+    return result
 
 
 def _marks(items: Ragged, old: Before, rows: Ints) -> Array:
@@ -92,6 +131,14 @@ def _marks(items: Ragged, old: Before, rows: Ints) -> Array:
     moved = (lost > 0) & (_counts(equal, items) >= _counts(equalled.values, equalled))
     marks[np.repeat(moved, items.lengths) & (marks == _PADDING)] = _REAL
     marks[np.repeat(lost > 0, items.lengths) & (equal | (marks != _REAL))] = _DOUBTFUL
+    reshaped = items.values.shape[1:] != old.item_shape
+    mixed = _counts(old_marks.values == _MIXED, old_marks) > 0
+    spread = mixed | (reshaped & (lost > 0) & _has(old_marks))
+    marks[np.repeat(spread, items.lengths) & (marks == _REAL)] = _MIXED
+    if mixed.any() and not reshaped:
+        had = _counts(old.pad_values.values, old.pad_values)[rows]
+        overwritten = mixed & same_length & (_pad_count(items, old.pad) < had)
+        marks[np.repeat(overwritten, items.lengths)] = _DOUBTFUL
     return marks
 
 
@@ -129,8 +176,7 @@ class CheckStepPadding(Op):
         column = chunk.columns.get(name)
         if not isinstance(column, Ragged) or column.values.ndim < 2:
             return np.zeros(len(chunk), np.int64)
-        equal = _equals_pad(column.values.reshape(-1), self.pads[name])
-        return _counts(equal, Ragged(equal, column.offsets * math.prod(column.values.shape[1:])))
+        return _pad_count(column, self.pads[name])
 
 
 @dataclass(frozen=True)
@@ -178,14 +224,20 @@ class SparePadding(Op):
         if padding.any():
             require_pad(items.dtype, old.pad, self.op)
             values[padding] = old.pad
-        doubtful = np.flatnonzero(marks == _DOUBTFUL)
-        changed = doubtful[_differ(_ragged(old.rows).values[doubtful], values[doubtful])]
+        was, changed = _ragged(old.rows).values, np.zeros(len(marks), bool)
+        doubtful, mixed = marks == _DOUBTFUL, marks == _MIXED
+        changed[doubtful] = _differ(was[doubtful], values[doubtful])
+        moves_pixels = isinstance(self.op, GeometricOp) and name == self.op.name
+        if mixed.any() and was.shape == values.shape and not moves_pixels:
+            pads = _equals_pad(was.reshape(-1), old.pad).reshape(was.shape)
+            pads[~mixed] = False
+            changed[np.nonzero(pads)[0][_differ(was[pads], values[pads])]] = True
         origins = chunk.items(old.marks.lengths).origins[changed].tolist()
         if good := [origin for origin in origins if origin not in chunk.records.faults]:
             raise TransformError(
                 f"{chunk.records.place(good[0])}: {self.op!r} would change what may be padding in "
-                f"column {name!r}, since an earlier transform has moved or overwritten that "
-                "padding. Put the op first. Or read the column without pad= and length=, and pad "
+                f"column {name!r}, since an earlier transform has moved, copied or overwritten "
+                "it. Put the op first. Or read the column without pad= and length=, and pad "
                 f"it last: outputs={{{name!r}: sl.VarLen(..., pad={old.pad!r}, length=...)}}."
             )
         if isinstance(old.rows, Ragged):
@@ -197,7 +249,7 @@ def _rearranged(old: Marked, result: Array | Ragged) -> Column:
     """Padding may now lie anywhere in the rows that had some."""
     if isinstance(result, Ragged) or result.ndim < 2:
         return result
-    doubtful = (_counts(old.marks.values, old.marks) > 0) * _DOUBTFUL
+    doubtful = _has(old.marks) * _DOUBTFUL
     marks = np.repeat(doubtful[:, None], result.shape[1], 1)
     return Marked(result, ragged_of(marks), old.pad)
 
@@ -229,6 +281,27 @@ def _equals_pad(items: Array, pad: Any) -> Array:
         equal = np.isnan(items) if pad != pad else items == np.array(pad, items.dtype)
     whole: Array = equal.all(axis=tuple(range(1, items.ndim)))
     return whole
+
+
+def _pad_values(rows: Ragged, pad: Any) -> Ragged:
+    """For each of a row's values, whatever the shape of its items, whether it equals `pad`."""
+    equal = _equals_pad(rows.values.reshape(-1), pad)
+    return Ragged(equal, rows.offsets * math.prod(rows.values.shape[1:]))
+
+
+def _pad_count(rows: Ragged, pad: Any) -> Ints:
+    equal = _pad_values(rows, pad)
+    return _counts(equal.values, equal)
+
+
+def _is_mask(values: Array) -> bool:
+    """Whether they are only zeros and ones."""
+    return values.dtype.kind in "biuf" and bool(((values == 0) | (values == 1)).all())
+
+
+def _has(flags: Ragged) -> Array:
+    """Whether each row has a flag that is not 0."""
+    return _counts(flags.values, flags) > 0
 
 
 def _counts(flags: Array, rows: Ragged) -> Ints:
