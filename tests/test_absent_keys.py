@@ -32,6 +32,8 @@ def stats(dataset, batch_size, epochs=1, **arguments):
         ("idd", "id"),
         ("toks", "tokens"),
         ("lable", "label"),
+        ("aeg", "age"),
+        ("Tga", "tag"),
         ("LABEL", "label"),
         ("userid", "user_id"),
         ("user_ix", "user_id"),
@@ -52,6 +54,8 @@ def test_a_misspelt_key_raises(tmp_path, asked, stored):
     ("asked", "stored"),
     [
         ("f12", "f13"),
+        ("f12", "f21"),
+        ("rgb", "bgr"),
         ("feature_1", "feature_10"),
         ("label", "label2"),
         ("promo", "price"),

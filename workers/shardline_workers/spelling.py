@@ -69,12 +69,20 @@ def _families(keys: Iterable[str]) -> dict[str, list[str]]:
 def _alike(key: str, families: Mapping[str, list[str]]) -> list[str]:
     """The keys that are nearly equal to this one and differ in more than a number, best first."""
     matcher, own, found = difflib.SequenceMatcher(b=key.casefold()), _NUMBER.sub("", key), []
+    swapped = _swapped(key.casefold())
     for other in (other for stem, family in families.items() if stem != own for other in family):
         matcher.set_seq1(other.casefold())
         ratios = matcher.real_quick_ratio, matcher.quick_ratio, matcher.ratio  # cheapest first
-        if all(ratio() >= _LEAST_LIKENESS for ratio in ratios) and _same_words(key, other):
+        near = all(ratio() >= _LEAST_LIKENESS for ratio in ratios) and _same_words(key, other)
+        if near or other.casefold() in swapped:
             found.append((-matcher.ratio(), other))
     return [other for _, other in sorted(found)]
+
+
+def _swapped(key: str) -> set[str]:
+    """The key with any two neighbouring letters swapped. In a short key that gives a low ratio."""
+    places = (n for n in range(len(key) - 1) if key[n : n + 2].isalpha())
+    return {key[:n] + key[n + 1] + key[n] + key[n + 2 :] for n in places}
 
 
 def _same_words(one: str, other: str) -> bool:
