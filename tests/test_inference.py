@@ -10,6 +10,7 @@ from cluster import PATIENT, Cluster
 from commands import run
 from example_wire import example, field, ints
 from inference_support import features_of, no_image_extra, picture, run_snippet  # noqa: F401
+from shardline import ops
 from shardline_loader.manifest import Manifest
 from shardline_workers import sample
 from support import batches, ids, write_file, write_numbered
@@ -246,3 +247,23 @@ def test_ever_new_keys_end_the_sample(shard):
     summary = sl.inspect(path)
     assert summary.inferred_from.startswith("a sample of")
     assert set(summary.features.values()) == {sl.VarLen("int64")}
+
+
+@pytest.mark.parametrize("form", ["PNG", "JPEG"])
+@pytest.mark.parametrize("how", ["whole", "cropped", "steps"])
+def test_colour_after_a_grey_sample_raises(tmp_path, form, how):
+    def dataset(odd, features=None):
+        for n in range(300):
+            image = odd if n in (1, 2, 3) else picture(mode="L", form=form, value=9)
+            record = sequence(x=[strings(image)]) if how == "steps" else {"x": image}
+            write_file(tmp_path / f"data-{n:05}-of-00300", [record])
+        transform = [ops.CenterCrop("x", size=2)] if how == "cropped" else []
+        return sl.Dataset(tmp_path, features, transform=transform)
+
+    coloured = dataset(picture(form=form, value=(255, 0, 0)))
+    grey = sl.Steps(sl.Image(1)) if how == "steps" else sl.Image(1)
+    assert coloured.features == {"x": grey}
+    with pytest.raises(sl.SchemaError, match=r"has colour.* Write sl.Image\(\).* were inferred"):
+        batches(coloured, 300)
+    assert len(batches(sl.Dataset(tmp_path, coloured.features), 300)[0]["x"]) == 300
+    assert len(batches(dataset(picture(form=form, value=(9, 9, 9))), 300)[0]["x"]) == 300

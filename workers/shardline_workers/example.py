@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from shardline_loader.columns import Array, Column, Ints, Spans, offsets_of
 from shardline_loader.errors import SchemaError
 
 from .chunk import Chunk
+from .images import GreyImage, Image
 from .lists import Feature, Lists
 from .ops.base import Op
 from .parsed_keys import ParsedKeys
@@ -17,6 +19,7 @@ from .parser import BYTES, KIND_DTYPES, UNSET, OtherKeys, flat, has_key, parse, 
 from .protos import MAX_FEATURES
 from .sizes import stated_bytes
 from .sources.base import RECORD
+from .steps import Steps
 
 _NEGLIGIBLE_BYTES = 2**24  # beside the limit on a chunk's columns
 
@@ -30,9 +33,24 @@ class _Wanted(NamedTuple):
     verbatim: bool
 
 
+def _refusing_colour(feature: Feature) -> Feature:
+    if isinstance(feature, Steps):
+        return replace(feature, spec=_refusing_colour(feature.spec))
+    if isinstance(feature, Image) and feature.channels == 1:
+        return GreyImage(1, feature.shape, dtype=feature.dtype, key=feature.key)
+    return feature
+
+
 class Parse(Op):
-    def __init__(self, features: Mapping[str, Feature], inferred: bool = False) -> None:
-        """If the features were `inferred`, the records' other keys are noted."""
+    def __init__(
+        self, features: Mapping[str, Feature], inferred: bool = False, sampled: bool = False
+    ) -> None:
+        """If the features were `inferred`, the records' other keys are noted.
+
+        If they rest on `sampled` records, colour images are not converted to grey.
+        """
+        if sampled:
+            features = {name: _refusing_colour(feature) for name, feature in features.items()}
         if len(features) > MAX_FEATURES:
             raise SchemaError(
                 f"the dataset has {len(features):,} features, and the limit is {MAX_FEATURES:,}. "

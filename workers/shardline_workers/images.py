@@ -59,6 +59,10 @@ class Image(Spec, Feature):
         return Decode(name)
 
 
+class GreyImage(Image):
+    """What `Image(channels=1)` is read as if it was inferred from a sample. Colour is an error."""
+
+
 @dataclass(frozen=True)
 class Encoded(Spans):
     """An Image's column before it is decoded. `key` is for errors."""
@@ -70,6 +74,7 @@ class Encoded(Spans):
         """By row, those whose headers are sound."""
         spec, limit, data = self.spec, chunk.records.settings.max_image_pixels, self.data.data
         starts, stops, found = self.starts.tolist(), self.stops.tolist(), {}
+        only_grey = isinstance(spec, GreyImage)
 
         def read_header(row: int) -> None:
             picture = Picture(data[starts[row] : stops[row]], spec.channels, spec.dtype, limit)
@@ -77,6 +82,12 @@ class Encoded(Spans):
                 raise BadImage(
                     f"has the shape {size}, not {spec.shape}. Where sizes vary, write "
                     f"sl.{Image(spec.channels, dtype=spec.dtype)!r}, and use ops.Resize."
+                )
+            if only_grey and picture.has_colour():
+                raise BadImage(
+                    "has colour, but the sampled ones are grey. Write "
+                    f"sl.{Image(3, spec.shape, dtype=spec.dtype)!r}, or "
+                    f"sl.{Image(1, spec.shape, dtype=spec.dtype)!r} to make all of them grey."
                 )
             found[row] = picture
 

@@ -37,6 +37,7 @@ class UndecodableImages(Error):
 @dataclass
 class Inference:
     basis: str  # the words that follow "inferred from"
+    sampled: bool = True  # or else TFDS declares the features
     holds: Holds = "Example"
     features: dict[str, Feature] = field(default_factory=dict)
     hints: list[str] = field(default_factory=list)  # only sl.inspect shows these
@@ -94,7 +95,7 @@ def _decodes_images(key: str, found: Inference) -> bool:
 
 
 def _from_declared(declared: dict[str, Feature | None], manifest: Manifest) -> Inference:
-    found = Inference(FEATURES)
+    found = Inference(FEATURES, sampled=False)
     for key, spec in declared.items():
         inner = spec.spec if isinstance(spec, Steps) else spec
         if isinstance(inner, Image) and not _decodes_images(key, found):

@@ -13,6 +13,7 @@ from .extras import require
 from .pillow_images import BadImage as BadImage
 
 _JPEG_SPACES = {1: "GRAY", 3: "RGB", 4: "RGBA"}
+_GREY_MODES = ("1", "L", "LA", "I", "I;16", "I;16B", "F")  # Pillow's
 
 T = TypeVar("T")
 
@@ -38,13 +39,22 @@ class Picture:
         if self._is_jpeg and (header := self._jpeg_header()):
             self.height, self.width, self._space, _ = header
         self._fast = dtype == "uint8" and self._space not in (None, "CMYK", "YCCK")
+        self._grey = self._space == "Gray"  # by its header
         if not self._fast:
-            self.width, self.height = pillow_images.opened(self._data).size
+            image = pillow_images.opened(self._data)
+            (self.width, self.height), self._grey = image.size, image.mode in _GREY_MODES
         if self.height * self.width > max_pixels:
             raise BadImage(
                 f"has {self.width:,} by {self.height:,} pixels, and the limit is {max_pixels:,}. "
                 "Shrink it, or raise Options(max_image_pixels=)."
             )
+
+    def has_colour(self) -> bool:
+        """Decodes the image, unless its header says that it is grey."""
+        if self._grey:
+            return False
+        pixels = Picture(self._data, 3, self._dtype, self.height * self.width).decode()
+        return bool((pixels != pixels[..., :1]).any())
 
     def decode(self) -> Array:
         return self.decode_part(Box(0, 0, self.height, self.width))[0]

@@ -61,7 +61,7 @@ class Pipeline:
             _log.warning("%s", warning)
         changes = {
             "features": found.features,
-            "parser": partial(Parse, inferred=True),
+            "parser": partial(Parse, inferred=True, sampled=found.sampled),
             "inferred_from": found.basis,
             "warnings": tuple(found.warnings),
         }
