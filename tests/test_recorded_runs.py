@@ -20,6 +20,7 @@ from recorded_runs import (
 from support import batches, ids
 
 VERSION_1 = recorded(FILES.with_name("version-1-runs.json"))
+VERSION_2 = recorded(FILES.with_name("version-2-runs.json"))
 # In 0.1.0 all ranks of a Mix drew from the same dataset at once, so these batches have changed.
 REMIXED = ["mix, two ranks", "mix, resized"]
 # tests/frameworks runs the one that needs torch.
@@ -27,7 +28,14 @@ NAMES = [name for name in RUNS if "torch" not in name and name not in REMIXED]
 
 
 def test_every_run_is_recorded():
-    assert list(VERSION_1) == list(RUNS)
+    assert list(VERSION_1) == list(VERSION_2) == list(RUNS)
+
+
+@pytest.mark.parametrize("name", NAMES + REMIXED)
+def test_a_version_2_state_goes_on_with_the_same_batches(name):
+    example = VERSION_2[name]
+    assert {state["version"] for state in example["states"]} == {2}
+    assert following(RUNS[name], example["states"]) == example["following"]
 
 
 @pytest.mark.parametrize("name", NAMES)
