@@ -25,15 +25,16 @@ ifneq ($(shell command -v micromamba),)
 CLIENTS := $(DEPLOY_TOOLS)/clients/installed
 endif
 
-PACKAGE := pyproject.toml setup.py $(wildcard loader/shardline_loader/native/*.[ch])
+PACKAGE := pyproject.toml setup.py $(shell find loader/shardline_loader/native -name '*.[ch]')
 
 # Python's own flags make signed overflow wrap, which would hide it from UBSan.
 SANITIZERS := -g -fno-omit-frame-pointer -fno-wrapv \
 	-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all
 # Builds a copy of the packages in build/$@/lib, and leaves the core that is built in place alone.
 BUILD_APART = setup.py --quiet build --build-base build/$@ --build-lib build/$@/lib
-CORE_TESTS := $(patsubst %,tests/test_%.py,binding framing parser features steps tensors packing \
-	state jpeg_crop jpeg_damage image_ops value_ops fusion)
+CORE_TESTS := tests/native tests/data tests/ops $(patsubst %,tests/%.py,sources/test_framing \
+	features/test_values_and_raw features/test_steps features/test_tensors loader/test_state \
+	image_decoding/test_jpeg_damage)
 
 .PHONY: demo test test-install test-service test-frameworks test-sanitizers fuzz lint bench
 # The environments share one compiled core, which is built in place.
@@ -62,7 +63,7 @@ test-sanitizers: $(ENV)/installed-dev
 	PYTHONPATH=$(CURDIR)/build/$@/lib PYTHONMALLOC=malloc \
 		LD_PRELOAD=$$(gcc -print-file-name=libasan.so) \
 		ASAN_OPTIONS=detect_leaks=0:malloc_context_size=0 \
-		$(ENV)/bin/pytest --capture=sys tests/sanitized_core.py $(CORE_TESTS) $(ARGS)
+		$(ENV)/bin/pytest --capture=sys tests/native/sanitized_core.py $(CORE_TESTS) $(ARGS)
 
 # It needs Clang, with its sanitizers' libraries.
 fuzz: $(FUZZ_ENV)/installed

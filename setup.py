@@ -8,8 +8,9 @@ NATIVE = "loader/shardline_loader/native"
 
 core = Extension(
     "shardline_loader.native._core",
-    sources=sorted(glob(f"{NATIVE}/*.c")),
-    depends=sorted(glob(f"{NATIVE}/*.h")),
+    sources=sorted(glob(f"{NATIVE}/**/*.c", recursive=True)),
+    depends=sorted(glob(f"{NATIVE}/**/*.h", recursive=True)),
+    include_dirs=[NATIVE],
     define_macros=[("Py_LIMITED_API", "0x030B0000")],
     # A fused multiply-add rounds differently, and batches must be the same on every CPU.
     extra_compile_args=["-std=c11", "-O3", "-ffp-contract=off", "-fvisibility=hidden", "-Wextra"],

@@ -11,9 +11,9 @@ from benchmarks.errors import BenchmarkError
 from benchmarks.machine import describe_machine
 from benchmarks.output import markdown_table, megabytes, progress
 from benchmarks.simulated_pool import WORKERS_PER_HOST, Pool
-from shardline import _launch
-from shardline_loader import contact, keys, transport
-from shardline_loader.addresses import Address
+from shardline._service import launch
+from shardline_loader.net import auth, probe, transport
+from shardline_loader.net.addresses import Address
 
 _WARM_UP_SECONDS, _DEADLINE_SECONDS = 5, 60
 _HEADER = ("Tasks/s", "Broker's CPU, cores", "µs/task", "RSS, MB", "Workers lost", "Tasks repeated")
@@ -59,9 +59,9 @@ def main(workers: int, clients: int, task_seconds: float, seconds: float, runs: 
 
 
 def _run(workers: int, clients: int, task_seconds: float, seconds: float) -> _Run:
-    text = keys.new_text()
-    key = keys.Key.of(text, "the benchmark")
-    broker, address = _launch.start_broker("127.0.0.1:0", text, "--log-level", "warning")
+    text = auth.new_text()
+    key = auth.Key.of(text, "the benchmark")
+    broker, address = launch.start_broker("127.0.0.1:0", text, "--log-level", "warning")
     try:
         with transport.Network(key) as network:
             pool = Pool(network, address, task_seconds)
@@ -72,7 +72,7 @@ def _run(workers: int, clients: int, task_seconds: float, seconds: float) -> _Ru
                 if time.monotonic() > deadline:
                     raise BenchmarkError(f"only {present:,} workers have joined.")
                 pool.run(1)
-                report = contact.inquire(Address.parse(address), key, _DEADLINE_SECONDS)
+                report = probe.inquire(Address.parse(address), key, _DEADLINE_SECONDS)
                 present = sum(host.workers for host in report.hosts)
             for number in range(clients):
                 pool.add_client(f"client-{number}")
@@ -86,7 +86,7 @@ def _run(workers: int, clients: int, task_seconds: float, seconds: float) -> _Ru
             before = reading()
             pool.run(seconds)
             rate, cores = ((b - a) / seconds for a, b in zip(before, reading(), strict=True))
-            counts = contact.inquire(Address.parse(address), key, _DEADLINE_SECONDS).broker
+            counts = probe.inquire(Address.parse(address), key, _DEADLINE_SECONDS).broker
             memory = process.memory_info().rss
             return _Run(rate, cores, memory, counts.workers_lost, counts.tasks_repeated)
     finally:

@@ -15,9 +15,9 @@ import shardline as sl
 from benchmarks.errors import BenchmarkError
 from benchmarks.machine import describe_machine
 from benchmarks.output import markdown_table, progress
-from shardline import _launch
-from shardline_loader import contact, keys
-from shardline_loader.addresses import Address
+from shardline._service import launch
+from shardline_loader.net import auth, probe
+from shardline_loader.net.addresses import Address
 
 HOSTS, PROCESSES = 2, 2
 RECORDS, BATCH_SIZE, ROW_S = 40_000, 20, 0.002
@@ -34,20 +34,20 @@ class Service(ExitStack):
 
     def __init__(self, root: Path) -> None:
         super().__init__()
-        self._root, self.key, self.address = root, keys.new_text(), "tcp://127.0.0.1:0"
+        self._root, self.key, self.address = root, auth.new_text(), "tcp://127.0.0.1:0"
 
     def start(self) -> None:
         self._broker = self._start_broker()
         self._hosts = [self._start_host() for _ in range(HOSTS)]
 
-    def _start_broker(self) -> _launch.Launched:
-        broker, self.address = _launch.start_broker(self.address, self.key, *_QUIET)
+    def _start_broker(self) -> launch.Launched:
+        broker, self.address = launch.start_broker(self.address, self.key, *_QUIET)
         self.callback(broker.stop)
         return broker
 
-    def _start_host(self) -> _launch.Launched:
+    def _start_host(self) -> launch.Launched:
         options = ("--data-root", self._root, *_QUIET)
-        host = _launch.start_workers(self.address, self.key, PROCESSES, *options)
+        host = launch.start_workers(self.address, self.key, PROCESSES, *options)
         self.callback(host.stop)
         return host
 
@@ -55,8 +55,8 @@ class Service(ExitStack):
         return psutil.Process(self._hosts[0].process.pid).children()[0]
 
     def whole(self) -> bool:
-        key = keys.Key.of(self.key, "the benchmark")
-        report = contact.inquire(Address.parse(self.address), key, DEADLINE_S)
+        key = auth.Key.of(self.key, "the benchmark")
+        report = probe.inquire(Address.parse(self.address), key, DEADLINE_S)
         return [host.workers for host in report.hosts] == [PROCESSES] * HOSTS
 
     @contextmanager

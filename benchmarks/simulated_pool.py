@@ -14,12 +14,20 @@ from collections.abc import Callable
 
 import zmq
 
-from shardline._feed import TASKS_PER_WORKER, TOP_UPS_PER_ROUND
-from shardline._remote import DEFAULT_WORKERS
-from shardline_loader import transport
-from shardline_loader.messages import Lease, Message, Order, Ready, Roll, Status, Want
-from shardline_loader.scheduler import ROLL_SECONDS
-from shardline_workers.runner import IDLE_SECONDS
+from shardline._service.remote import DEFAULT_WORKERS
+from shardline._stream.prefetch import TASKS_PER_WORKER, TOP_UPS_PER_ROUND
+from shardline_loader.broker.scheduler import ROLL_SECONDS
+from shardline_loader.net import transport
+from shardline_loader.protocol.messages import (
+    Heartbeat,
+    Lease,
+    Message,
+    Ready,
+    Status,
+    TaskRequest,
+    TaskSpec,
+)
+from shardline_workers.worker.runner import IDLE_SECONDS
 
 WORKERS_PER_HOST = 8
 _TASKS = DEFAULT_WORKERS * TASKS_PER_WORKER
@@ -29,7 +37,7 @@ _BODY = bytes(2_000)  # a task of about 40 ranges
 class Peer:
     def __init__(self, pool: "Pool", name: str) -> None:
         self.pool, self.name = pool, name
-        self.line = transport.Line(pool.network, name.encode(), pool.address)
+        self.line = transport.BrokerConnection(pool.network, name.encode(), pool.address)
 
     def say(self, message: Message) -> None:
         self.line.send(message)
@@ -78,16 +86,16 @@ class Client(Peer):
         self._order(_TASKS, b"recipe")
         pool.every(0.5, lambda: self._order(0, waiting=True))
 
-    def _order(self, count: int, recipe: bytes | None = None, waiting: bool = False) -> None:
-        orders = [Order(next(self._numbers), _BODY, None) for _ in range(count)]
+    def _order(self, count: int, job_spec: bytes | None = None, waiting: bool = False) -> None:
+        orders = [TaskSpec(next(self._numbers), _BODY, None) for _ in range(count)]
         self._wanted |= dict.fromkeys(order.task for order in orders)
         tasks = list(self._wanted)
         self.say(
-            Want(
+            TaskRequest(
                 self.name,
                 tasks,
                 orders,
-                recipe,
+                job_spec,
                 self._roster,
                 waiting,
                 DEFAULT_WORKERS,
@@ -120,7 +128,7 @@ class Pool:
 
     def add_host(self, name: str) -> None:
         names = [f"{name}-{number}" for number in range(WORKERS_PER_HOST)]
-        supervisor, roll = Peer(self, name), Roll(name, list(map(str.encode, names)), [], name)
+        supervisor, roll = Peer(self, name), Heartbeat(name, list(map(str.encode, names)), [], name)
         self.every(ROLL_SECONDS, lambda: supervisor.say(roll))
         self._watch(supervisor, *(Worker(self, worker, name) for worker in names))
 

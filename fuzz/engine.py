@@ -11,7 +11,6 @@ import warnings
 from pathlib import Path
 
 import atheris
-
 from sanitized_core import require_instrumented
 
 

@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from shardline_loader.columns import Spans, offsets_of
+from shardline_loader.data.columns import Spans, offsets_of
 from shardline_loader.errors import SchemaError
-from shardline_loader.manifest import RANGE, Shard
 from shardline_loader.native import _core
+from shardline_loader.shards.manifest import Shard
+from shardline_loader.shards.ranges import RANGE
 from shardline_loader.tasks import Settings
-from shardline_workers.chunk import Chunk, Records
-from shardline_workers.example import Parse
-from shardline_workers.framing import frame
-from shardline_workers.sources.base import RECORD
+from shardline_workers.chunk.rows import RECORD, Chunk, Records
+from shardline_workers.features.parse import Parse
+from shardline_workers.sources.tfrecord.framing import frame
 
 MAX_RECORD_BYTES = 2**20
 

@@ -6,8 +6,8 @@ from contextlib import ExitStack, contextmanager
 import shardline as sl
 from benchmarks.pipelines import with_shardline
 from benchmarks.workloads import WORKERS, Workload
-from shardline import _launch
-from shardline_loader import keys
+from shardline._service import launch
+from shardline_loader.net import auth
 
 VERSION = with_shardline.VERSION
 
@@ -15,10 +15,10 @@ VERSION = with_shardline.VERSION
 @contextmanager
 def open_batches(workload: Workload, paths: list[str]) -> Iterator[sl.Loader]:
     with ExitStack() as stack:
-        key = keys.new_text()
-        broker, address = _launch.start_broker("127.0.0.1:0", key)
+        key = auth.new_text()
+        broker, address = launch.start_broker("127.0.0.1:0", key)
         stack.callback(broker.stop)
-        stack.callback(_launch.start_workers(address, key, WORKERS).stop)
+        stack.callback(launch.start_workers(address, key, WORKERS).stop)
         yield stack.enter_context(
             with_shardline.open_batches(workload, paths, address=address, auth_key=key)
         )

@@ -1,17 +1,13 @@
 """Fast, exact and resumable batches from TFRecord shards, without TensorFlow."""
 
-from shardline_loader.columns import Ragged
+from shardline_loader.data import Ragged
 from shardline_loader.errors import CorruptRecord, Error, SchemaError, ServiceError, TransformError
 from shardline_workers.dataset import Dataset, Mix
-from shardline_workers.features import Fixed, VarLen
-from shardline_workers.images import Image
-from shardline_workers.ops.functions import Batched, Filter, FlatMap
-from shardline_workers.raw import Raw
-from shardline_workers.reader import read
-from shardline_workers.steps import Steps
-from shardline_workers.summary import inspect
-from shardline_workers.tensors import Tensor
-from shardline_workers.writer import Writer
+from shardline_workers.features import Fixed, Image, Raw, Steps, Tensor, VarLen
+from shardline_workers.functions import Batched, Filter, FlatMap
+from shardline_workers.inference import inspect
+from shardline_workers.sources import read
+from shardline_workers.writing import Writer
 
 from . import ops
 from ._frameworks import to_torch

@@ -9,21 +9,33 @@ from typing import Any, Literal, Self
 
 import cloudpickle
 
+from shardline_loader.checks import whole_number
 from shardline_loader.errors import Error, Refused
-from shardline_loader.position import Leg
-from shardline_workers import pickling
+from shardline_loader.plan import Segment
 from shardline_workers.dataset import Dataset, Mix, parts_of
-from shardline_workers.files import Files
-from shardline_workers.specs import whole_number
+from shardline_workers.pipeline import pickling
+from shardline_workers.storage import Files
 
-from . import _agreement, _frameworks, _ranks, _remote, _state, _wrappers
-from ._batches import Step, step_count
-from ._catalog import Catalog, Listing
+from . import _rank_agreement, _ranks, _state
+from ._frameworks import (
+    BatchSampler,
+    Sampler,
+    accelerate_wrapper,
+    divides_batches,
+    lightning_reads_ahead,
+    own_part,
+    read_ahead_by_accelerate,
+    refuse_in_torch_worker,
+    register_types,
+    sharded_twice,
+    unrestored_by_lightning,
+    with_other_ranks,
+)
 from ._options import Options
 from ._progress import Cursor, Progress
-from ._reader import Batching
-from ._session import Session
-from ._stats import Meter
+from ._service import remote
+from ._stats import LoaderStats
+from ._stream import Batching, Catalog, Listing, Session, Step, step_count
 
 # A shorter step leaves a thread nothing to overlap with.
 _WORTH_READING_AHEAD = 0.001
@@ -66,7 +78,7 @@ class Loader:
         last: Literal["keep", "drop", "pad"] = "keep",
         workers: int | None = None,
         address: str | None = None,
-        auth_key: _remote.AuthKey | None = None,
+        auth_key: remote.AuthKey | None = None,
         rank: int | None = None,
         world_size: int | None = None,
         even: bool = True,
@@ -100,20 +112,20 @@ class Loader:
         # A shuffled order must not depend on that of a list, which glob.glob() leaves to chance.
         self._sorted_files = bool(self._shuffle)
         self._workers = None if workers is None else whole_number("workers", workers)
-        self._remote = _remote.remote_of(address, auth_key, self._workers)
+        self._remote = remote.remote_of(address, auth_key, self._workers)
         self._ranks = self._given_ranks = _ranks.given(rank, world_size)
         self._collate = collate
         self._windows: list[int] | None = None
         self._inherited: list[Listing | None] = [None] * len(self._parts)
-        self._meter = Meter()
+        self._meter = LoaderStats()
         self._session: Session | None = None
         self._closed = False
         self._left_at: float | None = None
         self._progress = Progress(len(self._parts), self._batching.repeat, bool(self._shuffle))
-        self._name = _agreement.name_new_loader() if rank is None else ""
+        self._name = _rank_agreement.name_new_loader() if rank is None else ""
         self._restores, self._agreed = 0, False
         self._under_accelerate = False
-        _frameworks.introduce(Loader)
+        register_types(Loader)
 
     @property
     def epoch(self) -> int:
@@ -129,17 +141,17 @@ class Loader:
         return self._rank_and_world_size()[1]
 
     @property
-    def batch_sampler(self) -> _frameworks.BatchSampler:
+    def batch_sampler(self) -> BatchSampler:
         """Lightning sets the epoch through this."""
-        sampler = None if self._batching.repeat else _frameworks.Sampler(self._begin_epoch)
-        return _frameworks.BatchSampler(self._batching.batch_size, sampler)
+        sampler = None if self._batching.repeat else Sampler(self._begin_epoch)
+        return BatchSampler(self._batching.batch_size, sampler)
 
     def __iter__(self) -> Iterator[Any]:
-        _frameworks.introduce(Loader)
+        register_types(Loader)
         # Accelerate may ask only rank 0 for batches, and the error must reach the others too.
-        wrapper = _wrappers.accelerate_wrapper()
-        if _wrappers.divides_batches(wrapper) and self.world_size > 1:
-            raise _wrappers.sharded_twice(self.world_size)
+        wrapper = accelerate_wrapper()
+        if divides_batches(wrapper) and self.world_size > 1:
+            raise sharded_twice(self.world_size)
         return _Loop(self, wrapper)
 
     def __repr__(self) -> str:
@@ -161,7 +173,7 @@ class Loader:
         with session.asking():
             rows = session.catalogs[0].table(window).total
         rank, world_size = self._rank_and_world_size()
-        return step_count(rows, Leg(world_size).share(rank, rows), world_size, self._batching)
+        return step_count(rows, Segment(world_size).share(rank, rows), world_size, self._batching)
 
     def set_epoch(self, epoch: int) -> None:
         """Go to the start of this epoch. If it is the current one, the position stays."""
@@ -178,16 +190,16 @@ class Loader:
     def state_dict(self) -> dict[str, Any]:
         """A little JSON that continues with the batch after the last one handed over."""
         if self._under_accelerate:
-            raise _wrappers.read_ahead_by_accelerate()
+            raise read_ahead_by_accelerate()
         catalogs = self._own_session().catalogs
         state = _state.to_dict(self._state(catalogs, self._window_sizes(), self._owner()))
         may_differ = self._filtered or self._ranks.found_in == "arguments"
-        return _wrappers.with_other_ranks(state) if may_differ else state
+        return with_other_ranks(state) if may_differ else state
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Continue from any rank's state, at any world size and batch size."""
         owner = self._rank_and_world_size() if self._filtered else None
-        saved, session = _state.from_dict(_wrappers.own_part(state), owner), self._own_session()
+        saved, session = _state.from_dict(own_part(state), owner), self._own_session()
         sorted_files = saved.sorted_files or bool(self._shuffle)
         catalogs = [catalog.in_order(sorted_files) for catalog in session.catalogs]
         _state.require_match(saved, self._state(catalogs, [0] * len(catalogs), owner))
@@ -217,13 +229,17 @@ class Loader:
 
     def __getstate__(self) -> bytes:
         """A copy has the position. It finds its own rank, and starts workers of its own."""
-        own: dict[str, Any] = {"_session": None, "_meter": Meter(), "_ranks": self._given_ranks}
+        own: dict[str, Any] = {
+            "_session": None,
+            "_meter": LoaderStats(),
+            "_ranks": self._given_ranks,
+        }
         own |= {"_inherited": self._listings(), "_agreed": False}
         return pickling.dumps(self.__dict__ | own)
 
     def __setstate__(self, state: bytes) -> None:
         self.__dict__.update(cloudpickle.loads(state))
-        _frameworks.introduce(Loader)
+        register_types(Loader)
 
     def _rank_and_world_size(self) -> tuple[int, int]:
         self._become(_ranks.detect(self._ranks))
@@ -236,7 +252,7 @@ class Loader:
 
     def _own_session(self) -> Session:
         if self._session is None or self._session.inherited:
-            _frameworks.refuse_in_torch_worker()
+            refuse_in_torch_worker()
             self._session = Session(
                 self._parts,
                 self._listings(),
@@ -256,7 +272,7 @@ class Loader:
 
     def _worker_count(self) -> int:
         if self._remote:
-            return self._workers or _remote.DEFAULT_WORKERS
+            return self._workers or remote.DEFAULT_WORKERS
         if self._closed:
             return 0  # state_dict() may yet list the files
         return _ranks.default_workers(self.world_size) if self._workers is None else self._workers
@@ -310,7 +326,7 @@ class Loader:
         self._follow_progress()
 
     def _begin_loop(self) -> int:
-        if unrestored := _wrappers.unrestored_by_lightning(self):
+        if unrestored := unrestored_by_lightning(self):
             epoch, state = unrestored
             self.load_state_dict(state) if self._batching.repeat else self._begin_epoch(epoch)
         self._left_at = None
@@ -341,7 +357,7 @@ class Loader:
         if not self._agreed:
             state = self._state(session.catalogs, self._window_sizes(), None)
             name = f"{self._name}/{self._restores}/{self.epoch}"
-            _agreement.require_agreement(self._ranks, name, state, positions)
+            _rank_agreement.require_agreement(self._ranks, name, state, positions)
             self._agreed = True
         self._meter.rank, self._meter.world_size = rank, world_size
         session.start(positions, self._window_sizes(), cursor.mixed, rank)
@@ -409,7 +425,7 @@ class _Loop:
     def __next__(self) -> Any:
         loader = self._loader
         if self._number is None:
-            self._in_advance = _wrappers.lightning_reads_ahead()
+            self._in_advance = lightning_reads_ahead()
             self._number = loader._begin_loop()
         if not self._ended:
             if self._number != loader._progress.loop and not loader._batching.repeat:

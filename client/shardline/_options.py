@@ -4,8 +4,8 @@ import os
 from dataclasses import dataclass
 from numbers import Real
 
+from shardline_loader.checks import whole_number
 from shardline_loader.tasks import MAX_IMAGE_PIXELS, MAX_RECORD_BYTES, Settings
-from shardline_workers.specs import whole_number
 
 
 @dataclass(frozen=True, kw_only=True)

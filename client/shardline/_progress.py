@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from shardline_loader.errors import Refused
-from shardline_loader.position import Position
+from shardline_loader.plan import Position
 
 from ._ranks import Ranks
 

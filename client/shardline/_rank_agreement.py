@@ -17,7 +17,7 @@ from typing import Any
 import msgspec
 
 from shardline_loader.errors import Refused, printable
-from shardline_loader.position import Position
+from shardline_loader.plan import Position
 
 from ._ranks import Ranks, jax_client
 from ._state import State
@@ -71,7 +71,9 @@ def _settings(state: State, starts: Sequence[Position]) -> dict[str, str]:
     settings |= {"shuffle": state.shuffle, "repeat": state.repeat}
     for number, (part, start) in enumerate(zip(state.parts, starts, strict=True)):
         of = f" of dataset {number}" if len(starts) > 1 else ""
-        earlier = [f"{leg.rows:,} rows by {leg.world_size} ranks" for leg in start.history[:-1]]
+        earlier = [
+            f"{segment.rows:,} rows by {segment.world_size} ranks" for segment in start.history[:-1]
+        ]
         settings |= {
             f"the data{of}, in its order,": part.files,
             f"the share{of}": round(part.share, 12),

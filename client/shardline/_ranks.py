@@ -7,8 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from shardline_loader.checks import whole_number
 from shardline_loader.errors import Refused
-from shardline_workers.specs import whole_number
 
 from ._frameworks import lightning_is_launching
 

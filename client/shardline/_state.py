@@ -18,8 +18,8 @@ import msgspec
 from msgspec import Meta, Struct
 
 from shardline_loader.errors import Refused, printable
-from shardline_loader.manifest import Access
-from shardline_loader.position import Count, Position
+from shardline_loader.plan import Count, Position
+from shardline_loader.shards import Access
 
 VERSION = 2
 
@@ -122,13 +122,16 @@ def _from_version_2(plain: Mapping[str, Any], owner: tuple[int, int] | None) -> 
 
 def _is_consistent(position: Position, state: State) -> bool:
     history, bookmark, owner = position.history, position.bookmark, state.owner
-    if any(leg.first_rank >= leg.world_size for leg in history):
+    if any(segment.first_rank >= segment.world_size for segment in history):
         return False
     in_mix = len(state.parts) > 1
-    if any(leg.ahead and (len(leg.ahead) != leg.world_size or not in_mix) for leg in history):
+    if any(
+        segment.ahead and (len(segment.ahead) != segment.world_size or not in_mix)
+        for segment in history
+    ):
         return False
     # A position that has an owner never passes to another world size.
-    if owner and [leg.world_size for leg in history] not in ([], [owner[1]]):
+    if owner and [segment.world_size for segment in history] not in ([], [owner[1]]):
         return False
     # A bookmark is a second account of the rows handed over, and a change of world size drops it.
     return not bookmark or (

@@ -6,7 +6,7 @@ from typing import Any
 
 from shardline_loader.tasks import ChunkHeader
 
-from ._keys import KeyCounts
+from ._key_counts import KeyCounts
 
 NEGLIGIBLE_WAIT = 0.1
 
@@ -21,7 +21,7 @@ _TRANSFORM_REMEDY = "make it cheaper (row functions cost more than built-in ops 
 
 
 @dataclass
-class Meter:
+class LoaderStats:
     """Totals since the loader was made. Times are seconds."""
 
     workers: int = 0

@@ -1,20 +1,20 @@
 """Built-in transforms. Each takes a column's name, then keywords."""
 
-from shardline_workers.ops.geometry import (
+from shardline_workers.ops import (
+    Cast,
     CenterCrop,
-    RandomCrop,
-    RandomFlip,
-    RandomResizedCrop,
-    Resize,
-)
-from shardline_workers.ops.photometric import (
     Normalize,
     RandomBrightness,
     RandomContrast,
+    RandomCrop,
+    RandomFlip,
+    RandomResizedCrop,
+    Reshape,
+    Resize,
+    Scale,
     Standardize,
+    Transpose,
 )
-from shardline_workers.ops.shapes import Reshape, Transpose
-from shardline_workers.ops.values import Cast, Scale
 
 __all__ = [
     "Cast",

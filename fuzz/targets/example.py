@@ -11,18 +11,18 @@ import re
 from google.protobuf.message import DecodeError
 
 import shardline as sl
-from example_wire import BYTES, FLOAT, INT64, Encoder, example, field, message_classes
 from shardline_loader.native import _core
-from shardline_workers import parser, protos
-from shardline_workers.example import Parse
-from shardline_workers.lists import Lists
-from shardline_workers.parser import ABSENT, IN_STEPS, KIND_DTYPES, MALFORMED, UNSET
-from tensor_wire import sequence
+from shardline_workers.features.parse import Parse
+from shardline_workers.features.value_lists import ValueLists
+from shardline_workers.parsing import native_parser, protos
+from shardline_workers.parsing.native_parser import ABSENT, IN_STEPS, KIND_DTYPES, MALFORMED, UNSET
+from support.example_wire import BYTES, FLOAT, INT64, Encoder, example, field, message_classes
+from support.tensor_wire import sequence
 
 from ..inputs import parsed, spans_of
 
 MAX_INPUT_BYTES = 2000
-COVERED = [parser, protos, *map(inspect.getmodule, (Parse, Lists, sl.Fixed, sl.Steps))]
+COVERED = [native_parser, protos, *map(inspect.getmodule, (Parse, ValueLists, sl.Fixed, sl.Steps))]
 WANTED = {"": INT64, "a": INT64, "b": BYTES, "price": FLOAT, "image/0/label": INT64}
 WHOLE, FEATURE, STEP, RUN = range(4)
 SINGLES = {key: field(kind, field(1, b"\x81\x82\x83\x04")) for key, kind in WANTED.items()}
@@ -153,9 +153,9 @@ def check_others(record, spans, others):
 def check_lists(record, width):
     # Only a record with bytes after it takes the quick way for single numbers.
     spans, expected = spans_of([USUAL, record, record]), lists_in(record, WANTED)
-    rooms = [parser.room(kind, 3, width) for kind in WANTED.values()]
+    rooms = [native_parser.room(kind, 3, width) for kind in WANTED.values()]
     requests = [(key.encode(), WANTED[key], width, rooms[n]) for n, key in enumerate(WANTED)]
-    counts = parser.parse(spans, requests, others := parser.OtherKeys.room(3))
+    counts = native_parser.parse(spans, requests, others := native_parser.OtherKeys.room(3))
     if counts[1, 0] != MALFORMED:
         check_others(record, spans, others)
     for row in (1, 2):
@@ -168,10 +168,10 @@ def check_lists(record, width):
 
 def check_steps(record, key, kind):
     spans = spans_of([record])
-    (count,), steps = parser.find_steps(spans, key)
+    (count,), steps = native_parser.find_steps(spans, key)
     payloads = _core.slice_bytes(steps.data, steps.starts, steps.stops)
     agree(record, count, payloads, steps_in(record, key.encode()))
-    for step, count, values in zip(payloads, *parser.parse_steps(steps, kind), strict=True):
+    for step, count, values in zip(payloads, *native_parser.parse_steps(steps, kind), strict=True):
         agree(step, count, listed(spans, kind, values), step_in(step, kind))
 
 

@@ -11,16 +11,17 @@ from contextlib import suppress
 from pathlib import Path
 
 import shardline as sl
-from framed import COMPRESSORS, framed, masked_crc
 from shardline_loader.native import _core
 from shardline_loader.tasks import MAX_RECORD_BYTES
-from shardline_workers import framing, inflate, magic
-from shardline_workers.sources import stream, tfrecord
+from shardline_workers.sources import stream
+from shardline_workers.sources.tfrecord import framing, source
+from shardline_workers.storage import decompress, file_types
+from support.framed import COMPRESSORS, framed, masked_crc
 
 from ..inputs import sealed
 
 MAX_INPUT_BYTES = 1000
-COVERED = [framing, inflate, magic, stream, tfrecord]
+COVERED = [framing, decompress, file_types, stream, source]
 SEAL, GZIP, ZLIB, SMALL_READS, PORTABLE = 1, 2, 4, 8, 16
 PATH = Path(tempfile.mkdtemp(), "shard")
 
@@ -77,7 +78,7 @@ def check(data):
     choices, stored = int.from_bytes(data[:1]), data[1:]
     _core.use_portable_code(bool(choices & PORTABLE))
     small = choices & SMALL_READS  # so that a short file has records that lie across reads
-    inflate._PIECE_BYTES = framing._WALK_BYTES = 29 if small else 2**18
+    decompress._PIECE_BYTES = framing._WALK_BYTES = 29 if small else 2**18
     framing._SEEK_PAST_BYTES = 20 if small else 2**15
     stored = sealed(stored) if choices & SEAL else stored
     if choices & (GZIP | ZLIB):

@@ -11,13 +11,12 @@ from pathlib import Path
 import numpy as np
 
 import shardline as sl
-from shardline_workers import framing, index
-from shardline_workers.sources import tfrecord
+from shardline_workers.sources.tfrecord import framing, index, source
 
 from ..inputs import sealed
 
 MAX_INPUT_BYTES = 600
-COVERED = [index, tfrecord]
+COVERED = [index, source]
 AS_IT_IS, WITH_CRCS, AS_A_BLOCK, AS_SIZES = range(4)
 PAYLOADS = [bytes([number]) * (number % 5) for number in range(12)]
 SIZES = [len(payload) + 16 for payload in PAYLOADS]

@@ -7,15 +7,16 @@ import numpy as np
 import simplejpeg
 from PIL import Image
 
-from image_support import encoded
 from shardline_loader.native import _core
-from shardline_workers import jpeg_flaws, pictures
-from shardline_workers.pictures import BadImage, Box, Picture
+from shardline_workers.image_decoding import decoder, jpeg_flaws
+from shardline_workers.image_decoding.decoder import Box, ImageDecoder
+from shardline_workers.image_decoding.with_pillow import BadImage
+from support.images import encoded
 
 from ..inputs import exact
 
 MAX_INPUT_BYTES = 12_000
-COVERED = [jpeg_flaws, pictures]
+COVERED = [jpeg_flaws, decoder]
 MAX_PIXELS = 2**20  # that are decoded to compare them
 
 
@@ -49,7 +50,7 @@ def stretch(side, start, length):
 def pixels_of(jpeg, box=None):
     """None if the image is refused."""
     try:
-        picture = Picture(jpeg, 3, "uint8", MAX_PIXELS)
+        picture = ImageDecoder(jpeg, 3, "uint8", MAX_PIXELS)
         if box is None:
             return picture.decode()
         pixels, part = picture.decode_part(box)
@@ -63,7 +64,7 @@ def check(data):
     try:
         height, width, _, _ = simplejpeg.decode_jpeg_header(data[4:])
     except (ValueError, KeyError):
-        _core.crop_jpeg(jpeg, 0, 0, 1, 1)  # which a Picture would not call
+        _core.crop_jpeg(jpeg, 0, 0, 1, 1)  # which a ImageDecoder would not call
         height = width = 1
     (x, across), (y, down) = stretch(width, *shares[::2]), stretch(height, *shares[1::2])
     whole, found = pixels_of(jpeg.data), pixels_of(jpeg.data, Box(y, x, down, across))

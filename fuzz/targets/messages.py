@@ -12,16 +12,18 @@ import msgspec
 import numpy as np
 from msgspec import DecodeError, msgpack
 
-from shardline_loader import messages, object_codec, tasks
-from shardline_loader.columns import Padded, Ragged, Scaled, objects
-from shardline_loader.layout import Form, Layout
-from shardline_loader.packing import Packed, pack
-from shardline_loader.rows import Rows
+from shardline_loader import tasks
+from shardline_loader.data import object_codec
+from shardline_loader.data.columns import Padded, Ragged, Scaled, objects
+from shardline_loader.data.encode import Packed, pack
+from shardline_loader.data.gather import Rows
+from shardline_loader.data.layout import ColumnLayout, Layout
+from shardline_loader.protocol import messages
 
 from ..inputs import exact
 
 MAX_INPUT_BYTES = 600
-COVERED = [messages, object_codec, *map(inspect.getmodule, (Form, Packed, Rows))]
+COVERED = [messages, object_codec, *map(inspect.getmodule, (ColumnLayout, Packed, Rows))]
 CHUNK = msgpack.Decoder(tuple[Layout, int, list[bytes]])
 SIMPLE = {"Bool": True, "Bytes": b"ab", "Float": 0.5, "Int": 3, "Str": "uint8"}
 
@@ -71,7 +73,7 @@ def check_header(decode, encode, data):
         message = decode(data)
     except DecodeError:
         return
-    if not isinstance(message, messages.Foreign):
+    if not isinstance(message, messages.OtherProtocol):
         assert encode(decode(encode(message))) == encode(message)
 
 

@@ -10,13 +10,15 @@ import tempfile
 from itertools import product
 
 import shardline as sl
-from jobs import contents, loader, take, with_contents
-from shardline import _reader, _shuffle, _state
-from shardline_loader import plan, position, share
+from shardline import _state
+from shardline._stream import shuffle as _shuffle
+from shardline._stream import stream
+from shardline_loader.plan import order, position, selection
 from support import ID, ids, write_numbered
+from support.jobs import contents, loader, take, with_contents
 
 MAX_INPUT_BYTES = 13
-COVERED = [_state, _reader, _shuffle, plan, position, share]
+COVERED = [_state, stream, _shuffle, order, position, selection]
 SIZES, BATCH_SIZE, STEPS = (5, 0, 9), 4, 5
 ROWS = sum(SIZES)
 VALUES = [
@@ -82,7 +84,9 @@ def check(data):
     if not settings["repeat"]:
         assert len(set(rows)) == len(rows)
         if not start["bookmark"] and state["owner"] is None:
-            assert len(rows) == ROWS - sum(leg[2] for leg in start["history"] if leg[2:])
+            assert len(rows) == ROWS - sum(
+                segment[2] for segment in start["history"] if segment[2:]
+            )
     # A count that starts at the format's limit has passed it by now.
     if (settings["repeat"] or epoch == start["epoch"]) and 2**63 - 1 not in values:
         assert ids(take(loader(dataset, BATCH_SIZE, saved, **settings), STEPS)) == ids(rest)

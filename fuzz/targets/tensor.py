@@ -9,9 +9,9 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 import shardline as sl
-from example_wire import example, field, message_classes, varint
-from shardline_workers import tensors
-from tensor_wire import CODES, head, strings, tensor
+from shardline_workers.features import tensor as tensors
+from support.example_wire import example, field, message_classes, varint
+from support.tensor_wire import CODES, head, strings, tensor
 
 from ..inputs import parsed
 
@@ -109,12 +109,12 @@ def check(data):
     modest = extent <= 256 and len(shape) <= 8
     sizes = [None if open_sizes >> axis & 1 or not modest else n for axis, n in enumerate(shape)]
     (row,) = parsed([example(x=strings(payload))], sl.Tensor(dtype, sizes[:8]))
-    assert tensors.describe(payload) in (None, (dtype, shape) if message else None)
+    assert tensors.describe_tensor(payload) in (None, (dtype, shape) if message else None)
     if row is None and not modest:
         return
     expected = message and values_of(dtype, math.prod(shape), message)
     if expected is None:
-        assert row is None and tensors.describe(payload) is None
+        assert row is None and tensors.describe_tensor(payload) is None
     elif row is None:  # only for being filled up too far, or for a shape in very many parts
         assert (None in sizes and extent > 64) or payload.count(b"\x12") > 30
     else:

@@ -6,9 +6,9 @@ from typing import Any, TypeAlias
 from msgspec import Struct, msgpack
 
 from . import VERSION
+from .data import Layout
 from .errors import Fault
-from .layout import Layout
-from .manifest import Cut, Manifest, Shard
+from .shards import Cut, Manifest, Shard
 
 MAX_RECORD_BYTES = 2**30
 MAX_IMAGE_PIXELS = 2**26
@@ -24,21 +24,21 @@ class Settings(Struct, frozen=True):
     max_image_pixels: int = MAX_IMAGE_PIXELS
 
 
-class Release(Struct, frozen=True):
+class Versions(Struct, frozen=True):
     """What made a recipe. Its pickles suit no other. Every release keeps these two fields."""
 
     python: str
     shardline: str
 
 
-RELEASE = Release("{}.{}".format(*sys.version_info), VERSION)
+VERSIONS = Versions("{}.{}".format(*sys.version_info), VERSION)
 
 
-class Recipe(Release, frozen=True):
-    """A job, as workers get it. The client cannot read `findings`: it got them from a Survey."""
+class JobSpec(Versions, frozen=True):
+    """A job, as workers get it. The client cannot read `findings`: it got them from a ListShards."""
 
     dataset: bytes
-    findings: bytes
+    inferred: bytes
     settings: Settings
 
 
@@ -46,23 +46,23 @@ class _Tagged(Struct, frozen=True, tag=True):
     pass
 
 
-class Survey(_Tagged, frozen=True):
+class ListShards(_Tagged, frozen=True):
     """List the shards, and work out whatever the dataset leaves to inference."""
 
 
-class Surveyed(_Tagged, frozen=True):
+class ShardList(_Tagged, frozen=True):
     manifest: Manifest
-    findings: bytes
+    inferred: bytes
 
 
-class Index(_Tagged, frozen=True):
+class IndexShards(_Tagged, frozen=True):
     """Cut these shards into ranges."""
 
     shards: list[Shard]
     cut: Cut
 
 
-class Indexed(_Tagged, frozen=True):
+class ShardRanges(_Tagged, frozen=True):
     per_shard: list[int]
     counts: bytes  # int64: each range's records
     sizes: bytes  # int64: each range's bytes
@@ -118,8 +118,8 @@ class ChunkHeader(_Tagged, frozen=True):
     key_report: KeyReport | None = None  # None if no Example was parsed
 
 
-class Progress(_Tagged, frozen=True):
-    """A long Index task is alive. It is not the answer."""
+class IndexProgress(_Tagged, frozen=True):
+    """A long IndexShards task is alive. It is not the answer."""
 
     bytes_done: int
 
@@ -129,12 +129,12 @@ class Failed(_Tagged, frozen=True):
 
 
 Read: TypeAlias = ReadRanges | ReadStream
-Task: TypeAlias = Survey | Index | Read
-Header: TypeAlias = Surveyed | Indexed | ChunkHeader | Progress | Failed
+Task: TypeAlias = ListShards | IndexShards | Read
+Header: TypeAlias = ShardList | ShardRanges | ChunkHeader | IndexProgress | Failed
 Answer: TypeAlias = tuple[Header, list[Any]]  # and the frames that follow the header
 
 encode = msgpack.Encoder().encode
-decode_release = msgpack.Decoder(Release).decode
-decode_recipe = msgpack.Decoder(Recipe).decode
+decode_versions = msgpack.Decoder(Versions).decode
+decode_job_spec = msgpack.Decoder(JobSpec).decode
 decode_task = msgpack.Decoder(Task).decode
 decode_header = msgpack.Decoder(Header).decode

@@ -6,21 +6,21 @@ from random import Random
 
 import pytest
 
-from peers import Peers
-from shardline_loader.messages import (
+from shardline_loader.broker.scheduler import PROBE_SECONDS, ROLL_SECONDS, WORKER_TIMEOUT, Gone
+from shardline_loader.broker.state import PATIENCE
+from shardline_loader.protocol.messages import (
     Crashed,
-    Death,
     Echo,
-    Foreign,
     Forget,
     Leave,
-    Order,
+    OtherProtocol,
     Probe,
     Status,
-    Want,
+    TaskRequest,
+    TaskSpec,
+    WorkerExit,
 )
-from shardline_loader.pool import PATIENCE
-from shardline_loader.scheduler import PROBE_SECONDS, ROLL_SECONDS, WORKER_TIMEOUT, Gone
+from support.peers import Peers
 
 
 @pytest.fixture
@@ -34,11 +34,11 @@ def test_the_earliest_tasks_go_to_the_least_loaded_workers(peers):
     assert peers.finish(b"b") == [(b"b", 4)]
 
 
-def test_a_worker_gets_the_recipe_only_while_it_lacks_it(peers):
+def test_a_worker_gets_the_job_spec_only_while_it_lacks_it(peers):
     peers.idle(b"a"), peers.want(range(3))
-    assert [lease.recipe for lease in peers.held[b"a"]] == [b"recipe", None]
+    assert [lease.job_spec for lease in peers.held[b"a"]] == [b"recipe", None]
     assert peers.finish(b"a", jobs=[]) == [(b"a", 0)]
-    assert peers.held[b"a"][-1].recipe == b"recipe"
+    assert peers.held[b"a"][-1].job_spec == b"recipe"
 
 
 @pytest.mark.parametrize("seconds", [0.01, 0.2])
@@ -106,9 +106,11 @@ def test_an_unwanted_task_is_not_leased(peers):
 
 
 def test_a_restarted_broker_asks_for_what_it_lacks(peers):
-    peers.say(b"job", Want("job", [4, 5], [], None, -1, False, 1, 0))
+    peers.say(b"job", TaskRequest("job", [4, 5], [], None, -1, False, 1, 0))
     assert peers.out == [(b"job", Status("job", True, [4, 5], -1, 0, [], 0))]
-    peers.say(b"job", Want("job", [4, 5], [Order(5, b"", None)], b"recipe", 0, False, 1, 0))
+    peers.say(
+        b"job", TaskRequest("job", [4, 5], [TaskSpec(5, b"", None)], b"recipe", 0, False, 1, 0)
+    )
     assert peers.out == [(b"job", Status("job", False, [4], 0, 0, [], 0))]
 
 
@@ -172,7 +174,9 @@ def test_a_task_that_keeps_killing_workers_is_given_up_alone(peers, code, record
         assert not peers.said(Crashed)
         name = b"%d" % life
         assert peers.idle(name) == [(name, 0), (name, 1)]
-        peers.roll([], [death := Death(name, code, peers.held[name][1].lease, 0, record(life))])
+        peers.roll(
+            [], [death := WorkerExit(name, code, peers.held[name][1].lease, 0, record(life))]
+        )
     assert peers.said(Crashed) == [(b"job", Crashed("job", 1, death))]
     assert peers.idle(b"last") == [(b"last", 0)]
     peers.want([1], waiting=True)
@@ -264,7 +268,7 @@ def test_a_job_that_has_long_been_idle_crowds_no_other(peers):
 
 
 def test_another_protocol_gets_an_answer_in_ours(peers):
-    peers.say(b"stranger", Foreign(99))
+    peers.say(b"stranger", OtherProtocol(99))
     assert peers.out == [(b"stranger", Echo())]
 
 
@@ -308,7 +312,7 @@ def test_after_any_events_every_wanted_task_is_leased(peers, seed):
             case 2 | 3 if held:
                 peers.finish(name, random.randrange(len(held)), [job])
             case 4 if held:
-                peers.roll(set(names) - {name}, [Death(name, -signal.SIGKILL, held[-1].lease)])
+                peers.roll(set(names) - {name}, [WorkerExit(name, -signal.SIGKILL, held[-1].lease)])
             case 5:
                 peers.tick(random.choice([0.1, 0.1, 2, 11, 61]))
             case 6 if step % 5 == 0:

@@ -9,11 +9,13 @@ import numpy as np
 import pytest
 
 import shardline as sl
-from shardline import _connection, _session
+from shardline._service import connection
+from shardline._stream import session
 from shardline_loader.tasks import ChunkHeader
-from shardline_workers import runner, task
-from simulation import Weather, World
+from shardline_workers.tasks import run as task
+from shardline_workers.worker import runner
 from support import batches, plain, write_numbered
+from support.simulation import Weather, World
 
 SEEDS = int(os.environ.get("SIMULATION_SEEDS", 9))  # set it higher for a long search
 FEATURES = {"id": sl.Fixed("int64"), "blob": sl.Fixed("bytes")}
@@ -58,7 +60,7 @@ def simulate(monkeypatch):
 
         world = World(random, workers, weather)
         monkeypatch.setattr(runner, "run_task", run_task)
-        monkeypatch.setattr(_session, "LocalChannel", lambda *_: world)
+        monkeypatch.setattr(session, "LocalChannel", lambda *_: world)
         return world
 
     return simulate
@@ -70,13 +72,13 @@ class Scales:
     def __init__(self, world, monkeypatch):
         self._requests, self._sizes = weakref.WeakValueDictionary(), {}
         self.most_beside_largest = 0
-        ask = _connection._RemoteJob.ask
+        ask = connection._RemoteJob.ask
 
         def noted(job, request):
             ask(job, request)
             self._requests[job.name, request.number] = request
 
-        monkeypatch.setattr(_connection._RemoteJob, "ask", noted)
+        monkeypatch.setattr(connection._RemoteJob, "ask", noted)
         world.on_chunk = self._weigh
 
     def _weigh(self, key, size):

@@ -6,9 +6,9 @@ import psutil
 import pytest
 
 import shardline as sl
-from commands import run, run_json
-from shardline.cli import bench as command
+from shardline.cli.data import bench as command
 from support import write_file, write_numbered
+from support.commands import run, run_json
 
 
 def bench(*arguments, code=0):

@@ -5,10 +5,10 @@ import math
 
 import pytest
 
-from commands import HOSTILE, dataset_of, run, run_json
-from framed import framed
-from shardline_workers.writer import to_example
+from shardline_workers.writing.writer import to_example
 from support import write_file, write_numbered
+from support.commands import HOSTILE, dataset_of, run, run_json
+from support.framed import framed
 
 
 def field(number, value):

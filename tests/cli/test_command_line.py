@@ -18,7 +18,10 @@ import pytest
 from PIL import Image
 
 import shardline as sl
-from commands import (
+from shardline.cli import main
+from shardline.cli.demo import command as demo
+from support import write_file, write_numbered
+from support.commands import (
     HOSTILE,
     MANUAL,
     SERVICE_COMMANDS,
@@ -28,9 +31,7 @@ from commands import (
     shown_in_manual,
     write_idx,
 )
-from framed import framed
-from shardline.cli import demo, main
-from support import write_file, write_numbered
+from support.framed import framed
 
 FILE_COMMANDS = sorted(main.commands.keys() - SERVICE_COMMANDS)
 OPTIONS = [

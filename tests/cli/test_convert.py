@@ -12,10 +12,10 @@ import pytest
 from PIL import Image
 
 import shardline as sl
-from commands import HOSTILE, dataset_of, on_terminal, run, run_json, write_idx
-from shardline.cli import _ordering
-from shardline_workers.framing import identify
+from shardline.cli.data import _disk_shuffle
+from shardline_workers.sources.tfrecord.framing import identify
 from support import CORPUS, batches, ids, needs_corpus, plain, write_file, write_numbered
+from support.commands import HOSTILE, dataset_of, on_terminal, run, run_json, write_idx
 
 
 @pytest.fixture
@@ -60,20 +60,20 @@ def test_the_seed_decides_the_order(old, tmp_path):
 
 
 def test_every_order_is_equally_likely_beyond_memory(monkeypatch, tmp_path):
-    monkeypatch.setattr(_ordering, "_MEMORY_BYTES", 150)
-    monkeypatch.setattr(_ordering, "_PILES", 2)
+    monkeypatch.setattr(_disk_shuffle, "_MEMORY_BYTES", 150)
+    monkeypatch.setattr(_disk_shuffle, "_PILES", 2)
     rng, payloads = random.Random(0), [b"a", b"b", b"c", b"d"]
-    orders = Counter(b"".join(_ordering.shuffled(payloads, rng, tmp_path)) for _ in range(1200))
+    orders = Counter(b"".join(_disk_shuffle.shuffled(payloads, rng, tmp_path)) for _ in range(1200))
     assert len(orders) == 24
     assert sum((count - 50) ** 2 / 50 for count in orders.values()) < 49.7  # chi-squared, p=0.001
 
 
 def test_shuffling_stays_within_its_memory(monkeypatch, tmp_path):
-    monkeypatch.setattr(_ordering, "_MEMORY_BYTES", 2**20)
+    monkeypatch.setattr(_disk_shuffle, "_MEMORY_BYTES", 2**20)
     payloads = (number.to_bytes(2) * 10_000 for number in range(1000))
     tracemalloc.start()
     try:
-        shuffled = _ordering.shuffled(payloads, random.Random(0), tmp_path)
+        shuffled = _disk_shuffle.shuffled(payloads, random.Random(0), tmp_path)
         order = [int.from_bytes(payload[:2]) for payload in shuffled]
         peak = tracemalloc.get_traced_memory()[1]
     finally:

@@ -14,10 +14,10 @@ import psutil
 import pytest
 
 import shardline as sl
-from commands import command, run
-from processes import ended, wait_until
-from shardline.cli import _digits
+from shardline.cli.demo import _digits
 from support import CORPUS, needs_corpus, write_file, write_numbered
+from support.commands import command, run
+from support.processes import ended, wait_until
 
 # It starts soon, and can't be over before it is stopped.
 ENDLESS = """
@@ -128,7 +128,7 @@ def test_no_workers_or_an_empty_address_means_no_service(tmp_path, monkeypatch, 
 
     addresses = []
     monkeypatch.setenv("SHARDLINE_ADDRESS", "tcp://127.0.0.1:1")
-    monkeypatch.setattr("shardline.cli.demo._loader", in_process)
+    monkeypatch.setattr("shardline.cli.demo.command._loader", in_process)
     run("demo", write_numbered(tmp_path, [5]), *options)
     assert addresses == [""]
 

@@ -6,9 +6,9 @@ import shutil
 import pytest
 
 import shardline as sl
-from commands import run, run_json
-from shardline_workers import framing
+from shardline_workers.sources.tfrecord import framing
 from support import ID, batches, ids, write_file, write_numbered
+from support.commands import run, run_json
 
 
 def index(*arguments, code=0):

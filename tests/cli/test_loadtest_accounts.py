@@ -12,17 +12,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from commands import run
 from shardline._loadtest import faults, records
-from shardline._loadtest.figures import Waits, jain
-from shardline._loadtest.ledger import Ledger, Sheet
+from shardline._loadtest.delivery_check import Ledger, Sheet
 from shardline._loadtest.memory import Gauge
-from shardline._loadtest.notes import Tally
-from shardline._loadtest.plan import Plan, Pool
+from shardline._loadtest.messages import Tally
 from shardline._loadtest.run import Outcome
+from shardline._loadtest.settings import Plan, Pool
+from shardline._loadtest.statistics import Waits, jain
 from shardline._loadtest.summary import summarise
-from shardline.cli._loadtest_text import describe
+from shardline.cli.loadtest._report import describe
 from support import batches, ids
+from support.commands import run
 
 PLAN = Plan(
     clients=5,

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from commands import HOSTILE, run
-from shardline.cli._pictured import label_of
-from shardline_workers.parser import INT64
+from shardline.cli.data._preview_content import label_of
+from shardline_workers.parsing.native_parser import INT64
 from support import CORPUS, needs_corpus, write_file
+from support.commands import HOSTILE, run
 
 SIDE, GAP = 32, 6
 PIXELS = np.random.default_rng(0).integers(256, size=(SIDE, SIDE, 3), dtype=np.uint8)

@@ -9,16 +9,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from prometheus_client.parser import text_string_to_metric_families
 
-from commands import HOSTILE, run, run_json
-from shardline.cli._board import board
-from shardline.cli._bottleneck import bottleneck_of
-from shardline.cli._health import broker_metrics
-from shardline.cli._overview import overview_of
-from shardline_loader import contact
-from shardline_loader.ledger import Ledger
-from shardline_loader.messages import Want
-from shardline_loader.scheduler import Scheduler
-from status_support import host, job, pulse, report, samples
+from shardline.cli.service._bottleneck import bottleneck_of
+from shardline.cli.service._health import broker_metrics
+from shardline.cli.service._overview import overview_of
+from shardline.cli.service._status_screen import board
+from shardline_loader.broker.metrics import Metrics
+from shardline_loader.broker.scheduler import Scheduler
+from shardline_loader.net import probe
+from shardline_loader.protocol.messages import TaskRequest
+from support.commands import HOSTILE, run, run_json
+from support.status import host, job, pulse, report, samples
 
 
 def lines(given, width=80, height=None):
@@ -36,7 +36,7 @@ def answer(monkeypatch):
 
     def set_to(given):
         asked = []
-        monkeypatch.setattr(contact, "inquire", lambda at, *_: asked.append(str(at)) or given)
+        monkeypatch.setattr(probe, "inquire", lambda at, *_: asked.append(str(at)) or given)
         return asked
 
     return set_to
@@ -120,8 +120,8 @@ def test_rows_count_once_for_a_mix_and_for_each_loader_of_a_process():
         (b"b", "z", 9, 1.0),
     ]:
         own = pulse(rows=rows, rows_per_second=rate)
-        scheduler.handle(0.0, client, Want(name, [], [], b"recipe", -1, False, 4, 0.0, own))
-    given = Ledger(scheduler, 0.0, 0.0).report(1.0)
+        scheduler.handle(0.0, client, TaskRequest(name, [], [], b"recipe", -1, False, 4, 0.0, own))
+    given = Metrics(scheduler, 0.0, 0.0).report(1.0)
     totals = overview_of(given).totals
     assert (totals.loaders, totals.jobs, totals.rows_per_second) == (2, 3, 8.0)
     assert "  data/train-*, mixed with 1 more" in lines(given)

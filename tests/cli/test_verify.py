@@ -10,10 +10,10 @@ import fsspec
 import pytest
 
 import shardline as sl
-from commands import HOSTILE, on_terminal, run, run_json
-from framed import COMPRESSORS, framed, header
-from shardline.cli._damage import Damage, Scan
-from shardline_workers.framing import frame, identify
+from shardline_workers.sources.tfrecord.framing import frame, identify
+from shardline_workers.sources.tfrecord.recovery import Damage, Scan
+from support.commands import HOSTILE, on_terminal, run, run_json
+from support.framed import COMPRESSORS, framed, header
 
 PAYLOADS = [b"first", b"", framed([b"inner", b"records"]), b"\0" * 40, framed([b"last"])]
 STARTS = [len(framed(PAYLOADS[:count])) for count in range(len(PAYLOADS) + 1)]

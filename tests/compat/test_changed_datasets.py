@@ -5,9 +5,9 @@ import json
 import pytest
 
 import shardline as sl
-from changed_datasets import CHANGED, checksums, new_loader
-from manual import run_examples
-from recorded_runs import FILES, first_steps
+from support.changed_datasets import CHANGED, checksums, new_loader
+from support.manual import run_examples
+from support.recorded_runs import FILES, first_steps
 
 
 @pytest.fixture(autouse=True)

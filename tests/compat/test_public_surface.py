@@ -1,6 +1,6 @@
-"""What users may build on. A release may add to tests/data/public.txt, and change nothing in it.
+"""What users may build on. A release may add to tests/compat/public.txt, and change nothing in it.
 
-`python tests/test_public_surface.py` prints the present list.
+`python tests/compat/test_public_surface.py` prints the present list.
 """
 
 import ast
@@ -15,9 +15,9 @@ import click
 import shardline
 from shardline import ops, ray, tf1
 from shardline.cli import main
-from shardline_workers.summary import ShardSummary, Summary
+from shardline_workers.inference.summary import ShardSummary, Summary
 
-SAVED = Path(__file__).parent / "data" / "public.txt"
+SAVED = Path(__file__).parent / "public.txt"
 # Users get these, and never name them.
 RESULTS = {"shardline.inspect()": Summary, "shardline.inspect().shards[0]": ShardSummary}
 PROTOCOLS = {"__enter__", "__getitem__", "__iter__", "__len__"}

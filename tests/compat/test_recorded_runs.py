@@ -7,7 +7,8 @@ from collections import Counter
 
 import pytest
 
-from recorded_runs import (
+from support import batches, ids
+from support.recorded_runs import (
     FILES,
     RUNS,
     first_steps,
@@ -17,7 +18,6 @@ from recorded_runs import (
     recorded,
     shards,
 )
-from support import batches, ids
 
 VERSION_1 = recorded(FILES.with_name("version-1-runs.json"))
 VERSION_2 = recorded(FILES.with_name("version-2-runs.json"))

@@ -5,13 +5,13 @@ import numpy as np
 import pytest
 
 import shardline as sl
-from framed import code_paths, one_batch
-from shardline_loader import object_codec
-from shardline_loader.columns import Padded, Ragged, Scaled, Spans, objects, offsets_of, take
-from shardline_loader.layout import Form, Layout
-from shardline_loader.packing import Packed, pack
-from shardline_loader.rows import Rows
+from shardline_loader.data import object_codec
+from shardline_loader.data.columns import Padded, Ragged, Scaled, Spans, objects, offsets_of, take
+from shardline_loader.data.encode import Packed, pack
+from shardline_loader.data.gather import Rows
+from shardline_loader.data.layout import ColumnLayout, Layout
 from support import plain
+from support.framed import code_paths, one_batch
 
 either_code = code_paths(autouse=True)
 
@@ -127,7 +127,7 @@ def test_every_dtype_of_numbers_is_sent():
 @pytest.mark.parametrize("dtype", ["O", "object_", "O,i8", "T", "int64\n", "(2,", ""])
 def test_no_other_dtype_is_taken_from_the_wire(dtype):
     with pytest.raises(msgspec.ValidationError):
-        as_sent((Form("x", "array", dtype, ()),))
+        as_sent((ColumnLayout("x", "array", dtype, ()),))
     array = msgspec.msgpack.Ext(1, msgspec.msgpack.encode((dtype, (1,), bytes(8))))
     with pytest.raises(msgspec.ValidationError):
         object_codec.decode(msgspec.msgpack.encode(array))
@@ -151,7 +151,7 @@ def int64s(*values):
 )
 def test_frames_that_do_not_fit_their_layout_are_refused(pad, frames):
     def unpack(pad, frames):
-        layout = (Form("x", "padded", "int32", (), pad),)
+        layout = (ColumnLayout("x", "padded", "int32", (), pad),)
         return Rows.of(Packed.received(layout, 1, frames), ["x"]).unpack(np.arange(1))["x"]
 
     assert unpack(b"", [int64s(2), int64s(0, 8), bytes(8)]).tolist() == [[0, 0]]

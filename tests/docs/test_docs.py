@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-import manual
 import shardline as sl
-from manual import CODE, ELSEWHERE, PAGES, ROOT, anchor_of, examples, run_examples, text_of
-from tf1_support import no_runner_left  # noqa: F401
+from support import manual
+from support.manual import CODE, ELSEWHERE, PAGES, ROOT, anchor_of, examples, run_examples, text_of
+from support.tf1 import no_runner_left  # noqa: F401
 
 
 def readme_shards():

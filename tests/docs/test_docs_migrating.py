@@ -5,8 +5,8 @@ import re
 from functools import reduce
 
 import shardline as sl
-from manual import text_of
 from shardline import ops, tf1
+from support.manual import text_of
 
 PAGE = text_of("docs/migrating.md")
 MODULES = {"sl": sl, "ops": ops, "tf1": tf1}

@@ -10,7 +10,10 @@ import pytest
 
 import shardline as sl
 from cifar import cifar
-from examples_support import (
+from network import Network
+from rlds_windows import windows
+from support import CORPUS, batches, needs_corpus, write_file
+from support.examples import (
     EXAMPLES,
     accuracies,
     bands,
@@ -20,10 +23,7 @@ from examples_support import (
     write_idx,
     write_mnist,
 )
-from inference_support import picture
-from network import Network
-from rlds_windows import windows
-from support import CORPUS, batches, needs_corpus, write_file
+from support.inference import picture
 
 LIBRARIES = {
     "batch_sizes": "matplotlib",

@@ -6,13 +6,13 @@ from itertools import islice
 import pytest
 
 import shardline as sl
-from cluster import PATIENT, Cluster
-from example_wire import example, field, ints
-from shardline_workers import sample
-from shardline_workers.sources.tfrecord import TFRecords
+from shardline_workers.inference import sampling
+from shardline_workers.sources.tfrecord.source import TFRecords
 from support import ID, batches, ids, write_file, write_numbered
-from tensor_wire import sequence
-from transform_support import any_chunks, both_kinds, loader
+from support.cluster import PATIENT, Cluster
+from support.example_wire import example, field, ints
+from support.tensor_wire import sequence
+from support.transforms import any_chunks, both_kinds, loader
 
 LIST = sl.VarLen("int64")
 
@@ -183,7 +183,7 @@ def test_the_datasets_of_a_mix_are_judged_apart(tmp_path, caplog):
 
 @pytest.fixture
 def small_sample(monkeypatch):
-    monkeypatch.setattr(sample, "_RECORDS", 4)
+    monkeypatch.setattr(sampling, "_RECORDS", 4)
 
 
 @both_kinds

@@ -10,12 +10,13 @@ import psutil
 import pytest
 
 import shardline as sl
-from example_wire import example, field, ints
-from inference_support import features_of, picture
-from shardline_workers import chunk, task
+from shardline_workers.chunk import rows
+from shardline_workers.tasks import read
 from support import batches, plain, write_file
-from tensor_wire import head, sequence, strings, tensor
-from transform_support import both_kinds
+from support.example_wire import example, field, ints
+from support.inference import features_of, picture
+from support.tensor_wire import head, sequence, strings, tensor
+from support.transforms import both_kinds
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces RLIMIT_AS")
 
@@ -114,10 +115,10 @@ def test_a_task_that_is_too_large_is_cut_short(tmp_path, monkeypatch, compressio
     records = [{"id": n, "x": zlib.compress(bytes(1000 * (n >= 300)))} for n in range(2000)]
     features = {"id": sl.Fixed("int64"), "x": sl.Raw("uint8", None, compression="zlib")}
     dataset = sl.Dataset(write_file(tmp_path / "data", records, compression), features)
-    expected, sizes, pack = plain(batches(dataset, 100, shuffle=shuffle)), [], task.pack
-    monkeypatch.setattr(chunk, "MAX_RECORD_BYTES", 300_000)
+    expected, sizes, pack = plain(batches(dataset, 100, shuffle=shuffle)), [], read.pack
+    monkeypatch.setattr(rows, "MAX_RECORD_BYTES", 300_000)
     monkeypatch.setattr(
-        task, "pack", lambda columns, n: sizes.append(len(columns["x"].values)) or pack(columns, n)
+        run, "pack", lambda columns, n: sizes.append(len(columns["x"].values)) or pack(columns, n)
     )
     assert plain(batches(dataset, 100, shuffle=shuffle)) == expected
     assert 0 < max(sizes) <= 300_000

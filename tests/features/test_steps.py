@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 import shardline as sl
-from example_wire import BYTES, FLOAT, INT64, Encoder, by_protobuf, example, field, ints
-from framed import one_batch
-from inference_support import picture
 from support import batches, plain, write_file
-from tensor_wire import sequence, strings, tensor
+from support.example_wire import BYTES, FLOAT, INT64, Encoder, by_protobuf, example, field, ints
+from support.framed import one_batch
+from support.inference import picture
+from support.tensor_wire import sequence, strings, tensor
 
 DTYPES = {BYTES: "bytes", FLOAT: "float32", INT64: "int64"}
 

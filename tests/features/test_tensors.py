@@ -8,11 +8,12 @@ import numpy as np
 import pytest
 
 import shardline as sl
-from example_wire import example, field, ints, varint
-from framed import one_batch
-from shardline_workers import protos, tensors
+from shardline_workers.features import tensor as tensors
+from shardline_workers.parsing import protos
 from support import batches, plain, write_file
-from tensor_wire import CODES, head, sequence, tensor
+from support.example_wire import example, field, ints, varint
+from support.framed import one_batch
+from support.tensor_wire import CODES, head, sequence, tensor
 
 
 @pytest.fixture
@@ -25,7 +26,7 @@ def column(tmp_path):
 def test_tensor_content(column, dtype, shape):
     rows = np.arange(2 * np.prod(shape)).reshape(2, *shape).astype(dtype)
     payloads = list(map(tensor, rows))
-    assert tensors.describe(payloads[0]) == (dtype, shape)
+    assert tensors.describe_tensor(payloads[0]) == (dtype, shape)
     for unknown in (b"", field(99, b"")):
         found = column(sl.Tensor(dtype, shape), payloads[0], payloads[1] + unknown)
         assert plain(found) == plain(rows)
@@ -71,7 +72,7 @@ def test_other_bytes_are_not_taken_for_a_tensor():
     rng, whole = random.Random(0), tensor(np.int32([1, 2]))
     others = [whole[:size] for size in range(len(whole))] + [whole + b"\0", whole + whole]
     others += [b"\x08\x01" + rng.randbytes(rng.randrange(12)) for _ in range(2000)]
-    assert not any(map(tensors.describe, others))
+    assert not any(map(tensors.describe_tensor, others))
 
 
 PAIR, ZIPPED = tensor(np.int32([1, 2])), zlib.compress(b"ab")

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import shardline as sl
-from example_wire import example, ints
-from framed import one_batch
 from support import batches, plain, write_file
+from support.example_wire import example, ints
+from support.framed import one_batch
 
 
 @pytest.fixture

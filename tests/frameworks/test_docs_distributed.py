@@ -2,8 +2,8 @@
 
 import torch
 
-from manual import run_examples
 from support import batches, ids, write_numbered
+from support.manual import run_examples
 
 ROWS = 200
 

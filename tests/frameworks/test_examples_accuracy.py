@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 from threadpoolctl import threadpool_limits
 
-from examples_support import EXAMPLES, accuracies
 from network import Network
+from support.examples import EXAMPLES, accuracies
 
 FASHION = Path("/usr/share/datasets/fashion-mnist")
 ORDERS = {"given": [], "sorted": ["--sort-by-label", "--shards=1"]}

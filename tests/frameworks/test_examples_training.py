@@ -12,10 +12,10 @@ from launching import SCRIPTS, on_loopback, torchrun
 
 import batch_sizes
 import shardline as sl
-from examples_support import EXAMPLES, accuracies, bands, mnist_shards, run, write_class_folders
 from mnist import mnist
 from network import Network
 from support import batches
+from support.examples import EXAMPLES, accuracies, bands, mnist_shards, run, write_class_folders
 from torch_images import images
 
 NO_WORKERS = "--workers=0"

@@ -15,15 +15,15 @@ import psutil
 import pytest
 
 import shardline as sl
-from manual import run_examples
-from processes import ended, wait_until
 from shardline.ray import Service
-from shardline_loader import contact
-from shardline_loader.addresses import Address
-from shardline_loader.keys import Key
+from shardline_loader.net import probe
+from shardline_loader.net.addresses import Address
+from shardline_loader.net.auth import Key
 from shardline_workers import extras
 from support import ID, batches, plain, write_numbered
-from test_imports import imported_by
+from support.imports import imported_by
+from support.manual import run_examples
+from support.processes import ended, wait_until
 
 pytestmark = pytest.mark.timeout(300)
 
@@ -133,7 +133,7 @@ def commands(name):
 
 def hosts(service):
     key = Key.of(service.auth_key, "a test")
-    return contact.inquire(Address.parse(service.address), key, 90).hosts
+    return probe.inquire(Address.parse(service.address), key, 90).hosts
 
 
 def wait_for_workers(service, count):

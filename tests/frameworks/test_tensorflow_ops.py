@@ -6,8 +6,8 @@ from launching import needs_tensorflow, run_tensorflow
 from PIL import Image
 
 import shardline as sl
-from image_support import decoded, distance, encoded, noise, photograph, through
 from shardline import ops
+from support.images import decoded, distance, encoded, noise, photograph, through
 
 pytestmark = needs_tensorflow
 

@@ -7,8 +7,8 @@ import torch
 from launching import SCRIPTS, run_python
 
 import shardline as sl
-from recorded_runs import FILES, RUNS, following, recorded
 from support import batches, write_numbered
+from support.recorded_runs import FILES, RUNS, following, recorded
 
 ROWS = 200
 

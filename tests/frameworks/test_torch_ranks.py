@@ -7,8 +7,8 @@ from launching import SCRIPTS, torchrun
 from scripts.scenarios import KINDS, ROWS, new_loader, reports, steps
 
 import shardline as sl
-from manual import run_examples
-from recorded_runs import FILES, RUNS, STEPS, described, first_steps, loaders, recorded
+from support.manual import run_examples
+from support.recorded_runs import FILES, RUNS, STEPS, described, first_steps, loaders, recorded
 
 pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is")
 

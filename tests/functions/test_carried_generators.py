@@ -13,9 +13,9 @@ import pytest
 
 import shardline as sl
 from shardline import ops
-from shardline_workers import children
+from shardline_workers.supervisor import children
 from support import batches, plain
-from transform_support import check_resume
+from support.transforms import check_resume
 
 ROWS = 40
 MODULE = """

@@ -6,7 +6,7 @@ import pytest
 
 import shardline as sl
 from support import ID, batches, ids, plain, write_numbered
-from transform_support import check_resume, loader, run, stream
+from support.transforms import check_resume, loader, run, stream
 
 SIZES = [1, 0, 7, 22]
 KEPT = [number for number in range(30) if number % 3 and not 10 < number < 20]

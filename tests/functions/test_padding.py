@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 import shardline as sl
-from example_wire import ints
 from shardline import ops
 from support import ID, batches, plain, write_file, write_numbered
-from tensor_wire import sequence
-from transform_support import any_chunks
+from support.example_wire import ints
+from support.tensor_wire import sequence
+from support.transforms import any_chunks
 
 FEATURES = ID | {
     "v": sl.VarLen("float32", pad=0, length=4),

@@ -8,7 +8,7 @@ import pytest
 
 import shardline as sl
 from support import ID, batches, plain, write_numbered
-from transform_support import check_resume, loader
+from support.transforms import check_resume, loader
 
 
 @pytest.fixture(scope="module", params=[None, "gzip"], ids=["plain", "gzip"])

@@ -8,7 +8,7 @@ import pytest
 import shardline as sl
 from shardline import ops
 from support import ID, batches, ids, plain, write_file, write_numbered
-from transform_support import any_chunks, both_kinds
+from support.transforms import any_chunks, both_kinds
 
 FEATURES = ID | {
     "ragged": sl.VarLen("int64", key="list"),

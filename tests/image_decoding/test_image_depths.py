@@ -9,9 +9,9 @@ import pytest
 from PIL import Image
 
 import shardline as sl
-from image_support import decoded, distance, encoded, noise, png_of
 from shardline import ops
 from support import plain
+from support.images import decoded, distance, encoded, noise, png_of
 
 DEEP = noise(5, 7, 4, dtype="uint16")
 BYTES = noise(5, 7, 4)

@@ -9,7 +9,9 @@ import pytest
 from PIL import Image
 
 import shardline as sl
-from image_support import (
+from shardline import ops
+from support import plain
+from support.images import (
     by_pillow,
     dataset_of,
     decoded,
@@ -20,8 +22,6 @@ from image_support import (
     png_of,
     whole,
 )
-from shardline import ops
-from support import plain
 
 PHOTO = photograph(90, 120)
 PICTURE = Image.fromarray(PHOTO)

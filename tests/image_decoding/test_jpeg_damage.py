@@ -9,9 +9,9 @@ import simplejpeg
 from PIL import Image
 
 import shardline as sl
-from image_support import dataset_of, decoded, encoded, photograph, whole
 from shardline import ops
 from support import plain
+from support.images import dataset_of, decoded, encoded, photograph, whole
 
 DHT, SOS, EOI = b"\xff\xc4", b"\xff\xda", b"\xff\xd9"
 PICTURE = Image.frombytes("CMYK", (160, 120), photograph(120, 160)[..., [0, 1, 2, 0]].tobytes())

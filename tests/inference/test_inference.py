@@ -6,15 +6,15 @@ import numpy as np
 import pytest
 
 import shardline as sl
-from cluster import PATIENT, Cluster
-from commands import run
-from example_wire import example, field, ints
-from inference_support import features_of, no_image_extra, picture, run_snippet  # noqa: F401
 from shardline import ops
-from shardline_loader.manifest import Manifest
-from shardline_workers import sample
+from shardline_loader.shards.manifest import Manifest
+from shardline_workers.inference import sampling
 from support import batches, ids, write_file, write_numbered
-from tensor_wire import sequence, strings, tensor
+from support.cluster import PATIENT, Cluster
+from support.commands import run
+from support.example_wire import example, field, ints
+from support.inference import features_of, no_image_extra, picture, run_snippet  # noqa: F401
+from support.tensor_wire import sequence, strings, tensor
 
 
 @pytest.fixture
@@ -108,7 +108,7 @@ def test_images_among_other_values_stay_bytes_with_a_hint(shard):
 
 
 def test_an_image_gets_no_shape_from_a_sample(shard, monkeypatch):
-    monkeypatch.setattr(sample, "_RECORDS", 4)
+    monkeypatch.setattr(sampling, "_RECORDS", 4)
     path = shard([{"x": picture()}] * 9 + [{"x": picture(9, 9)}])
     assert features_of(path) == {"x": sl.Image()}
     assert "sl.Image(shape=(4, 6))" in sl.inspect(path).notes[0]
@@ -216,8 +216,8 @@ def test_damage_that_leaves_no_record_raises(shard):
 @pytest.mark.parametrize("workers", [0, 1])
 def test_a_contradiction_past_the_sample_gives_the_spec(shard, monkeypatch, workers):
     if not workers:  # a worker can't be patched, and takes a sample of the real size
-        monkeypatch.setattr(sample, "_RECORDS", 4)
-    path = shard([example(a=ints(1))] * (sample._RECORDS + 1) + [example(a=ints(1, 2))])
+        monkeypatch.setattr(sampling, "_RECORDS", 4)
+    path = shard([example(a=ints(1))] * (sampling._RECORDS + 1) + [example(a=ints(1, 2))])
     with pytest.raises(sl.SchemaError, match=r"sl\.VarLen\('int64'\).*inferred from a sample"):
         batches(path, 2**16, workers=workers)
 
@@ -229,17 +229,17 @@ def test_given_specs_are_not_called_inferred(shard):
 
 
 def test_a_large_dataset_is_sampled_from_its_first_shard_to_its_last(tmp_path, monkeypatch):
-    monkeypatch.setattr(sample, "_SMALL_BYTES", 0)
+    monkeypatch.setattr(sampling, "_SMALL_BYTES", 0)
     write_numbered(tmp_path, [1] * 31, more=lambda n: {f"k{n:02}": 1})
     assert set(features_of(tmp_path)) == {"id", *(f"k{n:02}" for n in range(0, 31, 2))}
     assert sl.inspect(tmp_path).inferred_from == "a sample of 16 records"
 
 
 def test_the_sample_does_not_depend_on_the_order_of_the_shards(tmp_path, monkeypatch):
-    monkeypatch.setattr(sample, "_SMALL_BYTES", 0)
+    monkeypatch.setattr(sampling, "_SMALL_BYTES", 0)
     listed = sl.Dataset(write_numbered(tmp_path, [1] * 31))._pipeline.source.manifest()
     turned = Manifest(listed.shards[1:] + listed.shards[:1], listed.streamed)
-    assert sample.sample(turned) == sample.sample(listed)
+    assert sampling.sample(turned) == sampling.sample(listed)
 
 
 def test_ever_new_keys_end_the_sample(shard):

@@ -6,8 +6,8 @@ from dataclasses import astuple
 import pytest
 
 import shardline as sl
-from inference_support import run_snippet
 from support import write_file, write_numbered
+from support.inference import run_snippet
 
 
 @pytest.mark.parametrize("compression", [None, "gzip"])

@@ -5,12 +5,12 @@ import os
 import pytest
 
 import shardline as sl
-from commands import run_json
-from framed import loaded
-from inference_support import picture
 from shardline import tf1
 from shardline_workers.dataset import parts_of
 from support import ID, batches, ids, write_file
+from support.commands import run_json
+from support.framed import loaded
+from support.inference import picture
 
 
 def make(folder, *names):

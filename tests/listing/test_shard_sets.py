@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 import shardline as sl
-from commands import run, run_json
-from inference_support import run_snippet
 from shardline import tf1
 from support import ID, batches, ids, write_file
+from support.commands import run, run_json
+from support.inference import run_snippet
 
 FORMS = [
     ("train-{:05}-of-00004", 0),

@@ -7,10 +7,10 @@ import random
 import pytest
 
 import shardline as sl
-from commands import run_json
-from framed import COMPRESSORS
-from inference_support import picture
 from support import CORPUS, batches, ids, needs_corpus, write_file
+from support.commands import run_json
+from support.framed import COMPRESSORS
+from support.inference import picture
 
 POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 99\n"
 NOISE = random.Random(0).randbytes(600)

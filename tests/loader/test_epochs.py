@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 import shardline as sl
-from jobs import FEW, compressions, draw, folder_of, loader, numbered, shuffles, take
-from shardline import _reader
+from shardline._stream import stream
 from support import ids, plain, write_numbered
+from support.jobs import FEW, compressions, draw, folder_of, loader, numbered, shuffles, take
 
 pytestmark = pytest.mark.filterwarnings("error:epoch .* was left")
 
@@ -322,7 +322,7 @@ def test_an_endless_stream_warns_by_the_restored_epoch_and_not_the_one_reached()
 
 @pytest.mark.parametrize("progress", [True, False])
 def test_a_slow_first_window_is_mentioned_once(make, monkeypatch, caplog, progress):
-    monkeypatch.setattr(_reader, "_QUIET_SECONDS", -1)
+    monkeypatch.setattr(stream, "_QUIET_SECONDS", -1)
     source = make(options=sl.Options(progress=progress))
     take(source), take(source)
     told = ["filling the shuffle buffer, which has 0 of up to 16 rows"] * progress

@@ -1,32 +1,14 @@
 """What `import shardline` costs a training script, and which way the packages import."""
 
 import ast
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
 from support import write_numbered
+from support.imports import imported_by
 
-# It sees every attempt, so the result is the same whether or not a package is installed.
-SPY = """
-import sys
-
-class Spy:
-    def find_spec(self, name, path=None, target=None):
-        print(name)
-
-sys.meta_path.insert(0, Spy())
-"""
 FRAMEWORKS = {"torch", "jax", "lightning", "tensorflow"}
-
-
-def imported_by(code):
-    command = [sys.executable, "-c", SPY + code]
-    names = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
-    assert "numpy" in names
-    return {*names, *(name.partition(".")[0] for name in names)}
 
 
 def test_import_loads_no_framework_and_nothing_of_the_commands():
@@ -51,7 +33,7 @@ assert len(list(sl.Loader({str(write_numbered(tmp_path, [10]))!r}, 5, workers=0)
     ],
 )
 def test_each_package_imports_only_those_below_it(folder, allowed):
-    (package,) = (path.parent for path in Path(__file__).parents[1].glob(f"{folder}/*/__init__.py"))
+    (package,) = (path.parent for path in Path(__file__).parents[2].glob(f"{folder}/*/__init__.py"))
     paths, imported = package.rglob("*.py"), set()
     for node in (node for path in paths for node in ast.walk(ast.parse(path.read_bytes()))):
         if isinstance(node, ast.Import):

@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 import shardline as sl
-from jobs import (
+from support import ID, ids, plain, write_file, write_numbered
+from support.jobs import (
     FEW,
     MANY,
     compressions,
@@ -19,9 +20,8 @@ from jobs import (
     take,
     with_contents,
 )
-from support import ID, ids, plain, write_file, write_numbered
 
-VERSION_1 = Path(__file__).parent / "states" / "version-1"
+VERSION_1 = Path(__file__).parents[1] / "compat" / "states" / "version-1"
 
 
 def midway(dataset, **arguments):
@@ -49,8 +49,8 @@ def test_the_saved_states_are_there():
 @compressions
 def test_a_state_is_small_plain_json_however_often_it_was_resized(compression):
     dataset, state = numbered((70,), compression), None
-    for leg in range(12):
-        source = loader(dataset, 2, state, shuffle=10_000, rank=0, world_size=2 + leg % 2)
+    for segment in range(12):
+        source = loader(dataset, 2, state, shuffle=10_000, rank=0, world_size=2 + segment % 2)
         take(source, 1)
         state = source.state_dict()
     assert len(contents(state)["parts"][0]["position"]["history"]) == 12

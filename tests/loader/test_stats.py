@@ -8,9 +8,9 @@ import pytest
 
 import shardline as sl
 from shardline import ops
-from shardline._stats import Meter
+from shardline._stats import LoaderStats
 from support import ID, write_numbered
-from transform_support import both_kinds, loader
+from support.transforms import both_kinds, loader
 
 
 @pytest.fixture
@@ -76,7 +76,7 @@ def test_bytes_and_buffer_fill(folder):
 
 
 def test_wait_share_and_rates_leave_out_the_first_batch():
-    meter = Meter()
+    meter = LoaderStats()
     meter.hand_over(rows=10, stepping=0, waiting=60)
     for _ in range(4):
         meter.hand_over(rows=10, stepping=0.375, waiting=0.125)

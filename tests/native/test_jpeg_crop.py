@@ -9,8 +9,8 @@ import pytest
 import simplejpeg
 from PIL import Image
 
-from image_support import encoded
 from shardline_loader.native import _core
+from support.images import encoded
 
 SOF, DHT, SOS = b"\xff\xc0", b"\xff\xc4", b"\xff\xda"
 BOX = (40, 50, 30, 20)

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import shardline as sl
-from example_wire import (
+from support import batches, write_file
+from support.example_wire import (
     BYTES,
     FLOAT,
     INT64,
@@ -20,8 +21,7 @@ from example_wire import (
     parse_outline,
     varint,
 )
-from framed import code_paths, one_batch
-from support import batches, write_file
+from support.framed import code_paths, one_batch
 
 DTYPES = {BYTES: "bytes", FLOAT: "float32", INT64: "int64"}
 WANTED = {"": INT64, "a": INT64, "é": BYTES, "price": FLOAT, "image/object/0/label": INT64}

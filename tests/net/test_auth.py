@@ -7,21 +7,21 @@ import stat
 import pytest
 
 import shardline as sl
-from shardline._remote import remote_of
-from shardline_loader import keys
-from shardline_loader.addresses import Address
+from shardline._service.remote import remote_of
+from shardline_loader.net import auth
+from shardline_loader.net.addresses import Address
 
 KEY, OTHER = "a" * 20 + "1", "a" * 20 + "2"
 
 
 def secret_of(text):
-    return keys.Key.of(text, "a test").secret
+    return auth.Key.of(text, "a test").secret
 
 
 @pytest.mark.parametrize("saved", ["{}", "{}\n", "\ufeff{}\r\n", " {} \n\n"])
 def test_a_key_file_reads_the_same_however_it_was_saved(tmp_path, saved):
     (tmp_path / "key").write_bytes(saved.format(KEY).encode())
-    assert keys.find(tmp_path / "key").secret == secret_of(KEY) != secret_of(OTHER)
+    assert auth.find(tmp_path / "key").secret == secret_of(KEY) != secret_of(OTHER)
 
 
 @pytest.mark.parametrize(
@@ -30,7 +30,7 @@ def test_a_key_file_reads_the_same_however_it_was_saved(tmp_path, saved):
 def test_a_file_that_is_no_key_is_named_and_not_shown(tmp_path, saved):
     (tmp_path / "key").write_bytes(saved)
     with pytest.raises(sl.Error, match=r"key must be one line of 16 to 1,024.*UTF-16") as caught:
-        keys.find(tmp_path / "key")
+        auth.find(tmp_path / "key")
     assert KEY not in str(caught.value)
 
 
@@ -40,27 +40,27 @@ def test_a_named_file_comes_before_the_environment_and_that_before_the_default(
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
     monkeypatch.setenv("SHARDLINE_AUTH_KEY", "")
     with pytest.raises(sl.ServiceError, match=r"there is no key.*SHARDLINE_AUTH_KEY"):
-        keys.find()
-    assert keys.create(default := tmp_path / "shardline/key")
-    assert keys.find().secret == secret_of(default.read_text())
+        auth.find()
+    assert auth.create(default := tmp_path / "shardline/key")
+    assert auth.find().secret == secret_of(default.read_text())
     (tmp_path / "named").write_text(KEY)
     monkeypatch.setenv("SHARDLINE_AUTH_KEY_FILE", str(tmp_path / "named"))
-    assert keys.find().secret == secret_of(KEY)
+    assert auth.find().secret == secret_of(KEY)
     monkeypatch.setenv("SHARDLINE_AUTH_KEY", OTHER)
-    assert keys.find().secret == secret_of(OTHER)
-    assert keys.find(tmp_path / "named").secret == secret_of(KEY)
+    assert auth.find().secret == secret_of(OTHER)
+    assert auth.find(tmp_path / "named").secret == secret_of(KEY)
 
 
 def test_a_new_key_is_its_owners_alone_and_is_made_once(tmp_path):
     paths = [tmp_path / "new" / name for name in "ab"]
-    assert all(map(keys.create, paths))
+    assert all(map(auth.create, paths))
     texts = [path.read_text() for path in paths]
-    assert not keys.create(paths[0])
+    assert not auth.create(paths[0])
     assert paths[0].read_text() == texts[0] != texts[1]
     assert sorted(paths[0].parent.iterdir()) == paths
     assert stat.S_IMODE(paths[0].stat().st_mode) == 0o600
     with pytest.raises(sl.ServiceError, match="no key can be made"):
-        keys.create(paths[0] / "key")
+        auth.create(paths[0] / "key")
 
 
 def test_without_a_home_no_key_is_made(tmp_path, monkeypatch):
@@ -69,15 +69,15 @@ def test_without_a_home_no_key_is_made(tmp_path, monkeypatch):
     monkeypatch.delenv("HOME", raising=False)
     monkeypatch.setattr(pwd, "getpwuid", {}.__getitem__)
     with pytest.raises(sl.ServiceError, match="no home folder is known"):
-        keys.create(keys.key_file())
+        auth.create(auth.key_file())
     assert not list(tmp_path.iterdir())
 
 
 def test_a_key_files_path_is_not_taken_for_the_key(tmp_path, monkeypatch):
-    keys.create(path := tmp_path / "key")
+    auth.create(path := tmp_path / "key")
     monkeypatch.setenv("SHARDLINE_AUTH_KEY", str(path))
     with pytest.raises(ValueError, match="SHARDLINE_AUTH_KEY is the name of a file"):
-        keys.find()
+        auth.find()
     with pytest.raises(ValueError, match=r"auth_key= is the name of a file.*pathlib\.Path"):
         sl.Loader("files", 1, address="host", auth_key=str(path))
     assert secret_of("/" + KEY) != secret_of(KEY)  # base64 may start with a slash

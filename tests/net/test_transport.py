@@ -7,14 +7,23 @@ import msgspec
 import numpy as np
 import pytest
 
-from peers import Peers
-from processes import wait_until
-from shardline_loader import messages, transport
+from shardline_loader.broker.metrics import Metrics
 from shardline_loader.errors import ServiceError
-from shardline_loader.keys import Key
-from shardline_loader.ledger import Ledger
-from shardline_loader.messages import Death, Foreign, Leave, Order, Ready, Roll, Want
-from shardline_loader.reports import Pulse
+from shardline_loader.net import transport
+from shardline_loader.net.auth import Key
+from shardline_loader.protocol import messages
+from shardline_loader.protocol.messages import (
+    Heartbeat,
+    Leave,
+    OtherProtocol,
+    Ready,
+    TaskRequest,
+    TaskSpec,
+    WorkerExit,
+)
+from shardline_loader.protocol.reports import ClientStats
+from support.peers import Peers
+from support.processes import wait_until
 
 PIECE = 2000
 
@@ -26,7 +35,7 @@ def test_frames_of_any_size_arrive_whole(monkeypatch, key):
     frames = [np.frombuffer(Random(size).randbytes(size), np.uint8) for size in sizes]
     with tempfile.TemporaryDirectory() as folder, transport.Network(key) as network:
         listener = network.listen("tcp://127.0.0.1:0" if key else f"ipc://{folder}/socket")
-        line = transport.Line(network, b"peer", listener.last_endpoint.decode())
+        line = transport.BrokerConnection(network, b"peer", listener.last_endpoint.decode())
         for length in range(PIECE - 15, PIECE):  # a header of just a piece's size is among them
             for sent in ([], frames, frames[:4]):
                 line.send(Leave("j" * length), sent)
@@ -41,7 +50,7 @@ def test_there_is_no_tcp_without_a_key():
 
 
 def test_another_protocol_is_told_from_damage():
-    assert messages.decode(b"\x63anything") == Foreign(99)
+    assert messages.decode(b"\x63anything") == OtherProtocol(99)
     leave = messages.encode(Leave("job"))
     nested = leave[:1] + b"\x93" + leave[2:] + b"\x91" * 10**6
     for header in (b"", leave[:-1], leave + b"!", leave.replace(b"job", b"\xff\xfe\xfd"), nested):
@@ -52,16 +61,22 @@ def test_another_protocol_is_told_from_damage():
 @pytest.mark.parametrize("seed", range(3))
 def test_no_damaged_message_upsets_the_scheduler(seed):
     random, peers = Random(seed), Peers()
-    ledger, decoded = Ledger(peers.scheduler, 0, 0), 0
-    pulse = Pulse("label", "files", 0, 1, 5, 1.0, 0.5, "bottleneck")
+    ledger, decoded = Metrics(peers.scheduler, 0, 0), 0
+    pulse = ClientStats("label", "files", 0, 1, 5, 1.0, 0.5, "bottleneck")
     for step in range(2000):
         sender, lease = random.choice([b"a", b"b", b"h"]), random.randrange(step // 4 + 1)
-        orders = [Order(n, b"", random.choice([None, 1])) for n in random.sample(range(6), 3)]
+        orders = [TaskSpec(n, b"", random.choice([None, 1])) for n in random.sample(range(6), 3)]
         message = random.choice(
             [
-                Want("j", [0, 1, 2, 3], orders, b"r", 0, step % 3 == 0, 2, peers.now, pulse),
+                TaskRequest("j", [0, 1, 2, 3], orders, b"r", 0, step % 3 == 0, 2, peers.now, pulse),
                 Ready("h", "e", ["j"], random.choice([None, lease])),
-                Roll("h", [b"a", b"b"][: step % 3], [Death(b"a", -11, lease)], "l", step % 99 == 0),
+                Heartbeat(
+                    "h",
+                    [b"a", b"b"][: step % 3],
+                    [WorkerExit(b"a", -11, lease)],
+                    "l",
+                    step % 99 == 0,
+                ),
                 Leave("j"),
             ]
         )

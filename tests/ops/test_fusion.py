@@ -8,8 +8,13 @@ import pytest
 import simplejpeg
 
 import shardline as sl
-from framed import code_paths
-from image_support import (
+from shardline import ops
+from shardline_workers.chunk.stage import Op
+from shardline_workers.ops.values import widened
+from shardline_workers.tasks import read
+from support import plain
+from support.framed import code_paths
+from support.images import (
     array_dataset,
     decoded,
     distance,
@@ -19,11 +24,6 @@ from image_support import (
     through,
     whole,
 )
-from shardline import ops
-from shardline_workers import task
-from shardline_workers.ops.base import Op
-from shardline_workers.ops.values import widened
-from support import plain
 
 either_code = code_paths()
 
@@ -79,14 +79,14 @@ def test_a_flip_takes_along_numbers_that_vary_with_the_column(tmp_path):
 
 
 def test_bytes_stay_narrow_on_the_wire_and_in_the_buffer(tmp_path, monkeypatch):
-    pack, sizes = task.pack, set()
+    pack, sizes = read.pack, set()
 
     def measuring(columns, count):
         packed = pack(columns, count)
         sizes.add((packed.heads.shape[1], len(packed.tails)))
         return packed
 
-    monkeypatch.setattr(task, "pack", measuring)
+    monkeypatch.setattr(read, "pack", measuring)
     transform = [
         ops.Cast("x", dtype="float32"),
         ops.RandomCrop("x", size=30),

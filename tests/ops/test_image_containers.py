@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import shardline as sl
-from image_support import dataset_of, decoded, distance, encoded, noise, through, whole
 from shardline import ops
 from support import batches, plain, write_file
+from support.images import dataset_of, decoded, distance, encoded, noise, through, whole
 
 GEOMETRIC = [
     lambda **more: ops.Resize("x", size=(21, 30), **more),

@@ -7,12 +7,12 @@ import pytest
 from PIL import Image
 
 import shardline as sl
-from framed import code_paths
-from image_support import array_dataset, distance, noise, through, whole
 from shardline import ops
 from shardline_loader.native import _core
 from support import batches, plain
-from transform_support import check_resume
+from support.framed import code_paths
+from support.images import array_dataset, distance, noise, through, whole
+from support.transforms import check_resume
 
 either_code = code_paths()
 

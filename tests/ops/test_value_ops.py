@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import shardline as sl
-from framed import code_paths, one_batch
-from image_support import through
 from shardline import ops
 from support import batches, plain
+from support.framed import code_paths, one_batch
+from support.images import through
 
 either_code = code_paths()
 F32 = np.float32

@@ -11,9 +11,10 @@ import time
 
 import numpy as np
 
-from shardline_loader.manifest import Cutter, Manifest, RangeTable, Shard
-from shardline_loader.plan import Plan
-from shardline_loader.position import Leg, Position
+from shardline_loader.plan.order import Plan
+from shardline_loader.plan.position import Position, Segment
+from shardline_loader.shards.manifest import Manifest, Shard
+from shardline_loader.shards.ranges import Cutter, RangeTable
 
 RECORDS, RECORD_BYTES, SHUFFLE = 10**9, 200, 10_000
 
@@ -40,7 +41,7 @@ def main(files, ratio, *world_sizes):
     manifest, table = synthetic(files, ratio)
     began = time.perf_counter()
     manifest.fingerprint()
-    history = tuple(Leg(size, rows=size * 1_234_500) for size in world_sizes)
+    history = tuple(Segment(size, rows=size * 1_234_500) for size in world_sizes)
     bookmark, groups = Plan(manifest, table, SHUFFLE, seed=0).open(Position(0, history), rank=0)
     group = next(groups)
     lane = group.lanes[bookmark.place.lane]

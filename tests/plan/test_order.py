@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import shardline as sl
-from jobs import FEW, MANY, compressions, draw, layouts, loader, numbered, shuffles, take
 from support import ID, batches, ids, plain, write_file, write_numbered
+from support.jobs import FEW, MANY, compressions, draw, layouts, loader, numbered, shuffles, take
 
 
 @layouts

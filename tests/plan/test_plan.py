@@ -11,16 +11,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shardline_loader.manifest import Cut, Cutter, Manifest, Shard
-from shardline_loader.position import Leg
+from shardline_loader.plan.position import Segment
+from shardline_loader.shards.manifest import Manifest, Shard
+from shardline_loader.shards.ranges import Cut, Cutter
 
 
 @given(world_size=st.integers(1, 9), first=st.integers(0, 8), rows=st.integers(0, 40))
 def test_shares_are_counted_as_cards_are_dealt(world_size, first, rows):
-    leg, everyone = Leg(world_size, first % world_size), range(world_size)
+    segment, everyone = Segment(world_size, first % world_size), range(world_size)
     dealt = np.bincount((first + np.arange(rows)) % world_size, minlength=world_size).tolist()
-    assert [leg.share(rank, rows) for rank in everyone] == dealt
-    assert [leg.share_start(rank, rows) for rank in everyone] == [0, *accumulate(dealt)][:-1]
+    assert [segment.share(rank, rows) for rank in everyone] == dealt
+    assert [segment.share_start(rank, rows) for rank in everyone] == [0, *accumulate(dealt)][:-1]
 
 
 @given(

@@ -6,7 +6,9 @@ from collections import Counter
 import pytest
 
 import shardline as sl
-from jobs import (
+from shardline import _ranks
+from support import batches, ids
+from support.jobs import (
     FEW,
     MANY,
     all_ids,
@@ -19,8 +21,6 @@ from jobs import (
     shuffles,
     take,
 )
-from shardline import _ranks
-from support import batches, ids
 
 
 def lengths(per_rank):

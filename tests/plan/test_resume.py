@@ -7,7 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import shardline as sl
-from jobs import (
+from support import ID, batches, ids, plain, write_numbered
+from support.jobs import (
     FEW,
     MANY,
     all_ids,
@@ -21,7 +22,6 @@ from jobs import (
     shuffles,
     take,
 )
-from support import ID, batches, ids, plain, write_numbered
 
 
 def run(source, steps):
@@ -118,7 +118,7 @@ def assert_whole_epochs_first(seen, records):
 # Ranges hold one record up to shuffle=255, and several beyond; unshuffled, they hold 256.
 SIZES = st.sampled_from([(1,), (2, 0, 1), FEW, MANY, (300,), (1, 7, 90), (9, 0, 13) * 6])
 SHUFFLES = st.sampled_from([False, 1, 3, 16, 100, 256, 400, 1000])
-LEGS = st.tuples(st.integers(1, 5), st.sampled_from([1, 2, 5, 16, 50]), st.integers(0, 6))
+SEGMENTS = st.tuples(st.integers(1, 5), st.sampled_from([1, 2, 5, 16, 50]), st.integers(0, 6))
 
 
 @settings(max_examples=25)
@@ -128,14 +128,14 @@ LEGS = st.tuples(st.integers(1, 5), st.sampled_from([1, 2, 5, 16, 50]), st.integ
     shuffle=SHUFFLES,
     repeat=st.booleans(),
     seed=st.integers(0, 2**64 - 1),
-    legs=st.lists(LEGS, min_size=1, max_size=4),
+    segments=st.lists(SEGMENTS, min_size=1, max_size=4),
 )
-def test_any_history_of_resizes(sizes, compression, shuffle, repeat, seed, legs):
+def test_any_history_of_resizes(sizes, compression, shuffle, repeat, seed, segments):
     """Each leg is a world size, a batch size and a number of steps, and is also resumed midway."""
     dataset, records = numbered(sizes, compression, draw), sum(sizes)
     arguments = {"shuffle": shuffle, "repeat": repeat, "seed": seed, "last": "pad"}
     state, seen, draws = None, Counter(), set()
-    for world_size, batch_size, steps in [*legs, (2, 64, 1 if repeat else 10)]:
+    for world_size, batch_size, steps in [*segments, (2, 64, 1 if repeat else 10)]:
         steps = min(steps, 1 + 3 * records // (world_size * batch_size))
         job = ranks(dataset, batch_size, world_size, state, **arguments)
         per_rank = [take(rank, steps) for rank in job]

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from containers import CHECKOUT, Container, Mount, client
 
-from processes import wait_until
+from support.processes import wait_until
 
 FILE = CHECKOUT / "docker-compose.yml"
 

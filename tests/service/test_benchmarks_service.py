@@ -9,9 +9,9 @@ import shardline as sl
 from benchmarks import broker, memory, process_tree
 from benchmarks.pipelines import with_shardline, with_shardline_service
 from benchmarks.workloads import WORKLOADS
-from cluster import PATIENT
-from processes import wait_until
 from support import write_file
+from support.cluster import PATIENT
+from support.processes import wait_until
 
 
 def test_simulated_workers_and_clients_get_tasks_through_a_real_broker(monkeypatch):

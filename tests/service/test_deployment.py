@@ -17,8 +17,8 @@ from composed import Project
 from containers import Container, Mount, build
 from namespaces import Network
 
-from processes import wait_until
 from support import write_numbered
+from support.processes import wait_until
 
 # The first test builds the image.
 pytestmark = pytest.mark.timeout(900)

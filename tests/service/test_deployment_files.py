@@ -14,7 +14,7 @@ from containers import CHECKOUT, client
 from kubernetes_validate.utils import ValidationError, latest_version
 
 from shardline.cli import main
-from shardline_loader import keys
+from shardline_loader.net import auth
 
 OLDEST_KUBERNETES = "1.25"
 
@@ -22,7 +22,7 @@ OLDEST_KUBERNETES = "1.25"
 def settings_of(arguments, variables):
     """What the product makes of a command, all of whose variables it must know."""
     command = main.commands[arguments[0]]
-    known = {option.envvar for option in command.params} | {keys.KEY_VARIABLE}
+    known = {option.envvar for option in command.params} | {auth.KEY_VARIABLE}
     assert set(variables) <= known
     context = command.context_class(command)
     return command.make_parser(context).parse_args(list(arguments[1:]))[0]
@@ -31,7 +31,7 @@ def settings_of(arguments, variables):
 def test_compose_needs_no_setting_and_has_no_key():
     services = composed.config()["services"]
     assert set(services) == {"broker", "worker", "demo"}
-    assert {service["environment"][keys.KEY_VARIABLE] for service in services.values()} == {""}
+    assert {service["environment"][auth.KEY_VARIABLE] for service in services.values()} == {""}
     published = [port for service in services.values() for port in service.get("ports", [])]
     assert [(port["host_ip"], port["published"]) for port in published] == [("127.0.0.1", "7450")]
 
@@ -133,8 +133,8 @@ def test_the_documented_command_makes_the_secret_that_pods_name(tmp_path):
     (command,) = re.findall(r"^# +(.*kubectl create secret.*)", text, re.M)
     (secret,) = kubectl(f"{command} --dry-run=client --output=yaml", tmp_path)
     ((name, value),) = secret["data"].items()
-    assert keys.Key.of(base64.b64decode(value).decode(), "the secret")
+    assert auth.Key.of(base64.b64decode(value).decode(), "the secret")
     reference = {"secretKeyRef": {"name": secret["metadata"]["name"], "key": name}}
     for role in ("broker", "worker"):
-        assert {"name": keys.KEY_VARIABLE, "valueFrom": reference} in manifests.pod(role)[1]["env"]
+        assert {"name": auth.KEY_VARIABLE, "valueFrom": reference} in manifests.pod(role)[1]["env"]
     assert "Secret" not in {resource["kind"] for resource in manifests.resources()}

@@ -12,10 +12,10 @@ from pathlib import Path
 import pytest
 
 import shardline as sl
-from cluster import PATIENT
-from manual import adapted, examples, run_examples, text_of
-from processes import wait_until
 from support import batches, ids, write_numbered
+from support.cluster import PATIENT
+from support.manual import adapted, examples, run_examples, text_of
+from support.processes import wait_until
 
 PAGE = "docs/deployment.md"
 ANY_PORT = "127.0.0.1:0"

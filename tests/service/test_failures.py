@@ -17,13 +17,13 @@ import pytest
 from trainers import BATCH_SIZE, BEYOND_PREFETCH, COMPRESSIONS, STEPS, Trainer, finish, write_shards
 
 import shardline as sl
-from cluster import Cluster
-from processes import ended, wait_until
-from shardline import _connection
-from shardline_loader import scheduler
-from shardline_loader.pool import PATIENCE
-from shardline_loader.scheduler import WORKER_TIMEOUT
+from shardline._service import connection
+from shardline_loader.broker import scheduler
+from shardline_loader.broker.scheduler import WORKER_TIMEOUT
+from shardline_loader.broker.state import PATIENCE
 from support import ID, write_numbered
+from support.cluster import Cluster
+from support.processes import ended, wait_until
 
 pytestmark = pytest.mark.timeout(300)
 both_kinds = pytest.mark.parametrize("compression", COMPRESSIONS)
@@ -412,7 +412,7 @@ def test_a_record_that_crashes_remote_workers_is_named(cluster, tmp_path, crash,
 
 def test_a_trainer_may_pause_for_longer_than_every_time_out(long_pause):
     cluster, trainers, pause = long_pause
-    longest = max(DEADLINE, scheduler._ACTIVE_SECONDS, _connection._OUTAGE_SECONDS) + 1
+    longest = max(DEADLINE, scheduler._ACTIVE_SECONDS, connection._OUTAGE_SECONDS) + 1
     wait_until(lambda: min(job.silent_seconds for job in cluster.report().jobs) > longest, 200)
     assert all(0 < trainer.steps < STEPS for trainer in trainers)
     pause.close()

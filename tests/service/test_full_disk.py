@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 from namespaces import Namespace, _require_namespaces
 
-from commands import command
 from support import write_numbered
+from support.commands import command
 
 LOAD = """
 import sys, shardline as sl

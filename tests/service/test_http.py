@@ -11,16 +11,16 @@ from http.client import HTTPException
 import psutil
 import pytest
 
-from cluster import Cluster
-from commands import command
-from processes import wait_until
-from shardline import _launch
-from shardline.cli import _health, _http
-from shardline_loader import contact
-from shardline_loader.addresses import Address
-from shardline_loader.keys import Key
-from status_support import get, http_port, report, samples, slow_dataset, training
+from shardline._service import launch
+from shardline.cli.service import _health, _http
+from shardline_loader.net import probe
+from shardline_loader.net.addresses import Address
+from shardline_loader.net.auth import Key
 from support import ids, write_numbered
+from support.cluster import Cluster
+from support.commands import command
+from support.processes import wait_until
+from support.status import get, http_port, report, samples, slow_dataset, training
 
 ANY_PORT = ("--http", "127.0.0.1:0")
 OK = (200, "ok\n")
@@ -122,7 +122,7 @@ def test_a_broker_that_listens_everywhere_finds_itself(everywhere, own, tmp_path
         pytest.skip("this machine has no IPv6")
     with open(path := tmp_path / "log", "w") as log:
         options = ("--http", f"{everywhere}:0")
-        broker, _ = _launch.start_broker(f"tcp://{everywhere}:0", KEY, *options, log=log)
+        broker, _ = launch.start_broker(f"tcp://{everywhere}:0", KEY, *options, log=log)
     try:
         port = http_port(path.read_text)
         wait_until(lambda: get(port, "/readyz", host=own) == OK)
@@ -145,7 +145,7 @@ def test_a_silent_broker_is_alive_but_not_ready(monkeypatch, caplog):
 
 def test_many_requests_share_one_inquiry(monkeypatch):
     asked = []
-    monkeypatch.setattr(contact, "inquire", lambda *_: asked.append(1) or report())
+    monkeypatch.setattr(probe, "inquire", lambda *_: asked.append(1) or report())
     monkeypatch.setattr(_health, "_FRESH_SECONDS", 3600)
     health = _health.BrokerHealth(Address("127.0.0.1", 1), Key.of(KEY, "a test"))
     assert len({health.metrics() for _ in range(20)}) == len(asked) == 1

@@ -11,10 +11,10 @@ import psutil
 import pytest
 
 import shardline as sl
-from cluster import Cluster
-from commands import command, on_terminal, run, run_json
-from processes import ended, wait_until
-from shardline._loadtest import fleet, records
+from shardline._loadtest import clients, records
+from support.cluster import Cluster
+from support.commands import command, on_terminal, run, run_json
+from support.processes import ended, wait_until
 
 RECORDS = 601
 SMALL = ("--records", RECORDS, "--record-bytes", 100, "--batch-size", 32, "--shuffle", 100)
@@ -97,14 +97,14 @@ def test_its_own_service_loses_nothing_through_faults_and_a_stall(tmp_path):
 def test_a_stalled_rank_takes_nothing_and_holds_back_only_a_rank_that_is_too_far_ahead(
     cluster, monkeypatch
 ):
-    monkeypatch.setattr(fleet, "_LEDGER_BYTES", 0)
-    leads, enter = [], fleet.Ledger.enter
+    monkeypatch.setattr(clients, "_LEDGER_BYTES", 0)
+    leads, enter = [], clients.Ledger.enter
 
     def entering(ledger, receipt):
         leads.append(receipt.epoch - ledger.epochs)
         enter(ledger, receipt)
 
-    monkeypatch.setattr(fleet.Ledger, "enter", entering)
+    monkeypatch.setattr(clients.Ledger, "enter", entering)
     arguments = ("--clients", 2, "--stalled", 1, "--duration", 2, "--step-time", 0)
     (report,) = run_json("loadtest", *SMALL, *arguments)
     assert max(leads) <= 1 and report["checked"] == RECORDS * report["epochs"] > 0
@@ -134,13 +134,13 @@ def test_wrong_records_are_counted_exactly_and_fail_the_run(cluster, monkeypatch
 def test_a_loader_that_drops_or_repeats_one_batch_fails_the_run(
     cluster, monkeypatch, handed, counts
 ):
-    command_of = fleet.children.command
+    command_of = clients.children.command
 
     def faulty(module, descriptor):
         assert module.endswith(".trainer")
         return [command_of(module)[0], "-c", FAULTY_TRAINER.format(handed), str(descriptor)]
 
-    monkeypatch.setattr(fleet.children, "command", faulty)
+    monkeypatch.setattr(clients.children, "command", faulty)
     (report,) = run_json("loadtest", *SMALL, "--clients", 2, "--duration", 0.01, code=1)
     assert (report["lost"], report["repeated"]) == counts and not report["errors"]
 

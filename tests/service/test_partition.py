@@ -9,8 +9,8 @@ import pytest
 from namespaces import Network
 from trainers import BATCH_SIZE, BEYOND_PREFETCH, COMPRESSIONS, Trainer, finish, write_shards
 
-from processes import wait_until
-from shardline_workers import children
+from shardline_workers.supervisor import children
+from support.processes import wait_until
 
 pytestmark = pytest.mark.timeout(300)
 

@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 
 import shardline as sl
-from cluster import Cluster
-from processes import wait_until
-from shardline_loader.transport import PIECE_BYTES
+from shardline_loader.net.transport import PIECE_BYTES
 from support import ID, batches, ids, plain, write_numbered
+from support.cluster import Cluster
+from support.processes import wait_until
 
 
 def draw(row, rng):
@@ -86,7 +86,7 @@ def test_a_mix_of_files_and_arrays(cluster):
             assert plain(found) == plain(expected)
 
 
-def test_recipes_and_rows_may_be_larger_than_a_frame(cluster):
+def test_job_specs_and_rows_may_be_larger_than_a_frame(cluster):
     rows = np.random.default_rng(0).integers(256, size=(2, PIECE_BYTES + 1), dtype=np.uint8)
     with cluster.loader(sl.Dataset.from_arrays({"x": rows}), 2) as loader:
         assert np.array_equal(next(iter(loader))["x"], rows)

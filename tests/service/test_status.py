@@ -14,11 +14,11 @@ from contextlib import contextmanager
 import pytest
 
 import shardline as sl
-from cluster import Cluster
-from commands import command, run, run_json
-from processes import wait_until
-from status_support import slow_dataset, training
 from support import write_numbered
+from support.cluster import Cluster
+from support.commands import command, run, run_json
+from support.processes import wait_until
+from support.status import slow_dataset, training
 
 
 @pytest.fixture

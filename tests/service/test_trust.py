@@ -14,16 +14,26 @@ import pytest
 import zmq
 
 import shardline as sl
-from cluster import Cluster
-from commands import command
-from processes import wait_until
-from shardline._connection import _RemoteJob
-from shardline_loader import contact, messages, tasks, transport
-from shardline_loader.addresses import Address
-from shardline_loader.keys import Key
-from shardline_loader.messages import Inquiry, Order, Ready, Relay, Reply, Status, Want
-from shardline_loader.tasks import RELEASE, Recipe, Settings
+from shardline._service.connection import _RemoteJob
+from shardline_loader import tasks
+from shardline_loader.net import probe, transport
+from shardline_loader.net.addresses import Address
+from shardline_loader.net.auth import Key
+from shardline_loader.protocol import messages
+from shardline_loader.protocol.messages import (
+    Ready,
+    Relay,
+    Reply,
+    ReportRequest,
+    Status,
+    TaskRequest,
+    TaskSpec,
+)
+from shardline_loader.tasks import VERSIONS, JobSpec, Settings
 from support import ID, ids, write_numbered
+from support.cluster import Cluster
+from support.commands import command
+from support.processes import wait_until
 
 WRONG = "not the key of any broker"
 DATASET = sl.Dataset("part-*", ID)
@@ -45,8 +55,8 @@ def serves(cluster):
 
 def worker_endpoint(cluster):
     with transport.Network(Key.of(cluster.key, "a test")) as network:
-        line = transport.Line(network, b"asker", cluster.address)
-        line.send(Want("asker", [], [], b"", -1, True, 1, 0))
+        line = transport.BrokerConnection(network, b"asker", cluster.address)
+        line.send(TaskRequest("asker", [], [], b"", -1, True, 1, 0))
         status = wait_until(line.receive).message
     assert isinstance(status, Status)
     return status.endpoints[0]
@@ -64,8 +74,10 @@ def touching(path):
         def __reduce__(self):
             return path.touch, ()
 
-    recipe = Recipe(RELEASE.python, RELEASE.shardline, pickle.dumps(Touch()), b"", Settings())
-    return Want(path.name, [0], [Order(0, b"", None)], tasks.encode(recipe), -1, True, 1, 0)
+    job_spec = JobSpec(VERSIONS.python, VERSIONS.shardline, pickle.dumps(Touch()), b"", Settings())
+    return TaskRequest(
+        path.name, [0], [TaskSpec(0, b"", None)], tasks.encode(job_spec), -1, True, 1, 0
+    )
 
 
 @contextmanager
@@ -102,7 +114,7 @@ def test_only_the_key_gets_data_or_runs_code(cluster, tmp_path, target, has):
     }[has]
     endpoint = cluster.address if target == "broker" else worker_endpoint(cluster)
     with dealer(endpoint, *credentials) as (bare, events):
-        for message in (Inquiry(), touching(ran := tmp_path / f"{target} {has}")):
+        for message in (ReportRequest(), touching(ran := tmp_path / f"{target} {has}")):
             with suppress(zmq.Again):  # it has been turned away already
                 bare.send(messages.encode(message), zmq.DONTWAIT)
         seen = wait_for_event(events, zmq.EVENT_HANDSHAKE_SUCCEEDED | zmq.EVENT_DISCONNECTED)
@@ -127,11 +139,13 @@ def test_malformed_and_oversize_messages_leave_it_serving(cluster, target):
             while plain.recv(4096):
                 pass
 
-    headers = [messages.encode(Inquiry())[:1] + random.randbytes(size) for size in range(50)]
+    headers = [messages.encode(ReportRequest())[:1] + random.randbytes(size) for size in range(50)]
     odd = [
         Relay(b"", Reply("none", 0)),
         Relay(bytes(999), Reply("none", 0)),
-        Want("junk", [0, 0, 5], [Order(0, b"junk", -1)], b"junk", -1, True, 2**62, float("nan")),
+        TaskRequest(
+            "junk", [0, 0, 5], [TaskSpec(0, b"junk", -1)], b"junk", -1, True, 2**62, float("nan")
+        ),
         Status("none", True, [], 0, 0, [], 0),
     ]
     with dealer(endpoint, key.public, key.secret) as (bare, events):
@@ -148,7 +162,9 @@ def test_malformed_and_oversize_messages_leave_it_serving(cluster, target):
 
 def test_a_worker_that_advertises_nonsense_and_does_nothing_is_passed_over(cluster):
     with transport.Network(Key.of(cluster.key, "a test")) as network:
-        transport.Line(network, b"odd", cluster.address).send(Ready("odd", "tcp://:\0x", [], None))
+        transport.BrokerConnection(network, b"odd", cluster.address).send(
+            Ready("odd", "tcp://:\0x", [], None)
+        )
         cluster.wait_for_workers(2)
         assert serves(cluster)
     cluster.wait_for_workers(1)
@@ -212,8 +228,8 @@ def test_another_protocol(cluster, monkeypatch):
 
 
 def test_another_python(cluster, monkeypatch):
-    monkeypatch.setattr(sys.modules[_RemoteJob.__module__], "RELEASE", tasks.Release("3.99", ""))
-    with pytest.raises(sl.ServiceError, match=f"Python {RELEASE.python}, and the trainer .* 3.99"):
+    monkeypatch.setattr(sys.modules[_RemoteJob.__module__], "VERSIONS", tasks.Versions("3.99", ""))
+    with pytest.raises(sl.ServiceError, match=f"Python {VERSIONS.python}, and the trainer .* 3.99"):
         first_batch(cluster.address, cluster.key, connect_timeout=600)
 
 
@@ -244,7 +260,7 @@ def test_a_broker_without_a_key_makes_one_and_listens_on_loopback(tmp_path, monk
         try:
             address = Address.parse(broker.stdout.readline())
             text = (path := tmp_path / "shardline/key").read_text()
-            contact.reach(address, Key.of(text, "a test"), 60)
+            probe.reach(address, Key.of(text, "a test"), 60)
             second = subprocess.run(command("broker", "--bind", address), **pipes)
         finally:
             broker.terminate()

@@ -22,10 +22,10 @@ import psutil
 from msgspec import msgpack
 
 import shardline as sl
-from processes import wait_until
-from shardline_loader.lifetime import Parent
-from shardline_workers import children
+from shardline_loader.process import Parent
+from shardline_workers.supervisor import children
 from support import ID, plain, write_numbered
+from support.processes import wait_until
 
 SIZES, BATCH_SIZE, ORDER = (1, 1500, 0, 900, 7, 1592), 20, {"shuffle": 100, "seed": 3}
 STEPS = sum(SIZES) // BATCH_SIZE
@@ -94,12 +94,12 @@ class Trainer:
         self.folder = Path(tempfile.mkdtemp(dir=service.root))
         self._expected = partial(_in_process, service.root / str(compression), ballast)
         transforms = [*_drawing(ballast), *also, _watching(self.folder, pace)]
-        recipe = (
+        job_spec = (
             sl.Dataset(str(compression), ID, transform=transforms),
             {"address": service.address, "auth_key": service.key},
             {"connect_timeout": 60} | options,
         )
-        (self.folder / "recipe").write_bytes(cloudpickle.dumps(recipe))
+        (self.folder / "recipe").write_bytes(cloudpickle.dumps(job_spec))
         for name in ("taken", "runs"):
             (self.folder / name).touch()
         with open(self.folder / "errors", "w") as errors:

@@ -10,10 +10,10 @@ from itertools import accumulate
 import pytest
 
 import shardline as sl
-from framed import COMPRESSORS, code_paths, framed, header, loaded, masked_crc
 from shardline_loader.native import _core
-from shardline_workers import inflate
+from shardline_workers.storage import decompress
 from support import write_file
+from support.framed import COMPRESSORS, code_paths, framed, header, loaded, masked_crc
 
 PAYLOADS = [b"first", b"", b"the third record"]
 STARTS = list(accumulate((len(payload) + 16 for payload in PAYLOADS), initial=0))
@@ -94,7 +94,7 @@ def test_a_gzip_header_may_lie_across_two_reads(path, monkeypatch):
     assert gzip.decompress(member) == framed(PAYLOADS)
     path.write_bytes(member * 4)
     for size in range(len(head) + 2, 2 * len(member)):
-        monkeypatch.setattr(inflate, "_READ_BYTES", size)
+        monkeypatch.setattr(decompress, "_READ_BYTES", size)
         assert list(sl.read(path)) == PAYLOADS * 4, size
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import shardline as sl
-from shardline_workers.sources import arrays
+from shardline_workers.sources.arrays import source
 from support import batches, ids, plain
 
 
@@ -124,7 +124,7 @@ def test_a_state_for_other_contents_is_refused():
 
 
 def test_too_much_to_send_to_workers(monkeypatch):
-    monkeypatch.setattr(arrays, "MAX_SENT_BYTES", 79)
+    monkeypatch.setattr(source, "MAX_SENT_BYTES", 79)
     dataset = sl.Dataset.from_arrays({"id": np.arange(10)})
     assert ids(batches(dataset, 10)) == [*range(10)]
     with pytest.raises(sl.Error, match=r"holds 80 bytes.*mmap_mode='r'"):

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import shardline as sl
-from source_support import FIELDS, fixed_records
 from support import batches, ids
+from support.sources import FIELDS, fixed_records
 
 BYTE = {"id": sl.Raw("uint8", ())}
 

@@ -8,8 +8,8 @@ import pytest
 
 import shardline as sl
 from shardline import ops
-from source_support import save_image
 from support import batches, plain, write_file
+from support.sources import save_image
 
 
 def shades(dataset):

@@ -15,20 +15,21 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import shardline as sl
-from framed import COMPRESSORS, framed, loaded
-from shardline_loader.manifest import Cut, Shard
+from shardline_loader.shards.manifest import Shard
+from shardline_loader.shards.ranges import Cut
 from shardline_loader.tasks import Settings
-from shardline_workers import framing, index
-from shardline_workers.inflate import Contents
 from shardline_workers.sources.stream import cut_ranges
-from shardline_workers.sources.tfrecord import TFRecords
-from source_support import keeping_mtime
+from shardline_workers.sources.tfrecord import framing, index
+from shardline_workers.sources.tfrecord.source import TFRecords
+from shardline_workers.storage.decompress import Decompressed
 from support import write_file
+from support.framed import COMPRESSORS, framed, loaded
+from support.sources import keeping_mtime
 
 PAYLOADS = [random.Random(size).randbytes(size) for size in range(0, 8000, 400)]
 
 # Indexes in users' caches are in this format, so never write this file again.
-SAVED_V1 = Path(__file__).parent / "data" / "index-v1.index"
+SAVED_V1 = Path(__file__).parents[1] / "compat" / "index-v1.index"
 SAVED_SHARD = Shard(b"/data/train", 70_069, "1700000000000000000", 123456789, "none")
 SAVED_SIZES = [21, 16, 70_016, 0]
 
@@ -68,7 +69,7 @@ def indexed(path, cut, cache):
 
 def streamed(path, cut):
     shard = framing.identify(str(path))
-    return list(cut_ranges(framing.blocks(shard, Contents(shard), 2**30), cut))
+    return list(cut_ranges(framing.blocks(shard, Decompressed(shard), 2**30), cut))
 
 
 def test_a_shard_is_walked_once_for_any_settings(path, cache, walks):

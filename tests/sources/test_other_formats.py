@@ -12,9 +12,9 @@ import zipfile
 import pytest
 
 import shardline as sl
-from example_wire import field
-from framed import COMPRESSORS, framed, header, loaded
 from support import write_file
+from support.example_wire import field
+from support.framed import COMPRESSORS, framed, header, loaded
 
 SHARD = framed([b"one", b"two"])
 

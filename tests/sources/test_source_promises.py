@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import shardline as sl
-from source_support import open_source, write_sources
 from support import batches, ids, plain
+from support.sources import open_source, write_sources
 
 COUNT = 23
 ALL = list(range(COUNT))

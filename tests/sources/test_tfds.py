@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 import shardline as sl
-from commands import run_json
-from inference_support import features_of, no_image_extra, picture, run_snippet  # noqa: F401
 from support import batches, ids, write_file
+from support.commands import run_json
+from support.inference import features_of, no_image_extra, picture, run_snippet  # noqa: F401
 
 CONTENTS = {"FeaturesDict": "featuresDict", "ClassLabel": "classLabel", "Dataset": "sequence"}
 

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import shardline as sl
-from shardline_workers.framing import frame
-from source_support import keeping_mtime
+from shardline_workers.sources.tfrecord.framing import frame
+from support.sources import keeping_mtime
 
 COUNT, WIDTH = 600, 1024
 OLD, NEW = (np.random.default_rng(seed).integers(0, 256, (COUNT, WIDTH), "u1") for seed in (0, 1))

@@ -15,14 +15,14 @@ from click.testing import CliRunner
 
 import shardline as sl
 from benchmarks.s3_server import serving
-from shardline import _catalog
-from shardline._sizing import Sizer
+from shardline._stream import catalog
+from shardline._stream.task_size import TaskSizer
 from shardline.cli import main
 from shardline_loader.tasks import ChunkHeader
-from shardline_workers import files
 from shardline_workers.storage import remote, retries
+from shardline_workers.storage.paths import is_folder, list_folder, read_bytes
 from support import ID, batches, ids, plain, write_file, write_numbered
-from test_imports import imported_by
+from support.imports import imported_by
 
 BUCKETS = count()
 SIZES = [70, 0, 9, 45]
@@ -118,11 +118,11 @@ def test_names_of_every_kind(place):
         list(sl.read(url))
     with pytest.raises(FileNotFoundError, match="holds test, train"):
         list(sl.read(f"{url}/trian-*"))
-    assert files.children(url) == [f"{url}/test", f"{url}/train"]
-    assert files.is_folder(url) and not files.is_folder(f"{url}/test/a b+c#d")
-    assert files.read_bytes(f"{url}/test/a b+c#d") == local.read_bytes()
+    assert list_folder(url) == [f"{url}/test", f"{url}/train"]
+    assert is_folder(url) and not is_folder(f"{url}/test/a b+c#d")
+    assert read_bytes(f"{url}/test/a b+c#d") == local.read_bytes()
     with pytest.raises(FileNotFoundError, match="there is no file"):
-        files.read_bytes(f"{url}/absent")
+        read_bytes(f"{url}/absent")
 
 
 def test_other_drivers(server, data):
@@ -245,7 +245,7 @@ def test_the_next_tasks_ranges_are_fetched_during_this_one(server, data):
 
 def test_waiting_does_not_shrink_tasks():
     def ranges_after(read_seconds):
-        sizer, seconds = Sizer(), {"read": read_seconds, "parse": 0.001}
+        sizer, seconds = TaskSizer(), {"read": read_seconds, "parse": 0.001}
         header = ChunkHeader(None, [], "", [1] * 4, [0] * 4, {}, False, 0, 2**22, 0, seconds, True)
         sizer.observe(header, 2**22)
         return sizer.ranges(sizer.chunk_bytes)
@@ -257,7 +257,7 @@ def test_a_large_dataset_is_not_downloaded_to_count_it(server, place, monkeypatc
     folder, url = place
     write_numbered(folder, [5, 3], more=padding)
     assert len(loader(url)) == 2
-    monkeypatch.setattr(_catalog, "_MAX_COUNTED_DOWNLOAD", 1000)
+    monkeypatch.setattr(catalog, "_MAX_COUNTED_DOWNLOAD", 1000)
     with pytest.raises(TypeError, match="shardline index"):
         len(loader(url))
     with pytest.raises(sl.Error, match="shardline index"):

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import shardline as sl
-from jobs import compressions, contents, loader, take
 from support import ID, ids, write_numbered
+from support.jobs import compressions, contents, loader, take
 
 LIMIT = 2**20
 OPTIONS = sl.Options(max_buffer_bytes=LIMIT)

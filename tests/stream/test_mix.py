@@ -6,11 +6,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import shardline as sl
-from jobs import draw, numbered, ranks, take
 from shardline import ops
-from shardline_loader.mix_schedule import MixSchedule
+from shardline_loader.plan.mix_schedule import MixSchedule
 from support import ID, ids, plain, write_numbered
-from transform_support import any_chunks, check_resume, loader, run
+from support.jobs import draw, numbered, ranks, take
+from support.transforms import any_chunks, check_resume, loader, run
 
 COUNTS = 20, 7
 
@@ -211,16 +211,18 @@ def test_any_rank_can_count_what_the_others_take(weights, world_size, start, row
     compression=st.sampled_from([None, "gzip"]),
     shuffle=st.sampled_from([False, 12]),
     seed=st.integers(0, 99),
-    legs=st.lists(st.tuples(st.integers(1, 5), st.integers(1, 3), st.integers(0, 3)), max_size=4),
+    segments=st.lists(
+        st.tuples(st.integers(1, 5), st.integers(1, 3), st.integers(0, 3)), max_size=4
+    ),
 )
 def test_resizing_across_epoch_ends_loses_and_repeats_nothing(
-    counts, compression, shuffle, seed, legs
+    counts, compression, shuffle, seed, segments
 ):
     """The datasets are so small that the ranks are in different epochs of each at most steps."""
     parts = [(numbered((n // 2, n - n // 2), compression, draw), n + 3) for n in counts]
     dataset, arguments = sl.Mix(parts), {"repeat": True, "shuffle": shuffle, "seed": seed}
     found, state = [], None
-    for world_size, batch_size, steps in [*legs, (1, 50, 2)]:
+    for world_size, batch_size, steps in [*segments, (1, 50, 2)]:
         job = ranks(dataset, batch_size, world_size, state, **arguments)
         found += [batch for rank in job for batch in take(rank, steps)]
         state = job[-1].state_dict()

@@ -6,7 +6,7 @@ import pytest
 
 import shardline as sl
 from support import ID, batches, ids, plain, write_numbered
-from transform_support import both_kinds, check_resume, loader, run, write_damaged
+from support.transforms import both_kinds, check_resume, loader, run, write_damaged
 
 pytestmark = both_kinds
 

@@ -13,8 +13,8 @@ import psutil
 import pytest
 
 import shardline as sl
-from processes import ended, running, wait_until
 from support import ID, batches, ids, write_numbered
+from support.processes import ended, running, wait_until
 
 # The script has no __main__ guard, and its transform comes from a module beside it.
 BESIDE = """

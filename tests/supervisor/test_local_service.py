@@ -15,8 +15,8 @@ import numpy as np
 import pytest
 
 import shardline as sl
-from processes import ended, running, wait_until
 from support import ID, batches, ids, plain, write_numbered
+from support.processes import ended, running, wait_until
 
 SIZES = [0, 1, 7, 2000, 0, 300]
 

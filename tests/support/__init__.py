@@ -9,7 +9,7 @@ import pytest
 import shardline as sl
 
 # Real files from public projects, which are not ours to ship. Without them, their tests skip.
-CORPUS = Path(__file__).resolve().parents[2] / "shared" / "corpus"
+CORPUS = Path(__file__).resolve().parents[3] / "shared" / "corpus"
 needs_corpus = pytest.mark.skipif(not CORPUS.is_dir(), reason="no corpus of real files")
 
 ID = {"id": sl.Fixed("int64")}

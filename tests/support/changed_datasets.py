@@ -8,9 +8,9 @@ import tempfile
 from pathlib import Path
 
 import shardline as sl
-from recorded_runs import described, first_steps
-from source_support import save_image
 from support import write_file
+from support.recorded_runs import described, first_steps
+from support.sources import save_image
 
 
 def shards(*names):

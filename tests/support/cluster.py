@@ -7,11 +7,11 @@ from pathlib import Path
 import psutil
 
 import shardline as sl
-from processes import wait_until
-from shardline import _launch
-from shardline_loader import contact
-from shardline_loader.addresses import Address
-from shardline_loader.keys import Key
+from shardline._service import launch
+from shardline_loader.net import probe
+from shardline_loader.net.addresses import Address
+from shardline_loader.net.auth import Key
+from support.processes import wait_until
 
 # A busy test machine may take longer to start a process than users are kept waiting.
 PATIENT = {"connect_timeout": 60}
@@ -35,7 +35,7 @@ class Cluster(ExitStack):
 
     def start_broker(self):
         """After the first time, on the same port."""
-        self.broker, self.address = _launch.start_broker(
+        self.broker, self.address = launch.start_broker(
             self.address, self.key, *self._broker_options, log=self._log
         )
         self.callback(self.broker.stop)
@@ -43,7 +43,7 @@ class Cluster(ExitStack):
     def start_host(self, processes=1, *options, environment=None):
         """A `shardline worker`. It is not waited for."""
         options = ("--data-root", self.root, "--connect-timeout", 60, *options)
-        host = _launch.start_workers(
+        host = launch.start_workers(
             self.address, self.key, processes, *options, log=self._log, environment=environment
         )
         self.callback(host.stop)
@@ -51,7 +51,7 @@ class Cluster(ExitStack):
         return host
 
     def report(self):
-        return contact.inquire(Address.parse(self.address), Key.of(self.key, "a test"), 60)
+        return probe.inquire(Address.parse(self.address), Key.of(self.key, "a test"), 60)
 
     def wait_for_workers(self, count):
         wait_until(lambda: sum(host.workers for host in self.report().hosts) == count)

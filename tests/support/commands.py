@@ -17,7 +17,7 @@ from click.testing import CliRunner
 
 from shardline.cli import main
 
-MANUAL = (Path(__file__).parents[1] / "docs/command-line.md").read_text()
+MANUAL = (Path(__file__).parents[2] / "docs/command-line.md").read_text()
 SERVICE_COMMANDS = {"broker", "worker", "status", "loadtest"}
 HOSTILE = "\x1b[2J\x9b\x07\x7f\r\nnew\u202e"
 

@@ -14,7 +14,7 @@ import numpy as np
 import PIL.Image
 import pytest
 
-EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
+EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 
 
 def run(name, *arguments, fails=False):

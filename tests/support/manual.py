@@ -4,7 +4,7 @@ import re
 import textwrap
 from pathlib import Path
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 PAGES = [
     "README.md",
     "examples/README.md",
@@ -15,8 +15,8 @@ PAGES = [
 # Pages, or their `##` sections, whose examples need more than the quick tests have, with the file
 # that runs them. test_docs.py runs all others.
 ELSEWHERE = {
-    "CHANGELOG.md#a-state-from-01-whose-shards-have-changed": "test_changed_datasets.py",
-    "CHANGELOG.md#a-state-from-01-whose-labels-have-changed": "test_changed_datasets.py",
+    "CHANGELOG.md#a-state-from-01-whose-shards-have-changed": "compat/test_changed_datasets.py",
+    "CHANGELOG.md#a-state-from-01-whose-labels-have-changed": "compat/test_changed_datasets.py",
     "CHANGELOG.md#a-torchdistributedcheckpoint-from-01": "frameworks/test_torch_ranks.py",
     "CHANGELOG.md#an-orbax-checkpoint-from-01": "frameworks/test_jax_ranks.py",
     "docs/distributed.md": "frameworks/test_docs_distributed.py",

@@ -2,9 +2,9 @@
 
 from collections import defaultdict
 
-from shardline_loader.messages import Lease, Order, Ready, Roll, Want
-from shardline_loader.pool import DEPTH
-from shardline_loader.scheduler import Scheduler
+from shardline_loader.broker.scheduler import Scheduler
+from shardline_loader.broker.state import DEPTH
+from shardline_loader.protocol.messages import Heartbeat, Lease, Ready, TaskRequest, TaskSpec
 
 
 class CheckedScheduler(Scheduler):
@@ -55,8 +55,10 @@ class Peers:
         return [(peer, message) for peer, message in self.out if isinstance(message, kind)]
 
     def want(self, tasks, job="job", waiting=False, stream=lambda task: None, workers=32, late=0):
-        orders = [Order(task, b"body", stream(task)) for task in tasks]
-        want = Want(job, list(tasks), orders, b"recipe", -1, waiting, workers, self.now - late)
+        orders = [TaskSpec(task, b"body", stream(task)) for task in tasks]
+        want = TaskRequest(
+            job, list(tasks), orders, b"recipe", -1, waiting, workers, self.now - late
+        )
         return self.say(job.encode(), want)
 
     def idle(self, worker, jobs=(), host="host"):
@@ -67,7 +69,9 @@ class Peers:
         return self.say(worker, Ready("host", worker.decode(), list(jobs), lease.lease))
 
     def roll(self, running, deaths=(), draining=False, host="host"):
-        return self.say(host.encode(), Roll(host, list(running), list(deaths), "label", draining))
+        return self.say(
+            host.encode(), Heartbeat(host, list(running), list(deaths), "label", draining)
+        )
 
     def tick(self, seconds):
         self.now += seconds

@@ -21,7 +21,7 @@ import shardline as sl
 from shardline import ops
 from support import ID, ids, plain, write_numbered
 
-FILES = Path(__file__).parent / "states" / "version-1"
+FILES = Path(__file__).parents[1] / "compat" / "states" / "version-1"
 STEPS = 6  # that are recorded after a state
 _ROOT = tempfile.TemporaryDirectory(prefix="shardline-recorded-")
 

@@ -6,13 +6,21 @@ import signal
 from collections import Counter, deque
 from dataclasses import dataclass
 
-from peers import CheckedScheduler
-from shardline._connection import Channel
-from shardline_loader import messages, tasks
-from shardline_loader.messages import Death, Lease, Relay, Reply, Roll, Want
-from shardline_loader.transport import Received
-from shardline_workers.breadcrumb import Breadcrumb
-from shardline_workers.runner import IDLE_SECONDS, Link, Runner
+from shardline._service.connection import Channel
+from shardline_loader import tasks
+from shardline_loader.net.transport import Received
+from shardline_loader.protocol import messages
+from shardline_loader.protocol.messages import (
+    Heartbeat,
+    Lease,
+    Relay,
+    Reply,
+    TaskRequest,
+    WorkerExit,
+)
+from shardline_workers.crash_marker import CrashMarker
+from shardline_workers.worker.runner import IDLE_SECONDS, Link, Runner
+from support.peers import CheckedScheduler
 
 CLIENT, HOST = b"client", "host"
 
@@ -28,7 +36,7 @@ class Weather:
 class Worker(Link):
     def __init__(self, world, name):
         self.world, self.name = world, name
-        self.runner = Runner(self, HOST, name.decode(), Breadcrumb())
+        self.runner = Runner(self, HOST, name.decode(), CrashMarker())
         self.inbox = deque()
         self.lease = None
         self.alive, self.paused_until, self.due = True, 0.0, 0.0
@@ -96,7 +104,7 @@ class World(Channel):
         return self.time
 
     def send(self, message):
-        if isinstance(message, Want):
+        if isinstance(message, TaskRequest):
             for order in message.orders:
                 task = tasks.decode_task(order.body)
                 self._credits[message.job, order.task] = getattr(task, "credit", 0)
@@ -174,7 +182,7 @@ class World(Channel):
 
     def _roll(self):
         deaths, self._deaths = self._deaths, []
-        self.to_broker(HOST.encode(), Roll(HOST, [w.name for w in self._running()], deaths))
+        self.to_broker(HOST.encode(), Heartbeat(HOST, [w.name for w in self._running()], deaths))
 
     def _mishap(self):
         kind = self.random.choice(["death", "pause", "restart"])
@@ -189,7 +197,7 @@ class World(Channel):
             worker = self.random.choice(running)
             worker.alive = False
             lease = worker.lease.lease if worker.lease else -1
-            self._deaths.append(Death(worker.name, -signal.SIGKILL, lease))
+            self._deaths.append(WorkerExit(worker.name, -signal.SIGKILL, lease))
             self._roll()
             self.at(self.time + self.random.random(), self.start_worker)
         self.mishaps[kind] += 1

@@ -10,9 +10,9 @@ from http.client import HTTPConnection
 from prometheus_client.parser import text_string_to_metric_families
 
 import shardline as sl
-from processes import wait_until
-from shardline_loader.messages import Report
-from shardline_loader.reports import BrokerReport, HostReport, JobReport, Pulse
+from shardline_loader.protocol.messages import Report
+from shardline_loader.protocol.reports import BrokerReport, ClientStats, HostReport, JobReport
+from support.processes import wait_until
 
 
 def report(hosts=(), jobs=(), **changes):
@@ -54,7 +54,7 @@ def pulse(**changes):
         "wait_share": 0.5,
         "bottleneck": "Its own sentence.",
     }
-    return Pulse(**fields | changes)
+    return ClientStats(**fields | changes)
 
 
 def job(number=0, **changes):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from example_wire import BYTES, field, varint
+from support.example_wire import BYTES, field, varint
 
 CODES = {"float32": 1, "float64": 2, "int32": 3, "uint8": 4, "int16": 5, "int8": 6, "bytes": 7}
 CODES |= {"complex64": 8, "int64": 9, "bool": 10, "bfloat16": 14, "uint16": 17, "complex128": 18}

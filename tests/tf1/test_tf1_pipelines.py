@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 import shardline as sl
-from image_support import encoded, noise
 from shardline import tf1
 from shardline.tf1 import _parsing, _readers
 from support import ID, batches, plain, write_file, write_numbered
-from tf1_support import drain, no_runner_left, running  # noqa: F401
+from support.images import encoded, noise
+from support.tf1 import drain, no_runner_left, running  # noqa: F401
 
 PAIR = {"i": sl.Fixed("int64"), "j": sl.Fixed("int64")}
 

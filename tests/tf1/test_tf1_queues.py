@@ -5,10 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from processes import wait_until
 from shardline import tf1
 from support import plain
-from tf1_support import drain
+from support.processes import wait_until
+from support.tf1 import drain
 
 KINDS = pytest.mark.parametrize(
     "make", [tf1.FIFOQueue, lambda capacity: tf1.RandomShuffleQueue(capacity, 1)]

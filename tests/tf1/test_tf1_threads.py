@@ -11,10 +11,10 @@ import numpy as np
 import pytest
 
 import shardline as sl
-from processes import wait_until
 from shardline import tf1
 from shardline.tf1 import _store, _waiting
-from tf1_support import drain, no_runner_left, running  # noqa: F401
+from support.processes import wait_until
+from support.tf1 import drain, no_runner_left, running  # noqa: F401
 
 
 def failing_after(count):

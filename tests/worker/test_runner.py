@@ -6,16 +6,16 @@ import pytest
 from msgspec import msgpack
 
 from shardline_loader import tasks
-from shardline_loader.messages import Forget, Lease
-from shardline_loader.tasks import RELEASE
-from shardline_workers.breadcrumb import Breadcrumb
-from shardline_workers.runner import Link, Runner
+from shardline_loader.protocol.messages import Forget, Lease
+from shardline_loader.tasks import VERSIONS
+from shardline_workers.crash_marker import CrashMarker
+from shardline_workers.worker.runner import Link, Runner
 
 
 class Bench(Link):
     def __init__(self):
         self.readies, self.answers = [], []
-        self.handle = Runner(self, "host", "endpoint", Breadcrumb()).handle
+        self.handle = Runner(self, "host", "endpoint", CrashMarker()).handle
 
     def now(self):
         return 0.0
@@ -41,16 +41,16 @@ def test_a_job_stays_until_the_broker_says_to_forget_it():
 @pytest.mark.parametrize(
     ("field", "name"), [("python", "Python"), ("shardline", "Shardline")], ids=str
 )
-def test_a_recipe_of_another_release_is_refused_before_it_is_unpickled(tmp_path, field, name):
+def test_a_job_spec_of_another_release_is_refused_before_it_is_unpickled(tmp_path, field, name):
     class Touch:
         def __reduce__(self):
             return (tmp_path / "unpickled").touch, ()
 
-    recipe = {"python": RELEASE.python, "shardline": RELEASE.shardline, field: "9.9"}
-    recipe |= {"dataset": pickle.dumps(Touch()), "findings": b"", "settings": {}, "later": 1}
+    job_spec = {"python": VERSIONS.python, "shardline": VERSIONS.shardline, field: "9.9"}
+    job_spec |= {"dataset": pickle.dumps(Touch()), "findings": b"", "settings": {}, "later": 1}
     bench = Bench()
-    bench.handle(Lease(1, b"client", "job", 0, b"", msgpack.encode(recipe)))
+    bench.handle(Lease(1, b"client", "job", 0, b"", msgpack.encode(job_spec)))
     (answer,) = bench.answers
     assert answer.fault.kind == "ServiceError"
-    assert f"{name} {getattr(RELEASE, field)}, and the trainer {name} 9.9" in answer.fault.message
+    assert f"{name} {getattr(VERSIONS, field)}, and the trainer {name} 9.9" in answer.fault.message
     assert not (tmp_path / "unpickled").exists()

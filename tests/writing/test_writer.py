@@ -13,9 +13,9 @@ import numpy as np
 import pytest
 
 import shardline as sl
-from example_wire import BYTES, FLOAT, INT64, by_protobuf
-from framed import framed
 from support import write_file
+from support.example_wire import BYTES, FLOAT, INT64, by_protobuf
+from support.framed import framed
 
 
 @pytest.fixture(params=["unnamed", "hidden"])

@@ -12,7 +12,7 @@ from itertools import permutations
 import pytest
 
 import shardline as sl
-from framed import framed
+from support.framed import framed
 
 
 @pytest.fixture

@@ -4,13 +4,13 @@ import mmap
 import struct
 from functools import partial
 
-from shardline_loader.messages import Death
+from shardline_loader.protocol import WorkerExit
 
 SIZE = 4 * 8
 _RECORD = struct.Struct("3q")
 
 
-class Breadcrumb:
+class CrashMarker:
     def __init__(self, memory: mmap.mmap | None = None) -> None:
         """Without shared memory, as in the trainer's own process, nobody reads it."""
         self._numbers = memoryview(bytearray(SIZE) if memory is None else memory).cast("q")
@@ -21,5 +21,5 @@ class Breadcrumb:
         self._numbers[0] = lease
         self.at_record(-1, -1, -1)
 
-    def death(self, worker: bytes, code: int) -> Death:
-        return Death(worker, code, *self._numbers)
+    def death(self, worker: bytes, code: int) -> WorkerExit:
+        return WorkerExit(worker, code, *self._numbers)

@@ -8,39 +8,28 @@ from itertools import islice
 from numbers import Real
 from typing import Any, Self, TypeAlias
 
-from shardline_loader.seeds import Purpose, derive
+from shardline_loader.checks import whole_number
+from shardline_loader.plan import Purpose, derive
 
-from .example import Parse
-from .features import Fixed, VarLen
-from .files import Files, patterns
-from .images import Image
-from .lists import Feature
-from .ops.base import Op
-from .ops.functions import Batched, Map, RowFunction
-from .ops.outputs import Outputs
-from .ops.views import Views
-from .pipeline import Pipeline
-from .raw import Raw
-from .reader import chunks
-from .sources.arrays import Arrays
-from .sources.base import Source
-from .sources.examples import Examples
-from .sources.fixed import Fields, FixedRecords
-from .sources.image_files import ImageFiles
-from .sources.image_list import list_images
-from .sources.tfrecord import TFRecords
-from .specs import whole_number
-from .stages import Parser
+from .chunk import Op
+from .features import Features, FeatureSpec, Fixed, Image, Parse, Raw, VarLen
+from .functions import Batched, Map, Outputs, RowFunction, Views
+from .pipeline import Parser, Pipeline
+from .sources import (
+    Arrays,
+    Examples,
+    Fields,
+    FixedRecords,
+    ImageFiles,
+    Source,
+    TFRecords,
+    chunks,
+    list_images,
+)
+from .storage import Files, as_patterns
 
 Transform: TypeAlias = Op | RowFunction | Batched | Callable[..., Any]
 Transforms: TypeAlias = Transform | Iterable[Transform]
-
-
-class Features(dict[str, Feature]):
-    """Specs by column, which print as code to paste."""
-
-    def __repr__(self) -> str:
-        return "{\n" + "".join(f"    {name!r}: sl.{spec!r},\n" for name, spec in self.items()) + "}"
 
 
 class Dataset:
@@ -56,23 +45,23 @@ class Dataset:
     def __init__(
         self,
         files: Files,
-        features: Mapping[str, Feature] | None = None,
+        features: Mapping[str, FeatureSpec] | None = None,
         *,
         transform: Transforms = (),
         outputs: Outputs | None = None,
         split: str | None = None,
         partial: bool = False,
     ) -> None:
-        if features is not None and not (features := _specs("features", features, Feature)):
+        if features is not None and not (features := _specs("features", features, FeatureSpec)):
             raise ValueError("features is empty. Name at least one, or leave it out to infer them.")
-        source = Examples(patterns(files), split, partial=partial)
+        source = Examples(as_patterns(files), split, partial=partial)
         self._pipeline = _pipeline(source, features, transform, outputs, Parse)
 
     @classmethod
     def _of(
         cls,
         source: Source,
-        features: Mapping[str, Feature],
+        features: Mapping[str, FeatureSpec],
         transform: Transforms = (),
         outputs: Outputs | None = None,
         parser: Parser | None = None,
@@ -92,7 +81,7 @@ class Dataset:
         partial: bool = False,
     ) -> Self:
         """TFRecord files of any content, as bytes in the column "record"."""
-        return cls._of(TFRecords(patterns(files), partial=partial), {}, transform, outputs)
+        return cls._of(TFRecords(as_patterns(files), partial=partial), {}, transform, outputs)
 
     @classmethod
     def from_fixed(
@@ -113,7 +102,7 @@ class Dataset:
         compressed file all three count inflated bytes.
         """
         source = FixedRecords(
-            patterns(files),
+            as_patterns(files),
             whole_number("record_bytes", record_bytes, 1),
             whole_number("header_bytes", header_bytes),
             whole_number("footer_bytes", footer_bytes),
@@ -159,9 +148,9 @@ class Dataset:
         return cls._of(source, source.features(), transform, outputs)
 
     @property
-    def features(self) -> dict[str, Feature]:
+    def features(self) -> dict[str, FeatureSpec]:
         """The given or inferred specs."""
-        return Features(self._informed.features or {})
+        return Features(self._with_inferred.features or {})
 
     @property
     def label_names(self) -> dict[str, list[str]]:
@@ -182,16 +171,16 @@ class Dataset:
         )
 
     @cached_property
-    def _informed(self) -> Pipeline:
+    def _with_inferred(self) -> Pipeline:
         """The pipeline, with its features inferred in this process if none were given."""
         pipeline = self._pipeline
         if pipeline.features is not None:
             return pipeline
-        return pipeline.informed(pipeline.findings(pipeline.source.manifest()))
+        return pipeline.with_inferred(pipeline.inferred(pipeline.source.manifest()))
 
     def _rows(self) -> Iterator[dict[str, Any]]:
         """In file order, with the random draws of seed 0 and epoch 0."""
-        pipeline, key = self._informed, derive(0, Purpose.RECORD, 0)
+        pipeline, key = self._with_inferred, derive(0, Purpose.RECORD, 0)
         for number, shard in enumerate(pipeline.manifest().shards):
             for chunk in chunks(pipeline.source, shard, number, key):
                 good, fault = pipeline.process(chunk).until_fault()
@@ -245,7 +234,7 @@ def _specs(argument: str, specs: Any, kinds: Any) -> dict[str, Any]:
 
 def _fields(features: Any, record_bytes: int) -> dict[str, Raw]:
     example = "such as sl.Raw('uint8', (3, 32, 32), offset=1)"
-    if not (specs := _specs("features", features, Feature)):
+    if not (specs := _specs("features", features, FeatureSpec)):
         raise ValueError(f"features is empty. Give at least one, {example}.")
     for name, spec in specs.items():
         if not isinstance(spec, Raw) or spec.key is not None or spec._varies or spec.compression:
@@ -273,7 +262,7 @@ def _transform(given: Any) -> Op | RowFunction | Batched:
 
 def _pipeline(
     source: Source,
-    features: Mapping[str, Feature] | None,
+    features: Mapping[str, FeatureSpec] | None,
     transform: Transforms,
     outputs: Outputs | None,
     parser: Parser | None,

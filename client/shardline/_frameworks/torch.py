@@ -1,15 +1,13 @@
 """The fit with PyTorch, Lightning and JAX. None is imported unless the user asks for it."""
 
-import os
 import sys
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Mapping
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from shardline_loader.columns import Ragged
+from shardline_loader.data import Ragged
 from shardline_loader.errors import Refused
 
 
@@ -43,40 +41,6 @@ def to_torch(
         return tensor if device is None else tensor.to(device, non_blocking=pinned)
 
     return {name: convert(column) for name, column in batch.items()}
-
-
-class Sampler(NamedTuple):
-    set_epoch: Callable[[int], None]
-
-
-class BatchSampler(NamedTuple):
-    """Lightning tells a data loader its epoch through `loader.batch_sampler.sampler.set_epoch`.
-
-    It has no other way to go on after `limit_train_batches`.
-    """
-
-    batch_size: int
-    sampler: Sampler | None
-
-
-def lightning_is_launching() -> bool:
-    """Whether Lightning started this process, which learns its rank only when the fit begins."""
-    if "NODE_RANK" not in os.environ or not sys.modules.keys() & {"lightning", "lightning_fabric"}:
-        return False
-    # Kubeflow sets RANK for a whole pod, and Lightning's processes there inherit it.
-    rank, local_rank = os.environ.get("RANK", ""), os.environ.get("LOCAL_RANK", "")
-    return not rank or (rank.isdecimal() and local_rank.isdecimal() and int(local_rank) > int(rank))
-
-
-def introduce(loader_class: type) -> None:
-    """Tell the frameworks that are loaded what a loader and a Ragged are."""
-    if data := sys.modules.get("torch.utils.data"):
-        data.IterableDataset.register(loader_class)
-    if jax := sys.modules.get("jax"):
-        with suppress(ValueError):  # already done
-            jax.tree_util.register_pytree_node(
-                Ragged, lambda rows: ((rows.values, rows.offsets), None), lambda _, p: Ragged(*p)
-            )
 
 
 def refuse_in_torch_worker() -> None:

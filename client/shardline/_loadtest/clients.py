@@ -7,12 +7,12 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from multiprocessing.connection import Connection, Pipe, wait
 
-from shardline_workers import children
+from shardline_workers.supervisor import children
 
-from . import notes
-from .ledger import Ledger, Receipt
-from .notes import Access, Assignment, Failed, Note, Orders, Ready, Stopped, Tally
-from .plan import Plan, Seat, Span
+from . import messages
+from .delivery_check import Ledger, Receipt
+from .messages import Access, Assignment, Failed, Note, Orders, Ready, Stopped, Tally
+from .settings import Plan, Seat, Span
 
 _LEDGER_BYTES = 32 * 2**20  # of all jobs together
 
@@ -29,11 +29,11 @@ class Client:
 
     def tell(self, note: Note) -> None:
         with suppress(BrokenPipeError, ConnectionResetError):  # its end shows when it is read
-            notes.send(self.pipe, note)
+            messages.send(self.pipe, note)
 
 
 @dataclass
-class Job:
+class TrainingRun:
     ranks: list[Client]
     ledger: Ledger
 
@@ -59,7 +59,7 @@ class Fleet(ExitStack):
         self._span: Span | None = None
         self.clients: list[Client] = []
         self.running: dict[object, Client] = {}  # by pipe
-        self.jobs: list[Job] = []
+        self.jobs: list[TrainingRun] = []
         self.errors: list[str] = []
 
     def start(self, access: Access, prefix: str) -> None:
@@ -71,7 +71,7 @@ class Fleet(ExitStack):
         for job in range(plan.jobs):
             ranks = [client for client in self.clients if client.seat.job == job]
             ledger = Ledger(plan.records, len(ranks), _LEDGER_BYTES // plan.jobs)
-            self.jobs.append(Job(ranks, ledger))
+            self.jobs.append(TrainingRun(ranks, ledger))
         self._heard = time.monotonic()
 
     def _start_client(self, seat: Seat) -> Client:
@@ -101,7 +101,7 @@ class Fleet(ExitStack):
         """Take what has come, after up to `seconds` for the first."""
         for pipe in wait([client.pipe for client in self.running.values()], seconds):
             client, self._heard = self.running[pipe], time.monotonic()
-            self._take(client, notes.receive(client.pipe))
+            self._take(client, messages.receive(client.pipe))
         # A loader's own deadlines say more, so they come first.
         patience = 2 * self._plan.timeout
         if time.monotonic() > max(self._heard, self._span.end if self._span else 0) + patience:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from msgspec import Struct
 
-from shardline_loader.columns import Array
+from shardline_loader.data import Array
 
 from .records import payloads
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import psutil
 
-from .plan import Pool, Span
 from .service import OwnService
+from .settings import Pool, Span
 
 KINDS = KILL, PAUSE, RESTART = "kills", "pauses", "broker_restarts"
 

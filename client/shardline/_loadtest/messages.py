@@ -5,9 +5,9 @@ from typing import TypeAlias
 
 from msgspec import Struct, field, msgpack
 
-from .figures import Waits
-from .ledger import Receipt
-from .plan import TENTHS, Plan, Seat, Span
+from .delivery_check import Receipt
+from .settings import TENTHS, Plan, Seat, Span
+from .statistics import Waits
 
 
 class Access(Struct, frozen=True):

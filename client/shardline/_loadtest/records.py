@@ -9,13 +9,12 @@ from typing import Any
 import numpy as np
 
 import shardline as sl
-from shardline_loader.columns import Array
+from shardline_loader.data import Array
 from shardline_loader.tasks import MAX_RECORD_BYTES
-from shardline_workers import framing, index
-from shardline_workers.files import patterns
-from shardline_workers.sources.tfrecord import TFRecords
+from shardline_workers.sources import TFRecords, framing, index
+from shardline_workers.storage import as_patterns
 
-from .plan import Plan
+from .settings import Plan
 
 _SHARDS = 8
 _WRITE_BYTES = 2**20
@@ -41,7 +40,7 @@ def write(folder: Path, plan: Plan, advance: Callable[[int], object]) -> str:
             for number, payload in zip(ids.tolist(), payloads(ids, plan.record_bytes), strict=True):
                 writer.write({"id": number, "payload": payload.tobytes()})
             advance(len(ids))
-    for shard in TFRecords(patterns(writer.paths)).manifest().shards:
+    for shard in TFRecords(as_patterns(writer.paths)).manifest().shards:
         index.store(shard, (sizes for sizes, _ in framing.record_sizes(shard, MAX_RECORD_BYTES)))
     return prefix
 

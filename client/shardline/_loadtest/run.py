@@ -9,11 +9,11 @@ from msgspec import Struct
 
 from shardline_loader.errors import ServiceError
 
+from .clients import Fleet
 from .faults import Faults
-from .fleet import Fleet
 from .memory import Gauge, Memory, resident_bytes
-from .plan import TENTHS, Plan, Span
-from .service import OwnService, Service
+from .service import OwnService, ServiceUnderTest
+from .settings import TENTHS, Plan, Span
 from .summary import Summary, summarise
 
 _TICK = 0.05
@@ -32,7 +32,9 @@ class Outcome(Struct, frozen=True):
     broker: dict[str, int] | None
 
 
-def run(plan: Plan, service: Service, prefix: str, show: Callable[[float, str], None]) -> Outcome:
+def run(
+    plan: Plan, service: ServiceUnderTest, prefix: str, show: Callable[[float, str], None]
+) -> Outcome:
     """`show` is given the seconds of the duration that have passed, and a few words."""
     with Fleet(plan) as fleet:
         fleet.start(service.access, prefix)
@@ -71,7 +73,7 @@ def _await_clients(fleet: Fleet, show: Callable[[float, str], None]) -> None:
             raise NoStart(f"a client got no first batch: {fleet.errors[0]}")
 
 
-def _processes(service: Service, fleet: Fleet) -> dict[str, list[int]]:
+def _processes(service: ServiceUnderTest, fleet: Fleet) -> dict[str, list[int]]:
     clients = [client.process.pid for client in fleet.running.values()]
     return service.processes() | {"clients": clients, "loadtest": [os.getpid()]}
 

@@ -9,15 +9,13 @@ from pathlib import Path
 
 import psutil
 
-from shardline_loader import contact, keys
-from shardline_loader.addresses import LOOPBACK, Address
 from shardline_loader.errors import ServiceError
-from shardline_loader.keys import Key
-from shardline_loader.messages import Report
+from shardline_loader.net import LOOPBACK, Address, Key, auth, probe
+from shardline_loader.protocol import Report
 
-from .. import _launch
-from .notes import Access
-from .plan import Pool
+from .._service import launch
+from .messages import Access
+from .settings import Pool
 
 _QUIET = ("--log-level", "warning")
 _ASK_SECONDS = 10.0
@@ -25,7 +23,7 @@ _ASK_AGAIN_SECONDS = 0.1
 _COUNTS = ("tasks", "tasks_repeated", "workers_lost", "relayed_bytes")
 
 
-class Service(ExitStack):
+class ServiceUnderTest(ExitStack):
     """How clients reach a broker, and what that broker has counted, across its restarts."""
 
     access: Access
@@ -44,7 +42,7 @@ class Service(ExitStack):
         return {}
 
     def begin_counting(self) -> None:
-        self._before = contact.inquire(self._address, self._key, _ASK_SECONDS)
+        self._before = probe.inquire(self._address, self._key, _ASK_SECONDS)
         self.workers = _workers(self._before)
 
     def counts(self) -> dict[str, int] | None:
@@ -56,7 +54,7 @@ class Service(ExitStack):
         """Add this broker's counts. The next broker's will start from 0."""
         before, self._before = self._before, None
         try:
-            now = contact.inquire(self._address, self._key, _ASK_SECONDS).broker
+            now = probe.inquire(self._address, self._key, _ASK_SECONDS).broker
         except ServiceError:
             self._whole = False
             return
@@ -67,7 +65,7 @@ class Service(ExitStack):
 
     def _await_workers(self, least: int, seconds: float) -> None:
         deadline = time.monotonic() + seconds
-        while (found := _workers(contact.inquire(self._address, self._key, seconds))) < least:
+        while (found := _workers(probe.inquire(self._address, self._key, seconds))) < least:
             if time.monotonic() > deadline:
                 raise ServiceError(self._lack_of_workers(found, seconds))
             time.sleep(_ASK_AGAIN_SECONDS)
@@ -76,11 +74,11 @@ class Service(ExitStack):
     def _lack_of_workers(self, found: int, seconds: float) -> str: ...
 
 
-class RunningService(Service):
+class RunningService(ServiceUnderTest):
     def __init__(self, address: Address, key_file: Path | None, seconds: float) -> None:
         super().__init__()
         self.access = Access(str(address), key_file=os.fsencode(key_file) if key_file else None)
-        self._address, self._key = address, keys.find(key_file)
+        self._address, self._key = address, auth.find(key_file)
         self._await_workers(1, seconds)
 
     def _lack_of_workers(self, found: int, seconds: float) -> str:
@@ -90,14 +88,14 @@ class RunningService(Service):
         )
 
 
-class OwnService(Service):
+class OwnService(ServiceUnderTest):
     """On loopback, with a key of its own. It ends with the `with` block, or with this process."""
 
     def __init__(self, pool: Pool, folder: Path, seconds: float) -> None:
         super().__init__()
-        self.pool, secret = pool, keys.new_text()
+        self.pool, secret = pool, auth.new_text()
         with ExitStack() as stack:
-            self._broker, address = _launch.start_broker(str(Address(LOOPBACK, 0)), secret, *_QUIET)
+            self._broker, address = launch.start_broker(str(Address(LOOPBACK, 0)), secret, *_QUIET)
             stack.callback(lambda: self._broker.stop())
             self.access, self._secret = Access(address, secret), secret
             self._address, self._key = Address.parse(address), Key.of(secret, "the load test")
@@ -106,7 +104,7 @@ class OwnService(Service):
             self._hosts = []
             for host in range(pool.hosts):
                 processes = len(range(host, pool.workers, pool.hosts))
-                self._hosts.append(_launch.start_workers(address, secret, processes, *options))
+                self._hosts.append(launch.start_workers(address, secret, processes, *options))
                 stack.callback(self._hosts[-1].stop)
             self._await_workers(pool.workers, seconds)
             self.push(stack.pop_all())
@@ -131,7 +129,7 @@ class OwnService(Service):
         self._book()
         self._broker.process.kill()
         self._broker.process.wait()
-        self._broker, _ = _launch.start_broker(self.access.address, self._secret, *_QUIET)
+        self._broker, _ = launch.start_broker(self.access.address, self._secret, *_QUIET)
 
     def _lack_of_workers(self, found: int, seconds: float) -> str:
         return (

@@ -5,10 +5,10 @@ from statistics import fmean
 
 from msgspec import Struct
 
-from .figures import Waits, jain
-from .ledger import Ledger
-from .notes import Tally
-from .plan import AFTER_STALL, BEFORE_STALL, STALL, TENTHS, Plan
+from .delivery_check import Ledger
+from .messages import Tally
+from .settings import AFTER_STALL, BEFORE_STALL, STALL, TENTHS, Plan
+from .statistics import Waits, jain
 
 
 class WaitSummary(Struct, frozen=True):

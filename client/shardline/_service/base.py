@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 
 from shardline_loader.errors import Fault
 from shardline_loader.tasks import Answer, Failed, Settings, Task
-from shardline_workers import task as running
 from shardline_workers.pipeline import Pipeline
-from shardline_workers.sources.base import Workspace
+from shardline_workers.sources import Workspace
+from shardline_workers.tasks import WorkerJob, run_task
 
 Expected = TypeVar("Expected")
 
@@ -26,7 +26,7 @@ class Request:
         self.answer = Failed(fault), []
 
 
-class Job(ABC):
+class JobHandle(ABC):
     """One dataset's tasks."""
 
     @abstractmethod
@@ -53,31 +53,33 @@ class Job(ABC):
         return header, frames
 
 
-class Service(ABC):
+class Backend(ABC):
     @property
     @abstractmethod
     def workers(self) -> int:
         """How many tasks can run while the client does something else."""
 
     @abstractmethod
-    def open(self, pipeline: Pipeline, findings: bytes, settings: Settings) -> Job: ...
+    def open(self, pipeline: Pipeline, inferred: bytes, settings: Settings) -> JobHandle: ...
 
     @abstractmethod
     def close(self) -> None: ...
 
 
-class InlineService(Service):
+class InlineBackend(Backend):
     """Runs a task when its answer is needed."""
 
     def __init__(self) -> None:
-        self._jobs: list[Job] = []
+        self._jobs: list[JobHandle] = []
 
     @property
     def workers(self) -> int:
         return 0
 
-    def open(self, pipeline: Pipeline, findings: bytes, settings: Settings) -> Job:
-        self._jobs.append(_InlineJob(running.Job(pipeline.informed(findings), Workspace(settings))))
+    def open(self, pipeline: Pipeline, inferred: bytes, settings: Settings) -> JobHandle:
+        self._jobs.append(
+            _InlineJob(WorkerJob(pipeline.with_inferred(inferred), Workspace(settings)))
+        )
         return self._jobs[-1]
 
     def close(self) -> None:
@@ -86,8 +88,8 @@ class InlineService(Service):
 
 
 @dataclass
-class _InlineJob(Job):
-    job: running.Job
+class _InlineJob(JobHandle):
+    job: WorkerJob
 
     def ask(self, request: Request) -> None:
         pass
@@ -97,7 +99,7 @@ class _InlineJob(Job):
 
     def exchange(self, needed: Request | None = None) -> None:
         if needed is not None:
-            needed.answer = running.run_task(self.job, needed.task, needed.progress)
+            needed.answer = run_task(self.job, needed.task, needed.progress)
 
     def close(self) -> None:
         self.job.workspace.parked.clear()

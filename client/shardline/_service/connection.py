@@ -8,17 +8,33 @@ from dataclasses import dataclass
 
 from shardline_loader import tasks
 from shardline_loader.errors import Error, Fault, ServiceError, TransformError, printable
-from shardline_loader.messages import Crashed, Death, Leave, Message, Order, Reply, Status, Want
-from shardline_loader.reports import Pulse
-from shardline_loader.tasks import RELEASE, Index, Progress, Recipe, Settings, Survey, Task
-from shardline_loader.transport import Received
-from shardline_workers import pickling
-from shardline_workers.children import cause_of
-from shardline_workers.pipeline import Pipeline
-from shardline_workers.sources.base import Source
+from shardline_loader.net import Received
+from shardline_loader.protocol import (
+    ClientStats,
+    Crashed,
+    Leave,
+    Message,
+    Reply,
+    Status,
+    TaskRequest,
+    TaskSpec,
+    WorkerExit,
+)
+from shardline_loader.tasks import (
+    VERSIONS,
+    IndexProgress,
+    IndexShards,
+    JobSpec,
+    ListShards,
+    Settings,
+    Task,
+)
+from shardline_workers.pipeline import Pipeline, pickling
+from shardline_workers.sources import Source
+from shardline_workers.supervisor import cause_of
 
-from ._options import Options
-from ._service import Job, Request, Service
+from .._options import Options
+from .base import Backend, JobHandle, Request
 
 _POLL_SECONDS = 0.05
 _REMIND_SECONDS = 0.5
@@ -71,7 +87,7 @@ class Trainer:
     abandoned: bool = False
 
 
-class Connection(Service):
+class Connection(Backend):
     def __init__(
         self,
         channel: Channel,
@@ -79,7 +95,7 @@ class Connection(Service):
         trainer: Trainer,
         seats: int,
         expected: int,
-        pulse: Callable[[Source], Pulse],
+        pulse: Callable[[Source], ClientStats],
     ) -> None:
         """`seats` is the most workers to use, and `expected` how many are sure to come."""
         self._channel, self._options, self._trainer = channel, options, trainer
@@ -94,7 +110,7 @@ class Connection(Service):
     def workers(self) -> int:
         return max(self._expected, self._present, 1)
 
-    def open(self, pipeline: Pipeline, findings: bytes, settings: Settings) -> Job:
+    def open(self, pipeline: Pipeline, inferred: bytes, settings: Settings) -> JobHandle:
         try:
             pickled = pickling.dumps(pipeline)
         except Error:
@@ -104,8 +120,8 @@ class Connection(Service):
                 f"the transforms can't be sent to the workers ({printable(str(error))}). "
                 "Create locks, files and connections inside the function, or use workers=0."
             ) from error
-        recipe = Recipe(RELEASE.python, RELEASE.shardline, pickled, findings, settings)
-        job = _RemoteJob(self, pipeline.source, tasks.encode(recipe))
+        job_spec = JobSpec(VERSIONS.python, VERSIONS.shardline, pickled, inferred, settings)
+        job = _RemoteJob(self, pipeline.source, tasks.encode(job_spec))
         self._jobs[job.name] = job
         return job
 
@@ -182,7 +198,7 @@ class Connection(Service):
                 self._served = True
                 if isinstance(message, Crashed):
                     request.fail(Fault.of(_crash_error(job.source, request.task, message.death)))
-                elif isinstance(header := tasks.decode_header(frames[0]), Progress):
+                elif isinstance(header := tasks.decode_header(frames[0]), IndexProgress):
                     request.progress(header.bytes_done)
                     progressed.append(request)
                     continue
@@ -193,26 +209,26 @@ class Connection(Service):
 
     def _on_status(self, job: "_RemoteJob", status: Status) -> None:
         self._silent, job.as_of = 0.0, status.time
-        if not status.lacks_recipe:  # or else the broker knows no such job, and so no crew
+        if not status.lacks_job_spec:  # or else the broker knows no such job, and so no crew
             self._present = status.workers
             job.roster, job.endpoints = status.roster, status.endpoints
             self._channel.follow({each for job in self._jobs.values() for each in job.endpoints})
         if status.workers:
             self._served, self._patience = True, self._options.connect_timeout or _OUTAGE_SECONDS
-        if status.lacks_recipe or status.lacks_tasks:
-            job.recipe_due |= status.lacks_recipe
+        if status.lacks_job_spec or status.lacks_tasks:
+            job.job_spec_due |= status.lacks_job_spec
             job.due.update(status.lacks_tasks)
             job.changed = True
 
 
-class _RemoteJob(Job):
-    def __init__(self, connection: Connection, source: Source, recipe: bytes) -> None:
+class _RemoteJob(JobHandle):
+    def __init__(self, connection: Connection, source: Source, job_spec: bytes) -> None:
         self.name, self.source = secrets.token_hex(8), source
-        self._connection, self._recipe = connection, recipe
+        self._connection, self._job_spec = connection, job_spec
         self._asked = 0
         self.wanted: dict[int, Request] = {}
         self.due: set[int] = set()  # the tasks whose bodies the broker needs
-        self.recipe_due, self.changed = True, False
+        self.job_spec_due, self.changed = True, False
         self.roster, self.pulsed, self.reading = -1, float("-inf"), False
         self.as_of = 0.0
         self.endpoints: list[str] = []
@@ -221,7 +237,7 @@ class _RemoteJob(Job):
         request.number, self._asked = self._asked, self._asked + 1
         self.wanted[request.number] = request
         self.due.add(request.number)
-        self.reading |= not isinstance(request.task, Survey)
+        self.reading |= not isinstance(request.task, ListShards)
         self.changed = True
 
     def forget(self, request: Request) -> None:
@@ -232,15 +248,15 @@ class _RemoteJob(Job):
         """The broker need not hear of it at once: it leases a task again only when reminded."""
         del self.wanted[request.number]
 
-    def want(self, waiting: bool, seats: int, pulse: Pulse | None) -> Want:
+    def want(self, waiting: bool, seats: int, pulse: ClientStats | None) -> TaskRequest:
         due = [request for number, request in self.wanted.items() if number in self.due]
-        orders = [Order(r.number, tasks.encode(r.task), r.stream) for r in due]
-        recipe = self._recipe if self.recipe_due else None
+        orders = [TaskSpec(r.number, tasks.encode(r.task), r.stream) for r in due]
+        job_spec = self._job_spec if self.job_spec_due else None
         self.due.clear()
-        self.recipe_due = self.changed = False
+        self.job_spec_due = self.changed = False
         wanted = list(self.wanted)
-        return Want(
-            self.name, wanted, orders, recipe, self.roster, waiting, seats, self.as_of, pulse
+        return TaskRequest(
+            self.name, wanted, orders, job_spec, self.roster, waiting, seats, self.as_of, pulse
         )
 
     def exchange(self, needed: Request | None = None) -> None:
@@ -251,17 +267,17 @@ class _RemoteJob(Job):
 
 
 def _describe(task: Task) -> str:
-    if isinstance(task, Survey):
+    if isinstance(task, ListShards):
         return "listing the files"
-    shards = task.shards if isinstance(task, Index) else list(task.shards.values())
+    shards = task.shards if isinstance(task, IndexShards) else list(task.shards.values())
     others = f" and {len(shards) - 1} more" if len(shards) > 1 else ""
-    doing = "indexing" if isinstance(task, Index) else "reading"
+    doing = "indexing" if isinstance(task, IndexShards) else "reading"
     return f"{doing} {printable(shards[0].path)}{others}"
 
 
-def _crash_error(source: Source, task: Task, death: Death) -> Error:
+def _crash_error(source: Source, task: Task, death: WorkerExit) -> Error:
     how = cause_of(death.code)
-    if isinstance(task, Survey | Index) or death.shard not in task.shards:
+    if isinstance(task, ListShards | IndexShards) or death.shard not in task.shards:
         return ServiceError(
             f"workers keep dying ({how}) at the task of {_describe(task)}. "
             "Run it with workers=0 and `python -X faulthandler` to see where."

@@ -8,8 +8,8 @@ from contextlib import suppress
 from typing import IO, Any
 
 from shardline_loader.errors import ServiceError
-from shardline_loader.keys import KEY_VARIABLE
-from shardline_workers import children
+from shardline_loader.net import KEY_VARIABLE
+from shardline_workers.supervisor import children
 
 STOP_SECONDS = 30.0
 

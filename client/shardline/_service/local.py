@@ -11,11 +11,10 @@ from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 
 from shardline_loader.errors import ServiceError, printable
-from shardline_loader.transport import Received
-from shardline_workers import children
-from shardline_workers.site import LocalSite
+from shardline_loader.net import Received
+from shardline_workers.supervisor import LocalEndpoints, children
 
-from ._sockets import SocketChannel
+from .sockets import SocketChannel
 
 _PREFIX = "shardline-sockets-"
 _MAX_TEMP_BYTES = 48  # a socket's whole path may have 103
@@ -37,7 +36,7 @@ class LocalChannel(SocketChannel):
                 start_new_session=True,  # Ctrl-C is for the trainer, which may go on after it
             )
             stack.callback(self._stop)
-            super().__init__(LocalSite(folder).broker, None)
+            super().__init__(LocalEndpoints(folder).broker, None)
             stack.callback(super().close)
             self._cleanup = stack.pop_all()
 

@@ -4,12 +4,10 @@ import os
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from shardline_loader import contact, keys
-from shardline_loader.addresses import Address
 from shardline_loader.errors import ServiceError
-from shardline_loader.keys import Key
+from shardline_loader.net import Address, Key, auth, probe
 
-from ._sockets import SocketChannel
+from .sockets import SocketChannel
 
 ADDRESS_VARIABLE = "SHARDLINE_ADDRESS"
 AuthKey: TypeAlias = str | bytes | os.PathLike[str]
@@ -50,10 +48,10 @@ class RemoteChannel(SocketChannel):
 
     def __init__(self, remote: Remote, connect_timeout: float | None) -> None:
         self._address = remote.address
-        self._key = remote.key if isinstance(remote.key, Key) else keys.find(remote.key)
+        self._key = remote.key if isinstance(remote.key, Key) else auth.find(remote.key)
         try:
-            contact.reach(self._address, self._key, connect_timeout or _FIRST_SECONDS)
-        except contact.NoBroker as error:
+            probe.reach(self._address, self._key, connect_timeout or _FIRST_SECONDS)
+        except probe.NoBroker as error:
             raise ServiceError(f"{error} If it starts later, {_WAIT_LONGER}") from None
         super().__init__(str(self._address), self._key)
 
@@ -65,7 +63,7 @@ class RemoteChannel(SocketChannel):
                 + _WAIT_LONGER
             )
         try:
-            contact.reach(self._address, self._key, _DIAGNOSIS_SECONDS)
+            probe.reach(self._address, self._key, _DIAGNOSIS_SECONDS)
             now = "It answers again now."
         except ServiceError as error:
             now = f"On a new try, {error}"

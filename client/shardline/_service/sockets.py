@@ -7,12 +7,10 @@ from contextlib import suppress
 
 import zmq
 
-from shardline_loader import transport
-from shardline_loader.keys import Key
-from shardline_loader.messages import Message
-from shardline_loader.transport import Received
+from shardline_loader.net import Key, Received, transport
+from shardline_loader.protocol import Message
 
-from ._connection import Channel
+from .connection import Channel
 
 _UNREACHED_MILLISECONDS = 2000  # between tries at a worker, whose answers are relayed meanwhile
 
@@ -21,7 +19,7 @@ class SocketChannel(Channel):
     def __init__(self, broker: str, key: Key | None) -> None:
         name = secrets.token_hex(8).encode()
         self._network = transport.Network(key)
-        self._broker = transport.Line(self._network, name, broker)
+        self._broker = transport.BrokerConnection(self._network, name, broker)
         self._workers = self._network.dialler(name)
         self._workers.reconnect_ivl_max = _UNREACHED_MILLISECONDS
         self._endpoints: set[str] = set()

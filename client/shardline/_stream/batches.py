@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from shardline_loader.errors import Error, Fault, Refused
-from shardline_loader.position import Position
+from shardline_loader.plan import Position
 
-from ._reader import Batching, Reader
-from ._shuffle import Taken
+from .shuffle import Taken
+from .stream import Batching, DatasetStream
 
 VALID = "_valid"
 
@@ -53,7 +53,7 @@ def step_sizes(left: int, own: int, world_size: int, batching: Batching) -> Iter
         yield rows
 
 
-def steps(reader: Reader, batching: Batching) -> Iterator[Step]:
+def steps(reader: DatasetStream, batching: Batching) -> Iterator[Step]:
     """A rank with no step ends its epoch with one whose batch is an empty dict."""
     if not reader.counted:
         yield from _uncounted_steps(reader, batching)
@@ -63,7 +63,7 @@ def steps(reader: Reader, batching: Batching) -> Iterator[Step]:
         step.positions = [reader.position()]
         yield step
     start, (left, own) = reader.position(), reader.left()
-    sizes = step_sizes(left, own, start.leg.world_size, batching)
+    sizes = step_sizes(left, own, start.segment.world_size, batching)
     step, size = Step({}, 0, []), next(sizes, None)
     while size is not None:
         step = _assemble(reader, reader.take(size), batching)
@@ -79,7 +79,7 @@ def _ending(step: Step, start: Position, dropped: int) -> Step:
     return step
 
 
-def _uncounted_steps(reader: Reader, batching: Batching) -> Iterator[Step]:
+def _uncounted_steps(reader: DatasetStream, batching: Batching) -> Iterator[Step]:
     """It reads one batch ahead, since only that shows which is the epoch's last."""
     start, step = reader.position(), Step({}, 0, [])
     while True:
@@ -100,7 +100,7 @@ def _uncounted_steps(reader: Reader, batching: Batching) -> Iterator[Step]:
             yield previous
 
 
-def _assemble(reader: Reader, taken: Taken, batching: Batching) -> Step:
+def _assemble(reader: DatasetStream, taken: Taken, batching: Batching) -> Step:
     rows, index, real = taken.rows, taken.index, len(taken.index)
     if batching.last == "pad" and real < batching.batch_size:
         if not real:

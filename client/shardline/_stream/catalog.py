@@ -8,20 +8,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from shardline_loader.data import Rows
 from shardline_loader.errors import Refused, TransformError
-from shardline_loader.manifest import Access, Cut, Manifest, RangeTable
-from shardline_loader.plan import Plan
-from shardline_loader.position import Leg, Position
-from shardline_loader.rows import Rows
-from shardline_loader.tasks import Settings, Survey, Surveyed
+from shardline_loader.plan import Plan, Position, Segment
+from shardline_loader.shards import Access, Cut, Manifest, RangeTable
+from shardline_loader.tasks import ListShards, Settings, ShardList
 from shardline_workers.pipeline import Pipeline
 
-from ._feed import Block, Feed
-from ._indexing import range_table
-from ._options import Options
-from ._service import Job, Request, Service
-from ._state import Files
-from ._stats import Meter
+from .._options import Options
+from .._service import Backend, JobHandle, Request
+from .._state import Files
+from .._stats import LoaderStats
+from .indexing import range_table
+from .prefetch import Block, Prefetcher
 
 _MAX_COUNTED_DOWNLOAD = 256 * 2**20
 
@@ -39,7 +38,7 @@ class Catalog:
     def __init__(
         self,
         pipeline: Pipeline,
-        service: Callable[[], Service],
+        service: Callable[[], Backend],
         settings: Settings,
         options: Options,
         listing: Listing | None,
@@ -50,7 +49,7 @@ class Catalog:
         self.pipeline, self._service = replace(pipeline, source=source), service
         self._as_given, self._sorted_files = pipeline, sorted_files
         self._settings, self._options = settings, options
-        self._job: tuple[Service, Job] | None = None
+        self._job: tuple[Backend, JobHandle] | None = None
         self._tables: dict[int, RangeTable] = {}
         self.listing = listing  # None until the shards have been listed
         self._manifest: Manifest | None = None
@@ -66,10 +65,10 @@ class Catalog:
         return self if other.pipeline.source is self.pipeline.source else other
 
     @cached_property
-    def _survey(self) -> Surveyed:
+    def _survey(self) -> ShardList:
         with closing(self._service().open(self.pipeline, b"", self._settings)) as job:
-            job.ask(request := Request(Survey()))
-            return job.result(request, Surveyed)[0]
+            job.ask(request := Request(ListShards()))
+            return job.result(request, ShardList)[0]
 
     @cached_property
     def _found(self) -> Listing:
@@ -98,10 +97,10 @@ class Catalog:
             self.listing, self._manifest = Listing(listing.files, access), None
             self._tables.clear()
 
-    def job(self) -> Job:
+    def job(self) -> JobHandle:
         service = self._service()
         if self._job is None or self._job[0] is not service:
-            self._job = service, service.open(self.pipeline, self._survey.findings, self._settings)
+            self._job = service, service.open(self.pipeline, self._survey.inferred, self._settings)
         return self._job[1]
 
     def table(self, shuffle: int) -> RangeTable:
@@ -119,9 +118,9 @@ class Catalog:
         workers, progress = self._service().workers, self._options.progress
         return range_table(self.job(), manifest, cut, workers, progress)
 
-    def feed(self, plan: Iterator[Any], share: float, meter: Meter) -> Feed:
+    def feed(self, plan: Iterator[Any], share: float, meter: LoaderStats) -> Prefetcher:
         budget = int(self._options.prefetch_bytes * share)
-        return Feed(self._service(), self.job(), plan, budget, meter)
+        return Prefetcher(self._service(), self.job(), plan, budget, meter)
 
     def sample(self) -> Rows:
         """The good rows of the first range that has any, in file order. Raises if there is none."""
@@ -131,8 +130,8 @@ class Catalog:
 
     def _first_rows(self) -> Rows:
         plan = Plan(Manifest(self.manifest.shards, streamed=True), None, shuffle=0, seed=0)
-        meter, fault = Meter(), None
-        with closing(self.feed(plan.open(Position(0, (Leg(1),)), 0)[1], 1.0, meter)) as feed:
+        meter, fault = LoaderStats(), None
+        with closing(self.feed(plan.open(Position(0, (Segment(1),)), 0)[1], 1.0, meter)) as feed:
             for block in feed:
                 assert isinstance(block, Block)
                 holes = block.header.holes

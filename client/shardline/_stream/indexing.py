@@ -9,31 +9,33 @@ from functools import partial
 
 import numpy as np
 
-from shardline_loader.manifest import Cut, Manifest, RangeTable, Shard
-from shardline_loader.tasks import Index, Indexed
+from shardline_loader.shards import Cut, Manifest, RangeTable, Shard
+from shardline_loader.tasks import IndexShards, ShardRanges
 
-from ._service import Job, Request
+from .._service import JobHandle, Request
 
 _SHARDS_PER_TASK, _BYTES_PER_TASK = 256, 2**30
 _TASKS_PER_WORKER = 4
 _QUIET_SECONDS = 1.0
 
 
-def range_table(job: Job, manifest: Manifest, cut: Cut, workers: int, progress: bool) -> RangeTable:
+def range_table(
+    job: JobHandle, manifest: Manifest, cut: Cut, workers: int, progress: bool
+) -> RangeTable:
     at_once = _TASKS_PER_WORKER * workers + 1
     groups = _groups(manifest.shards, min(_BYTES_PER_TASK, manifest.size // at_once))
-    parts: list[Indexed] = []
+    parts: list[ShardRanges] = []
     asked: deque[tuple[Request, int]] = deque()
     with _progress_bar(manifest.size, progress) as report:
         try:
             while True:
                 while len(asked) < at_once and (shards := next(groups, None)):
-                    request = Request(Index(shards, cut), progress=partial(report, shards[0]))
+                    request = Request(IndexShards(shards, cut), progress=partial(report, shards[0]))
                     asked.append((request, sum(shard.size for shard in shards)))
                     job.ask(request)
                 if not asked:
                     break
-                parts.append(job.result(asked[0][0], Indexed)[0])
+                parts.append(job.result(asked[0][0], ShardRanges)[0])
                 request, size = asked.popleft()
                 request.progress(size)
         finally:

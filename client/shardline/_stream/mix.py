@@ -6,20 +6,30 @@ from typing import Any
 
 import numpy as np
 
-from shardline_loader import object_codec
-from shardline_loader.columns import Array, concatenate, take
+from shardline_loader.data import (
+    Array,
+    ColumnLayout,
+    Layout,
+    concatenate,
+    difference,
+    object_codec,
+    take,
+)
 from shardline_loader.errors import SchemaError, TransformError
-from shardline_loader.layout import Form, Layout, difference
-from shardline_loader.mix_schedule import MixSchedule
+from shardline_loader.plan import MixSchedule
 
-from ._batches import VALID, Step, add_column
-from ._reader import Batching, Reader
+from .batches import VALID, Step, add_column
+from .stream import Batching, DatasetStream
 
 SOURCE = "_source"
 
 
-def steps(
-    readers: Sequence[Reader], schedule: MixSchedule, rank: int, mixed: int, batching: Batching
+def mixed_steps(
+    readers: Sequence[DatasetStream],
+    schedule: MixSchedule,
+    rank: int,
+    mixed: int,
+    batching: Batching,
 ) -> Iterator[Step]:
     size = batching.batch_size
     layouts = [reader.catalog.sample().layout for reader in readers]
@@ -52,7 +62,7 @@ def steps(
         if batching.last == "pad":
             add_column(batch, VALID, np.arange(size) < real)
         counts = schedule.counts(start, start + size).tolist()
-        positions = list(map(Reader.position_after, readers, counts))
+        positions = list(map(DatasetStream.position_after, readers, counts))
         yield Step(batch, real, holes, positions, start + size)
 
 
@@ -73,7 +83,7 @@ def _joined(name: str, parts: Sequence[dict[str, Any]], layouts: Sequence[Layout
     return concatenate(columns)
 
 
-def _padded(column: Array, form: Form, length: int) -> Array:
+def _padded(column: Array, form: ColumnLayout, length: int) -> Array:
     padded = np.empty((len(column), length, *form.shape), column.dtype)
     boxed = form.dtype == "object"
     padded.fill(object_codec.decode(form.pad) if boxed else np.frombuffer(form.pad, form.dtype)[0])

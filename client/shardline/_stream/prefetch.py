@@ -12,17 +12,15 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 from time import perf_counter
 
+from shardline_loader.data import Packed
 from shardline_loader.errors import Fault
-from shardline_loader.lanes import Lane
-from shardline_loader.packing import Packed
-from shardline_loader.plan import Group
-from shardline_loader.position import Place, Position
+from shardline_loader.plan import Group, Lane, Place, Position
 from shardline_loader.tasks import ChunkHeader
 
-from ._keys import DatasetKeys
-from ._service import Job, Request, Service
-from ._sizing import Sizer
-from ._stats import Meter
+from .._key_counts import DatasetKeys
+from .._service import Backend, JobHandle, Request
+from .._stats import LoaderStats
+from .task_size import TaskSizer
 
 TASKS_PER_WORKER = 4
 _TASKS_PER_LANE = 2
@@ -84,16 +82,16 @@ class _Queue:
         return self.tickets[0].numbers[self.tickets[0].taken] if self.tickets else self.next
 
 
-class Feed:
+class Prefetcher:
     """Yields blocks, and passes on the positions by which `plan` marks the start of each epoch."""
 
     def __init__(
         self,
-        service: Service,
-        job: Job,
+        service: Backend,
+        job: JobHandle,
         plan: Iterator[Group | Position],
         budget: int,
-        meter: Meter,
+        meter: LoaderStats,
     ) -> None:
         self._service, self._job, self._plan = service, job, plan
         self._budget, self._meter = budget, meter
@@ -101,7 +99,7 @@ class Feed:
         self._unseen: dict[_Ticket, _Queue] = {}
         self._tickets = self.held = 0
         self._lanes = 1
-        self._sizer = Sizer()
+        self._sizer = TaskSizer()
         self._in_epoch = False  # a plan without positions is only a look at the first rows
         self._keys: DatasetKeys | None = None
 

@@ -10,16 +10,13 @@ from itertools import pairwise
 
 import numpy as np
 
-from shardline_loader.columns import Ints
-from shardline_loader.lanes import Lane, PartialStreamLane, RangeLane
-from shardline_loader.manifest import Cut, Manifest
-from shardline_loader.plan import Group
-from shardline_loader.rows import Rows
-from shardline_loader.share import Share
+from shardline_loader.data import Ints, Rows
+from shardline_loader.plan import Group, Lane, PartialStreamLane, RangeLane, Selection
+from shardline_loader.shards import Cut, Manifest
 
-from ._catalog import Catalog
-from ._feed import Block
-from ._stats import Meter
+from .._stats import LoaderStats
+from .catalog import Catalog
+from .prefetch import Block
 
 _SHARDS, _RANGES = 8, 16
 # A stream can't seek, so only the last and the largest are sampled past the start, up to 64 MiB.
@@ -38,7 +35,7 @@ def row_bytes(catalog: Catalog) -> float:
 def _mean_row_bytes(catalog: Catalog) -> Iterator[float]:
     """That of each sampled range that has a good row."""
     groups = (Group(n, {0: lane}, {0: 0}, 1, 0) for n, lane in enumerate(_lanes(catalog)))
-    with closing(catalog.feed(groups, 1.0, Meter())) as feed:
+    with closing(catalog.feed(groups, 1.0, LoaderStats())) as feed:
         for block in feed:
             assert isinstance(block, Block)
             if block.rows is None:
@@ -62,7 +59,7 @@ def _lanes(catalog: Catalog) -> Iterator[Lane]:
     else:
         table = catalog.index(chosen, Cut())
         ranges = _spread(table.firsts[-1], _RANGES)
-        yield RangeLane(chosen, table, Share.whole(ranges, table.counts_of(ranges)))
+        yield RangeLane(chosen, table, Selection.whole(ranges, table.counts_of(ranges)))
 
 
 def _spread(count: int, most: int) -> Ints:

@@ -10,24 +10,29 @@ from contextlib import ExitStack, contextmanager, nullcontext
 from time import perf_counter
 
 from shardline_loader.errors import Error, ServiceError
-from shardline_loader.manifest import Access
-from shardline_loader.mix_schedule import MixSchedule
-from shardline_loader.position import Position
+from shardline_loader.plan import MixSchedule, Position
+from shardline_loader.shards import Access
 from shardline_workers.pipeline import Pipeline
 
-from . import _batches, _mix, _row_size
-from ._batches import Step
-from ._catalog import Catalog, Listing, NoRecords
-from ._connection import Connection, Trainer
-from ._local import LocalChannel
-from ._options import worker_settings
-from ._pulse import Pulses
-from ._readahead import ReadAhead
-from ._reader import Batching, Reader
-from ._remote import Remote, RemoteChannel
-from ._service import InlineService, Service
-from ._shuffle import SLOT_BYTES
-from ._stats import Meter
+from .._options import worker_settings
+from .._service import (
+    Backend,
+    ClientStatsSampler,
+    Connection,
+    InlineBackend,
+    LocalChannel,
+    Remote,
+    RemoteChannel,
+    Trainer,
+)
+from .._stats import LoaderStats
+from . import batches, row_size
+from .batches import Step
+from .catalog import Catalog, Listing, NoRecords
+from .mix import mixed_steps
+from .read_ahead import ReadAhead
+from .shuffle import SLOT_BYTES
+from .stream import Batching, DatasetStream
 
 # What shuffle=True aims for. Saved states keep their own size, so these may change.
 _AUTO_BUFFER_BYTES, _AUTO_BUFFER_ROWS = 256 * 2**20, 100_000
@@ -41,7 +46,7 @@ class Session:
         sorted_files: bool,
         mix: bool,
         batching: Batching,
-        meter: Meter,
+        meter: LoaderStats,
         workers: int,
         remote: Remote | None,
     ) -> None:
@@ -55,8 +60,8 @@ class Session:
         self.workers, self._remote = workers, remote
         self._pid = os.getpid()
         self.trainer = Trainer(waiting=False)
-        self._service: Service | None = None
-        self._readers: list[Reader] = []
+        self._service: Backend | None = None
+        self._readers: list[DatasetStream] = []
         self._ahead: ReadAhead[Step] | None = None
 
     @property
@@ -64,14 +69,14 @@ class Session:
         """Whether this process is a fork of the trainer, to which none of this belongs."""
         return os.getpid() != self._pid
 
-    def _started(self) -> Service:
+    def _started(self) -> Backend:
         if self._service is None:
-            self._service = self._connect() if self.workers else InlineService()
+            self._service = self._connect() if self.workers else InlineBackend()
         return self._service
 
     def _connect(self) -> Connection:
         options, seats = self._batching.options, self.workers
-        pulse = Pulses(self._meter, self.trainer).take
+        pulse = ClientStatsSampler(self._meter, self.trainer).take
         if self._remote is None:
             return Connection(LocalChannel(seats), options, self.trainer, seats, seats, pulse)
         channel = RemoteChannel(self._remote, options.connect_timeout)
@@ -97,7 +102,7 @@ class Session:
 
     def _fitting_window(self, catalog: Catalog, share: float) -> int:
         try:
-            row_bytes = SLOT_BYTES + _row_size.row_bytes(catalog)
+            row_bytes = SLOT_BYTES + row_size.row_bytes(catalog)
         except NoRecords:
             return 1
         # The margin is for rows that turn out larger than the sample's.
@@ -135,13 +140,13 @@ class Session:
                 self.catalogs, self.shares, windows, positions, strict=True
             ):
                 self._readers.append(
-                    Reader(catalog, share, window, position, rank, batching, self._meter)
+                    DatasetStream(catalog, share, window, position, rank, batching, self._meter)
                 )
         if self._mix:
-            schedule = MixSchedule(self.shares, batching.seed, positions[0].leg.world_size)
-            steps = _mix.steps(self._readers, schedule, rank, mixed, batching)
+            schedule = MixSchedule(self.shares, batching.seed, positions[0].segment.world_size)
+            steps = mixed_steps(self._readers, schedule, rank, mixed, batching)
         else:
-            steps = _batches.steps(self._readers[0], batching)
+            steps = batches.steps(self._readers[0], batching)
         self._meter.buffer_size = sum(windows)
         depth = batching.options.prefetch_batches if self.workers else 0
         self._ahead = ReadAhead(self._metered(steps), depth)

@@ -13,14 +13,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from shardline_loader.columns import Array, Ints
+from shardline_loader.data import Array, Ints, Packed, Rows, difference
 from shardline_loader.errors import Error, Fault, Refused, TransformError
-from shardline_loader.layout import difference
-from shardline_loader.packing import Packed
-from shardline_loader.position import Bookmark, Place, Position
-from shardline_loader.rows import Rows
+from shardline_loader.plan import Bookmark, Place, Position
 
-from ._feed import Block
+from .prefetch import Block
 
 _NO_ROWS = np.empty(0, np.int64)
 SLOT_BYTES = 16  # two int64 of bookkeeping

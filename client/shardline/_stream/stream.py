@@ -9,14 +9,12 @@ from dataclasses import dataclass
 from typing import Literal
 
 from shardline_loader.errors import Error, Refused
-from shardline_loader.plan import Group, Plan
-from shardline_loader.position import Position
-from shardline_loader.seeds import Purpose, derive
+from shardline_loader.plan import Group, Plan, Position, Purpose, derive
 
-from ._catalog import Catalog, NoRecords
-from ._options import Options
-from ._shuffle import Rules, ShuffleBuffer, Taken
-from ._stats import Meter
+from .._options import Options
+from .._stats import LoaderStats
+from .catalog import Catalog, NoRecords
+from .shuffle import Rules, ShuffleBuffer, Taken
 
 _EMPTY_EPOCHS_PER_RANK = 32
 _QUIET_SECONDS = 10.0
@@ -37,7 +35,7 @@ class Batching:
     options: Options
 
 
-class Reader:
+class DatasetStream:
     """It is *counted* if it knows its epoch's number of rows, and so every rank's position.
 
     Otherwise a transform changes that number, or one rank reads streams and so need not count them.
@@ -51,20 +49,21 @@ class Reader:
         position: Position,
         rank: int,
         batching: Batching,
-        meter: Meter,
+        meter: LoaderStats,
     ) -> None:
         self.catalog, self._rank, self._batching = catalog, rank, batching
         self._taken = self._empty_epochs = 0
-        self._world_size = position.leg.world_size
-        alone = len(position.history) == 1 and position.leg.world_size == 1
-        findable = position.bookmark is not None or position.leg.rows == 0
+        self._world_size = position.segment.world_size
+        alone = len(position.history) == 1 and position.segment.world_size == 1
+        findable = position.bookmark is not None or position.segment.rows == 0
         uncounted = catalog.manifest.streamed and alone and findable
         table = None if uncounted else catalog.table(shuffle)
         self._records = table.total if table else 0
         self.counted = not uncounted and not catalog.pipeline.changes_row_count
-        handed = sum(leg.rows for leg in position.history)
+        handed = sum(segment.rows for segment in position.history)
         if self.counted and (
-            handed > self._records or position.leg.rows > position.rows_in_leg(self._records)
+            handed > self._records
+            or position.segment.rows > position.rows_in_segment(self._records)
         ):
             raise Refused(
                 f"the state is {handed:,} rows into an epoch, and these files hold "
@@ -90,7 +89,7 @@ class Reader:
             on_filling=self._on_filling,
             on_row_size=self._check_batch_size,
             max_bytes=int(batching.options.max_buffer_bytes * share) if shuffle else math.inf,
-            rows_expected=position.leg.share(rank, self._records) if self.counted else 0,
+            rows_expected=position.segment.share(rank, self._records) if self.counted else 0,
             skip_errors=batching.skip_errors,
             shuffled=bool(shuffle),
         )
@@ -103,8 +102,10 @@ class Reader:
     def left(self) -> tuple[int, int]:
         """Counted only: the epoch's rows still to come, for all ranks and for this one."""
         position = self.position()
-        leg, in_leg = position.leg, position.rows_in_leg(self._records)
-        return in_leg - leg.rows, leg.share(self._rank, in_leg) - leg.share(self._rank, leg.rows)
+        segment, in_segment = position.segment, position.rows_in_segment(self._records)
+        return in_segment - segment.rows, segment.share(self._rank, in_segment) - segment.share(
+            self._rank, segment.rows
+        )
 
     def take(self, count: int) -> Taken:
         self._taken += count
@@ -169,7 +170,7 @@ class Reader:
         with suppress(*() if self._batching.repeat else (NoRecords,)):
             self.catalog.sample()  # raises if there is none
         self._empty_epochs += 1
-        if self._empty_epochs > _EMPTY_EPOCHS_PER_RANK * self._position.leg.world_size:
+        if self._empty_epochs > _EMPTY_EPOCHS_PER_RANK * self._position.segment.world_size:
             raise Refused(
                 f"epoch after epoch, the transforms leave rank {self._rank} no row of its share. "
                 "Shuffle, so that the shares change, or use fewer ranks."

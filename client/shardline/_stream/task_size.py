@@ -4,7 +4,7 @@ Batches don't depend on where tasks start and end, so this is free to follow the
 """
 
 from shardline_loader.tasks import ChunkHeader
-from shardline_workers.sources.base import MAX_TASK_BYTES
+from shardline_workers.sources import MAX_TASK_BYTES
 
 # A task costs a few milliseconds of Python, which must be lost in its other work.
 _CHUNK_BYTES = 8 * 2**20
@@ -16,7 +16,7 @@ _MAX_RANGES = 4096
 _GROWTH = 8
 
 
-class Sizer:
+class TaskSizer:
     def __init__(self) -> None:
         self._most = self._factor = 1
         self._bytes_in = self._bytes_out = self._seconds = 0.0  # per range

@@ -7,21 +7,11 @@ import click
 
 from shardline_loader.errors import Error, printable
 
-from . import (
-    bench,
-    broker,
-    cat,
-    convert,
-    demo,
-    index,
-    inspect,
-    loadtest,
-    preview,
-    status,
-    verify,
-    worker,
-)
 from ._terminal import escaped
+from .data import bench, cat, convert, index, inspect, preview, verify
+from .demo import command
+from .loadtest import command as loadtest
+from .service import broker, status, worker
 
 
 class _Commands(click.Group):
@@ -48,7 +38,7 @@ def main() -> None:
     """Fast, exact and resumable batches from TFRecord shards, without TensorFlow."""
 
 
-main.add_command(demo.demo)
+main.add_command(command.demo)
 main.add_command(inspect.inspect)
 main.add_command(cat.cat)
 main.add_command(verify.verify)

@@ -8,12 +8,11 @@ from typing import Any, TypeAlias
 
 import click
 
-from shardline_loader.addresses import DEFAULT_PORT, LOOPBACK, Address
 from shardline_loader.errors import Refused
-from shardline_loader.keys import FILE_VARIABLE, KEY_VARIABLE
-from shardline_loader.manifest import is_url
+from shardline_loader.net import DEFAULT_PORT, FILE_VARIABLE, KEY_VARIABLE, LOOPBACK, Address
+from shardline_loader.shards import is_url
 
-from .._remote import ADDRESS_VARIABLE
+from .._service import ADDRESS_VARIABLE
 
 Option: TypeAlias = Callable[[Any], Any]
 

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import click
 from tqdm import tqdm
 
-from shardline_loader.columns import Array, Ragged
+from shardline_loader.data import Array, Ragged
 from shardline_loader.errors import printable
 
 # tqdm's own lock is one between processes, for which Python may start a process to track it.

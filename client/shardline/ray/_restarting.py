@@ -9,9 +9,9 @@ from collections.abc import Callable
 from typing import IO, Any
 
 from shardline_loader.errors import ServiceError, printable
-from shardline_workers import children
+from shardline_workers.supervisor import children
 
-from ._launch import Launched
+from .._service import Launched
 
 _RESTART_SECONDS = 1.0
 _LAST_LINES = 5

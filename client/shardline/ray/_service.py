@@ -8,16 +8,13 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from typing import Any, Self
 
-from shardline_loader import contact, keys
-from shardline_loader.addresses import Address
+from shardline_loader.checks import whole_number
 from shardline_loader.errors import ServiceError
+from shardline_loader.net import Address, auth, probe
 from shardline_workers.extras import require
-from shardline_workers.specs import whole_number
 
-from . import _launch
-from ._kept import Kept
-
-__all__ = ["Service"]
+from .._service import launch
+from ._restarting import Kept
 
 _POLL_SECONDS = 0.2
 _ANSWER_SECONDS = 3.0
@@ -63,7 +60,7 @@ class Service:
         self._session = session
         self._lock = threading.Lock()
         self._workers: list[Any] = []
-        self.auth_key = keys.new_text()
+        self.auth_key = auth.new_text()
         deadline = time.monotonic() + timeout
         with ExitStack() as ending:
             self._start_broker(ending, deadline)
@@ -164,10 +161,10 @@ class Service:
 
     def _serving(self) -> int | None:
         """How many workers the broker has, or None if it does not answer."""
-        key = keys.Key.of(self.auth_key, "the service")
+        key = auth.Key.of(self.auth_key, "the service")
         try:
-            report = contact.inquire(Address.parse(self.address), key, _ANSWER_SECONDS)
-        except contact.NoBroker:
+            report = probe.inquire(Address.parse(self.address), key, _ANSWER_SECONDS)
+        except probe.NoBroker:
             return None
         return sum(host.workers for host in report.hosts if not host.draining)
 
@@ -191,7 +188,7 @@ class Service:
             return  # ray.shutdown() has ended them
         try:
             stops = [actor.stop.remote(drain) for actor in _answering(actors)]
-            _finished(stops, _launch.STOP_SECONDS + _ANSWER_SECONDS)
+            _finished(stops, launch.STOP_SECONDS + _ANSWER_SECONDS)
         finally:
             for actor in actors:
                 _ray().kill(actor)
@@ -201,13 +198,13 @@ class Service:
 # arguments. So the key is an argument.
 class ShardlineBroker(Kept):
     def __init__(self, address: str, key: str) -> None:
-        super().__init__(lambda log: _launch.start_broker(address, key, log=log)[0])
+        super().__init__(lambda log: launch.start_broker(address, key, log=log)[0])
 
 
 class ShardlineWorker(Kept):
     def __init__(self, address: str, key: str, data_root: str) -> None:
         options = ("--data-root", data_root, "--log-level", "warning")
-        super().__init__(lambda log: _launch.start_workers(address, key, 1, *options, log=log))
+        super().__init__(lambda log: launch.start_workers(address, key, 1, *options, log=log))
 
 
 def _worker_options(given: Mapping[str, Any]) -> dict[str, Any]:

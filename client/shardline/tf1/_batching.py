@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, TypeAlias
 
-from shardline_workers.specs import whole_number
+from shardline_loader.checks import whole_number
 
 from ._queues import FIFOQueue, PaddingFIFOQueue, Queue, RandomShuffleQueue
 from ._runners import QueueRunner, add_queue_runner, functions, withdraw

@@ -6,8 +6,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from shardline_loader.columns import Array, as_array, objects
-from shardline_workers.specs import holds, open_shape_of, value_dtype
+from shardline_loader.checks import holds, open_shape_of, value_dtype
+from shardline_loader.data import Array, as_array, objects
 
 Element: TypeAlias = Sequence[Array]  # its components
 

@@ -6,15 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from shardline_loader.columns import Array, Spans, as_array
+from shardline_loader.checks import number_dtype
+from shardline_loader.data import Array, Spans, as_array
 from shardline_loader.errors import SchemaError, place
-from shardline_loader.manifest import RANGE, Shard
-from shardline_workers.chunk import Chunk, Records
+from shardline_loader.shards import RANGE, Shard
+from shardline_workers.chunk import RECORD, Chunk, Records
 from shardline_workers.dataset import Dataset, parts_of
-from shardline_workers.lists import Feature
-from shardline_workers.ops.views import Views
-from shardline_workers.sources.base import RECORD
-from shardline_workers.specs import number_dtype
+from shardline_workers.features import FeatureSpec
+from shardline_workers.functions import Views
 
 from ._plain import plain_row
 
@@ -32,7 +31,7 @@ class Record(bytes):
 
 def parse_single_example(
     serialized: bytes,
-    features: Mapping[str, Feature],
+    features: Mapping[str, FeatureSpec],
     name: str | None = None,
     example_names: object = None,
 ) -> dict[str, Any]:
@@ -47,7 +46,7 @@ def parse_single_example(
     return plain_row(serialized, features) or _pipelines_row(serialized, features)
 
 
-def _pipelines_row(serialized: bytes, features: Mapping[str, Feature]) -> dict[str, Any]:
+def _pipelines_row(serialized: bytes, features: Mapping[str, FeatureSpec]) -> dict[str, Any]:
     ((pipeline, _),) = parts_of(Dataset((), features))
     records = Records(_NOWHERE, _ONE_RANGE, _ZERO, 0, wording=lambda *_: _where(serialized))
     # Columns may be views of the data, so it is a copy that they can own.

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from shardline_loader.columns import Array, Spans, objects
+from shardline_loader.data import Array, Spans, objects
 from shardline_workers.features import Fixed, VarLen
-from shardline_workers.parser import BYTES, KIND_DTYPES, UNSET, parse, room
+from shardline_workers.parsing import BYTES, KIND_DTYPES, UNSET, parse, room
 
 _KINDS = {dtype: kind for kind, dtype in KIND_DTYPES.items()}
 _ZERO = np.zeros(1, np.int64)

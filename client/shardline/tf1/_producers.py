@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from shardline_loader.columns import Array, objects
-from shardline_loader.seeds import permutation
-from shardline_workers import files
-from shardline_workers.specs import whole_number
+from shardline_loader.checks import whole_number
+from shardline_loader.data import Array, objects
+from shardline_loader.plan import permutation
+from shardline_workers.listing import expand
+from shardline_workers.storage import Files, PathName, as_patterns
 
 from ._elements import rows_in, tensor
 from ._queues import FIFOQueue
@@ -24,13 +25,13 @@ class Filenames(FIFOQueue):
     endless: frozenset[bytes] = frozenset()
 
 
-def match_filenames_once(pattern: files.Files, name: str | None = None) -> list[str]:
+def match_filenames_once(pattern: Files, name: str | None = None) -> list[str]:
     """The files that a Dataset would read: sorted, and each once. No match is an error."""
-    return sorted(files.expand(dict.fromkeys(files.patterns(pattern))))
+    return sorted(expand(dict.fromkeys(as_patterns(pattern))))
 
 
 def string_input_producer(
-    string_tensor: Iterable[files.PathName | bytes],
+    string_tensor: Iterable[PathName | bytes],
     num_epochs: int | None = None,
     shuffle: bool = True,
     seed: int | None = None,

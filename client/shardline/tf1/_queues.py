@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from shardline_workers.specs import whole_number
+from shardline_loader.checks import whole_number
 
 from ._elements import Form
 from ._store import ShuffledStore, Store

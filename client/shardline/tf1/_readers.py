@@ -7,15 +7,13 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import TypeAlias
 
-from shardline_loader.columns import Array, objects
+from shardline_loader.checks import whole_number
+from shardline_loader.data import Array, objects
 from shardline_loader.errors import Error, printable
-from shardline_workers import files
-from shardline_workers.ops.views import shown
-from shardline_workers.reader import chunks
-from shardline_workers.sources.base import RECORD, Source
-from shardline_workers.sources.fixed import FixedRecords
-from shardline_workers.sources.tfrecord import TFRecords
-from shardline_workers.specs import whole_number
+from shardline_workers.chunk import RECORD
+from shardline_workers.functions import shown
+from shardline_workers.sources import FixedRecords, Source, TFRecords, chunks
+from shardline_workers.storage import as_patterns, read_bytes
 
 from ._parsing import Record
 from ._producers import Filenames
@@ -91,7 +89,7 @@ class TFRecordReader(Reader):
         super().__init__(name)
 
     def _records(self, file: str) -> Iterator[Keyed]:
-        for path, _, offset, record in _located(TFRecords(files.patterns(file)), file):
+        for path, _, offset, record in _located(TFRecords(as_patterns(file)), file):
             yield b"%b:%d" % (path, offset), record
 
 
@@ -120,7 +118,7 @@ class FixedLengthRecordReader(Reader):
             )
 
     def _records(self, file: str) -> Iterator[Keyed]:
-        source = FixedRecords(files.patterns(file), *self._sizes)
+        source = FixedRecords(as_patterns(file), *self._sizes)
         for path, number, _, record in _located(source, file):
             yield b"%b:%d" % (path, number), record
 
@@ -129,8 +127,8 @@ class WholeFileReader(Reader):
     """The key is the file's name, and the value its contents."""
 
     def _records(self, file: str) -> Iterator[Keyed]:
-        (path,) = files.patterns(file)
-        yield os.fsencode(file), files.read_bytes(os.path.expanduser(path))
+        (path,) = as_patterns(file)
+        yield os.fsencode(file), read_bytes(os.path.expanduser(path))
 
 
 def _located(source: Source, file: str) -> Iterator[tuple[bytes, int, int, Record]]:

@@ -1,26 +1,26 @@
 """Which workers serve which job.
 
 A job is served by a crew, and not by the whole pool, so that connections and loaded recipes don't
-grow with jobs times workers. Crews overlap as evenly as they can.
+grow with jobs times workers. Assignments overlap as evenly as they can.
 """
 
 import heapq
 from collections.abc import Callable, Iterable
 
-from .pool import Job, Worker
+from .state import BrokerJob, Worker
 
 
-class Crews:
-    def __init__(self, changed: Callable[[Job], None]) -> None:
+class Assignments:
+    def __init__(self, changed: Callable[[BrokerJob], None]) -> None:
         self._changed = changed
         self._pool: dict[Worker, int] = {}  # with the number of active jobs that each serves
-        self._jobs: dict[Job, None] = {}
+        self._jobs: dict[BrokerJob, None] = {}
 
-    def add_job(self, job: Job) -> None:
+    def add_job(self, job: BrokerJob) -> None:
         self._jobs[job] = None
         self._fill(job)
 
-    def remove_job(self, job: Job) -> None:
+    def remove_job(self, job: BrokerJob) -> None:
         del self._jobs[job]
         for worker in job.crew:
             del worker.due[job]
@@ -54,19 +54,19 @@ class Crews:
                 self._unseat(movable[0], heavy)
                 self._seat(movable[0], light)
 
-    def _fill(self, job: Job) -> None:
+    def _fill(self, job: BrokerJob) -> None:
         free: Iterable[Worker] = (worker for worker in self._pool if job not in worker.due)
         for worker in heapq.nsmallest(job.seats - len(job.crew), free, key=self._pool.__getitem__):
             self._seat(job, worker)
 
-    def _seat(self, job: Job, worker: Worker) -> None:
+    def _seat(self, job: BrokerJob, worker: Worker) -> None:
         job.crew.append(worker)
         worker.due[job] = worker.clock
         job.welcome(worker)
         self._recount(worker)
         self._changed(job)
 
-    def _unseat(self, job: Job, worker: Worker) -> None:
+    def _unseat(self, job: BrokerJob, worker: Worker) -> None:
         job.crew.remove(worker)
         del worker.due[job]
         job.evict(worker)

@@ -1,13 +1,12 @@
 """The broker's rates, and its Report."""
 
-from . import VERSION
-from .messages import Report
-from .pool import Count, Host, Job
-from .reports import BrokerReport, HostReport, JobReport
+from .. import VERSION
+from ..protocol import BrokerReport, HostReport, JobReport, Report
 from .scheduler import Scheduler
+from .state import BrokerJob, Count, Host
 
 
-class Ledger:
+class Metrics:
     def __init__(self, scheduler: Scheduler, now: float, cpu_seconds: float) -> None:
         self._scheduler = scheduler
         self._began = self._ticked = now
@@ -52,7 +51,7 @@ def _host_report(host: Host) -> HostReport:
     )
 
 
-def _job_report(job: Job, now: float) -> JobReport:
+def _job_report(job: BrokerJob, now: float) -> JobReport:
     return JobReport(
         name=job.name,
         loader=job.client.decode(errors="replace"),

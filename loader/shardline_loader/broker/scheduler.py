@@ -11,24 +11,24 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from .crews import Crews
-from .errors import printable
-from .messages import (
+from ..errors import printable
+from ..protocol import (
     Crashed,
-    Death,
     Echo,
-    Foreign,
     Forget,
+    Heartbeat,
     Lease,
     Leave,
     Message,
+    OtherProtocol,
     Probe,
     Ready,
-    Roll,
     Status,
-    Want,
+    TaskRequest,
+    WorkerExit,
 )
-from .pool import DEPTH, PATIENCE, Count, Host, Job, Task, Worker
+from .assignment import Assignments
+from .state import DEPTH, PATIENCE, BrokerJob, BrokerTask, Count, Host, Worker
 
 ROLL_SECONDS = 0.5
 WORKER_TIMEOUT = 5.0
@@ -50,7 +50,7 @@ class Gone:
     """The event that a message could not be sent, as that peer is not connected."""
 
 
-Event: TypeAlias = Message | Foreign | Gone | None
+Event: TypeAlias = Message | OtherProtocol | Gone | None
 Outbox: TypeAlias = list[tuple[bytes, Message]]
 
 
@@ -59,16 +59,16 @@ class Scheduler:
 
     def __init__(self, first_number: int = 0) -> None:
         """A restarted broker takes another `first_number`, so that old numbers mean nothing."""
-        self.jobs: dict[str, Job] = {}
+        self.jobs: dict[str, BrokerJob] = {}
         self.hosts: dict[str, Host] = {}
         self.workers: dict[bytes, Worker] = {}
         self.finished = Count()
         self.repeated = self.lost = 0
-        self._crews = Crews(self._on_new_crew)
+        self._crews = Assignments(self._on_new_crew)
         self._number = first_number
         self._now = 0.0
         self._out: Outbox = []
-        self._stirred: dict[Job, None] = {}  # the jobs that may have a task to lease
+        self._stirred: dict[BrokerJob, None] = {}  # the jobs that may have a task to lease
 
     def handle(self, now: float, sender: bytes, event: Event) -> Outbox:
         """Take an event or, with None, the passing of time."""
@@ -76,13 +76,13 @@ class Scheduler:
         match event:
             case Ready():
                 self._on_ready(sender, event)
-            case Want():
+            case TaskRequest():
                 self._on_want(sender, event)
-            case Roll():
+            case Heartbeat():
                 self._on_roll(sender, event)
             case Leave(name) if name in self.jobs and self.jobs[name].client == sender:
                 self._drop_job(self.jobs[name], "has ended")
-            case Probe() | Foreign():
+            case Probe() | OtherProtocol():
                 self._out.append((sender, Echo()))
             case Gone():
                 self._on_gone(sender)
@@ -95,10 +95,12 @@ class Scheduler:
         self._stirred.clear()
         return self._out
 
-    def _on_want(self, client: bytes, want: Want) -> None:
+    def _on_want(self, client: bytes, want: TaskRequest) -> None:
         job = self.jobs.get(want.job)
-        if job is None and want.recipe is not None:
-            job = self.jobs[want.job] = Job(want.job, client, want.recipe, want.workers, self._now)
+        if job is None and want.job_spec is not None:
+            job = self.jobs[want.job] = BrokerJob(
+                want.job, client, want.job_spec, want.workers, self._now
+            )
             self._crews.add_job(job)
         if job is None:
             self._out.append((client, Status(want.job, True, want.tasks, -1, 0, [], self._now)))
@@ -118,11 +120,11 @@ class Scheduler:
             )
             self._out.append((client, status))
 
-    def _update_tasks(self, job: Job, want: Want) -> list[int]:
+    def _update_tasks(self, job: BrokerJob, want: TaskRequest) -> list[int]:
         """Returns the tasks that are wanted, but whose orders it lacks."""
         for order in want.orders:
             if order.task not in job.tasks:
-                job.tasks[order.task] = Task(job, order)
+                job.tasks[order.task] = BrokerTask(job, order)
                 self._enqueue(job.tasks[order.task])
         lacking = []
         for number in job.tasks.keys() ^ want.tasks:
@@ -132,7 +134,7 @@ class Scheduler:
                 job.queue.remove(number)
         return sorted(lacking)
 
-    def _recover(self, job: Job, as_of: float) -> None:
+    def _recover(self, job: BrokerJob, as_of: float) -> None:
         """Send again what the waiting client should have had by then."""
         for number, task in job.tasks.items():
             if task.given_up:
@@ -142,10 +144,10 @@ class Scheduler:
 
     def _on_ready(self, name: bytes, ready: Ready) -> None:
         worker = self.workers.get(name) or self._add_worker(name, ready)
-        worker.heard, worker.recipes = self._now, set(ready.jobs)
+        worker.heard, worker.job_specs = self._now, set(ready.jobs)
         finished = ready.finished if ready.finished in worker.leases else None
         for lease, (task, since) in list(worker.leases.items()):
-            if lease == finished and task.job.name in worker.recipes:
+            if lease == finished and task.job.name in worker.job_specs:
                 self._finish(worker, lease)
             elif lease <= (finished or 0) or (
                 ready.finished is None and task.overdue(self._now - since)
@@ -156,7 +158,7 @@ class Scheduler:
             worker.began = self._now
         worker.hogged &= ready.finished is None and bool(worker.leases)
         if stale := [job for job in ready.jobs if self.jobs.get(job) not in worker.due]:
-            worker.recipes.difference_update(stale)
+            worker.job_specs.difference_update(stale)
             self._out.append((name, Forget(stale)))
         self._serve_worker(worker)
 
@@ -167,7 +169,7 @@ class Scheduler:
         for count in (self.finished, job.finished, worker.host.finished):
             count.total += 1
 
-    def _on_roll(self, sender: bytes, roll: Roll) -> None:
+    def _on_roll(self, sender: bytes, roll: Heartbeat) -> None:
         host = self._host(roll.host)
         if not host.label and roll.label:
             _log.info("%s has joined", printable(roll.label))
@@ -191,7 +193,7 @@ class Scheduler:
         busy = any(w.leases or self._now - w.began < PATIENCE for w in host.workers.values())
         self._out.append((sender, Echo(drained=host.draining and not busy)))
 
-    def _blame(self, task: Task, death: Death) -> None:
+    def _blame(self, task: BrokerTask, death: WorkerExit) -> None:
         task.deaths += (death,)
         if _fatal(task.deaths):
             task.given_up = True
@@ -235,7 +237,7 @@ class Scheduler:
         for lease, (task, since) in list(worker.leases.items()):
             if task.worker and task.job in others and (stuck or task.order.stream is None):
                 # The worker will run it all the same, so it keeps its place there.
-                worker.leases[lease] = Task(task.job, task.order), since
+                worker.leases[lease] = BrokerTask(task.job, task.order), since
                 self._enqueue(task)
         for job in others if stuck else ():
             job.evict(worker)
@@ -277,7 +279,7 @@ class Scheduler:
         if host.label:
             _log.info("%s %s", printable(host.label), "has left" if host.draining else why)
 
-    def _drop_job(self, job: Job, why: str) -> None:
+    def _drop_job(self, job: BrokerJob, why: str) -> None:
         del self.jobs[job.name]
         self._crews.remove_job(job)
         job.tasks.clear()
@@ -285,11 +287,11 @@ class Scheduler:
         if job.pulse:
             _log.info("%s %s", _named(job), why)
 
-    def _on_new_crew(self, job: Job) -> None:
+    def _on_new_crew(self, job: BrokerJob) -> None:
         job.roster = self._number = self._number + 1
         self._stirred[job] = None
 
-    def _enqueue(self, task: Task) -> None:
+    def _enqueue(self, task: BrokerTask) -> None:
         job, number, again = task.job, task.order.task, task.worker is not None
         task.worker = task.sent_at = None
         if job.tasks.get(number) is task and not task.given_up:
@@ -297,11 +299,11 @@ class Scheduler:
             self._stirred[job] = None
             self.repeated += again
 
-    def _release(self, worker: Worker, lease: int) -> Task:
+    def _release(self, worker: Worker, lease: int) -> BrokerTask:
         worker.book(self._now)
         return worker.leases.pop(lease)[0]
 
-    def _serve_job(self, job: Job) -> None:
+    def _serve_job(self, job: BrokerJob) -> None:
         """Idle workers first. One that has room has no other job waiting for it."""
         for load in range(DEPTH):
             for worker in job.crew:
@@ -317,7 +319,7 @@ class Scheduler:
             if not any(self._lease(job, worker) for job in waiting):
                 return
 
-    def _lease(self, job: Job, worker: Worker) -> bool:
+    def _lease(self, job: BrokerJob, worker: Worker) -> bool:
         if not worker.has_room_for(job) or (task := job.next_for(worker)) is None:
             return False
         worker.book(self._now)
@@ -327,14 +329,16 @@ class Scheduler:
         job.queue.remove(task.order.task)
         self._number += 1
         task.worker, worker.leases[self._number] = worker, (task, self._now)
-        recipe = None if job.name in worker.recipes else job.recipe
-        worker.recipes.add(job.name)
-        lease = Lease(self._number, job.client, job.name, task.order.task, task.order.body, recipe)
+        job_spec = None if job.name in worker.job_specs else job.job_spec
+        worker.job_specs.add(job.name)
+        lease = Lease(
+            self._number, job.client, job.name, task.order.task, task.order.body, job_spec
+        )
         self._out.append((worker.name, lease))
         return True
 
 
-def _fatal(deaths: Sequence[Death]) -> bool:
+def _fatal(deaths: Sequence[WorkerExit]) -> bool:
     last, kills = deaths[-1], [death for death in deaths if death.code in _KILL_CODES]
     alike = sum((kill.shard, kill.record) == (last.shard, last.record) for kill in kills)
     return (
@@ -344,6 +348,6 @@ def _fatal(deaths: Sequence[Death]) -> bool:
     )
 
 
-def _named(job: Job) -> str:
+def _named(job: BrokerJob) -> str:
     whose = f" ({job.pulse.files}, for {job.pulse.label})" if job.pulse else ""
     return printable(f"job {job.name}{whose}")

@@ -1,17 +1,16 @@
 """The broker process: the scheduler's socket loop and clock."""
 
 import secrets
-import sys
 import time
 from collections import deque
 from collections.abc import Callable
 
 import zmq
 
-from . import transport
-from .ledger import Ledger
-from .lifetime import Parent
-from .messages import Inquiry, Relay
+from ..net import transport
+from ..process import Parent
+from ..protocol import Relay, ReportRequest
+from .metrics import Metrics
 from .scheduler import Event, Gone, Scheduler
 
 _TICK = 0.25
@@ -23,7 +22,7 @@ class Broker:
         self._socket = network.listen(endpoint)
         self.endpoint = self._socket.get_string(zmq.LAST_ENDPOINT)
         self._scheduler = Scheduler(first_number=secrets.randbits(48))
-        self._ledger = Ledger(self._scheduler, time.monotonic(), time.process_time())
+        self._ledger = Metrics(self._scheduler, time.monotonic(), time.process_time())
 
     def serve(self, goes_on: Callable[[], bool]) -> None:
         """`goes_on` is asked a few times a second."""
@@ -43,7 +42,7 @@ class Broker:
             if isinstance(message, Relay):
                 transport.send_to(self._socket, message.client, message.reply, frames)
                 self._ledger.relayed.total += sum(map(len, frames))
-            elif isinstance(message, Inquiry):
+            elif isinstance(message, ReportRequest):
                 transport.send_to(self._socket, sender, self._ledger.report(time.monotonic()))
             else:
                 self._handle(sender, message)
@@ -61,7 +60,3 @@ def main(endpoint: str, parent: str) -> None:
     owner = Parent(int(parent)).tied()
     with transport.Network(None) as network:
         Broker(network, endpoint).serve(owner.alive)
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])

@@ -3,8 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from .messages import Death, Order
-from .reports import Pulse
+from ..protocol import ClientStats, TaskSpec, WorkerExit
 
 DEPTH = 2  # leases per worker: the second hides the round trip to the broker
 PATIENCE = 1.0  # how long a message may be under way before it counts as lost
@@ -30,15 +29,15 @@ class Count:
 
 
 @dataclass(eq=False, slots=True)
-class Task:
+class BrokerTask:
     """It is queued, or else leased to `worker`, or else sent by `worker`, or else given up."""
 
-    job: "Job"
-    order: Order
+    job: "BrokerJob"
+    order: TaskSpec
     worker: "Worker | None" = None
     sent_at: float | None = None
     patience: float = PATIENCE
-    deaths: tuple[Death, ...] = ()  # of the workers that were running it
+    deaths: tuple[WorkerExit, ...] = ()  # of the workers that were running it
     given_up: bool = False
 
     def overdue(self, waited: float) -> bool:
@@ -49,24 +48,24 @@ class Task:
 
 
 @dataclass(eq=False, slots=True)
-class Job:
+class BrokerJob:
     name: str
     client: bytes
-    recipe: bytes
+    job_spec: bytes
     seats: int  # the size that its crew may have
     heard: float
     probed: float = 0.0
     active: bool = True
     roster: int = 0
     cost: float = 0.01  # the seconds that its tasks have been taking
-    pulse: Pulse | None = None
+    pulse: ClientStats | None = None
     finished: Count = field(default_factory=Count)
-    tasks: dict[int, Task] = field(default_factory=dict)
+    tasks: dict[int, BrokerTask] = field(default_factory=dict)
     queue: list[int] = field(default_factory=list)
     crew: list["Worker"] = field(default_factory=list)
     homes: dict[int, "Worker"] = field(default_factory=dict)  # by stream, least recent first
 
-    def next_for(self, worker: "Worker") -> Task | None:
+    def next_for(self, worker: "Worker") -> BrokerTask | None:
         """The earliest queued task that this worker of the crew may run."""
         for number in self.queue:
             stream = (task := self.tasks[number]).order.stream
@@ -127,19 +126,19 @@ class Worker:
     booked: float = 0.0  # its host's `busy` is counted up to this time
     hogged: bool = False  # by one long task
     depth: int = DEPTH
-    recipes: set[str] = field(default_factory=set)
-    leases: dict[int, tuple[Task, float]] = field(default_factory=dict)
+    job_specs: set[str] = field(default_factory=set)
+    leases: dict[int, tuple[BrokerTask, float]] = field(default_factory=dict)
     # It shares out its time by a clock: each job that it serves is next due at some reading.
     clock: float = 0.0
-    due: dict[Job, float] = field(default_factory=dict)
+    due: dict[BrokerJob, float] = field(default_factory=dict)
 
-    def has_room_for(self, job: Job) -> bool:
+    def has_room_for(self, job: BrokerJob) -> bool:
         """No job waits behind another's long task."""
         if len(self.leases) >= self.depth:
             return False
         return not self.hogged or all(task.job is job for task, _ in self.leases.values())
 
-    def charge(self, job: Job) -> None:
+    def charge(self, job: BrokerJob) -> None:
         """For a new lease. None follows a task that is much longer than another job's.
 
         A client takes its chunks in order, so one task stuck there would idle that job everywhere.

@@ -8,10 +8,10 @@ from typing import Any, Self
 
 import numpy as np
 
+from ..native import _core
 from . import object_codec
 from .columns import Array, Column, Ints, Padded, Ragged, Scaled, Spans, contiguous_rows, offsets_of
-from .layout import Form, Layout, head_offsets
-from .native import _core
+from .layout import ColumnLayout, Layout, head_offsets
 
 # From this many values a row, narrowing int64 saves more than a tail costs.
 _WORTH_NARROWING = 64
@@ -61,7 +61,7 @@ class Packed:
 
 
 @lru_cache(maxsize=64)
-def _tailed(layout: Layout) -> list[tuple[Form, int]]:
+def _tailed(layout: Layout) -> list[tuple[ColumnLayout, int]]:
     """The columns that have tails, and where each starts in the head."""
     return [each for each in zip(layout, head_offsets(layout), strict=False) if each[0].has_tail]
 
@@ -89,9 +89,9 @@ def pack(columns: Mapping[str, Column], count: int) -> Packed:
 
 
 @lru_cache(maxsize=4096)
-def _scalar_form(name: str, dtype: np.dtype) -> Form:
+def _scalar_form(name: str, dtype: np.dtype) -> ColumnLayout:
     """Tables have dozens of these in every chunk."""
-    return Form(name, "array", dtype.name, ())
+    return ColumnLayout(name, "array", dtype.name, ())
 
 
 def _narrowest(column: Column) -> Column:
@@ -104,23 +104,27 @@ def _narrowest(column: Column) -> Column:
     return column
 
 
-def _form(name: str, column: Column) -> Form:
+def _form(name: str, column: Column) -> ColumnLayout:
     match column:
         case Scaled(values, factor, _):
             channels = math.prod(factor.shape[1:])
             axis = factor.shape.index(channels, 1)
             run = math.prod(values.shape[axis + 1 :]) if channels > 1 else 1
-            return Form(name, "scaled", "float32", values.shape[1:], channels=channels, run=run)
+            return ColumnLayout(
+                name, "scaled", "float32", values.shape[1:], channels=channels, run=run
+            )
         case Padded(Ragged(values=values), pad, length):
             boxed = values.dtype.hasobject
             encoded = object_codec.encode(pad) if boxed else np.array(pad, values.dtype).tobytes()
-            return Form(name, "padded", values.dtype.name, values.shape[1:], encoded, length)
+            return ColumnLayout(
+                name, "padded", values.dtype.name, values.shape[1:], encoded, length
+            )
         case Ragged(values=values):
-            return Form(name, "ragged", values.dtype.name, values.shape[1:])
+            return ColumnLayout(name, "ragged", values.dtype.name, values.shape[1:])
         case Spans():
-            return Form(name, "array", "object", ())
+            return ColumnLayout(name, "array", "object", ())
     assert isinstance(column, np.ndarray)
-    return Form(name, "array", column.dtype.name, column.shape[1:])
+    return ColumnLayout(name, "array", column.dtype.name, column.shape[1:])
 
 
 def _head_parts(column: Column) -> list[Array]:

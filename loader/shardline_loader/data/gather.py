@@ -6,11 +6,11 @@ from typing import Any, Self
 
 import numpy as np
 
+from ..native import _core
 from . import object_codec
 from .columns import Array, Ints, Ragged, objects, offsets_of
-from .layout import Form, Layout, head_offsets
-from .native import _core
-from .packing import Packed
+from .encode import Packed
+from .layout import ColumnLayout, Layout, head_offsets
 
 
 class _Unpacking:
@@ -108,7 +108,9 @@ def _pick(tails: list[bytes], index: Ints) -> list[bytes]:
     return list(map(tails.__getitem__, index.tolist()))
 
 
-def _unpack_numbers(form: Form, tails: list[bytes], index: Ints, lengths: Ints) -> Array | Ragged:
+def _unpack_numbers(
+    form: ColumnLayout, tails: list[bytes], index: Ints, lengths: Ints
+) -> Array | Ragged:
     result: Array | Ragged
     if form.kind == "ragged":
         room, offsets = -1, offsets_of(lengths)
@@ -121,7 +123,9 @@ def _unpack_numbers(form: Form, tails: list[bytes], index: Ints, lengths: Ints) 
     return result
 
 
-def _unpack_objects(form: Form, tails: list[bytes], index: Ints, lengths: Ints) -> Array | Ragged:
+def _unpack_objects(
+    form: ColumnLayout, tails: list[bytes], index: Ints, lengths: Ints
+) -> Array | Ragged:
     items = list(map(object_codec.decode, _pick(tails, index)))
     if form.shape or form.has_lengths:
         items = list(chain.from_iterable(items))

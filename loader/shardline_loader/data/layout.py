@@ -20,7 +20,7 @@ _Dtype = Annotated[str, Meta(pattern=rf"\A({_NUMBERS}|object)\Z")]
 _Size = Annotated[int, Meta(ge=0, lt=2**62)]
 
 
-class Form(Struct, frozen=True, array_like=True):
+class ColumnLayout(Struct, frozen=True, array_like=True):
     """One column's container, apart from any rows.
 
     `shape` is a row's or, in a ragged or padded column, an item's. `pad` is the encoded pad value.
@@ -72,7 +72,7 @@ class Form(Struct, frozen=True, array_like=True):
         return f"{self.dtype} of shape {shape}"
 
 
-Layout: TypeAlias = tuple[Form, ...]
+Layout: TypeAlias = tuple[ColumnLayout, ...]
 
 
 @lru_cache(maxsize=64)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Self
 from urllib.parse import urlsplit
 
-from .errors import Refused, ServiceError, printable
+from ..errors import Refused, ServiceError, printable
 
 DEFAULT_PORT = 7450
 LOOPBACK, EVERYWHERE = "127.0.0.1", "0.0.0.0"

@@ -12,7 +12,7 @@ from typing import Self
 import zmq
 from zmq.utils import z85
 
-from .errors import Refused, ServiceError, printable
+from ..errors import Refused, ServiceError, printable
 
 KEY_VARIABLE, FILE_VARIABLE = "SHARDLINE_AUTH_KEY", "SHARDLINE_AUTH_KEY_FILE"
 HOW_TO_GIVE = f"Put the key itself in {KEY_VARIABLE}, or its file's path in {FILE_VARIABLE}."

@@ -9,11 +9,11 @@ import time
 
 import zmq
 
-from . import messages, transport
+from ..errors import ServiceError, printable
+from ..protocol import Message, OtherProtocol, Probe, Report, ReportRequest, messages
+from . import transport
 from .addresses import Address
-from .errors import ServiceError, printable
-from .keys import HOW_TO_GIVE, Key
-from .messages import Foreign, Inquiry, Message, Probe, Report
+from .auth import HOW_TO_GIVE, Key
 
 _FAILURES = (
     zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL
@@ -37,12 +37,12 @@ def reach(address: Address, key: Key, seconds: float) -> None:
 
 
 def inquire(address: Address, key: Key, seconds: float) -> Report:
-    report = _ask(address, key, Inquiry(), seconds)
+    report = _ask(address, key, ReportRequest(), seconds)
     assert isinstance(report, Report)
     return report
 
 
-def other_protocol(broker: object, foreign: Foreign) -> ServiceError:
+def other_protocol(broker: object, foreign: OtherProtocol) -> ServiceError:
     return ServiceError(
         f"the broker at {broker} speaks protocol {foreign.protocol}, and this Shardline speaks "
         f"{messages.PROTOCOL}. Install the same release on broker, workers and trainers."
@@ -52,7 +52,7 @@ def other_protocol(broker: object, foreign: Foreign) -> ServiceError:
 def _ask(address: Address, key: Key, question: Message, seconds: float) -> Message:
     deadline, refusals = time.monotonic() + seconds, 0
     with transport.Network(key) as network:
-        line = transport.Line(network, secrets.token_hex(8).encode(), str(address))
+        line = transport.BrokerConnection(network, secrets.token_hex(8).encode(), str(address))
         with line.socket.get_monitor_socket(_FAILURES) as failures:
             asked = 0.0
             while time.monotonic() < deadline:
@@ -60,7 +60,7 @@ def _ask(address: Address, key: Key, question: Message, seconds: float) -> Messa
                     line.send(question)
                     asked = time.monotonic()
                 if line.socket.poll(_POLL_MILLISECONDS) and (received := line.receive()):
-                    if isinstance(received.message, Foreign):
+                    if isinstance(received.message, OtherProtocol):
                         raise other_protocol(address, received.message)
                     return received.message
                 # A proxy with no broker behind it fails handshakes too, but sends no greeting.

@@ -13,9 +13,9 @@ from typing import Any, NamedTuple, Self, TypeAlias
 import msgspec
 import zmq
 
-from . import messages
-from .errors import ServiceError, printable
-from .keys import Key
+from ..errors import ServiceError, printable
+from ..protocol import messages
+from .auth import Key
 
 Socket: TypeAlias = "zmq.Socket[bytes]"
 
@@ -56,7 +56,7 @@ _log = logging.getLogger("shardline")
 
 class Received(NamedTuple):
     sender: bytes  # empty on a dialled socket
-    message: messages.Message | messages.Foreign
+    message: messages.Message | messages.OtherProtocol
     frames: list[Any]  # buffers that own their memory, at any alignment
 
 
@@ -154,7 +154,7 @@ class _OnlyKey(NamedTuple):
         return key == self.public
 
 
-class Line:
+class BrokerConnection:
     """A peer's connection to the broker. Sending never waits."""
 
     def __init__(self, network: Network, name: bytes, endpoint: str) -> None:

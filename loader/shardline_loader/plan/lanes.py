@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .columns import Array, Ints
-from .manifest import Cut, Manifest, RangeTable
-from .share import Share
-from .tasks import Read, ReadRanges, ReadStream
+from ..data import Array, Ints
+from ..shards import Cut, Manifest, RangeTable
+from ..tasks import Read, ReadRanges, ReadStream
+from .selection import Selection
 
 
 class Lane(ABC):
@@ -25,7 +25,7 @@ class Lane(ABC):
 class RangeLane(Lane):
     """Ranges of plain shards, in any order."""
 
-    def __init__(self, manifest: Manifest, table: RangeTable, share: Share) -> None:
+    def __init__(self, manifest: Manifest, table: RangeTable, share: Selection) -> None:
         self._manifest, self._table, self._share = manifest, table, share
 
     def numbers(self, start: int, count: int) -> Sequence[int]:

@@ -11,7 +11,7 @@ from itertools import accumulate
 
 import numpy as np
 
-from .columns import Array, Ints
+from ..data import Array, Ints
 from .seeds import GOLDEN, Purpose, derive
 
 _CIRCLE = 2**64  # so that uint64 arithmetic goes around it

@@ -13,12 +13,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .columns import Array, Ints, runs
+from ..data import Array, Ints, runs
+from ..shards import Manifest, RangeTable
 from .lanes import Lane, PartialStreamLane, RangeLane, StreamLane
-from .manifest import Manifest, RangeTable
 from .position import Bookmark, Place, Position
 from .seeds import Purpose, derive, permutation
-from .share import Share
+from .selection import Selection
 
 _LANES = 16
 
@@ -63,7 +63,9 @@ class Plan:
         else:
             share = self._share(*self._left(position, shards), position, rank)
             if position.bookmark is None:
-                bookmark = self._find(share, shards, position.leg.share(rank, position.leg.rows))
+                bookmark = self._find(
+                    share, shards, position.segment.share(rank, position.segment.rows)
+                )
             lanes = self._lanes_of(share, shards)
         key = derive(self._seed, Purpose.RECORD, position.epoch)
         groups = (
@@ -81,7 +83,7 @@ class Plan:
     def _shard_order(self, epoch: int) -> Ints:
         return self._permuted(len(self.manifest.shards) if self.manifest.streamed else 0, epoch)
 
-    def _left(self, position: Position, shards: Ints) -> tuple[Share, Ints]:
+    def _left(self, position: Position, shards: Ints) -> tuple[Selection, Ints]:
         """The epoch's line, less what earlier world sizes handed over, and each range's place."""
         assert self.table is not None
         firsts = self.table.firsts
@@ -89,34 +91,34 @@ class Plan:
             ids = runs(firsts[shards], np.diff(firsts)[shards])
         else:
             ids = self._permuted(firsts[-1], position.epoch)
-        left = Share.whole(ids, self.table.counts_of(ids))
+        left = Selection.whole(ids, self.table.counts_of(ids))
         line = np.empty_like(ids)
         line[ids] = np.arange(len(ids))
-        for legs in range(1, len(position.history)):
-            earlier = Position(position.epoch, position.history[:legs])
+        for segments in range(1, len(position.history)):
+            earlier = Position(position.epoch, position.history[:segments])
             # Only the ranks that are dealt a row, since a state may name millions.
-            first, size = earlier.leg.first_rank, earlier.leg.world_size
+            first, size = earlier.segment.first_rank, earlier.segment.world_size
             ranks = ((first + turn) % size for turn in range(min(size, max(1, left.rows))))
             rests = [
                 self._rest(self._share(left, line, earlier, rank), earlier, rank, shards)
                 for rank in ranks
             ]
-            left = Share.joined(rests, line)
+            left = Selection.joined(rests, line)
         return left, line
 
-    def _share(self, left: Share, line: Ints, position: Position, rank: int) -> Share:
-        leg, rows = position.leg, left.rows
-        if leg.world_size == 1 or not rows:
+    def _share(self, left: Selection, line: Ints, position: Position, rank: int) -> Selection:
+        segment, rows = position.segment, left.rows
+        if segment.world_size == 1 or not rows:
             return left
         first = derive(self._seed, Purpose.SHARE, position.epoch) if self.shuffle else 0
-        start = (first + leg.share_start(rank, rows)) % rows
-        stop = start + leg.share(rank, rows)
+        start = (first + segment.share_start(rank, rows)) % rows
+        stop = start + segment.share(rank, rows)
         wrapped = left.between(0, stop - rows)
-        return Share.joined([wrapped, left.between(start, min(stop, rows))], line)
+        return Selection.joined([wrapped, left.between(start, min(stop, rows))], line)
 
-    def _rest(self, share: Share, position: Position, rank: int, shards: Ints) -> Share:
+    def _rest(self, share: Selection, position: Position, rank: int, shards: Ints) -> Selection:
         """What a rank has not yet handed over of its share."""
-        handed = min(position.leg.taken(rank), share.rows)
+        handed = min(position.segment.taken(rank), share.rows)
         before, emitted = self._window_at(handed)
         order = self.window_order(position, rank, before, min(self.shuffle, share.rows - before))
         gone = np.zeros(len(order), bool)
@@ -147,7 +149,7 @@ class Plan:
         groups = line * self._group_count() // len(self.manifest.shards)
         return groups, line - self._group_start(groups)
 
-    def _as_read(self, share: Share, shards: Ints) -> Share:
+    def _as_read(self, share: Selection, shards: Ints) -> Selection:
         """The share in the order in which its rank reads it."""
         return share.entries(self._turns(share.ids, shards)) if self.manifest.streamed else share
 
@@ -156,7 +158,7 @@ class Plan:
         rounds //= self._turn
         return np.lexsort((lanes, rounds, groups))
 
-    def _find(self, share: Share, shards: Ints, handed: int) -> Bookmark:
+    def _find(self, share: Selection, shards: Ints, handed: int) -> Bookmark:
         before, emitted = self._window_at(handed)
         if before == 0:
             return Bookmark(Place(), 0, emitted)
@@ -175,7 +177,7 @@ class Plan:
             members = shards[self._group_start(group) : self._group_start(group + 1)].tolist()
             yield group, dict(enumerate(StreamLane(self.manifest, s, self._cut) for s in members))
 
-    def _lanes_of(self, share: Share, shards: Ints) -> Iterator[tuple[int, dict[int, Lane]]]:
+    def _lanes_of(self, share: Selection, shards: Ints) -> Iterator[tuple[int, dict[int, Lane]]]:
         assert self.table is not None
         if not self.manifest.streamed:
             yield 0, {0: RangeLane(self.manifest, self.table, share)}

@@ -18,7 +18,7 @@ Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 Index = Annotated[int, Meta(ge=0, le=2**53)]
 
 
-class Leg(Struct, frozen=True, array_like=True, forbid_unknown_fields=True):
+class Segment(Struct, frozen=True, array_like=True, forbid_unknown_fields=True):
     """A stretch of an epoch at one world size."""
 
     world_size: Annotated[int, Meta(ge=1, le=2**24)]
@@ -41,11 +41,11 @@ class Leg(Struct, frozen=True, array_like=True, forbid_unknown_fields=True):
             return self.rows
         return sum(min(self.taken(r), self.share(r, rows)) for r in range(self.world_size))
 
-    def following(self, rows: int) -> "Leg":
+    def following(self, rows: int) -> "Segment":
         """What is left of this leg in the next epoch, once `rows` were dealt in this one."""
         ahead = [max(0, self.taken(r) - self.share(r, rows)) for r in range(len(self.ahead))]
         first_rank = (self.first_rank + rows) % self.world_size
-        return Leg(self.world_size, first_rank, 0, tuple(ahead) if any(ahead) else ())
+        return Segment(self.world_size, first_rank, 0, tuple(ahead) if any(ahead) else ())
 
     def share(self, rank: int, rows: int) -> int:
         """How many of the first `rows` go to this rank."""
@@ -83,60 +83,69 @@ class Position(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tr
     """`bookmark` stands in for the counts where they are unknown."""
 
     epoch: Count
-    history: tuple[Leg, ...] = ()
+    history: tuple[Segment, ...] = ()
     bookmark: Bookmark | None = None
 
     @property
-    def leg(self) -> Leg:
+    def segment(self) -> Segment:
         return self.history[-1]
 
-    def rows_in_leg(self, total: int) -> int:
+    def rows_in_segment(self, total: int) -> int:
         """The rows of an epoch of `total` that earlier world sizes have left to this one."""
-        for leg in self.history[:-1]:
-            total -= leg.taken_of(total)
+        for segment in self.history[:-1]:
+            total -= segment.taken_of(total)
         return total
 
     def at_world_size(self, world_size: int) -> "Position":
-        if self.history and self.leg.world_size == world_size:
+        if self.history and self.segment.world_size == world_size:
             return self
-        return Position(self.epoch, (*(leg for leg in self.history if leg.begun), Leg(world_size)))
+        return Position(
+            self.epoch,
+            (*(segment for segment in self.history if segment.begun), Segment(world_size)),
+        )
 
     def with_rows(self, rows: int, bookmark: Bookmark | None = None) -> Self:
-        leg = self.history[-1]
-        history = (*self.history[:-1], Leg(leg.world_size, leg.first_rank, rows))
+        segment = self.history[-1]
+        history = (*self.history[:-1], Segment(segment.world_size, segment.first_rank, rows))
         return type(self)(self.epoch, history, bookmark)
 
     def following(self, total: int) -> "Position":
         """The start of an endless stream's next epoch, where each has `total` rows."""
         earlier = []
-        for leg in self.history[:-1]:
-            earlier.append(leg.following(total))
-            total -= leg.taken_of(total)
-        present = replace(self.leg.following(total), ahead=())
-        return Position(self.epoch + 1, (*(leg for leg in earlier if leg.begun), present))
+        for segment in self.history[:-1]:
+            earlier.append(segment.following(total))
+            total -= segment.taken_of(total)
+        present = replace(self.segment.following(total), ahead=())
+        return Position(
+            self.epoch + 1, (*(segment for segment in earlier if segment.begun), present)
+        )
 
     def advanced(self, rows: int, total: int) -> "Position":
         """After all ranks together hand over so many more, of epochs with `total` rows."""
-        leg = self.history[-1]
-        position, rows = self, leg.rows + rows
+        segment = self.history[-1]
+        position, rows = self, segment.rows + rows
         if rows < total and len(self.history) == 1:  # as after nearly every batch
-            return Position(self.epoch, (Leg(leg.world_size, leg.first_rank, rows),))
-        while rows >= (in_leg := position.rows_in_leg(total)):
-            position, rows = position.following(total), rows - in_leg
+            return Position(self.epoch, (Segment(segment.world_size, segment.first_rank, rows),))
+        while rows >= (in_segment := position.rows_in_segment(total)):
+            position, rows = position.following(total), rows - in_segment
         return position.with_rows(rows)
 
     def advanced_by_rank(self, counts: Sequence[int], total: int) -> "Position":
         """After each rank hands over its own count of further rows."""
-        if self.leg.ahead:
-            counts = [sum(both) for both in zip(counts, self.leg.ahead, strict=True)]
+        if self.segment.ahead:
+            counts = [sum(both) for both in zip(counts, self.segment.ahead, strict=True)]
         least = min(counts)
         position = self.advanced(least * len(counts), total)
         if max(counts) == least:
             return position
-        leg = replace(position.leg, ahead=tuple(count - least for count in counts))
-        return Position(position.epoch, (*position.history[:-1], leg))
+        segment = replace(position.segment, ahead=tuple(count - least for count in counts))
+        return Position(position.epoch, (*position.history[:-1], segment))
 
     def of_rank(self, rank: int, total: int) -> "Position":
         """Where all ranks would be if each were as far ahead as this one."""
-        leg = self.leg
-        return self.advanced(leg.ahead[rank] * leg.world_size, total) if leg.ahead else self
+        segment = self.segment
+        return (
+            self.advanced(segment.ahead[rank] * segment.world_size, total)
+            if segment.ahead
+            else self
+        )

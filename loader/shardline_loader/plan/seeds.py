@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from .native import _core
+from ..native import _core
 
 _MASK = 2**64 - 1
 GOLDEN = 0x9E3779B97F4A7C15

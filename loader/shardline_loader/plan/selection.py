@@ -6,11 +6,11 @@ from functools import cached_property
 
 import numpy as np
 
-from .columns import Array, Ints, offsets_of
+from ..data import Array, Ints, offsets_of
 
 
 @dataclass(frozen=True)
-class Share:
+class Selection:
     """Its entries are ranges, each with at least one record.
 
     `kept` holds None for a whole range, and for another the numbers, within it, of its records.
@@ -21,11 +21,11 @@ class Share:
     kept: Array
 
     @staticmethod
-    def whole(ids: Ints, counts: Ints) -> "Share":
-        return Share(ids, counts, np.empty(len(ids), object))
+    def whole(ids: Ints, counts: Ints) -> "Selection":
+        return Selection(ids, counts, np.empty(len(ids), object))
 
     @staticmethod
-    def joined(parts: Sequence["Share"], line: Ints) -> "Share":
+    def joined(parts: Sequence["Selection"], line: Ints) -> "Selection":
         """All their records in the order of `line`, which gives each range's place.
 
         A range that they divide becomes one entry again.
@@ -39,7 +39,7 @@ class Share:
         for entry in repeats[::-1]:
             counts[entry - 1] += counts[entry]
             kept[entry - 1] = np.sort(np.concatenate([kept[entry - 1], kept[entry]]))
-        return Share(*(np.delete(array, repeats) for array in (ids, counts, kept)))
+        return Selection(*(np.delete(array, repeats) for array in (ids, counts, kept)))
 
     @cached_property
     def offsets(self) -> Ints:
@@ -49,13 +49,13 @@ class Share:
     def rows(self) -> int:
         return int(self.offsets[-1])
 
-    def entries(self, index: Array | slice) -> "Share":
-        return Share(self.ids[index], self.counts[index], self.kept[index])
+    def entries(self, index: Array | slice) -> "Selection":
+        return Selection(self.ids[index], self.counts[index], self.kept[index])
 
     def entry_at(self, row: int) -> int:
         return int(np.searchsorted(self.offsets, row, "right")) - 1
 
-    def between(self, start: int, stop: int) -> "Share":
+    def between(self, start: int, stop: int) -> "Selection":
         if start >= stop:
             return self.entries(slice(0))
         first, last = self.entry_at(start), self.entry_at(stop - 1)
@@ -64,7 +64,7 @@ class Share:
         part._keep(0, slice(start - self.offsets[first], None))
         return part
 
-    def without(self, start: int, gone: Array) -> "Share":
+    def without(self, start: int, gone: Array) -> "Selection":
         """Less the rows before `start`, and those after it where `gone` is true."""
         part = self.between(start, self.rows)
         if len(gone):
@@ -75,7 +75,7 @@ class Share:
         return part.entries(part.counts > 0)
 
     def _keep(self, entry: int, which: Array | slice) -> None:
-        """Only for a Share that is being built."""
+        """Only for a Selection that is being built."""
         if (records := self.kept[entry]) is None:
             records = np.arange(self.counts[entry], dtype="<u4")
         records = records[which]

@@ -8,38 +8,38 @@ from typing import TypeAlias
 
 from msgspec import DecodeError, Struct, msgpack
 
-from .reports import BrokerReport, HostReport, JobReport, Pulse
+from .reports import BrokerReport, ClientStats, HostReport, JobReport
 
-PROTOCOL = 1
+PROTOCOL = 2
 
 
 class _Message(Struct, frozen=True, tag=True, array_like=True):
     pass
 
 
-class Order(Struct, frozen=True, array_like=True):
+class TaskSpec(Struct, frozen=True, array_like=True):
     task: int
     body: bytes
     stream: int | None  # a job's tasks with the same stream go to the same worker
 
 
-class Want(_Message, frozen=True):
+class TaskRequest(_Message, frozen=True):
     """Client to broker: every task that a job still wants. The lowest is needed first.
 
     Bodies and recipe are sent once, and again when a Status says that the broker lacks them.
     `waiting` says that the client has read all that reached it, and asks for a Status. `as_of` is
-    the time in the last one that it read: a busy broker may come to a Want long after it was sent.
+    the time in the last one that it read: a busy broker may come to a TaskRequest long after it was sent.
     """
 
     job: str
     tasks: list[int]
-    orders: list[Order]
-    recipe: bytes | None
+    orders: list[TaskSpec]
+    job_spec: bytes | None
     roster: int
     waiting: bool
     workers: int  # the most that should serve it
     as_of: float
-    pulse: Pulse | None = None
+    pulse: ClientStats | None = None
 
 
 class Leave(_Message, frozen=True):
@@ -52,7 +52,7 @@ class Status(_Message, frozen=True):
     """Broker to client. `roster` changes when the job's crew does."""
 
     job: str
-    lacks_recipe: bool
+    lacks_job_spec: bool
     lacks_tasks: list[int]
     roster: int
     workers: int  # in the crew
@@ -60,7 +60,7 @@ class Status(_Message, frozen=True):
     time: float
 
 
-class Death(Struct, frozen=True, array_like=True):
+class WorkerExit(Struct, frozen=True, array_like=True):
     """How a worker ended (minus the signal, or its exit code), and where. -1 is unknown."""
 
     worker: bytes
@@ -76,7 +76,7 @@ class Crashed(_Message, frozen=True):
 
     job: str
     task: int
-    death: Death
+    death: WorkerExit
 
 
 class Lease(_Message, frozen=True):
@@ -87,7 +87,7 @@ class Lease(_Message, frozen=True):
     job: str
     task: int
     body: bytes
-    recipe: bytes | None
+    job_spec: bytes | None
 
 
 class Ready(_Message, frozen=True):
@@ -119,12 +119,12 @@ class Relay(_Message, frozen=True):
     reply: Reply
 
 
-class Roll(_Message, frozen=True):
+class Heartbeat(_Message, frozen=True):
     """Supervisor to broker: its workers that are running, however busy, and those that died."""
 
     host: str
     running: list[bytes]
-    deaths: list[Death]
+    deaths: list[WorkerExit]
     label: str = ""
     draining: bool = False  # they should get no more leases
 
@@ -134,12 +134,12 @@ class Probe(_Message, frozen=True):
 
 
 class Echo(_Message, frozen=True):
-    """The broker's answer to a Probe or a Roll. `drained`: that host's workers may now end."""
+    """The broker's answer to a Probe or a Heartbeat. `drained`: that host's workers may now end."""
 
     drained: bool = False
 
 
-class Inquiry(_Message, frozen=True):
+class ReportRequest(_Message, frozen=True):
     """Anyone to broker: send a Report."""
 
 
@@ -149,13 +149,13 @@ class Report(_Message, frozen=True):
     jobs: list[JobReport]
 
 
-class Foreign(Struct, frozen=True):
+class OtherProtocol(Struct, frozen=True):
     """What a message of another protocol decodes to. The broker answers it with an Echo."""
 
     protocol: int
 
 
-_ToBroker: TypeAlias = Want | Leave | Ready | Relay | Roll | Probe | Inquiry
+_ToBroker: TypeAlias = TaskRequest | Leave | Ready | Relay | Heartbeat | Probe | ReportRequest
 _FromBroker: TypeAlias = Status | Crashed | Lease | Forget | Reply | Echo | Report
 Message: TypeAlias = _ToBroker | _FromBroker
 
@@ -167,10 +167,10 @@ def encode(message: Message) -> bytes:
     return bytes((PROTOCOL,)) + _encode(message)
 
 
-def decode(header: bytes) -> Message | Foreign:
+def decode(header: bytes) -> Message | OtherProtocol:
     """Raises DecodeError, whatever is wrong."""
     if header and header[0] != PROTOCOL:
-        return Foreign(header[0])
+        return OtherProtocol(header[0])
     try:
         message: Message = _decode(memoryview(header)[1:])
     except (UnicodeDecodeError, RecursionError) as error:

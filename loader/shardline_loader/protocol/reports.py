@@ -6,7 +6,7 @@ Labels and sentences come from the broker's peers, and must be escaped wherever 
 from msgspec import Struct
 
 
-class Pulse(Struct, frozen=True):
+class ClientStats(Struct, frozen=True):
     """How a loader is doing, by its own account. It says so about once a second, as it reads."""
 
     label: str  # its machine and process
@@ -24,7 +24,7 @@ class JobReport(Struct, frozen=True):
 
     name: str
     loader: str  # the same in all its jobs, whose pulses all count the same rows
-    pulse: Pulse | None
+    pulse: ClientStats | None
     workers: int  # in its crew
     tasks_queued: int
     tasks_leased: int

@@ -7,15 +7,16 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from shardline_loader.columns import Array, Column, Ints, runs, take
+from shardline_loader.data import Array, Column, Ints, runs, take
 from shardline_loader.errors import Error, TransformError, place
-from shardline_loader.manifest import Shard
-from shardline_loader.seeds import derive
+from shardline_loader.plan import derive
+from shardline_loader.shards import Shard
 from shardline_loader.tasks import MAX_RECORD_BYTES, Settings
 
-from .breadcrumb import Breadcrumb
-from .parsed_keys import ParsedKeys
+from ..crash_marker import CrashMarker
+from ..parsing import ParsedKeys
 
+RECORD = "record"  # the column of unparsed records
 MAX_GROWTH = 1024  # about as much as zlib can inflate its input
 _MAX_PIXEL_BYTES = 8
 
@@ -34,7 +35,7 @@ class Records:
     key: int  # from which the epoch's random draws follow
     faults: dict[int, Error] = field(default_factory=dict)  # by origin
     seconds: dict[str, float] = field(default_factory=dict)  # by stage
-    breadcrumb: Breadcrumb = field(default_factory=Breadcrumb)
+    crash_marker: CrashMarker = field(default_factory=CrashMarker)
     settings: Settings = field(default_factory=Settings)
     wording: Callable[[str, int, int], str] = place  # of what `locate` gives
     parsed_keys: ParsedKeys | None = None  # set once the records are parsed as Examples
@@ -67,13 +68,13 @@ class Records:
         """What a breadcrumb says: the records' shards, numbers and offsets."""
         return self.shard_of.tolist(), self.numbers.tolist(), self.offsets.tolist()
 
-    def leave_crumb(self, origin: int) -> None:
+    def mark_record(self, origin: int) -> None:
         """If the worker crashes from now on, this record is to blame."""
         shards, numbers, offsets = self.whereabouts
-        self.breadcrumb.at_record(shards[origin], numbers[origin], offsets[origin])
+        self.crash_marker.at_record(shards[origin], numbers[origin], offsets[origin])
 
-    def clear_crumb(self) -> None:
-        self.breadcrumb.at_record(-1, -1, -1)
+    def clear_mark(self) -> None:
+        self.crash_marker.at_record(-1, -1, -1)
 
     def locate(self, origin: int) -> tuple[str, int, int]:
         """The record's path, number and offset."""

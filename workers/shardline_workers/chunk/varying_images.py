@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from shardline_loader.columns import Array
+from shardline_loader.data import Array
 
 
 def sizeless(images: Sequence[Array], like: Array | None = None) -> Array:

@@ -6,20 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from shardline_loader.columns import Array, Column, Spans
+from shardline_loader.checks import feature_key, shape_of, whole_number
+from shardline_loader.data import Array, Column, Spans
 from shardline_loader.errors import SchemaError
 
-from .chunk import Chunk
-from .lists import Feature, Lists
-from .ops.base import Op
-from .parser import BYTES
-from .pictures import BadImage, Picture
-from .sizeless import sizeless
-from .specs import Spec, feature_key, shape_of, whole_number
+from ..chunk import Chunk, Op, sizeless
+from ..image_decoding import BadImage, ImageDecoder
+from ..parsing import BYTES
+from ..printed_as_code import PrintedAsCode
+from .base import FeatureSpec
+from .value_lists import ValueLists
 
 
 @dataclass(frozen=True, repr=False)
-class Image(Spec, Feature):
+class Image(PrintedAsCode, FeatureSpec):
     """A JPEG, PNG, BMP, GIF, WebP, TIFF or PPM file, as height by width by 1, 3 or 4 channels.
 
     With `shape`, which is (height, width), every image must have it, and a batch is one array.
@@ -51,9 +51,9 @@ class Image(Spec, Feature):
                 )
             self._set(shape=shape[:2])
 
-    def _decode(self, lists: Lists) -> Column:
+    def _decode(self, lists: ValueLists) -> Column:
         spans = lists.single_values("Image")
-        return Encoded(spans.data, spans.starts, spans.stops, self, lists.key)
+        return EncodedImages(spans.data, spans.starts, spans.stops, self, lists.key)
 
     def _finisher(self, name: str) -> Op:
         return Decode(name)
@@ -64,20 +64,20 @@ class GreyImage(Image):
 
 
 @dataclass(frozen=True)
-class Encoded(Spans):
+class EncodedImages(Spans):
     """An Image's column before it is decoded. `key` is for errors."""
 
     spec: Image
     key: str
 
-    def pictures(self, chunk: Chunk) -> dict[int, Picture]:
+    def pictures(self, chunk: Chunk) -> dict[int, ImageDecoder]:
         """By row, those whose headers are sound."""
         spec, limit, data = self.spec, chunk.records.settings.max_image_pixels, self.data.data
         starts, stops, found = self.starts.tolist(), self.stops.tolist(), {}
         only_grey = isinstance(spec, GreyImage)
 
         def read_header(row: int) -> None:
-            picture = Picture(data[starts[row] : stops[row]], spec.channels, spec.dtype, limit)
+            picture = ImageDecoder(data[starts[row] : stops[row]], spec.channels, spec.dtype, limit)
             if spec.shape not in (None, size := (picture.height, picture.width)):
                 raise BadImage(
                     f"has the shape {size}, not {spec.shape}. Where sizes vary, write "
@@ -98,12 +98,12 @@ class Encoded(Spans):
         """Do the work for each row. A bad image makes its record a bad one."""
         records, origins = chunk.records, chunk.origins.tolist()
         for row in rows:
-            records.leave_crumb(origins[row])
+            records.mark_record(origins[row])
             try:
                 work(row)
             except BadImage as error:
                 chunk.fail(row, SchemaError, f"the image in {self.key!r} {error}")
-        records.clear_crumb()
+        records.clear_mark()
 
     def reserve(self, chunk: Chunk, pixels: int) -> None:
         """Call it before decoding so many pixels, which a few bytes can stand for."""
@@ -136,5 +136,5 @@ class Decode(Op):
 
     def _apply(self, chunk: Chunk, stage: int) -> Chunk:
         column = chunk.columns[self.name]
-        assert isinstance(column, Encoded)
+        assert isinstance(column, EncodedImages)
         return chunk.replaced({self.name: column.decoded(chunk)})

@@ -7,33 +7,42 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shardline_loader.columns import Array, Column, Ints, Spans, offsets_of
+from shardline_loader.data import Array, Column, Ints, Spans, offsets_of
 from shardline_loader.errors import SchemaError
 
-from .chunk import Chunk
-from .images import GreyImage, Image
-from .lists import Feature, Lists
-from .ops.base import Op
-from .parsed_keys import ParsedKeys
-from .parser import BYTES, KIND_DTYPES, UNSET, OtherKeys, flat, has_key, parse, room, value_bytes
-from .protos import MAX_FEATURES
+from ..chunk import RECORD, Chunk, Op
+from ..parsing import (
+    BYTES,
+    KIND_DTYPES,
+    MAX_FEATURES,
+    UNSET,
+    OtherKeys,
+    ParsedKeys,
+    flat,
+    has_key,
+    parse,
+    room,
+    value_bytes,
+)
+from .base import FeatureSpec
+from .image import GreyImage, Image
 from .sizes import stated_bytes
-from .sources.base import RECORD
 from .steps import Steps
+from .value_lists import ValueLists
 
 _NEGLIGIBLE_BYTES = 2**24  # beside the limit on a chunk's columns
 
 
 class _Wanted(NamedTuple):
     name: str
-    feature: Feature
+    feature: FeatureSpec
     key: str
     kind: int
     width: int | None
     verbatim: bool
 
 
-def _refusing_colour(feature: Feature) -> Feature:
+def _refusing_colour(feature: FeatureSpec) -> FeatureSpec:
     if isinstance(feature, Steps):
         return replace(feature, spec=_refusing_colour(feature.spec))
     if isinstance(feature, Image) and feature.channels == 1:
@@ -43,7 +52,7 @@ def _refusing_colour(feature: Feature) -> Feature:
 
 class Parse(Op):
     def __init__(
-        self, features: Mapping[str, Feature], inferred: bool = False, sampled: bool = False
+        self, features: Mapping[str, FeatureSpec], inferred: bool = False, sampled: bool = False
     ) -> None:
         """If the features were `inferred`, the records' other keys are noted.
 
@@ -104,7 +113,7 @@ class Parse(Op):
                 columns[name] = values[n]
                 continue
             found = counts[:, n], flat(kind, values[n]), offsets.get(n)
-            lists = Lists(chunk, records, name, key, kind, *found, self._features)
+            lists = ValueLists(chunk, records, name, key, kind, *found, self._features)
             if miscast:
                 feature._check(lists)
             columns[name] = feature._decode(lists)
@@ -118,7 +127,7 @@ class Parse(Op):
         return list(dict.fromkeys(self._wanted[n].key for n in lacking.tolist()))
 
     def _read_varying(self, records: Spans, counts: Array, values: list[Array]) -> dict[int, Ints]:
-        """Lists that vary in length have only been counted. Now there is room to read them."""
+        """ValueLists that vary in length have only been counted. Now there is room to read them."""
         offsets, requests = {}, []
         for n in self._varying:
             _, _, key, kind, _, _ = self._wanted[n]

@@ -8,19 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from shardline_loader.columns import Array, Column, Ragged, Spans, offsets_of
+from shardline_loader.checks import feature_key, number_dtype, open_shape_of, whole_number
+from shardline_loader.data import Array, Column, Ragged, Spans, offsets_of
 from shardline_loader.native import _core
 
-from .features import Fixed
-from .images import Image
-from .lists import Feature, Lists
-from .parser import BYTES
-from .sniff import is_image
-from .specs import Spec, feature_key, number_dtype, open_shape_of, whole_number
+from ..parsing import BYTES
+from ..printed_as_code import PrintedAsCode
+from ..storage import is_image
+from .base import FeatureSpec
+from .image import Image
+from .value_lists import ValueLists
+from .values import Fixed
 
 
 @dataclass(frozen=True, repr=False)
-class Raw(Spec, Feature):
+class Raw(PrintedAsCode, FeatureSpec):
     """One bytes value, seen from `offset` on as an array of this dtype and shape.
 
     No byte at its end may be left over, unless another Raw of the same key reads it. If the
@@ -59,7 +61,7 @@ class Raw(Spec, Feature):
         itemsize: int = np.dtype(self.dtype).itemsize
         return self.offset + math.prod(filter(None, self.shape)) * itemsize
 
-    def _decode(self, lists: Lists) -> Column:
+    def _decode(self, lists: ValueLists) -> Column:
         spans = lists.single_values("Raw")
         readers = self._readers(lists)
         size = max(other._end for other in readers)
@@ -86,7 +88,7 @@ class Raw(Spec, Feature):
         values[good] = found
         return values
 
-    def _readers(self, lists: Lists) -> list["Raw"]:
+    def _readers(self, lists: ValueLists) -> list["Raw"]:
         """The specs that see the same bytes, this one included."""
         return [
             other
@@ -95,7 +97,7 @@ class Raw(Spec, Feature):
             if other._key(name) == lists.key
         ]
 
-    def _advice(self, lists: Lists, value: Array) -> str:
+    def _advice(self, lists: ValueLists, value: Array) -> str:
         if is_image(value[:16].tobytes()):
             return f"It starts as an encoded image does. Use {lists.code(repr(Image()))}."
         count, rest = divmod(len(value) - self.offset, np.dtype(self.dtype).itemsize)
@@ -108,7 +110,7 @@ class Raw(Spec, Feature):
             f"Use {lists.code(repr(replace(self, shape=count)))}, or {varying} if the size varies."
         )
 
-    def _inflated(self, spans: Spans, lists: Lists, size: int | None) -> Spans:
+    def _inflated(self, spans: Spans, lists: ValueLists, size: int | None) -> Spans:
         """Inflating stops one byte past `size`, or else past the record's allowance."""
         values = _core.slice_bytes(spans.data, spans.starts, spans.stops)
         lists.chunk.records.reserve(lists.key, len(values) * (size or 0))

@@ -4,14 +4,14 @@ import math
 
 import numpy as np
 
-from .features import Fixed, VarLen
-from .images import Image
-from .lists import Feature
+from .base import FeatureSpec
+from .image import Image
 from .raw import Raw
-from .tensors import Tensor
+from .tensor import Tensor
+from .values import Fixed, VarLen
 
 
-def stated_bytes(spec: Feature) -> int:
+def stated_bytes(spec: FeatureSpec) -> int:
     """For one record or step. Sizes that vary count as 0, and so does a spec without a shape."""
     if not isinstance(spec, Fixed | VarLen | Raw | Image | Tensor):
         return 0

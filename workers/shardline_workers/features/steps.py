@@ -6,30 +6,22 @@ from typing import Any
 
 import numpy as np
 
-from shardline_loader.columns import (
-    Array,
-    Column,
-    Padded,
-    Ragged,
-    concatenate,
-    offsets_of,
-    runs,
-    take,
-)
+from shardline_loader.checks import feature_key
+from shardline_loader.data import Array, Column, Padded, Ragged, concatenate, offsets_of, runs, take
 
-from . import parser
-from .features import Fixed, VarLen, arrays_as_items
-from .images import Encoded, Image
-from .lists import Feature, Lists
-from .parser import ABSENT, IN_STEPS, KIND_DTYPES, MALFORMED, UNSET
+from ..parsing import ABSENT, IN_STEPS, KIND_DTYPES, MALFORMED, UNSET, native_parser
+from ..printed_as_code import PrintedAsCode
+from .base import FeatureSpec
+from .image import EncodedImages, Image
 from .raw import Raw
 from .sizes import stated_bytes
-from .specs import Spec, feature_key
-from .tensors import Tensor
+from .tensor import Tensor
+from .value_lists import ValueLists
+from .values import Fixed, VarLen, arrays_as_items
 
 
 @dataclass(frozen=True, repr=False)
-class Steps(Spec, Feature):
+class Steps(PrintedAsCode, FeatureSpec):
     """A Ragged with one value of `spec` for each step.
 
     The steps are those of a SequenceExample's feature list, or else an Example's flat list cut into
@@ -59,10 +51,10 @@ class Steps(Spec, Feature):
     def _kind(self) -> int:
         return int(self.spec._kind)
 
-    def _check(self, lists: Lists) -> None:
+    def _check(self, lists: ValueLists) -> None:
         """Left to `_decode`, since a flat list matters only where there is no feature list."""
 
-    def _decode(self, lists: Lists) -> Column:
+    def _decode(self, lists: ValueLists) -> Column:
         lengths, counts, values = self._steps(lists)
         rows = np.repeat(np.arange(len(lengths)), lengths)
         offsets, width = values.offsets, self.spec._width
@@ -71,7 +63,7 @@ class Steps(Spec, Feature):
             for name, other in lists.siblings.items()
             if isinstance(other, Steps)
         }
-        steps = Lists(
+        steps = ValueLists(
             lists.chunk.items(lengths),
             take(lists.records, rows),
             lists.name,
@@ -85,11 +77,11 @@ class Steps(Spec, Feature):
         )
         return Ragged(_one_array(self.spec._decode(steps), steps), offsets_of(lengths))
 
-    def _steps(self, lists: Lists) -> tuple[Array, Array, Ragged]:
+    def _steps(self, lists: ValueLists) -> tuple[Array, Array, Ragged]:
         """Each record's number of steps (0 if it is bad), and each step's count and values."""
-        found, spans = parser.find_steps(lists.records, lists.key)
+        found, spans = native_parser.find_steps(lists.records, lists.key)
         listed = np.maximum(found, 0).astype(np.int64)
-        counts, values = parser.parse_steps(spans, self._kind)
+        counts, values = native_parser.parse_steps(spans, self._kind)
         lists.reject_malformed(np.flatnonzero(lists.counts == MALFORMED), "Example")
         lists.reject_malformed(np.flatnonzero(found == MALFORMED), "SequenceExample")
         self._check_listed(lists, offsets_of(listed), counts)
@@ -117,7 +109,7 @@ class Steps(Spec, Feature):
         both = concatenate([values.values, lists.values])
         return lengths, step_counts, Ragged(both[runs(starts, np.diff(offsets))], offsets)
 
-    def _check_listed(self, lists: Lists, offsets: Array, counts: Array) -> None:
+    def _check_listed(self, lists: ValueLists, offsets: Array, counts: Array) -> None:
         def rows_of(steps: Array) -> Array:
             return np.unique(np.searchsorted(offsets, np.flatnonzero(steps), "right") - 1)
 
@@ -130,7 +122,7 @@ class Steps(Spec, Feature):
         lists.reject_malformed(rows_of(counts == MALFORMED), "SequenceExample")
         lists.reject(rows_of(counts < UNSET), describe)
 
-    def _flat_lengths(self, lists: Lists, found: Array) -> Array:
+    def _flat_lengths(self, lists: ValueLists, found: Array) -> Array:
         """The numbers of steps in the records that have no feature list of this key."""
         counts, width = np.where(found < 0, lists.counts, 0), self.spec._width
         miscast = (counts < UNSET) & (counts != IN_STEPS)
@@ -154,22 +146,22 @@ class Steps(Spec, Feature):
         return held // width if width else np.zeros_like(held)
 
 
-def _dense(lists: Lists, steps: Ragged, width: int) -> Array:
+def _dense(lists: ValueLists, steps: Ragged, width: int) -> Array:
     """`width` values for each step, as the parser lays out a record's."""
     if (whole := steps.lengths == width).all():
         return steps.values
     kind = lists.kind
-    lists.chunk.records.reserve(lists.key, len(steps) * width * parser.value_bytes(kind))
-    dense = parser.room(kind, len(steps), width)
+    lists.chunk.records.reserve(lists.key, len(steps) * width * native_parser.value_bytes(kind))
+    dense = native_parser.room(kind, len(steps), width)
     dense[~whole] = 0
     dense[whole] = take(steps, np.flatnonzero(whole)).values.reshape(-1, *dense.shape[1:])
-    return parser.flat(kind, dense)
+    return native_parser.flat(kind, dense)
 
 
-def _one_array(column: Column, steps: Lists) -> Array:
+def _one_array(column: Column, steps: ValueLists) -> Array:
     """The steps' column as an array, which is all that a Ragged can hold."""
     match column:
-        case Encoded():
+        case EncodedImages():
             return _frames(column, steps)
         case Padded(rows, pad, length):
             return rows.to_padded(pad, length)
@@ -179,7 +171,7 @@ def _one_array(column: Column, steps: Lists) -> Array:
     return np.ascontiguousarray(column)
 
 
-def _frames(column: Encoded, steps: Lists) -> Array:
+def _frames(column: EncodedImages, steps: ValueLists) -> Array:
     began, spec = perf_counter(), column.spec
     if spec.shape is None:  # then only the headers tell what a record will grow to
         pixel = spec.channels * np.dtype(spec.dtype).itemsize

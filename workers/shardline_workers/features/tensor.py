@@ -8,15 +8,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shardline_loader.columns import Array, Column, Ragged, Spans, objects, offsets_of
+from shardline_loader.checks import feature_key, open_shape_of
+from shardline_loader.data import Array, Column, Ragged, Spans, objects, offsets_of
 from shardline_loader.native import _core
 
-from . import protos
-from .chunk import MAX_GROWTH
-from .features import TEXT, arrays_as_items
-from .lists import Feature, Lists
-from .parser import BYTES
-from .specs import Spec, feature_key, open_shape_of
+from ..chunk import MAX_GROWTH
+from ..parsing import BYTES, protos
+from ..printed_as_code import PrintedAsCode
+from .base import FeatureSpec
+from .value_lists import ValueLists
+from .values import TEXT, arrays_as_items
 
 
 class _Type(NamedTuple):
@@ -119,13 +120,13 @@ def _filling(message: _Message, values: Array) -> tuple[Any, int]:
 
 
 def filled_bytes(payload: bytes) -> int:
-    """The size that a tensor which `describe` accepts asks to be filled up to."""
+    """The size that a tensor which `describe_tensor` accepts asks to be filled up to."""
     message = _message(payload)
     assert message is not None
     return _filling(message, _values(message))[1]
 
 
-def describe(payload: bytes) -> tuple[str, tuple[int, ...]] | None:
+def describe_tensor(payload: bytes) -> tuple[str, tuple[int, ...]] | None:
     """The dtype and shape, if this is a tensor byte for byte as TensorFlow would write it."""
     if not payload.startswith(_DTYPE_TAG) or (message := _message(payload)) is None:
         return None
@@ -162,7 +163,7 @@ def _head(dtype: str, shape: tuple[int, ...], size: int) -> Array:
 
 
 @dataclass(frozen=True, repr=False)
-class Tensor(Spec, Feature):
+class Tensor(PrintedAsCode, FeatureSpec):
     """A TensorProto of this dtype and shape, as `tf.io.serialize_tensor` writes it.
 
     A size of None varies. If only the first does, a batch is a Ragged; if any other, an object
@@ -182,7 +183,7 @@ class Tensor(Spec, Feature):
             raise ValueError(f"{self.dtype!r} is no tensor dtype. Use one of {', '.join(_TYPES)}.")
         self._set(dtype=dtype, shape=open_shape_of(self.shape), key=feature_key(self.key))
 
-    def _decode(self, lists: Lists) -> Column:
+    def _decode(self, lists: ValueLists) -> Column:
         spans, stored = lists.single_values("Tensor"), np.dtype(_TYPES[self.dtype].stored)
         if None not in self.shape and (usual := self._gathered(spans, stored)) is not None:
             return self._typed(usual)
@@ -215,7 +216,7 @@ class Tensor(Spec, Feature):
         _core.gather_bytes(spans.data, spans.starts + len(head), size, values)
         return values
 
-    def _array(self, payload: bytes, lists: Lists, row: int, blank: Array) -> Array:
+    def _array(self, payload: bytes, lists: ValueLists, row: int, blank: Array) -> Array:
         """As in TensorFlow, a tensor with too few values is filled up with its last."""
         message = self._fitting(payload, lists)
         try:
@@ -243,7 +244,7 @@ class Tensor(Spec, Feature):
         filled[: len(values)] = values
         return filled.reshape(message.shape)
 
-    def _fitting(self, payload: bytes, lists: Lists) -> _Message:
+    def _fitting(self, payload: bytes, lists: ValueLists) -> _Message:
         if (message := _message(payload)) is None:
             raise _Misfit(f"is no serialized tensor of numbers or strings. {_unread(lists)}")
         found = shape = message.shape
@@ -272,6 +273,6 @@ class Tensor(Spec, Feature):
         return values.astype(bool) if self.dtype == "bool" else values
 
 
-def _unread(lists: Lists) -> str:
+def _unread(lists: ValueLists) -> str:
     spec = lists.code("Fixed('bytes')")
     return f"Use {spec} to get it as it is."

@@ -1,68 +1,25 @@
 """The interface of a feature spec, the lists that it decodes, and the wording of their faults."""
 
 import difflib
-from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from shardline_loader.columns import Array, Column, Ints, Spans, take
+from shardline_loader.data import Array, Ints, Spans, take
 from shardline_loader.errors import SchemaError
 
-from . import parser, protos
-from .chunk import Chunk
-from .ops.base import Op
-from .parser import ABSENT, IN_STEPS, KIND_DTYPES, MALFORMED, UNSET
+from ..chunk import Chunk
+from ..parsing import ABSENT, IN_STEPS, KIND_DTYPES, MALFORMED, UNSET, native_parser, protos
 
-
-class Feature(ABC):
-    """Which list a column needs from each record, and how to decode it.
-
-    Users hold specs, so what only the workers call has an underscore.
-    """
-
-    key: str | None
-
-    @property
-    @abstractmethod
-    def _kind(self) -> int: ...
-
-    @property
-    @abstractmethod
-    def _width(self) -> int | None:
-        """How many values each record has, or None if that varies."""
-
-    @property
-    def _verbatim(self) -> bool:
-        """Whether it is one number, which needs no decoding as long as every record has it."""
-        return False
-
-    def _key(self, name: str) -> str:
-        """The key that it reads for the column of this name."""
-        return name if self.key is None else self.key
-
-    @property
-    def _optional(self) -> bool:
-        """Whether a record without the key is a good one."""
-        return self._width is None
-
-    def _check(self, lists: "Lists") -> None:
-        """Reject the rows that are malformed, of another kind, or in the feature lists."""
-        lists.check_kinds()
-
-    @abstractmethod
-    def _decode(self, lists: "Lists") -> Column:
-        """The column. Rows that it rejects may hold anything."""
-
-    def _finisher(self, name: str) -> Op | None:
-        """The op that completes the column, if `_decode` leaves work that another op may do."""
-        return None
+if TYPE_CHECKING:
+    from .base import FeatureSpec
 
 
 @dataclass
-class Lists:
+class ValueLists:
     """One key's values from every row of a chunk. Bytes values are (start, stop) pairs.
 
     If `stepwise`, each row is a step of the record that `records` has for it.
@@ -76,13 +33,13 @@ class Lists:
     counts: Array
     values: Array
     offsets: Ints | None
-    siblings: Mapping[str, Feature]
+    siblings: Mapping[str, "FeatureSpec"]
     stepwise: bool = False
     _decoded: Counter[int] = field(default_factory=Counter)  # bytes, by origin
     _all_decoded: int = 0
 
     def spans(self) -> Spans:
-        return parser.spans_in(self.records.data, self.values)
+        return native_parser.spans_in(self.records.data, self.values)
 
     def single_values(self, reader: str) -> Spans:
         """Each row's one bytes value. Rows with more or none are rejected."""
@@ -182,19 +139,19 @@ class Lists:
 
     def fitting(self, row: int, kind: int) -> str:
         """The spec that reads the record's flat list, which is of this kind."""
-        request = (self.key.encode(), kind, 0, parser.room(kind, 1, 0))
-        counts = parser.parse(take(self.records, np.array([row])), [request])[0]
+        request = (self.key.encode(), kind, 0, native_parser.room(kind, 1, 0))
+        counts = native_parser.parse(take(self.records, np.array([row])), [request])[0]
         varies = self.siblings[self.name]._width is None
         return self.code(_plain_spec(kind, counts[:0] if varies else counts), False)
 
     def fitting_steps(self, row: int) -> str:
         """The spec that reads the record's feature list."""
-        _, steps = parser.find_steps(take(self.records, np.array([row])), self.key)
+        _, steps = native_parser.find_steps(take(self.records, np.array([row])), self.key)
         kind = self.kind
-        counts, _ = parser.parse_steps(steps, kind)
+        counts, _ = native_parser.parse_steps(steps, kind)
         if len(other_kinds := UNSET - counts[(counts < UNSET) & (counts > MALFORMED)]):
             kind = int(other_kinds[0])
-            counts, _ = parser.parse_steps(steps, kind)
+            counts, _ = native_parser.parse_steps(steps, kind)
             if (counts < UNSET).any():
                 return "Dataset.from_records, since its steps differ in kind"
         return self.code(_plain_spec(kind, counts), True)

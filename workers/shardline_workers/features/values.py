@@ -7,13 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from shardline_loader.columns import Array, Column, Padded, Ragged, objects, offsets_of, runs
-from shardline_loader.native import _core
-
-from .lists import Feature, Lists
-from .parser import BYTES, FLOAT, INT64, KIND_DTYPES
-from .specs import (
-    Spec,
+from shardline_loader.checks import (
     feature_key,
     holds,
     shape_of,
@@ -22,6 +16,13 @@ from .specs import (
     value_dtype,
     whole_number,
 )
+from shardline_loader.data import Array, Column, Padded, Ragged, objects, offsets_of, runs
+from shardline_loader.native import _core
+
+from ..parsing import BYTES, FLOAT, INT64, KIND_DTYPES
+from ..printed_as_code import PrintedAsCode
+from .base import FeatureSpec
+from .value_lists import ValueLists
 
 TEXT = ("bytes", "str")
 
@@ -31,7 +32,7 @@ def arrays_as_items(arrays: list[Array]) -> Array:
     return objects([array.tolist() if array.dtype.hasobject else array for array in arrays])
 
 
-class _Values(Spec, Feature):
+class _Values(PrintedAsCode, FeatureSpec):
     """A spec that takes a list's values as they are, apart from their dtype."""
 
     dtype: str
@@ -64,7 +65,7 @@ class _Values(Spec, Feature):
             )
         return np.asarray(value).tolist()
 
-    def _typed(self, lists: Lists) -> Array:
+    def _typed(self, lists: ValueLists) -> Array:
         if self.dtype in TEXT:
             spans = lists.spans()
             items = _core.slice_bytes(spans.data, spans.starts, spans.stops)
@@ -83,7 +84,7 @@ class _Values(Spec, Feature):
             )
         return typed
 
-    def _texts(self, lists: Lists, items: list[bytes]) -> list[str]:
+    def _texts(self, lists: ValueLists, items: list[bytes]) -> list[str]:
         texts = []
         for number, item in enumerate(items):
             try:
@@ -96,7 +97,7 @@ class _Values(Spec, Feature):
                 )
         return texts
 
-    def _code(self, lists: Lists, **changes: Any) -> str:
+    def _code(self, lists: ValueLists, **changes: Any) -> str:
         """What to write for this spec with these changes."""
         return lists.code(repr(replace(self, **changes)))  # type: ignore[type-var]
 
@@ -138,7 +139,7 @@ class Fixed(_Values):
     def _verbatim(self) -> bool:
         return not self.shape and self.dtype in ("int64", "float32")
 
-    def _decode(self, lists: Lists) -> Column:
+    def _decode(self, lists: ValueLists) -> Column:
         counts, width = lists.counts, self._width
         odd = counts != width
         if not odd.any():
@@ -197,7 +198,7 @@ class VarLen(_Values):
         elif self.truncate:
             raise ValueError("truncate=True needs a length")
 
-    def _decode(self, lists: Lists) -> Column:
+    def _decode(self, lists: ValueLists) -> Column:
         assert lists.offsets is not None
         values, offsets, item = self._typed(lists), lists.offsets, math.prod(self.shape)
         if item > 1:
@@ -223,7 +224,7 @@ class VarLen(_Values):
     ) -> Column:
         """The rows within `length`, in the container that this spec names.
 
-        `reject` and `code` are as in Lists. Transforms' results come here too, and have no Lists.
+        `reject` and `code` are as in ValueLists. Transforms' results come here too, and have no ValueLists.
         """
         lengths = rows.lengths
         if self.length is not None and (lengths > self.length).any():

@@ -16,17 +16,16 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from shardline_loader.columns import Column, Ints, Marked, Spans
-from shardline_loader.seeds import derive
+from shardline_loader.data import Column, Ints, Marked, Spans
+from shardline_loader.plan import derive
 
-from ..chunk import Chunk, Records
-from . import generators, padding
-from .base import Op
-from .carried import Carried
-from .functions import Batched, Call, RowFunction, as_dict, blame
+from ..chunk import Chunk, Op, Records
+from . import global_generators, padding
+from .carried_generators import Carried
 from .outputs import Outputs
 from .stacking import Stacker, column_names
 from .views import Row, Views, holds_arrays, shown
+from .wrappers import Batched, Call, RowFunction, as_dict, blame
 
 _Ranges: TypeAlias = Iterator[tuple[int, int, int]]
 
@@ -65,7 +64,7 @@ class FunctionCall(Op):
         plain: dict[str, Column] = {
             n: c.rows for n, c in chunk.columns.items() if isinstance(c, Marked)
         }
-        with generators.preserved(), self.carried.seeding() as seed:
+        with global_generators.preserved(), self.carried.seeding() as seed:
             return self._called(chunk.replaced(plain), _ranges(chunk, stage, seed), known)
 
     @abstractmethod
@@ -94,7 +93,7 @@ class RowCalls(FunctionCall):
                 part = self._run(label, function._bound(key, step), part, origin_of, records, views)
             kept += part.numbers
             rows += part.rows
-        records.clear_crumb()
+        records.clear_mark()
         numbers = np.array(kept, np.int64)
         origins = chunk.origins[numbers]
         label, columns = " or ".join(self.functions), {}
@@ -124,7 +123,7 @@ class RowCalls(FunctionCall):
     ) -> _Rows:
         began, rows_from = perf_counter(), self.functions[label]._rows
         # This is `records.leave_crumb`, without a method's cost for each row.
-        at_record, (shards, numbers, offsets) = records.breadcrumb.at_record, records.whereabouts
+        at_record, (shards, numbers, offsets) = records.crash_marker.at_record, records.whereabouts
         kept: list[int] = []
         rows: list[Row] = []
         for number, row in zip(*given, strict=True):
@@ -155,13 +154,13 @@ class ColumnCall(FunctionCall):
         sources: dict[str, list[str]] = defaultdict(list)
         for start, stop, key in ranges:
             part = chunk.take(np.arange(start, stop))
-            records.leave_crumb(part.origins[0])
+            records.mark_record(part.origins[0])
             if (called := self._call(part, key)) is not None:
                 results.append(called.columns)
                 parts.append(np.arange(start, stop))
                 for name, source in called.sources.items() if known else ():
                     sources[name] += [source] * len(part)
-        records.clear_crumb()
+        records.clear_mark()
         if not results:
             return Chunk({}, chunk.origins[:0], records)
         numbers, firsts = np.concatenate(parts), chunk.origins[[part[0] for part in parts]]
@@ -201,6 +200,6 @@ def _ranges(chunk: Chunk, stage: int, seed_carried: Callable[..., None]) -> _Ran
     for start, stop in pairwise(bounds):
         shard, record, *_ = records.ranges[ranges[start]].tolist()
         key = derive(records.key, shard, record, stage)
-        generators.seed_globals(key)
+        global_generators.seed_globals(key)
         seed_carried(records.key, shard, record)
         yield start, stop, key

@@ -13,10 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from shardline_loader.seeds import derive
+from shardline_loader.plan import derive
 
 from ..chunk import Chunk
-from . import generators
+from . import global_generators
 from .references import search
 
 _WATCHED_ROWS = 1024  # a generator that is created within these rows is seeded from the start
@@ -41,7 +41,7 @@ class Carried:
         early, self._rows = self._rows < _WATCHED_ROWS, self._rows + len(chunk)
         # With workers=0 the trainer may replace a generator between two epochs, or two loaders.
         # Each loader has its own breadcrumb then.
-        last, self._epoch = self._epoch, (chunk.records.key, chunk.records.breadcrumb)
+        last, self._epoch = self._epoch, (chunk.records.key, chunk.records.crash_marker)
         if self._chunks_until_search and self._epoch == last:
             self._chunks_until_search -= 1
             return False
@@ -55,7 +55,7 @@ class Carried:
             kinds.append(torch_kind)
         known, (found, size) = self._found, search(self._functions, tuple(kinds))
         self._chunks_until_search = size // _OBJECTS_PER_CHUNK
-        self._found, seen = {}, set(map(id, generators.globals_by_name().values()))
+        self._found, seen = {}, set(map(id, global_generators.globals_by_name().values()))
         for path, each in found.items():
             each = each.bit_generator if isinstance(each, np.random.Generator) else each
             if id(each) not in seen and not isinstance(each, random.SystemRandom):

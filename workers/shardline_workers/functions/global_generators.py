@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from shardline_loader.seeds import derive
+from shardline_loader.plan import derive
 
 
 def _torch_generator() -> Any:

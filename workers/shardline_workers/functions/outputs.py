@@ -6,13 +6,12 @@ from typing import TypeAlias
 
 import numpy as np
 
-from shardline_loader.columns import Array, Column, Ragged, unpadded
+from shardline_loader.data import Array, Column, Ragged, unpadded
 from shardline_loader.errors import TransformError
 
-from ..chunk import Chunk
+from ..chunk import Chunk, Op
 from ..features import TEXT, Fixed, VarLen
-from .base import Op
-from .values import cast
+from ..ops import cast
 from .views import holds_arrays, shown
 
 Outputs: TypeAlias = Mapping[str, Fixed | VarLen]

@@ -14,7 +14,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shardline_loader.columns import (
+from shardline_loader.checks import holds
+from shardline_loader.data import (
     Array,
     Column,
     Ints,
@@ -27,14 +28,10 @@ from shardline_loader.columns import (
 )
 from shardline_loader.errors import TransformError
 
-from ..chunk import Chunk
+from ..chunk import Chunk, Op
 from ..features import VarLen
-from ..specs import holds
-from .base import ColumnOp, Op
-from .geometry import GeometricOp
+from ..ops import ColumnOp, GeometricOp, Reshape, Transpose, require_pad, widened
 from .outputs import Declare, ragged_of
-from .shapes import Reshape, Transpose
-from .values import require_pad, widened
 from .views import shown
 
 _REAL, _PADDING, _DOUBTFUL, _MIXED = np.arange(4, dtype=np.int8)

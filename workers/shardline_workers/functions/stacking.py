@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from shardline_loader.columns import (
+from shardline_loader.data import (
     Array,
     Column,
     Ints,
@@ -30,8 +30,8 @@ from shardline_loader.errors import TransformError
 
 from ..chunk import Chunk, Records
 from ..features import TEXT, Fixed, VarLen
+from ..ops import cast
 from .outputs import no_items, ragged_of
-from .values import cast
 from .views import Views, holds_arrays, shown
 
 _NUMBERS = "biufc"

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from shardline_loader.columns import Array, Column, Marked, Padded, Ragged, Scaled, Spans, objects
+from shardline_loader.data import Array, Column, Marked, Padded, Ragged, Scaled, Spans, objects
 from shardline_loader.native import _core
 
 Row: TypeAlias = dict[str, Any]

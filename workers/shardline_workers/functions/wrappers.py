@@ -12,7 +12,7 @@ import numpy as np
 from shardline_loader.errors import TransformError
 
 from ..chunk import Records
-from . import generators
+from . import global_generators
 from .views import Row, Views
 
 Call: TypeAlias = Callable[[Row], Any]
@@ -47,7 +47,7 @@ class Function:
     def _bound(self, key: int, step: int = 0) -> Call:
         """For the range with this key. `step` is its place in a run of row functions."""
         if self._wants_rng:
-            return partial(self.function, rng=generators.own(key, step))
+            return partial(self.function, rng=global_generators.own(key, step))
         return self.function
 
 

@@ -4,13 +4,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 
-from shardline_loader.columns import Array
+from shardline_loader.data import Array
 from shardline_loader.errors import Error, printable
 from shardline_loader.native import _core
 
-from . import jpeg_flaws, pillow_images
-from .extras import require
-from .pillow_images import BadImage as BadImage
+from ..extras import require
+from . import jpeg_flaws, with_pillow
+from .with_pillow import BadImage
 
 _JPEG_SPACES = {1: "GRAY", 3: "RGB", 4: "RGBA"}
 _GREY_MODES = ("1", "L", "LA", "I", "I;16", "I;16B", "F")  # Pillow's
@@ -29,7 +29,7 @@ class Box(NamedTuple):
     width: float
 
 
-class Picture:
+class ImageDecoder:
     """An encoded image, of which only the header has been read."""
 
     def __init__(self, data: Any, channels: int, dtype: str, max_pixels: int) -> None:
@@ -41,7 +41,7 @@ class Picture:
         self._fast = dtype == "uint8" and self._space not in (None, "CMYK", "YCCK")
         self._grey = self._space == "Gray"  # by its header
         if not self._fast:
-            image = pillow_images.opened(self._data)
+            image = with_pillow.opened(self._data)
             (self.width, self.height), self._grey = image.size, image.mode in _GREY_MODES
         if self.height * self.width > max_pixels:
             raise BadImage(
@@ -53,7 +53,7 @@ class Picture:
         """Decodes the image, unless its header says that it is grey."""
         if self._grey:
             return False
-        pixels = Picture(self._data, 3, self._dtype, self.height * self.width).decode()
+        pixels = ImageDecoder(self._data, 3, self._dtype, self.height * self.width).decode()
         return bool((pixels != pixels[..., :1]).any())
 
     def decode(self) -> Array:
@@ -74,7 +74,7 @@ class Picture:
                 return self._without_flaws(lambda data: self._decode_jpeg(data, box, shrink))
             self._data = self._without_flaws(lambda data: self._checked_jpeg(data, scans))
         try:
-            return pillow_images.decode(self._data, self._channels, self._dtype), box
+            return with_pillow.decode(self._data, self._channels, self._dtype), box
         except (BadImage, Error, MemoryError):
             raise
         except Exception as error:  # Pillow's decoders raise all kinds

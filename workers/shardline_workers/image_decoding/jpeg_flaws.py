@@ -13,7 +13,7 @@ import numpy as np
 
 from shardline_loader.native import _core
 
-from .extras import require
+from ..extras import require
 
 _DHT, _EOI, _SOS, _JFIF, _ADOBE, _COMMENT = 0xC4, 0xD9, 0xDA, 0xE0, 0xEE, 0xFE
 _BASELINE, _ARITHMETIC, _PROGRESSIVE, _LOSSLESS = (0xC0, 0xC1), (0xC9,), (0xC2, 0xCA), (0xC3, 0xCB)

@@ -6,7 +6,7 @@ import struct
 import warnings
 from typing import Any
 
-from .extras import require
+from ..extras import require
 
 SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")  # the last two are BigTIFF
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from shardline_loader.columns import Array
+from shardline_loader.data import Array
 
 from . import tiff_layouts
 

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from shardline_loader.columns import Array
+from shardline_loader.data import Array
 
+from ..extras import require
+from ..storage import stand_in
 from . import tiff_layouts, wide_samples
-from .extras import require
-from .magic import stand_in
 
 # Not all that Pillow reads, since for some formats it runs other programs.
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "WEBP", "TIFF", "PPM")

@@ -1,28 +1,23 @@
-"""Feature specs for a dataset that names none: from TFDS's features.json, or from a sample."""
+"""FeatureSpec specs for a dataset that names none: from TFDS's features.json, or from a sample."""
 
 from dataclasses import dataclass, field, replace
 from typing import Literal, TypeAlias
 
 import numpy as np
 
-from shardline_loader.columns import Spans
+from shardline_loader.data import Spans
 from shardline_loader.errors import Error, SchemaError, printable
-from shardline_loader.manifest import Manifest
 from shardline_loader.native import _core
+from shardline_loader.shards import Manifest
 
-from . import sniff, tensors
-from .census import Census, Tally, census
-from .extras import require
-from .features import Fixed, VarLen
-from .images import Image
-from .lists import Feature
-from .parser import BYTES, KIND_DTYPES
-from .sample import sample
-from .sources.base import Source
-from .sources.examples import Examples
-from .steps import Steps
-from .tfds import schema
-from .tfds.folder import FEATURES
+from ..extras import require
+from ..features import FeatureSpec, Fixed, Image, Steps, VarLen, describe_tensor
+from ..parsing import BYTES, KIND_DTYPES
+from ..sources import FEATURES, Examples, Source, schema
+from ..storage import is_image
+from . import sniff
+from .key_stats import Census, Tally, census
+from .sampling import sample
 
 Holds: TypeAlias = Literal["Example", "SequenceExample", "other"]
 
@@ -39,7 +34,7 @@ class Inference:
     basis: str  # the words that follow "inferred from"
     sampled: bool = True  # or else TFDS declares the features
     holds: Holds = "Example"
-    features: dict[str, Feature] = field(default_factory=dict)
+    features: dict[str, FeatureSpec] = field(default_factory=dict)
     hints: list[str] = field(default_factory=list)  # only sl.inspect shows these
     warnings: list[str] = field(default_factory=list)  # loading logs these too
     conflicts: list[str] = field(default_factory=list)  # loading raises these
@@ -94,7 +89,7 @@ def _decodes_images(key: str, found: Inference) -> bool:
     return not error
 
 
-def _from_declared(declared: dict[str, Feature | None], manifest: Manifest) -> Inference:
+def _from_declared(declared: dict[str, FeatureSpec | None], manifest: Manifest) -> Inference:
     found = Inference(FEATURES, sampled=False)
     for key, spec in declared.items():
         inner = spec.spec if isinstance(spec, Steps) else spec
@@ -105,7 +100,7 @@ def _from_declared(declared: dict[str, Feature | None], manifest: Manifest) -> I
     undecoded = [key for key, spec in declared.items() if spec is None]
     tallies = _census(manifest).tallies if undecoded else []
     for key in undecoded:
-        lists: dict[str, Feature] = {
+        lists: dict[str, FeatureSpec] = {
             tally.key: VarLen(KIND_DTYPES[tally.kinds[0]])
             for tally in tallies
             if tally.kinds and tally.key not in found.features
@@ -168,7 +163,7 @@ def _from_census(counted: Census) -> Inference:
     return found
 
 
-def _plain(dtype: str, tally: Tally) -> Feature:
+def _plain(dtype: str, tally: Tally) -> FeatureSpec:
     least, most = (int(tally.counts.min()), tally.counts.max()) if len(tally.counts) else (0, 0)
     return Fixed(dtype, (least,) if least > 1 else ()) if 0 < least == most else VarLen(dtype)
 
@@ -178,7 +173,7 @@ def _is_encoded(tally: Tally) -> bool:
     if tally.kinds != [BYTES] or not len(tally.values):
         return False
     first = _spread(tally.values, 1)[0]
-    return sniff.is_image(first) or tensors.describe(first) is not None
+    return is_image(first) or describe_tensor(first) is not None
 
 
 def _spread(values: Spans, count: int) -> list[bytes]:
@@ -189,15 +184,15 @@ def _spread(values: Spans, count: int) -> list[bytes]:
     return _core.slice_bytes(values.data, values.starts[rows], values.stops[rows])
 
 
-def _decoder(tally: Tally, share: int, whole: bool, found: Inference) -> Feature | None:
+def _decoder(tally: Tally, share: int, whole: bool, found: Inference) -> FeatureSpec | None:
     """The Image or Tensor that fits `share` of the values. `whole`: the sample has all records."""
     values, key = _spread(tally.values, share), tally.key
-    images = all(map(sniff.is_image, values))
+    images = all(map(is_image, values))
     single = (tally.counts == 1).all()  # or else it stays bytes, whatever is installed
     if images and (not _decodes_images(key, found) if single else _lacking_extra()):
         return None
     if (spec := sniff.image_spec(values) if images else sniff.tensor_spec(values)) is None:
-        if any(map(sniff.is_image, values)):
+        if any(map(is_image, values)):
             found.hints.append(
                 f"not every value in {key!r} is a sound image, so it comes as bytes. "
                 "sl.Image() with skip_errors= reads those that are."

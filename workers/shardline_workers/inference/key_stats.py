@@ -4,12 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shardline_loader.columns import Array, Spans, offsets_of, take
+from shardline_loader.data import Array, Spans, offsets_of, take
 from shardline_loader.native import _core
 
-from . import parser, protos
-from .parser import ABSENT, BYTES, KIND_DTYPES, MALFORMED, UNSET
-from .sample import Sample
+from ..parsing import ABSENT, BYTES, KIND_DTYPES, MALFORMED, UNSET, native_parser, protos
+from .sampling import Sample
 
 _VOTERS = 32  # the first records, whose majority decides whether these are Examples
 # The census stops at this many records times keys, or once protobuf has parsed this many features.
@@ -67,10 +66,10 @@ def _find_keys(payloads: list[bytes], records: Spans) -> tuple[list[str], list[s
             break
         rows = np.arange(done, min(len(payloads), done + min(done + 1, _BLOCK, room)))
         block = take(records, rows)
-        counts = parser.count(block, keys)
+        counts = native_parser.count(block, keys)
         known = ((counts != ABSENT) & (counts > MALFORMED)).sum(axis=1)
         for key in listed:
-            known += parser.find_steps(block, key)[0] >= 0
+            known += native_parser.find_steps(block, key)[0] >= 0
         entries = np.array([_core.weigh_record(payloads[row])[0] for row in rows.tolist()])
         for row in rows[entries > known].tolist():
             if looked > _LOOKED_INTO:
@@ -95,26 +94,26 @@ def _kinds(counts: Array) -> list[int]:
 
 
 def _flat(records: Spans, keys: list[str]) -> list[Tally]:
-    as_bytes = parser.count(records, keys)
+    as_bytes = native_parser.count(records, keys)
     kinds = list(map(_kinds, as_bytes.T))
     requests = []
     for key, found in zip(keys, kinds, strict=True):
         kind, width = found[0] if found else BYTES, int(found == [BYTES])
-        requests.append((key.encode(), kind, width, parser.room(kind, len(records), width)))
-    counts = parser.parse(records, requests)
+        requests.append((key.encode(), kind, width, native_parser.room(kind, len(records), width)))
+    counts = native_parser.parse(records, requests)
     sound = (counts != MALFORMED).all(axis=1)
     tallies = []
     for key, found, own, (*_, width, room) in zip(keys, kinds, counts.T, requests, strict=True):
         firsts = room[own > 0, 0] if width else np.empty((0, 2), np.int64)
-        values = parser.spans_in(records.data, firsts)
+        values = native_parser.spans_in(records.data, firsts)
         tallies.append(Tally(key, False, found, np.maximum(own[sound], 0), values))
     return tallies
 
 
 def _stepwise(records: Spans, key: str) -> Tally:
-    _, steps = parser.find_steps(records, key)
-    counts, found = parser.parse_steps(steps, BYTES)
-    kinds, values = _kinds(counts), parser.spans_in(records.data, found.values)
+    _, steps = native_parser.find_steps(records, key)
+    counts, found = native_parser.parse_steps(steps, BYTES)
+    kinds, values = _kinds(counts), native_parser.spans_in(records.data, found.values)
     if kinds and kinds[0] != BYTES:
-        counts, _ = parser.parse_steps(steps, kinds[0])
+        counts, _ = native_parser.parse_steps(steps, kinds[0])
     return Tally(key, True, kinds, np.maximum(counts[counts != MALFORMED], 0), values)

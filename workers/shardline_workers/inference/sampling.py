@@ -5,16 +5,14 @@ from contextlib import suppress
 from itertools import chain, count, zip_longest
 from typing import NamedTuple
 
-from shardline_loader.columns import Spans
+from shardline_loader.data import Spans
 from shardline_loader.errors import CorruptRecord, Error
-from shardline_loader.manifest import Cut, Manifest, Shard
+from shardline_loader.shards import Cut, Manifest, Shard
 from shardline_loader.tasks import ReadStream, Settings
 
-from . import files
-from .chunk import Chunk
-from .reader import chunks, payloads_in
-from .sources.base import RECORD, Workspace
-from .sources.tfrecord import TFRecords
+from ..chunk import RECORD, Chunk
+from ..sources import TFRecords, Workspace, chunks, payloads_in
+from ..storage import each
 
 _RECORDS = 2**17
 _DAMAGED_RECORDS = 2**10  # after which a shard is left
@@ -92,7 +90,7 @@ def _sample(manifest: Manifest, read: Callable[[Shard], Iterator[Chunk]]) -> Sam
         share = (shard.size / total + 1 / len(shards)) / 2
         return _start(read(shard), int(_RECORDS * share), int(budget * share))
 
-    starts = files.each(start, shards, any(shard.remote for shard in shards))
+    starts = each(start, shards, any(shard.remote for shard in shards))
     turns = chain.from_iterable(zip_longest(*(start.payloads for start in starts)))
     payloads = [payload for payload in turns if payload is not None]
     if not payloads and (damage := next((s.damage for s in starts if s.damage), None)):

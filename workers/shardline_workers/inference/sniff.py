@@ -1,26 +1,15 @@
 """Tells images and serialized tensors among bytes values by their content."""
 
 import io
-import re
 import warnings
 from collections.abc import Sequence
 
-from . import tensors
-from .chunk import MAX_GROWTH
-from .extras import require
-from .images import Image
-from .tensors import Tensor
+from ..chunk import MAX_GROWTH
+from ..extras import require
+from ..features import Image, Tensor, describe_tensor, filled_bytes
 
-_IMAGE = re.compile(
-    rb"\xff\xd8\xff|\x89PNG\r\n\x1a\n|GIF8[79]a|RIFF....WEBP|BM....\0\0\0\0", re.DOTALL
-)
 _FORMATS = ("JPEG", "PNG", "GIF", "WEBP", "BMP")
 _HARMLESS_BYTES = 2**22  # for a tensor to be filled up to, however small its record
-
-
-def is_image(value: bytes) -> bool:
-    """It needs no library, so the answer is the same everywhere."""
-    return bool(_IMAGE.match(value))
 
 
 def image_spec(values: Sequence[bytes]) -> Image | None:
@@ -41,7 +30,7 @@ def image_spec(values: Sequence[bytes]) -> Image | None:
 
 def tensor_spec(values: Sequence[bytes]) -> Tensor | None:
     """One that reads all of these, with None for each size in which they differ."""
-    described = set(map(tensors.describe, values))
+    described = set(map(describe_tensor, values))
     found = [tensor for tensor in described if tensor]
     if None in described or len({(dtype, len(shape)) for dtype, shape in found}) != 1:
         return None
@@ -49,6 +38,6 @@ def tensor_spec(values: Sequence[bytes]) -> Tensor | None:
     shape = [sizes[0] if len(set(sizes)) == 1 else None for sizes in axes]
     # A whole shape lifts the limit on filling, which only the user may do.
     credible = max(_HARMLESS_BYTES, MAX_GROWTH * max(map(len, values)))
-    if None not in shape and max(map(tensors.filled_bytes, values)) > credible:
+    if None not in shape and max(map(filled_bytes, values)) > credible:
         shape[0] = None
     return Tensor(found[0][0], shape)

@@ -7,25 +7,24 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from shardline_loader.columns import Spans
+from shardline_loader.data import Spans
 from shardline_loader.errors import Error, SchemaError, printable
-from shardline_loader.manifest import Manifest
+from shardline_loader.shards import Manifest
 from shardline_loader.tasks import Settings
 
-from . import parser
-from .census import Tally, census
-from .features import VarLen
-from .lists import Feature
-from .parser import KIND_DTYPES
-from .sample import sample_unless
-from .steps import Steps
+from ..features import FeatureSpec, Steps, VarLen
+from ..parsing import KIND_DTYPES, native_parser
+from .key_stats import Tally, census
+from .sampling import sample_unless
 
 _LEAST_LIKENESS = 0.75  # difflib's ratio
 _MOST_NAMED = 8
 _NUMBER, _WORD = re.compile(r"\d+"), re.compile(r"[^\W_]+")
 
 
-def check_spelling(features: Mapping[str, Feature], manifest: Manifest, settings: Settings) -> None:
+def check_spelling(
+    features: Mapping[str, FeatureSpec], manifest: Manifest, settings: Settings
+) -> None:
     """Raise if the sample lacks an optional key, and has a nearly equal one that no spec reads."""
     unseen = {spec._key(name) for name, spec in features.items() if spec._optional}
     if not unseen:
@@ -33,7 +32,7 @@ def check_spelling(features: Mapping[str, Feature], manifest: Manifest, settings
 
     def all_seen(records: Spans) -> bool:
         keys = list(unseen)
-        seen = np.flatnonzero(parser.has_key(parser.count(records, keys)).any(axis=0))
+        seen = np.flatnonzero(native_parser.has_key(native_parser.count(records, keys)).any(axis=0))
         unseen.difference_update([keys[n] for n in seen.tolist()])
         return not unseen
 
@@ -97,7 +96,7 @@ def _same_words(one: str, other: str) -> bool:
     return short <= long or (long - short).total() <= max(1, long.total() // 3)
 
 
-def _entry(tally: Tally, features: Mapping[str, Feature]) -> str:
+def _entry(tally: Tally, features: Mapping[str, FeatureSpec]) -> str:
     """The code of an entry in `features` that reads this key, under a name that is free."""
     name = tally.key
     while name in features:

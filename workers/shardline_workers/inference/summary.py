@@ -5,16 +5,14 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from shardline_loader.errors import printable
-from shardline_loader.manifest import Compression, Cut, Shard
+from shardline_loader.shards import Compression, Cut, Shard
 from shardline_loader.tasks import Settings
 
-from .dataset import Features
-from .files import Files, patterns
-from .infer import Holds, infer
-from .lists import Feature
-from .notices import raise_errors
-from .reader import chunks
-from .sources.examples import Examples
+from ..features import Features, FeatureSpec
+from ..listing import raise_errors
+from ..sources import Examples, chunks
+from ..storage import Files, as_patterns
+from .infer_features import Holds, infer
 
 _LISTED = 8
 
@@ -38,7 +36,7 @@ class Summary:
     records: int | None
     bytes: int
     holds: Holds
-    features: dict[str, Feature]
+    features: dict[str, FeatureSpec]
     label_names: dict[str, list[str]]
     splits: dict[str, int | None]
     inferred_from: str
@@ -116,7 +114,7 @@ def inspect(
     `progress` is told how many of the shards' bytes have been counted so far. `partial` is as in
     Dataset: with it, missing shards are listed in the notes, and without it they are an error.
     """
-    source = Examples(patterns(path), split, partial=partial)
+    source = Examples(as_patterns(path), split, partial=partial)
     listed, notices = source.listed(all_splits=True)
     raise_errors(notices, partial)
     manifest, prepared = source.manifest_of(listed), source.named_tfds()

@@ -6,8 +6,9 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 
 from shardline_loader.errors import Error
-from shardline_loader.manifest import is_url
+from shardline_loader.shards import is_url
 
+from ..storage import FileInfo, each, storage_of
 from .notices import PARTIAL, Notice, passed_over
 from .shard_names import (
     COMPRESSED,
@@ -19,9 +20,7 @@ from .shard_names import (
     mark_of,
     member_of,
 )
-from .shard_sets import Selection
-from .storage import each, storage_of
-from .storage.base import Glance
+from .shard_sets import FolderMatch
 from .strays import Family, Probe
 
 # What wget and macOS add to a name that is taken. Shards are numbered like that too.
@@ -72,16 +71,16 @@ def _is_shard(leftover: str, original: str, family: Family, probe: Probe) -> boo
 
 def _is_empty(shard: str, leftover: str, mark: Mark) -> bool:
     """Browsers hold the final name with an empty file until the download is done."""
-    if storage_of(shard).kind(shard) != "file" or _glance(shard).size:
+    if storage_of(shard).kind(shard) != "file" or _file_info(shard).size:
         return False
-    return mark == "unfinished" or _glance(leftover).size > 0
+    return mark == "unfinished" or _file_info(leftover).size > 0
 
 
 def _has_own_records(path: str, shard: str, probe: Probe) -> bool:
     """Whether it holds records, and is neither a copy of the shard nor its start."""
     if storage_of(shard).kind(shard) != "file" or probe([path])[path] not in ("shard", "possible"):
         return False
-    ours, theirs = _glance(path), _glance(shard)
+    ours, theirs = _file_info(path), _file_info(shard)
     is_cut = ours.size < theirs.size and theirs.head.startswith(ours.head)
     return not (is_cut or _same(ours, theirs))
 
@@ -91,7 +90,7 @@ def _differs(path: str, original: str) -> Notice:
     return Notice("ambiguous", path, problem, "Remove one of them, or list the files to read.")
 
 
-def _same(ours: Glance, theirs: Glance) -> bool:
+def _same(ours: FileInfo, theirs: FileInfo) -> bool:
     return (ours.size, ours.head, ours.tail) == (theirs.size, theirs.head, theirs.tail)
 
 
@@ -100,7 +99,7 @@ def _copies_among(pairs: list[tuple[str, str]]) -> list[str]:
 
     def is_copy(pair: tuple[str, str]) -> bool:
         try:
-            return (ours := _glance(pair[0])).size > 0 and _same(ours, _glance(pair[1]))
+            return (ours := _file_info(pair[0])).size > 0 and _same(ours, _file_info(pair[1]))
         except Error:  # reading the file raises this again
             return False
 
@@ -108,7 +107,7 @@ def _copies_among(pairs: list[tuple[str, str]]) -> list[str]:
     return [path for (path, _), verdict in zip(pairs, verdicts, strict=True) if verdict]
 
 
-def without_copied_folders(selections: list[Selection]) -> tuple[list[Selection], list[Notice]]:
+def without_copied_folders(selections: list[FolderMatch]) -> tuple[list[FolderMatch], list[Notice]]:
     """Compares the shards of `day_backup/` or `day (1)/` with those of `day/`, at any depth."""
     names = {selection.folder: selection.names for selection in selections}
     notices, passed = [], set[str]()
@@ -161,7 +160,7 @@ def without_copies(
         if original not in present:
             passed.append(path)  # the check of its set finds the gap
             continue
-        ours, theirs = _glance(path), _glance(shard)
+        ours, theirs = _file_info(path), _file_info(shard)
         same_start = theirs.head.startswith(ours.head)
         is_cut = same_start and ours.size < theirs.size and member_of(name)
         if is_cut or _same(ours, theirs):
@@ -207,5 +206,5 @@ def _plain_name(name: str, suffix: str, others: set[str]) -> str:
     return ""
 
 
-def _glance(path: str) -> Glance:
-    return storage_of(path).glance(path)
+def _file_info(path: str) -> FileInfo:
+    return storage_of(path).file_info(path)

@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from shardline_loader.manifest import is_url
+from shardline_loader.shards import is_url
 
+from ..storage import each, storage_of
 from .notices import Notice, passed_over
 from .shard_names import is_temporary_folder, mark_of, member_of
-from .shard_sets import Selection
-from .storage import each, storage_of
+from .shard_sets import FolderMatch
 
 WILDCARD = re.compile(r"[*?[]")
 _SHARD_SUFFIX = re.compile(r"-[0-9]{5,}-of-([0-9]{5,})")
@@ -32,9 +32,9 @@ def matcher(entries: dict[str, bool], part: str) -> Callable[[str], object]:
     return re.compile(visible + fnmatch.translate(part)).match
 
 
-def files_in(folder: str, entries: dict[str, bool], wanted: Callable[[str], object]) -> Selection:
+def files_in(folder: str, entries: dict[str, bool], wanted: Callable[[str], object]) -> FolderMatch:
     names = [name for name, is_folder in entries.items() if not is_folder and wanted(name)]
-    return Selection(folder, entries, sorted(names), wanted)
+    return FolderMatch(folder, entries, sorted(names), wanted)
 
 
 def folders_in(
@@ -103,7 +103,7 @@ def _beside(prefix: str) -> tuple[str, str, dict[str, bool]]:
     return folder, stem, {} if is_bucket else entries_of(folder)
 
 
-def set_named(prefix: str) -> Selection:
+def set_named(prefix: str) -> FolderMatch:
     """The shards of `train`, `train@4` or `train@4.gz`.
 
     A plain prefix means the names that a Writer makes, or if there are none, those with a suffix.

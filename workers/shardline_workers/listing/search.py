@@ -10,19 +10,17 @@ from itertools import islice
 from typing import TypeAlias
 
 from shardline_loader.errors import Error, NoFiles, Refused, printable
-from shardline_loader.manifest import is_url
+from shardline_loader.shards import is_url
 
-from . import copies, magic, matching, shard_names
-from .magic import Content
+from ..storage import Content, FileInfo, each, file_types, storage_of
+from . import copies, matching, shard_names
 from .notices import Notice, raise_errors, some
 from .shard_names import is_companion, is_metadata, mark_of
-from .shard_sets import Selection, check_sets
-from .storage import each, storage_of
-from .storage.base import Glance
+from .shard_sets import FolderMatch, check_sets
 from .strays import Family, without_strays
 
 # What a file holds, for the reader of one format.
-Sniffer: TypeAlias = Callable[[Glance], Content]
+Sniffer: TypeAlias = Callable[[FileInfo], Content]
 
 _SPLIT = re.compile(
     r"(?<![a-z])(train(?:ing)?|test(?:ing)?|val(?:id|idate|idation)?|eval(?:uation)?|dev"
@@ -42,7 +40,7 @@ class Found:
     notices: list[Notice] = field(default_factory=list)
 
 
-def expand(names: Iterable[str], sniff: Sniffer = magic.any_content) -> list[str]:
+def expand(names: Iterable[str], sniff: Sniffer = file_types.any_content) -> list[str]:
     """The paths that `find` gives. It raises if a shard is missing or in doubt."""
     found = find(names, sniff)
     raise_errors(found.notices, partial=False)
@@ -82,7 +80,7 @@ class _Search:
     def __init__(self, sniff: Sniffer, only: re.Pattern[str] | None, name: str) -> None:
         self._sniff = sniff
         self.notices: list[Notice] = []
-        self.selections: list[Selection] = []
+        self.selections: list[FolderMatch] = []
         if (kind := storage_of(name).kind(name)) == "file":
             self.paths = [_absolute(name)]
             return
@@ -101,7 +99,7 @@ class _Search:
         self.notices += notices
         self.paths = sorted(_paths(self.selections))
 
-    def _in_folders(self, folders: list[str]) -> list[Selection]:
+    def _in_folders(self, folders: list[str]) -> list[FolderMatch]:
         """A folder is refused if its shards are of several splits, or if a subfolder has some."""
         listings = each(matching.entries_of, folders, any(map(is_url, folders)))
         entries = dict(zip(folders, listings, strict=True))
@@ -114,7 +112,7 @@ class _Search:
             _refuse_mixture(folder, names.get(_absolute(folder), []), _holding_shards(inner))
         return found
 
-    def _in_pattern(self, pattern: str) -> list[Selection]:
+    def _in_pattern(self, pattern: str) -> list[FolderMatch]:
         """The shards that it matches, or else those in the folders that it matches."""
         if not matching.WILDCARD.search(pattern):
             return []
@@ -144,7 +142,7 @@ class _Search:
             )
         return found
 
-    def _shards(self, matched: list[Selection], part: str = "") -> list[Selection]:
+    def _shards(self, matched: list[FolderMatch], part: str = "") -> list[FolderMatch]:
         """Leaves out strays and copies, unless `part` asks for such names, as `*.pb` does."""
         matched = [each._replace(folder=_absolute(each.folder)) for each in matched if each.names]
         as_they_are = mark_of(part.replace("*", ""))
@@ -178,14 +176,14 @@ class _Search:
         return dict(zip(paths, contents, strict=True))
 
 
-def _paths(selections: Iterable[Selection]) -> list[str]:
+def _paths(selections: Iterable[FolderMatch]) -> list[str]:
     folders = ((each.folder.rstrip("/"), each.names) for each in selections)
     return [f"{folder}/{name}" for folder, names in folders for name in names]
 
 
 def _content(sniff: Sniffer, path: str) -> Content:
     try:
-        return sniff(storage_of(path).glance(path))
+        return sniff(storage_of(path).file_info(path))
     except Error:  # if it is kept, reading it raises this again
         return "damaged"
 
@@ -237,7 +235,7 @@ def _holding_shards(folders: list[str]) -> list[str]:
 def _is_shard(path: str, head: bytes) -> bool:
     name = os.path.basename(path)
     named = shard_names.has_tfrecord_extension(name) or shard_names.member_of(name)
-    return magic.starts_like_shard(head) or bool(named and magic.stand_in(head))
+    return file_types.starts_like_shard(head) or bool(named and file_types.stand_in(head))
 
 
 def _holds(test: Callable[[str, bytes], bool], folder: str, depth: int = _PROBED_DEPTH) -> bool:
@@ -245,7 +243,7 @@ def _holds(test: Callable[[str, bytes], bool], folder: str, depth: int = _PROBED
 
     def passes(path: str) -> bool:
         try:
-            return test(path, storage_of(path).glance(path).head)
+            return test(path, storage_of(path).file_info(path).head)
         except Error:
             return False
 
@@ -270,6 +268,6 @@ def _hint(name: str) -> str:
     listed = some(sorted(matching.entries_of(folder))) or "nothing"
     meant = "" if name == _absolute(name) else f"it stands for '{_absolute(name)}', and "
     remedy = "Check the path and the pattern."
-    if folder == _absolute(name) and _holds(lambda _, head: magic.is_image(head), folder):
-        remedy = magic.FROM_IMAGES
+    if folder == _absolute(name) and _holds(lambda _, head: file_types.is_image(head), folder):
+        remedy = file_types.FROM_IMAGES
     return printable(f"{meant}{folder} holds {listed}. {remedy}")

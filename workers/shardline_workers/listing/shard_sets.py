@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import NamedTuple, TypeAlias
 
-from shardline_loader.manifest import Shard
+from shardline_loader.shards import Shard
 
 from .notices import PARTIAL, Notice, some
 from .shard_names import Member, member_of
@@ -14,7 +14,7 @@ _Key: TypeAlias = tuple[str, str]  # a set's stem and its "-of-N"
 _FEW_RECORDS = 4
 
 
-class Selection(NamedTuple):
+class FolderMatch(NamedTuple):
     """What one path, pattern or prefix matches in one folder."""
 
     folder: str
@@ -23,7 +23,7 @@ class Selection(NamedTuple):
     would_match: Callable[[str], object]
 
 
-def check_sets(selections: list[Selection], paths: Iterable[str]) -> Iterator[Notice]:
+def check_sets(selections: list[FolderMatch], paths: Iterable[str]) -> Iterator[Notice]:
     """`paths` are all of the dataset's shards, since a set may be spread over several folders."""
     spread = _spread_sets(paths) if len(selections) > 1 else {}
     for selection in selections:
@@ -78,7 +78,9 @@ def _several_sets(folder: str, stem: str, counts: list[str]) -> Notice:
     )
 
 
-def _missing(selection: Selection, members: list[Member], elsewhere: set[int]) -> Iterator[Notice]:
+def _missing(
+    selection: FolderMatch, members: list[Member], elsewhere: set[int]
+) -> Iterator[Notice]:
     stem, _, of, suffix, _, total = members[0]
     taken = {member.number for member in members} | elsewhere
     if len(taken) == total and not {0, total} <= taken:

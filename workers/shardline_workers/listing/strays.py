@@ -9,8 +9,8 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from typing import TypeAlias
 
+from ..storage import Content
 from . import shard_names
-from .magic import Content
 from .notices import Notice, passed_over
 from .shard_names import extension, has_tfrecord_extension, is_metadata, member_of, shape
 

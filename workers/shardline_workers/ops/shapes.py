@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from shardline_loader.columns import Array, Scaled, contiguous_rows
+from shardline_loader.checks import whole_numbers
+from shardline_loader.data import Array, Scaled, contiguous_rows
 from shardline_loader.errors import TransformError
 from shardline_loader.native import _core
 
 from ..chunk import Chunk
-from ..specs import whole_numbers
 from .values import ValueOp, channels_last, widened
 
 

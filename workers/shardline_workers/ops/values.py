@@ -9,12 +9,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from shardline_loader.columns import Array, Column, Padded, Ragged, Scaled, as_array
+from shardline_loader.checks import finite_number, holds, number_dtype
+from shardline_loader.data import Array, Column, Padded, Ragged, Scaled, as_array
 from shardline_loader.errors import TransformError
 
-from ..chunk import Chunk
-from ..sizeless import sizeless, specimen
-from ..specs import finite_number, holds, number_dtype
+from ..chunk import Chunk, sizeless, specimen
 from .base import ColumnOp
 
 # Rows of fewer bytes are smaller as float32 than with their coefficients beside them.

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shardline_loader.columns import Array, Ragged, Spans, offsets_of
+from shardline_loader.data import Array, Ragged, Spans, offsets_of
 from shardline_loader.native import _core
 
 BYTES, FLOAT, INT64 = 1, 2, 3

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shardline_loader.columns import Array, Ints, Spans
+from shardline_loader.data import Array, Ints, Spans
 from shardline_loader.tasks import MAX_REPORTED_KEY
 
-from .parser import OtherKeys
+from .native_parser import OtherKeys
 
 
 class ParsedKeys(NamedTuple):

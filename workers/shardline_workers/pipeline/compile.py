@@ -5,16 +5,22 @@ from typing import Any, NamedTuple, TypeAlias
 
 from shardline_loader.errors import printable
 
-from .features import VarLen
-from .lists import Feature
-from .ops.base import ColumnOp, Op
-from .ops.calls import ColumnCall, FunctionCall, RowCalls
-from .ops.carried import Carried
-from .ops.functions import Batched, RowFunction
-from .ops.geometry import GeometricOp, RandomFlip, RandomResizedCrop, Resize, ResizeAndFlip
-from .ops.outputs import Declare, Outputs
-from .ops.padding import CheckStepPadding, SparePadding, columns_of
-from .steps import Steps
+from ..chunk import Op
+from ..features import FeatureSpec, Steps, VarLen
+from ..functions import (
+    Batched,
+    Carried,
+    CheckStepPadding,
+    ColumnCall,
+    Declare,
+    FunctionCall,
+    Outputs,
+    RowCalls,
+    RowFunction,
+    SparePadding,
+    columns_of,
+)
+from ..ops import ColumnOp, GeometricOp, RandomFlip, RandomResizedCrop, Resize, ResizeAndFlip
 
 Transform: TypeAlias = Op | RowFunction | Batched
 Parser: TypeAlias = Callable[[Mapping[str, Any]], Op]  # given the features
@@ -27,7 +33,7 @@ class Stage(NamedTuple):
 
 
 def stages(
-    features: Mapping[str, Feature],
+    features: Mapping[str, FeatureSpec],
     transforms: Sequence[Transform],
     outputs: Outputs,
     owner: str,
@@ -52,7 +58,7 @@ def stages(
     ]
 
 
-def _step_pads(features: Mapping[str, Feature], names: Sequence[str]) -> dict[str, Any]:
+def _step_pads(features: Mapping[str, FeatureSpec], names: Sequence[str]) -> dict[str, Any]:
     """The pad value of each of these columns that is read as Steps of a padded VarLen."""
     inner = {name: spec.spec for name in names if isinstance(spec := features.get(name), Steps)}
     padded = {name: spec for name, spec in inner.items() if isinstance(spec, VarLen)}

@@ -10,7 +10,7 @@ from typing import Any
 
 import cloudpickle
 
-from .ops.generators import globals_by_name
+from ..functions import globals_by_name
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]

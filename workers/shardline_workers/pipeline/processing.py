@@ -8,19 +8,15 @@ from functools import cached_property, partial
 from time import perf_counter
 
 from shardline_loader.errors import SchemaError
-from shardline_loader.manifest import Manifest
+from shardline_loader.shards import Manifest
 from shardline_loader.tasks import Settings
 
-from .chunk import Chunk, Records, TooLarge
-from .example import Parse
-from .infer import infer_to_load
-from .lists import Feature
-from .ops.functions import Filter, FlatMap
-from .ops.outputs import Outputs
-from .sources.base import Source
-from .sources.examples import Examples
-from .spelling import check_spelling
-from .stages import Parser, Stage, Transform, stages
+from ..chunk import Chunk, Records, TooLarge
+from ..features import FeatureSpec, Parse
+from ..functions import Filter, FlatMap, Outputs
+from ..inference import check_spelling, infer_to_load
+from ..sources import Examples, Source
+from .compile import Parser, Stage, Transform, stages
 
 _log = logging.getLogger("shardline")
 
@@ -30,7 +26,7 @@ class Pipeline:
     """`features` is None until they are inferred, and empty where records stay as they are."""
 
     source: Source
-    features: Mapping[str, Feature] | None
+    features: Mapping[str, FeatureSpec] | None
     transforms: tuple[Transform, ...]
     outputs: Outputs
     parser: Parser | None  # None where the source's columns stay as they are
@@ -49,7 +45,7 @@ class Pipeline:
             check_spelling(self.features, manifest, settings or Settings())
         return manifest
 
-    def findings(self, manifest: Manifest, log: bool = True) -> bytes:
+    def inferred(self, manifest: Manifest, log: bool = True) -> bytes:
         """What one worker infers for all, which the client passes on to `informed` unopened.
 
         A loader's workers don't `log` the warnings, but send them to the trainer with the chunks.
@@ -67,8 +63,8 @@ class Pipeline:
         }
         return pickle.dumps(changes)
 
-    def informed(self, findings: bytes) -> "Pipeline":
-        return replace(self, **pickle.loads(findings)) if findings else self
+    def with_inferred(self, inferred: bytes) -> "Pipeline":
+        return replace(self, **pickle.loads(inferred)) if inferred else self
 
     @cached_property
     def _stages(self) -> list[Stage]:

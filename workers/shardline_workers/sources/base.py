@@ -7,14 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from shardline_loader.columns import Array, offsets_of
+from shardline_loader.data import Array, offsets_of
 from shardline_loader.errors import place, printable
-from shardline_loader.manifest import Cut, Cutter, Manifest, Shard
+from shardline_loader.shards import Cut, Cutter, Manifest, Shard
 from shardline_loader.tasks import Read, Settings
 
 from ..chunk import Chunk
-
-RECORD = "record"  # the column of unparsed records
 
 # A task stops reading after this many bytes, however many ranges it was given.
 MAX_TASK_BYTES = 16 * 2**20

@@ -6,12 +6,11 @@ from typing import TypeAlias
 
 import numpy as np
 
-from shardline_loader.columns import Array, Ints, offsets_of
-from shardline_loader.manifest import RANGE, Shard
+from shardline_loader.data import Array, Ints, offsets_of
+from shardline_loader.shards import RANGE, Shard
 from shardline_loader.tasks import Read, ReadRanges, ReadStream
 
-from .. import files
-from ..storage import storage_of
+from ..storage import ShardFile, storage_of
 from .base import MAX_TASK_BYTES, Workspace, first_ranges
 from .stream import Stream, cut_ranges
 
@@ -57,7 +56,7 @@ def _read_ranges(task: ReadRanges, header_bytes: int) -> tuple[Array, Array]:
     for (shard, _, _, offset, size), start in zip(ranges.tolist(), starts.tolist(), strict=False):
         parts[shard].append((header_bytes + offset, view[start : start + size]))
     for shard, wanted in parts.items():
-        with files.ShardFile(task.shards[shard]) as file:
+        with ShardFile(task.shards[shard]) as file:
             file.read_into(wanted)
     return ranges, data
 

@@ -8,21 +8,27 @@ from dataclasses import dataclass
 import numpy as np
 from msgspec.structs import replace
 
-from shardline_loader.columns import Array, Column, Ints, Spans, runs
+from shardline_loader.data import Array, Column, Ints, Spans, runs
 from shardline_loader.errors import CorruptRecord, Error, place, printable
-from shardline_loader.manifest import Cut, Manifest, Shard
 from shardline_loader.native import _core
+from shardline_loader.shards import Cut, Manifest, Shard
 from shardline_loader.tasks import Read, Settings
 
-from .. import files
-from ..chunk import Chunk, Records
-from ..inflate import Contents
-from ..magic import Content, compression_of, is_text_or_image, stand_in
-from ..ops.base import Op
-from ..raw import Raw
-from ..storage.base import Glance, split_version
-from .base import RECORD, Workspace, range_sizes, same_sizes
-from .fetch import expect, fetch
+from ..chunk import RECORD, Chunk, Op, Records
+from ..features import Raw
+from ..storage import (
+    Content,
+    Decompressed,
+    FileInfo,
+    ShardFile,
+    compression_of,
+    describe_file,
+    is_text_or_image,
+    split_version,
+    stand_in,
+)
+from .base import Workspace, range_sizes, same_sizes
+from .byte_ranges import expect, fetch
 from .shard_files import ShardFiles
 
 _COMPRESSED_NAMES = (".gz", ".gzip", ".z", ".zz", ".zlib")
@@ -40,20 +46,20 @@ class FixedRecords(ShardFiles):
         streamed = any(shard.compression != "none" for shard in shards)
         return Manifest(shards, streamed, wide=not streamed and any(s.remote for s in shards))
 
-    def _content(self, glance: Glance) -> Content:
+    def _content(self, file_info: FileInfo) -> Content:
         """Raw records can look like anything, so only a size that does not fit rules a file out."""
-        if stand_in(glance.head):
+        if stand_in(file_info.head):
             return "damaged"
-        if not is_text_or_image(glance.head):
+        if not is_text_or_image(file_info.head):
             return "possible"
-        body = glance.size - self.header_bytes - self.footer_bytes
+        body = file_info.size - self.header_bytes - self.footer_bytes
         return "unlikely" if body > 0 and not body % self.record_bytes else "other"
 
     def _records_in(self, shard: Shard) -> int:
         return (shard.size - self.header_bytes - self.footer_bytes) // self.record_bytes
 
     def _identify(self, path: str) -> Shard:
-        size, stamp, digest, head = files.look_at(path)
+        size, stamp, digest, head = describe_file(path)
         if other := stand_in(head):
             raise CorruptRecord(f"{printable(path)} is {other[0]}. {other[1]}", path, 0)
         # The same bytes, framed otherwise, are other records, which a saved state does not fit.
@@ -69,7 +75,7 @@ class FixedRecords(ShardFiles):
     ) -> tuple[Array, Array]:
         size, complete = shard.size, True
         if shard.compression != "none":
-            size, contents = 0, Contents(shard)
+            size, contents = 0, Decompressed(shard)
             for piece in contents:
                 size += len(piece)
                 progress(contents.bytes_read)
@@ -101,7 +107,7 @@ class FixedRecords(ShardFiles):
 
     def _blocks(self, shard: Shard) -> Iterator[tuple[memoryview, Ints]]:
         """Runs of whole records, with their sizes. A last size of 0 is a cut record."""
-        contents, size, held = Contents(shard), 0, bytearray()
+        contents, size, held = Decompressed(shard), 0, bytearray()
         for piece in contents:
             held += memoryview(piece)[max(0, self.header_bytes - size) :]
             size += len(piece)
@@ -114,7 +120,7 @@ class FixedRecords(ShardFiles):
 
     def _fault(self, shard: Shard) -> Error:
         """What is wrong with the end of this shard, which has a cut record."""
-        contents = Contents(shard)
+        contents = Decompressed(shard)
         size = shard.size if shard.compression == "none" else sum(map(len, contents))
         fault = self._count(shard, size, contents.complete)[1]
         assert fault is not None
@@ -167,12 +173,12 @@ def _is_compressed(shard: Shard) -> bool:
     """
     if split_version(shard.path)[0].lower().endswith(_COMPRESSED_NAMES):
         return True
-    with files.ShardFile(shard) as file:
+    with ShardFile(shard) as file:
         start = file.read(0, 2 * _CONVINCING_BYTES)
     try:
         if _is_convincing(bytes(start)):
             return True
-        for _ in (contents := Contents(shard)):
+        for _ in (contents := Decompressed(shard)):
             pass
     except (zlib.error, CorruptRecord):
         return False

@@ -6,14 +6,11 @@ from typing import Self
 
 from msgspec import structs
 
-from shardline_loader.manifest import Manifest, Shard, is_url
+from shardline_loader.checks import true_or_false
+from shardline_loader.shards import Manifest, Shard, is_url
 
-from .. import files, listing
-from ..magic import Content
-from ..notices import Notice, raise_errors
-from ..shard_sets import check_empty
-from ..specs import true_or_false
-from ..storage.base import Glance
+from ..listing import Notice, check_empty, raise_errors, search
+from ..storage import Content, FileInfo, each
 from .base import Source
 
 
@@ -41,18 +38,18 @@ class ShardFiles(Source):
         return self._checked(shards, found)
 
     def _checked(
-        self, shards: list[Shard], found: listing.Found
+        self, shards: list[Shard], found: search.Found
     ) -> tuple[list[Shard], list[Notice]]:
         notices = [*found.notices, *check_empty(shards, found.listed, self._records_in)]
         if self.partial:  # an empty shard is then taken as it is, whatever count TFDS lists
             shards = [s if s.size else structs.replace(s, records=None) for s in shards]
         return shards, notices
 
-    def _find(self) -> listing.Found:
-        return listing.find(self.patterns, self._content)
+    def _find(self) -> search.Found:
+        return search.find(self.patterns, self._content)
 
     def _shards(self, paths: list[str]) -> list[Shard]:
-        return files.each(self._identify, paths, any(map(is_url, paths)))
+        return each(self._identify, paths, any(map(is_url, paths)))
 
     @abstractmethod
     def manifest_of(self, shards: list[Shard]) -> Manifest: ...
@@ -61,7 +58,7 @@ class ShardFiles(Source):
     def _identify(self, path: str) -> Shard: ...
 
     @abstractmethod
-    def _content(self, glance: Glance) -> Content:
+    def _content(self, file_info: FileInfo) -> Content:
         """What a file whose name is in doubt holds."""
 
     @abstractmethod

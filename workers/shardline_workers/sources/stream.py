@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from shardline_loader.columns import Ints
+from shardline_loader.data import Ints
 from shardline_loader.errors import Error
-from shardline_loader.manifest import Cut, Cutter
+from shardline_loader.shards import Cut, Cutter
 
 
 @dataclass(slots=True)

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from shardline_loader.columns import Array
-from shardline_loader.manifest import RANGE, Cut, Manifest, RangeTable, Shard
+from shardline_loader.data import Array
+from shardline_loader.shards import RANGE, Cut, Manifest, RangeTable, Shard
 from shardline_loader.tasks import Read, ReadRanges, Settings
 
 from ..chunk import Chunk, Records

@@ -1,34 +1,51 @@
 """Where files are kept: on this machine, or behind a URL."""
 
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from . import decompress, file_types
+from .atomic_file import PendingFile
+from .base import FileInfo, Forbidden, split_version
+from .decompress import REMEDY, Decompressed
+from .dispatch import each, storage_of
+from .file_types import (
+    Content,
+    compression_of,
+    is_image,
+    is_text_or_image,
+    stand_in,
+    starts_like_shard,
+)
+from .local import LOCAL, is_unchanged, reading, save, writing
+from .paths import Files, PathName, as_patterns, is_folder, is_relative, list_folder, read_bytes
+from .shard_file import ShardFile, describe_file
 
-from shardline_loader.manifest import is_url
-
-from .base import Storage
-from .local import LOCAL
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-
-_THREADS = 32
-
-
-def storage_of(path: str) -> Storage:
-    if not is_url(path):
-        return LOCAL
-    from .remote import connect  # asyncio alone would slow every start
-
-    return connect(path)
-
-
-def each(function: Callable[[Item], Result], items: Iterable[Item], remote: bool) -> list[Result]:
-    """The results in order. Requests to remote storage overlap, since they mostly wait."""
-    if not remote:
-        return list(map(function, items))
-    pool = ThreadPoolExecutor(_THREADS)
-    try:
-        return list(pool.map(function, items))
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+__all__ = [
+    "LOCAL",
+    "REMEDY",
+    "Content",
+    "Decompressed",
+    "FileInfo",
+    "Files",
+    "Forbidden",
+    "PathName",
+    "PendingFile",
+    "ShardFile",
+    "as_patterns",
+    "compression_of",
+    "decompress",
+    "describe_file",
+    "each",
+    "file_types",
+    "is_folder",
+    "is_image",
+    "is_relative",
+    "is_text_or_image",
+    "is_unchanged",
+    "list_folder",
+    "read_bytes",
+    "reading",
+    "save",
+    "split_version",
+    "stand_in",
+    "starts_like_shard",
+    "storage_of",
+    "writing",
+]

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
 from shardline_loader.errors import Error, printable
-from shardline_loader.manifest import Shard
+from shardline_loader.shards import Shard
 
 SAMPLE_BYTES = 512
 
@@ -14,7 +14,7 @@ class Forbidden(Error):
     """The storage refuses these credentials."""
 
 
-class Glance(NamedTuple):
+class FileInfo(NamedTuple):
     """A file's size, what changes when it does, and SAMPLE_BYTES from either end."""
 
     size: int
@@ -47,7 +47,7 @@ class Storage(ABC):
         """For each name in it, whether that is a folder. Empty if there is no such folder."""
 
     @abstractmethod
-    def glance(self, path: str) -> Glance: ...
+    def file_info(self, path: str) -> FileInfo: ...
 
     @abstractmethod
     def read_bytes(self, path: str) -> bytes:

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from isal import igzip_lib
 
 from shardline_loader.errors import CorruptRecord, printable
-from shardline_loader.manifest import Shard
+from shardline_loader.shards import Shard
 
-from .files import ShardFile
+from .shard_file import ShardFile
 
 _READ_BYTES = 128 * 1024
 _PIECE_BYTES = 256 * 1024
@@ -16,7 +16,7 @@ _FLAGS = {"gzip": igzip_lib.DECOMP_GZIP, "zlib": igzip_lib.DECOMP_ZLIB}
 REMEDY = "Copy or write the file again, or keep its good records with `shardline verify --copy-to`"
 
 
-class Contents:
+class Decompressed:
     """Once iterated to the end, `complete` tells whether the compressed stream had its trailer."""
 
     def __init__(self, shard: Shard) -> None:

@@ -4,10 +4,10 @@ import re
 import zlib
 from typing import Literal, TypeAlias
 
-from shardline_loader.manifest import Compression
 from shardline_loader.native import _core
+from shardline_loader.shards import Compression
 
-from .storage.base import Glance
+from .base import FileInfo
 
 # What a file holds, for the reader of one format. A "damaged" file is a broken shard, or stands in
 # for one. "possible" contents say nothing. "unlikely" ones look like something else, but would be
@@ -20,7 +20,7 @@ _RECOMPRESS = "Decompress it: shards may be plain, gzip or zlib."
 _REWRITE = "Read it with its own library, and write shards with sl.Writer."
 _DOWNLOAD = "Download the file itself again, and check its link and your login."
 
-_IMAGE = rb"\xff\xd8\xff|\x89PNG\r\n\x1a\n|GIF8[79]a|RIFF....WEBP"
+_IMAGE = rb"\xff\xd8\xff|\x89PNG\r\n\x1a\n|GIF8[79]a|RIFF....WEBP|BM....\0\0\0\0"
 _TEXT = re.compile(rb"[^\x00-\x08\x0e-\x1a\x1c-\x1f]*|\xff\xfe(?:[^\0]\0)+")  # or UTF-16
 _HEADER_BYTES = 12
 
@@ -75,8 +75,8 @@ def is_text_or_image(head: bytes) -> bool:
     return is_image(head) or _TEXT.fullmatch(head) is not None
 
 
-def tfrecord_content(glance: Glance) -> Content:
-    head, size = glance.head, glance.size
+def tfrecord_content(file_info: FileInfo) -> Content:
+    head, size = file_info.head, file_info.size
     if starts_like_shard(head):
         return "shard"
     if stand_in(head):
@@ -95,9 +95,11 @@ def tfrecord_content(glance: Glance) -> Content:
     return "damaged" if fits or example or len(head) < _HEADER_BYTES else "possible"
 
 
-def any_content(glance: Glance) -> Content:
+def any_content(file_info: FileInfo) -> Content:
     """For a reader that takes files of any format."""
-    return "shard" if starts_like_shard(glance.head) else "possible" if glance.size else "other"
+    return (
+        "shard" if starts_like_shard(file_info.head) else "possible" if file_info.size else "other"
+    )
 
 
 def other_format(head: bytes) -> tuple[str, str] | None:

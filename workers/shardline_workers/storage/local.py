@@ -9,10 +9,10 @@ from contextlib import contextmanager
 from typing import Literal
 
 from shardline_loader.errors import Error, NoFiles, printable
-from shardline_loader.manifest import Shard
+from shardline_loader.shards import Shard
 
-from ..pending import PendingFile
-from .base import SAMPLE_BYTES, Forbidden, Glance, OpenShard, Storage, changed
+from .atomic_file import PendingFile
+from .base import SAMPLE_BYTES, FileInfo, Forbidden, OpenShard, Storage, changed
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
@@ -87,7 +87,7 @@ class _Local(Storage):
         with reading(folder), os.scandir(folder) as found:
             return {entry.name: entry.is_dir() for entry in found}
 
-    def glance(self, path: str) -> Glance:
+    def file_info(self, path: str) -> FileInfo:
         with reading(path):
             status = os.stat(path)
             if not stat.S_ISREG(status.st_mode):  # opening a pipe could wait for ever
@@ -98,7 +98,7 @@ class _Local(Storage):
             finally:
                 os.close(descriptor)
         stamp = f"{status.st_mtime_ns} {status.st_ctime_ns} {zlib.crc32(head + tail)}"
-        return Glance(status.st_size, stamp, head, tail)
+        return FileInfo(status.st_size, stamp, head, tail)
 
     def read_bytes(self, path: str) -> bytes:
         with reading(path):

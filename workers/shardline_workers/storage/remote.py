@@ -14,10 +14,10 @@ from functools import cache, partial
 from typing import Any, Literal, TypeVar
 
 from shardline_loader.errors import Error, NoFiles, Refused, printable
-from shardline_loader.manifest import Shard
+from shardline_loader.shards import Shard
 
 from ..extras import require
-from .base import SAMPLE_BYTES, Glance, OpenShard, Storage, changed, split_version
+from .base import SAMPLE_BYTES, FileInfo, OpenShard, Storage, changed, split_version
 from .retries import ShortRead, persist
 
 Result = TypeVar("Result")
@@ -91,11 +91,11 @@ class _Remote(Storage):
             if (name := entry["name"].rstrip("/")) != itself
         }
 
-    def glance(self, path: str) -> Glance:
+    def file_info(self, path: str) -> FileInfo:
         shard = self._as_it_is(path)
         count = min(shard.size, SAMPLE_BYTES)
         ends = [self.order(shard, offset, count) for offset in (0, shard.size - count)]
-        return Glance(shard.size, shard.stamp, *(end.result() for end in ends))
+        return FileInfo(shard.size, shard.stamp, *(end.result() for end in ends))
 
     def read_bytes(self, path: str) -> bytes:
         shard = self._as_it_is(path)

@@ -8,13 +8,11 @@ from dataclasses import dataclass
 
 from msgspec import Struct
 
-from shardline_loader import transport
-from shardline_loader.addresses import EVERYWHERE, Address
 from shardline_loader.errors import ServiceError, printable
-from shardline_loader.keys import Key
+from shardline_loader.net import EVERYWHERE, Address, Key, transport
 
 
-class Post(Struct, frozen=True):
+class WorkerConfig(Struct, frozen=True):
     """What one worker is told as it starts. It has the key, so it is on no command line."""
 
     name: str
@@ -28,7 +26,7 @@ class Post(Struct, frozen=True):
     rooted: bool  # shards are named relative to its working folder
 
 
-class Site(ABC):
+class Endpoints(ABC):
     broker: str
     key: Key | None = None
     advertise: str = ""
@@ -42,7 +40,7 @@ class Site(ABC):
         """This worker has died."""
 
 
-class LocalSite(Site):
+class LocalEndpoints(Endpoints):
     """Sockets in a folder that only the user can enter."""
 
     def __init__(self, folder: str) -> None:
@@ -58,18 +56,23 @@ class LocalSite(Site):
 
 
 @dataclass(frozen=True)
-class Reception:
+class AdvertisedAddress:
     """How clients reach workers on TCP. With no `host`, it is the one that faces the broker."""
 
     host: str | None = None
     first_port: int = 0  # the others follow it. With 0, each takes any free one.
 
 
-class RemoteSite(Site):
+class RemoteEndpoints(Endpoints):
     """Without a `reception`, workers listen on nothing."""
 
     def __init__(
-        self, broker: Address, key: Key, root: str, reception: Reception | None, workers: int
+        self,
+        broker: Address,
+        key: Key,
+        root: str,
+        reception: AdvertisedAddress | None,
+        workers: int,
     ) -> None:
         self.broker, self.key, self.root = str(broker), key, root
         self._first: Address | None = None

@@ -21,15 +21,15 @@ from typing import IO
 
 from msgspec import msgpack
 
-from shardline_loader import transport
-from shardline_loader.contact import other_protocol
-from shardline_loader.lifetime import Parent, ending_signals, label
-from shardline_loader.messages import Death, Echo, Foreign, Roll
-from shardline_loader.scheduler import ROLL_SECONDS, WORKER_TIMEOUT
+from shardline_loader.broker import ROLL_SECONDS, WORKER_TIMEOUT
+from shardline_loader.net import other_protocol, transport
+from shardline_loader.process import Parent, ending_signals, label
+from shardline_loader.protocol import Echo, Heartbeat, OtherProtocol, WorkerExit
 
-from . import breadcrumb, children
+from .. import crash_marker
+from . import children
 from .children import Child
-from .site import LocalSite, Post, Site
+from .endpoints import Endpoints, LocalEndpoints, WorkerConfig
 
 _TICK = 0.1
 
@@ -40,12 +40,12 @@ _log = logging.getLogger("shardline")
 class _Worker:
     child: Child
     name: str
-    crumb: breadcrumb.Breadcrumb
+    crumb: crash_marker.CrashMarker
     reported: bool = False
 
 
 class Supervisor:
-    def __init__(self, site: Site) -> None:
+    def __init__(self, site: Endpoints) -> None:
         self._site, self._host, self._label = site, secrets.token_hex(6), label(os.getpid())
         self._broker: Child | None = None
         self._workers: list[_Worker] = []
@@ -62,9 +62,9 @@ class Supervisor:
         signals = _signal_pipe()
         transport.allow_many_connections()
         with transport.Network(self._site.key) as network:
-            line = transport.Line(network, self._host.encode(), self._site.broker)
+            line = transport.BrokerConnection(network, self._host.encode(), self._site.broker)
             try:
-                if isinstance(self._site, LocalSite):
+                if isinstance(self._site, LocalEndpoints):
                     self._broker = self._start_broker()
                 for slot in range(workers):
                     self._workers.append(self._start_worker(slot))
@@ -72,11 +72,15 @@ class Supervisor:
             finally:
                 children.stop([*filter(None, [self._broker]), *(w.child for w in self._workers)])
             if self._broker is None:
-                line.send(Roll(self._host, [], [], self._label, draining=True))
+                line.send(Heartbeat(self._host, [], [], self._label, draining=True))
                 line.hang_up()
 
     def _watch(
-        self, line: transport.Line, signals: int, goes_on: Callable[[], bool], drain_seconds: float
+        self,
+        line: transport.BrokerConnection,
+        signals: int,
+        goes_on: Callable[[], bool],
+        drain_seconds: float,
     ) -> None:
         rolled, end = 0.0, float("inf")
         while goes_on() and time.monotonic() < end and not self._drained:
@@ -92,9 +96,9 @@ class Supervisor:
             self._listen(line)
             self._restart()
 
-    def _listen(self, line: transport.Line) -> None:
+    def _listen(self, line: transport.BrokerConnection) -> None:
         while received := line.receive():
-            if isinstance(received.message, Foreign):
+            if isinstance(received.message, OtherProtocol):
                 raise other_protocol(self._site.broker, received.message)
             if isinstance(received.message, Echo):
                 self._echoed, self._drained = time.monotonic(), received.message.drained
@@ -110,10 +114,10 @@ class Supervisor:
                 )
             self.connected, self._drained = False, self.draining
 
-    def _roll(self) -> Roll:
+    def _roll(self) -> Heartbeat:
         running = [worker.name.encode() for worker in self._workers if worker.child.running()]
         self.running = len(running)
-        deaths: list[Death] = []
+        deaths: list[WorkerExit] = []
         for worker in self._workers:
             if (code := worker.child.process.returncode) is not None and not worker.reported:
                 worker.reported = True
@@ -122,7 +126,7 @@ class Supervisor:
                 self._site.vacate(worker.name)
                 pid = worker.child.process.pid
                 _log.info("worker process %d has ended (%s)", pid, children.cause_of(code))
-        return Roll(self._host, running, deaths, self._label, self.draining)
+        return Heartbeat(self._host, running, deaths, self._label, self.draining)
 
     def _restart(self) -> None:
         if self._broker and self._broker.due():
@@ -138,10 +142,10 @@ class Supervisor:
         self._started += 1
         site, name = self._site, f"{self._host}-{self._started}"
         with _memory_file(site.folder) as file:
-            os.write(file.fileno(), bytes(breadcrumb.SIZE))  # a hole on a full disk is a SIGBUS
-            crumb = breadcrumb.Breadcrumb(mmap.mmap(file.fileno(), breadcrumb.SIZE))
+            os.write(file.fileno(), bytes(crash_marker.SIZE))  # a hole on a full disk is a SIGBUS
+            crumb = crash_marker.CrashMarker(mmap.mmap(file.fileno(), crash_marker.SIZE))
             crumb.at_lease(-1)
-            post = Post(
+            post = WorkerConfig(
                 name=name,
                 host=self._host,
                 parent=os.getpid(),
@@ -178,10 +182,6 @@ def _signal_pipe() -> int:
 def main(folder: str, workers: str, parent: str) -> None:
     """A local service."""
     try:
-        Supervisor(LocalSite(folder)).serve(int(workers), Parent(int(parent)).alive)
+        Supervisor(LocalEndpoints(folder)).serve(int(workers), Parent(int(parent)).alive)
     finally:
         shutil.rmtree(folder, ignore_errors=True)
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])

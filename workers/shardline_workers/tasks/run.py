@@ -1,219 +1,31 @@
 """Running one task. Workers and the trainer's own process both come here; there are no sockets."""
 
 import sys
-import threading
 from collections.abc import Callable
-from concurrent.futures import CancelledError
-from contextlib import suppress
-from dataclasses import dataclass, field
-from functools import partial
-from time import perf_counter
 
-import numpy as np
-from msgspec.structs import replace
-
-from shardline_loader.columns import (
-    Array,
-    Column,
-    Ints,
-    Ragged,
-    Spans,
-    nbytes,
-    offsets_of,
-    padded_like,
-    runs,
-    take,
-    unpadded,
-)
 from shardline_loader.errors import Error, Fault
-from shardline_loader.manifest import RANGE
-from shardline_loader.packing import pack
-from shardline_loader.tasks import (
-    Answer,
-    ChunkHeader,
-    Failed,
-    Index,
-    Indexed,
-    KeyReport,
-    Read,
-    ReadStream,
-    Survey,
-    Surveyed,
-    Task,
-)
+from shardline_loader.tasks import Answer, Failed, IndexShards, ListShards, ShardList, Task
 
-from .breadcrumb import Breadcrumb
-from .chunk import Chunk, Records, TooLarge
-from .files import each, is_relative
-from .pipeline import Pipeline
-from .sources.base import Workspace
+from ..storage import is_relative
+from .job import WorkerJob
+from .read import read_chunk
+from .scan import index_shards
 
 
-@dataclass
-class Job:
-    pipeline: Pipeline
-    workspace: Workspace
-    breadcrumb: Breadcrumb = field(default_factory=Breadcrumb)
-    root: bytes | None = None  # a remote worker's working folder
-
-
-def run_task(job: Job, task: Task, progress: Callable[[int], None]) -> Answer:
-    """`progress` hears how many of an Index task's bytes are done."""
+def run_task(job: WorkerJob, task: Task, progress: Callable[[int], None]) -> Answer:
+    """`progress` hears how many of an IndexShards task's bytes are done."""
     try:
-        if isinstance(task, Survey):
+        if isinstance(task, ListShards):
             manifest = job.pipeline.manifest(job.workspace.settings)
-            findings = job.pipeline.findings(manifest, log=False)
+            inferred = job.pipeline.inferred(manifest, log=False)
             if job.root and all(map(is_relative, job.pipeline.source.patterns)):
                 manifest = manifest.relative_to(job.root)
-            return Surveyed(manifest, findings), []
-        if isinstance(task, Index):
-            return _index(job, task, progress), []
+            return ShardList(manifest, inferred), []
+        if isinstance(task, IndexShards):
+            return index_shards(job, task, progress), []
         had_torch = "torch" in sys.modules
-        answer = _read(job, task)
+        answer = read_chunk(job, task)
         # If a transform has only now imported torch, it drew from it unseeded.
-        return answer if had_torch or "torch" not in sys.modules else _read(job, task)
+        return answer if had_torch or "torch" not in sys.modules else read_chunk(job, task)
     except Error as error:
         return Failed(Fault.of(error)), []
-
-
-def _index(job: Job, task: Index, progress: Callable[[int], None]) -> Indexed:
-    source, settings, shards = job.pipeline.source, job.workspace.settings, task.shards
-    done, lock, over = [0] * len(shards), threading.Lock(), threading.Event()
-
-    def report(number: int, size: int) -> None:
-        with lock:
-            if over.is_set():
-                raise CancelledError
-            done[number] = size
-            progress(sum(done))
-
-    def ranges(number: int) -> tuple[Array, Array]:
-        cut = source.ranges(shards[number], task.cut, settings, partial(report, number))
-        done[number] = shards[number].size
-        return cut
-
-    try:
-        found = each(ranges, range(len(shards)), any(shard.remote for shard in shards))
-    finally:
-        with lock:  # where one shard fails, the others' threads must not go on reporting
-            over.set()
-    counts, sizes = (
-        np.concatenate(part).astype("<i8").tobytes() for part in zip(*found, strict=True)
-    )
-    return Indexed([len(counts) for counts, _ in found], counts, sizes)
-
-
-def _processed(job: Job, task: Read) -> tuple[Chunk, bool]:
-    """As many of the task's first ranges as fit the limit on memory, and whether they end it."""
-    began = perf_counter()
-    chunk, ended = job.pipeline.source.read(task, job.workspace)
-    records = chunk.records
-    records.breadcrumb, records.settings = job.breadcrumb, job.workspace.settings
-    records.spend("read", perf_counter() - began)
-    with suppress(TooLarge):
-        return job.pipeline.process(chunk), ended
-    half = len(records.ranges) // 2
-    del chunk, records
-    if isinstance(task, ReadStream):
-        return _processed(job, replace(task, numbers=task.numbers[:half]))
-    return _processed(job, replace(task, ranges=task.ranges[: half * RANGE.itemsize]))
-
-
-def _read(job: Job, task: Read) -> Answer:
-    chunk, ended = _processed(job, task)
-    began, records = perf_counter(), chunk.records
-    wanted = _wanted(records, task)
-    chunk, origins, filtered = _as_planned(chunk, wanted)
-    per_range = np.bincount(records.range_of[origins], minlength=len(records.ranges))
-    row_ends = offsets_of(per_range)
-    layout, frames, covered, needs = None, [], len(per_range), 0
-    if len(chunk):
-        packed = pack(chunk.columns, len(chunk))
-        byte_ends = packed.size(row_ends)
-        covered = int(np.searchsorted(byte_ends[1:], task.credit, "right"))
-        if covered < len(per_range):
-            needs = int(byte_ends[covered + 1] - byte_ends[covered] + byte_ends[0])
-        layout, frames = packed.layout, packed.frames(row_ends[covered])
-    rows = np.flatnonzero(np.isin(origins[: row_ends[covered]], list(records.faults)))
-    holes = {row: Fault.of(records.faults[origins[row]]) for row in rows.tolist()}
-    keys = records.keys[origins[: row_ends[covered]]] if job.pipeline.changes_row_count else None
-    records.spend("pack", perf_counter() - began)
-    header = ChunkHeader(
-        layout=layout,
-        names=list(chunk.columns),
-        where=records.place(origins[0]) if len(origins) else "",
-        rows=per_range[:covered].tolist(),
-        filtered=filtered[:covered].tolist(),
-        holes=holes,
-        ended=ended and not needs,
-        needs=needs,
-        bytes_read=int(records.ranges["size"][:covered].sum()),
-        bytes_decoded=sum(map(nbytes, chunk.columns.values())),
-        seconds=records.seconds,
-        remote=any(shard.remote for shard in task.shards.values()),
-        record_keys=b"" if keys is None else keys.astype("<u8").tobytes(),
-        key_report=_key_report(job.pipeline, records, wanted, covered),
-    )
-    return header, frames
-
-
-def _wanted(records: Records, task: Read) -> Array:
-    """For each record, whether the task asks for it."""
-    wanted = np.ones(len(records), bool)
-    starts = offsets_of(records.ranges["count"])
-    for entry, kept in task.kept.items():
-        if entry < len(records.ranges):
-            # A stream may hold fewer records than its index says, which the client reports.
-            own, numbers = wanted[starts[entry] : starts[entry + 1]], np.frombuffer(kept, "<u4")
-            own[:] = False
-            own[numbers[numbers < len(own)]] = True
-    return wanted
-
-
-def _key_report(
-    pipeline: Pipeline, records: Records, wanted: Array, covered: int
-) -> KeyReport | None:
-    """For the wanted records of the first `covered` ranges."""
-    if (keys := records.parsed_keys) is None:
-        return None
-    counted = wanted[: records.ranges["count"][:covered].sum()]
-    total = int(np.count_nonzero(counted))
-    return KeyReport(
-        pipeline.in_mix, total, keys.absent, keys.others_in(counted), list(pipeline.warnings)
-    )
-
-
-def _as_planned(chunk: Chunk, wanted: Array) -> tuple[Chunk, Array, Array]:
-    """Keep the wanted records' rows, and put in a hole for each bad one.
-
-    Returns those rows (none, if there is no good row to copy into the holes), their origins, and
-    how many of each range's wanted records left no row.
-    """
-    records, origins = chunk.records, chunk.origins
-    if records.faults or not wanted.all():
-        good = np.flatnonzero(wanted[origins])
-        bad = np.array([origin for origin in records.faults if wanted[origin]], np.int64)
-        origins = np.concatenate([origins[good], bad])
-        order = np.argsort(origins, kind="stable")
-        origins = origins[order]
-        if len(chunk):
-            rows, holes = np.concatenate([good, np.zeros_like(bad)])[order], order >= len(good)
-            columns = {name: _with_holes(own, rows, holes) for name, own in chunk.columns.items()}
-            chunk = Chunk(columns, origins, records)
-    rowless = wanted.copy()
-    rowless[origins] = False
-    return chunk, origins, np.bincount(records.range_of[rowless], minlength=len(records.ranges))
-
-
-def _with_holes(column: Column, rows: Ints, holes: Array) -> Column:
-    """The column's rows. Whatever varies in size is empty in the holes, since it may be huge."""
-    if isinstance(ragged := unpadded(column), Ragged):
-        lengths = np.where(holes, 0, ragged.lengths[rows])
-        values = ragged.values[runs(ragged.offsets[rows], lengths)]
-        return padded_like(column, Ragged(values, offsets_of(lengths)))
-    taken: Column = take(column, rows)
-    if isinstance(taken, Spans):
-        taken.stops[holes] = taken.starts[holes]
-    elif isinstance(taken, np.ndarray) and taken.dtype.hasobject:
-        taken[holes] = b""
-    return taken

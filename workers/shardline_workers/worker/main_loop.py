@@ -1,4 +1,4 @@
-"""The worker process: the runner's socket loop and clock. Its Post comes on standard input."""
+"""The worker process: the runner's socket loop and clock. Its WorkerConfig comes on standard input."""
 
 import gc
 import mmap
@@ -15,28 +15,27 @@ from typing import Any
 import zmq
 from msgspec import msgpack
 
-from shardline_loader import transport
-from shardline_loader.addresses import Address
-from shardline_loader.lifetime import Parent
-from shardline_loader.messages import Forget, Lease, Message, Reply
+from shardline_loader.net import Address, transport
+from shardline_loader.process import Parent
+from shardline_loader.protocol import Forget, Lease, Message, Reply
 
-from . import breadcrumb
+from .. import crash_marker
+from ..supervisor import WorkerConfig
 from .runner import IDLE_SECONDS, Link, Runner
-from .site import Post
 
 # A chunk's rows are thousands of dicts that die together, which it is idle to search for cycles.
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 class _Sockets(Link):
-    def __init__(self, network: transport.Network, post: Post) -> None:
+    def __init__(self, network: transport.Network, post: WorkerConfig) -> None:
         self.endpoint, self._clients = post.listen, None
         if post.listen:
             self._clients = network.listen(post.listen, deaf=True)
         if self._clients and post.advertise:
             port = Address.parse(self._clients.get_string(zmq.LAST_ENDPOINT)).port
             self.endpoint = str(Address(post.advertise, port))
-        self._broker = transport.Line(network, post.name.encode(), post.broker)
+        self._broker = transport.BrokerConnection(network, post.name.encode(), post.broker)
         self._inbox: deque[Lease | Forget] = deque()
 
     def now(self) -> float:
@@ -89,9 +88,9 @@ class _Sockets(Link):
 
 
 def main() -> None:
-    post = msgpack.decode(sys.stdin.buffer.read(), type=Post)
+    post = msgpack.decode(sys.stdin.buffer.read(), type=WorkerConfig)
     owner = Parent(post.parent).tied()
-    crumb = breadcrumb.Breadcrumb(mmap.mmap(post.crumb_file, breadcrumb.SIZE))
+    crumb = crash_marker.CrashMarker(mmap.mmap(post.crumb_file, crash_marker.SIZE))
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     gc.freeze()  # so that no collection searches the modules
     with transport.Network(post.key) as network:
@@ -103,7 +102,3 @@ def main() -> None:
             runner.handle(message := sockets.next_message())
             if isinstance(message, Forget):
                 gc.collect()  # unpickled code is full of cycles, and an idle worker collects none
-
-
-if __name__ == "__main__":
-    main()

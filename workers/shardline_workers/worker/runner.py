@@ -12,13 +12,13 @@ from typing import Any
 
 from shardline_loader import tasks
 from shardline_loader.errors import Fault, ServiceError, printable
-from shardline_loader.lifetime import label
-from shardline_loader.messages import Forget, Lease, Message, Ready, Relay, Reply
-from shardline_loader.tasks import RELEASE, Answer, Failed, Progress, Read, Release, Task
+from shardline_loader.process import label
+from shardline_loader.protocol import Forget, Lease, Message, Ready, Relay, Reply
+from shardline_loader.tasks import VERSIONS, Answer, Failed, IndexProgress, Read, Task, Versions
 
-from .breadcrumb import Breadcrumb
-from .sources.base import Workspace
-from .task import Job, run_task
+from ..crash_marker import CrashMarker
+from ..sources import Workspace
+from ..tasks import WorkerJob, run_task
 
 IDLE_SECONDS = 0.5
 _PROGRESS_SECONDS = 0.2
@@ -49,13 +49,13 @@ class Link(ABC):
 
 @dataclass
 class _Known:
-    recipe: bytes
-    job: Job | None = None
+    job_spec: bytes
+    job: WorkerJob | None = None
 
 
 class Runner:
     def __init__(
-        self, link: Link, host: str, endpoint: str, crumb: Breadcrumb, root: bytes | None = None
+        self, link: Link, host: str, endpoint: str, crumb: CrashMarker, root: bytes | None = None
     ) -> None:
         self._link, self._host, self._endpoint = link, host, endpoint
         self._crumb, self._root = crumb, root
@@ -73,8 +73,8 @@ class Runner:
         self._link.to_broker(Ready(self._host, self._endpoint, list(self._jobs), finished))
 
     def _run(self, lease: Lease) -> None:
-        if lease.job not in self._jobs and lease.recipe is not None:
-            self._jobs[lease.job] = _Known(lease.recipe)
+        if lease.job not in self._jobs and lease.job_spec is not None:
+            self._jobs[lease.job] = _Known(lease.job_spec)
         if (known := self._jobs.get(lease.job)) is None:
             return  # the next Ready shows the broker that the recipe is lacking
         self._crumb.at_lease(lease.lease)
@@ -82,7 +82,7 @@ class Runner:
         try:
             if self._root:
                 os.chdir(self._root)  # a transform may have left it, or it was mounted anew
-            known.job = known.job or self._load(known.recipe)
+            known.job = known.job or self._load(known.job_spec)
             task = tasks.decode_task(lease.body)
             with self._link.watching(self._prepare) if _is_remote(task) else nullcontext():
                 answer = run_task(known.job, task, self._reporter(lease))
@@ -107,18 +107,18 @@ class Runner:
                 if isinstance(task := tasks.decode_task(lease.body), Read):
                     known.job.pipeline.source.expect(task)
 
-    def _load(self, encoded: bytes) -> Job:
-        _require_same(tasks.decode_release(encoded))
-        recipe = tasks.decode_recipe(encoded)
+    def _load(self, encoded: bytes) -> WorkerJob:
+        _require_same(tasks.decode_versions(encoded))
+        job_spec = tasks.decode_job_spec(encoded)
         try:
-            pipeline = pickle.loads(recipe.dataset).informed(recipe.findings)
+            pipeline = pickle.loads(job_spec.dataset).with_inferred(job_spec.inferred)
         except ModuleNotFoundError as error:
             raise ServiceError(
                 f"{_this_worker()} lacks the module {error.name!r}, which the transforms need. "
                 "Install it there, or put it on the workers' PYTHONPATH. One of your own can "
                 "travel with the job: call cloudpickle.register_pickle_by_value(module) first."
             ) from None
-        return Job(pipeline, Workspace(recipe.settings), self._crumb, self._root)
+        return WorkerJob(pipeline, Workspace(job_spec.settings), self._crumb, self._root)
 
     def _reporter(self, lease: Lease) -> Callable[[int], None]:
         reported = self._link.now()
@@ -127,7 +127,7 @@ class Runner:
             nonlocal reported
             if self._link.now() - reported > _PROGRESS_SECONDS:
                 reported = self._link.now()
-                self._send(lease, (Progress(done), []))
+                self._send(lease, (IndexProgress(done), []))
 
         return report
 
@@ -147,10 +147,10 @@ def _whereabouts(root: bytes) -> str:
     return f"\nThis is on {_this_worker()}, whose data root is {os.fsdecode(root)}."
 
 
-def _require_same(trainer: Release) -> None:
+def _require_same(trainer: Versions) -> None:
     for name, theirs, ours in (
-        ("Python", trainer.python, RELEASE.python),
-        ("Shardline", trainer.shardline, RELEASE.shardline),
+        ("Python", trainer.python, VERSIONS.python),
+        ("Shardline", trainer.shardline, VERSIONS.shardline),
     ):
         if theirs != ours:
             raise ServiceError(

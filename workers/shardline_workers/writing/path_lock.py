@@ -19,7 +19,7 @@ from typing import BinaryIO
 
 from shardline_loader.errors import Refused, printable
 
-from .files import shards_named
+from ..listing import shards_named
 
 _MARKER, _TRASH, _CLEARED = "rank-", "trash-", "cleared"
 _REMEDY = (

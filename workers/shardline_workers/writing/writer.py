@@ -10,16 +10,15 @@ from typing import Any, NoReturn, Self
 
 import numpy as np
 
+from shardline_loader.checks import whole_number
 from shardline_loader.errors import Error, Refused, SchemaError, printable
-from shardline_loader.manifest import is_url
+from shardline_loader.shards import is_url
 from shardline_loader.tasks import MAX_RECORD_BYTES
 
-from . import protos
-from .claim import Claim
-from .files import PathName, patterns, writing
-from .framing import frame
-from .pending import PendingFile
-from .specs import whole_number
+from ..parsing import protos
+from ..sources import frame
+from ..storage import PathName, PendingFile, as_patterns, writing
+from .path_lock import Claim
 
 _WINDOW_BITS = {"gzip": 16 + zlib.MAX_WBITS, "zlib": zlib.MAX_WBITS}
 _PYTHON_TYPES = {"b": bool, "i": int, "u": int, "f": float}
@@ -52,7 +51,7 @@ class Writer:
         rank, world_size = _ranks(rank, world_size, shards)
         if compression is not None and str(compression).lower() not in _WINDOW_BITS:
             raise ValueError(f"compression must be None, 'gzip' or 'zlib', not {compression!r}")
-        (prefix,) = map(os.path.expanduser, patterns([path]))
+        (prefix,) = map(os.path.expanduser, as_patterns([path]))
         if is_url(prefix):
             raise Refused(
                 f"a Writer writes local files, and got '{printable(prefix)}'. "

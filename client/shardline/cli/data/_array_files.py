@@ -12,10 +12,10 @@ from typing import IO, Any
 import numpy as np
 
 import shardline as sl
-from shardline_loader.columns import Array
+from shardline_loader.data import Array
 from shardline_loader.errors import Refused, printable
-from shardline_loader.manifest import Shard
-from shardline_workers.inflate import Contents
+from shardline_loader.shards import Shard
+from shardline_workers.storage import Decompressed
 
 _IDX_DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 _IDX_HEADER_BYTES = 4 + 4 * 255  # at most
@@ -73,7 +73,7 @@ def _npy_blocks(path: str, name: str) -> Iterator[Array]:
 def idx_array(shard: Shard) -> StoredArray | None:
     """None unless the file starts with an idx header."""
     head = b""
-    with closing(iter(Contents(shard))) as pieces:  # type: ignore[type-var]
+    with closing(iter(Decompressed(shard))) as pieces:  # type: ignore[type-var]
         while len(head) < _IDX_HEADER_BYTES and (piece := next(pieces, None)) is not None:
             head += piece
     if len(head) < 4 or any(head[:2]) or head[2] not in _IDX_DTYPES:

@@ -12,16 +12,16 @@ import click
 import numpy as np
 
 import shardline as sl
-from shardline_loader.columns import Array
+from shardline_loader.data import Array
 from shardline_loader.errors import NoFiles, Refused, printable
-from shardline_loader.manifest import Shard, is_url
-from shardline_workers import files, framing, listing, magic
-from shardline_workers.lists import Feature
-from shardline_workers.reader import payloads
-from shardline_workers.sources.image_list import list_images
-from shardline_workers.writer import to_example
+from shardline_loader.shards import Shard, is_url
+from shardline_workers.features import FeatureSpec
+from shardline_workers.listing import expand, search
+from shardline_workers.sources import framing, list_images, payloads
+from shardline_workers.storage import as_patterns, file_types, read_bytes
+from shardline_workers.writing import to_example
 
-from ._arrays import StoredArray, idx_array, npz_arrays
+from ._array_files import StoredArray, idx_array, npz_arrays
 from ._shards import find_shards
 
 KINDS = ("images", "npz", "idx", "shards")
@@ -35,7 +35,7 @@ class Input:
     size: int  # about how many bytes its records have
     count: int | None
     payloads: Iterable[bytes]
-    features: Mapping[str, Feature]  # none where the records are no Examples
+    features: Mapping[str, FeatureSpec]  # none where the records are no Examples
     label_names: dict[str, list[str]] = field(default_factory=dict)
 
 
@@ -46,7 +46,7 @@ def open_input(
     split: str | None,
     partial: bool,
 ) -> Input:
-    names = files.patterns(names)
+    names = as_patterns(names)
     kind = kind or ("shards" if split else _kind_of(names))
     if keys and kind != "npz":
         raise click.UsageError(f"--key chooses arrays of a .npz file, but the input is {kind}.")
@@ -56,14 +56,14 @@ def open_input(
         return _shards(names, split, partial)
     if kind == "images":
         return _images(names)
-    paths = files.expand(names)
+    paths = expand(names)
     return _rows(paths, _npz(paths, keys) if kind == "npz" else _idx(paths))
 
 
 def _kind_of(names: tuple[str, ...]) -> str:
     """Shards often lie beside a few pictures, so they come first, and are told by content."""
     try:
-        paths = listing.find(names[:_SAMPLED], magic.any_content).paths
+        paths = search.find(names[:_SAMPLED], file_types.any_content).paths
         found = [framing.identify(path) for path in paths[:_SAMPLED]]
     except sl.Error:
         found = []
@@ -127,13 +127,13 @@ def _images(names: tuple[str, ...]) -> Input:
     root = os.path.commonpath([os.path.dirname(path) for path in paths])
 
     def record(number: int, path: str) -> bytes:
-        row: dict[str, Any] = {"image": files.read_bytes(path)}
+        row: dict[str, Any] = {"image": read_bytes(path)}
         row["path"] = os.fsencode(os.path.relpath(path, root))
         if labels is not None:
             row |= {"label": labels[number], "label_name": os.fsencode(classes[labels[number]])}
         return to_example(row)
 
-    features: dict[str, Feature] = {"image": sl.Image(), "path": sl.Fixed("bytes")}
+    features: dict[str, FeatureSpec] = {"image": sl.Image(), "path": sl.Fixed("bytes")}
     if labels is not None:
         features |= {"label": sl.Fixed("int64"), "label_name": sl.Fixed("bytes")}
     records = map(record, range(len(paths)), paths)

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from shardline_loader.columns import Array
+from shardline_loader.data import Array
 from shardline_loader.tasks import Settings
-from shardline_workers.parser import BYTES, FLOAT, INT64
-from shardline_workers.pictures import BadImage, Picture
+from shardline_workers.image_decoding import BadImage, ImageDecoder
+from shardline_workers.parsing import BYTES, FLOAT, INT64
 
-from ._contents import Contents, List
+from ._record_contents import Contents, List
 
 # Such as image_raw and image/data, but not image/object/bbox/xmin.
 _PICTURE_KEY = re.compile(
@@ -81,7 +81,7 @@ class Pixels:
             try:
                 return picture.decode()
             except BadImage:  # it may have more bits or bands than three bytes hold
-                deep = Picture(stored[1][0], 4, "uint16", Settings().max_image_pixels)
+                deep = ImageDecoder(stored[1][0], 4, "uint16", Settings().max_image_pixels)
                 return _as_bytes(deep.decode()[..., :3])
         flat = self._flat(stored)
         if not (shape := self._shape(flat.size, values, least_side=2)):
@@ -122,12 +122,12 @@ class Pixels:
         return (height, width) if fits else None
 
 
-def _encoded(stored: List) -> Picture | None:
+def _encoded(stored: List) -> ImageDecoder | None:
     kind, values = stored
     if kind != BYTES or not len(values):
         return None
     try:
-        return Picture(values[0], 3, "uint8", Settings().max_image_pixels)
+        return ImageDecoder(values[0], 3, "uint8", Settings().max_image_pixels)
     except BadImage:
         return None
 

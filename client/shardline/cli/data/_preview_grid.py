@@ -9,7 +9,7 @@ import numpy as np
 
 from shardline_workers.extras import require
 
-from ._pictured import Pictured
+from ._preview_content import Pictured
 
 _GAP, _CAPTION, _FONT_SIZE = 6, 18, 12
 _BOX_COLOUR = (255, 40, 40)

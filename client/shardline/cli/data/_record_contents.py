@@ -5,7 +5,7 @@ from itertools import chain
 from typing import Any, NamedTuple, Self, TypeAlias
 
 from shardline_loader.errors import SchemaError
-from shardline_workers import protos
+from shardline_workers.parsing import protos
 
 List: TypeAlias = tuple[int, Sequence[Any]]  # its kind, which is 0 if unset, and its values
 

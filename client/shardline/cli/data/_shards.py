@@ -5,19 +5,18 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from typing import TypeVar
 
-from shardline_loader.manifest import Shard
-from shardline_workers.files import patterns
-from shardline_workers.reader import payloads
-from shardline_workers.sources.examples import Examples
+from shardline_loader.shards import Shard
+from shardline_workers.sources import Examples, payloads
+from shardline_workers.storage import as_patterns
 
-from ._terminal import byte_progress, progress
+from .._terminal import byte_progress, progress
 
 Result = TypeVar("Result")
 
 
 def find_shards(files: tuple[str, ...], split: str | None, partial: bool) -> list[Shard]:
     """Those that a Dataset would read."""
-    return Examples(patterns(files), split, partial=partial).manifest().shards
+    return Examples(as_patterns(files), split, partial=partial).manifest().shards
 
 
 def numbered_payloads(shards: list[Shard], skip: int) -> Iterator[tuple[Shard, int, bytes]]:

@@ -8,11 +8,11 @@ from typing import Any
 import click
 
 import shardline as sl
+from shardline._ranks import usable_cpus
 from shardline_loader.errors import printable
 
-from .._ranks import usable_cpus
-from . import _options
-from ._terminal import echo_json, progress
+from .. import _options
+from .._terminal import echo_json, progress
 
 # As a share of the timed part. The first batches come from rows that were read while starting.
 _WARM_UP = 1 / 3

@@ -11,12 +11,12 @@ import click
 import numpy as np
 
 from shardline_loader.errors import printable
-from shardline_workers.parser import BYTES, FLOAT, INT64
+from shardline_workers.parsing import BYTES, FLOAT, INT64
 
-from . import _options
-from ._contents import Contents, List, contents_of
+from .. import _options
+from .._terminal import counted, echo, echo_json
+from ._record_contents import Contents, List, contents_of
 from ._shards import find_shards, numbered_payloads
-from ._terminal import counted, echo, echo_json
 
 _KINDS = {0: "unset", BYTES: "bytes", FLOAT: "float32", INT64: "int64"}
 _VALUES, _STEPS, _CHARACTERS, _BYTES = 8, 4, 60, 16  # how much is shown of what is longer

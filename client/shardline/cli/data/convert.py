@@ -8,13 +8,14 @@ import click
 
 import shardline as sl
 from shardline_loader.errors import printable
-from shardline_workers.dataset import Features
-from shardline_workers.files import shards_named, writing
+from shardline_workers.features import Features
+from shardline_workers.listing import shards_named
+from shardline_workers.storage import writing
 
-from . import _options
-from ._inputs import KINDS, Input, open_input
-from ._ordering import dealt_in_order, shuffled
-from ._terminal import counted, echo, echo_json, progress
+from .. import _options
+from .._terminal import counted, echo, echo_json, progress
+from ._convert_inputs import KINDS, Input, open_input
+from ._disk_shuffle import dealt_in_order, shuffled
 
 _SHARD_BYTES = 128 * 2**20
 

@@ -9,18 +9,16 @@ from dataclasses import asdict, dataclass
 import click
 import numpy as np
 
-from shardline_loader.columns import Array
+from shardline_loader.data import Array
 from shardline_loader.errors import printable
-from shardline_loader.manifest import Shard
-from shardline_workers import framing, inflate
-from shardline_workers import index as indexes
-from shardline_workers.files import patterns
-from shardline_workers.notices import raise_errors
-from shardline_workers.sources.examples import Examples
+from shardline_loader.shards import Shard
+from shardline_workers.listing import raise_errors
+from shardline_workers.sources import Examples, Unusable, framing, load_stored, store, stored_path
+from shardline_workers.storage import as_patterns, decompress
 
-from . import _options
+from .. import _options
+from .._terminal import echo_json
 from ._shards import in_parallel
-from ._terminal import echo_json
 
 _LARGEST_RECORD = 2**31 - 1  # an index serves readers with any max_record_bytes
 
@@ -66,7 +64,7 @@ def index(
       shardline index 's3://bucket/train-*'
       shardline index tensorflow_datasets/mnist --split train
     """
-    shards, notices = Examples(patterns(files), split, partial=partial).listed(all_splits=True)
+    shards, notices = Examples(as_patterns(files), split, partial=partial).listed(all_splits=True)
     raise_errors(notices, partial)
     outcomes = in_parallel("Indexing", functools.partial(_index_one, force=force), shards, threads)
     records = sum(outcome.records for outcome in outcomes)
@@ -81,7 +79,7 @@ def index(
         click.echo(f"Folder:  {printable(folders[0])}{more}")
     if cut := [printable(outcome.path) for outcome in outcomes if outcome.cut_short]:
         raise click.ClickException(
-            f"cut short, and indexed up to the cut: {', '.join(cut)}. {inflate.REMEDY}."
+            f"cut short, and indexed up to the cut: {', '.join(cut)}. {decompress.REMEDY}."
         )
 
 
@@ -94,12 +92,12 @@ def _index_one(shard: Shard, advance: Callable[[int], None], force: bool) -> _Ou
             yield sizes
 
     if not force:
-        with suppress(indexes.Unusable):
-            outcome = _Outcome(shard.path, indexes.stored_path(shard), built=False)
-            for _ in outcome.counting(indexes.load_stored(shard)):
+        with suppress(Unusable):
+            outcome = _Outcome(shard.path, stored_path(shard), built=False)
+            for _ in outcome.counting(load_stored(shard)):
                 pass
             advance(shard.size)
             return outcome
-    outcome = _Outcome(shard.path, indexes.stored_path(shard), built=True)
-    indexes.store(shard, outcome.counting(walked()))
+    outcome = _Outcome(shard.path, stored_path(shard), built=True)
+    store(shard, outcome.counting(walked()))
     return outcome

@@ -4,8 +4,8 @@ import click
 
 import shardline as sl
 
-from . import _options
-from ._terminal import byte_progress, echo, echo_json
+from .. import _options
+from .._terminal import byte_progress, echo, echo_json
 
 
 @click.command(short_help="Show counts, sizes and features, and code that loads them.")

@@ -9,16 +9,16 @@ import click
 
 import shardline as sl
 from shardline_loader.errors import printable
-from shardline_workers.parser import BYTES
-from shardline_workers.pictures import BadImage
-from shardline_workers.storage.local import LOCAL
+from shardline_workers.image_decoding import BadImage
+from shardline_workers.parsing import BYTES
+from shardline_workers.storage import LOCAL
 
-from . import _options
-from ._contents import List, contents_of
-from ._pictured import Pictured, Pixels, boxes_of, find_label_key, label_of, values_of
+from .. import _options
+from .._terminal import counted, echo, progress
+from ._preview_content import Pictured, Pixels, boxes_of, find_label_key, label_of, values_of
+from ._preview_grid import sheet, tile
+from ._record_contents import List, contents_of
 from ._shards import find_shards, numbered_payloads
-from ._sheet import sheet, tile
-from ._terminal import counted, echo, progress
 
 _DTYPES = ("uint8", "int8", "uint16", "int16", "int32", "int64", "float16", "float32", "float64")
 _MAX_SHEET_PIXELS = 2**26

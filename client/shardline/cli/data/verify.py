@@ -8,17 +8,15 @@ from dataclasses import asdict
 
 import click
 
+from shardline._ranks import usable_cpus
 from shardline_loader.errors import place, printable
-from shardline_loader.manifest import Compression, Shard
-from shardline_workers.files import patterns, writing
-from shardline_workers.pending import PendingFile
-from shardline_workers.sources.examples import Examples
+from shardline_loader.shards import Compression, Shard
+from shardline_workers.sources import Damage, Examples, Scan
+from shardline_workers.storage import PendingFile, as_patterns, writing
 
-from .._ranks import usable_cpus
-from . import _options
-from ._damage import Damage, Scan
+from .. import _options
+from .._terminal import counted, echo, echo_json
 from ._shards import in_parallel
-from ._terminal import counted, echo, echo_json
 
 
 @click.command(short_help="Check every record, and list all damage.")
@@ -53,7 +51,7 @@ def verify(
       shardline verify 'data/train-*'
       shardline verify data --copy-to repaired
     """
-    shards, notices = Examples(patterns(files), split, partial=partial).listed()
+    shards, notices = Examples(as_patterns(files), split, partial=partial).listed()
     errors = [notice for notice in notices if notice.is_error(partial)]
     notes = [notice.problem for notice in notices if not notice.is_error(partial)]
     copies = [] if copy_to is None else _copies(shards, copy_to)

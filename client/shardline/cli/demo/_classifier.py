@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from shardline_loader.columns import Array
+from shardline_loader.data import Array
 
 _HIDDEN = 64
 _MOMENTUM = 0.9

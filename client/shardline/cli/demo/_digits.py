@@ -4,7 +4,7 @@ from functools import cache
 
 import numpy as np
 
-from shardline_loader.columns import Array
+from shardline_loader.data import Array
 
 SIDE = 28
 CLASSES = 10

@@ -12,14 +12,15 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 import shardline as sl
-from shardline_loader.addresses import Address
 from shardline_loader.errors import NoFiles
-from shardline_workers.infer import UndecodableImages
+from shardline_loader.net import Address
+from shardline_workers.inference import UndecodableImages
 
-from . import _digits, _options
+from .. import _options
+from .._scratch import scratch_folder
+from .._terminal import counted, describe_batch, progress
+from . import _digits
 from ._classifier import Classifier
-from ._scratch import scratch_folder
-from ._terminal import counted, describe_batch, progress
 
 _BATCH_SIZE = 100
 _TRAINING, _HELD_OUT, _SHARDS = 30_000, 5_000, 4

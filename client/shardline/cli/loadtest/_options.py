@@ -7,11 +7,12 @@ import click
 from click.core import ParameterSource
 from msgspec.structs import replace
 
-from .._loadtest.plan import Plan, Pool
-from .._ranks import usable_cpus
-from .._remote import ADDRESS_VARIABLE
-from . import _options
-from ._options import number, seconds
+from shardline._loadtest import Plan, Pool
+from shardline._ranks import usable_cpus
+from shardline._service import ADDRESS_VARIABLE
+
+from .. import _options
+from .._options import number, seconds
 
 _OPTIONS = [
     number("--clients", default=4, help="Trainer processes, each with a Loader."),

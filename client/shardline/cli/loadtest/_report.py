@@ -2,12 +2,19 @@
 
 from collections.abc import Iterator
 
-from .._loadtest.faults import KILL, PAUSE, RESTART
-from .._loadtest.memory import Memory
-from .._loadtest.plan import Plan, Pool
-from .._loadtest.run import Outcome
-from .._loadtest.summary import Summary, WaitSummary
-from ._terminal import counted
+from shardline._loadtest import (
+    KILL,
+    PAUSE,
+    RESTART,
+    Memory,
+    Outcome,
+    Plan,
+    Pool,
+    Summary,
+    WaitSummary,
+)
+
+from .._terminal import counted
 
 _FAULTS = {KILL: "kill", PAUSE: "pause", RESTART: "broker restart"}
 _MEMORY_HEADER = "Memory, MiB      peak     early      late    change"

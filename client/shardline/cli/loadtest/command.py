@@ -7,16 +7,16 @@ import click
 import msgspec
 from tqdm import tqdm
 
-from shardline_loader import transport
+from shardline._loadtest import Plan, Pool
 from shardline_loader.errors import Error
+from shardline_loader.net import transport
 
-from .._loadtest.plan import Plan, Pool
-from ._loadtest_options import options, plan_of, pool_of
-from ._scratch import scratch_folder
-from ._terminal import echo, echo_json, progress
+from .._scratch import scratch_folder
+from .._terminal import echo, echo_json, progress
+from ._options import options, plan_of, pool_of
 
 if TYPE_CHECKING:
-    from .._loadtest.run import Outcome
+    from shardline._loadtest import Outcome
 
 _BAR = "{percentage:3.0f}%|{bar}| {n:.0f}/{total:g} s, {desc}"
 
@@ -39,7 +39,7 @@ def loadtest(as_json: bool, **given: Any) -> None:
       shardline loadtest --workers 4 --kill-every 2 --restart-broker-every 10
       shardline loadtest --address tcp://broker:7450 --folder /data --json
     """
-    from . import _loadtest_text  # it needs psutil, which no other command loads
+    from . import _report
 
     plan, pool = plan_of(given), pool_of(given)
     outcome = _run(plan, pool, given)
@@ -48,19 +48,18 @@ def loadtest(as_json: bool, **given: Any) -> None:
         settings = msgspec.to_builtins({"settings": plan, "pool": pool})
         echo_json(figures.pop("summary") | figures | settings)
     else:
-        echo(_loadtest_text.describe(plan, pool, outcome))
+        echo(_report.describe(plan, pool, outcome))
     if not outcome.summary.ok:
-        raise Error(_loadtest_text.failures(outcome.summary))
+        raise Error(_report.failures(outcome.summary))
 
 
 def _run(plan: Plan, pool: Pool | None, given: dict[str, Any]) -> "Outcome":
-    from .._loadtest import records, run
-    from .._loadtest.service import OwnService, RunningService, Service
+    from shardline._loadtest import OwnService, RunningService, ServiceUnderTest, records, run
 
     transport.allow_many_connections()
     with ExitStack() as stack:
         folder = stack.enter_context(scratch_folder(given["folder"]))
-        service: Service = stack.enter_context(
+        service: ServiceUnderTest = stack.enter_context(
             OwnService(pool, folder, plan.timeout)
             if pool
             else RunningService(given["address"], given["key_file"], given["connect_timeout"])

@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 from tqdm import tqdm
 
-from .._stats import NEGLIGIBLE_WAIT
+from shardline._stats import NEGLIGIBLE_WAIT
+
+from .._terminal import counted
 from ._overview import LoaderView, Overview
-from ._terminal import counted
 
 _SATURATED = 0.8  # of the workers' time, or of the broker's core
 # From about this size, passing a task's answer on costs the broker more than scheduling it.

@@ -14,11 +14,10 @@ from prometheus_client import ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from shardline_loader import VERSION, contact
-from shardline_loader.addresses import EVERYWHERE, LOOPBACK, Address
+from shardline_loader import VERSION
 from shardline_loader.errors import ServiceError
-from shardline_loader.keys import Key
-from shardline_loader.messages import Report
+from shardline_loader.net import EVERYWHERE, LOOPBACK, Address, Key, probe
+from shardline_loader.protocol import Report
 from shardline_workers.supervisor import Supervisor
 
 from ._http import Unready
@@ -47,7 +46,7 @@ class BrokerHealth:
             if time.monotonic() - self._answered > _FRESH_SECONDS:
                 self._metrics = None
                 with suppress(ServiceError):
-                    report = contact.inquire(self._address, self._key, _ANSWER_SECONDS)
+                    report = probe.inquire(self._address, self._key, _ANSWER_SECONDS)
                     self._metrics = broker_metrics(report)
                 self._answered = time.monotonic()
             if self._metrics is None:

@@ -13,10 +13,10 @@ from typing import Any, Protocol
 
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
-from shardline_loader.addresses import Address
 from shardline_loader.errors import ServiceError
+from shardline_loader.net import Address
 
-from ._serving import log
+from ._shared import log
 
 _CONNECTIONS = 64
 _SILENT_SECONDS = 5.0

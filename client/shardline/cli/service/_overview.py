@@ -8,8 +8,7 @@ from typing import TypeVar
 
 from msgspec import Struct, structs
 
-from shardline_loader.messages import Report
-from shardline_loader.reports import BrokerReport, HostReport, JobReport, Pulse
+from shardline_loader.protocol import BrokerReport, ClientStats, HostReport, JobReport, Report
 
 # A loader that waits says so twice a second. One that is silent for this long is not waiting, and
 # its last rate is out of date.
@@ -24,7 +23,7 @@ class LoaderView(Struct, frozen=True):
     """A loader has a job for each dataset that it mixes."""
 
     name: str
-    pulse: Pulse | None  # its latest
+    pulse: ClientStats | None  # its latest
     jobs: list[JobReport]
     silent_seconds: float
 
@@ -33,7 +32,7 @@ class LoaderView(Struct, frozen=True):
         return self.silent_seconds > _QUIET_SECONDS
 
     @property
-    def reading(self) -> Pulse | None:
+    def reading(self) -> ClientStats | None:
         """Its pulse, if the rate and the wait in that hold now."""
         return self.pulse if self.pulse and self.pulse.rows and not self.quiet else None
 

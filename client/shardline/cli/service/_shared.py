@@ -8,11 +8,11 @@ from typing import Any
 
 import click
 
-from shardline_loader.addresses import Address
 from shardline_loader.errors import Refused
-from shardline_loader.lifetime import Parent
+from shardline_loader.net import Address
+from shardline_loader.process import Parent
 
-from ._options import variable
+from .._options import variable
 
 log = logging.getLogger("shardline")
 

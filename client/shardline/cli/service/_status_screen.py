@@ -8,11 +8,11 @@ from datetime import timedelta
 from tqdm import tqdm
 
 from shardline_loader.errors import printable
-from shardline_loader.reports import HostReport
+from shardline_loader.protocol import HostReport
 
+from .._terminal import counted
 from ._bottleneck import bottleneck_of
 from ._overview import LoaderView, Overview
-from ._terminal import counted
 
 _MOST_ROWS = 10
 _LEAST_NAME = 12

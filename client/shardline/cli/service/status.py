@@ -9,14 +9,13 @@ from pathlib import Path
 import click
 import msgspec
 
-from shardline_loader import contact, keys
-from shardline_loader.addresses import Address
+from shardline_loader.net import Address, auth, probe
 
-from . import _options
-from ._board import board, wrapped
+from .. import _options
+from .._terminal import echo_json
 from ._bottleneck import bottleneck_of
 from ._overview import Overview, overview_of
-from ._terminal import echo_json
+from ._status_screen import board, wrapped
 
 _INTERVAL_SECONDS = 1.0
 # The live view sets no mode of the terminal, so however it ends there is nothing to put back.
@@ -37,15 +36,15 @@ def status(
     Of many loaders it lists those that wait most, and of many hosts first those that are draining
     or have no workers. --json has them all.
     """
-    key = keys.find(key_file)
+    key = auth.find(key_file)
     live = watch and not as_json and sys.stdout.isatty()
     if live:
         _draw([f"Asking {address} ..."])
     while True:
-        answer: Overview | contact.NoBroker
+        answer: Overview | probe.NoBroker
         try:
-            answer = overview_of(contact.inquire(address, key, connect_timeout))
-        except contact.NoBroker as error:
+            answer = overview_of(probe.inquire(address, key, connect_timeout))
+        except probe.NoBroker as error:
             if not watch:
                 raise
             answer = error
@@ -64,17 +63,17 @@ def status(
         time.sleep(_INTERVAL_SECONDS)
 
 
-def _document(answer: Overview | contact.NoBroker) -> dict[str, object]:
-    if isinstance(answer, contact.NoBroker):
+def _document(answer: Overview | probe.NoBroker) -> dict[str, object]:
+    if isinstance(answer, probe.NoBroker):
         return {"error": str(answer)}
     parts = {name: getattr(answer, name) for name in ("totals", "broker", "hosts", "jobs")}
     return {"bottleneck": bottleneck_of(answer)._asdict(), **msgspec.to_builtins(parts)}
 
 
 def _lines(
-    answer: Overview | contact.NoBroker, heading: str, width: int, height: int | None
+    answer: Overview | probe.NoBroker, heading: str, width: int, height: int | None
 ) -> list[str]:
-    if isinstance(answer, contact.NoBroker):
+    if isinstance(answer, probe.NoBroker):
         return [*wrapped(heading, width), *wrapped(f"Still trying, as {answer}", width)][:height]
     return board(answer, heading, width, height)
 

@@ -4,28 +4,28 @@ from pathlib import Path
 
 import click
 
-from shardline_loader import VERSION, contact, keys
-from shardline_loader.addresses import EVERYWHERE, Address
+from shardline._ranks import usable_cpus
+from shardline._service import ADDRESS_VARIABLE
+from shardline_loader import VERSION
 from shardline_loader.errors import Refused, ServiceError, printable
-from shardline_loader.tasks import RELEASE
-from shardline_workers.site import Reception, RemoteSite
-from shardline_workers.supervisor import Supervisor
+from shardline_loader.net import EVERYWHERE, Address, auth, probe
+from shardline_loader.tasks import VERSIONS
+from shardline_workers.supervisor import AdvertisedAddress, RemoteEndpoints, Supervisor
 
-from .._ranks import usable_cpus
-from .._remote import ADDRESS_VARIABLE
-from . import _options, _serving
-from ._options import variable
-from ._serving import log
-from ._terminal import counted
+from .. import _options
+from .._options import variable
+from .._terminal import counted
+from . import _shared
+from ._shared import log
 
 _NO_ADDRESS = "none"
 
 
 def _reception(
     ctx: click.Context, param: click.Parameter, advertise: str | None
-) -> Reception | None:
+) -> AdvertisedAddress | None:
     if not advertise:
-        return Reception()
+        return AdvertisedAddress()
     if advertise.lower() == _NO_ADDRESS:
         return None
     try:
@@ -35,7 +35,9 @@ def _reception(
             f"{advertise!r} is not HOST, HOST:PORT or '{_NO_ADDRESS}'. "
             "Write an IPv6 address in brackets."
         ) from None
-    return Reception(None if address.host in (EVERYWHERE, "::") else address.host, address.port)
+    return AdvertisedAddress(
+        None if address.host in (EVERYWHERE, "::") else address.host, address.port
+    )
 
 
 @click.command(short_help="Run workers for a broker.")
@@ -81,14 +83,14 @@ def _reception(
     **variable("SHARDLINE_DRAIN_TIMEOUT"),
 )
 @_options.key_file
-@_serving.http_option
-@_serving.log_level_option
-@_serving.parent_option
+@_shared.http_option
+@_shared.log_level_option
+@_shared.parent_option
 def worker(
     broker: Address,
     processes: int,
     data_root: str,
-    reception: Reception | None,
+    reception: AdvertisedAddress | None,
     connect_timeout: float,
     drain_timeout: float,
     http: Address | None,
@@ -101,22 +103,22 @@ def worker(
     They may join and leave at any time. On SIGTERM or Ctrl-C they finish their tasks first; a
     second signal, or SIGHUP, ends them at once.
     """
-    _serving.start_log(log_level)
-    key = keys.find(key_file)
+    _shared.start_log(log_level)
+    key = auth.find(key_file)
     if http:
-        from . import _health, _http  # only here, as they would slow every command's start
+        from . import _health, _http
 
         health = _health.WorkerHealth(processes)
         click.get_current_context().with_resource(_http.serving(http, health))
     try:
-        contact.reach(broker, key, connect_timeout)
-    except contact.NoBroker as error:
+        probe.reach(broker, key, connect_timeout)
+    except probe.NoBroker as error:
         raise ServiceError(f"{error} If it starts later, raise --connect-timeout.") from None
-    site = RemoteSite(broker, key, data_root, reception, processes)
+    site = RemoteEndpoints(broker, key, data_root, reception, processes)
     log.info(
         "Shardline %s on Python %s starts %s in %s, which trainers reach %s",
         VERSION,
-        RELEASE.python,
+        VERSIONS.python,
         counted(processes, "worker"),
         printable(data_root),
         f"at {site.advertise}" if site.advertise else "through the broker",
@@ -124,5 +126,5 @@ def worker(
     supervisor = Supervisor(site)
     if http:
         health.supervisor = supervisor
-    supervisor.serve(processes, _serving.while_parent_lives(parent), drain_timeout)
+    supervisor.serve(processes, _shared.while_parent_lives(parent), drain_timeout)
     log.info("stopped")

@@ -1,6 +1,6 @@
 /* The binding of lossless JPEG cropping. _core.pyi documents each function. */
 #include "arguments.h"
-#include "jpeg_crop.h"
+#include "jpeg/jpeg_crop.h"
 
 static uint32_t pixels_argument(Call *call, Py_ssize_t pixels) {
     require(call, pixels >= 0 && (size_t)pixels <= UINT32_MAX, "a box of pixels");

@@ -1,7 +1,7 @@
 /* The binding of the pixel loops. _core.pyi documents each function. */
 #include "arguments.h"
-#include "pixels.h"
-#include "resize.h"
+#include "image/pixels.h"
+#include "image/resize.h"
 
 enum { MAX_SIDE = 1 << 24, MAX_PIXEL_SIZE = 1 << 14 }; /* so that an image's size fits 63 bits */
 

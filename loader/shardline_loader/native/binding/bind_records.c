@@ -1,9 +1,9 @@
 /* The binding of framing and parsing. _core.pyi documents each function. */
 #include "arguments.h"
-#include "crc32c.h"
-#include "example.h"
-#include "framing.h"
-#include "weigh.h"
+#include "records/crc32c.h"
+#include "records/example.h"
+#include "records/framing.h"
+#include "records/weigh.h"
 
 static PyObject *py_masked_crc(PyObject *Py_UNUSED(module), PyObject *data_object) {
     Call call = {0};

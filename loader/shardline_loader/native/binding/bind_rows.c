@@ -1,9 +1,9 @@
 /* The binding of packed rows and their permutation. _core.pyi documents each function. */
 #include "arguments.h"
-#include "narrow.h"
-#include "permute.h"
-#include "rows.h"
-#include "scale.h"
+#include "rows/narrow.h"
+#include "rows/permute.h"
+#include "rows/rows.h"
+#include "rows/scale.h"
 
 /* The number of rows in a buffer. Rows of no bytes fit any index. */
 static size_t row_count(Call *call, Bytes rows, Py_ssize_t row_size) {

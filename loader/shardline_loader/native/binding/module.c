@@ -1,7 +1,7 @@
 /* The extension module: gathers the bindings and prepares the kernels. */
 #include "arguments.h"
 #include "cpu.h"
-#include "crc32c.h"
+#include "records/crc32c.h"
 
 extern PyMethodDef record_methods[], row_methods[], pixel_methods[], jpeg_methods[];
 

@@ -6,12 +6,12 @@ that lies outside the region is left with no area.
 
 import numpy as np
 
-from shardline_loader.columns import Array, Column, Ints, Ragged, padded_like, unpadded
+from shardline_loader.data import Array, Column, Ints, Ragged, padded_like, unpadded
 from shardline_loader.errors import TransformError
+from shardline_workers.chunk import Chunk
 
-from ..chunk import Chunk
+from ..values import numbers, widened
 from .regions import Regions
-from .values import numbers, widened
 
 _LEEWAY = 0.5  # beyond the image's edges; boxes further out are surely in pixels
 

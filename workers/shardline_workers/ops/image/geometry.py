@@ -7,15 +7,15 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from shardline_loader.columns import Array, Column, Ints, Ragged, padded_like, unpadded
+from shardline_loader.checks import true_or_false, whole_number
+from shardline_loader.data import Array, Column, Ints, Ragged, padded_like, unpadded
 from shardline_loader.errors import TransformError
+from shardline_workers.chunk import Chunk
 
-from ..chunk import Chunk
-from ..specs import true_or_false, whole_number
-from .base import ColumnOp
+from ..base import ColumnOp
+from ..values import widened
 from .boxes import move_boxes
 from .regions import Regions, images_of
-from .values import widened
 
 _ATTEMPTS = 10
 

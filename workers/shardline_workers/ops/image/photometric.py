@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from shardline_loader.columns import Array, Scaled, contiguous_rows
+from shardline_loader.checks import finite_number
+from shardline_loader.data import Array, Scaled, contiguous_rows
 from shardline_loader.errors import TransformError
 from shardline_loader.native import _core
+from shardline_workers.chunk import Chunk
 
-from ..chunk import Chunk
-from ..specs import finite_number
+from ..values import ValueOp, channels_last, multiply_add, widened
 from .regions import image_axes
-from .values import ValueOp, channels_last, multiply_add, widened
 
 
 def _between(low: float, high: float, draws: Array, values: Array | Scaled) -> Array:

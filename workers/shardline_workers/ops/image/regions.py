@@ -7,15 +7,14 @@ from functools import cached_property
 
 import numpy as np
 
-from shardline_loader.columns import Array, Column, Ints, Scaled, as_array, contiguous_rows, objects
+from shardline_loader.data import Array, Column, Ints, Scaled, as_array, contiguous_rows, objects
 from shardline_loader.errors import TransformError
 from shardline_loader.native import _core
+from shardline_workers.chunk import Chunk, sizeless, specimen
+from shardline_workers.features import EncodedImages
+from shardline_workers.image_decoding import Box, ImageDecoder
 
-from ..chunk import Chunk
-from ..images import Encoded
-from ..pictures import Box, Picture
-from ..sizeless import sizeless, specimen
-from .values import channels_last, numbers, widened
+from ..values import channels_last, numbers, widened
 
 # A JPEG is shrunk while it is decoded only so far that the filter still shrinks it by this much.
 _SHRINK_MARGIN = 2
@@ -58,7 +57,7 @@ class Images(ABC):
 
 
 def images_of(column: Column, chunk: Chunk, user: object) -> Images:
-    if isinstance(column, Encoded):
+    if isinstance(column, EncodedImages):
         return _EncodedImages(column, chunk)
     if (like := specimen(column)) is not None:
         return _NoImages(like, user)
@@ -142,7 +141,7 @@ class _SeparateImages(Images):
 
 
 class _EncodedImages(Images):
-    def __init__(self, column: Encoded, chunk: Chunk) -> None:
+    def __init__(self, column: EncodedImages, chunk: Chunk) -> None:
         self._column, self._chunk = column, chunk
         self._pictures = column.pictures(chunk)
         self.size = column.spec.shape
@@ -167,7 +166,7 @@ class _EncodedImages(Images):
         return images
 
 
-def _decode_region(picture: Picture, regions: Regions, row: int, out: Array) -> None:
+def _decode_region(picture: ImageDecoder, regions: Regions, row: int, out: Array) -> None:
     box, flip = regions.rows[row]
     if regions.antialias is None:
         top, left = max(box.top, 0), max(box.left, 0)

@@ -5,9 +5,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from shardline_loader.columns import Array, Ragged, as_array, objects, offsets_of
+from shardline_loader.data import Array, Ragged, as_array, objects, offsets_of
 
-from .mapped import Mapped, mapped
+from .memory_maps import Mapped, mapped
 
 Values: TypeAlias = Array | Mapped
 

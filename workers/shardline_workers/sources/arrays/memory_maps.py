@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from shardline_loader.columns import Array
+from shardline_loader.data import Array
 from shardline_loader.errors import Error, printable
-
-from ..storage.local import LOCAL, is_unchanged, reading
+from shardline_workers.storage import LOCAL, is_unchanged, reading
 
 _SAMPLE_BYTES = 16 * 2**20
 
@@ -68,7 +67,7 @@ def mapped(array: Array) -> Mapped | None:
     path = os.fsdecode(root.filename)
     if not os.path.isfile(path):
         return None
-    size, stamp, *_ = LOCAL.glance(path)
+    size, stamp, *_ = LOCAL.file_info(path)
     if size < root.offset + root.nbytes:
         return None
     offset = root.offset + array.ctypes.data - root.ctypes.data

@@ -6,19 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from shardline_loader import object_codec
-from shardline_loader.columns import Array, Ragged, offsets_of, take
+from shardline_loader.data import Array, Ragged, object_codec, offsets_of, take
 from shardline_loader.errors import Refused
-from shardline_loader.manifest import Shard
+from shardline_loader.shards import Shard
 from shardline_loader.tasks import Read, Settings
+from shardline_workers.chunk import Chunk
+from shardline_workers.features import FeatureSpec, Fixed, VarLen
 
-from ..chunk import Chunk
-from ..features import Fixed, VarLen
-from ..lists import Feature
-from .array_columns import Values, owned_columns
-from .base import same_sizes
-from .mapped import Mapped
-from .table import Table, digest_of
+from ..base import same_sizes
+from ..table import Table, digest_of
+from .columns import Values, owned_columns
+from .memory_maps import Mapped
 
 MAX_SENT_BYTES = 2**31
 
@@ -43,7 +41,7 @@ class Arrays(Table):
             )
         return self.__dict__
 
-    def features(self) -> dict[str, Feature]:
+    def features(self) -> dict[str, FeatureSpec]:
         return {name: _spec(column) for name, column in self._columns.items()}
 
     def record_sizes(self) -> Iterable[Array]:
@@ -78,7 +76,7 @@ def _values(column: Values | Ragged) -> Values:
     return column.values if isinstance(column, Ragged) else column
 
 
-def _spec(column: Values | Ragged) -> Feature:
+def _spec(column: Values | Ragged) -> FeatureSpec:
     values = _values(column)
     dtype = values.dtype.name
     if isinstance(values, np.ndarray) and dtype == "object":

@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from shardline_loader.columns import Array
-
-from ..shard_names import shape
+from shardline_loader.data import Array
+from shardline_workers.listing import shape
 
 _INTEGER = re.compile(r"\s*[-+]?[0-9]+\s*")
 _NUMBER = re.compile(r"\s*[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?\s*")

@@ -6,11 +6,11 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from shardline_loader.columns import Array
+from shardline_loader.data import Array
 from shardline_loader.errors import NoFiles, Refused, printable
+from shardline_workers.storage import Files, as_patterns, reading
 
-from .. import files
-from .image_labels import (
+from .labels import (
     class_numbers,
     given_labels,
     in_class_order,
@@ -36,8 +36,8 @@ class ImageList(NamedTuple):
     names: list[str]  # of the classes, where they have any
 
 
-def list_images(given: files.Files, labels: Any) -> ImageList:
-    names = _absolute(files.patterns(given))
+def list_images(given: Files, labels: Any) -> ImageList:
+    names = _absolute(as_patterns(given))
     if not names:
         raise NoFiles("the list of images is empty. Give at least one path, folder or pattern.")
     return _found(names) if labels is None else _labelled(names, labels)
@@ -156,7 +156,7 @@ def _read_folder(folder: str, classes: dict[str, list[str]]) -> list[str]:
 
 
 def _is_empty(folder: str) -> bool:
-    with files.reading(folder):
+    with reading(folder):
         return all(name.startswith(".") for name in os.listdir(folder))
 
 
@@ -172,7 +172,7 @@ def _walk(folder: str, parents: list[str]) -> Iterator[str]:
 def _entries(folder: str) -> tuple[list[str], list[str]]:
     """Its images and its folders."""
     images, folders = [], []
-    with files.reading(folder), os.scandir(folder) as entries:
+    with reading(folder), os.scandir(folder) as entries:
         for entry in entries:
             if (name := entry.name).startswith("."):
                 continue

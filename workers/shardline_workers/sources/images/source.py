@@ -10,19 +10,17 @@ from typing import Self
 import numpy as np
 from msgspec.structs import replace
 
-from shardline_loader.columns import Array, Column, offsets_of
+from shardline_loader.data import Array, Column, offsets_of
 from shardline_loader.errors import CorruptRecord, printable
-from shardline_loader.manifest import Shard
+from shardline_loader.shards import Shard
 from shardline_loader.tasks import Read, Settings
+from shardline_workers.chunk import Chunk
+from shardline_workers.features import EncodedImages, FeatureSpec, Fixed, Image
+from shardline_workers.storage import reading
 
-from .. import files
-from ..chunk import Chunk
-from ..features import Fixed
-from ..images import Encoded, Image
-from ..lists import Feature
-from .base import MAX_TASK_BYTES, same_sizes
-from .image_list import ImageList
-from .table import Table, digest_of
+from ..base import MAX_TASK_BYTES, same_sizes
+from ..table import Table, digest_of
+from .search import ImageList
 
 IMAGE, LABEL = "image", "label"
 
@@ -71,7 +69,7 @@ class ImageFiles(Table):
         source._order, source.shard = None, replace(self.shard, digest=self._sorted_digest)
         return source
 
-    def features(self) -> dict[str, Feature]:
+    def features(self) -> dict[str, FeatureSpec]:
         if self._labels is None:
             return {IMAGE: self._spec}
         return {IMAGE: self._spec, LABEL: Fixed(self._labels.dtype, self._labels.shape[1:])}
@@ -112,7 +110,9 @@ class ImageFiles(Table):
         records, ends = self.records(task, ranges), offsets_of(sizes)
         records.faults.update(faults)
         columns: dict[str, Column] = {
-            IMAGE: Encoded(np.frombuffer(data, np.uint8), ends[:-1], ends[1:], self._spec, IMAGE)
+            IMAGE: EncodedImages(
+                np.frombuffer(data, np.uint8), ends[:-1], ends[1:], self._spec, IMAGE
+            )
         }
         if self._labels is not None:
             columns[LABEL] = self._labels[self._places(records.numbers)]
@@ -132,7 +132,7 @@ def _contents(path: str, limit: int) -> bytes:
     def bad(what: str) -> CorruptRecord:
         return CorruptRecord(f"{printable(path)}: {what}, or set skip_errors=.", path)
 
-    with files.reading(path):
+    with reading(path):
         try:
             status = os.stat(path)
             if not stat.S_ISREG(status.st_mode):  # opening a pipe could wait for ever

@@ -10,13 +10,26 @@ from typing import Any
 import msgspec
 
 from shardline_loader.errors import Error, Refused, printable
-from shardline_loader.manifest import is_url
-
-from .. import files
-from ..magic import starts_like_shard
-from ..notices import PARTIAL, Notice, passed_over, some
-from ..shard_names import MAX_SHARDS, is_companion, is_metadata, member_of
-from ..storage import storage_of
+from shardline_loader.shards import is_url
+from shardline_workers.listing import (
+    MAX_SHARDS,
+    PARTIAL,
+    Notice,
+    is_companion,
+    is_metadata,
+    member_of,
+    passed_over,
+    some,
+)
+from shardline_workers.storage import (
+    describe_file,
+    each,
+    is_folder,
+    list_folder,
+    read_bytes,
+    starts_like_shard,
+    storage_of,
+)
 
 INFO, FEATURES, _LABELS = "dataset_info.json", "features.json", ".labels.txt"
 _TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
@@ -80,7 +93,7 @@ class Folder:
         chosen, paths = self._split(split), list(self.shards(split))
         there = {os.path.join(self.path, name) for name in self.names}
         for inner in set(map(os.path.dirname, paths)) - {self.path}:
-            there.update(files.children(inner) if files.is_folder(inner) else ())
+            there.update(list_folder(inner) if is_folder(inner) else ())
         unlisted = sorted(filter(_is_named_like_shard, there.difference(self.all_shards())))
         notices = passed_over(f"files that {INFO} does not list", unlisted)
         if missing := [path for path in paths if path not in there]:
@@ -135,7 +148,7 @@ class Folder:
         found = {}
         for name in sorted(self.names):
             if name.endswith(_LABELS) and not name.startswith("."):
-                text = files.read_bytes(os.path.join(self.path, name)).decode(errors="replace")
+                text = read_bytes(os.path.join(self.path, name)).decode(errors="replace")
                 lines = map(str.strip, text.split("\n"))
                 found[name.removesuffix(_LABELS)] = list(filter(None, lines))
         return found
@@ -183,7 +196,7 @@ def _around(folders: list[str]) -> list[Folder]:
 
     parents = {os.path.dirname(f) for f in folders if not is_url(f) or f.count("/") > 2}
     places = sorted({*folders, *parents})
-    return list(filter(None, files.each(described, places, any(map(is_url, places)))))
+    return list(filter(None, each(described, places, any(map(is_url, places)))))
 
 
 def _is_named_like_shard(path: str) -> bool:
@@ -213,28 +226,28 @@ def _versions(folder: str, depth: int) -> list[str]:
     # TFDS renames a folder once it is complete.
     paths = [os.path.join(folder, name) for name in names if "incomplete" not in name]
     # A folder of plain shards is not worth a request for each of them.
-    if not depth or not any(map(files.is_folder, paths[:_PROBED])):
+    if not depth or not any(map(is_folder, paths[:_PROBED])):
         return []
     found, others = [], []
     for path in paths:
-        if not files.is_folder(path):
+        if not is_folder(path):
             others.append(path)
         elif _VERSION.fullmatch(os.path.basename(path)):
             found += _versions(path, 0)
         elif os.path.basename(path) != "lost+found":
             found += [version for version in _versions(path, 1) if version != path]
     # To take the TFDS folder alone would pass over the shards beside it.
-    beside = (starts_like_shard(files.look_at(path)[3]) for path in others)
+    beside = (starts_like_shard(describe_file(path)[3]) for path in others)
     return found if found and not any(beside) else []
 
 
 def _names(folder: str) -> list[str]:
-    return list(map(os.path.basename, files.children(folder)))
+    return list(map(os.path.basename, list_folder(folder)))
 
 
 def _json(path: str) -> Any:
     try:
-        return msgspec.json.decode(files.read_bytes(path))
+        return msgspec.json.decode(read_bytes(path))
     except (ValueError, msgspec.DecodeError, RecursionError) as error:
         raise _damaged(path, error) from None
 

@@ -6,12 +6,8 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from shardline_loader.errors import SchemaError, printable
+from shardline_workers.features import FeatureSpec, Fixed, Image, Raw, Steps, VarLen
 
-from ..features import Fixed, VarLen
-from ..images import Image
-from ..lists import Feature
-from ..raw import Raw
-from ..steps import Steps
 from .folder import FEATURES, Folder
 
 _CONTENTS = ("featuresDict", "sequence", "tensor", "image", "classLabel", "text", "translation")
@@ -27,10 +23,10 @@ class _Node(NamedTuple):
 
 class _Leaf(NamedTuple):
     path: tuple[str, ...]
-    spec: Feature | None
+    spec: FeatureSpec | None
 
 
-def declared(folder: Folder) -> dict[str, Feature | None]:
+def declared(folder: Folder) -> dict[str, FeatureSpec | None]:
     """By key, its spec, or None where no spec decodes it."""
     return dict(sorted(("/".join(leaf.path), leaf.spec) for leaf in _all_leaves(folder)))
 
@@ -93,7 +89,7 @@ def _leaves(stated: Any, path: tuple[str, ...], levels: tuple[_Node, ...]) -> It
         yield _Leaf(path, _within(levels, spec))
 
 
-def _single(node: _Node) -> Feature | None:
+def _single(node: _Node) -> FeatureSpec | None:
     kind, content = node
     if kind == "ClassLabel":
         return Fixed("int64")
@@ -110,7 +106,7 @@ def _single(node: _Node) -> Feature | None:
     return _tensor(content) if kind in ("Tensor", "Scalar") else None
 
 
-def _tensor(content: Any) -> Feature | None:
+def _tensor(content: Any) -> FeatureSpec | None:
     shape, dtype = _shape(content), content["dtype"]
     encoding = (content.get("encoding") or "none").lower()
     if encoding in ("bytes", "zlib"):
@@ -132,7 +128,7 @@ def _size(stated: Any) -> int | None:
     return None if stated is None or int(stated) < 0 else int(stated)
 
 
-def _within(levels: tuple[_Node, ...], spec: Feature | None) -> Feature | None:
+def _within(levels: tuple[_Node, ...], spec: FeatureSpec | None) -> FeatureSpec | None:
     """Two levels that vary are stored as flat values and row lengths, which no spec joins."""
     if spec is None or not levels:
         return spec

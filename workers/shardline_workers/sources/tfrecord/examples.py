@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from shardline_loader.errors import NoFiles, Refused, printable
-from shardline_loader.manifest import Manifest, Shard, is_url
+from shardline_loader.shards import Manifest, Shard, is_url
+from shardline_workers.listing import Notice, raise_errors, search, some
+from shardline_workers.storage import is_folder, list_folder
 
-from .. import files, listing
-from ..notices import Notice, raise_errors, some
 from ..tfds import folder, schema
-from .tfrecord import TFRecords
+from .source import TFRecords
 
 _SLICED = re.compile(r"[\[\]+]")
 
@@ -36,9 +36,7 @@ class Examples(TFRecords):
             )
 
     def _folder(self) -> str | None:
-        if len(self.patterns) != 1 or not files.is_folder(
-            path := os.path.expanduser(self.patterns[0])
-        ):
+        if len(self.patterns) != 1 or not is_folder(path := os.path.expanduser(self.patterns[0])):
             return None
         return path.rstrip("/") if is_url(path) else os.path.abspath(path)
 
@@ -78,7 +76,7 @@ class Examples(TFRecords):
             raise_errors(notices, partial=False)
             raise NoFiles(printable(f"the split of {prepared.path} is empty. Choose another."))
         shards = _counted(super()._shards(sorted(paths)), prepared.all_shards())
-        return self._checked(shards, listing.Found(paths, notices=notices))
+        return self._checked(shards, search.Found(paths, notices=notices))
 
     def _shards(self, paths: list[str]) -> list[Shard]:
         with ThreadPoolExecutor(1) as pool:  # so that its requests cost no time of their own
@@ -86,7 +84,7 @@ class Examples(TFRecords):
             shards = super()._shards(paths)
         return _counted(shards, {path: n for path, (_, n) in described.result().items()})
 
-    def _find(self) -> listing.Found:
+    def _find(self) -> search.Found:
         """With a split: the subfolder of that name, or else the files that have it as a word."""
         if (split := self.split) is None:
             return super()._find()
@@ -97,13 +95,13 @@ class Examples(TFRecords):
                 f"split={split!r} chooses within one folder, but the files are "
                 f"{list(self.patterns[:3])}. Give their folder, or leave split= out."
             )
-        children = files.children(path)
-        if (inner := os.path.join(path, split)) in children and files.is_folder(inner):
-            return listing.find([inner], self._content)
+        children = list_folder(path)
+        if (inner := os.path.join(path, split)) in children and is_folder(inner):
+            return search.find([inner], self._content)
         word = re.compile(rf"(?<![^\W_]){re.escape(split)}(?![^\W\d_]|_[^\W\d])")
         names = list(map(os.path.basename, children))
         if any(map(word.search, names)):
-            return listing.find([path], self._content, only=word)
+            return search.find([path], self._content, only=word)
         raise NoFiles(
             printable(
                 f"{path} has no subfolder or shard named for the split {split!r}: it holds "

@@ -5,13 +5,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from shardline_loader.columns import Array, Ints
+from shardline_loader.data import Array, Ints
 from shardline_loader.errors import CorruptRecord, Error, place, printable
-from shardline_loader.manifest import Shard
 from shardline_loader.native import _core
-
-from . import files, magic
-from .inflate import REMEDY, Contents
+from shardline_loader.shards import Shard
+from shardline_workers.storage import REMEDY, Decompressed, ShardFile, describe_file, file_types
 
 HEADER_BYTES, FOOTER_BYTES = 12, 4
 OVERHEAD = HEADER_BYTES + FOOTER_BYTES
@@ -32,9 +30,9 @@ def _crc(data: bytes) -> bytes:
 
 
 def identify(path: str) -> Shard:
-    size, stamp, digest, head = files.look_at(path)
+    size, stamp, digest, head = describe_file(path)
     # A plain file can start with gzip's or zlib's magic: those bytes are just a length.
-    compression = "none" if magic.starts_with_record(head) else magic.compression_of(head)
+    compression = "none" if file_types.starts_with_record(head) else file_types.compression_of(head)
     return Shard(os.fsencode(path), size, stamp, digest, compression)
 
 
@@ -66,7 +64,7 @@ def walk(
 
 def _no_shard(shard: Shard, head: bytes) -> str:
     """The message for a file whose very first header is bad."""
-    if other := magic.other_format(head):
+    if other := file_types.other_format(head):
         what, remedy = other
         inside = "" if shard.compression == "none" else f"inside its {shard.compression}, "
         return f"{printable(shard.path)} is no TFRecord file: {inside}it is {what}. {remedy}"
@@ -98,7 +96,7 @@ def check_count(shard: Shard, records: int, offset: int) -> None:
         )
 
 
-def blocks(shard: Shard, contents: Contents, limit: int) -> Iterator[tuple[memoryview, Ints]]:
+def blocks(shard: Shard, contents: Decompressed, limit: int) -> Iterator[tuple[memoryview, Ints]]:
     """The shard as runs of whole records, with their sizes. A last size of 0 is a cut record."""
     pieces: list[bytes | bytearray] = []
     held, needed, record, offset = 0, HEADER_BYTES, 0, 0
@@ -127,11 +125,11 @@ def blocks(shard: Shard, contents: Contents, limit: int) -> Iterator[tuple[memor
 def record_sizes(shard: Shard, limit: int) -> Iterator[tuple[Ints, int]]:
     """The sizes that `blocks` gives, each time with how far into the file the walk has come."""
     if shard.compression != "none" or shard.remote:
-        contents = Contents(shard)
+        contents = Decompressed(shard)
         yield from ((sizes, contents.bytes_read) for _, sizes in blocks(shard, contents, limit))
         return
     record, offset, step = 0, 0, _WALK_BYTES
-    with files.ShardFile(shard) as file:
+    with ShardFile(shard) as file:
         while offset < shard.size:
             ends, error = walk(shard, file.read(offset, step), record, offset, limit)
             if error:

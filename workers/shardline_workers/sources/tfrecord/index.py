@@ -19,14 +19,12 @@ import numpy as np
 from msgspec import json
 from msgspec.structs import replace
 
-from shardline_loader.columns import Array
+from shardline_loader.data import Array
 from shardline_loader.errors import NoFiles
-from shardline_loader.manifest import Shard
+from shardline_loader.shards import Shard
+from shardline_workers.storage import Forbidden, each, save, split_version, storage_of
 
 from .framing import FOOTER_BYTES, HEADER_BYTES, OVERHEAD, frame
-from .storage import each, storage_of
-from .storage.base import Forbidden, split_version
-from .storage.local import save
 
 VERSION = 1
 

@@ -11,14 +11,15 @@ from dataclasses import dataclass
 import numpy as np
 from msgspec.structs import replace
 
-from shardline_loader.columns import Ints
+from shardline_loader.data import Ints
 from shardline_loader.errors import CorruptRecord
-from shardline_loader.manifest import Shard
 from shardline_loader.native import _core
+from shardline_loader.shards import Shard
 from shardline_loader.tasks import MAX_RECORD_BYTES
-from shardline_workers import framing, magic
-from shardline_workers.framing import FOOTER_BYTES, HEADER_BYTES, OVERHEAD
-from shardline_workers.inflate import Contents
+from shardline_workers.storage import Decompressed, file_types
+
+from . import framing
+from .framing import FOOTER_BYTES, HEADER_BYTES, OVERHEAD
 
 _MASK_DELTA, _POLYNOMIAL, _ONES = 0xA282EAD8, 0x82F63B78, 0xFFFFFFFF
 _CAREFUL_BYTES, _TELLING_BYTES = 4096, 1024
@@ -89,7 +90,7 @@ class Scan:
             yield self._damage("count", 0, problem)
 
     def _read(self) -> Iterator[bytes | bytearray]:
-        contents, read, size = Contents(self._shard), 0, 0
+        contents, read, size = Decompressed(self._shard), 0, 0
         stream = f"the {self._shard.compression} stream"
         try:
             for piece in contents:
@@ -160,7 +161,7 @@ class Scan:
 
 
 def _what_else(start: bytes) -> str:
-    if other := magic.other_format(start):
+    if other := file_types.other_format(start):
         return f"This is no TFRecord file: it is {other[0]}"
     return f"This may be no TFRecord file: it starts with {start[:24]!r}"
 
@@ -181,7 +182,7 @@ def _length_with_crc(masked: int) -> int:
 def _inflate_until_damage(shard: Shard) -> Iterator[bytes]:
     """A call that meets damage keeps its output back, so that one is repeated byte by byte."""
     inflater = zlib.decompressobj(32 + zlib.MAX_WBITS)
-    for stored in Contents(replace(shard, compression="none")):
+    for stored in Decompressed(replace(shard, compression="none")):
         at, step = 0, _CAREFUL_BYTES
         while data := stored[at : at + step]:
             before = inflater.copy()

@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator
 
-from shardline_loader.columns import Spans
-from shardline_loader.manifest import Cut, Shard
+from shardline_loader.data import Spans
 from shardline_loader.native import _core
+from shardline_loader.shards import Cut, Shard
 from shardline_loader.tasks import ReadStream
+from shardline_workers.chunk import RECORD, Chunk
+from shardline_workers.storage import Files, as_patterns
 
-from .chunk import Chunk
-from .files import Files, patterns
-from .sources.base import RECORD, Source, Workspace
-from .sources.tfrecord import TFRecords
+from ..base import Source, Workspace
+from .source import TFRecords
 
 
 def chunks(source: Source, shard: Shard, number: int = 0, key: int = 0) -> Iterator[Chunk]:
@@ -42,5 +42,5 @@ def read(path: Files, *, partial: bool = False) -> Iterator[bytes]:
 
     `path` and `partial` are as in Dataset.
     """
-    for shard in TFRecords(patterns(path), partial=partial).manifest().shards:
+    for shard in TFRecords(as_patterns(path), partial=partial).manifest().shards:
         yield from payloads(shard)

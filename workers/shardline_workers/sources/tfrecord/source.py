@@ -6,20 +6,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from shardline_loader.columns import Array, Spans, offsets_of
+from shardline_loader.data import Array, Spans, offsets_of
 from shardline_loader.errors import CorruptRecord, Error, place, printable
-from shardline_loader.manifest import Cut, Manifest, Shard
 from shardline_loader.native import _core
+from shardline_loader.shards import Cut, Manifest, Shard
 from shardline_loader.tasks import Read, Settings
+from shardline_workers.chunk import RECORD, Chunk, Records
+from shardline_workers.storage import REMEDY, Decompressed, FileInfo, describe_file, file_types
 
-from .. import files, framing, index, magic
-from ..chunk import Chunk, Records
-from ..framing import FOOTER_BYTES, HEADER_BYTES
-from ..inflate import REMEDY, Contents
-from ..storage.base import Glance
-from .base import RECORD, Workspace, range_sizes
-from .fetch import expect, fetch
-from .shard_files import ShardFiles
+from ..base import Workspace, range_sizes
+from ..byte_ranges import expect, fetch
+from ..shard_files import ShardFiles
+from . import framing, index
+from .framing import FOOTER_BYTES, HEADER_BYTES
 
 
 @dataclass(frozen=True)
@@ -27,11 +26,11 @@ class TFRecords(ShardFiles):
     def _identify(self, path: str) -> Shard:
         return framing.identify(path)
 
-    def _content(self, glance: Glance) -> magic.Content:
-        return magic.tfrecord_content(glance)
+    def _content(self, file_info: FileInfo) -> file_types.Content:
+        return file_types.tfrecord_content(file_info)
 
     def _records_in(self, shard: Shard) -> int:
-        first = int.from_bytes(files.look_at(shard.path)[3][:8], "little")
+        first = int.from_bytes(describe_file(shard.path)[3][:8], "little")
         return shard.size // (first + framing.OVERHEAD)
 
     def manifest_of(self, shards: list[Shard]) -> Manifest:
@@ -70,7 +69,7 @@ class TFRecords(ShardFiles):
     def read(self, task: Read, workspace: Workspace) -> tuple[Chunk, bool]:
         limit = workspace.settings.max_record_bytes
         ranges, data, ended = fetch(
-            task, workspace, lambda shard: framing.blocks(shard, Contents(shard), limit)
+            task, workspace, lambda shard: framing.blocks(shard, Decompressed(shard), limit)
         )
         return _unframe(task, ranges, data, limit), ended
 

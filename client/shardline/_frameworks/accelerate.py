@@ -1,0 +1,36 @@
+"""Refuses the uses of Accelerate that would lose rows."""
+
+from typing import Any
+
+from shardline_loader.errors import Refused
+
+from .call_stack import caller
+
+_ACCELERATE_REMEDY = (
+    "Iterate over the Loader itself, with no DataLoader or accelerator.prepare() around it. For "
+    "transformers.Trainer, make a subclass whose get_train_dataloader() returns the Loader."
+)
+
+
+def accelerate_wrapper() -> Any:
+    """The data loader of Accelerate's that is calling, or None."""
+    return caller("accelerate.data_loader")
+
+
+def divides_batches(wrapper: Any) -> bool:
+    """Whether this data loader of Accelerate's serves several processes."""
+    return bool(getattr(getattr(wrapper, "state", wrapper), "num_processes", 1) > 1)
+
+
+def sharded_twice(world_size: int) -> Refused:
+    return Refused(
+        f"Accelerate would divide this rank's batches among the {world_size} ranks again, so the "
+        f"job would train on 1/{world_size} of the data. {_ACCELERATE_REMEDY}"
+    )
+
+
+def read_ahead_by_accelerate() -> Refused:
+    return Refused(
+        "Accelerate takes batches from this Loader ahead of the training step, so this state "
+        f"would skip them. Save it between epochs, or else: {_ACCELERATE_REMEDY}"
+    )

@@ -1,0 +1,5 @@
+"""Commands that read or write data files."""
+
+from . import bench, cat, convert, index, inspect, preview, verify
+
+__all__ = ["bench", "cat", "convert", "index", "inspect", "preview", "verify"]

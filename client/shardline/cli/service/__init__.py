@@ -1,0 +1,5 @@
+"""Commands that run or watch a service."""
+
+from . import broker, status, worker
+
+__all__ = ["broker", "status", "worker"]

@@ -1,0 +1,50 @@
+"""The messages between clients, the broker, workers and supervisors."""
+
+from . import messages
+from .messages import (
+    Crashed,
+    Echo,
+    Forget,
+    Heartbeat,
+    Lease,
+    Leave,
+    Message,
+    OtherProtocol,
+    Probe,
+    Ready,
+    Relay,
+    Reply,
+    Report,
+    ReportRequest,
+    Status,
+    TaskRequest,
+    TaskSpec,
+    WorkerExit,
+)
+from .reports import BrokerReport, ClientStats, HostReport, JobReport
+
+__all__ = [
+    "BrokerReport",
+    "ClientStats",
+    "Crashed",
+    "Echo",
+    "Forget",
+    "Heartbeat",
+    "HostReport",
+    "JobReport",
+    "Lease",
+    "Leave",
+    "Message",
+    "OtherProtocol",
+    "Probe",
+    "Ready",
+    "Relay",
+    "Reply",
+    "Report",
+    "ReportRequest",
+    "Status",
+    "TaskRequest",
+    "TaskSpec",
+    "WorkerExit",
+    "messages",
+]

@@ -1,0 +1,42 @@
+"""Reads the protobuf messages inside records: Example, SequenceExample and TensorProto."""
+
+from . import native_parser, protos
+from .native_parser import (
+    ABSENT,
+    BYTES,
+    FLOAT,
+    IN_STEPS,
+    INT64,
+    KIND_DTYPES,
+    MALFORMED,
+    UNSET,
+    OtherKeys,
+    flat,
+    has_key,
+    parse,
+    room,
+    value_bytes,
+)
+from .parsed_keys import ParsedKeys
+from .protos import MAX_FEATURES
+
+__all__ = [
+    "ABSENT",
+    "BYTES",
+    "FLOAT",
+    "INT64",
+    "IN_STEPS",
+    "KIND_DTYPES",
+    "MALFORMED",
+    "MAX_FEATURES",
+    "UNSET",
+    "OtherKeys",
+    "ParsedKeys",
+    "flat",
+    "has_key",
+    "native_parser",
+    "parse",
+    "protos",
+    "room",
+    "value_bytes",
+]

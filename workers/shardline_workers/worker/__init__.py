@@ -1,0 +1,1 @@
+"""The worker process, which takes tasks from the broker and sends results to clients."""
