@@ -6,6 +6,7 @@ from shardline_workers.dataset import Dataset, Mix
 from shardline_workers.features import Fixed, Image, Raw, Steps, Tensor, VarLen
 from shardline_workers.functions import Batched, Filter, FlatMap
 from shardline_workers.inference import inspect
+from shardline_workers.pipeline import publish as _publish
 from shardline_workers.sources import read
 from shardline_workers.writing import Writer
 
@@ -40,3 +41,5 @@ __all__ = [
     "read",
     "to_torch",
 ]
+
+_publish(__name__)

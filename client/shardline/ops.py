@@ -15,6 +15,7 @@ from shardline_workers.ops import (
     Standardize,
     Transpose,
 )
+from shardline_workers.pipeline import publish as _publish
 
 __all__ = [
     "Cast",
@@ -31,3 +32,5 @@ __all__ = [
     "Standardize",
     "Transpose",
 ]
+
+_publish(__name__)

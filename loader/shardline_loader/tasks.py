@@ -35,7 +35,7 @@ VERSIONS = Versions("{}.{}".format(*sys.version_info), VERSION)
 
 
 class JobSpec(Versions, frozen=True):
-    """A job, as workers get it. The client cannot read `findings`: it got them from a ListShards."""
+    """A job, as workers get it. The client passes on `inferred` from a ShardList, unread."""
 
     dataset: bytes
     inferred: bytes

@@ -12,7 +12,6 @@ import shardline as sl
 from shardline._service import connection
 from shardline._stream import session
 from shardline_loader.tasks import ChunkHeader
-from shardline_workers.tasks import run as task
 from shardline_workers.worker import runner
 from support import batches, plain, write_numbered
 from support.simulation import Weather, World
@@ -53,7 +52,7 @@ def simulate(monkeypatch):
 
     def simulate(random, workers, weather):
         def run_task(*arguments):
-            header, frames = task.run_task(*arguments)
+            header, frames = run_task(*arguments)
             if isinstance(header, ChunkHeader):
                 header = msgspec.structs.replace(header, seconds={"read": random.random() / 50})
             return header, frames

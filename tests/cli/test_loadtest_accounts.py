@@ -12,15 +12,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from shardline._loadtest import faults, records
-from shardline._loadtest.delivery_check import Ledger, Sheet
-from shardline._loadtest.memory import Gauge
-from shardline._loadtest.messages import Tally
-from shardline._loadtest.run import Outcome
-from shardline._loadtest.settings import Plan, Pool
-from shardline._loadtest.statistics import Waits, jain
-from shardline._loadtest.summary import summarise
+from shardline.cli.loadtest import _faults, _records
+from shardline.cli.loadtest._delivery_check import Ledger, Sheet
+from shardline.cli.loadtest._memory import Gauge
+from shardline.cli.loadtest._messages import Tally
 from shardline.cli.loadtest._report import describe
+from shardline.cli.loadtest._run import Outcome
+from shardline.cli.loadtest._settings import Plan, Pool
+from shardline.cli.loadtest._statistics import Waits, jain
+from shardline.cli.loadtest._summary import summarise
 from support import batches, ids
 from support.commands import run
 
@@ -53,7 +53,7 @@ POOL = Pool(
 def receipt(epoch, numbers, count=12):
     sheet, numbers = Sheet(epoch, count, 13), np.array(numbers, np.int64)
     for batch in np.array_split(numbers, 2):
-        sheet.note(batch, records.payloads(batch, 13))
+        sheet.note(batch, _records.payloads(batch, 13))
     return sheet.receipt()
 
 
@@ -95,7 +95,7 @@ def test_an_unfinished_epoch_shows_its_repeats_but_has_lost_nothing():
 @pytest.mark.parametrize("size", [1, 8, 13])
 def test_wrong_payloads_and_unknown_ids_are_corrupt(size):
     numbers = np.array([0, 1, 2, 3, -1, 12])
-    payload = records.payloads(numbers, size).copy()
+    payload = _records.payloads(numbers, size).copy()
     payload[0, -1] ^= 1
     payload[[1, 2]] = payload[[2, 1]]
     sheet = Sheet(0, 12, size)
@@ -123,10 +123,10 @@ def test_a_ledger_keeps_to_its_bytes_when_one_rank_leads_as_far_as_it_may():
 @pytest.mark.parametrize("kind", ["cpu", "sleep"])
 def test_the_shards_hold_each_record_and_the_work_is_done(tmp_path, kind):
     plan = replace(PLAN, work=0.002, work_kind=kind)
-    dataset = records.dataset(records.write(tmp_path, plan, lambda _: None), plan)
+    dataset = _records.dataset(_records.write(tmp_path, plan, lambda _: None), plan)
     (batch,) = batches(dataset, 12)
     assert sorted(ids([batch])) == list(range(12))
-    assert (batch["payload"] == records.payloads(batch["id"], 13)).all()
+    assert (batch["payload"] == _records.payloads(batch["id"], 13)).all()
     began = time.monotonic()
     batches(dataset, 12)
     assert time.monotonic() - began >= 12 * 0.002
@@ -210,7 +210,7 @@ def test_a_loss_a_repeat_or_a_corrupt_record_alone_fails_a_run(second):
 @pytest.mark.parametrize(("every", "shown"), [(None, False), (100.0, True)])
 def test_faults_that_were_asked_for_are_reported_even_if_none_struck(every, shown):
     summary = summarise(PLAN, [Tally()] * 5, sound_ledgers(), [], 20.0)
-    outcome = Outcome(summary, 1, {}, dict.fromkeys(faults.KINDS, 0), None)
+    outcome = Outcome(summary, 1, {}, dict.fromkeys(_faults.KINDS, 0), None)
     text = describe(PLAN, replace(POOL, kill_every=every), outcome)
     assert ("0 kills, 0 pauses, 0 broker restarts" in text) == shown
 
@@ -219,11 +219,13 @@ def test_faults_follow_from_the_seed():
     pool = replace(POOL, kill_every=1.0, restart_broker_every=10.0)
 
     def drawn(seed):
-        return list(itertools.takewhile(lambda fault: fault.at < 1000, faults.schedule(pool, seed)))
+        return list(
+            itertools.takewhile(lambda fault: fault.at < 1000, _faults.schedule(pool, seed))
+        )
 
     assert drawn(1) == sorted(drawn(1)) != drawn(2)
     kinds = Counter(fault.kind for fault in drawn(1))
-    assert kinds == pytest.approx({faults.KILL: 1000, faults.RESTART: 100}, rel=0.1)
+    assert kinds == pytest.approx({_faults.KILL: 1000, _faults.RESTART: 100}, rel=0.1)
 
 
 @pytest.mark.parametrize(

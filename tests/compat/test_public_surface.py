@@ -3,11 +3,12 @@
 `python tests/compat/test_public_surface.py` prints the present list.
 """
 
-import ast
 import dataclasses
+import dis
 import inspect
-import sys
-from functools import cache
+import pickle
+import traceback
+from itertools import pairwise
 from pathlib import Path
 
 import click
@@ -16,6 +17,8 @@ import shardline
 from shardline import ops, ray, tf1
 from shardline.cli import main
 from shardline_workers.inference.summary import ShardSummary, Summary
+from shardline_workers.pipeline.pickling import dumps
+from support.imports import imported_by
 
 SAVED = Path(__file__).parent / "public.txt"
 # Users get these, and never name them.
@@ -32,18 +35,13 @@ def signature(function):
 
 def instance_attributes(kind):
     """Those that its methods assign, which the class itself does not show."""
+    methods = (getattr(each, "fget", each) for each in vars(kind).values())
     return {
-        node.attr
-        for node in ast.walk(class_definitions(kind.__module__)[kind.__name__])
-        if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)
-        if ast.unparse(node.value) == "self"
+        second.argval
+        for method in filter(inspect.isfunction, methods)
+        for first, second in pairwise(dis.get_instructions(method))
+        if second.opname == "STORE_ATTR" and "self" in first.argrepr
     }
-
-
-@cache
-def class_definitions(module):
-    tree = ast.parse(inspect.getsource(sys.modules[module]))
-    return {node.name: node for node in tree.body if isinstance(node, ast.ClassDef)}
 
 
 def members(kind):
@@ -85,6 +83,25 @@ def command_lines():
 
 def test_names_signatures_and_options_are_as_saved():
     assert [*python_names(), *command_lines()] == SAVED.read_text().splitlines()
+
+
+def public_definitions():
+    for module in (shardline, ops, tf1, ray):
+        for name in module.__all__:
+            if not inspect.ismodule(found := getattr(module, name)):
+                yield module, name, found
+
+
+def test_public_names_show_under_their_public_module():
+    for module, name, found in public_definitions():
+        assert f"{found.__module__}.{found.__qualname__}" == f"{module.__name__}.{name}"
+        assert pickle.loads(pickle.dumps(found)) is found
+    assert traceback.format_exception(shardline.SchemaError("x")) == ["shardline.SchemaError: x\n"]
+
+
+def test_a_worker_loads_a_dataset_without_importing_the_client():
+    dataset = shardline.Dataset("x", {"x": shardline.Image()}, transform=ops.RandomFlip("x"))
+    assert "shardline" not in imported_by(f"import pickle; pickle.loads({dumps(dataset)!r})")
 
 
 if __name__ == "__main__":

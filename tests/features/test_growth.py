@@ -118,7 +118,7 @@ def test_a_task_that_is_too_large_is_cut_short(tmp_path, monkeypatch, compressio
     expected, sizes, pack = plain(batches(dataset, 100, shuffle=shuffle)), [], read.pack
     monkeypatch.setattr(rows, "MAX_RECORD_BYTES", 300_000)
     monkeypatch.setattr(
-        run, "pack", lambda columns, n: sizes.append(len(columns["x"].values)) or pack(columns, n)
+        read, "pack", lambda columns, n: sizes.append(len(columns["x"].values)) or pack(columns, n)
     )
     assert plain(batches(dataset, 100, shuffle=shuffle)) == expected
     assert 0 < max(sizes) <= 300_000

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 import shardline as sl
-from shardline._loadtest import clients, records
+from shardline.cli.loadtest import _clients, _records
 from support.cluster import Cluster
 from support.commands import command, on_terminal, run, run_json
 from support.processes import ended, wait_until
@@ -21,7 +21,7 @@ SMALL = ("--records", RECORDS, "--record-bytes", 100, "--batch-size", 32, "--shu
 FAULTY_TRAINER = """
 import sys
 import shardline as sl
-from shardline._loadtest import trainer
+from shardline.cli.loadtest import _trainer
 
 class Faulty(sl.Loader):
     def __iter__(self):
@@ -30,7 +30,7 @@ class Faulty(sl.Loader):
             yield from {} if at_fault else [batch]
 
 sl.Loader = Faulty
-trainer.main(sys.argv[1])
+_trainer.main(sys.argv[1])
 """
 
 
@@ -54,7 +54,7 @@ def clients_of(process):
     found = []
     for child in psutil.Process(process.pid).children():
         with suppress(psutil.NoSuchProcess):
-            if any(word.endswith(".trainer") for word in child.cmdline()):
+            if any(word.endswith("._trainer") for word in child.cmdline()):
                 found.append(child)
     return found
 
@@ -97,14 +97,14 @@ def test_its_own_service_loses_nothing_through_faults_and_a_stall(tmp_path):
 def test_a_stalled_rank_takes_nothing_and_holds_back_only_a_rank_that_is_too_far_ahead(
     cluster, monkeypatch
 ):
-    monkeypatch.setattr(clients, "_LEDGER_BYTES", 0)
-    leads, enter = [], clients.Ledger.enter
+    monkeypatch.setattr(_clients, "_LEDGER_BYTES", 0)
+    leads, enter = [], _clients.Ledger.enter
 
     def entering(ledger, receipt):
         leads.append(receipt.epoch - ledger.epochs)
         enter(ledger, receipt)
 
-    monkeypatch.setattr(clients.Ledger, "enter", entering)
+    monkeypatch.setattr(_clients.Ledger, "enter", entering)
     arguments = ("--clients", 2, "--stalled", 1, "--duration", 2, "--step-time", 0)
     (report,) = run_json("loadtest", *SMALL, *arguments)
     assert max(leads) <= 1 and report["checked"] == RECORDS * report["epochs"] > 0
@@ -116,7 +116,7 @@ def test_a_stalled_rank_takes_nothing_and_holds_back_only_a_rank_that_is_too_far
 
 
 def test_wrong_records_are_counted_exactly_and_fail_the_run(cluster, monkeypatch):
-    write, payload = sl.Writer.write, records.payloads(np.array([600]), 100).tobytes()
+    write, payload = sl.Writer.write, _records.payloads(np.array([600]), 100).tobytes()
     wrong = {7: {"id": 600, "payload": payload}, 9: {"id": 9, "payload": payload}}
     monkeypatch.setattr(sl.Writer, "write", lambda to, row: write(to, wrong.get(row["id"], row)))
     result = run("loadtest", *SMALL, "--clients", 2, "--duration", 0.01, "--json", code=1)
@@ -134,19 +134,19 @@ def test_wrong_records_are_counted_exactly_and_fail_the_run(cluster, monkeypatch
 def test_a_loader_that_drops_or_repeats_one_batch_fails_the_run(
     cluster, monkeypatch, handed, counts
 ):
-    command_of = clients.children.command
+    command_of = _clients.children.command
 
     def faulty(module, descriptor):
-        assert module.endswith(".trainer")
+        assert module.endswith("._trainer")
         return [command_of(module)[0], "-c", FAULTY_TRAINER.format(handed), str(descriptor)]
 
-    monkeypatch.setattr(clients.children, "command", faulty)
+    monkeypatch.setattr(_clients.children, "command", faulty)
     (report,) = run_json("loadtest", *SMALL, "--clients", 2, "--duration", 0.01, code=1)
     assert (report["lost"], report["repeated"]) == counts and not report["errors"]
 
 
 def test_workers_that_lack_the_shards_give_an_error_that_names_the_folder(cluster, monkeypatch):
-    monkeypatch.setattr(records, "write", lambda folder, *_: str(folder / "loadtest"))
+    monkeypatch.setattr(_records, "write", lambda folder, *_: str(folder / "loadtest"))
     error = run("loadtest", "--clients", 1, code=1).stderr
     assert "rank 0 of job 0" in error and "give a --folder that they share" in error
 

@@ -199,7 +199,7 @@ def test_a_failed_walk_leaves_no_index(path, cache):
 
 INDEXER = """
 import os, sys, shardline as sl
-from shardline_workers.pending import PendingFile
+from shardline_workers.storage import PendingFile
 
 def publish(pending, publish=PendingFile.publish):
     pending.file.flush()

@@ -279,7 +279,7 @@ def empty_glob(shard):
 
 def raising_transform(shard):
     dataset = sl.Dataset(shard, ID, transform=lambda row: {"x": 1 / (int(row["id"]) - 20)})
-    return dataset, sl.TransformError, r"(?s)record 20 .*test_service.py.*ZeroDivisionError"
+    return dataset, sl.TransformError, r"(?s)record 20 .*test_local_service.py.*ZeroDivisionError"
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 """TensorFlow 1's queues, readers and batching, with no graph or session: see docs/migrating.md."""
 
+from shardline_workers.pipeline import publish as _publish
+
 from ._batching import batch, batch_join, shuffle_batch, shuffle_batch_join
 from ._coordinator import Coordinator
 from ._errors import CancelledError, OutOfRangeError
@@ -31,3 +33,5 @@ __all__ = [
     "start_queue_runners",
     "string_input_producer",
 ]
+
+_publish(__name__)

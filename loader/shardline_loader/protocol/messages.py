@@ -28,7 +28,7 @@ class TaskRequest(_Message, frozen=True):
 
     Bodies and recipe are sent once, and again when a Status says that the broker lacks them.
     `waiting` says that the client has read all that reached it, and asks for a Status. `as_of` is
-    the time in the last one that it read: a busy broker may come to a TaskRequest long after it was sent.
+    the time in the last one that it read, since a busy broker may handle this message late.
     """
 
     job: str

@@ -224,7 +224,7 @@ class VarLen(_Values):
     ) -> Column:
         """The rows within `length`, in the container that this spec names.
 
-        `reject` and `code` are as in ValueLists. Transforms' results come here too, and have no ValueLists.
+        `reject` and `code` are as in ValueLists, which transforms' results don't have.
         """
         lengths = rows.lengths
         if self.length is not None and (lengths > self.length).any():

@@ -2,6 +2,7 @@
 
 from . import pickling
 from .compile import Parser
+from .pickling import publish
 from .processing import Pipeline
 
-__all__ = ["Parser", "Pipeline", "pickling"]
+__all__ = ["Parser", "Pipeline", "pickling", "publish"]

@@ -1,26 +1,42 @@
-"""Pickles users' functions, lambdas included, so that their tracebacks still show their source."""
+"""Pickles a dataset for the workers, with the source lines of users' functions for tracebacks."""
 
 import io
 import linecache
 import marshal
 import os
 import pkgutil
-from types import CodeType
+import sys
+from types import CodeType, FunctionType
 from typing import Any
 
 import cloudpickle
 
 from ..functions import globals_by_name
 
+_definitions: dict[int, str] = {}  # by a public class's or function's id: "module:name"
+
+
+def publish(module: str) -> None:
+    """Make the names in this module's `__all__` show as its own in help() and tracebacks.
+
+    Pickles still name the module that defines each, so that a worker need not import the client.
+    """
+    found = sys.modules[module]
+    for value in (getattr(found, name) for name in found.__all__):
+        if isinstance(value, type | FunctionType) and id(value) not in _definitions:
+            _definitions[id(value)] = f"{value.__module__}:{value.__qualname__}"
+            value.__module__ = module
+
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file)
-        self._generators = {id(generator): name for name, generator in globals_by_name().items()}
+        # After `from random import randint`, a function would else get a copy that is not seeded.
+        generators = {id(generator): name for name, generator in globals_by_name().items()}
+        self._by_name = _definitions | generators
 
     def reducer_override(self, value: object) -> Any:
-        # After `from random import randint`, a function would else get a copy that is not seeded.
-        if name := self._generators.get(id(value)):
+        if name := self._by_name.get(id(value)):
             return pkgutil.resolve_name, (name,)
         # cloudpickle would replace the name of the code's file with "<dynamic-code>".
         if isinstance(value, CodeType):

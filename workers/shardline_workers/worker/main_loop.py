@@ -1,4 +1,4 @@
-"""The worker process: the runner's socket loop and clock. Its WorkerConfig comes on standard input."""
+"""The worker process: its socket loop and clock. A WorkerConfig comes on standard input."""
 
 import gc
 import mmap

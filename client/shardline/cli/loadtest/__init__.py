@@ -1,4 +1,4 @@
-"""The command `shardline loadtest`. The test itself is in `shardline._loadtest`."""
+"""The command `shardline loadtest`: many real clients on one service, timed and checked."""
 
 from . import command
 

@@ -9,10 +9,10 @@ from multiprocessing.connection import Connection, Pipe, wait
 
 from shardline_workers.supervisor import children
 
-from . import messages
-from .delivery_check import Ledger, Receipt
-from .messages import Access, Assignment, Failed, Note, Orders, Ready, Stopped, Tally
-from .settings import Plan, Seat, Span
+from . import _messages
+from ._delivery_check import Ledger, Receipt
+from ._messages import Access, Assignment, Failed, Note, Orders, Ready, Stopped, Tally
+from ._settings import Plan, Seat, Span
 
 _LEDGER_BYTES = 32 * 2**20  # of all jobs together
 
@@ -29,7 +29,7 @@ class Client:
 
     def tell(self, note: Note) -> None:
         with suppress(BrokenPipeError, ConnectionResetError):  # its end shows when it is read
-            messages.send(self.pipe, note)
+            _messages.send(self.pipe, note)
 
 
 @dataclass
@@ -81,7 +81,7 @@ class Fleet(ExitStack):
         own = {"PYTHONPATH": children.environment()["PYTHONPATH"], "OPENBLAS_NUM_THREADS": "1"}
         with theirs:
             process = subprocess.Popen(
-                children.command(f"{__package__}.trainer", theirs.fileno()),
+                children.command(f"{__package__}._trainer", theirs.fileno()),
                 env=os.environ | own,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
@@ -101,7 +101,7 @@ class Fleet(ExitStack):
         """Take what has come, after up to `seconds` for the first."""
         for pipe in wait([client.pipe for client in self.running.values()], seconds):
             client, self._heard = self.running[pipe], time.monotonic()
-            self._take(client, messages.receive(client.pipe))
+            self._take(client, _messages.receive(client.pipe))
         # A loader's own deadlines say more, so they come first.
         patience = 2 * self._plan.timeout
         if time.monotonic() > max(self._heard, self._span.end if self._span else 0) + patience:

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from shardline_loader.data import Array
 
-from .records import payloads
+from ._records import payloads
 
 _OPEN_EPOCH_BYTES = 256  # besides its bits
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import psutil
 
-from .service import OwnService
-from .settings import Pool, Span
+from ._service import OwnService
+from ._settings import Pool, Span
 
 KINDS = KILL, PAUSE, RESTART = "kills", "pauses", "broker_restarts"
 

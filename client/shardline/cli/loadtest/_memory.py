@@ -6,7 +6,7 @@ from contextlib import suppress
 import psutil
 from msgspec import Struct
 
-from .settings import EARLY, LATE, TENTHS
+from ._settings import EARLY, LATE, TENTHS
 
 
 class Memory(Struct, frozen=True):

@@ -5,9 +5,9 @@ from typing import TypeAlias
 
 from msgspec import Struct, field, msgpack
 
-from .delivery_check import Receipt
-from .settings import TENTHS, Plan, Seat, Span
-from .statistics import Waits
+from ._delivery_check import Receipt
+from ._settings import TENTHS, Plan, Seat, Span
+from ._statistics import Waits
 
 
 class Access(Struct, frozen=True):

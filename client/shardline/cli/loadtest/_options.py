@@ -7,12 +7,12 @@ import click
 from click.core import ParameterSource
 from msgspec.structs import replace
 
-from shardline._loadtest import Plan, Pool
 from shardline._ranks import usable_cpus
 from shardline._service import ADDRESS_VARIABLE
 
 from .. import _options
 from .._options import number, seconds
+from ._settings import Plan, Pool
 
 _OPTIONS = [
     number("--clients", default=4, help="Trainer processes, each with a Loader."),

@@ -14,7 +14,7 @@ from shardline_loader.tasks import MAX_RECORD_BYTES
 from shardline_workers.sources import TFRecords, framing, index
 from shardline_workers.storage import as_patterns
 
-from .settings import Plan
+from ._settings import Plan
 
 _SHARDS = 8
 _WRITE_BYTES = 2**20

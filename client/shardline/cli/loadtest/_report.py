@@ -2,19 +2,12 @@
 
 from collections.abc import Iterator
 
-from shardline._loadtest import (
-    KILL,
-    PAUSE,
-    RESTART,
-    Memory,
-    Outcome,
-    Plan,
-    Pool,
-    Summary,
-    WaitSummary,
-)
-
 from .._terminal import counted
+from ._faults import KILL, PAUSE, RESTART
+from ._memory import Memory
+from ._run import Outcome
+from ._settings import Plan, Pool
+from ._summary import Summary, WaitSummary
 
 _FAULTS = {KILL: "kill", PAUSE: "pause", RESTART: "broker restart"}
 _MEMORY_HEADER = "Memory, MiB      peak     early      late    change"

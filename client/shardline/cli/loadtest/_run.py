@@ -9,12 +9,12 @@ from msgspec import Struct
 
 from shardline_loader.errors import ServiceError
 
-from .clients import Fleet
-from .faults import Faults
-from .memory import Gauge, Memory, resident_bytes
-from .service import OwnService, ServiceUnderTest
-from .settings import TENTHS, Plan, Span
-from .summary import Summary, summarise
+from ._clients import Fleet
+from ._faults import Faults
+from ._memory import Gauge, Memory, resident_bytes
+from ._service import OwnService, ServiceUnderTest
+from ._settings import TENTHS, Plan, Span
+from ._summary import Summary, summarise
 
 _TICK = 0.05
 _SAMPLE_SECONDS = 0.5

@@ -9,13 +9,13 @@ from pathlib import Path
 
 import psutil
 
+from shardline._service import launch
 from shardline_loader.errors import ServiceError
 from shardline_loader.net import LOOPBACK, Address, Key, auth, probe
 from shardline_loader.protocol import Report
 
-from .._service import launch
-from .messages import Access
-from .settings import Pool
+from ._messages import Access
+from ._settings import Pool
 
 _QUIET = ("--log-level", "warning")
 _ASK_SECONDS = 10.0

@@ -5,10 +5,10 @@ from statistics import fmean
 
 from msgspec import Struct
 
-from .delivery_check import Ledger
-from .messages import Tally
-from .settings import AFTER_STALL, BEFORE_STALL, STALL, TENTHS, Plan
-from .statistics import Waits, jain
+from ._delivery_check import Ledger
+from ._messages import Tally
+from ._settings import AFTER_STALL, BEFORE_STALL, STALL, TENTHS, Plan
+from ._statistics import Waits, jain
 
 
 class WaitSummary(Struct, frozen=True):

@@ -11,10 +11,10 @@ from pathlib import Path
 
 import shardline as sl
 
-from . import messages, records
-from .delivery_check import Sheet
-from .messages import Assignment, Failed, Orders, Ready, Stopped, Tally
-from .settings import STALL, TENTHS, Span
+from . import _messages, _records
+from ._delivery_check import Sheet
+from ._messages import Assignment, Failed, Orders, Ready, Stopped, Tally
+from ._settings import STALL, TENTHS, Span
 
 _TALLY_SECONDS = 1.0
 
@@ -28,7 +28,7 @@ class _Inbox:
         threading.Thread(target=self._listen, daemon=True).start()
 
     def _listen(self) -> None:
-        while isinstance(orders := messages.receive(self._pipe), Orders):
+        while isinstance(orders := _messages.receive(self._pipe), Orders):
             with self._changed:
                 self._orders = orders
                 self._changed.notify()
@@ -53,13 +53,13 @@ class _Trainer:
     def run(self) -> None:
         with self._loader:
             next(iter(self._loader))  # a peek, so that starting up is not timed
-            messages.send(self._pipe, Ready())
+            _messages.send(self._pipe, Ready())
             span = self._inbox.wait(lambda _: True).span
             self._read_epoch(span)  # however short the time, no run passes unchecked
             while self._may_begin(span):
                 self._read_epoch(span)
-            messages.send(self._pipe, self._tally)
-            messages.send(self._pipe, Stopped(self._epochs))
+            _messages.send(self._pipe, self._tally)
+            _messages.send(self._pipe, Stopped(self._epochs))
             # An epoch can be checked only if all ranks read it, so those behind catch up.
             for _ in range(self._epochs, self._inbox.wait(lambda orders: orders.final).limit):
                 self._read_epoch(span)
@@ -82,7 +82,7 @@ class _Trainer:
                 raise sl.Error(f"an epoch of {plan.records:,} records goes on after {rows:,}")
             self._step(span, got)
             asked = time.monotonic()
-        messages.send(self._pipe, sheet.receipt())
+        _messages.send(self._pipe, sheet.receipt())
         self._epochs += 1
 
     def _count(self, span: Span, asked: float, got: float, rows: int, first: bool) -> None:
@@ -93,7 +93,7 @@ class _Trainer:
         if (tenth := span.tenth(got)) < TENTHS:
             self._tally.rows[tenth] += rows
         if got - self._told > _TALLY_SECONDS:
-            messages.send(self._pipe, self._tally)
+            _messages.send(self._pipe, self._tally)
             self._told = got
 
     def _step(self, span: Span, began: float) -> None:
@@ -108,7 +108,7 @@ class _Trainer:
 def _loader(assignment: Assignment) -> sl.Loader:
     plan, seat, access = assignment.plan, assignment.seat, assignment.access
     return sl.Loader(
-        records.dataset(os.fsdecode(assignment.prefix), plan),
+        _records.dataset(os.fsdecode(assignment.prefix), plan),
         plan.batch_size,
         shuffle=plan.shuffle,
         seed=plan.seed + seat.job,
@@ -124,12 +124,12 @@ def _loader(assignment: Assignment) -> sl.Loader:
 def main(descriptor: str) -> None:
     """Any exception but Shardline's own is a bug, and keeps its traceback."""
     pipe: Connection[bytes, bytes] = Connection(int(descriptor))
-    if isinstance(assignment := messages.receive(pipe), Assignment):
+    if isinstance(assignment := _messages.receive(pipe), Assignment):
         with suppress(BrokenPipeError, ConnectionResetError):  # the load test is gone
             try:
                 _Trainer(pipe, assignment).run()
             except sl.Error as error:
-                messages.send(pipe, Failed(f"{type(error).__name__}: {error}"))
+                _messages.send(pipe, Failed(f"{type(error).__name__}: {error}"))
 
 
 if __name__ == "__main__":

@@ -7,16 +7,16 @@ import click
 import msgspec
 from tqdm import tqdm
 
-from shardline._loadtest import Plan, Pool
 from shardline_loader.errors import Error
 from shardline_loader.net import transport
 
 from .._scratch import scratch_folder
 from .._terminal import echo, echo_json, progress
 from ._options import options, plan_of, pool_of
+from ._settings import Plan, Pool
 
 if TYPE_CHECKING:
-    from shardline._loadtest import Outcome
+    from ._run import Outcome
 
 _BAR = "{percentage:3.0f}%|{bar}| {n:.0f}/{total:g} s, {desc}"
 
@@ -54,7 +54,9 @@ def loadtest(as_json: bool, **given: Any) -> None:
 
 
 def _run(plan: Plan, pool: Pool | None, given: dict[str, Any]) -> "Outcome":
-    from shardline._loadtest import OwnService, RunningService, ServiceUnderTest, records, run
+    from . import _records
+    from . import _run as run
+    from ._service import OwnService, RunningService, ServiceUnderTest
 
     transport.allow_many_connections()
     with ExitStack() as stack:
@@ -65,7 +67,7 @@ def _run(plan: Plan, pool: Pool | None, given: dict[str, Any]) -> "Outcome":
             else RunningService(given["address"], given["key_file"], given["connect_timeout"])
         )
         with progress("Writing", plan.records) as written:
-            prefix = records.write(folder, plan, written.update)
+            prefix = _records.write(folder, plan, written.update)
         bar = stack.enter_context(
             tqdm(total=plan.duration, bar_format=_BAR, leave=False, disable=None)
         )
