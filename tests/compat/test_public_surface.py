@@ -18,6 +18,7 @@ from shardline import ops, ray, tf1
 from shardline.cli import main
 from shardline_workers.inference.summary import ShardSummary, Summary
 from shardline_workers.pipeline.pickling import dumps
+from support.docstrings import public_definitions
 from support.imports import imported_by
 
 SAVED = Path(__file__).parent / "public.txt"
@@ -83,13 +84,6 @@ def command_lines():
 
 def test_names_signatures_and_options_are_as_saved():
     assert [*python_names(), *command_lines()] == SAVED.read_text().splitlines()
-
-
-def public_definitions():
-    for module in (shardline, ops, tf1, ray):
-        for name in module.__all__:
-            if not inspect.ismodule(found := getattr(module, name)):
-                yield module, name, found
 
 
 def test_public_names_show_under_their_public_module():
