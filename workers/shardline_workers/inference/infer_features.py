@@ -15,7 +15,7 @@ from ..features import FeatureSpec, Fixed, Image, Steps, VarLen, describe_tensor
 from ..parsing import BYTES, KIND_DTYPES
 from ..sources import FEATURES, Examples, Source, schema
 from ..storage import is_image
-from . import sniff
+from . import encoded_values
 from .key_stats import Census, Tally, census
 from .sampling import sample
 
@@ -191,7 +191,9 @@ def _decoder(tally: Tally, share: int, whole: bool, found: Inference) -> Feature
     single = (tally.counts == 1).all()  # or else it stays bytes, whatever is installed
     if images and (not _decodes_images(key, found) if single else _lacking_extra()):
         return None
-    if (spec := sniff.image_spec(values) if images else sniff.tensor_spec(values)) is None:
+    if (
+        spec := encoded_values.image_spec(values) if images else encoded_values.tensor_spec(values)
+    ) is None:
         if any(map(is_image, values)):
             found.hints.append(
                 f"not every value in {key!r} is a sound image, so it comes as bytes. "

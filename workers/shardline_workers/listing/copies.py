@@ -9,7 +9,8 @@ from shardline_loader.errors import Error
 from shardline_loader.shards import is_url
 
 from ..storage import FileInfo, each, storage_of
-from .notices import PARTIAL, Notice, passed_over
+from .diagnostics import PARTIAL, Notice, passed_over
+from .non_shards import Family, Probe
 from .shard_names import (
     COMPRESSED,
     Mark,
@@ -21,7 +22,6 @@ from .shard_names import (
     member_of,
 )
 from .shard_sets import FolderMatch
-from .strays import Family, Probe
 
 # What wget and macOS add to a name that is taken. Shards are numbered like that too.
 _NUMBER = re.compile(r"\.[0-9]+$| [0-9]+(?=(\.[^. ]+)*$)")

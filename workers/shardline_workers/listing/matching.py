@@ -10,7 +10,7 @@ from pathlib import Path
 from shardline_loader.shards import is_url
 
 from ..storage import each, storage_of
-from .notices import Notice, passed_over
+from .diagnostics import Notice, passed_over
 from .shard_names import is_temporary_folder, mark_of, member_of
 from .shard_sets import FolderMatch
 

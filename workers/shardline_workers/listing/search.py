@@ -14,10 +14,10 @@ from shardline_loader.shards import is_url
 
 from ..storage import Content, FileInfo, each, file_types, storage_of
 from . import copies, matching, shard_names
-from .notices import Notice, raise_errors, some
+from .diagnostics import Notice, raise_errors, some
+from .non_shards import Family, without_strays
 from .shard_names import is_companion, is_metadata, mark_of
 from .shard_sets import FolderMatch, check_sets
-from .strays import Family, without_strays
 
 # What a file holds, for the reader of one format.
 Sniffer: TypeAlias = Callable[[FileInfo], Content]

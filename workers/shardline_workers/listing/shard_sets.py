@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 
 from shardline_loader.shards import Shard
 
-from .notices import PARTIAL, Notice, some
+from .diagnostics import PARTIAL, Notice, some
 from .shard_names import Member, member_of
 
 _Key: TypeAlias = tuple[str, str]  # a set's stem and its "-of-N"

@@ -11,7 +11,7 @@ from typing import TypeAlias
 
 from ..storage import Content
 from . import shard_names
-from .notices import Notice, passed_over
+from .diagnostics import Notice, passed_over
 from .shard_names import extension, has_tfrecord_extension, is_metadata, member_of, shape
 
 # What each of these paths holds.
