@@ -1,6 +1,6 @@
-"""A shard, plain or compressed, gives the records and the error that a plain reading of it does.
+"""Fuzzes TFRecord reading: the records and the error must match a simple reference reader.
 
-An input is a byte of choices, and then the file or what is compressed into it.
+An input is one byte of option flags, then the contents of the file before any compression.
 """
 
 import itertools
@@ -78,7 +78,7 @@ def check(data):
     choices, stored = int.from_bytes(data[:1]), data[1:]
     _core.use_portable_code(bool(choices & PORTABLE))
     small = choices & SMALL_READS  # so that a short file has records that lie across reads
-    decompress._PIECE_BYTES = framing._WALK_BYTES = 29 if small else 2**18
+    decompress._BUFFER_BYTES = framing._WALK_BYTES = 29 if small else 2**18
     framing._SEEK_PAST_BYTES = 20 if small else 2**15
     stored = sealed(stored) if choices & SEAL else stored
     if choices & (GZIP | ZLIB):

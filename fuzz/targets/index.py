@@ -1,6 +1,6 @@
-"""Whatever a shard's stored index holds, a loader gives every record once or raises our error.
+"""Fuzzes stored indexes: a loader must give every record once, or raise an `sl.Error`.
 
-An input is a byte that says how much of the index is made right for it, and then the rest.
+The first byte of an input picks how much valid structure (CRCs, compression) wraps the rest.
 """
 
 import struct

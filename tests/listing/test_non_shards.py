@@ -90,7 +90,7 @@ def test_a_real_folder_whose_statistics_are_a_tfrecord_file():
 
 
 @pytest.mark.parametrize(
-    ("form", "strays"),
+    ("form", "others"),
     [
         ("train-0000{}-of-00002", PLAINLY_OTHER | ANYTHING),
         ("train-{}-of-2.tfrecord.gz", PLAINLY_OTHER | ANYTHING),
@@ -98,13 +98,13 @@ def test_a_real_folder_whose_statistics_are_a_tfrecord_file():
         ("part-{}", PLAINLY_OTHER),
     ],
 )
-def test_strays_are_passed_over(tmp_path, form, strays):
+def test_other_files_are_skipped(tmp_path, form, others):
     shards(tmp_path, form.format(0), form.format(1))
-    for name, data in strays.items():
-        (stray := tmp_path / name.format(form.format(0))).write_bytes(data)
+    for name, data in others.items():
+        (other := tmp_path / name.format(form.format(0))).write_bytes(data)
         assert read(tmp_path) == [0, 1], name
-        stray.unlink()
-    for name, data in strays.items():
+        other.unlink()
+    for name, data in others.items():
         (tmp_path / name.format(form.format(0))).write_bytes(data)
     assert read(tmp_path) == read(tmp_path / "*") == [0, 1]
     assert "sample.png" in " ".join(run_json("verify", tmp_path)[0]["notes"])
@@ -141,7 +141,7 @@ def test_nor_is_anything_else_that_is_named_like_the_shards(tmp_path, names, dat
 @pytest.mark.parametrize(
     "names", [("0a.bin", "_0.bin"), ("a.bin", "b.dat"), ("x-0-of-2", "x-1-of-2")]
 )
-def test_fixed_records_among_strays(tmp_path, names):
+def test_fixed_records_among_other_files(tmp_path, names):
     for number, name in enumerate(names):
         (tmp_path / name).write_bytes(bytes([number, 0]))
     (tmp_path / f"{names[0]}.tmp").write_bytes(bytes(2))
@@ -152,7 +152,7 @@ def test_fixed_records_among_strays(tmp_path, names):
 
 
 @pytest.mark.parametrize(("name", "data"), [("job.sbatch", b"even"), ("_1", b"\1\0")])
-def test_a_stray_that_would_pass_for_fixed_records_is_refused(tmp_path, name, data):
+def test_another_file_that_would_pass_for_fixed_records_is_refused(tmp_path, name, data):
     (tmp_path / "a.bin").write_bytes(bytes(2))
     (tmp_path / name).write_bytes(data)
     with pytest.raises(sl.Error, match=f"{name} is named unlike the shards"):

@@ -170,7 +170,7 @@ def test_a_copy_or_download_beside_its_shard_is_passed_over_and_reported(tmp_pat
 
 
 @pytest.mark.parametrize("leftover", LEFTOVERS + ONLY_LIKE_COPIES)
-def test_a_copy_or_download_does_not_stand_in_for_a_shard_of_a_set(tmp_path, leftover):
+def test_a_copy_or_download_does_not_replace_a_shard_of_a_set(tmp_path, leftover):
     paths = numbered(tmp_path, "t-{}-of-4.tfrecord")
     paths[1].rename(renamed(paths[1], leftover))
     with pytest.raises(sl.Error, match=paths[1].name):
@@ -297,7 +297,7 @@ def test_the_temporary_folders_of_tfds_and_beam(tmp_path, name):
         ("validate0001.tfrecord", "several splits"),
     ],
 )
-def test_records_of_unclear_standing_are_refused(tmp_path, other, message):
+def test_records_in_ambiguous_files_are_refused(tmp_path, other, message):
     write_file(tmp_path / "train0001.tfrecord", [{"id": 0}])
     write_file(tmp_path / other, [{"id": 1}])
     with pytest.raises(sl.Error, match=message):

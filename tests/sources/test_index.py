@@ -271,7 +271,7 @@ def test_walk_cache_and_stream_give_the_same_ranges(
         records[-1] = b""
     ranges = streamed(path, cut)
     for found in ranges:
-        assert b"".join(found.pieces) == b"".join(records[found.record :][: found.count])
+        assert b"".join(found.buffers) == b"".join(records[found.record :][: found.count])
     assert sum(found.count for found in ranges) == len(records)
     expected = [(found.count, found.size) for found in ranges]
     assert indexed(path, cut, folder / "cache") == expected

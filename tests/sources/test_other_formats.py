@@ -65,7 +65,7 @@ def test_each_is_named(tmp_path, what, compression):
 
 
 @pytest.mark.parametrize("what", ["Git LFS pointer", "git-annex pointer", "web page", "XML error"])
-def test_a_stand_in_is_no_file_of_fixed_records_and_no_image(tmp_path, what):
+def test_a_download_placeholder_is_no_file_of_fixed_records_and_no_image(tmp_path, what):
     (path := tmp_path / "labels").write_bytes(OTHERS[what])
     with pytest.raises(sl.Error, match=f"labels is .*{what}"):
         sl.Dataset.from_fixed(path, 1, {"label": sl.Raw("uint8", ())}, header_bytes=8).head()

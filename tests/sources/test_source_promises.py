@@ -1,4 +1,4 @@
-"""Every source keeps the loader's promises."""
+"""The guarantees of the loader hold for every source."""
 
 import json
 import shutil

@@ -19,8 +19,7 @@ from shardline._stream import catalog
 from shardline._stream.task_size import TaskSizer
 from shardline.cli import main
 from shardline_loader.tasks import ChunkHeader
-from shardline_workers.storage import remote, retries
-from shardline_workers.storage.paths import is_folder, list_folder, read_bytes
+from shardline_workers.storage import is_folder, list_folder, read_bytes, remote, retries
 from support import ID, batches, ids, plain, write_file, write_numbered
 from support.imports import imported_by
 
@@ -89,7 +88,7 @@ def asked(server, folder):
 
 
 def is_body(request):
-    """Whether it is for records, and not for what tells the file."""
+    """Whether the request reads records, rather than the first or last bytes of a file."""
     return request.span is not None and len(request.span) > 512
 
 
@@ -222,7 +221,7 @@ def meeting(server, parties, wanted):
     return lambda: not barrier.broken and next(arrivals) >= parties
 
 
-def test_shards_are_sniffed_at_once(server, place):
+def test_shards_are_identified_concurrently(server, place):
     write_numbered(place[0], [1] * 12)
     met = meeting(server, 12, lambda request: request.method == "HEAD" and "part" in request.key)
     assert len(list(sl.read(place[1]))) == 12
@@ -349,7 +348,7 @@ def test_a_version_in_another_storage_is_refused():
         epoch("memory://bucket/train?versionid=1")
 
 
-def test_sets_and_strays_in_remote_storage(place):
+def test_sets_and_other_files_in_remote_storage(place):
     folder, url = place
     with sl.Writer(folder / "dt=1/train", shards=2) as writer:
         for number in range(4):

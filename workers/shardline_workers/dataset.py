@@ -1,4 +1,8 @@
-"""Dataset and Mix: users' descriptions of their records."""
+"""`sl.Dataset` and `sl.Mix`: the user's description of what to read and how to transform it.
+
+A Dataset checks its arguments and wraps a `Pipeline` (a source of records, feature specs and
+transforms), which a Loader sends to the workers.
+"""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set
@@ -33,13 +37,30 @@ Transforms: TypeAlias = Transform | Iterable[Transform]
 
 
 class Dataset:
-    """TFRecord files of Examples, and how their records become rows. It is immutable.
+    """TFRecord files of Examples, and how their records become rows.
 
-    `files` is a path, pattern or folder, or a list of them, which is read in its order. `features`
-    maps column names to specs, and is inferred when left out. `transform` is applied in order, on
-    the workers. `outputs` declares those of its results that are ragged or padded. `split` picks
-    one split of a folder. A missing shard of a set `-of-N` is an error, unless `partial` is true.
-    Nothing is read until it is needed.
+    A Dataset is immutable, and reads nothing until it is needed. Give it to `sl.Loader` to get
+    batches, or call `head()` to see a few rows. The `from_...` methods read other formats.
+
+    Args:
+        files: A path, pattern, folder or URL, or a list of them, which is read in its order.
+        features: A dict of column names to specs, such as `sl.Fixed("int64")`. By default the specs
+            are inferred from TFDS metadata or from a sample of the records.
+        transform: An op or a function, or a list of them, applied in order on the workers. A plain
+            function takes a row, which is a dict of columns, and returns a row.
+        outputs: A dict of column names to specs, for the transforms' results that are ragged or
+            padded.
+        split: The split to read, such as "train", when `files` is one folder.
+        partial: Whether to accept a set of shards named `-of-N` in which some are missing or
+            empty. By default that is an error.
+
+    Example:
+        >>> with sl.Writer("train") as writer:
+        ...     writer.write({"label": 3, "tokens": [5, 6, 7]})
+        >>> features = {"label": sl.Fixed("int64"), "tokens": sl.VarLen("int64")}
+        >>> (row,) = sl.Dataset("train-*", features).head()
+        >>> int(row["label"]), row["tokens"].tolist()
+        (3, [5, 6, 7])
     """
 
     def __init__(
@@ -66,7 +87,7 @@ class Dataset:
         outputs: Outputs | None = None,
         parser: Parser | None = None,
     ) -> Self:
-        """A dataset of any source. Without a parser, `features` only describes its columns."""
+        """Make a dataset of any source. Without a parser, `features` only describes its columns."""
         dataset = cls.__new__(cls)
         dataset._pipeline = _pipeline(source, features, transform, outputs, parser)
         return dataset
@@ -80,7 +101,17 @@ class Dataset:
         outputs: Outputs | None = None,
         partial: bool = False,
     ) -> Self:
-        """TFRecord files of any content, as bytes in the column "record"."""
+        """Read TFRecord files without parsing them. Each record is bytes in the column "record".
+
+        Args:
+            files, transform, outputs, partial: As in `Dataset`.
+
+        Example:
+            >>> with sl.Writer("raw") as writer:
+            ...     writer.write(b"any bytes")
+            >>> sl.Dataset.from_records("raw-*").head()
+            [{'record': b'any bytes'}]
+        """
         return cls._of(TFRecords(as_patterns(files), partial=partial), {}, transform, outputs)
 
     @classmethod
@@ -96,10 +127,22 @@ class Dataset:
         outputs: Outputs | None = None,
         partial: bool = False,
     ) -> Self:
-        """Files of records that each have `record_bytes`, read by Raw specs with offsets.
+        """Read binary files whose records all have the same size, such as those of CIFAR-10.
 
-        Each file has `header_bytes` before its records, and `footer_bytes` after them. In a
-        compressed file all three count inflated bytes.
+        In a compressed file, all sizes count decompressed bytes.
+
+        Args:
+            files, transform, outputs, partial: As in `Dataset`.
+            record_bytes: The size of each record.
+            features: A dict of column names to `sl.Raw` specs, each with its offset in the record.
+            header_bytes, footer_bytes: How many bytes to skip at the start and end of each file.
+
+        Example:
+            >>> np.array([[7, 1, 2], [8, 3, 4]], "uint8").tofile("data.bin")
+            >>> features = {"label": sl.Raw("uint8", ()), "pixels": sl.Raw("uint8", (2,), offset=1)}
+            >>> rows = sl.Dataset.from_fixed("data.bin", 3, features).head()
+            >>> [(int(row["label"]), row["pixels"].tolist()) for row in rows]
+            [(7, [1, 2]), (8, [3, 4])]
         """
         source = FixedRecords(
             as_patterns(files),
@@ -121,11 +164,28 @@ class Dataset:
         transform: Transforms = (),
         outputs: Outputs | None = None,
     ) -> Self:
-        """Image files in the column "image", decoded by the spec `image`. They are listed at once.
+        """Read local image files into the column "image", and their labels into "label".
 
-        The column "label" comes from class folders, or from `labels`, which has a number or a name
-        for each path. Names are numbered in sorted order, and numbers keep their values, also as
-        text. A list keeps its order.
+        The files are listed at once. Labels come from `labels`, or else from class folders, such as
+        `pets/cat/` and `pets/dog/`. Without either, there is no "label" column.
+
+        Args:
+            folder_or_paths: A folder, a pattern, or a list of paths, which keeps its order.
+            labels: A number or a class name for each path. Names are numbered in sorted order.
+                Numbers keep their values, even when they are given as text.
+            image: The `sl.Image` spec that decodes the files. The default is `sl.Image()`.
+            transform, outputs: As in `Dataset`.
+
+        Example:
+            >>> import os, PIL.Image
+            >>> for name in ("cat", "dog"):
+            ...     os.makedirs(f"pets/{name}")
+            ...     PIL.Image.new("RGB", (6, 4)).save(f"pets/{name}/0.png")
+            >>> dataset = sl.Dataset.from_images("pets")
+            >>> dataset.label_names
+            {'label': ['cat', 'dog']}
+            >>> [(row["image"].shape, int(row["label"])) for row in dataset.head()]
+            [((4, 6, 3), 0), ((4, 6, 3), 1)]
         """
         if not isinstance(image, Image | None) or (image and image.key is not None):
             raise TypeError(f"image= takes a spec such as sl.Image(channels=1), not {image!r}")
@@ -140,29 +200,44 @@ class Dataset:
         transform: Transforms = (),
         outputs: Outputs | None = None,
     ) -> Self:
-        """Columns of equal length: arrays, lists or Raggeds, in a dict or an opened .npz file.
+        """Make a dataset of arrays, with one row for each index of their first axis.
 
-        They are copied, here and to each worker. Read-only memory maps stay in their files.
+        The arrays are copied now, and again to each worker. Read-only memory maps are not copied:
+        each process reads them from their files.
+
+        Args:
+            columns: A dict of names to arrays, lists or `sl.Ragged`s of equal length, or an opened
+                .npz file.
+            transform, outputs: As in `Dataset`.
+
+        Example:
+            >>> dataset = sl.Dataset.from_arrays({"x": np.arange(6).reshape(3, 2), "y": [0, 1, 0]})
+            >>> [row["x"].tolist() for row in dataset.head(2)]
+            [[0, 1], [2, 3]]
         """
         source = Arrays(columns)
         return cls._of(source, source.features(), transform, outputs)
 
     @property
     def features(self) -> dict[str, FeatureSpec]:
-        """The given or inferred specs."""
+        """The spec of each column before the transforms. If none were given, this infers them."""
         return Features(self._with_inferred.features or {})
 
     @property
     def label_names(self) -> dict[str, list[str]]:
-        """By key, the names of the classes, where a TFDS folder or class folders give them."""
+        """The class names for each label's key, from a TFDS folder or from image labels."""
         return self._pipeline.source.label_names()
 
     def head(self, n: int = 5) -> list[dict[str, Any]]:
-        """The first rows, transformed in this process."""
+        """Return the first rows in file order, as dicts. The transforms run in this process.
+
+        Args:
+            n: The most rows to return.
+        """
         return list(islice(self._rows(), whole_number("n", n)))
 
     def __repr__(self) -> str:
-        """It reads nothing."""
+        """Describe the dataset without reading any file."""
         pipeline = self._pipeline
         features = "to be inferred" if pipeline.features is None else list(pipeline.features)
         return (
@@ -179,7 +254,7 @@ class Dataset:
         return pipeline.with_inferred(pipeline.inferred(pipeline.source.manifest()))
 
     def _rows(self) -> Iterator[dict[str, Any]]:
-        """In file order, with the random draws of seed 0 and epoch 0."""
+        """Yield the rows in file order. Random ops behave as with seed 0 in epoch 0."""
         pipeline, key = self._with_inferred, derive(0, Purpose.RECORD, 0)
         for number, shard in enumerate(pipeline.manifest().shards):
             for chunk in chunks(pipeline.source, shard, number, key):
@@ -190,9 +265,23 @@ class Dataset:
 
 
 class Mix:
-    """Datasets with the same columns, in one endless stream. Weights are shares of the rows.
+    """Samples rows from several datasets with the same columns, as one endless stream.
 
-    The column "_source" has the number of each row's dataset.
+    Give it to `sl.Loader` in place of a Dataset, with `repeat=True`. The added column "_source" has
+    the index of each row's dataset.
+
+    Args:
+        datasets: Pairs of (dataset, weight). Each dataset supplies rows in proportion to its
+            weight. Weights must be positive, and need not sum to 1.
+
+    Example:
+        >>> web = sl.Dataset.from_arrays({"x": [1, 2, 3]})
+        >>> books = sl.Dataset.from_arrays({"x": [10, 20]})
+        >>> mix = sl.Mix([(web, 3), (books, 1)])
+        >>> with sl.Loader(mix, batch_size=100, repeat=True, workers=0) as loader:
+        ...     batch = next(iter(loader))
+        >>> sorted(set(batch["_source"].tolist()))
+        [0, 1]
     """
 
     def __init__(self, datasets: Iterable[tuple[Dataset, float]]) -> None:
@@ -211,7 +300,7 @@ class Mix:
 
 
 def parts_of(dataset: Dataset | Mix) -> list[tuple[Pipeline, float]]:
-    """Each pipeline, with its share of the rows."""
+    """The pipeline of a Dataset, or of each dataset in a Mix, with its fraction of the rows."""
     if isinstance(dataset, Dataset):
         return [(dataset._pipeline, 1.0)]
     return [
@@ -221,6 +310,7 @@ def parts_of(dataset: Dataset | Mix) -> list[tuple[Pipeline, float]]:
 
 
 def _specs(argument: str, specs: Any, kinds: Any) -> dict[str, Any]:
+    """Check that `specs` maps column names to specs of these `kinds`, and copy it."""
     if not isinstance(specs, Mapping):
         raise TypeError(f"{argument} must be a dict of column names to specs, not {specs!r}")
     for name, spec in specs.items():
@@ -233,6 +323,7 @@ def _specs(argument: str, specs: Any, kinds: Any) -> dict[str, Any]:
 
 
 def _fields(features: Any, record_bytes: int) -> dict[str, Raw]:
+    """Check the `features` of `from_fixed`: Raw specs of fixed size that fit in a record."""
     example = "such as sl.Raw('uint8', (3, 32, 32), offset=1)"
     if not (specs := _specs("features", features, FeatureSpec)):
         raise ValueError(f"features is empty. Give at least one, {example}.")
@@ -267,7 +358,8 @@ def _pipeline(
     outputs: Outputs | None,
     parser: Parser | None,
 ) -> Pipeline:
-    # Text, a dict and a set are no lists of transforms: a set's order differs from run to run.
+    # A string, a dict or a set is not taken as a list of transforms. A set's order differs from run
+    # to run.
     single = callable(transform) or isinstance(transform, str | Mapping | Set)
     listed = transform if isinstance(transform, Iterable) and not single else [transform]
     transforms = tuple(map(_transform, listed))

@@ -1,4 +1,4 @@
-"""Tells images and serialized tensors among bytes values by their content."""
+"""Infers an Image or Tensor spec for bytes values that are encoded images or serialized tensors."""
 
 import io
 import warnings
@@ -9,11 +9,11 @@ from ..extras import require
 from ..features import Image, Tensor, describe_tensor, filled_bytes
 
 _FORMATS = ("JPEG", "PNG", "GIF", "WEBP", "BMP")
-_HARMLESS_BYTES = 2**22  # for a tensor to be filled up to, however small its record
+_HARMLESS_BYTES = 2**22  # a tensor may expand to this size, however small its record is
 
 
 def image_spec(values: Sequence[bytes]) -> Image | None:
-    """One that reads all of these, with a shape if they share one."""
+    """A spec that decodes all these images, with a shape if they share one. None if any is bad."""
     pillow = require("PIL.Image", "image")
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -29,14 +29,18 @@ def image_spec(values: Sequence[bytes]) -> Image | None:
 
 
 def tensor_spec(values: Sequence[bytes]) -> Tensor | None:
-    """One that reads all of these, with None for each size in which they differ."""
+    """A spec that decodes all these tensors, with None for each axis whose size varies.
+
+    Returns None if a value is not a tensor, or if they differ in dtype or number of axes.
+    """
     described = set(map(describe_tensor, values))
     found = [tensor for tensor in described if tensor]
     if None in described or len({(dtype, len(shape)) for dtype, shape in found}) != 1:
         return None
     axes = zip(*(shape for _, shape in found), strict=True)
     shape = [sizes[0] if len(set(sizes)) == 1 else None for sizes in axes]
-    # A whole shape lifts the limit on filling, which only the user may do.
+    # A TensorProto can store one value to fill a huge shape. A fully known shape lifts the limit on
+    # that expansion, which only the user may do.
     credible = max(_HARMLESS_BYTES, MAX_GROWTH * max(map(len, values)))
     if None not in shape and max(map(filled_bytes, values)) > credible:
         shape[0] = None

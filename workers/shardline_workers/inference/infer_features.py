@@ -1,4 +1,4 @@
-"""FeatureSpec specs for a dataset that names none: from TFDS's features.json, or from a sample."""
+"""Picks feature specs for a dataset that was given none, from TFDS's features.json or a sample."""
 
 from dataclasses import dataclass, field, replace
 from typing import Literal, TypeAlias
@@ -16,13 +16,13 @@ from ..parsing import BYTES, KIND_DTYPES
 from ..sources import FEATURES, Examples, Source, schema
 from ..storage import is_image
 from . import encoded_values
-from .key_stats import Census, Tally, census
+from .key_stats import KeyStats, SampleStats, collect_stats
 from .sampling import sample
 
 Holds: TypeAlias = Literal["Example", "SequenceExample", "other"]
 
-_SNIFFED = 4096  # values, shared among the keys of images and tensors
-_LEAST_SNIFFED = 4
+_EXAMINED_VALUES = 4096  # how many values to examine, over all keys of images and tensors
+_MIN_EXAMINED_VALUES = 4  # for each key
 
 
 class UndecodableImages(Error):
@@ -31,28 +31,32 @@ class UndecodableImages(Error):
 
 @dataclass
 class Inference:
+    """The inferred specs, and what to tell the user about them."""
+
     basis: str  # the words that follow "inferred from"
-    sampled: bool = True  # or else TFDS declares the features
+    sampled: bool = True  # False if the features come from TFDS metadata
     holds: Holds = "Example"
     features: dict[str, FeatureSpec] = field(default_factory=dict)
     hints: list[str] = field(default_factory=list)  # only sl.inspect shows these
     warnings: list[str] = field(default_factory=list)  # loading logs these too
     conflicts: list[str] = field(default_factory=list)  # loading raises these
-    undecodable: list[str] = field(default_factory=list)  # images, given as bytes: loading raises
+    # Keys of images that can't be decoded without the `image` extra. Loading raises on these.
+    undecodable: list[str] = field(default_factory=list)
 
 
 def infer(source: Source, manifest: Manifest) -> Inference:
+    """Infer the specs. Conflicts and undecodable images are recorded in the result, not raised."""
     prepared = source.tfds(manifest) if isinstance(source, Examples) else None
     if prepared and (declared := schema.declared(prepared)):
         found = _from_declared(declared, manifest)
     else:
-        found = _from_census(_census(manifest))
+        found = _from_sample(_sample_stats(manifest))
     found.features = dict(sorted(found.features.items()))
     return found
 
 
 def infer_to_load(source: Source, manifest: Manifest) -> Inference:
-    """As `infer`, but it raises unless the specs read the records."""
+    """Like `infer`, but raises unless the inferred specs can read the records."""
     found, path = infer(source, manifest), printable(manifest.shards[0].path)
     if found.holds == "other":
         raise SchemaError(
@@ -65,14 +69,14 @@ def infer_to_load(source: Source, manifest: Manifest) -> Inference:
         raise SchemaError(f"{path}: {' '.join(found.conflicts)} {remedy} Dataset.from_records.")
     if found.undecodable:
         raise UndecodableImages(
-            f"{path}: feature {found.undecodable[0]!r} holds images, and {_lacking_extra()}\n"
+            f"{path}: feature {found.undecodable[0]!r} holds images, and {_missing_extra_error()}\n"
             f"Or read them as bytes, with features={{{rest}}}."
         )
     return found
 
 
-def _lacking_extra() -> Error | None:
-    """The error that says how to install the `image` extra, unless it is installed."""
+def _missing_extra_error() -> Error | None:
+    """The error that says how to install the `image` extra, or None if it is installed."""
     try:
         require("PIL.Image", "image")
         require("simplejpeg", "image")
@@ -83,13 +87,14 @@ def _lacking_extra() -> Error | None:
 
 def _decodes_images(key: str, found: Inference) -> bool:
     """Whether the `image` extra is installed. If not, the feature is noted as undecodable."""
-    if error := _lacking_extra():
+    if error := _missing_extra_error():
         found.undecodable.append(key)
         found.hints.append(f"feature {key!r} holds images, but is shown as bytes, since {error}")
     return not error
 
 
 def _from_declared(declared: dict[str, FeatureSpec | None], manifest: Manifest) -> Inference:
+    """Use the specs that TFDS declares. A feature without one is read as its stored lists."""
     found = Inference(FEATURES, sampled=False)
     for key, spec in declared.items():
         inner = spec.spec if isinstance(spec, Steps) else spec
@@ -98,13 +103,13 @@ def _from_declared(declared: dict[str, FeatureSpec | None], manifest: Manifest) 
         elif spec:
             found.features[key] = spec
     undecoded = [key for key, spec in declared.items() if spec is None]
-    tallies = _census(manifest).tallies if undecoded else []
+    per_key = _sample_stats(manifest).per_key if undecoded else []
     for key in undecoded:
         lists: dict[str, FeatureSpec] = {
-            tally.key: VarLen(KIND_DTYPES[tally.kinds[0]])
-            for tally in tallies
-            if tally.kinds and tally.key not in found.features
-            if tally.key == key or tally.key.startswith(f"{key}/")
+            stats.key: VarLen(KIND_DTYPES[stats.kinds[0]])
+            for stats in per_key
+            if stats.kinds and stats.key not in found.features
+            if stats.key == key or stats.key.startswith(f"{key}/")
         }
         found.features |= lists
         if lists:
@@ -114,45 +119,52 @@ def _from_declared(declared: dict[str, FeatureSpec | None], manifest: Manifest) 
     return found
 
 
-def _census(manifest: Manifest) -> Census:
+def _sample_stats(manifest: Manifest) -> SampleStats:
     try:
-        return census(sample(manifest))
+        return collect_stats(sample(manifest))
     except SchemaError as error:  # a record past the limits
         others = " or a shard beside it" if len(manifest.shards) > 1 else ""
         raise SchemaError(f"{printable(manifest.shards[0].path)}{others}: {error}") from None
 
 
-def _from_census(counted: Census) -> Inference:
-    found = Inference(f"{'all' if counted.whole else 'a sample of'} {counted.records:,} records")
-    if counted.records and not any(tally.kinds for tally in counted.tallies):
+def _from_sample(sampled: SampleStats) -> Inference:
+    """Pick a spec for each key of the sample."""
+    found = Inference(f"{'all' if sampled.whole else 'a sample of'} {sampled.records:,} records")
+    if sampled.records and not any(stats.kinds for stats in sampled.per_key):
         return replace(found, holds="other")
-    if any(tally.stepwise for tally in counted.tallies):
+    if any(stats.is_feature_list for stats in sampled.per_key):
         found.holds = "SequenceExample"
-    encoded = {(tally.key, tally.stepwise) for tally in counted.tallies if _is_encoded(tally)}
-    share = max(_LEAST_SNIFFED, _SNIFFED // max(1, len(encoded)))
-    keys = {tally.key for tally in counted.tallies}
+    encoded = {
+        (stats.key, stats.is_feature_list) for stats in sampled.per_key if _is_encoded(stats)
+    }
+    values_per_key = max(_MIN_EXAMINED_VALUES, _EXAMINED_VALUES // max(1, len(encoded)))
+    keys = {stats.key for stats in sampled.per_key}
     optional = []
-    for tally in counted.tallies:
-        dtypes = [KIND_DTYPES[kind] for kind in tally.kinds]
+    for stats in sampled.per_key:
+        dtypes = [KIND_DTYPES[kind] for kind in stats.kinds]
         if not dtypes:
-            found.hints.append(f"feature {tally.key!r} is left out, since it never has a list.")
+            found.hints.append(f"feature {stats.key!r} is left out, since it never has a list.")
             continue
         if len(dtypes) > 1:
             found.conflicts.append(
-                f"feature {tally.key!r} holds {dtypes[0]} in some records "
+                f"feature {stats.key!r} holds {dtypes[0]} in some records "
                 f"and {dtypes[1]} in others."
             )
             continue
-        spec = _plain(dtypes[0], tally)
-        if isinstance(spec, VarLen) and not tally.stepwise and tally.counts.max(initial=0) == 1:
-            optional.append(tally.key)
-        if (tally.key, tally.stepwise) in encoded:
-            spec = _decoder(tally, share, counted.whole, found) or spec
-        name = tally.key
-        if tally.stepwise:
-            while name in found.features or (name != tally.key and name in keys):
+        spec = _plain(dtypes[0], stats)
+        if (
+            isinstance(spec, VarLen)
+            and not stats.is_feature_list
+            and stats.counts.max(initial=0) == 1
+        ):
+            optional.append(stats.key)
+        if (stats.key, stats.is_feature_list) in encoded:
+            spec = _decoder(stats, values_per_key, sampled.whole, found) or spec
+        name = stats.key
+        if stats.is_feature_list:
+            while name in found.features or (name != stats.key and name in keys):
                 name += "/steps"
-            spec = Steps(spec, key=None if name == tally.key else tally.key)
+            spec = Steps(spec, key=None if name == stats.key else stats.key)
         found.features[name] = spec
     if optional:
         others = f" and {len(optional) - 1:,} more" if len(optional) > 1 else ""
@@ -163,33 +175,37 @@ def _from_census(counted: Census) -> Inference:
     return found
 
 
-def _plain(dtype: str, tally: Tally) -> FeatureSpec:
-    least, most = (int(tally.counts.min()), tally.counts.max()) if len(tally.counts) else (0, 0)
+def _plain(dtype: str, stats: KeyStats) -> FeatureSpec:
+    """Fixed if every record has the same number of values, and otherwise VarLen."""
+    least, most = (int(stats.counts.min()), stats.counts.max()) if len(stats.counts) else (0, 0)
     return Fixed(dtype, (least,) if least > 1 else ()) if 0 < least == most else VarLen(dtype)
 
 
-def _is_encoded(tally: Tally) -> bool:
-    """Whether its first value is an image or a tensor."""
-    if tally.kinds != [BYTES] or not len(tally.values):
+def _is_encoded(stats: KeyStats) -> bool:
+    """Whether the key's first value is an encoded image or a serialized tensor."""
+    if stats.kinds != [BYTES] or not len(stats.values):
         return False
-    first = _spread(tally.values, 1)[0]
+    first = _spread(stats.values, 1)[0]
     return is_image(first) or describe_tensor(first) is not None
 
 
 def _spread(values: Spans, count: int) -> list[bytes]:
-    """Evenly spaced ones, and the shortest and the longest, which are the likeliest to differ."""
+    """`count` evenly spaced values, plus the shortest and longest, which often differ most."""
     sizes = values.stops - values.starts
     even = np.arange(min(count, len(sizes))) * len(sizes) // min(count, len(sizes))
     rows = np.unique([*even, sizes.argmin(), sizes.argmax()])
     return _core.slice_bytes(values.data, values.starts[rows], values.stops[rows])
 
 
-def _decoder(tally: Tally, share: int, whole: bool, found: Inference) -> FeatureSpec | None:
-    """The Image or Tensor that fits `share` of the values. `whole`: the sample has all records."""
-    values, key = _spread(tally.values, share), tally.key
+def _decoder(stats: KeyStats, count: int, whole: bool, found: Inference) -> FeatureSpec | None:
+    """The Image or Tensor spec that fits `count` of the key's values, or None to keep bytes.
+
+    `whole` says whether the sample has all of the dataset's records. Hints are added to `found`.
+    """
+    values, key = _spread(stats.values, count), stats.key
     images = all(map(is_image, values))
-    single = (tally.counts == 1).all()  # or else it stays bytes, whatever is installed
-    if images and (not _decodes_images(key, found) if single else _lacking_extra()):
+    single = (stats.counts == 1).all()  # or else it stays bytes, whatever is installed
+    if images and (not _decodes_images(key, found) if single else _missing_extra_error()):
         return None
     if (
         spec := encoded_values.image_spec(values) if images else encoded_values.tensor_spec(values)
@@ -205,8 +221,9 @@ def _decoder(tally: Tally, share: int, whole: bool, found: Inference) -> Feature
         if found.holds == "Example":
             found.hints.append(f"sl.{Steps(loose)!r} may decode the values in {key!r}.")
         return None
-    # One image of another size would stop the training, so only seeing all gives a shape.
-    if spec == loose or (whole and len(values) == len(tally.values)):
+    # One image of another size would stop the training, so a shape is inferred only if every image
+    # was examined.
+    if spec == loose or (whole and len(values) == len(stats.values)):
         return spec
     found.hints.append(
         f"the sampled images in {key!r} have one size. If all do, sl.{spec!r} gives batches of "

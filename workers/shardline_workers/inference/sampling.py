@@ -1,4 +1,7 @@
-"""A bounded sample of a dataset's records, which follows from the files' contents alone."""
+"""Reads a bounded sample of a dataset's records, for inference and for the spelling check.
+
+The sample is deterministic: it depends only on the files, not on a seed or on their listed order.
+"""
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -15,20 +18,25 @@ from ..sources import TFRecords, Workspace, chunks, payloads_in
 from ..storage import each
 
 _RECORDS = 2**17
-_DAMAGED_RECORDS = 2**10  # after which a shard is left
-# A dataset within these is read whole, unless it has too many records or inflates too far.
+_DAMAGED_RECORDS = 2**10  # stop sampling a shard after this many
+# A dataset within these limits is read whole, unless it has too many records or decompresses to too
+# many bytes.
 _SMALL_SHARDS, _SMALL_BYTES, _INFLATED_BYTES = 256, 32 * 2**20, 64 * 2**20
-# Of any other, the starts of a few shards are read.
+# From a larger dataset, only the starts of a few shards are read.
 _SHARDS, _BYTES = 16, 8 * 2**20
 _USUAL_CUT, _FIRST_LOOK = Cut(), Cut(max_bytes=16 * 1024)
 
 
 class Sample(NamedTuple):
-    payloads: list[bytes]  # the shards take turns, so that any first part is spread over them
+    """Serialized records, and whether they are all that the dataset has."""
+
+    payloads: list[bytes]  # interleaved, so that any prefix covers the shards evenly
     whole: bool
 
 
 class _Start(NamedTuple):
+    """The first records of one shard."""
+
     payloads: list[bytes]
     whole: bool
     damage: Error | None
@@ -39,16 +47,17 @@ class _Enough(Exception):
 
 
 def sample(manifest: Manifest) -> Sample:
-    """Damage is left for the loader to report, unless it leaves no record to look at."""
+    """Sample the records. Damaged ones are skipped, and raise only if no good record is found."""
     return _sample(manifest, lambda shard: chunks(TFRecords(()), shard))
 
 
 def sample_unless(
     manifest: Manifest, settings: Settings, enough: Callable[[Spans], bool]
 ) -> Sample | None:
-    """The sample, or None as soon as `enough` holds, which is shown the records as they are read.
+    """Like `sample`, but stops and returns None as soon as `enough(records)` is true.
 
-    Remote shards are read side by side, so it may be called from several threads.
+    `enough` is called with each chunk of records as it is read. Remote shards are read
+    concurrently, so the calls may come from several threads.
     """
 
     def shown(shard: Shard, cut: Cut = _USUAL_CUT) -> Iterator[Chunk]:
@@ -74,7 +83,7 @@ def sample_unless(
 
 
 def _nonempty(manifest: Manifest) -> list[Shard]:
-    """Sorted, so that the order in which the files were listed makes no difference."""
+    """The non-empty shards, sorted so that their listed order makes no difference."""
     return sorted((shard for shard in manifest.shards if shard.size), key=lambda shard: shard.path)
 
 
@@ -86,7 +95,8 @@ def _sample(manifest: Manifest, read: Callable[[Shard], Iterator[Chunk]]) -> Sam
     total, budget = sum(shard.size for shard in shards), _INFLATED_BYTES if small else _BYTES
 
     def start(shard: Shard) -> _Start:
-        # Half is shared out by size and half evenly, since records and compression may differ.
+        # Divide half of the budget by shard size and half evenly, since record sizes and
+        # compression may differ between shards.
         share = (shard.size / total + 1 / len(shards)) / 2
         return _start(read(shard), int(_RECORDS * share), int(budget * share))
 
@@ -99,10 +109,10 @@ def _sample(manifest: Manifest, read: Callable[[Shard], Iterator[Chunk]]) -> Sam
 
 
 def _start(shard: Iterator[Chunk], records: int, size: int) -> _Start:
-    """The shard's first payloads, up to the one that passes this many `records` or bytes."""
+    """Read a shard's first payloads, and stop once they exceed this many `records` or bytes."""
     found: list[bytes] = []
     damage: list[Error] = []
-    for payload in _sound_payloads(shard, damage):
+    for payload in _good_payloads(shard, damage):
         found.append(payload)
         size -= len(payload)
         if len(found) > records or size < 0:
@@ -110,7 +120,8 @@ def _start(shard: Iterator[Chunk], records: int, size: int) -> _Start:
     return _Start(found, True, damage[0] if damage else None)
 
 
-def _sound_payloads(shard: Iterator[Chunk], damage: list[Error]) -> Iterator[bytes]:
+def _good_payloads(shard: Iterator[Chunk], damage: list[Error]) -> Iterator[bytes]:
+    """Yield the payloads of the good records, and add the errors of the others to `damage`."""
     try:
         for chunk in shard:
             damage += chunk.records.faults.values()

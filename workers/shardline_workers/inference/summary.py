@@ -1,4 +1,4 @@
-"""sl.inspect: what a dataset holds, and the code that loads it."""
+"""`sl.inspect`, which reports what a dataset holds and suggests code that loads it."""
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
@@ -19,6 +19,15 @@ _LISTED = 8
 
 @dataclass(frozen=True)
 class ShardSummary:
+    """One shard of an inspected dataset.
+
+    Attributes:
+        path: The absolute path or the URL.
+        bytes: The size of the file.
+        compression: "none", "gzip" or "zlib".
+        records: The number of records, or None with `count=False`.
+    """
+
     path: str
     bytes: int
     compression: Compression
@@ -27,7 +36,19 @@ class ShardSummary:
 
 @dataclass(frozen=True, repr=False)
 class Summary:
-    """What sl.inspect found. `records` is None where nothing was counted."""
+    """The result of `sl.inspect`. Print it for a report.
+
+    Attributes:
+        shards: Each shard's `path`, `bytes`, `compression` and `records`.
+        records: The total number of records, or None with `count=False`.
+        bytes: The total size of the files.
+        holds: What the records are: "Example", "SequenceExample" or "other".
+        features: The inferred specs, which can be passed to `Dataset` as `features`.
+        label_names: The class names for each label's key, from TFDS metadata.
+        splits: For a TFDS folder, each split's number of records, or None if it is not stated.
+        inferred_from: What the specs are based on, such as "a sample of 1,000 records".
+        notes: Warnings and hints, such as about skipped files or keys that were left out.
+    """
 
     _files: tuple[str, ...]
     _split: str | None
@@ -43,7 +64,7 @@ class Summary:
     notes: list[str]
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain data for JSON, with each spec as its code."""
+        """Return the summary as JSON-serializable data, with each spec as a string of code."""
         return {
             "shards": [asdict(shard) for shard in self.shards],
             "records": self.records,
@@ -58,7 +79,10 @@ class Summary:
         }
 
     def snippet(self) -> str:
-        """Code that loads the dataset. Of several splits it takes "train", or else the first."""
+        """Return Python code that loads the dataset.
+
+        If no split was named and there are several, the code reads "train", or else the first.
+        """
         arguments = [repr(self._files[0] if len(self._files) == 1 else list(self._files))]
         held = [name for name, records in self.splits.items() if records != 0]
         split = self._split or ("train" if "train" in held else next(iter(held), None))
@@ -78,7 +102,7 @@ class Summary:
         )
 
     def __repr__(self) -> str:
-        """The report, so that a notebook shows it too."""
+        """The report. It is the repr so that a notebook shows it too."""
         kinds = ", ".join(sorted({shard.compression for shard in self.shards}))
         lines = [
             f"Shards:    {len(self.shards):,}, of {self.bytes:,} bytes (compression: {kinds})",
@@ -109,20 +133,36 @@ def inspect(
     progress: Callable[[int], None] | None = None,
     partial: bool = False,
 ) -> Summary:
-    """Summarise a dataset, or without `split` all the splits of a TFDS folder.
+    """Summarise TFRecord files: their shards, record counts and inferred feature specs.
 
-    `progress` is told how many of the shards' bytes have been counted so far. `partial` is as in
-    Dataset: with it, missing shards are listed in the notes, and without it they are an error.
+    Print the result for a report. Its attributes are `shards`, `records`, `bytes`, `holds`,
+    `features`, `label_names`, `splits`, `inferred_from` and `notes`. Its `snippet()` returns code
+    that loads the dataset, and `to_dict()` returns data for JSON.
+
+    Args:
+        path: A path, pattern, folder or URL, or a list of them, as `files` in `Dataset`.
+        split: The split of a folder to inspect. By default, all splits of a TFDS folder.
+        count: Whether to count the records, which scans each shard that has no index or TFDS count.
+        progress: A function that is called with the number of the shards' bytes counted so far.
+        partial: Whether to list missing or empty shards in the notes, instead of raising an error.
+
+    Example:
+        >>> with sl.Writer("train", shards=2) as writer:
+        ...     for number in range(10):
+        ...         writer.write({"id": number})
+        >>> summary = sl.inspect("train-*")
+        >>> len(summary.shards), summary.records, summary.holds, list(summary.features)
+        (2, 10, 'Example', ['id'])
     """
     source = Examples(as_patterns(path), split, partial=partial)
-    listed, notices = source.listed(all_splits=True)
-    raise_errors(notices, partial)
+    listed, diagnostics = source.listed(all_splits=True)
+    raise_errors(diagnostics, partial)
     manifest, prepared = source.manifest_of(listed), source.named_tfds()
-    if source.tfds(manifest):  # its metadata answers all else, so only a read shows real shards
+    if source.tfds(manifest):  # the rest comes from metadata, so check that a shard is readable
         next(chunks(source, manifest.shards[0]))
     found, report = infer(source, manifest), progress or (lambda _: None)
 
-    def counted(shard: Shard, before: int) -> int:
+    def count_records(shard: Shard, before: int) -> int:
         if (records := shard.records) is None:
             counts, _ = source.ranges(shard, Cut(), Settings(), lambda done: report(before + done))
             records = int(counts.sum())
@@ -131,7 +171,7 @@ def inspect(
 
     shards, done = [], 0
     for shard in manifest.shards:
-        records = counted(shard, done) if count else None
+        records = count_records(shard, done) if count else None
         shards.append(ShardSummary(shard.path, shard.size, shard.compression, records))
         done += shard.size
     return Summary(
@@ -146,7 +186,7 @@ def inspect(
         label_names=source.label_names(),
         splits=prepared.splits if prepared else {},
         inferred_from=found.basis,
-        notes=[notice.problem for notice in notices]
+        notes=[diagnostic.problem for diagnostic in diagnostics]
         + found.conflicts
         + found.warnings
         + found.hints,

@@ -1,25 +1,34 @@
-"""Finds the shards that paths, folders and patterns name, and checks that none is missing."""
+"""Finds the shard files that paths, folders and patterns name, and checks that none is missing.
+
+A *set* is the shards of one name and count, such as `train-00000-of-00004` and its three siblings.
+
+- `search.py` is the entry point. It expands names with `matching.py`, then drops files that are
+  not shards (`non_shards.py`), and copies and unfinished downloads (`copies.py`).
+- `shard_sets.py` checks that each set is complete.
+- `shard_names.py` parses file names for the other modules.
+- `diagnostics.py` holds the errors and notes that listing reports.
+"""
 
 from . import search
-from .diagnostics import PARTIAL, Notice, passed_over, raise_errors, some
+from .diagnostics import PARTIAL_HINT, Diagnostic, join_first, raise_errors, skipped_note
 from .matching import shards_named
 from .search import expand
-from .shard_names import MAX_SHARDS, is_companion, is_metadata, member_of, shape
+from .shard_names import MAX_SHARDS, is_companion, is_metadata, name_pattern, parse_shard_name
 from .shard_sets import check_empty
 
 __all__ = [
     "MAX_SHARDS",
-    "PARTIAL",
-    "Notice",
+    "PARTIAL_HINT",
+    "Diagnostic",
     "check_empty",
     "expand",
     "is_companion",
     "is_metadata",
-    "member_of",
-    "passed_over",
+    "join_first",
+    "name_pattern",
+    "parse_shard_name",
     "raise_errors",
     "search",
-    "shape",
     "shards_named",
-    "some",
+    "skipped_note",
 ]

@@ -1,4 +1,7 @@
-"""Matches a folder, a pattern or the prefix of a set against the names in a storage."""
+"""Globbing for any storage: matches a folder, a pattern or a shard prefix against file names.
+
+Only names are examined here. `search.py` then decides which of the matches are shards.
+"""
 
 import fnmatch
 import os
@@ -10,8 +13,8 @@ from pathlib import Path
 from shardline_loader.shards import is_url
 
 from ..storage import each, storage_of
-from .diagnostics import Notice, passed_over
-from .shard_names import is_temporary_folder, mark_of, member_of
+from .diagnostics import Diagnostic, skipped_note
+from .shard_names import is_temporary_folder, mark_of, parse_shard_name
 from .shard_sets import FolderMatch
 
 WILDCARD = re.compile(r"[*?[]")
@@ -20,11 +23,16 @@ _SHARDED = re.compile(r"(.+)@([0-9]+)(\..*)?", re.DOTALL)
 
 
 def entries_of(folder: str) -> dict[str, bool]:
+    """Map each name in the folder to whether it is a folder. "" means the working directory."""
     return storage_of(folder).entries(folder or os.curdir)
 
 
 def matcher(entries: dict[str, bool], part: str) -> Callable[[str], object]:
-    """Brackets are taken literally where some name has them, and else as a set of characters."""
+    """A predicate for the names that match `part`, one component of a glob pattern.
+
+    Hidden names match only if `part` starts with a dot. Brackets are taken literally if some entry
+    matches that way, and otherwise as a character class.
+    """
     visible = "" if part.startswith(".") else r"(?!\.)"
     literal = re.compile(visible + fnmatch.translate(part.replace("[", "[[]"))).match
     if "[" not in part or any(map(literal, entries)):
@@ -33,43 +41,48 @@ def matcher(entries: dict[str, bool], part: str) -> Callable[[str], object]:
 
 
 def files_in(folder: str, entries: dict[str, bool], wanted: Callable[[str], object]) -> FolderMatch:
+    """The files among a folder's entries whose names satisfy `wanted`."""
     names = [name for name, is_folder in entries.items() if not is_folder and wanted(name)]
     return FolderMatch(folder, entries, sorted(names), wanted)
 
 
 def folders_in(
-    folder: str, entries: dict[str, bool], part: str, notices: list[Notice]
+    folder: str, entries: dict[str, bool], part: str, diagnostics: list[Diagnostic]
 ) -> list[str]:
-    """The matching subfolders, without temporary ones and copies unless `part` asks for those."""
+    """The subfolders that match `part`.
+
+    Temporary folders and backups are skipped, with a note added to `diagnostics`, unless `part`
+    itself is named like one.
+    """
     wanted = matcher(entries, part)
     names = sorted(name for name, is_folder in entries.items() if is_folder and wanted(name))
     if is_temporary_folder(part) or mark_of(part.rstrip("*")):
         return [os.path.join(folder, name) for name in names]
-    kept, passed = [], []
+    kept, skipped = [], []
     for name in names:
         path, (mark, original) = os.path.join(folder, name), mark_of(name) or (None, "")
         if is_temporary_folder(name) or (mark != "copy" and entries.get(original)):
-            passed.append(path)
+            skipped.append(path)
         else:
             kept.append(path)
-    notices += passed_over("temporary folders and backups", passed)
+    diagnostics += skipped_note("temporary folders and backups", skipped)
     return kept
 
 
-def walk(pattern: str, notices: list[Notice]) -> dict[str, dict[str, bool]]:
-    """The folders in which to match the pattern's last part, with their entries."""
+def walk(pattern: str, diagnostics: list[Diagnostic]) -> dict[str, dict[str, bool]]:
+    """Expand all but the last component of a pattern. Returns those folders, with their entries."""
     parts = pattern.split("/")
     fixed = 3 if is_url(pattern) else 0
     root = "/".join(parts[:fixed]) or "/" * pattern.startswith("/")
     parts += ["*"] * (parts[-1] == "**")
-    return dict(_walk(parts[fixed:-1], notices, root)) if parts[fixed:] else {}
+    return dict(_walk(parts[fixed:-1], diagnostics, root)) if parts[fixed:] else {}
 
 
 def _walk(
-    parts: list[str], notices: list[Notice], folder: str
+    parts: list[str], diagnostics: list[Diagnostic], folder: str
 ) -> Iterator[tuple[str, dict[str, bool]]]:
     if parts and not WILDCARD.search(parts[0]):
-        yield from _walk(parts[1:], notices, os.path.join(folder, parts[0]))
+        yield from _walk(parts[1:], diagnostics, os.path.join(folder, parts[0]))
         return
     entries = entries_of(folder)
     if not parts:
@@ -77,41 +90,43 @@ def _walk(
         return
     part, *rest = parts
     if part == "**":
-        yield from _walk(rest, notices, folder) if rest else [(folder, entries)]
+        yield from _walk(rest, diagnostics, folder) if rest else [(folder, entries)]
         part, rest = "*", parts
-    inner = [path for path in folders_in(folder, entries, part, notices) if not _is_loop(path)]
-    for found in each(partial(_walked, rest, notices), inner, is_url(folder)):
+    inner = [path for path in folders_in(folder, entries, part, diagnostics) if not _is_loop(path)]
+    for found in each(partial(_walked, rest, diagnostics), inner, is_url(folder)):
         yield from found
 
 
 def _is_loop(folder: str) -> bool:
-    """Whether it is a link to a folder above itself."""
+    """Whether the folder is a symlink to one of its own ancestors."""
     if is_url(folder) or not os.path.islink(folder):
         return False
     return any(parent.samefile(folder) for parent in Path(os.path.abspath(folder)).parents)
 
 
 def _walked(
-    parts: list[str], notices: list[Notice], folder: str
+    parts: list[str], diagnostics: list[Diagnostic], folder: str
 ) -> list[tuple[str, dict[str, bool]]]:
-    return list(_walk(parts, notices, folder))
+    return list(_walk(parts, diagnostics, folder))
 
 
-def _beside(prefix: str) -> tuple[str, str, dict[str, bool]]:
+def _split_and_list(prefix: str) -> tuple[str, str, dict[str, bool]]:
+    """Split a prefix into its folder and its last component, and list that folder."""
     folder, stem = os.path.split(prefix)
     is_bucket = folder.endswith(":") and is_url(prefix)
     return folder, stem, {} if is_bucket else entries_of(folder)
 
 
 def set_named(prefix: str) -> FolderMatch:
-    """The shards of `train`, `train@4` or `train@4.gz`.
+    """The shards that a prefix such as `train`, `train@4` or `train@4.gz` stands for.
 
-    A plain prefix means the names that a Writer makes, or if there are none, those with a suffix.
+    A plain prefix means `train-NNNNN-of-NNNNN`, as a Writer names them. If there are none, it means
+    such names with any suffix.
     """
-    folder, stem, entries = _beside(prefix)
+    folder, stem, entries = _split_and_list(prefix)
 
     def wanted(stem: str, total: int | None, suffix: str | None, name: str) -> bool:
-        member = member_of(name)
+        member = parse_shard_name(name)
         if member is None or member.stem != f"{stem}-":
             return False
         return total in (None, member.total) and suffix in (None, member.suffix)
@@ -119,13 +134,13 @@ def set_named(prefix: str) -> FolderMatch:
     readings = [partial(wanted, stem, None, ""), partial(wanted, stem, None, None)]
     if sharded := _SHARDED.fullmatch(stem):
         readings.append(partial(wanted, sharded[1], int(sharded[2]), sharded[3] or ""))
-    selections = [files_in(folder, entries, reading) for reading in readings]
-    return next((selection for selection in selections if selection.names), selections[0])
+    matches = [files_in(folder, entries, reading) for reading in readings]
+    return next((match for match in matches if match.names), matches[0])
 
 
 def shards_named(prefix: str) -> dict[str, int]:
-    """Each file `prefix-NNNNN-of-NNNNN`, with the size of the set that it belongs to."""
-    folder, stem, entries = _beside(prefix)
+    """Map each file `prefix-NNNNN-of-NNNNN` to the shard count in its name."""
+    folder, stem, entries = _split_and_list(prefix)
     return {
         os.path.join(folder, name): int(suffix[1])
         for name in entries

@@ -1,4 +1,8 @@
-"""What a file's name says: a shard of a set, a sidecar, or a copy or download of another file."""
+"""Parses file names, to recognise shards, metadata, copies and unfinished downloads.
+
+A *set* is the shards of one name and count, such as `train-00003-of-00010` and its siblings. A
+*mark* is the part of a name that shows a copy or a download, such as `.bak`, `.part` or ` (1)`.
+"""
 
 import re
 from collections import defaultdict
@@ -31,21 +35,22 @@ _METADATA = re.compile(
 )
 
 _MARK = re.compile(
-    r"(?=[._~ (c])"  # the first characters of what follows, which makes the search much faster
+    r"(?=[._~ (c])"  # a lookahead for the possible first characters, for speed
     r"(?:(?P<unfinished>(_?\.gstmp|(\.[0-9a-f]{8})?\.partial|\.tmp[-_.]?[0-9a-f]*|\._copying_"
     r"|\.(temp|part|filepart|crdownload|download|inprogress|incomplete\w*))$)"
     r"|(?P<backup>(\.(bak|backup|old|orig)|~)$)"
     r"|(?P<copy>^copy of |( ?\(([0-9]+|copy)\)|( -)? copy( [0-9]+)?)(?=(\.[^. ]+)*$)))",
     re.IGNORECASE,
 )
-_RANDOM_SUFFIX = re.compile(r"\.(?![0-9]{8})([0-9a-fA-F]{8})$")  # of the AWS CLI's downloads
+# On the AWS CLI's unfinished downloads.
+_RANDOM_SUFFIX = re.compile(r"\.(?![0-9]{8})([0-9a-fA-F]{8})$")
 _TEMPORARY_FOLDER = re.compile(
     r"_temporary$|_te?mp$|__magic|beam-temp-|temp-beam-|incomplete\.|.*\.incomplete\w*$"
 )
 
 
-class Member(NamedTuple):
-    """A shard of a set, such as `train-`, `00003`, `-of-00010` and `.gz`."""
+class ShardName(NamedTuple):
+    """The parts of a shard's name, such as `train-`, `00003`, `-of-00010` and `.gz`."""
 
     stem: str
     digits: str
@@ -56,22 +61,23 @@ class Member(NamedTuple):
 
 
 @lru_cache(maxsize=2**16)
-def member_of(name: str) -> Member | None:
+def parse_shard_name(name: str) -> ShardName | None:
+    """Parse a name such as `train-00003-of-00010.gz`. Returns None if it has no valid `-of-N`."""
     if not (found := _MEMBER.fullmatch(name)):
         return None
     stem, digits, of, total, suffix = found.groups()
-    member = Member(stem, digits, of, suffix, int(digits), int(total))
+    member = ShardName(stem, digits, of, suffix, int(digits), int(total))
     return member if 0 < member.total <= MAX_SHARDS and member.number <= member.total else None
 
 
 def extension(name: str) -> str:
-    """Such as `.bin` or `.tfrecord.gz`, with 0 for each number. It is empty if there is none."""
-    found = _EXTENSION.search(member.suffix if (member := member_of(name)) else name)
-    return shape(found[0].lower()) if found else ""
+    """The extension, such as `.bin` or `.tfrecord.gz`, with each number replaced by 0, or ""."""
+    found = _EXTENSION.search(member.suffix if (member := parse_shard_name(name)) else name)
+    return name_pattern(found[0].lower()) if found else ""
 
 
-def shape(name: str) -> str:
-    """The same for names that differ only in their numbers, or in a leading underscore."""
+def name_pattern(name: str) -> str:
+    """The name with each number replaced by 0 and no leading underscore, to compare names by."""
     return _DIGITS.sub("0", name.lstrip("_"))
 
 
@@ -80,10 +86,12 @@ def has_tfrecord_extension(name: str) -> bool:
 
 
 def is_companion(name: str) -> bool:
+    """Whether it is named like a file that accompanies a shard: a checksum, an index or a spec."""
     return bool(_COMPANION.search(name))
 
 
 def is_metadata(name: str) -> bool:
+    """Whether it is named like a file that holds no records, such as `_SUCCESS` or `info.json`."""
     return bool(_METADATA.search(name))
 
 
@@ -93,12 +101,14 @@ def is_temporary_folder(name: str) -> bool:
 
 
 def has_random_suffix(name: str) -> bool:
+    """Whether the name ends in a dot and eight hex digits, like an unfinished AWS CLI download."""
     return bool(_RANDOM_SUFFIX.search(name))
 
 
-def extending(names: Collection[str], folders: bool = False) -> Iterator[tuple[str, str]]:
-    """Each name that adds more than numbers to another's stem, and that other name."""
-    if len(set(_DIGITS.sub("0", "/".join(names)).split("/"))) < 2:  # the usual case, told quickly
+def extended_names(names: Collection[str], folders: bool = False) -> Iterator[tuple[str, str]]:
+    """Yield (name, other) where the name adds letters to the other's stem: `a_old.bin`, `a.bin`."""
+    # Fast path: the names differ only in their numbers.
+    if len(set(_DIGITS.sub("0", "/".join(names)).split("/"))) < 2:
         return
     stems = defaultdict(list)
     for name in names:
@@ -117,7 +127,7 @@ def extending(names: Collection[str], folders: bool = False) -> Iterator[tuple[s
 
 
 def mark_of(name: str) -> tuple[Mark, str] | None:
-    """What marks this as a copy or an unfinished download, and the name of its original."""
+    """If the name marks a copy, backup or unfinished download: which, and the original's name."""
     if not (found := _MARK.search(name)):
         return None
     original = name[: found.start()] + name[found.end() :]
@@ -128,17 +138,17 @@ def mark_of(name: str) -> tuple[Mark, str] | None:
 
 
 def marks_among(names: list[str]) -> dict[str, tuple[Mark, str]]:
-    """`mark_of` for one folder's files, and the downloads that only a random suffix marks.
+    """Apply `mark_of` to one folder's files, and also find downloads with only a random suffix.
 
-    Such a suffix could be a hash in a shard's own name, unless it mixes upper and lower case, or
-    other files are named like this one without it.
+    Such a suffix could be a hash in a shard's own name. So it counts only if it mixes upper and
+    lower case, or if other files are named like this one without it.
     """
     marks = {name: mark for name in names if (mark := mark_of(name))}
     suffixes = {name: found[1] for name in names if (found := _RANDOM_SUFFIX.search(name))}
     others = [name for name in names if name not in suffixes] if suffixes else []
-    shapes, extensions = set(map(shape, others)), set(map(extension, others)) - {""}
+    patterns, extensions = set(map(name_pattern, others)), set(map(extension, others)) - {""}
     for name, suffix in suffixes.items():
         original, mixed = name.rpartition(".")[0], suffix not in (suffix.lower(), suffix.upper())
-        if mixed or shape(original) in shapes or extension(original) in extensions:
+        if mixed or name_pattern(original) in patterns or extension(original) in extensions:
             marks[name] = "unfinished", original
     return marks

@@ -1,4 +1,16 @@
-"""Sources: each knows where one kind of dataset keeps its records, and nothing of features."""
+"""File formats. A *source* lists a dataset's shards and reads their records, without parsing them.
+
+- `base.py` is the `Source` interface, and explains ranges and chunks.
+- `tfrecord/`, `fixed_size.py`, `images/` and `arrays/` are the sources. `tfds/` reads the metadata
+  of TensorFlow Datasets folders.
+- `shard_files.py`, `byte_ranges.py` and `stream.py` serve the sources that read shard files, and
+  `table.py` those that can fetch any record by its number.
+
+To add a file format, subclass `ShardFiles` as `fixed_size.py` does, or `Table` if records can be
+fetched by number. Add a `from_...` method to `Dataset` that passes the source to `Dataset._of`,
+with the parser that turns its records into columns. Then add the source to
+`tests/sources/test_source_promises.py`. "Extending it" in `docs/architecture.md` has an example.
+"""
 
 from .arrays import Arrays
 from .base import MAX_TASK_BYTES, Source, Workspace

@@ -1,4 +1,10 @@
-"""The interface of a source."""
+"""The `Source` interface, which each file format implements, and helpers for implementing it.
+
+A source lists its shards in a *manifest*, and cuts each shard into *ranges*: short runs of
+consecutive records, whose size a `Cut` sets. The loader shuffles the ranges and sends them to
+workers as read *tasks*. The source reads a task's ranges into a *chunk*, which holds their records
+as columns.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
@@ -22,61 +28,71 @@ _LONGEST_NAME = 200
 
 @dataclass
 class Workspace:
-    """What one worker keeps for one job between its tasks."""
+    """The state that a worker keeps for one job between its read tasks."""
 
     settings: Settings = field(default_factory=Settings)
-    # The source's own: open streams, least recently used first, or a table of its ranges.
+    # A cache for the source's own use: open streams, least recently used first, or a table of its
+    # ranges.
     parked: dict[Any, Any] = field(default_factory=dict)
 
 
 class Source(ABC):
-    patterns: tuple[str, ...]  # of its files, as the user gave them
+    """Lists a dataset's shards and reads their records. A source is pickled for the workers."""
+
+    patterns: tuple[str, ...]  # the paths or patterns of its files, as the user gave them
 
     @abstractmethod
-    def manifest(self) -> Manifest: ...
+    def manifest(self) -> Manifest:
+        """List the shards, and say whether they can only be read from their start."""
 
     def in_sorted_order(self) -> "Source":
-        """The same records with their files sorted by path, whatever order the user listed.
+        """A source of the same records with the files sorted by path, however they were listed.
 
-        It reads nothing, and returns this very source where no list could give another order.
+        Reads nothing. Returns `self` if the order of the user's list makes no difference.
         """
         return self
 
     def name(self) -> str:
-        """Its files, in a few words."""
+        """A short description of the files, for messages."""
         first, *others = self.patterns or ("arrays or listed files",)
         more = f" and {len(others):,} more" if others else ""
         return printable(first[-_LONGEST_NAME:] + more)
 
     def label_names(self) -> dict[str, list[str]]:
-        """By key, the names of the classes that its labels number."""
+        """The class names for each label's key, if the source has any."""
         return {}
 
     def place(self, path: str, record: int, offset: int) -> str:
-        """How messages name this record of the shard at `path`."""
+        """Describe where a record is, for an error message."""
         return place(path, record, offset)
 
     @abstractmethod
     def ranges(
         self, shard: Shard, cut: Cut, settings: Settings, progress: Callable[[int], None]
     ) -> tuple[Array, Array]:
-        """Each range's number of records, and of bytes."""
+        """Cut a shard into ranges. Returns each range's record count, and its size in bytes.
+
+        If this scans the file, it calls `progress` with the number of bytes scanned so far.
+        """
 
     def expect(self, task: Read) -> None:  # noqa: B027 - optional
-        """This task is next, so its remote reads may start. It is called from another thread."""
+        """Start prefetching remote data for a task that is next. Called from another thread."""
 
     @abstractmethod
     def read(self, task: Read, workspace: Workspace) -> tuple[Chunk, bool]:
-        """The task's first ranges, or all of them, and whether they end its stream."""
+        """Read the task's ranges, or only the first few if they are large.
+
+        Returns the chunk, and whether a sequential read (`ReadStream`) reached the shard's end.
+        """
 
 
 def first_ranges(ranges: Array) -> Array:
-    """Those that start within MAX_TASK_BYTES."""
+    """The leading ranges that one task reads: those that start within MAX_TASK_BYTES."""
     return ranges[: np.searchsorted(offsets_of(ranges["size"])[:-1], MAX_TASK_BYTES)]
 
 
 def range_sizes(record_sizes: Iterable[Array], cut: Cut) -> tuple[Array, Array]:
-    """What `Source.ranges` returns for a shard whose records have these runs of sizes."""
+    """Compute the result of `Source.ranges` from a shard's record sizes, given in blocks."""
     cutter = Cutter(cut)
     starts = [cutter.starts(sizes) for sizes in record_sizes]
     counts, sizes = np.diff(np.vstack([*starts, [cutter.records, cutter.offset]]), axis=0).T
@@ -84,6 +100,6 @@ def range_sizes(record_sizes: Iterable[Array], cut: Cut) -> tuple[Array, Array]:
 
 
 def same_sizes(count: int, size: int) -> Iterator[Array]:
-    """Runs of sizes that take no memory."""
+    """Blocks of record sizes for `count` records of equal size, as views that take no memory."""
     for start in range(0, count, _SIZES_AT_ONCE):
         yield np.broadcast_to(np.int64(size), min(_SIZES_AT_ONCE, count - start))

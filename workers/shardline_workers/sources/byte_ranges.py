@@ -1,4 +1,9 @@
-"""The bytes of a task's ranges, from shards whose records lie end to end, however framed."""
+"""Fetches the bytes for a read task, for any format that stores its records end to end.
+
+A task names *ranges*, which are runs of consecutive records. A `ReadRanges` task has their byte
+offsets, so they are read directly. A `ReadStream` task has only their numbers, because its shard is
+compressed or not indexed. That shard is read from its start, and kept open for the next task.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -14,38 +19,39 @@ from ..storage import ShardFile, storage_of
 from .base import MAX_TASK_BYTES, Workspace, first_ranges
 from .stream import Stream, cut_ranges
 
-# A shard from its start, as runs of whole records with their sizes.
+# Reads a shard from its start, and yields blocks of whole records, each with its records' sizes.
 Blocks: TypeAlias = Callable[[Shard], Iterable[tuple[memoryview, Ints]]]
 
-_MAX_PARKED = 40  # more than two groups of lanes
+_MAX_OPEN_STREAMS = 40  # over twice the number of shards that a loader interleaves
 
 
 def fetch(
     task: Read, workspace: Workspace, blocks: Blocks, header_bytes: int = 0
 ) -> tuple[Array, Array, bool]:
-    """The task's first ranges, their bytes end to end, and whether they end its stream.
+    """Read the task's ranges, up to about MAX_TASK_BYTES.
 
-    Ranges count their offsets from the first record, which lies `header_bytes` into its shard.
+    Returns the ranges that were read, their concatenated bytes, and whether a stream reached its
+    end. Range offsets count from the first record, which starts `header_bytes` into its shard.
     """
     if isinstance(task, ReadStream):
         return _read_stream(task, workspace, blocks)
-    expect(task, header_bytes)
+    prefetch(task, header_bytes)
     return *_read_ranges(task, header_bytes), False
 
 
-def expect(task: Read, header_bytes: int = 0) -> None:
-    """Start the requests that `fetch` will need of remote shards, all at once."""
+def prefetch(task: Read, header_bytes: int = 0) -> None:
+    """Start all the requests to remote shards that `fetch` will need for this task."""
     remote = {number: shard for number, shard in task.shards.items() if shard.remote}
     if not remote:
         return
     if isinstance(task, ReadStream):
-        if task.numbers[0] == 0:  # further on, a stream reads ahead by itself
+        if task.numbers[0] == 0:  # later, the open stream prefetches by itself
             (shard,) = remote.values()
-            storage_of(shard.path).expect_pieces(shard)
+            storage_of(shard.path).prefetch_start(shard)
         return
     for number, _, _, offset, size in first_ranges(np.frombuffer(task.ranges, RANGE)).tolist():
         if number in remote:
-            storage_of(remote[number].path).expect(remote[number], header_bytes + offset, size)
+            storage_of(remote[number].path).prefetch(remote[number], header_bytes + offset, size)
 
 
 def _read_ranges(task: ReadRanges, header_bytes: int) -> tuple[Array, Array]:
@@ -65,14 +71,14 @@ def _read_stream(
     task: ReadStream, workspace: Workspace, blocks: Blocks
 ) -> tuple[Array, Array, bool]:
     ((number, shard),) = task.shards.items()
-    parked = workspace.parked
-    stream: Stream | None = parked.pop((number, task.cut), None)  # another cut, other ranges
+    streams = workspace.parked
+    stream: Stream | None = streams.pop((number, task.cut), None)  # the ranges depend on the cut
     if stream is None or stream.position > task.numbers[0]:
         stream = Stream(cut_ranges(blocks(shard), task.cut))
     found = stream.read(task.numbers, MAX_TASK_BYTES)
-    parked[number, task.cut] = stream
-    if len(parked) > _MAX_PARKED:
-        del parked[next(iter(parked))]
+    streams[number, task.cut] = stream
+    if len(streams) > _MAX_OPEN_STREAMS:
+        del streams[next(iter(streams))]
     ranges = np.array([(number, r.record, r.count, r.offset, r.size) for r in found], RANGE)
-    data = bytearray().join(piece for found_range in found for piece in found_range.pieces)
+    data = bytearray().join(buffer for found_range in found for buffer in found_range.buffers)
     return ranges, np.frombuffer(data, np.uint8), stream.ended

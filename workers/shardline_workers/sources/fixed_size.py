@@ -1,4 +1,8 @@
-"""Files of records that all have the same size, and no framing, as a source."""
+"""The source behind `Dataset.from_fixed`: files of equally sized records without framing.
+
+`FixedRecords` reads the records as bytes, and `Fields` parses them into columns. A record that the
+end of its file truncates is given size 0, and is reported as a bad record.
+"""
 
 import os
 import zlib
@@ -28,16 +32,18 @@ from ..storage import (
     stand_in,
 )
 from .base import Workspace, range_sizes, same_sizes
-from .byte_ranges import expect, fetch
+from .byte_ranges import fetch, prefetch
 from .shard_files import ShardFiles
 
 _COMPRESSED_NAMES = (".gz", ".gzip", ".z", ".zz", ".zlib")
 _GZIP_TRAILER_BYTES, _ZLIB_HEADER_BYTES, _ZLIB_TRAILER_BYTES = 8, 2, 4
-_CONVINCING_BYTES = 4096
+_TRIAL_BYTES = 4096
 
 
 @dataclass(frozen=True)
 class FixedRecords(ShardFiles):
+    """Files that hold a header, records of `record_bytes` each, and a footer."""
+
     record_bytes: int
     header_bytes: int
     footer_bytes: int
@@ -62,7 +68,7 @@ class FixedRecords(ShardFiles):
         size, stamp, digest, head = describe_file(path)
         if other := stand_in(head):
             raise CorruptRecord(f"{printable(path)} is {other[0]}. {other[1]}", path, 0)
-        # The same bytes, framed otherwise, are other records, which a saved state does not fit.
+        # Other sizes split the same bytes into other records, so a saved state must not match.
         framing = digest, self.record_bytes, self.header_bytes, self.footer_bytes
         digest = _core.masked_crc(b"%d %d %d %d" % framing)
         shard = Shard(os.fsencode(path), size, stamp, digest, compression_of(head))
@@ -76,18 +82,18 @@ class FixedRecords(ShardFiles):
         size, complete = shard.size, True
         if shard.compression != "none":
             size, contents = 0, Decompressed(shard)
-            for piece in contents:
-                size += len(piece)
+            for buffer in contents:
+                size += len(buffer)
                 progress(contents.bytes_read)
             complete = contents.complete
         count, fault = self._count(shard, size, complete)
         if fault and settings.strict:
             raise fault
-        cut_record = [np.zeros(1, np.int64)] if fault else []
-        return range_sizes([*same_sizes(count, self.record_bytes), *cut_record], cut)
+        truncated = [np.zeros(1, np.int64)] if fault else []
+        return range_sizes([*same_sizes(count, self.record_bytes), *truncated], cut)
 
     def expect(self, task: Read) -> None:
-        expect(task, self.header_bytes)
+        prefetch(task, self.header_bytes)
 
     def read(self, task: Read, workspace: Workspace) -> tuple[Chunk, bool]:
         if self.record_bytes > (limit := workspace.settings.max_record_bytes):
@@ -106,11 +112,11 @@ class FixedRecords(ShardFiles):
         return Chunk({RECORD: spans}, np.flatnonzero(whole), records), ended
 
     def _blocks(self, shard: Shard) -> Iterator[tuple[memoryview, Ints]]:
-        """Runs of whole records, with their sizes. A last size of 0 is a cut record."""
+        """Yield blocks of whole records, with their sizes. A final size of 0 is a truncated one."""
         contents, size, held = Decompressed(shard), 0, bytearray()
-        for piece in contents:
-            held += memoryview(piece)[max(0, self.header_bytes - size) :]
-            size += len(piece)
+        for buffer in contents:
+            held += memoryview(buffer)[max(0, self.header_bytes - size) :]
+            size += len(buffer)
             if (count := (len(held) - self.footer_bytes) // self.record_bytes) > 0:
                 used = count * self.record_bytes
                 data, held = held, held[used:]
@@ -119,7 +125,7 @@ class FixedRecords(ShardFiles):
             yield memoryview(b""), np.zeros(1, np.int64)
 
     def _fault(self, shard: Shard) -> Error:
-        """What is wrong with the end of this shard, which has a cut record."""
+        """The error for a shard whose last record is truncated."""
         contents = Decompressed(shard)
         size = shard.size if shard.compression == "none" else sum(map(len, contents))
         fault = self._count(shard, size, contents.complete)[1]
@@ -127,7 +133,7 @@ class FixedRecords(ShardFiles):
         return fault
 
     def _count(self, shard: Shard, size: int, complete: bool) -> tuple[int, Error | None]:
-        """The whole records in contents of this size, and the error if they don't end there."""
+        """Count the whole records in `size` bytes, with an error if the size does not fit."""
         body = size - self.header_bytes - self.footer_bytes
         count, rest = divmod(max(0, body), self.record_bytes)
         if complete and body >= 0 and not rest:
@@ -151,7 +157,7 @@ class FixedRecords(ShardFiles):
 
 @dataclass(frozen=True)
 class Fields(Op):
-    """Sees each record, which is long enough for all of these specs, as arrays."""
+    """Parses fixed-size records into a column for each Raw spec. Every spec must fit the record."""
 
     features: Mapping[str, Raw]
 
@@ -166,17 +172,18 @@ class Fields(Op):
 
 
 def _is_compressed(shard: Shard) -> bool:
-    """Whether a file that starts like a compressed one is one: raw records can start so too.
+    """Whether a file with gzip or zlib magic bytes is compressed. Raw records can match by chance.
 
-    A right checksum proves it. A damaged stream has none, and must not pass for raw records, so
-    its name counts too, and a start that inflates further than chance would take it.
+    A correct checksum proves it. But a damaged stream has none, and must not be read as raw
+    records. So a file also counts as compressed if its name says so, or if its start decompresses
+    further than random bytes would.
     """
     if split_version(shard.path)[0].lower().endswith(_COMPRESSED_NAMES):
         return True
     with ShardFile(shard) as file:
-        start = file.read(0, 2 * _CONVINCING_BYTES)
+        start = file.read(0, 2 * _TRIAL_BYTES)
     try:
-        if _is_convincing(bytes(start)):
+        if _decompresses_well(bytes(start)):
             return True
         for _ in (contents := Decompressed(shard)):
             pass
@@ -185,14 +192,17 @@ def _is_compressed(shard: Shard) -> bool:
     return contents.complete
 
 
-def _is_convincing(start: bytes) -> bool:
-    """Checksums are left out of it. zlib's header is so short that more must follow from it."""
+def _decompresses_well(start: bytes) -> bool:
+    """Whether the start of a file decompresses too well for chance, ignoring checksums.
+
+    zlib's header is only two bytes, so it needs more evidence than gzip's. May raise `zlib.error`.
+    """
     if start.startswith(b"\x1f\x8b\x08"):
         gzip = zlib.decompressobj(16 + zlib.MAX_WBITS)
-        gzip.decompress(start[:-_GZIP_TRAILER_BYTES], _CONVINCING_BYTES)
+        gzip.decompress(start[:-_GZIP_TRAILER_BYTES], _TRIAL_BYTES)
         return True
-    if not start.startswith(b"\x78"):  # what every common writer's zlib does
+    if not start.startswith(b"\x78"):  # the first byte from every common zlib writer
         return False
     deflate = zlib.decompressobj(-zlib.MAX_WBITS)
-    inflated = deflate.decompress(start[_ZLIB_HEADER_BYTES:], _CONVINCING_BYTES)
-    return len(inflated) == _CONVINCING_BYTES or len(deflate.unused_data) == _ZLIB_TRAILER_BYTES
+    inflated = deflate.decompress(start[_ZLIB_HEADER_BYTES:], _TRIAL_BYTES)
+    return len(inflated) == _TRIAL_BYTES or len(deflate.unused_data) == _ZLIB_TRAILER_BYTES

@@ -1,4 +1,4 @@
-"""The base of the sources that read shard files: which files, and in what order."""
+"""The base class for sources that read shard files. It finds, orders and checks the files."""
 
 from abc import abstractmethod
 from dataclasses import dataclass, field, replace
@@ -9,13 +9,15 @@ from msgspec import structs
 from shardline_loader.checks import true_or_false
 from shardline_loader.shards import Manifest, Shard, is_url
 
-from ..listing import Notice, check_empty, raise_errors, search
+from ..listing import Diagnostic, check_empty, raise_errors, search
 from ..storage import Content, FileInfo, each
 from .base import Source
 
 
 @dataclass(frozen=True)
 class ShardFiles(Source):
+    """A source of the files that `patterns` match. Subclasses supply the format."""
+
     patterns: tuple[str, ...]
     partial: bool = field(default=False, kw_only=True)  # whether shards of a set may be missing
     by_path: bool = field(default=False, kw_only=True)  # whether to ignore the list's order
@@ -27,40 +29,42 @@ class ShardFiles(Source):
         return self if len(self.patterns) < 2 or self.by_path else replace(self, by_path=True)
 
     def manifest(self) -> Manifest:
-        shards, notices = self.listed()
-        raise_errors(notices, self.partial)
+        shards, diagnostics = self.listed()
+        raise_errors(diagnostics, self.partial)
         return self.manifest_of(shards)
 
-    def listed(self) -> tuple[list[Shard], list[Notice]]:
-        """The shards that are there, and what is missing, in doubt or passed over."""
+    def listed(self) -> tuple[list[Shard], list[Diagnostic]]:
+        """The shards that exist, and diagnostics for missing, ambiguous and skipped files."""
         found = self._find()
         shards = self._shards(sorted(found.paths) if self.by_path else found.paths)
         return self._checked(shards, found)
 
     def _checked(
-        self, shards: list[Shard], found: search.Found
-    ) -> tuple[list[Shard], list[Notice]]:
-        notices = [*found.notices, *check_empty(shards, found.listed, self._records_in)]
-        if self.partial:  # an empty shard is then taken as it is, whatever count TFDS lists
+        self, shards: list[Shard], found: search.SearchResult
+    ) -> tuple[list[Shard], list[Diagnostic]]:
+        diagnostics = [*found.diagnostics, *check_empty(shards, found.explicit, self._records_in)]
+        if self.partial:  # accept an empty shard, whatever record count TFDS lists for it
             shards = [s if s.size else structs.replace(s, records=None) for s in shards]
-        return shards, notices
+        return shards, diagnostics
 
-    def _find(self) -> search.Found:
+    def _find(self) -> search.SearchResult:
         return search.find(self.patterns, self._content)
 
     def _shards(self, paths: list[str]) -> list[Shard]:
         return each(self._identify, paths, any(map(is_url, paths)))
 
     @abstractmethod
-    def manifest_of(self, shards: list[Shard]) -> Manifest: ...
+    def manifest_of(self, shards: list[Shard]) -> Manifest:
+        """The manifest of these shards, which also says how they can be read."""
 
     @abstractmethod
-    def _identify(self, path: str) -> Shard: ...
+    def _identify(self, path: str) -> Shard:
+        """Describe one file as a Shard: its size, digest and compression."""
 
     @abstractmethod
     def _content(self, file_info: FileInfo) -> Content:
-        """What a file whose name is in doubt holds."""
+        """Classify a file by its first bytes, when its name does not show whether it is a shard."""
 
     @abstractmethod
     def _records_in(self, shard: Shard) -> int:
-        """About how many records a plain shard has."""
+        """Estimate the number of records in an uncompressed shard."""

@@ -1,4 +1,7 @@
-"""What sources share that hold a list of their records: to the plan, such a list is one shard."""
+"""The base class for sources that can fetch any record by its number, such as arrays and images.
+
+The loader sees such a source as a single shard, cut into *ranges* of consecutive records.
+"""
 
 import hashlib
 from abc import abstractmethod
@@ -16,18 +19,22 @@ from .base import Source, Workspace, first_ranges, range_sizes
 
 
 class Table(Source):
-    """It travels to each worker once, with the job. Tasks hold only its records' numbers."""
+    """A source whose list of records is sent to each worker once, with the job.
+
+    Tasks then carry only record numbers. A subclass sets `shard`, and implements `record_sizes` and
+    `chunk`.
+    """
 
     shard: Shard
     patterns = ()
 
     @abstractmethod
     def record_sizes(self) -> Iterable[Array]:
-        """Runs of sizes, none of them 0, by which ranges are cut."""
+        """The records' sizes in bytes, in blocks, which decide the ranges. No size may be 0."""
 
     @abstractmethod
     def chunk(self, task: Read, ranges: Array, settings: Settings) -> Chunk:
-        """The first of these ranges, or all of them."""
+        """Read the records of these ranges, or of only the first few ranges."""
 
     def manifest(self) -> Manifest:
         return Manifest([self.shard], streamed=False)
@@ -56,12 +63,13 @@ class Table(Source):
         return table
 
     def records(self, task: Read, ranges: Array) -> Records:
+        """The `Records` for a chunk of these ranges, whose `numbers` say which records to read."""
         offsets = np.zeros(ranges["count"].sum(), np.int64)
         return Records(task.shards, ranges, offsets, task.key, wording=self.place)
 
 
 def digest_of(parts: Iterable[Any]) -> int:
-    """Of contiguous buffers, for a Shard."""
+    """Hash contiguous buffers into a value for `Shard.digest`."""
     sha = hashlib.sha256()
     for part in parts:
         sha.update(b"%d\0" % memoryview(part).nbytes)

@@ -1,10 +1,19 @@
-"""Where files are kept: on this machine, or behind a URL."""
+"""Reads and writes the bytes of files, on the local file system or behind a URL.
+
+- `base.py` is the `Storage` interface. `local.py` and `remote.py` (with `retries.py`) implement it,
+  and `dispatch.py` picks the implementation for a path.
+- `shard_file.py` reads parts of a shard, and `decompress.py` reads a whole shard, decompressed.
+- `file_types.py` recognises a file's format by its first bytes.
+- `paths.py` normalises the paths that users give, and `atomic_file.py` writes a file atomically.
+
+Choosing which files to read belongs in `listing/`, and finding records in them in `sources/`.
+"""
 
 from . import decompress, file_types
 from .atomic_file import PendingFile
 from .base import FileInfo, Forbidden, split_version
 from .decompress import REMEDY, Decompressed
-from .dispatch import each, storage_of
+from .dispatch import each, is_folder, list_folder, read_bytes, storage_of
 from .file_types import (
     Content,
     compression_of,
@@ -14,7 +23,7 @@ from .file_types import (
     starts_like_shard,
 )
 from .local import LOCAL, is_unchanged, reading, save, writing
-from .paths import Files, PathName, as_patterns, is_folder, is_relative, list_folder, read_bytes
+from .paths import Files, PathName, as_patterns, is_relative
 from .shard_file import ShardFile, describe_file
 
 __all__ = [

@@ -1,4 +1,4 @@
-"""A file that gets its name only once it is complete."""
+"""Atomic writes: a local file appears under its name only once it is complete."""
 
 import os
 import secrets
@@ -7,7 +7,11 @@ from contextlib import suppress
 
 
 class PendingFile:
-    """Where the system allows, it has no name at all until then, so not even SIGKILL leaves it."""
+    """A file being written. Write to `file`, then call `publish()` or `discard()`.
+
+    On Linux the file has no name until it is published (O_TMPFILE), so even SIGKILL leaves nothing
+    behind. Elsewhere it has a hidden temporary name.
+    """
 
     def __init__(self, path: str) -> None:
         self.path = os.path.abspath(path)
@@ -23,16 +27,17 @@ class PendingFile:
         self.file = open(descriptor, "wb")  # noqa: SIM115 - closed by publish() or discard()
 
     def publish(self) -> None:
+        """Close the file and rename it to `path`, replacing any file there."""
         self.file.flush()
         if not os.path.exists(self._hidden):
-            # Only with a directory's descriptor does os.link follow the link in /proc.
+            # os.link follows the link in /proc only when it is given `src_dir_fd`.
             descriptor = self.file.fileno()
             os.link(f"/proc/self/fd/{descriptor}", self._hidden, src_dir_fd=descriptor)
         self.file.close()
         os.replace(self._hidden, self.path)
 
     def discard(self) -> None:
-        """Does nothing after publish()."""
+        """Close and delete the file. Does nothing after `publish()`."""
         with suppress(OSError):
             self.file.close()
         with suppress(FileNotFoundError):

@@ -1,4 +1,4 @@
-"""The interface of a storage. Its methods raise only Shardline's errors."""
+"""The interface that local and remote storage implement. Its methods raise only `sl.Error`s."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
@@ -11,73 +11,84 @@ SAMPLE_BYTES = 512
 
 
 class Forbidden(Error):
-    """The storage refuses these credentials."""
+    """The storage denies access with the current credentials."""
 
 
 class FileInfo(NamedTuple):
-    """A file's size, what changes when it does, and SAMPLE_BYTES from either end."""
+    """A file's size, a token to detect changes, and its first and last SAMPLE_BYTES bytes."""
 
     size: int
-    stamp: str
+    stamp: str  # changes whenever the file does, like an ETag
     head: bytes
     tail: bytes
 
 
 class OpenShard(ABC):
-    """Every read is exact, and checked, so that nothing of a changed file is ever passed on."""
+    """An open shard file.
+
+    A read returns exactly the bytes asked for, or raises. Each read also checks that the file has
+    not changed since it was listed, so data from a changed file never reaches the caller.
+    """
 
     @abstractmethod
     def read_into(self, parts: Iterable[tuple[int, memoryview]]) -> None:
-        """Fill each view from its offset."""
+        """For each (offset, view), fill the view with the file's bytes from that offset."""
 
     @abstractmethod
-    def pieces(self, size: int) -> Iterator[bytes | bytearray]:
-        """The whole file, at most `size` bytes at a time."""
+    def read_sequentially(self, size: int) -> Iterator[bytes | bytearray]:
+        """Yield the whole file in order, at most `size` bytes at a time."""
 
     @abstractmethod
     def close(self) -> None: ...
 
 
 class Storage(ABC):
+    """A file system or an object store."""
+
     @abstractmethod
-    def kind(self, path: str) -> Literal["file", "folder"] | None: ...
+    def kind(self, path: str) -> Literal["file", "folder"] | None:
+        """Whether the path is a file or a folder, or None if it does not exist."""
 
     @abstractmethod
     def entries(self, folder: str) -> dict[str, bool]:
-        """For each name in it, whether that is a folder. Empty if there is no such folder."""
+        """Map each name in the folder to whether it is a folder. Empty if the folder is missing."""
 
     @abstractmethod
     def file_info(self, path: str) -> FileInfo: ...
 
     @abstractmethod
     def read_bytes(self, path: str) -> bytes:
-        """Raises NoFiles if there is no such file."""
+        """Read a whole file. Raises NoFiles if there is no such file."""
 
     @abstractmethod
     def write_bytes(self, path: str, data: bytes) -> None:
-        """The file appears whole or not at all."""
+        """Write a file atomically: it appears complete or not at all."""
 
     @abstractmethod
     def open(self, shard: Shard) -> OpenShard: ...
 
     @abstractmethod
-    def expect(self, shard: Shard, offset: int, size: int) -> None:
-        """Exactly this part is about to be read. Any thread may say so."""
+    def prefetch(self, shard: Shard, offset: int, size: int) -> None:
+        """Start fetching a byte range that a later read will ask for exactly. Thread-safe."""
 
     @abstractmethod
-    def expect_pieces(self, shard: Shard) -> None:
-        """The shard is about to be read as pieces, and further than its first records."""
+    def prefetch_start(self, shard: Shard) -> None:
+        """Start fetching the beginning of a shard that is about to be read sequentially.
+
+        Call this only if the read will go beyond the shard's first few records.
+        """
 
 
 def split_version(path: str) -> tuple[str, str | None]:
-    """An S3 URL without its `?versionId=`, and that version. Any other path has none."""
+    """Split an S3 URL into the part before `?versionId=` and that version, or None."""
     if not path.startswith(("s3://", "s3a://")):
         return path, None
     url, pinned, version = path.partition("?versionId=")
     return url, version if pinned else None
 
 
-def changed(path: str) -> Error:
+def changed_error(path: str) -> Error:
+    """The error for a file that has changed since it was listed."""
     return Error(
         f"{printable(path)} has changed since the loader listed it. "
         "Let its writer finish, then make a new Loader. If workers have copies of it, these need "

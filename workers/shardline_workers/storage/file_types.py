@@ -1,4 +1,7 @@
-"""Telling what a file is by its first bytes, since names lie."""
+"""Recognises a file's format by its first bytes (its `head`), since names are unreliable.
+
+Listing uses this to tell shards from other files, and error messages use it to say what a file is.
+"""
 
 import re
 import zlib
@@ -9,9 +12,12 @@ from shardline_loader.shards import Compression
 
 from .base import FileInfo
 
-# What a file holds, for the reader of one format. A "damaged" file is a broken shard, or stands in
-# for one. "possible" contents say nothing. "unlikely" ones look like something else, but would be
-# read without an error.
+# What a file's first bytes suggest, for the reader of one format:
+#   "shard": a TFRecord file.
+#   "damaged": a broken shard, or a placeholder that a download left instead of one.
+#   "possible": the contents give no evidence either way.
+#   "unlikely": looks like another format, but would be read without an error.
+#   "other": not a shard.
 Content: TypeAlias = Literal["shard", "damaged", "possible", "unlikely", "other"]
 
 FROM_IMAGES = "Read image files with Dataset.from_images."
@@ -24,14 +30,15 @@ _IMAGE = rb"\xff\xd8\xff|\x89PNG\r\n\x1a\n|GIF8[79]a|RIFF....WEBP|BM....\0\0\0\0
 _TEXT = re.compile(rb"[^\x00-\x08\x0e-\x1a\x1c-\x1f]*|\xff\xfe(?:[^\0]\0)+")  # or UTF-16
 _HEADER_BYTES = 12
 
-_STAND_INS = [
+# Each entry is a pattern for the first bytes, what such a file is, and what to do about it.
+_PLACEHOLDERS = [
     (rb"version https://(git-lfs|hawser)\.", "a Git LFS pointer", "Run `git lfs pull`."),
     (rb"[./]*(git/)?annex/objects/", "a git-annex pointer", "Run `git annex get` on it."),
     (rb"(?i)(\xef\xbb\xbf)?\s*(<.*)?<(!doctype html|html|head|body)", "a web page", _DOWNLOAD),
     (rb"(\xef\xbb\xbf)?\s*(<\?xml[^>]*>\s*)?<Error>", "a server's XML error message", _DOWNLOAD),
 ]
 _FORMATS = [
-    *_STAND_INS,
+    *_PLACEHOLDERS,
     (rb"(\xef\xbb\xbf)?\s*<\?xml", "an XML document", "Leave it out."),
     (rb"PK(\x03\x04|\x05\x06)", "a zip archive", _UNPACK),
     (rb".{257}ustar", "a tar archive", _UNPACK),
@@ -47,6 +54,7 @@ _FORMATS = [
 
 
 def compression_of(head: bytes) -> Compression:
+    """The compression that the magic bytes indicate. Uncompressed data can match by chance."""
     if head[:2] == b"\x1f\x8b":
         return "gzip"
     deflate = len(head) >= 2 and head[0] & 0x8F == 0x08
@@ -54,11 +62,12 @@ def compression_of(head: bytes) -> Compression:
 
 
 def starts_with_record(head: bytes) -> bool:
+    """Whether the bytes start with a TFRecord header whose CRC is right."""
     return _core.masked_crc(head[:8]).to_bytes(4, "little") == head[8:12]
 
 
 def starts_like_shard(head: bytes) -> bool:
-    """Whether it starts with a record's header, as it is or once inflated."""
+    """Whether the bytes start with a TFRecord header, before or after decompression."""
     try:
         inflated = zlib.decompressobj(32 + zlib.MAX_WBITS).decompress(head, _HEADER_BYTES)
     except zlib.error:
@@ -71,11 +80,12 @@ def is_image(head: bytes) -> bool:
 
 
 def is_text_or_image(head: bytes) -> bool:
-    """An empty file counts as text."""
+    """Whether the bytes look like the start of a text or image file. An empty file is text."""
     return is_image(head) or _TEXT.fullmatch(head) is not None
 
 
 def tfrecord_content(file_info: FileInfo) -> Content:
+    """Classify a file for a reader of TFRecords."""
     head, size = file_info.head, file_info.size
     if starts_like_shard(head):
         return "shard"
@@ -89,27 +99,31 @@ def tfrecord_content(file_info: FileInfo) -> Content:
         except zlib.error:
             return "damaged"
         size = 2**32
-    # What is left of a first header: a length that fits the file, or the start of an Example.
+    # Look for remains of a first record: a length that fits the file, or the start of an Example.
     fits = int.from_bytes(head[:8], "little") < size
     example = head[4:8].count(0) >= 3 and head[_HEADER_BYTES:].startswith(b"\n")
     return "damaged" if fits or example or len(head) < _HEADER_BYTES else "possible"
 
 
 def any_content(file_info: FileInfo) -> Content:
-    """For a reader that takes files of any format."""
+    """Classify a file for a reader that accepts any format."""
     return (
         "shard" if starts_like_shard(file_info.head) else "possible" if file_info.size else "other"
     )
 
 
 def other_format(head: bytes) -> tuple[str, str] | None:
-    """What a file that is no shard is, and what to do about it."""
+    """If the file is in a known format other than TFRecord, return what it is and a remedy."""
     return _first_match(_FORMATS, head)
 
 
 def stand_in(head: bytes) -> tuple[str, str] | None:
-    """The same, only for what a download leaves in place of a file: raw bytes never start so."""
-    return _first_match(_STAND_INS, head)
+    """Like `other_format`, but only for placeholders that a download leaves instead of a file.
+
+    Examples are a Git LFS pointer and an error page. Real data never starts like these, so the
+    check is safe even for raw records.
+    """
+    return _first_match(_PLACEHOLDERS, head)
 
 
 def _first_match(formats: list[tuple[bytes, str, str]], head: bytes) -> tuple[str, str] | None:

@@ -1,4 +1,4 @@
-"""Files that this machine's own file system shows."""
+"""Storage on the local file system, including mounted network file systems."""
 
 import errno
 import os
@@ -12,14 +12,14 @@ from shardline_loader.errors import Error, NoFiles, printable
 from shardline_loader.shards import Shard
 
 from .atomic_file import PendingFile
-from .base import SAMPLE_BYTES, FileInfo, Forbidden, OpenShard, Storage, changed
+from .base import SAMPLE_BYTES, FileInfo, Forbidden, OpenShard, Storage, changed_error
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @contextmanager
 def reading(path: str) -> Iterator[None]:
-    """Turns the system's errors into ones that name this file and a remedy."""
+    """Turn an OSError from reading `path` into an `sl.Error` that names the file and a remedy."""
     try:
         yield
     except Error:  # NoFiles is an OSError too
@@ -34,7 +34,7 @@ def reading(path: str) -> Iterator[None]:
 
 @contextmanager
 def writing(path: str) -> Iterator[None]:
-    """As `reading`, for a file that is written."""
+    """Turn an OSError from writing `path` into an `sl.Error` that names the file and a remedy."""
     try:
         yield
     except Error:
@@ -49,7 +49,7 @@ def writing(path: str) -> Iterator[None]:
 
 
 def save(path: str, data: bytes) -> None:
-    """The file appears whole or not at all. It raises the system's own errors."""
+    """Write a local file atomically. Unlike `Storage.write_bytes`, this raises plain OSErrors."""
     pending = PendingFile(path)
     try:
         pending.file.write(data)
@@ -59,10 +59,12 @@ def save(path: str, data: bytes) -> None:
 
 
 def is_unchanged(descriptor: int, size: int, stamp: str) -> bool:
-    """Whether the open file is still the one of a glance with this size and stamp.
+    """Whether the open file still matches the `size` and `stamp` of an earlier FileInfo.
 
-    `cp -p` can put other contents under the same size and mtime, but not under the same ctime. That
-    also differs after a chmod, and in a worker's own copy, so then the file's ends decide.
+    A local `stamp` holds the mtime, the ctime, and a CRC of the file's first and last bytes. `cp
+    -p` can replace the contents and keep the size and mtime, but not the ctime. The ctime also
+    differs after a chmod, and in a worker's own copy of the file, so when it differs the CRC
+    decides.
     """
     status = os.fstat(descriptor)
     mtime, ctime, ends = map(int, stamp.split())
@@ -113,16 +115,16 @@ class _Local(Storage):
             save(path, data)
 
     def open(self, shard: Shard) -> OpenShard:
-        return _Descriptor(shard)
+        return _OpenFile(shard)
 
-    def expect(self, shard: Shard, offset: int, size: int) -> None:
+    def prefetch(self, shard: Shard, offset: int, size: int) -> None:
         pass
 
-    def expect_pieces(self, shard: Shard) -> None:
+    def prefetch_start(self, shard: Shard) -> None:
         pass
 
 
-class _Descriptor(OpenShard):
+class _OpenFile(OpenShard):
     def __init__(self, shard: Shard) -> None:
         self._shard = shard
         with reading(shard.path):
@@ -139,14 +141,14 @@ class _Descriptor(OpenShard):
                     offset, view = offset + count, view[count:]
                 missing += len(view)
             if missing or not is_unchanged(self._descriptor, shard.size, shard.stamp):
-                raise changed(shard.path)
+                raise changed_error(shard.path)
 
-    def pieces(self, size: int) -> Iterator[bytearray]:
+    def read_sequentially(self, size: int) -> Iterator[bytearray]:
         for offset in range(0, self._shard.size, size):
             data = bytearray(min(size, self._shard.size - offset))
             self.read_into([(offset, memoryview(data))])
             yield data
-        self.read_into([])  # a file that was empty, or has grown
+        self.read_into([])  # a last check, in case the file was empty or has grown
 
 
 LOCAL = _Local()

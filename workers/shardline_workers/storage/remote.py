@@ -1,6 +1,7 @@
-"""Objects behind a URL, through fsspec.
+"""Storage for URLs (S3, Google Cloud Storage, Azure, HTTP and others), through fsspec.
 
-Requests run on fsspec's event loop, in its thread, so they go on while the caller works.
+Requests run on fsspec's event loop, in its own thread, so they proceed while the caller works.
+`retries.py` retries those that fail.
 """
 
 import asyncio
@@ -17,25 +18,28 @@ from shardline_loader.errors import Error, NoFiles, Refused, printable
 from shardline_loader.shards import Shard
 
 from ..extras import require
-from .base import SAMPLE_BYTES, FileInfo, OpenShard, Storage, changed, split_version
-from .retries import ShortRead, persist
+from .base import SAMPLE_BYTES, FileInfo, OpenShard, Storage, changed_error, split_version
+from .retries import ShortRead, with_retries
 
 Result = TypeVar("Result")
 
 _REQUESTS_AT_ONCE = 64
-_MAX_EXPECTED_BYTES = 32 * 2**20
-# A stream starts small, since many readers want only its first records.
+_MAX_PREFETCHED_BYTES = 32 * 2**20
+# A sequential read starts with a small request, since many callers want only the first records.
 _FIRST_BYTES, _FIRST_SLICE_BYTES = 512 * 1024, 128 * 1024
 _BLOCK_BYTES, _BLOCKS_AHEAD = 2 * 2**20, 3
-# Where drivers tell an object's version. The first that an object has is its stamp.
-_STAMPS = ("ETag", "etag", "generation", "Last-Modified", "last_modified", "mtime", "created")
-# How the drivers for S3, Azure and Google name a version. Some ignore it unless they are told.
+# The keys under which fsspec drivers report an object's version. The first one present is used to
+# detect changes.
+_VERSION_KEYS = ("ETag", "etag", "generation", "Last-Modified", "last_modified", "mtime", "created")
+# How S3, Azure and Google URLs name a version. Some drivers ignore it unless they are configured
+# for versions.
 _VERSIONED = re.compile(r"[?&](versionid|generation)=", re.IGNORECASE)
 
 _connecting = threading.Lock()
 
 
 def connect(url: str) -> Storage:
+    """The storage for this URL. Each process keeps one connection per bucket or host."""
     version = split_version(url)[1]
     if not version and _VERSIONED.search(url) and not url.startswith(("http:", "https:")):
         raise Refused(
@@ -48,7 +52,7 @@ def connect(url: str) -> Storage:
 
 @cache
 def _connection(root: str, versioned: bool, pid: int) -> Storage:
-    """A fork needs its own: the event loop's thread is not copied."""
+    """`pid` is in the cache key because a forked child lacks the event loop's thread."""
     fsspec = require("fsspec", "remote")
     try:
         if root.startswith(("s3:", "s3a:")):
@@ -62,14 +66,16 @@ def _connection(root: str, versioned: bool, pid: int) -> Storage:
 
 
 class _Remote(Storage):
+    """One bucket or host, through any fsspec driver."""
+
     def __init__(self, fsspec: Any, root: str, **options: Any) -> None:
         self._fs = fsspec.url_to_fs(
             root, skip_instance_cache=True, use_listings_cache=False, **options
         )[0]
         self._loop = require("fsspec.asyn", "remote").get_loop()
         self._slots = asyncio.Semaphore(_REQUESTS_AT_ONCE)
-        self._expected: dict[tuple[Shard, int, int], Future[bytes]] = {}
-        self._expected_bytes = 0
+        self._prefetched: dict[tuple[Shard, int, int], Future[bytes]] = {}
+        self._prefetched_bytes = 0
         self._lock = threading.Lock()
 
     def kind(self, path: str) -> Literal["file", "folder"] | None:
@@ -83,7 +89,8 @@ class _Remote(Storage):
             listed = self._wait("ls", folder, detail=True)
         except NoFiles:
             return {}
-        # A file lists as itself, and so does the empty object that some tools make for a folder.
+        # Skip the path itself. A listing includes it if it is a file, or the empty object that some
+        # tools create to mark a folder.
         itself = self._fs._strip_protocol(folder).rstrip("/")
         return {
             name.rpartition("/")[2]: entry["type"] == "directory"
@@ -92,16 +99,17 @@ class _Remote(Storage):
         }
 
     def file_info(self, path: str) -> FileInfo:
-        shard = self._as_it_is(path)
+        shard = self._look_up(path)
         count = min(shard.size, SAMPLE_BYTES)
-        ends = [self.order(shard, offset, count) for offset in (0, shard.size - count)]
+        ends = [self.fetch(shard, offset, count) for offset in (0, shard.size - count)]
         return FileInfo(shard.size, shard.stamp, *(end.result() for end in ends))
 
     def read_bytes(self, path: str) -> bytes:
-        shard = self._as_it_is(path)
-        return self.order(shard, 0, shard.size).result()
+        shard = self._look_up(path)
+        return self.fetch(shard, 0, shard.size).result()
 
-    def _as_it_is(self, path: str) -> Shard:
+    def _look_up(self, path: str) -> Shard:
+        """Look up the object's current size and version."""
         info = self._wait("info", path)
         if info["type"] == "directory":
             raise NoFiles(f"'{printable(path)}' is a folder, and no file. Check the URL.")
@@ -118,33 +126,33 @@ class _Remote(Storage):
         self._wait("makedirs", folder, exist_ok=True)
 
     def open(self, shard: Shard) -> OpenShard:
-        return _Object(self, shard)
+        return _OpenObject(self, shard)
 
-    def expect(self, shard: Shard, offset: int, size: int) -> None:
+    def prefetch(self, shard: Shard, offset: int, size: int) -> None:
         with self._lock:
-            if (shard, offset, size) in self._expected:
+            if (shard, offset, size) in self._prefetched:
                 return
-            self._expected[shard, offset, size] = self._request(shard, offset, size)
-            self._expected_bytes += size
-            # The oldest are of tasks that failed before they came to read them.
-            while self._expected_bytes > _MAX_EXPECTED_BYTES and len(self._expected) > 1:
-                self._claim(next(iter(self._expected))).cancel()
+            self._prefetched[shard, offset, size] = self._request(shard, offset, size)
+            self._prefetched_bytes += size
+            # Drop the oldest prefetches: their tasks failed before reading them.
+            while self._prefetched_bytes > _MAX_PREFETCHED_BYTES and len(self._prefetched) > 1:
+                self._take_prefetched(next(iter(self._prefetched))).cancel()
 
-    def expect_pieces(self, shard: Shard) -> None:
-        self.expect(shard, 0, min(shard.size, _FIRST_BYTES))
+    def prefetch_start(self, shard: Shard) -> None:
+        self.prefetch(shard, 0, min(shard.size, _FIRST_BYTES))
         if shard.size > _FIRST_BYTES:
-            self.expect(shard, _FIRST_BYTES, min(shard.size - _FIRST_BYTES, _BLOCK_BYTES))
+            self.prefetch(shard, _FIRST_BYTES, min(shard.size - _FIRST_BYTES, _BLOCK_BYTES))
 
-    def order(self, shard: Shard, offset: int, size: int) -> Future[bytes]:
-        """The request for this part: the one that `expect` has started, or else a new one."""
+    def fetch(self, shard: Shard, offset: int, size: int) -> Future[bytes]:
+        """A future for this byte range: the one that `prefetch` started, or else a new request."""
         with self._lock:
-            if (shard, offset, size) in self._expected:
-                return self._claim((shard, offset, size))
+            if (shard, offset, size) in self._prefetched:
+                return self._take_prefetched((shard, offset, size))
         return self._request(shard, offset, size)
 
-    def _claim(self, part: tuple[Shard, int, int]) -> Future[bytes]:
-        self._expected_bytes -= part[2]
-        return self._expected.pop(part)
+    def _take_prefetched(self, part: tuple[Shard, int, int]) -> Future[bytes]:
+        self._prefetched_bytes -= part[2]
+        return self._prefetched.pop(part)
 
     def _request(self, shard: Shard, offset: int, size: int) -> Future[bytes]:
         async def exactly() -> bytes:
@@ -161,14 +169,14 @@ class _Remote(Storage):
         return self._start(shard.path, exactly, size)
 
     async def _range(self, shard: Shard, offset: int, size: int) -> bytes:
-        """fsspec has no conditional read, so the version is looked up afterwards."""
+        """Read a byte range, then check the version, since fsspec has no conditional read."""
         data = await self._call("cat_file", shard.path, start=offset, end=offset + size)
         if _version(await self._call("info", shard.path)) != (shard.size, shard.stamp):
-            raise changed(shard.path)
+            raise changed_error(shard.path)
         return bytes(data)
 
     async def _call(self, method: str, *arguments: Any, **keywords: Any) -> Any:
-        """A public method of the driver, whose coroutine fsspec names with an underscore."""
+        """Call a public method of the driver. fsspec names its async form with an underscore."""
         if self._fs.async_impl:
             return await getattr(self._fs, f"_{method}")(*arguments, **keywords)
         return await asyncio.to_thread(getattr(self._fs, method), *arguments, **keywords)
@@ -176,9 +184,9 @@ class _Remote(Storage):
     def _start(
         self, url: str, request: Callable[[], Awaitable[Result]], size: int
     ) -> Future[Result]:
-        """Waiting for it needs no deadline of its own: each attempt has one."""
-        persistent = persist(url, request, size, self._slots)
-        return asyncio.run_coroutine_threadsafe(persistent, self._loop)
+        """Start a request with retries. Each attempt has a timeout, so the future needs none."""
+        retrying = with_retries(url, request, size, self._slots)
+        return asyncio.run_coroutine_threadsafe(retrying, self._loop)
 
     def _wait(self, method: str, url: str, *arguments: Any, **keywords: Any) -> Any:
         request = partial(self._call, method, url, *arguments, **keywords)
@@ -186,7 +194,7 @@ class _Remote(Storage):
 
 
 class _S3(_Remote):
-    """S3 checks the version within the read, which halves the requests.
+    """S3 checks the object's version as part of each read, which halves the number of requests.
 
     Only URLs with `?versionId=` use a `versioned` connection, whose listings need more permissions.
     """
@@ -208,7 +216,7 @@ class _S3(_Remote):
         return kind
 
     def _make_folder(self, folder: str) -> None:
-        """S3 has none, and s3fs would try to create the bucket."""
+        """Do nothing: S3 has no folders, and s3fs would try to create the bucket."""
 
     async def _range(self, shard: Shard, offset: int, size: int) -> bytes:
         bucket, key, version = self._fs.split_path(shard.path)
@@ -224,47 +232,49 @@ class _S3(_Remote):
         )
         try:
             if response["ETag"] != shard.stamp:  # some servers ignore the condition
-                raise changed(shard.path)
+                raise changed_error(shard.path)
             return bytes(await response["Body"].read())
         finally:
             response["Body"].close()
 
 
 def _version(info: dict[str, Any]) -> tuple[int | None, str]:
-    return info["size"], next((str(info[key]) for key in _STAMPS if info.get(key)), "")
+    return info["size"], next((str(info[key]) for key in _VERSION_KEYS if info.get(key)), "")
 
 
-class _Object(OpenShard):
+class _OpenObject(OpenShard):
+    """An open remote shard, with a queue of its requests in flight."""
+
     def __init__(self, storage: _Remote, shard: Shard) -> None:
-        self._shard, self._order = shard, partial(storage.order, shard)
-        self._ordered: deque[Future[bytes]] = deque()
+        self._shard, self._fetch = shard, partial(storage.fetch, shard)
+        self._in_flight: deque[Future[bytes]] = deque()
 
     def close(self) -> None:
-        while self._ordered:
-            self._ordered.pop().cancel()
+        while self._in_flight:
+            self._in_flight.pop().cancel()
 
     def read_into(self, parts: Iterable[tuple[int, memoryview]]) -> None:
         parts = list(parts)
-        self._ordered.extend(self._order(offset, len(view)) for offset, view in parts)
+        self._in_flight.extend(self._fetch(offset, len(view)) for offset, view in parts)
         for _, view in parts:
             view[:] = self._next()
 
-    def pieces(self, size: int) -> Iterator[bytes]:
+    def read_sequentially(self, size: int) -> Iterator[bytes]:
         total = self._shard.size
         starts = deque(range(_FIRST_BYTES, total, _BLOCK_BYTES))
-        self._ordered.append(self._order(0, min(total, _FIRST_BYTES)))
+        self._in_flight.append(self._fetch(0, min(total, _FIRST_BYTES)))
         step, done = min(size, _FIRST_SLICE_BYTES), 0
-        while self._ordered:
+        while self._in_flight:
             block = self._next()
             for at in range(0, len(block), step):
-                done += len(piece := block[at : at + step])
-                while done >= _FIRST_BYTES and starts and len(self._ordered) < _BLOCKS_AHEAD:
+                done += len(buffer := block[at : at + step])
+                while done >= _FIRST_BYTES and starts and len(self._in_flight) < _BLOCKS_AHEAD:
                     start = starts.popleft()
-                    self._ordered.append(self._order(start, min(_BLOCK_BYTES, total - start)))
-                yield piece
+                    self._in_flight.append(self._fetch(start, min(_BLOCK_BYTES, total - start)))
+                yield buffer
             step = size
 
     def _next(self) -> bytes:
-        data = self._ordered[0].result()
-        self._ordered.popleft()
+        data = self._in_flight[0].result()
+        self._in_flight.popleft()
         return data

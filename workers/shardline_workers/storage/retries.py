@@ -1,4 +1,4 @@
-"""Trying a request again: which failures may pass, for how long, and what the others mean."""
+"""Retries remote requests with exponential backoff, and turns final failures into `sl.Error`s."""
 
 import asyncio
 import errno
@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from shardline_loader.errors import Error, NoFiles, printable
 
-from .base import Forbidden, changed
+from .base import Forbidden, changed_error
 
 Result = TypeVar("Result")
 
@@ -17,7 +17,7 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 15.0
 _ATTEMPT_SECONDS = 20.0
 _SLOWEST_BYTES_PER_SECOND = 2**16
 
-# By name, since each is from a library that only some storages load.
+# Matched by class name, since they come from libraries that only some drivers import.
 _NETWORK_ERRORS = {
     "ClientConnectionError",
     "ClientPayloadError",
@@ -27,18 +27,21 @@ _NETWORK_ERRORS = {
     "ResponseParserError",
     "TimeoutError",
 }
-_PASSING_CODES = {errno.EAGAIN, errno.EBUSY, errno.EIO}
+_TRANSIENT_ERRNOS = {errno.EAGAIN, errno.EBUSY, errno.EIO}
 _jitter = random.Random()  # the global generator belongs to the transforms
 
 
 class ShortRead(ConnectionError):
-    """Fewer bytes came than were asked for."""
+    """The server sent fewer bytes than were requested."""
 
 
-async def persist(
+async def with_retries(
     url: str, request: Callable[[], Awaitable[Result]], size: int, slots: asyncio.Semaphore
 ) -> Result:
-    """Each attempt takes a slot, and has a deadline that allows for `size` bytes."""
+    """Run `request`, and retry it after transient errors.
+
+    Each attempt holds one of the `slots`, and has a timeout long enough to transfer `size` bytes.
+    """
     seconds = _ATTEMPT_SECONDS + size / _SLOWEST_BYTES_PER_SECOND
     attempt = 0
     while True:
@@ -49,10 +52,10 @@ async def persist(
             raise
         except Exception as error:
             attempt += 1
-            if not _may_pass(error):
-                raise _lasting(url, error) from error
+            if not _is_transient(error):
+                raise _permanent_error(url, error) from error
             if attempt == _ATTEMPTS:
-                why = _words(error) if str(error) else f"no answer in {seconds:.0f} s"
+                why = _describe(error) if str(error) else f"no answer in {seconds:.0f} s"
                 raise Error(
                     f"{printable(url)}: {attempt} attempts have failed, the last with: {why}. "
                     "Check the endpoint and the network, then resume from a saved state."
@@ -68,10 +71,10 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
 
 
 def _status(error: Exception) -> int | None:
-    """The HTTP status, from where botocore, aiohttp or gcsfs keep it."""
+    """The HTTP status of a botocore, aiohttp or gcsfs error, if it has one."""
     for cause in _causes(error):
         if _is_network_error(cause):
-            break  # what lies beneath has codes of its own, which no server sent
+            break  # deeper causes have codes that are not HTTP statuses
         if isinstance(response := getattr(cause, "response", None), dict):
             status = response.get("ResponseMetadata", {}).get("HTTPStatusCode")
         else:
@@ -85,28 +88,28 @@ def _is_network_error(error: BaseException) -> bool:
     return any(kind.__name__ in _NETWORK_ERRORS for kind in type(error).__mro__)
 
 
-def _may_pass(error: Exception) -> bool:
+def _is_transient(error: Exception) -> bool:
     if (status := _status(error)) is not None:
         return status in (408, 429) or (status >= 500 and status != 501)
     return any(
-        getattr(cause, "errno", None) in _PASSING_CODES or _is_network_error(cause)
+        getattr(cause, "errno", None) in _TRANSIENT_ERRNOS or _is_network_error(cause)
         for cause in _causes(error)
     )
 
 
-def _lasting(url: str, error: Exception) -> Error:
+def _permanent_error(url: str, error: Exception) -> Error:
     status, where = _status(error), printable(url)
     if status in (412, 416):
-        return changed(url)
+        return changed_error(url)
     if status in (401, 403) or isinstance(error, PermissionError):
         return Forbidden(
-            f"{where}: access is forbidden ({_words(error)}). "
+            f"{where}: access is forbidden ({_describe(error)}). "
             "Check the credentials in the workers' environment, and what they permit."
         )
     if status == 404 or isinstance(error, FileNotFoundError | NotADirectoryError):
         return NoFiles(f"there is no file '{where}'. Check the URL.")
-    return Error(f"{where}: {_words(error)}. Check the URL, the endpoint and the credentials.")
+    return Error(f"{where}: {_describe(error)}. Check the URL, the endpoint and the credentials.")
 
 
-def _words(error: Exception) -> str:
+def _describe(error: Exception) -> str:
     return printable(f"{type(error).__name__}: {error}".rstrip("."))

@@ -9,13 +9,13 @@ from .dispatch import storage_of
 
 
 def describe_file(path: str) -> tuple[int, str, int, bytes]:
-    """A file's size, stamp, digest and first bytes."""
+    """A file's size, its `stamp`, a CRC of its first and last bytes, and its first bytes."""
     size, stamp, head, tail = storage_of(path).file_info(path)
     return size, stamp, _core.masked_crc(head + tail), head
 
 
 class ShardFile:
-    """A shard as it was when the job froze its list: any change since is an error."""
+    """An open shard. Reads raise if the file has changed since the job listed its shards."""
 
     def __init__(self, shard: Shard) -> None:
         self._size = shard.size
@@ -28,14 +28,15 @@ class ShardFile:
         self._file.close()
 
     def read(self, offset: int, size: int) -> bytearray:
-        """It is shorter only where the shard ends."""
+        """Read `size` bytes from `offset`, or fewer if the shard ends first."""
         data = bytearray(max(0, min(size, self._size - offset)))
         self.read_into([(offset, memoryview(data))])
         return data
 
     def read_into(self, parts: Iterable[tuple[int, memoryview]]) -> None:
+        """For each (offset, view), fill the view with the file's bytes from that offset."""
         self._file.read_into(parts)
 
-    def pieces(self, size: int) -> Iterator[bytes | bytearray]:
-        """From start to end, read ahead where that pays."""
-        return self._file.pieces(size)
+    def read_sequentially(self, size: int) -> Iterator[bytes | bytearray]:
+        """Yield the whole file, at most `size` bytes at a time. Remote files are prefetched."""
+        return self._file.read_sequentially(size)

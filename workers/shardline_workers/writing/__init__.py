@@ -1,4 +1,8 @@
-"""`Writer`, which writes sets of TFRecord shards."""
+"""Writes TFRecord shards.
+
+`writer.py` has `Writer` and encodes dicts as Examples. `path_lock.py` coordinates the Writers that
+share a path, such as the ranks of a distributed job.
+"""
 
 from .writer import Writer, to_example
 

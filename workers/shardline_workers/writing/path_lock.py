@@ -1,11 +1,13 @@
 """Keeps Writers on one path from replacing each other's shards, or mixing old ones with new.
 
-A *run* is one attempt by all ranks to write a set. It has a numbered hidden folder beside the
-shards until the set is whole. Each rank leaves a marker there, and locks it while writing. A rank
-that finds its marker in the latest run, or markers for other settings, starts the next run.
+A *run* is one attempt by all ranks to write a set of shards. It has a numbered hidden folder beside
+the shards until the set is complete. Each rank creates a *marker* file there, and locks it while
+writing. A rank starts a new run if the latest one already has its marker, or has markers for
+another shard count or world size.
 
-Locks only make a refusal come early, since a shared file system may lack them or keep them to one
-host. What decides is the check before publishing: a Writer whose run is not the latest fails.
+The file locks only make a conflict fail early, since a shared file system may lack locks or limit
+them to one host. Correctness rests on the check before publishing: a Writer fails if its run is not
+the latest.
 """
 
 import fcntl
@@ -31,7 +33,7 @@ _locked: weakref.WeakSet[BinaryIO] = weakref.WeakSet()
 
 
 def _drop_locks() -> None:
-    """A forked child would keep a lock alive after its parent was killed."""
+    """Close the markers in a forked child, which would keep them locked if its parent is killed."""
     for marker in _locked:
         marker.close()
 
@@ -39,7 +41,7 @@ def _drop_locks() -> None:
 os.register_at_fork(after_in_child=_drop_locks)
 
 
-class Claim:
+class PathLock:
     """One rank's right to write `paths`, its part of the set `prefix-NNNNN-of-NNNNN`."""
 
     def __init__(self, prefix: str, shards: int, rank: int, world_size: int) -> None:
@@ -55,17 +57,18 @@ class Claim:
 
     @property
     def held(self) -> bool:
-        """False in a forked child too."""
+        """Whether this process holds the lock. False in a forked child."""
         return self._marker is not None and not self._marker.closed
 
     def acquire(self) -> None:
+        """Join the latest run or start a new one, and lock this rank's marker in it."""
         self._refuse_other_sets()
-        self._before = self._stamps()
+        self._before = self._file_states()
         os.makedirs(os.path.dirname(self._prefix), exist_ok=True)
         while self._marker is None:
             self._run = self._run_to_join()
             os.makedirs(self._folder(self._run), exist_ok=True)
-            # Another Writer may be first to make this marker, or may just have removed the folder.
+            # Another Writer may create this marker first, or may just have removed the folder.
             with suppress(FileExistsError, FileNotFoundError):
                 self._marker = open(self._inside(self._name), "xb", 0)  # noqa: SIM115
         _locked.add(self._marker)
@@ -74,11 +77,15 @@ class Claim:
 
     @contextmanager
     def replacing(self) -> Iterator[None]:
-        """Publish `paths` inside this. Wherever that stops, old and new shards are no whole set."""
+        """A context in which to publish `paths`. Raises if another Writer has taken over the path.
+
+        Enough old shards are removed first that, wherever publishing is interrupted, old and new
+        shards never add up to a complete set.
+        """
         runs = self._runs()
         if runs[-1:] != [self._run] or not os.path.exists(self._inside(self._name)):
             raise self._refusal("another Writer was opened on this path after this one")
-        if not self._stamps() <= self._before:
+        if not self._file_states() <= self._before:
             raise self._refusal("other shards were written to this path while this Writer was open")
         self._refuse_other_sets()
         if not self._alone:
@@ -93,7 +100,7 @@ class Claim:
                 self._remove(run)
 
     def release(self) -> None:
-        """One of several ranks leaves its marker, by which a rerun knows that it is one."""
+        """Give up the lock. With several ranks the marker stays, so a retry starts a new run."""
         if self.held:
             self._unlock()
             if self._alone:
@@ -128,7 +135,8 @@ class Claim:
             shutil.rmtree(self._inside(name), ignore_errors=True)
 
     def _remove(self, run: int) -> None:
-        with suppress(OSError):  # first, so that a run that takes over the rest clears again
+        # First, so that a run that reuses this folder clears old shards again.
+        with suppress(OSError):
             os.unlink(os.path.join(self._folder(run), _CLEARED))
         shutil.rmtree(self._folder(run), ignore_errors=True)
 
@@ -140,13 +148,14 @@ class Claim:
                 "along with these. Remove that set, or write to another path."
             )
 
-    def _stamps(self) -> set[tuple[str, int, int]]:
-        stamps = set()
+    def _file_states(self) -> set[tuple[str, int, int]]:
+        """The path, size and mtime of each of this rank's shards that exists."""
+        states = set()
         for path in self._own:
             with suppress(FileNotFoundError):
                 status = os.stat(path)
-                stamps.add((path, status.st_size, status.st_mtime_ns))
-        return stamps
+                states.add((path, status.st_size, status.st_mtime_ns))
+        return states
 
     def _runs(self) -> list[int]:
         folder, stem = os.path.split(self._folder(""))

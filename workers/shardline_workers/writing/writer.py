@@ -1,4 +1,4 @@
-"""Writing TFRecord shards."""
+"""`sl.Writer`, which writes TFRecord shards, and the encoding of dicts as Examples."""
 
 import os
 import resource
@@ -18,24 +18,35 @@ from shardline_loader.tasks import MAX_RECORD_BYTES
 from ..parsing import protos
 from ..sources import frame
 from ..storage import PathName, PendingFile, as_patterns, writing
-from .path_lock import Claim
+from .path_lock import PathLock
 
 _WINDOW_BITS = {"gzip": 16 + zlib.MAX_WBITS, "zlib": zlib.MAX_WBITS}
 _PYTHON_TYPES = {"b": bool, "i": int, "u": int, "f": float}
 
 
 class Writer:
-    """Deals records to the shards `path-00000-of-0000N` in turn.
+    """Writes records to TFRecord shards named `path-00000-of-0000N`, round-robin.
 
-    The shards appear on `close()`, and replace a set of as many. Leaving a `with` block by an
-    exception discards them. `compression` is None, "gzip" or "zlib". `paths` lists the shards that
-    this Writer writes.
+    The shards appear on `close()`, and replace an existing set with the same name and shard count.
+    If an exception leaves the `with` block, they are discarded. The attribute `paths` lists the
+    shards that this Writer writes.
 
-    Only one Writer may be open on a path, unless each has its own `rank` and the same `world_size`.
-    The ranks then write one set together, each its own part of the shards:
+    Only one Writer may be open on a path, unless each has its own `rank` and the same `shards` and
+    `world_size`. The ranks then write one set together, each its own part of the shards.
 
-        with sl.Writer("data/train", shards=8, rank=rank, world_size=4) as writer:
-            writer.write({"id": 7, "text": "seven"})
+    Args:
+        path: A local path that ends in a name for the shards, such as "data/train".
+        shards: The number of shards, over all ranks.
+        compression: None, "gzip" or "zlib".
+        rank, world_size: This Writer's number from 0, and the number of Writers that share the
+            path. Give both or neither.
+
+    Example:
+        >>> with sl.Writer("data/train", shards=2) as writer:
+        ...     for number in range(4):
+        ...         writer.write({"id": number, "text": "hello"})
+        >>> writer.paths
+        ['data/train-00000-of-00002', 'data/train-00001-of-00002']
     """
 
     def __init__(
@@ -60,12 +71,12 @@ class Writer:
         if not os.path.basename(prefix):
             example = os.path.join(prefix, "train")
             raise ValueError(f"the path must end in a name for the shards, such as {example!r}")
-        self._claim = Claim(prefix, shards, rank, world_size)
-        self.paths = list(self._claim.paths)
+        self._lock = PathLock(prefix, shards, rank, world_size)
+        self.paths = list(self._lock.paths)
         _allow_open_files(len(self.paths))
         with writing(self.paths[0]), ExitStack() as stack:
-            stack.callback(self._claim.release)
-            self._claim.acquire()
+            stack.callback(self._lock.release)
+            self._lock.acquire()
             self._files = []
             for name in self.paths:
                 self._files.append(PendingFile(name))
@@ -77,10 +88,16 @@ class Writer:
         self._failure: BaseException | None = None
 
     def write(self, record: Mapping[str, Any] | bytes) -> None:
-        """Write bytes as they are, or a dict as an Example: see `to_example`."""
+        """Append one record to the next shard.
+
+        Args:
+            record: Bytes, which are written as they are, or a dict, which becomes an Example.
+                Integers and booleans are stored as int64, floats as float32, and bytes and text as
+                bytes. Arrays and lists are flattened, and a value of None leaves its key out.
+        """
         if not self._files:
             raise ValueError("this Writer is closed")
-        if not self._claim.held:
+        if not self._lock.held:
             raise Refused(
                 f"the Writer of {printable(self.paths[0])} was opened by another process. "
                 "Open one in each process, with rank= and world_size=."
@@ -99,11 +116,12 @@ class Writer:
             if self._compressors:
                 data = self._compressors[shard].compress(data)
             self._files[shard].file.write(data)
-        except BaseException as error:  # part of the record may be there, so the shard is worthless
+        except BaseException as error:  # a partly written record would corrupt the shard
             self._fail(self.paths[shard], error)
         self._written += 1
 
     def close(self) -> None:
+        """Flush the shards and give them their final names. Raises if an earlier write failed."""
         if self._failure:
             raise Error(
                 f"{printable(self.paths[0])}: a write failed, so the set of shards was given up. "
@@ -123,7 +141,7 @@ class Writer:
         for pending in self._files:
             pending.file.flush()
             os.fsync(pending.file.fileno())
-        with self._claim.replacing():
+        with self._lock.replacing():
             for pending in self._files:
                 pending.publish()
 
@@ -164,7 +182,7 @@ def _ranks(rank: int | None, world_size: int | None, shards: int) -> tuple[int, 
 
 
 def _allow_open_files(count: int) -> None:
-    """The usual soft limit of 1,024 is also a usual number of shards."""
+    """Raise the soft limit on open files if needed: its usual 1,024 is a common shard count."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = count + 256
     if 0 <= soft < wanted and not 0 <= hard < wanted:
@@ -172,8 +190,11 @@ def _allow_open_files(count: int) -> None:
 
 
 def to_example(row: Mapping[str, Any]) -> bytes:
-    """Integers and booleans become an int64 list, floats a float32 list, bytes and text a bytes
-    list. Arrays are flattened, and None leaves its key out."""
+    """Serialize a dict as a `tf.train.Example`.
+
+    Integers and booleans become an int64 list, floats a float32 list, and bytes and text a bytes
+    list. Arrays are flattened, and a value of None leaves its key out.
+    """
     example = protos.message_class("Example")()
     for key, value in row.items():
         if not isinstance(key, str):
@@ -211,7 +232,7 @@ def _fill(feature: Any, value: Any) -> None:
 
 
 def _require_float32(items: list[float]) -> None:
-    """Protobuf would store infinity for a larger number."""
+    """Raise if a value overflows float32, which protobuf would silently store as infinity."""
     try:
         struct.pack(f"<{len(items)}f", *items)
     except (OverflowError, struct.error):
@@ -219,8 +240,11 @@ def _require_float32(items: list[float]) -> None:
 
 
 def _flattened(value: Any) -> list[Any]:
-    """As plain Python values. NumPy never sees a list, where it would turn huge integers into
-    floats, and bytearrays into numbers."""
+    """Flatten a value to a list of plain Python values.
+
+    Lists are not passed to NumPy, which would turn huge integers into floats, and bytearrays into
+    numbers.
+    """
     if isinstance(value, bytes | bytearray | memoryview):
         return [bytes(value)]
     if isinstance(value, str):

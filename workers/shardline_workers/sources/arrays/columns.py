@@ -1,4 +1,4 @@
-"""Checking what `from_arrays` is given, and making columns of it that the caller can't change."""
+"""Validates the columns given to `from_arrays`, and copies them so the caller can't change them."""
 
 import math
 from typing import Any, TypeAlias
@@ -16,6 +16,7 @@ _TAKES = "A column holds numbers, or bytes, or text"
 
 
 def owned_columns(given: Any) -> dict[str, Values | Ragged]:
+    """Validate and copy each column, and check that all have the same length."""
     if not hasattr(given, "keys"):
         raise TypeError(
             "from_arrays takes a dict of names to arrays, or an opened .npz file, "
@@ -57,7 +58,7 @@ def _ragged(name: str, given: Ragged) -> Ragged:
 
 
 def _from_rows(name: str, rows: list[Any] | tuple[Any, ...]) -> Array | Ragged:
-    """Rows that differ in length make a Ragged."""
+    """Stack a list of rows into an array, or into a Ragged if they differ in length."""
     types = set(map(type, rows))
     if types == {int} and not -(2**63) <= min(rows) <= max(rows) < 2**63:
         row = next(row for row, value in enumerate(rows) if not -(2**63) <= value < 2**63)
@@ -98,7 +99,7 @@ def _from_rows(name: str, rows: list[Any] | tuple[Any, ...]) -> Array | Ragged:
 
 
 def _owned(name: str, given: Any, unit: str = "row") -> Any:
-    """In a form that no later change to `given` can alter unnoticed."""
+    """Validate and copy an array. A read-only memory map becomes a Mapped instead."""
     if np.ma.is_masked(given):
         raise ValueError(f"column {name!r} has masked values. Replace them with filled().")
     array = as_array(given)
@@ -116,13 +117,13 @@ def _owned(name: str, given: Any, unit: str = "row") -> Any:
 
 
 def _texts(name: str, array: Array, unit: str) -> Array:
-    """All bytes, or all text. `unit` is what messages call the first axis."""
+    """Copy an object array that is all bytes or all text. `unit` names its first axis in errors."""
     kind = str if isinstance(next(array.flat, b""), str) else bytes
     items: list[bytes | str] = []
     for item in array.flat:
         try:
             if kind is str and isinstance(item, str):
-                items.append(str.encode(item).decode())  # as the plain type, and fit to be sent
+                items.append(str.encode(item).decode())  # a plain str, checked to be valid UTF-8
                 continue
             if kind is bytes and isinstance(item, bytes | bytearray):
                 items.append(item if type(item) is bytes else memoryview(item).tobytes())

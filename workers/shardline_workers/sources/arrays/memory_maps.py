@@ -1,4 +1,4 @@
-"""Memory-mapped arrays, which stay in their files: each process maps them for itself."""
+"""Memory-mapped arrays for `from_arrays`, which each process reads from their files."""
 
 import mmap
 import os
@@ -16,7 +16,7 @@ _SAMPLE_BYTES = 16 * 2**20
 
 @dataclass(frozen=True)
 class Mapped:
-    """Where an array lies in a file. It pickles as just that."""
+    """The location and layout of an array in a file. Pickling it copies none of the data."""
 
     path: str
     size: int
@@ -30,7 +30,7 @@ class Mapped:
         return self.shape[0]
 
     def __getitem__(self, rows: Array) -> Array:
-        """A copy, of which nothing is passed on if the file has changed."""
+        """Copy these rows from the file. Raises if the file has changed."""
         with reading(self.path), open(self.path, "rb") as file:
             self._check(file.fileno())  # or else a shortened file would crash the process
             memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
@@ -47,18 +47,19 @@ class Mapped:
             )
 
     def sample(self) -> Array:
+        """Evenly spaced rows, about 16 MiB of them, for comparing or hashing the contents."""
         return self[_sampled_rows(self)]
 
 
 def _sampled_rows(array: Mapped) -> Array:
-    """Spread evenly from the first to the last, and all of them if they are few."""
+    """Row numbers spread evenly from the first to the last. A small array gives all its rows."""
     row_bytes = int(np.prod(array.shape[1:])) * array.dtype.itemsize
     count = min(len(array), max(2, _SAMPLE_BYTES // row_bytes))
     return np.linspace(0, len(array) - 1, count).round().astype(np.int64)
 
 
 def mapped(array: Array) -> Mapped | None:
-    """None unless it is a view of a read-only map of a file that still has those contents."""
+    """A Mapped for a view of a read-only `np.memmap` whose file still matches it, or else None."""
     root: Any = array
     while isinstance(root.base, np.ndarray):
         root = root.base

@@ -1,4 +1,4 @@
-"""Arrays in memory as a source, with a record for each row."""
+"""The source behind `Dataset.from_arrays`, with one record for each row of the arrays."""
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
@@ -22,7 +22,7 @@ MAX_SENT_BYTES = 2**31
 
 
 class Arrays(Table):
-    """It owns copies of the columns, but for those that stay in their files."""
+    """Holds its own copy of each column, except that memory maps stay in their files."""
 
     def __init__(self, columns: Mapping[str, Any]) -> None:
         self._columns = owned_columns(columns)
@@ -58,7 +58,7 @@ class Arrays(Table):
         return Chunk(columns, np.arange(len(records)), records)
 
     def _contents(self) -> Iterator[Any]:
-        """What a saved state must find again."""
+        """The buffers to hash, so that a saved state is accepted only for the same data."""
         for name, column in sorted(self._columns.items()):
             values = _values(column)
             yield ascii((name, _spec(column), len(values))).encode()
@@ -85,7 +85,7 @@ def _spec(column: Values | Ragged) -> FeatureSpec:
 
 
 def _row_bytes(column: Values | Ragged) -> Any:
-    """One number, or an array with one for each row. None of them is 0."""
+    """The size of a row in bytes, or an array of sizes if the rows differ. Never 0."""
     values = _values(column)
     width = math.prod(values.shape[1:])
     sizes: Any = width * values.dtype.itemsize

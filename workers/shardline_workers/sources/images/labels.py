@@ -1,4 +1,8 @@
-"""Images' labels, from a list or from the names of class folders."""
+"""Makes the labels for `from_images`, from `labels=` or from the names of class folders.
+
+Also has the heuristics that tell class folders from split folders such as `train/` and `val/`, so
+that splits are not silently used as classes.
+"""
 
 import re
 from collections import Counter
@@ -8,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from shardline_loader.data import Array
-from shardline_workers.listing import shape
+from shardline_workers.listing import name_pattern
 
 _INTEGER = re.compile(r"\s*[-+]?[0-9]+\s*")
 _NUMBER = re.compile(r"\s*[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?\s*")
@@ -21,12 +25,13 @@ _SPLIT = re.compile(
     r"((?:data)?(?:set|dir)?|images|imgs)"
 )
 _FOLDERS_PER_SPLIT = 3  # among more folders, names like "train" and "test" are classes
-_FILLERS = {"data", "dataset", "dir", "images", "img", "imgs", "set"}  # beside a split's word
-_MOST_SPLITS = 10  # more folders with the same few subfolders are classes, such as with two views
+_FILLERS = {"data", "dataset", "dir", "images", "img", "imgs", "set"}  # ignored in a split's name
+# Beyond this, folders with the same few subfolders are classes, such as with two camera views each.
+_MOST_SPLITS = 10
 
 
 def given_labels(given: Any) -> tuple[Array, list[str]]:
-    """The labels of `labels=`, and the names of their classes if they have any."""
+    """Convert `labels=` to an array. Also returns the class names, if the labels are names."""
     wanted = "labels= takes a list with a number, or else a name, for each path"
     if isinstance(given, str | bytes | dict | set) or not isinstance(given, Iterable):
         raise TypeError(f"{wanted}, not a {type(given).__name__}")
@@ -47,7 +52,7 @@ def given_labels(given: Any) -> tuple[Array, list[str]]:
 
 
 def _from_text(items: Sequence[str]) -> tuple[Array, list[str]]:
-    """Numbers keep their values. Any other text names classes."""
+    """Convert text labels. Numbers keep their values, and any other text is a class name."""
     names = sorted(map(str, set(items)))
     numbers = class_numbers(items, names)
     others = [name for name in names if not _NUMBER.fullmatch(name)]
@@ -88,21 +93,22 @@ def _as_float32(labels: Array) -> Array:
 
 
 def class_numbers(classes: Iterable[str], names: Sequence[str]) -> Array:
+    """The index in `names` of each of the `classes`."""
     numbers = {name: number for number, name in enumerate(names)}
     return np.fromiter(map(numbers.__getitem__, classes), np.int64)
 
 
 def in_class_order(folders: Iterable[str]) -> list[str]:
-    """Sorted by value if all are numbers, and else as text."""
+    """Sort class folders by value if all their names are numbers, and otherwise as text."""
     names = sorted(folders)
     return sorted(names, key=float) if all(map(_NUMBER.fullmatch, names)) else names
 
 
 def splits_among(folders: Sequence[str], with_images: Sequence[str]) -> list[str]:
-    """The folder names that stand for splits. One word such as "train" may well be a class.
+    """The folder names that look like splits. A single word such as "train" may well be a class.
 
-    They are splits if every folder with images has such a word and the words differ, or if a good
-    part of the names differ only in that word and in digits, like `seg_train` and `seg_test`.
+    They are splits if every folder with images has such a word and the words differ, or if enough
+    of the names differ only in that word and in digits, like `seg_train` and `seg_test`.
     """
     words, rests = {}, {}
     for name in folders:
@@ -117,10 +123,11 @@ def splits_among(folders: Sequence[str], with_images: Sequence[str]) -> list[str
 
 
 def splits_by_structure(subfolders: Mapping[str, set[str]]) -> list[str]:
-    """The folders that hold classes, judged by each one's subfolders of images.
+    """The folders that look like splits because their own subfolders look like classes.
 
-    They have the same several subfolders, or are few and named like `train`. Numbered subfolders
-    may be a class's clips or sessions.
+    `subfolders` maps each folder to its subfolders of images. Splits have the same several
+    subfolders, or are few and named like `train`. Numbered subfolders are weaker evidence, since
+    they may be a class's clips or sessions.
     """
     nested = {name: inner for name, inner in subfolders.items() if len(inner) > 1}
     named = {name: inner for name, inner in nested.items() if not _are_numbered(inner)}
@@ -147,10 +154,10 @@ def wrappers_among(subfolders: Mapping[str, set[str]]) -> list[str]:
 
 
 def _are_numbered(names: Iterable[str]) -> bool:
-    return len(set(map(shape, names))) == 1
+    return len(set(map(name_pattern, names))) == 1
 
 
 def _is_split_alone(name: str) -> bool:
-    """True of `train` and `images_evaluation`, and not of `freight_train`."""
+    """Whether the name only names a split: `train` or `images_evaluation`, not `freight_train`."""
     words = {word.lower() for word in _WORD.findall(name)} - _FILLERS
     return bool(words) and all(map(_SPLIT.fullmatch, words))

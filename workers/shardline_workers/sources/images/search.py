@@ -1,4 +1,4 @@
-"""Finding image files and their labels, by name alone."""
+"""Lists the image files for `from_images`, and labels them by folder. No image is opened."""
 
 import glob
 import os
@@ -19,7 +19,8 @@ from .labels import (
     wrappers_among,
 )
 
-# From .avif on they can't be decoded. They are listed so that they are reported, and not just lost.
+# The formats from .avif on can't be decoded. They are included so that such files raise an error
+# instead of being silently skipped.
 _EXTENSIONS = (
     *(".bmp", ".gif", ".jfif", ".jpe", ".jpeg", ".jpg", ".pbm", ".pgm", ".png", ".pnm", ".ppm"),
     *(".tif", ".tiff", ".webp", ".avif", ".heic", ".heif", ".jp2", ".jxl"),
@@ -31,12 +32,15 @@ _UNTIDY = re.compile(r"/[./]")
 
 
 class ImageList(NamedTuple):
+    """The image files of a dataset, and their labels if they have any."""
+
     paths: list[str]  # absolute, and in the order of the records
     labels: Array | None
     names: list[str]  # of the classes, where they have any
 
 
 def list_images(given: Files, labels: Any) -> ImageList:
+    """List the images that paths, folders and patterns name. `labels` may be None."""
     names = _absolute(as_patterns(given))
     if not names:
         raise NoFiles("the list of images is empty. Give at least one path, folder or pattern.")
@@ -44,7 +48,7 @@ def list_images(given: Files, labels: Any) -> ImageList:
 
 
 def _absolute(names: Iterable[str]) -> list[str]:
-    """As os.path.abspath, which is too slow to call on each of a million tidy paths."""
+    """Make paths absolute. `os.path.abspath` is too slow to call on each of a million paths."""
     here, paths = os.path.join(os.getcwd(), ""), []
     for name in names:
         if "://" in name:
@@ -74,13 +78,16 @@ def _labelled(paths: list[str], given: Any) -> ImageList:
 
 
 def _found(names: list[str]) -> ImageList:
-    """Each listed path is a record. Folders and patterns add the images that are not yet there."""
+    """List the images when no `labels=` is given, and label them by their class folders.
+
+    Each path given is a record, even if it repeats. Folders and patterns add only new images.
+    """
     paths: list[str] = []
     folders: dict[str, list[str]] = {}  # the images of each class folder
     taken: set[str] | None = None
     for name in names:
         if _is_image(name) and not _WILDCARD.search(name) and len(names) > 1:
-            paths.append(name)  # without a look at it, since there may be a million
+            paths.append(name)  # no stat call, since there may be a million
         elif os.path.isfile(name):
             paths.append(name)
         else:
@@ -102,16 +109,17 @@ def _found(names: list[str]) -> ImageList:
 
 
 def _classes(folders: dict[str, list[str]]) -> list[str]:
-    """The names of these folders, or none if they only wrap a flat folder of images."""
+    """The class names of these folders, or [] if they only wrap a flat folder of images."""
     names = in_class_order(set(map(os.path.basename, folders)))
     full = sorted(filter(folders.get, folders))
-    if len(names) == 1 and all(os.path.dirname(p) == each for each in full for p in folders[each]):
+    if len(names) == 1 and all(os.path.dirname(p) == f for f in full for p in folders[f]):
         return []
     wrappers = [folder for folder in full if _NO_CLASS.fullmatch(os.path.basename(folder))]
     if len(set(map(os.path.basename, full))) == 1:
-        # Beside empty folders it is a class, of a split that lacks the other classes.
+        # The only folder with images is still a class if the others are empty: this split just
+        # lacks the other classes.
         others = folders.keys() - set(full)
-        nested = any(len(_subfolders(each, folders[each])) > 1 for each in full)
+        nested = any(len(_subfolders(folder, folders[folder])) > 1 for folder in full)
         wrappers += full if len(names) == 1 or nested or not all(map(_is_empty, others)) else []
     if wrappers:
         raise _no_class(wrappers[0])
@@ -128,13 +136,13 @@ def _no_class(wrapper: str) -> Refused:
 
 
 def _subfolders(folder: str, images: list[str]) -> set[str]:
-    """The names of the folders directly in it that hold any of its images."""
+    """The names of the folder's direct subfolders that hold any of these images."""
     start = len(folder) + 1
     return {path[start:end] for path in images if (end := path.find("/", start)) > 0}
 
 
 def _read_folder(folder: str, classes: dict[str, list[str]]) -> list[str]:
-    """Returns all its images, and adds those of each subfolder to `classes`."""
+    """Return all the folder's images, and add those of each subfolder to `classes`."""
     loose, inner = _entries(folder)
     found = {path: list(_walk(path, [folder])) for path in inner}
     if not loose and not any(found.values()):
@@ -170,7 +178,7 @@ def _walk(folder: str, parents: list[str]) -> Iterator[str]:
 
 
 def _entries(folder: str) -> tuple[list[str], list[str]]:
-    """Its images and its folders."""
+    """The paths of the folder's images, and of its subfolders."""
     images, folders = [], []
     with reading(folder), os.scandir(folder) as entries:
         for entry in entries:

@@ -1,4 +1,4 @@
-"""Image files as a source, with a record for each."""
+"""The source behind `Dataset.from_images`, with one record for each image file."""
 
 import copy
 import operator
@@ -29,11 +29,13 @@ _LEAST_TYPICAL_BYTES = 4096
 
 
 class ImageFiles(Table):
-    """Asking for a million files' sizes takes minutes on some storage, so the plan takes each to
-    have the typical size of a few.
+    """Reads image files as encoded bytes, with their labels.
 
-    Paths and labels are held sorted by path. If they were listed otherwise, `_order` has each
-    record's place among them.
+    Getting the sizes of a million files takes minutes on some storage, so all files are assumed to
+    have the typical size of a small sample.
+
+    Paths and labels are stored sorted by path. If the user listed them in another order, `_order`
+    maps each record's number to its sorted position.
     """
 
     def __init__(self, listed: ImageList, spec: Image) -> None:
@@ -120,14 +122,21 @@ class ImageFiles(Table):
 
 
 def _typical_size(paths: list[str]) -> int:
-    """A power of two, so that mending a file hardly ever changes the plan."""
+    """The sampled median size, rounded up to a power of two.
+
+    The rounding means that repairing a file hardly ever changes the order of the records.
+    """
     sample = paths[:: -(-len(paths) // _SAMPLED_FILES)]
     sizes = sorted(os.path.getsize(path) for path in sample if os.path.isfile(path)) or [0]
     return max(_LEAST_TYPICAL_BYTES, 1 << sizes[len(sizes) // 2].bit_length())
 
 
 def _contents(path: str, limit: int) -> bytes:
-    """What is wrong with this one file is a CorruptRecord. Failing storage is never skipped."""
+    """Read an image file.
+
+    A problem with this one file raises CorruptRecord, which `skip_errors=` can skip. A failure of
+    the storage raises another error, which is never skipped.
+    """
 
     def bad(what: str) -> CorruptRecord:
         return CorruptRecord(f"{printable(path)}: {what}, or set skip_errors=.", path)

@@ -1,4 +1,8 @@
-"""Folders that TensorFlow Datasets prepared, read without it."""
+"""Reads the metadata of folders that TensorFlow Datasets (TFDS) prepared, without importing it.
+
+`folder.py` finds such a folder, and lists its splits and shards. `schema.py` turns its
+features.json into feature specs.
+"""
 
 from . import folder, schema
 from .folder import FEATURES

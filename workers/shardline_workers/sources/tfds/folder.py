@@ -1,4 +1,4 @@
-"""Finds a TFDS folder, and reads its splits, shards and label names."""
+"""Finds a TensorFlow Datasets (TFDS) folder, and reads its splits, shards and label names."""
 
 import os
 import re
@@ -13,13 +13,13 @@ from shardline_loader.errors import Error, Refused, printable
 from shardline_loader.shards import is_url
 from shardline_workers.listing import (
     MAX_SHARDS,
-    PARTIAL,
-    Notice,
+    PARTIAL_HINT,
+    Diagnostic,
     is_companion,
     is_metadata,
-    member_of,
-    passed_over,
-    some,
+    join_first,
+    parse_shard_name,
+    skipped_note,
 )
 from shardline_workers.storage import (
     describe_file,
@@ -34,7 +34,7 @@ from shardline_workers.storage import (
 INFO, FEATURES, _LABELS = "dataset_info.json", "features.json", ".labels.txt"
 _TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 _VERSION = re.compile(r"[0-9]+\.[0-9]+\.[0-9]+")
-_PROBED = 4  # of a folder's entries, to see whether it has subfolders
+_PROBED = 4  # how many of a folder's entries to check for subfolders
 _LISTED = 20  # splits or versions in a message
 
 
@@ -57,7 +57,7 @@ class _Info(msgspec.Struct, rename="camel"):
 
 @dataclass(frozen=True)
 class Folder:
-    """One version of one dataset."""
+    """The folder of one version of one TFDS dataset, with its parsed dataset_info.json."""
 
     path: str
     info: _Info
@@ -65,11 +65,11 @@ class Folder:
 
     @property
     def splits(self) -> dict[str, int | None]:
-        """Each one's number of records, where that is stated."""
+        """Each split's number of records, or None where the metadata does not state it."""
         return {split.name: split.records for split in self.info.splits}
 
     def shards(self, split: str | None) -> dict[str, int | None]:
-        """The paths that a split lists for its shards, with their numbers of records."""
+        """Map the path of each shard that the split lists to its number of records, if stated."""
         if self.info.file_format != "tfrecord":
             raise Refused(
                 printable(
@@ -88,26 +88,28 @@ class Folder:
     def all_shards(self) -> dict[str, int | None]:
         return {path: n for split in self.splits for path, n in self.shards(split).items()}
 
-    def present(self, split: str | None) -> tuple[list[str], list[Notice]]:
-        """The paths of a split's shards that are there, and what is missing or passed over."""
+    def present(self, split: str | None) -> tuple[list[str], list[Diagnostic]]:
+        """The paths of the split's shards that exist, and diagnostics for missing or extra ones."""
         chosen, paths = self._split(split), list(self.shards(split))
         there = {os.path.join(self.path, name) for name in self.names}
         for inner in set(map(os.path.dirname, paths)) - {self.path}:
             there.update(list_folder(inner) if is_folder(inner) else ())
         unlisted = sorted(filter(_is_named_like_shard, there.difference(self.all_shards())))
-        notices = passed_over(f"files that {INFO} does not list", unlisted)
+        diagnostics = skipped_note(f"files that {INFO} does not list", unlisted)
         if missing := [path for path in paths if path not in there]:
             problem = (
                 f"{self.path} lacks {len(missing):,} of the {len(paths):,} shards of the split "
-                f"{chosen.name!r}: {self._some(missing)}."
+                f"{chosen.name!r}: {self._join_first(missing)}."
             )
             if unlisted:
-                problem += f" It has files that {INFO} does not list: {self._some(unlisted)}."
-            notices = [Notice("missing", missing[0], problem, f"Copy the rest, or {PARTIAL}.")]
-        return [path for path in paths if path in there], notices
+                problem += f" It has files that {INFO} does not list: {self._join_first(unlisted)}."
+            diagnostics = [
+                Diagnostic("missing", missing[0], problem, f"Copy the rest, or {PARTIAL_HINT}.")
+            ]
+        return [path for path in paths if path in there], diagnostics
 
-    def _some(self, paths: list[str]) -> str:
-        return some([path.removeprefix(self.path).lstrip("/") for path in paths], 4)
+    def _join_first(self, paths: list[str]) -> str:
+        return join_first([path.removeprefix(self.path).lstrip("/") for path in paths], 4)
 
     def _split(self, name: str | None) -> _Split:
         splits = {split.name: split for split in self.info.splits}
@@ -118,7 +120,7 @@ class Folder:
         problem = "several splits" if name is None else f"no split {name!r}, but"
         raise Refused(
             printable(
-                f"{self.path} has {problem}: {some(list(map(repr, splits)), _LISTED)}. "
+                f"{self.path} has {problem}: {join_first(list(map(repr, splits)), _LISTED)}. "
                 f"Choose one, as with split={next(iter(splits))!r} or a command's --split."
             )
         )
@@ -144,7 +146,7 @@ class Folder:
         return _json(os.path.join(self.path, FEATURES)) if FEATURES in self.names else None
 
     def label_files(self) -> dict[str, list[str]]:
-        """The names of classes, by the stem of their file."""
+        """The class names in each `.labels.txt` file, by the file's name without that suffix."""
         found = {}
         for name in sorted(self.names):
             if name.endswith(_LABELS) and not name.startswith("."):
@@ -155,31 +157,34 @@ class Folder:
 
 
 def find(path: str) -> Folder | None:
-    """`path` is a folder: that of a version, or that of the name or config above it."""
+    """The TFDS folder at `path` or below it, or None. Raises if there are several.
+
+    `path` may be the folder of a version, or that of the config or dataset above it.
+    """
     versions = _versions(path, 2)
     if len(versions) > 1:
         choices = [version.removeprefix(path).lstrip("/") for version in versions]
         raise Refused(
             printable(
-                f"{path} has several TFDS configs or versions: {some(choices, _LISTED)}. "
+                f"{path} has several TFDS configs or versions: {join_first(choices, _LISTED)}. "
                 f"Name one, as '{versions[-1]}'."
             )
         )
     return _read(versions[0]) if versions else None
 
 
-def describing(paths: Iterable[str]) -> dict[str, tuple[Folder, int | None]]:
-    """For each of these shards that a TFDS folder lists: that folder, and its number of records.
+def folders_of_shards(paths: Iterable[str]) -> dict[str, tuple[Folder, int | None]]:
+    """Map each of these shards that a TFDS folder lists to that folder and its record count.
 
-    The metadata is beside a shard, or one level up. Unless the first folder of shards has some, no
-    other is looked at, since a dataset may have thousands.
+    The metadata is beside a shard, or one level up. If the first folder of shards has none, the
+    others are not checked, since a dataset may have thousands.
     """
     paths = set(paths)
     first, *others = sorted({path.rpartition("/")[0] or "/" for path in paths})
-    if not (folders := _around([first])):
+    if not (folders := _at_or_above([first])):
         return {}
     listed: dict[str, tuple[Folder, int | None]] = {}
-    for folder in folders + _around(others):
+    for folder in folders + _at_or_above(others):
         with suppress(Error):  # metadata that can't be used lists no shard
             listed |= {
                 path: (folder, n) for path, n in folder.all_shards().items() if path in paths
@@ -187,7 +192,9 @@ def describing(paths: Iterable[str]) -> dict[str, tuple[Folder, int | None]]:
     return listed
 
 
-def _around(folders: list[str]) -> list[Folder]:
+def _at_or_above(folders: list[str]) -> list[Folder]:
+    """The TFDS folders among these folders and their parents."""
+
     def described(folder: str) -> Folder | None:
         with suppress(Error):  # the shards may be all that these credentials can read
             if storage_of(folder).kind(os.path.join(folder, INFO)) == "file":
@@ -201,7 +208,7 @@ def _around(folders: list[str]) -> list[Folder]:
 
 def _is_named_like_shard(path: str) -> bool:
     name = os.path.basename(path)
-    return member_of(name) is not None and not (is_companion(name) or is_metadata(name))
+    return parse_shard_name(name) is not None and not (is_companion(name) or is_metadata(name))
 
 
 def _read(folder: str) -> Folder | None:
@@ -236,7 +243,7 @@ def _versions(folder: str, depth: int) -> list[str]:
             found += _versions(path, 0)
         elif os.path.basename(path) != "lost+found":
             found += [version for version in _versions(path, 1) if version != path]
-    # To take the TFDS folder alone would pass over the shards beside it.
+    # If there are shards beside the TFDS folder, using that folder alone would skip them.
     beside = (starts_like_shard(describe_file(path)[3]) for path in others)
     return found if found and not any(beside) else []
 

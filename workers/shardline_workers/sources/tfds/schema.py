@@ -1,4 +1,8 @@
-"""The three forms of features.json, as feature specs. No class that it names is imported."""
+"""Converts the features.json of a TensorFlow Datasets (TFDS) folder to feature specs.
+
+TFDS has written this file in three formats, and all are read. The classes that the file names are
+never imported.
+"""
 
 import json
 import os
@@ -12,7 +16,8 @@ from .folder import FEATURES, Folder
 
 _CONTENTS = ("featuresDict", "sequence", "tensor", "image", "classLabel", "text", "translation")
 _LEVELS = ("Sequence", "Dataset")
-# A subclass has a name of its own, but the newest form also tells its base.
+# A feature subclass has its own class name, but in the newest format the content's field shows its
+# base class.
 _BASES = {"featuresDict": "FeaturesDict", "sequence": "Sequence", "image": "Image"}
 
 
@@ -27,12 +32,12 @@ class _Leaf(NamedTuple):
 
 
 def declared(folder: Folder) -> dict[str, FeatureSpec | None]:
-    """By key, its spec, or None where no spec decodes it."""
+    """Map each key in features.json to its spec, or to None if no spec can decode it."""
     return dict(sorted(("/".join(leaf.path), leaf.spec) for leaf in _all_leaves(folder)))
 
 
 def label_names(folder: Folder) -> dict[str, list[str]]:
-    """By key. A label file is named for its feature's path, with "-" between the parts."""
+    """The class names for each key. A label file is named for its feature's path, joined by "-"."""
     keys = {
         "-".join(part.replace("/", ".") for part in leaf.path): "/".join(leaf.path)
         for leaf in _all_leaves(folder)
@@ -56,7 +61,7 @@ def _all_leaves(folder: Folder) -> list[_Leaf]:
 
 
 def _node(stated: Any) -> _Node:
-    """The two older forms have "type", and the newest has "pythonClassName"."""
+    """Normalise one feature. The older formats have "type", the newest "pythonClassName"."""
     if "type" in stated:
         kind, content = stated["type"].rpartition(".")[2], stated.get("content") or {}
         content = json.loads(content) if isinstance(content, str) else content
@@ -71,7 +76,7 @@ def _node(stated: Any) -> _Node:
 
 
 def _leaves(stated: Any, path: tuple[str, ...], levels: tuple[_Node, ...]) -> Iterator[_Leaf]:
-    """`levels` are the Sequences and Datasets that this feature lies in."""
+    """Yield the leaf features. `levels` are the Sequences and Datasets that enclose this one."""
     node = _node(stated)
     if node.kind == "FeaturesDict":
         for name, inner in node.content.get("features", {}).items():
@@ -129,7 +134,10 @@ def _size(stated: Any) -> int | None:
 
 
 def _within(levels: tuple[_Node, ...], spec: FeatureSpec | None) -> FeatureSpec | None:
-    """Two levels that vary are stored as flat values and row lengths, which no spec joins."""
+    """Adapt a leaf's spec to the Sequences and Datasets around it. None if no spec fits.
+
+    TFDS stores two variable-length levels as flat values and row lengths, which no spec joins.
+    """
     if spec is None or not levels:
         return spec
     if len(levels) > 1 or isinstance(spec, VarLen):

@@ -1,4 +1,11 @@
-"""The TFRecord format: framing, indexes, reading, and recovery of damaged shards."""
+"""The TFRecord format.
+
+- `framing.py` finds and writes the length and CRCs around each record.
+- `source.py` is the source of unparsed records, and `examples.py` adds splits and TFDS folders.
+- `index.py` saves each shard's record sizes, so that the shard is scanned only once.
+- `sequential.py` reads shards in the calling process, as `sl.read` does.
+- `recovery.py` finds the good records of a damaged shard.
+"""
 
 from . import framing, index
 from .examples import Examples

@@ -1,4 +1,8 @@
-"""TFRecord shards of Examples, as Dataset reads them: plain files, or one split of a folder."""
+"""The source behind `sl.Dataset`: TFRecord shards of Examples.
+
+It extends `TFRecords` with `split=`, and with folders that TensorFlow Datasets (TFDS) prepared,
+whose metadata lists the shards and their record counts.
+"""
 
 import os
 import re
@@ -10,7 +14,7 @@ from msgspec.structs import replace
 
 from shardline_loader.errors import NoFiles, Refused, printable
 from shardline_loader.shards import Manifest, Shard, is_url
-from shardline_workers.listing import Notice, raise_errors, search, some
+from shardline_workers.listing import Diagnostic, join_first, raise_errors, search
 from shardline_workers.storage import is_folder, list_folder
 
 from ..tfds import folder, schema
@@ -21,6 +25,8 @@ _SLICED = re.compile(r"[\[\]+]")
 
 @dataclass(frozen=True)
 class Examples(TFRecords):
+    """TFRecord files, or one `split` of a plain or TFDS folder."""
+
     split: str | None = None
 
     def __post_init__(self) -> None:
@@ -36,25 +42,29 @@ class Examples(TFRecords):
             )
 
     def _folder(self) -> str | None:
+        """The folder that the user gave, or None if the files are not one folder."""
         if len(self.patterns) != 1 or not is_folder(path := os.path.expanduser(self.patterns[0])):
             return None
         return path.rstrip("/") if is_url(path) else os.path.abspath(path)
 
     def named_tfds(self) -> folder.Folder | None:
-        """The TFDS folder that was given as such."""
+        """The TFDS folder, if the user gave that folder rather than its shards."""
         return folder.find(path) if (path := self._folder()) else None
 
     def tfds(self, manifest: Manifest | None = None) -> folder.Folder | None:
-        """The TFDS folder whose features the shards have. A `manifest` saves listing them again."""
+        """The TFDS folder that describes all the shards, whether it or its shards were given.
+
+        Pass the `manifest` to avoid listing the shards again.
+        """
         if prepared := self.named_tfds():
             return prepared
         if manifest is None:
             paths = self._find().paths
         elif all(s.records is not None or ".tfrecord-" in s.path for s in manifest.shards):
             paths = [shard.path for shard in manifest.shards]
-        else:  # the oldest folders state no counts, but they name their shards in one way
+        else:  # not TFDS: even its oldest folders, which lack counts, use ".tfrecord-"
             return None
-        described = folder.describing(paths)
+        described = folder.folders_of_shards(paths)
         if len(described) < len(paths):
             return None
         first, *others = {found.path: found for found, _ in described.values()}.values()
@@ -63,29 +73,29 @@ class Examples(TFRecords):
     def label_names(self) -> dict[str, list[str]]:
         return schema.label_names(prepared) if (prepared := self.tfds()) else {}
 
-    def listed(self, all_splits: bool = False) -> tuple[list[Shard], list[Notice]]:
-        """With `all_splits`, a TFDS folder needs no split."""
+    def listed(self, all_splits: bool = False) -> tuple[list[Shard], list[Diagnostic]]:
+        """The shards and diagnostics. With `all_splits`, a TFDS folder needs no `split`."""
         if not (prepared := self.named_tfds()):
             return super().listed()
-        paths, notices = [], []
+        paths, diagnostics = [], []
         for split in list(prepared.splits) if all_splits and not self.split else [self.split]:
-            present, noticed = prepared.present(split)
+            present, reported = prepared.present(split)
             paths += present
-            notices += [notice for notice in noticed if notice not in notices]
+            diagnostics += [diagnostic for diagnostic in reported if diagnostic not in diagnostics]
         if not paths:
-            raise_errors(notices, partial=False)
+            raise_errors(diagnostics, partial=False)
             raise NoFiles(printable(f"the split of {prepared.path} is empty. Choose another."))
         shards = _counted(super()._shards(sorted(paths)), prepared.all_shards())
-        return self._checked(shards, search.Found(paths, notices=notices))
+        return self._checked(shards, search.SearchResult(paths, diagnostics=diagnostics))
 
     def _shards(self, paths: list[str]) -> list[Shard]:
-        with ThreadPoolExecutor(1) as pool:  # so that its requests cost no time of their own
-            described = pool.submit(folder.describing, paths)
+        with ThreadPoolExecutor(1) as pool:  # read the TFDS metadata concurrently
+            described = pool.submit(folder.folders_of_shards, paths)
             shards = super()._shards(paths)
         return _counted(shards, {path: n for path, (_, n) in described.result().items()})
 
-    def _find(self) -> search.Found:
-        """With a split: the subfolder of that name, or else the files that have it as a word."""
+    def _find(self) -> search.SearchResult:
+        """With a split, take the subfolder of that name, or else the files named with that word."""
         if (split := self.split) is None:
             return super()._find()
         if (path := self._folder()) is None:
@@ -105,7 +115,7 @@ class Examples(TFRecords):
         raise NoFiles(
             printable(
                 f"{path} has no subfolder or shard named for the split {split!r}: it holds "
-                f"{some(names) or 'nothing'}. Check the name, or leave split= out."
+                f"{join_first(names) or 'nothing'}. Check the name, or leave split= out."
             )
         )
 
@@ -115,4 +125,5 @@ def _columns(prepared: folder.Folder) -> object:
 
 
 def _counted(shards: list[Shard], counts: Mapping[str, int | None]) -> list[Shard]:
+    """The shards, with the record counts that TFDS lists for them."""
     return [replace(s, records=counts.get(s.path)) for s in shards] if counts else shards

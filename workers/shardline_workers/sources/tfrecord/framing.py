@@ -1,4 +1,9 @@
-"""TFRecord framing: telling such a file by its content, finding its records, and making them."""
+"""TFRecord framing: finds the record boundaries in a shard, and frames new records.
+
+A record is a 12-byte header (a uint64 length and its CRC), the payload, and the payload's 4-byte
+CRC. To *walk* a shard is to follow the lengths from header to header. A record's size includes its
+framing, and a final size of 0 stands for a record that the end of the file truncates.
+"""
 
 import os
 from collections.abc import Iterator
@@ -15,12 +20,13 @@ HEADER_BYTES, FOOTER_BYTES = 12, 4
 OVERHEAD = HEADER_BYTES + FOOTER_BYTES
 
 _BAD_HEADER = 1  # a WalkStop of native/framing.h
-_TELLING_BYTES = 1024  # enough to tell what a file is instead of a shard
+_HEAD_BYTES = 1024  # enough to recognise another file format
 _WALK_BYTES = 2**20
 _SEEK_PAST_BYTES = 32 * 1024  # records this large are cheaper to jump over than to read
 
 
 def frame(payload: bytes) -> bytes:
+    """Wrap a payload in its header and CRC, as it is stored in a file."""
     length = len(payload).to_bytes(8, "little")
     return b"".join((length, _crc(length), payload, _crc(payload)))
 
@@ -30,6 +36,7 @@ def _crc(data: bytes) -> bytes:
 
 
 def identify(path: str) -> Shard:
+    """Describe a file as a Shard, and detect its compression from its first bytes."""
     size, stamp, digest, head = describe_file(path)
     # A plain file can start with gzip's or zlib's magic: those bytes are just a length.
     compression = "none" if file_types.starts_with_record(head) else file_types.compression_of(head)
@@ -39,9 +46,10 @@ def identify(path: str) -> Shard:
 def walk(
     shard: Shard, data: bytes | bytearray | Array, record: int, offset: int, limit: int
 ) -> tuple[Ints, Error | None]:
-    """Where each record in `data` ends, and the error, if a header stopped the walk.
+    """Return where each record in `data` ends, and an error if a header stopped the walk.
 
-    `data` starts at this record and offset of the shard. The last end may lie beyond it.
+    `data` starts at this `record` and `offset` of the shard. The last end may lie beyond `data`.
+    `limit` is the largest payload allowed. Payload CRCs are not checked.
     """
     ends = np.empty(len(data) // OVERHEAD + 1, np.int64)
     count, stop = _core.walk_records(data, limit, ends)
@@ -56,7 +64,7 @@ def walk(
             "Write smaller records, or raise Options(max_record_bytes=)."
         )
     if offset + at == 0:
-        message = _no_shard(shard, bytes(data[:_TELLING_BYTES]))
+        message = _no_shard(shard, bytes(data[:_HEAD_BYTES]))
     else:
         message = f"{where}: the header fails its CRC, so no later record can be found. {REMEDY}."
     return ends[:count], CorruptRecord(message, shard.path, offset + at)
@@ -75,6 +83,7 @@ def _no_shard(shard: Shard, head: bytes) -> str:
 
 
 def cut_short(shard: Shard, record: int, offset: int) -> CorruptRecord:
+    """The error for a shard that is truncated at this record."""
     what = "file" if shard.compression == "none" else f"{shard.compression} stream"
     cause = "inside this record" if what == "file" else "here, without its trailer or mid-record"
     return CorruptRecord(
@@ -85,7 +94,10 @@ def cut_short(shard: Shard, record: int, offset: int) -> CorruptRecord:
 
 
 def check_count(shard: Shard, records: int, offset: int) -> None:
-    """Nothing else shows that a plain file was cut exactly between two records."""
+    """Raise if the shard's record count differs from the one that TFDS lists.
+
+    Nothing else would show that an uncompressed file was truncated exactly between two records.
+    """
     if shard.records not in (None, records):
         raise CorruptRecord(
             f"{printable(shard.path)} ends after {records:,} records, at byte {offset:,}, but "
@@ -97,19 +109,19 @@ def check_count(shard: Shard, records: int, offset: int) -> None:
 
 
 def blocks(shard: Shard, contents: Decompressed, limit: int) -> Iterator[tuple[memoryview, Ints]]:
-    """The shard as runs of whole records, with their sizes. A last size of 0 is a cut record."""
-    pieces: list[bytes | bytearray] = []
+    """Yield the shard as blocks of whole records, each with its records' sizes."""
+    buffers: list[bytes | bytearray] = []
     held, needed, record, offset = 0, HEADER_BYTES, 0, 0
-    for piece in contents:
-        pieces.append(piece)
-        held += len(piece)
-        if held < needed:  # so that a long record is joined once, and not for each piece
+    for buffer in contents:
+        buffers.append(buffer)
+        held += len(buffer)
+        if held < needed:  # wait, so that a long record's buffers are joined only once
             continue
-        data = b"".join(pieces)
+        data = b"".join(buffers)
         ends, error = walk(shard, data, record, offset, limit)
         whole = ends[ends <= held]
         used = int(whole[-1]) if len(whole) else 0
-        pieces, held = [data[used:]], held - used
+        buffers, held = [data[used:]], held - used
         needed = HEADER_BYTES if len(whole) == len(ends) else int(ends[-1]) - used
         if used:
             yield memoryview(data)[:used], np.diff(whole, prepend=0)
@@ -123,7 +135,10 @@ def blocks(shard: Shard, contents: Decompressed, limit: int) -> Iterator[tuple[m
 
 
 def record_sizes(shard: Shard, limit: int) -> Iterator[tuple[Ints, int]]:
-    """The sizes that `blocks` gives, each time with how far into the file the walk has come."""
+    """Yield blocks of record sizes, each with the number of file bytes covered so far.
+
+    In a local uncompressed file this seeks past large records instead of reading them.
+    """
     if shard.compression != "none" or shard.remote:
         contents = Decompressed(shard)
         yield from ((sizes, contents.bytes_read) for _, sizes in blocks(shard, contents, limit))

@@ -1,9 +1,10 @@
-"""The index of a shard: the size of each record, kept so that it is walked once.
+"""A shard's index lists the size of each record, so that the shard is scanned only once.
 
-It is *cached* for one user, or *stored* with the data, where it holds for any copy of the shard.
+An index is either *cached* in one user's cache folder, or *stored* beside the data by `shardline
+index`. A stored index is valid for any copy of the shard.
 
 An index is itself a TFRecord file: a JSON header, then blocks of zlib-compressed little-endian
-uint32 sizes (framing included; 0 for a record cut short), then an empty record.
+uint32 sizes (framing included; 0 for a truncated record), then an empty record.
 """
 
 import hashlib
@@ -28,7 +29,8 @@ from .framing import FOOTER_BYTES, HEADER_BYTES, OVERHEAD, frame
 
 VERSION = 1
 
-# An index is a TFRecord file, so beside its shard it would be read as data by any `train-*`.
+# Stored indexes go in this subfolder. Beside its shard, an index would match `train-*` and be read
+# as data.
 _STORE = "_shardline"
 _BLOCK_RECORDS = 2**16
 _MAX_BLOCK_BYTES = 16 * _BLOCK_RECORDS
@@ -38,7 +40,7 @@ _log = logging.getLogger("shardline")
 
 
 class Unusable(Exception):
-    """The index is absent, damaged, of another version or of another file."""
+    """The index is absent, damaged, in another format version, or for another file."""
 
 
 class Absent(Unusable):
@@ -46,13 +48,17 @@ class Absent(Unusable):
 
 
 def cache_path(shard: Shard, folder: bytes | None) -> str | None:
-    """None for a shard that is as quick to walk as its index is to read, or without a cache."""
+    """The path of the shard's cached index in `folder`, or in the default cache folder.
+
+    Returns None if there is no cache folder, or if the shard is so small that an index saves no
+    time.
+    """
     if shard.size < _WORTH_CACHING_BYTES:
         return None
     if folder is None:
         home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
         folder = os.fsencode(os.path.join(home, "shardline"))
-        if home.startswith("~"):  # it would make a folder of that name in the working folder
+        if home.startswith("~"):  # unexpanded, so it would create a folder named "~"
             _warn_once(os.fsdecode(folder), "no home folder is known")
             return None
     location = shard.location if shard.remote else os.path.abspath(shard.location)
@@ -60,13 +66,17 @@ def cache_path(shard: Shard, folder: bytes | None) -> str | None:
 
 
 def stored_path(shard: Shard) -> str:
-    """The name tells which contents it is for, so that a listing shows whether it is stale."""
+    """The path of the shard's stored index.
+
+    The name includes a hash of the shard's size and digest, so a listing shows whether it is stale.
+    """
     folder, name = os.path.split(split_version(shard.path)[0])
     tag = zlib.crc32(b"%d %d" % (shard.size, shard.digest))
     return os.path.join(folder, _STORE, f"{name}.{tag:08x}.index")
 
 
-def lacking_stored(shards: list[Shard]) -> list[Shard]:
+def without_stored_index(shards: list[Shard]) -> list[Shard]:
+    """The shards that have no up-to-date stored index."""
     paths = [os.path.split(stored_path(shard)) for shard in shards]
     folders = list({folder for folder, _ in paths})
     listed = dict(zip(folders, each(_listed, folders, remote=len(folders) > 1), strict=True))
@@ -78,12 +88,12 @@ def lacking_stored(shards: list[Shard]) -> list[Shard]:
 def _listed(folder: str) -> dict[str, bool]:
     try:
         return storage_of(folder).entries(folder)
-    except Forbidden:  # one may be allowed to read objects, and not to list them
+    except Forbidden:  # the credentials may allow reading objects but not listing them
         return {}
 
 
 def load_stored(shard: Shard) -> Iterator[Array]:
-    """As `load`, but it raises Absent if there is none."""
+    """Like `load`, for the shard's stored index. Raises Absent if there is none."""
     path = stored_path(shard)
     try:
         data = storage_of(path).read_bytes(path)
@@ -93,6 +103,7 @@ def load_stored(shard: Shard) -> Iterator[Array]:
 
 
 def store(shard: Shard, sizes: Iterable[Array]) -> None:
+    """Write the shard's stored index, from blocks of record sizes."""
     path, blocks = stored_path(shard), map(_block, _in_blocks(sizes))
     storage_of(path).write_bytes(path, _encoded(replace(shard, stamp=""), blocks))
 
@@ -111,7 +122,7 @@ def _header(shard: Shard) -> bytes:
 
 
 def load(path: str, shard: Shard) -> Iterator[Array]:
-    """The sizes, a block at a time. It may raise Unusable after some."""
+    """Yield the record sizes of a cached index in blocks. May raise Unusable after some blocks."""
     try:
         with open(path, "rb") as file:
             yield from _sizes(file, shard)
@@ -130,7 +141,7 @@ def _sizes(file: BinaryIO, shard: Shard) -> Iterator[Array]:
             raise Unusable
         total, cut_short = total + int(sizes.sum()), not sizes[-1]
         yield sizes
-    # Each block has its own CRC, so nothing else would show that one is missing.
+    # Each block has its own CRC, so only the total shows that a whole block is missing.
     covered = total < shard.size if cut_short else total == shard.size
     if shard.compression == "none" and not covered:
         raise Unusable
@@ -157,8 +168,8 @@ def _payloads(file: BinaryIO) -> Iterator[bytes]:
         yield payload
 
 
-def saving(path: str, shard: Shard, sizes: Iterable[Array]) -> Iterator[Array]:
-    """Pass the sizes on in blocks, and save them. A cache that can't be written only costs time."""
+def cache_while_reading(path: str, shard: Shard, sizes: Iterable[Array]) -> Iterator[Array]:
+    """Yield the sizes in blocks, then cache them at `path`. A failed write only logs a warning."""
     blocks = []
     for block in _in_blocks(sizes):
         yield block

@@ -1,7 +1,8 @@
-"""Telling a shard's good records from its damaged places, without stopping at the first.
+"""Scans a shard past any damage, to find its good records. `shardline verify` uses this.
 
-A payload can hold TFRecord framing, so no record is ever found by searching. Each starts where the
-one before it ends, and behind a damaged header that end must be proven by the payload's CRC.
+A payload can itself contain TFRecord framing, so records are never found by searching for a header.
+Each must start where the previous one ends. After a damaged header, the scan continues only if the
+payload's CRC confirms the record's length.
 """
 
 import zlib
@@ -22,12 +23,12 @@ from . import framing
 from .framing import FOOTER_BYTES, HEADER_BYTES, OVERHEAD
 
 _MASK_DELTA, _POLYNOMIAL, _ONES = 0xA282EAD8, 0x82F63B78, 0xFFFFFFFF
-_CAREFUL_BYTES, _TELLING_BYTES = 4096, 1024
+_STEP_BYTES, _HEAD_BYTES = 4096, 1024
 
 
 @dataclass(frozen=True)
 class Good:
-    """Whole records, framed."""
+    """A run of `count` intact records, with their framing."""
 
     data: bytes | bytearray
     count: int
@@ -35,7 +36,7 @@ class Good:
 
 @dataclass(frozen=True)
 class Damage:
-    """The `lost_bytes` from `offset` on give no record. Both count inflated bytes."""
+    """A damaged part of a shard: `lost_bytes` from `offset` on, both in decompressed bytes."""
 
     path: str
     record: int
@@ -46,42 +47,42 @@ class Damage:
 
 
 class Scan:
-    """Yields a shard's runs of good records and its damaged places, in order.
+    """Iterates over a shard's runs of good records and its damaged parts, in file order.
 
-    `progress` is told how many more bytes of the file have been read.
+    `progress` is called with the number of file bytes read since its last call.
     """
 
     def __init__(self, shard: Shard, progress: Callable[[int], object]) -> None:
         self._shard, self._progress = shard, progress
-        self._pieces = self._read()
-        self._held = bytearray()  # from the start of the next record on
+        self._buffers = self._read()
+        self._unread = bytearray()  # from the start of the next record on
         self._record = self._offset = 0
         self._stream_problem = ""
         self._lost_rest = False
 
     def __iter__(self) -> Iterator[Good | Damage]:
-        while self._hold(HEADER_BYTES):
+        while self._fill(HEADER_BYTES):
             ends, _ = framing.walk(
-                self._shard, self._held, self._record, self._offset, MAX_RECORD_BYTES
+                self._shard, self._unread, self._record, self._offset, MAX_RECORD_BYTES
             )
             if len(ends):
-                if not self._hold(int(ends[0])):
+                if not self._fill(int(ends[0])):
                     break
-                yield from self._check_payloads(ends[ends <= len(self._held)])
-            elif self._header_is_sound():
+                yield from self._check_payloads(ends[ends <= len(self._unread)])
+            elif self._header_is_valid():
                 yield self._lose_rest("too-long", "the record is over the limit of 1 GiB")
                 break
-            elif (payload := self._proven_payload()) is not None:
+            elif (payload := self._recover_payload()) is not None:
                 yield self._damage("header", 0, "the header fails its CRC, but the record is whole")
                 yield Good(framing.frame(payload), 1)
                 self._advance(1, len(payload) + OVERHEAD)
             else:
                 problem = "the header fails its CRC, so no later record can be found"
                 if not self._offset:
-                    problem += f". {_what_else(bytes(self._held[:_TELLING_BYTES]))}"
+                    problem += f". {_describe_format(bytes(self._unread[:_HEAD_BYTES]))}"
                 yield self._lose_rest("header", problem)
                 break
-        if self._hold(1):
+        if self._fill(1):
             yield self._lose_rest("cut", "the contents end inside this record")
         if self._stream_problem:
             yield self._damage("stream", 0, self._stream_problem)
@@ -93,38 +94,40 @@ class Scan:
         contents, read, size = Decompressed(self._shard), 0, 0
         stream = f"the {self._shard.compression} stream"
         try:
-            for piece in contents:
+            for buffer in contents:
                 self._progress(contents.bytes_read - read)
-                read, size = contents.bytes_read, size + len(piece)
-                yield piece
+                read, size = contents.bytes_read, size + len(buffer)
+                yield buffer
             if not contents.complete:
                 self._stream_problem = f"{stream} is cut short, and any later records are missing"
         except CorruptRecord:
             self._stream_problem = f"{stream} is damaged, and any later records can't be inflated"
-            for piece in _inflate_until_damage(self._shard):
-                yield piece[size:]
-                size = max(0, size - len(piece))
+            for buffer in _inflate_until_damage(self._shard):
+                yield buffer[size:]
+                size = max(0, size - len(buffer))
         self._progress(self._shard.size - read)
 
-    def _hold(self, size: int) -> bool:
-        """Whether the contents have that many more bytes, which are then held."""
+    def _fill(self, size: int) -> bool:
+        """Buffer at least `size` bytes. Returns False if the shard does not have that many left."""
         if self._shard.compression == "none" and self._offset + size > self._shard.size:
             return False  # without filling memory to find that out
-        while len(self._held) < size and (piece := next(self._pieces, None)) is not None:
-            self._held += piece
-        return len(self._held) >= size
+        while len(self._unread) < size and (buffer := next(self._buffers, None)) is not None:
+            self._unread += buffer
+        return len(self._unread) >= size
 
     def _advance(self, records: int, size: int) -> None:
-        del self._held[:size]
+        del self._unread[:size]
         self._record, self._offset = self._record + records, self._offset + size
 
     def _check_payloads(self, ends: Ints) -> Iterator[Good | Damage]:
         starts, bad, done = np.append(0, ends[:-1]), np.empty(len(ends), np.int64), 0
-        count = _core.find_bad_payloads(self._held, starts + HEADER_BYTES, ends - FOOTER_BYTES, bad)
+        count = _core.find_bad_payloads(
+            self._unread, starts + HEADER_BYTES, ends - FOOTER_BYTES, bad
+        )
         for row in [*bad[:count].tolist(), len(ends)]:
             if row > done:
                 size = int(ends[row - 1] - starts[done])
-                yield Good(self._held[:size], row - done)
+                yield Good(self._unread[:size], row - done)
                 self._advance(row - done, size)
             if row < len(ends):
                 size = int(ends[row] - starts[row])
@@ -132,25 +135,27 @@ class Scan:
                 self._advance(1, size)
             done = row + 1
 
-    def _header_is_sound(self) -> bool:
-        return _core.masked_crc(self._held[:8]) == _number(self._held[8:HEADER_BYTES])
+    def _header_is_valid(self) -> bool:
+        return _core.masked_crc(self._unread[:8]) == _number(self._unread[8:HEADER_BYTES])
 
-    def _proven_payload(self) -> bytes | None:
-        """A header gives the length twice, as a number and as its CRC, and one may have survived.
+    def _recover_payload(self) -> bytes | None:
+        """Recover the payload behind a damaged header, or return None.
 
-        The payload's own CRC says whether it has.
+        A header has the length twice, as a number and as its CRC, and one may be intact. Both are
+        tried, and the payload's own CRC shows which is right.
         """
-        lengths = _number(self._held[:8]), _length_with_crc(_number(self._held[8:HEADER_BYTES]))
+        lengths = _number(self._unread[:8]), _length_with_crc(_number(self._unread[8:HEADER_BYTES]))
         for length in sorted(lengths):
-            if length <= MAX_RECORD_BYTES and self._hold(length + OVERHEAD):
+            if length <= MAX_RECORD_BYTES and self._fill(length + OVERHEAD):
                 end = HEADER_BYTES + length
-                payload = self._held[HEADER_BYTES:end]
-                if _core.masked_crc(payload) == _number(self._held[end : end + FOOTER_BYTES]):
+                payload = self._unread[HEADER_BYTES:end]
+                if _core.masked_crc(payload) == _number(self._unread[end : end + FOOTER_BYTES]):
                     return bytes(payload)
         return None
 
     def _lose_rest(self, kind: str, problem: str) -> Damage:
-        size = len(self._held) + sum(map(len, self._pieces))
+        """Skip the rest of the shard, and report it as lost."""
+        size = len(self._unread) + sum(map(len, self._buffers))
         damage = self._damage(kind, size, problem)
         self._advance(0, size)
         self._lost_rest = True
@@ -160,7 +165,7 @@ class Scan:
         return Damage(self._shard.path, self._record, self._offset, kind, lost, problem)
 
 
-def _what_else(start: bytes) -> str:
+def _describe_format(start: bytes) -> str:
     if other := file_types.other_format(start):
         return f"This is no TFRecord file: it is {other[0]}"
     return f"This may be no TFRecord file: it starts with {start[:24]!r}"
@@ -180,10 +185,13 @@ def _length_with_crc(masked: int) -> int:
 
 
 def _inflate_until_damage(shard: Shard) -> Iterator[bytes]:
-    """A call that meets damage keeps its output back, so that one is repeated byte by byte."""
+    """Decompress as much as possible of a damaged stream.
+
+    A zlib call that hits the damage returns no output, so its input is retried byte by byte.
+    """
     inflater = zlib.decompressobj(32 + zlib.MAX_WBITS)
     for stored in Decompressed(replace(shard, compression="none")):
-        at, step = 0, _CAREFUL_BYTES
+        at, step = 0, _STEP_BYTES
         while data := stored[at : at + step]:
             before = inflater.copy()
             try:

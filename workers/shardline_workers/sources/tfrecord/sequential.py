@@ -1,4 +1,4 @@
-"""Reading a shard from start to end, in the caller's process."""
+"""Reads shards from start to end in the calling process, for `sl.read`, `head()` and commands."""
 
 from collections.abc import Iterator
 
@@ -14,7 +14,10 @@ from .source import TFRecords
 
 
 def chunks(source: Source, shard: Shard, number: int = 0, key: int = 0) -> Iterator[Chunk]:
-    """One for each range. Random draws follow from `key` and the shard's `number`."""
+    """Read a shard of any source in order, and yield a chunk for each range of records.
+
+    `key` and the shard's `number` seed the random numbers that ops draw for these records.
+    """
     workspace, next_range, ended = Workspace(), 0, False
     while not ended:
         task = ReadStream({number: shard}, key, 0, {}, [next_range], Cut())
@@ -24,12 +27,14 @@ def chunks(source: Source, shard: Shard, number: int = 0, key: int = 0) -> Itera
 
 
 def payloads_in(chunk: Chunk) -> list[bytes]:
+    """The records of an unparsed chunk, as bytes."""
     spans = chunk.columns[RECORD]
     assert isinstance(spans, Spans)
     return _core.slice_bytes(spans.data, spans.starts, spans.stops)
 
 
 def payloads(shard: Shard) -> Iterator[bytes]:
+    """Yield a TFRecord shard's payloads in order, and raise at the first damaged record."""
     for chunk in chunks(TFRecords(()), shard):
         good, fault = chunk.until_fault()
         yield from payloads_in(good)
@@ -38,9 +43,21 @@ def payloads(shard: Shard) -> Iterator[bytes]:
 
 
 def read(path: Files, *, partial: bool = False) -> Iterator[bytes]:
-    """Yield each record's payload. At damage it raises CorruptRecord, after those before it.
+    """Yield the payload of each record in TFRecord files, as bytes, in file order.
 
-    `path` and `partial` are as in Dataset.
+    The files are read in this process. At a damaged record this raises `sl.CorruptRecord`, after
+    yielding the records before it.
+
+    Args:
+        path: A path, pattern, folder or URL, or a list of them, as `files` in `Dataset`.
+        partial: Whether to accept a set of shards in which some are missing or empty.
+
+    Example:
+        >>> with sl.Writer("raw") as writer:
+        ...     writer.write(b"one")
+        ...     writer.write(b"two")
+        >>> list(sl.read("raw-*"))
+        [b'one', b'two']
     """
     for shard in TFRecords(as_patterns(path), partial=partial).manifest().shards:
         yield from payloads(shard)

@@ -1,4 +1,8 @@
-"""TFRecord shards as a source. Both CRCs of every record are checked here."""
+"""The source that reads TFRecord shards as unparsed records, and checks both CRCs of each.
+
+To cut a shard into *ranges* of consecutive records, it needs the records' sizes. They come from a
+stored or cached index, or else from a scan of the shard's headers.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -15,7 +19,7 @@ from shardline_workers.chunk import RECORD, Chunk, Records
 from shardline_workers.storage import REMEDY, Decompressed, FileInfo, describe_file, file_types
 
 from ..base import Workspace, range_sizes
-from ..byte_ranges import expect, fetch
+from ..byte_ranges import fetch, prefetch
 from ..shard_files import ShardFiles
 from . import framing, index
 from .framing import FOOTER_BYTES, HEADER_BYTES
@@ -23,6 +27,8 @@ from .framing import FOOTER_BYTES, HEADER_BYTES
 
 @dataclass(frozen=True)
 class TFRecords(ShardFiles):
+    """TFRecord files of any content. Chunks have each payload in the column "record"."""
+
     def _identify(self, path: str) -> Shard:
         return framing.identify(path)
 
@@ -35,7 +41,7 @@ class TFRecords(ShardFiles):
 
     def manifest_of(self, shards: list[Shard]) -> Manifest:
         remote = [shard for shard in shards if shard.remote]
-        unindexed = sum(shard.size for shard in index.lacking_stored(remote))
+        unindexed = sum(shard.size for shard in index.without_stored_index(remote))
         streamed = unindexed > 0 or any(shard.compression != "none" for shard in shards)
         return Manifest(shards, streamed, bool(remote) and not streamed, unindexed)
 
@@ -50,7 +56,8 @@ class TFRecords(ShardFiles):
         try:
             return _ranges(shard, index.load_stored(shard), cut, settings)
         except index.Unusable as error:
-            # To walk it instead would be to download it, unasked.
+            # Scanning a remote shard instead would download all of it, which the user did not ask
+            # for.
             if shard.remote and not isinstance(error, index.Absent):
                 raise Error(
                     f"{printable(index.stored_path(shard))} is damaged, or of a later format. "
@@ -61,10 +68,10 @@ class TFRecords(ShardFiles):
             return _ranges(shard, walked(), cut, settings)
         with suppress(index.Unusable):
             return _ranges(shard, index.load(path, shard), cut, settings)
-        return _ranges(shard, index.saving(path, shard, walked()), cut, settings)
+        return _ranges(shard, index.cache_while_reading(path, shard, walked()), cut, settings)
 
     def expect(self, task: Read) -> None:
-        expect(task)
+        prefetch(task)
 
     def read(self, task: Read, workspace: Workspace) -> tuple[Chunk, bool]:
         limit = workspace.settings.max_record_bytes
@@ -77,7 +84,7 @@ class TFRecords(ShardFiles):
 def _ranges(
     shard: Shard, blocks: Iterable[Array], cut: Cut, settings: Settings
 ) -> tuple[Array, Array]:
-    """From blocks of record sizes, of which a last of 0 is a record that is cut short."""
+    """Cut ranges from blocks of record sizes. A final size of 0 is a truncated record."""
     counts, sizes = range_sizes(blocks, cut)
     records, offset = int(counts.sum()), int(sizes.sum())
     if not len(sizes) or sizes[-1]:
@@ -113,7 +120,7 @@ def _unframe(task: Read, ranges: Array, data: Array, limit: int) -> Chunk:
 
 
 def _misframed(task: Read, ranges: Array, data: Array, limit: int) -> Exception:
-    """Why the headers that were whole when the shard was indexed no longer lead through it."""
+    """The error for records that are no longer where the index says they are."""
     start = 0
     for number, record, count, offset, size in ranges.tolist():
         shard = task.shards[number]
