@@ -296,5 +296,9 @@ def test_an_error_of_the_walk_is_not_taken_for_one_of_the_cache(tmp_path):
         raise FileNotFoundError("the shard is gone")
 
     with pytest.raises(FileNotFoundError, match="the shard is gone"):
-        list(index.saving(str(tmp_path / "cached"), Shard(b"a", 60, "1", 0, "none"), sizes()))
+        list(
+            index.cache_while_reading(
+                str(tmp_path / "cached"), Shard(b"a", 60, "1", 0, "none"), sizes()
+            )
+        )
     assert not list(tmp_path.iterdir())
