@@ -271,7 +271,7 @@ def test_walk_cache_and_stream_give_the_same_ranges(
         records[-1] = b""
     ranges = streamed(path, cut)
     for found in ranges:
-        assert b"".join(found.pieces) == b"".join(records[found.record :][: found.count])
+        assert b"".join(found.buffers) == b"".join(records[found.record :][: found.count])
     assert sum(found.count for found in ranges) == len(records)
     expected = [(found.count, found.size) for found in ranges]
     assert indexed(path, cut, folder / "cache") == expected
@@ -296,5 +296,9 @@ def test_an_error_of_the_walk_is_not_taken_for_one_of_the_cache(tmp_path):
         raise FileNotFoundError("the shard is gone")
 
     with pytest.raises(FileNotFoundError, match="the shard is gone"):
-        list(index.saving(str(tmp_path / "cached"), Shard(b"a", 60, "1", 0, "none"), sizes()))
+        list(
+            index.cache_while_reading(
+                str(tmp_path / "cached"), Shard(b"a", 60, "1", 0, "none"), sizes()
+            )
+        )
     assert not list(tmp_path.iterdir())
