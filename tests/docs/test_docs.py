@@ -5,6 +5,7 @@ import re
 from functools import partial
 from pathlib import Path
 
+import fsspec
 import pytest
 
 import shardline as sl
@@ -25,14 +26,27 @@ def tfds_folder():
     (folder / "dataset_info.json").write_text(json.dumps(info))
 
 
-# What a page's examples find in the working folder, if not the README's shards.
-GIVEN = {"docs/tfds.md": tfds_folder}
-# Patterns for whole lines that they print.
+def remote_shards():
+    readme_shards()
+    bucket = f"memory://{Path.cwd()}"
+    for shard in Path("data").iterdir():
+        fsspec.filesystem("memory").pipe(f"{bucket}/{shard}", shard.read_bytes())
+    return {"s3://bucket": bucket}
+
+
+# Makes the files that a page's examples read, by default with readme_shards. The function may
+# return replacements for the page's placeholders.
+GIVEN = {"docs/storage.md": remote_shards, "docs/tfds.md": tfds_folder}
+# Patterns for whole lines that the examples print.
 PRINTED = {
     "README.md": [r"\(100, 28, 28\) \(100,\)"],
+    "docs/concepts.md": [r"\[32, 32, 32, 4\]"],
     "docs/features.md": [r"\(4, 7\) \[3 1\]"],
+    "docs/files.md": [r"10\n10\n10\n10"],
+    "docs/images.md": [r"\(48, 64, 3\)"],
     "docs/migrating.md": ["done"],
     "docs/sources.md": [r"\(3, 32, 32\)", r"\{'label': \['cat', 'dog'\]\}"],
+    "docs/storage.md": [r"\(32,\)"],
     "docs/transforms.md": [r"\[7\d 2\d\]"],
 }
 HERE = sorted({*GIVEN, *PRINTED, *filter(examples, PAGES)} - set(ELSEWHERE))
@@ -43,8 +57,8 @@ def test_examples(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setattr(sl, "Loader", partial(sl.Loader, workers=0))
-    GIVEN.get(page, readme_shards)()
-    run_examples(page)
+    changes = GIVEN.get(page, readme_shards)()
+    run_examples(page, changes)
     printed = capsys.readouterr().out
     for lines in PRINTED.get(page, []):
         assert re.search(f"^{lines}$", printed, re.MULTILINE), printed
@@ -89,7 +103,7 @@ def test_the_readme_lists_every_page():
 
 
 def first_table(text):
-    """Its rows, as dicts."""
+    """The rows of the first Markdown table in `text`, as dicts."""
     lines = re.search(r"(^\|.*\n)+", text, re.MULTILINE)[0].splitlines()
     header, _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in lines)
     return [dict(zip(header, row, strict=True)) for row in rows]

@@ -18,10 +18,11 @@ def test_the_examples_resume_and_give_tensors(tmp_path, monkeypatch):
         "docs/distributed.md", {"...": "seen.append(batch)", '"cuda"': '"meta"'}, seen=seen
     )
 
-    resumed = [batch for batch in seen if not torch.is_tensor(batch["id"])]
+    on_cpu = [batch for batch in seen if not torch.is_tensor(batch["id"])]
     first_epoch = ids(batches("data", 32, shuffle=True))
-    assert ids(resumed)[:ROWS] == first_epoch
-    assert sorted(ids(resumed)[ROWS:]) == list(range(ROWS))
-    moved = seen[len(resumed) :]
+    opening, resumed = ids(on_cpu)[:ROWS], ids(on_cpu)[ROWS:]
+    assert opening == resumed[:ROWS] == first_epoch
+    assert sorted(resumed[ROWS:]) == list(range(ROWS))
+    moved = seen[len(on_cpu) :]
     assert sum(len(batch["id"]) for batch in moved) == ROWS
     assert {batch["id"].device.type for batch in moved} == {"meta"}

@@ -1,4 +1,4 @@
-"""The manual's pages, and the one way to run their examples."""
+"""The manual's pages, and the helpers that run their examples."""
 
 import re
 import textwrap
@@ -9,11 +9,12 @@ PAGES = [
     "README.md",
     "examples/README.md",
     "CHANGELOG.md",
+    "CONTRIBUTING.md",
     *sorted(str(page.relative_to(ROOT)) for page in ROOT.glob("docs/*.md")),
 ]
 
-# Pages, or their `##` sections, whose examples need more than the quick tests have, with the file
-# that runs them. test_docs.py runs all others.
+# Pages, or their `##` sections, whose examples need a framework or a service, each with the test
+# file that runs them. test_docs.py runs all the others.
 ELSEWHERE = {
     "CHANGELOG.md#a-state-from-01-whose-shards-have-changed": "compat/test_changed_datasets.py",
     "CHANGELOG.md#a-state-from-01-whose-labels-have-changed": "compat/test_changed_datasets.py",
@@ -36,7 +37,7 @@ def anchor_of(heading):
 
 
 def examples(part, language="python"):
-    """The code blocks of "PAGE#SECTION", or of "PAGE" less its sections that are run ELSEWHERE."""
+    """The code blocks of "PAGE#SECTION", or of "PAGE" without the sections in ELSEWHERE."""
     page, found = part.partition("#")[0], []
     for section in re.split(r"^## ", text_of(page), flags=re.MULTILINE):
         name = f"{page}#{anchor_of(section.splitlines()[0])}"
@@ -46,7 +47,7 @@ def examples(part, language="python"):
 
 
 def adapted(code, changes):
-    """With the test's values for the page's placeholders, each of which must be there."""
+    """Replaces the page's placeholders with the test's values. Each placeholder must occur."""
     assert [old for old in changes if old not in code] == []
     for old, new in changes.items():
         code = code.replace(old, str(new))
