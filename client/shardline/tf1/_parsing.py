@@ -15,7 +15,7 @@ from shardline_workers.dataset import Dataset, parts_of
 from shardline_workers.features import FeatureSpec
 from shardline_workers.functions import Views
 
-from ._plain import plain_row
+from ._fast_parse import plain_row
 
 # The shard and range of a chunk of one record. Errors take its true place from `_where`.
 _NOWHERE = {0: Shard(b"", 0, "", 0, "none")}
