@@ -242,7 +242,7 @@ def described(call):
         ("bytes", [b"a\0", b"", b"c", b"d"]),
     ],
 )
-def test_the_short_way_gives_the_pipelines_rows_and_errors(tmp_path, monkeypatch, dtype, values):
+def test_the_short_way_gives_the_pipeline_rows_and_errors(tmp_path, monkeypatch, dtype, values):
     array = np.array(values, object if dtype == "bytes" else dtype)
     lists = [array[:count] for count in range(5)] + [[7], [0.5], [b"x"]]
     records = list(sl.read(write_file(tmp_path / "a", [{"id": 1, "x": x} for x in lists])))
@@ -256,15 +256,15 @@ def test_the_short_way_gives_the_pipelines_rows_and_errors(tmp_path, monkeypatch
         sl.VarLen(dtype, key="x"),
         sl.VarLen(dtype, pad=values[0], key="x"),
     ]
-    pipelines_row, long_ways = _parsing._pipelines_row, []
+    pipeline_row, long_ways = _parsing._pipeline_row, []
     monkeypatch.setattr(
-        _parsing, "_pipelines_row", lambda *given: long_ways.append(1) or pipelines_row(*given)
+        _parsing, "_pipeline_row", lambda *given: long_ways.append(1) or pipeline_row(*given)
     )
     for record, spec in itertools.product(records, specs):
         features = {"value": spec, "id": sl.Fixed("int64"), "x": sl.VarLen(dtype)}
         long_ways.clear()
         found = described(partial(tf1.parse_single_example, record, features))
-        assert found == described(partial(pipelines_row, record, features))
+        assert found == described(partial(pipeline_row, record, features))
         assert bool(long_ways) == isinstance(found, str)
 
 

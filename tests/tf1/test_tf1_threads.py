@@ -211,7 +211,7 @@ def test_a_full_batch_or_queue_wakes_the_taker_with_no_poll(monkeypatch):
             taken = pool.submit(queue.dequeue_many, 5)
             wait_until(lambda: queue._store._taking)  # noqa: B023
             try:
-                queue.enqueue_many([np.arange(5 + queue._store._floor)])
+                queue.enqueue_many([np.arange(5 + queue._store._min_after_dequeue)])
                 assert len(taken.result(30)) == 5
             finally:
                 queue.close(cancel_pending_enqueues=True)

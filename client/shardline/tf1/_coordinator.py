@@ -1,4 +1,4 @@
-"""Stopping a group of threads together, and handing their first error to whoever joins them."""
+"""The Coordinator, which stops a group of threads together and re-raises their first error."""
 
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -11,9 +11,23 @@ from ._waiting import LOCK, POLL_SECONDS, Monitor, others_are_stuck
 
 
 class Coordinator:
-    """Any thread may ask it for a stop, and `join` raises the error that the first one gave.
+    """Stops a group of threads together, and passes their first error to `join`.
 
-    `clean_stop_exception_types` count as no error. By default that is OutOfRangeError.
+    Any thread may call `request_stop`. The others poll `should_stop` and return.
+
+    Args:
+        clean_stop_exception_types: Exceptions that mean a normal end, which `join` does not raise.
+            By default, OutOfRangeError.
+
+    Example:
+        >>> coord = tf1.Coordinator()
+        >>> with coord.stop_on_exception():
+        ...     raise ValueError("bad record")
+        >>> coord.should_stop()
+        True
+        >>> coord.join()
+        Traceback (most recent call last):
+        ValueError: bad record
     """
 
     def __init__(
@@ -30,18 +44,28 @@ class Coordinator:
 
     @property
     def joined(self) -> bool:
+        """Whether `join` has finished waiting for the threads."""
         return self._joined
 
     def should_stop(self) -> bool:
+        """Returns whether a stop has been requested."""
         return self._stop.is_set()
 
     def wait_for_stop(self, timeout: float | None = None) -> bool:
+        """Blocks until a stop is requested. Returns False if the timeout passes first.
+
+        Args:
+            timeout: The most seconds to wait, or None for no limit.
+        """
         return self._stop.wait(timeout)
 
     def request_stop(self, ex: BaseException | tuple[Any, ...] | None = None) -> None:
-        """Closes the runners' queues. `join` raises `ex`, if this is the first request.
+        """Asks all threads to stop, and closes the queues of this coordinator's runners.
 
-        `ex` may also be sys.exc_info(). After `join` nobody would see it, so it is raised here.
+        Args:
+            ex: The exception that caused the stop, or `sys.exc_info()`. If this is the first
+                request, `join` raises it. If `join` has already finished, it is raised here, so
+                that it isn't lost.
         """
         error = ex[1] if isinstance(ex, tuple) else ex
         if not isinstance(error, BaseException | None):
@@ -59,22 +83,29 @@ class Coordinator:
 
     @contextmanager
     def stop_on_exception(self) -> Iterator[None]:
-        """Passes whatever the block raises to `request_stop`."""
+        """A context manager that catches any exception and passes it to `request_stop`."""
         try:
             yield
         except BaseException as error:
             self.request_stop(error)
 
     def clear_stop(self) -> None:
+        """Forgets the stop request and its error, so that the coordinator can be used again."""
         with LOCK:
             self._joined, self._error = False, None
             self._stop.clear()
 
     def register_thread(self, thread: threading.Thread) -> None:
+        """Adds a thread to those that `join` waits for.
+
+        Args:
+            thread: The thread. Queue runners register theirs automatically.
+        """
         with LOCK:
             self._threads.add(thread)
 
     def raise_requested_exception(self) -> None:
+        """Raises the error that was passed to `request_stop`, if there is one."""
         if self._error is not None:
             raise self._error
 
@@ -84,7 +115,14 @@ class Coordinator:
         stop_grace_period_secs: float = 120,
         ignore_live_threads: bool = False,
     ) -> None:
-        """Waits for these and the registered threads: after a stop, only for the grace period."""
+        """Waits for the threads to end, then raises the error given to `request_stop`, if any.
+
+        Args:
+            threads: Threads to wait for, besides the registered ones.
+            stop_grace_period_secs: How long to keep waiting after a stop has been requested.
+            ignore_live_threads: If false, threads that outlive the grace period cause a
+                RuntimeError.
+        """
         with LOCK:
             awaited = self._threads.union(threads or ())
             self._monitor.wait(
@@ -107,7 +145,10 @@ class Coordinator:
             )
 
     def _on_stop(self, action: Callable[[BaseException | None], None]) -> None:
-        """Call `action` with the stop's error: under LOCK, so none sees a pipeline half stopped."""
+        """Registers `action` to be called at the stop, with the stop's error or None.
+
+        Actions run under LOCK, so that no thread sees a pipeline that is only partly stopped.
+        """
         with LOCK:
             self._at_stop.callback(lambda: action(self._error))
             if self.should_stop():

@@ -1,8 +1,9 @@
-"""A short way to one record's row, for the specs that TensorFlow has too.
+"""The fast path of `parse_single_example`, for the feature specs that TensorFlow also has.
 
-A pipeline is made for chunks. On one record it takes six times as long as this, and its parsing op
-alone three times. So this asks the compiled parser directly, and leaves every other spec, and the
-wording of every fault, to the pipeline. A test holds the two to the same rows.
+A Dataset's pipeline is built for many records at once. On a single record it takes six times as
+long as this module, and its parsing op alone three times. So this module calls the compiled parser
+directly. Other specs, and records that need an error message, fall back to the pipeline. A test
+checks that both paths give the same rows.
 """
 
 from collections.abc import Mapping
@@ -18,13 +19,13 @@ _KINDS = {dtype: kind for kind, dtype in KIND_DTYPES.items()}
 _ZERO = np.zeros(1, np.int64)
 
 
-def plain_row(serialized: bytes, features: Mapping[str, Any]) -> dict[str, Any] | None:
-    """None unless the specs take their lists as they are, and the record fits them."""
-    if not isinstance(features, dict) or not all(map(_is_plain, features, features.values())):
+def fast_row(serialized: bytes, features: Mapping[str, Any]) -> dict[str, Any] | None:
+    """Parses a record, or returns None if a spec is unsupported or the record doesn't match it."""
+    if not isinstance(features, dict) or not all(map(_is_supported, features, features.values())):
         return None
     record = Spans(np.frombuffer(serialized, np.uint8), _ZERO, np.array([len(serialized)]))
     widths = [spec._width for spec in features.values()]
-    if None in widths:  # the first pass counts, and the second has the room to read
+    if None in widths:  # variable lengths: count the values first, to size the buffers
         counts, _ = _read(record, features, [0] * len(widths))
         widths = [width or max(count, 0) for width, count in zip(widths, counts, strict=True)]
     counts, requests = _read(record, features, widths)
@@ -44,7 +45,8 @@ def plain_row(serialized: bytes, features: Mapping[str, Any]) -> dict[str, Any] 
     return row
 
 
-def _is_plain(name: object, spec: object) -> bool:
+def _is_supported(name: object, spec: object) -> bool:
+    """Whether the spec returns the stored values as they are, with no decoding or padding."""
     if type(spec) is VarLen:
         return isinstance(name, str) and spec.dtype in _KINDS and not (spec.shape or spec.length)
     return type(spec) is Fixed and isinstance(name, str) and spec.dtype in _KINDS
@@ -53,7 +55,10 @@ def _is_plain(name: object, spec: object) -> bool:
 def _read(
     record: Spans, features: dict[str, Any], widths: list[int]
 ) -> tuple[list[int], list[Any]]:
-    """Each feature's count, and its request, which now has the values."""
+    """Runs the parser. Returns each feature's value count, and its request.
+
+    A request is (key, kind, width, output buffer), and the parser fills the buffer.
+    """
     requests = []
     for (name, spec), width in zip(features.items(), widths, strict=True):
         key, kind = name if spec.key is None else spec.key, _KINDS[spec.dtype]

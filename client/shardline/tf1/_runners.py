@@ -1,4 +1,4 @@
-"""The threads that fill queues, and the runners that wait to be started."""
+"""Queue runners, whose threads fill queues, and the registry of runners not yet started."""
 
 import logging
 from collections import defaultdict
@@ -21,14 +21,33 @@ _log = logging.getLogger("shardline")
 _unstarted: defaultdict[str, dict["QueueRunner", None]] = defaultdict(dict)  # ordered sets
 
 
-class _Unattended(Coordinator):
-    """Stands in where the user gave none. Nobody joins it, so the queues raise its error."""
+class _ImplicitCoordinator(Coordinator):
+    """Used when the user gives no coordinator. Nobody joins it, so the queues raise its error."""
 
 
 class QueueRunner:
-    """Calls each of `enqueue_ops` over and over, in a thread of its own.
+    """Fills a queue by calling each of `enqueue_ops` repeatedly, in a thread of its own.
 
-    OutOfRangeError or StopIteration ends that thread, and the last to end closes the queue.
+    A thread ends when its function raises OutOfRangeError or StopIteration, and the last thread to
+    end closes the queue. Any other exception stops the coordinator. Without a coordinator, the
+    exception is added to the list `exceptions_raised`.
+
+    Args:
+        queue: The queue to fill.
+        enqueue_ops: Functions without arguments that enqueue to it.
+        close_op: A function to call after the last thread ends, in place of `queue.close`.
+        cancel_op: A function to call when the coordinator stops, after the queue is closed.
+        queue_closed_exception_types: Exceptions that mean the end of the data, in place of
+            OutOfRangeError.
+
+    Example:
+        >>> queue, numbers = tf1.FIFOQueue(10), iter(range(3))
+        >>> runner = tf1.QueueRunner(queue, [lambda: queue.enqueue(next(numbers))])
+        >>> coord = tf1.Coordinator()
+        >>> threads = runner.create_threads(coord=coord, start=True)
+        >>> queue.dequeue_up_to(10).tolist()
+        [0, 1, 2]
+        >>> coord.join(threads)
     """
 
     def __init__(
@@ -42,15 +61,20 @@ class QueueRunner:
         if not isinstance(queue, Queue):
             raise TypeError(f"QueueRunner takes a tf1 queue, not {queue!r}")
         self.queue, self.name = queue, queue.name
-        self.enqueue_ops = functions("enqueue_ops", enqueue_ops, "lambda: queue.enqueue(value)")
+        self.enqueue_ops = check_functions(
+            "enqueue_ops", enqueue_ops, "lambda: queue.enqueue(value)"
+        )
         self.exceptions_raised: list[BaseException] = []
         self._close_op, self._cancel_op = close_op or queue.close, cancel_op
-        self._endings = (*(queue_closed_exception_types or [OutOfRangeError]), StopIteration)
+        self._end_of_data_errors = (
+            *(queue_closed_exception_types or [OutOfRangeError]),
+            StopIteration,
+        )
         self._running = 0
         with LOCK:
-            if queue._store.feeders is None:
-                queue._store.feeders = []
-            self._feeders = queue._store.feeders
+            if queue._store.runner_threads is None:
+                queue._store.runner_threads = []
+            self._queue_threads = queue._store.runner_threads
 
     def create_threads(
         self,
@@ -59,7 +83,14 @@ class QueueRunner:
         daemon: bool = False,
         start: bool = False,
     ) -> list[Thread]:
-        """A thread for each op, or none while earlier ones run. They are always daemons."""
+        """Returns a new thread for each enqueue op, or an empty list if earlier ones still run.
+
+        Args:
+            sess: Must be None, since there is no session.
+            coord: The Coordinator that stops the threads and receives their errors.
+            daemon: Ignored. The threads are always daemons.
+            start: Whether to start the threads.
+        """
         coord = _coordinator(sess, coord)
         with LOCK:
             if self._running:
@@ -69,8 +100,8 @@ class QueueRunner:
                 RunnerThread(partial(self._run, op, coord), f"{self.name}-{n}", coord.should_stop)
                 for n, op in enumerate(self.enqueue_ops)
             ]
-            self._feeders += threads
-            coord._on_stop(partial(self._cancel, not isinstance(coord, _Unattended)))
+            self._queue_threads += threads
+            coord._on_stop(partial(self._cancel, not isinstance(coord, _ImplicitCoordinator)))
         for thread in threads:
             coord.register_thread(thread)
             if start:
@@ -79,7 +110,7 @@ class QueueRunner:
 
     def _run(self, op: Callable[[], object], coord: Coordinator) -> None:
         try:
-            with suppress(*self._endings):
+            with suppress(*self._end_of_data_errors):
                 while not coord.should_stop():
                     op()
         except BaseException as error:
@@ -94,9 +125,9 @@ class QueueRunner:
     def _report(self, error: BaseException, coord: Coordinator) -> None:
         if coord.should_stop():  # only the first error counts
             return
-        if isinstance(coord, _Unattended):
+        if isinstance(coord, _ImplicitCoordinator):
             self.exceptions_raised.append(error)
-            if isinstance(error, CancelledError):  # closed by hand, so its readers do end
+            if isinstance(error, CancelledError):  # the user closed the queue, so readers end
                 return
             _log.error("a thread of %s failed: %s", self.queue._store.name, printable(repr(error)))
         coord.request_stop(error)
@@ -109,14 +140,31 @@ class QueueRunner:
 
 
 def add_queue_runner(qr: QueueRunner, collection: str = _COLLECTION) -> None:
-    """The next `start_queue_runners` starts it."""
+    """Registers a runner, so that the next call of `start_queue_runners` starts it.
+
+    The input producers and batching functions register their own runners.
+
+    Args:
+        qr: The QueueRunner.
+        collection: The name of the group to add it to.
+
+    Example:
+        >>> queue = tf1.FIFOQueue(10)
+        >>> tf1.add_queue_runner(tf1.QueueRunner(queue, [lambda: queue.enqueue(1)]))
+        >>> coord = tf1.Coordinator()
+        >>> threads = tf1.start_queue_runners(coord=coord)
+        >>> queue.dequeue_many(3).tolist()
+        [1, 1, 1]
+        >>> coord.request_stop()
+        >>> coord.join(threads)
+    """
     if not isinstance(qr, QueueRunner):
         raise TypeError(f"add_queue_runner takes a QueueRunner, not {qr!r}")
     _unstarted[collection][qr] = None
 
 
-def withdraw(qr: QueueRunner) -> None:
-    """Undo `add_queue_runner`, unless the runner has started."""
+def remove_queue_runner(qr: QueueRunner) -> None:
+    """Undoes `add_queue_runner`, unless the runner has started."""
     _unstarted[_COLLECTION].pop(qr, None)
 
 
@@ -127,7 +175,28 @@ def start_queue_runners(
     start: bool = True,
     collection: str = _COLLECTION,
 ) -> list[Thread]:
-    """Starts the runners that were added since the last call, and returns their threads."""
+    """Starts the runners that were registered since the last call, and returns their threads.
+
+    Call it after building the pipeline and before reading from it. A pipeline runs once: build it
+    again to run it again.
+
+    Args:
+        sess: Must be None, since there is no session.
+        coord: The Coordinator that stops the threads and receives their errors. Without one, an
+            error stops all these runners, and their queues raise it once they are empty.
+        daemon: Ignored. The threads are always daemons.
+        start: If false, the threads are created but not started.
+        collection: The group of runners to start, as given to `add_queue_runner`.
+
+    Example:
+        >>> queue = tf1.string_input_producer(["a"])
+        >>> coord = tf1.Coordinator()
+        >>> threads = tf1.start_queue_runners(coord=coord)
+        >>> queue.dequeue()
+        b'a'
+        >>> coord.request_stop()
+        >>> coord.join(threads)
+    """
     coord = _coordinator(sess, coord)
     runners = list(_unstarted.pop(collection, ()))
     if start and not runners:
@@ -142,8 +211,8 @@ def start_queue_runners(
     return threads
 
 
-def functions(argument: str, given: Any, example: str) -> list[Callable[[], Any]]:
-    """Checks an argument that takes functions, where TensorFlow took ops or tensors."""
+def check_functions(argument: str, given: Any, example: str) -> list[Callable[[], Any]]:
+    """Returns `given` as a non-empty list of functions, or raises an error that shows `example`."""
     listed = list(given) if isinstance(given, Iterable) else None
     if listed is None or not all(map(callable, listed)):
         raise TypeError(
@@ -158,4 +227,4 @@ def functions(argument: str, given: Any, example: str) -> list[Callable[[], Any]
 def _coordinator(sess: object, coord: Coordinator | None) -> Coordinator:
     if sess is not None:
         raise TypeError("there is no session: leave sess out, and give the coordinator as coord=.")
-    return _Unattended() if coord is None else coord
+    return _ImplicitCoordinator() if coord is None else coord

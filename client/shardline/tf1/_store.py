@@ -1,4 +1,8 @@
-"""A queue's elements: room, order, closing, and who waits for what."""
+"""The blocking buffer behind a queue: capacity, order of elements, and closing.
+
+Enqueues are served one at a time in order of arrival, and so are dequeues. The public methods and
+the conversion of values are in `_queues`.
+"""
 
 import math
 import operator
@@ -12,28 +16,30 @@ from ._elements import Element
 from ._errors import CancelledError, OutOfRangeError
 from ._waiting import LOCK, Monitor, RunnerThread, in_main_thread
 
-# Another thread may come to read just before the main thread starts the runners.
+# How long a thread other than the main one may wait at a queue whose runner has not started. It
+# may simply have arrived just before the main thread starts the runners.
 START_SECONDS = 5.0
 
+# Advice for the error that is raised when a wait can never end.
 _FULL = "It is full: dequeue from another thread, or raise its capacity."
 _EMPTY = "It has too few elements: enqueue more, close it, or start the runners that lead to it."
 _BLOCKED = "close() waits for blocked enqueues: use close(cancel_pending_enqueues=True)."
 
 
-def generator(seed: int | None) -> Random:
+def make_rng(seed: int | None) -> Random:
     return Random(None if seed is None else operator.index(seed))
 
 
 class Store:
-    """First in, first out."""
+    """A bounded, thread-safe, first-in first-out buffer of elements."""
 
     def __init__(self, name: str, capacity: int | None) -> None:
-        self.name = f"queue '{printable(str(name))}'"  # as errors call it
+        self.name = f"queue '{printable(str(name))}'"  # for error messages
         self.closed = False
-        self.feeders: list[RunnerThread] | None = None  # None unless the queue has a runner
+        self.runner_threads: list[RunnerThread] | None = None  # None if the queue has no runner
         self._capacity = math.inf if capacity is None else capacity
-        self._floor = 0
-        self._wanted = 0  # how many the taker at the head of the line still lacks
+        self._min_after_dequeue = 0  # elements that stay until the queue is closed
+        self._wanted = 0  # how many more elements the current `take` needs
         self._elements: deque[Element] = deque()
         self._monitor = Monitor(self.name)
         self._putting: deque[object] = deque()
@@ -45,59 +51,67 @@ class Store:
         return len(self._elements)
 
     def put(self, elements: Iterable[Element]) -> None:
+        """Adds the elements in order, waiting for room. Raises CancelledError once closed."""
         with LOCK, self._monitor.turn(self._putting, _FULL):
             for element in elements:
                 self._monitor.wait(lambda: self.closed or len(self) < self._capacity, _FULL)
                 if self.closed:
                     raise CancelledError(f"{self.name} is closed, so it takes no more elements.")
                 self._elements.append(element)
-                # Waking the taker for each element would cost more than making the element.
-                self._monitor.notify(len(self) >= min(self._capacity, self._floor + self._wanted))
+                # Waking the consumer for each element would cost more than making the element.
+                self._monitor.notify(
+                    len(self) >= min(self._capacity, self._min_after_dequeue + self._wanted)
+                )
 
     def take(self, count: int, least: int) -> list[Element]:
-        """Fewer than `count` come only from a closed queue. An error leaves all in the queue."""
+        """Removes `count` elements, or as few as `least` if the queue is closed.
+
+        If this raises an error, all elements stay in the queue.
+        """
         taken: list[Element] = []
         with LOCK, self._monitor.turn(self._taking, _EMPTY):
             try:
                 while len(taken) < count:
                     self._wanted = count - len(taken)
-                    self._monitor.wait(self._can_give, _EMPTY, self._check_started)
+                    self._monitor.wait(self._can_take, _EMPTY, self._check_started)
                     if not self._elements:
                         break
                     taken.append(self._next())
                     self._monitor.notify()
                 if len(taken) < least:
-                    raise self._ended(count, len(taken))
+                    raise self._end_of_data_error(count, len(taken))
             except BaseException:
                 self._elements.extendleft(reversed(taken))
                 raise
         return taken
 
     def close(self) -> None:
-        """It waits behind the enqueues that are blocked."""
+        """Closes the queue, after the enqueues that are already blocked have finished."""
         with LOCK, self._monitor.turn(self._putting, _BLOCKED):
             if self.closed:
                 raise CancelledError(f"{self.name} is closed already.")
             self.cancel()
 
     def cancel(self, failure: BaseException | None = None, joinable: bool = True) -> None:
-        """Close at once, perhaps because a thread has failed.
+        """Closes the queue at once. `failure` is the error of a failed thread, if any.
 
-        If that thread is not `joinable`, no `join` can raise its failure, so the last take does.
+        `joinable` says whether `coord.join()` will raise that error. If not, `take` raises it when
+        the elements run out.
         """
         with LOCK:
             if not self.closed:
                 self.closed, self._failure, self._joinable = True, failure, joinable
                 self._monitor.notify()
 
-    def _can_give(self) -> bool:
-        return self.closed or len(self) > self._floor
+    def _can_take(self) -> bool:
+        return self.closed or len(self) > self._min_after_dequeue
 
     def _next(self) -> Element:
         return self._elements.popleft()
 
     def _check_started(self, waited: float) -> None:
-        if self.feeders is None or any(thread.ident for thread in self.feeders):
+        """Raises an error, instead of hanging, if the queue's runner was never started."""
+        if self.runner_threads is None or any(thread.ident for thread in self.runner_threads):
             return
         if in_main_thread() or waited > START_SECONDS:
             raise Error(
@@ -107,7 +121,8 @@ class Store:
                 "takes a function that reads, not what it has read."
             )
 
-    def _ended(self, count: int, left: int) -> BaseException:
+    def _end_of_data_error(self, count: int, left: int) -> BaseException:
+        """Returns the error for a `take` that finds too few elements in a closed queue."""
         if self._failure is not None and not self._joinable:
             return self._failure
         message = f"{self.name} is closed, and has {left:,} elements of the {count:,} asked for."
@@ -119,18 +134,21 @@ class Store:
 
 
 class ShuffledStore(Store):
-    """Gives a random element, and keeps `floor` of them back until it is closed."""
+    """Gives elements in random order, and keeps `min_after_dequeue` back until it is closed."""
 
-    def __init__(self, name: str, capacity: int | None, floor: int, seed: int | None) -> None:
+    def __init__(
+        self, name: str, capacity: int | None, min_after_dequeue: int, seed: int | None
+    ) -> None:
         super().__init__(name, capacity)
-        self._floor, self._seeded, self._random = floor, seed is not None, generator(seed)
+        self._min_after_dequeue = min_after_dequeue
+        self._seeded, self._random = seed is not None, make_rng(seed)
 
     def _next(self) -> Element:
         elements, choices = self._elements, len(self)
-        if self._seeded and self.feeders is not None:
-            # How far a runner is ahead is a matter of timing. A seeded order must not depend on
-            # that, so it draws among the oldest elements, which are sure to be there.
-            choices = min(choices, self._floor + 1)
+        if self._seeded and self.runner_threads is not None:
+            # How full the queue is depends on thread timing, and a seeded order must not. So draw
+            # only from the oldest elements, which are certain to be there.
+            choices = min(choices, self._min_after_dequeue + 1)
         chosen = self._random.randrange(choices)
         elements[0], elements[chosen] = elements[chosen], elements[0]
         return elements.popleft()

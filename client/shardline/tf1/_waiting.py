@@ -1,4 +1,8 @@
-"""How threads wait for each other, and how a wait that can never end becomes an error."""
+"""Blocking waits for queues, readers and coordinators, with deadlock detection.
+
+Every wait goes through a `Monitor`, which records the condition that the thread waits for. If all
+live threads are waiting and no condition holds, one of them raises an error instead of hanging.
+"""
 
 import os
 import threading
@@ -11,20 +15,23 @@ from shardline_loader.errors import Error, ServiceError
 
 from ._errors import CancelledError
 
-# One lock for all queues, so that a deadlock is seen exactly. It is reentrant, since a signal
-# handler may ask for a stop.
+# All queues share one lock, so that deadlock detection sees a consistent state. It is reentrant,
+# since a signal handler may call `request_stop`.
 LOCK = threading.RLock()
 os.register_at_fork(before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK.release)
 
 TIMEOUT_SECONDS = 600.0
 POLL_SECONDS = 0.05
 
-# For each thread that waits here, a function that tells whether its wait is over.
-_may_go_on: dict[threading.Thread, Callable[[], bool]] = {}
+# For each thread that waits in a Monitor, a function that returns whether its wait is over.
+_wait_is_over: dict[threading.Thread, Callable[[], bool]] = {}
 
 
 class RunnerThread(threading.Thread):
-    """Its waits end once it is `stopped`. It is a daemon, so that no exit waits for it."""
+    """A queue runner's thread. Its waits raise CancelledError once `stopped()` is true.
+
+    The thread is a daemon, so that it never delays the program's exit.
+    """
 
     def __init__(self, target: Callable[[], None], name: str, stopped: Callable[[], bool]) -> None:
         super().__init__(target=target, name=name, daemon=True)
@@ -36,9 +43,10 @@ def in_main_thread() -> bool:
 
 
 class Monitor:
-    """What the threads at one queue, reader or coordinator wait on.
+    """A condition variable for the threads that wait at one queue, reader or coordinator.
 
-    `wait` and `notify` need LOCK held. If it is `timed`, the main thread's waits have a deadline.
+    Hold LOCK when calling `wait` or `notify`. If `timed`, a wait in the main thread fails after
+    TIMEOUT_SECONDS without a change.
     """
 
     def __init__(self, name: str, timed: bool = True) -> None:
@@ -47,7 +55,7 @@ class Monitor:
         self._changed_at = 0.0
 
     def notify(self, urgent: bool = True) -> None:
-        """A change that is not urgent wakes nobody, and is seen at the next poll."""
+        """Records a change. Unless it is `urgent`, waiters only see it at their next poll."""
         self._changed_at = monotonic()
         if urgent:
             self._changed.notify_all()
@@ -55,54 +63,59 @@ class Monitor:
     def wait(
         self, ready: Callable[[], object], remedy: str, check: Callable[[float], None] | None = None
     ) -> None:
-        """`check` is given the seconds since the last change, and may end the wait by raising."""
+        """Blocks until `ready()` is true. `remedy` is the advice in a deadlock or timeout error.
+
+        `check` is called at each poll with the seconds since the last change, and may end the wait
+        by raising.
+        """
         if ready():
             return
         thread, began = threading.current_thread(), monotonic()
         stopped = thread.stopped if isinstance(thread, RunnerThread) else lambda: False
         try:
-            _may_go_on[thread] = lambda: bool(ready()) or stopped()
+            _wait_is_over[thread] = lambda: bool(ready()) or stopped()
             while not ready():
                 if stopped():
                     raise CancelledError(f"{self._name}: the coordinator has stopped this thread.")
-                still = monotonic() - max(began, self._changed_at)
+                idle_seconds = monotonic() - max(began, self._changed_at)
                 if check:
-                    check(still)
-                if self._timed and in_main_thread() and still > TIMEOUT_SECONDS:
+                    check(idle_seconds)
+                if self._timed and in_main_thread() and idle_seconds > TIMEOUT_SECONDS:
                     raise ServiceError(
                         f"{self._name} has stood still for {TIMEOUT_SECONDS:g} seconds. {remedy}"
                     )
                 woken = self._changed.wait(POLL_SECONDS)
-                # In this order: a thread needs no lock to end, and its end may be what is awaited.
+                # Check `ready` last: it may be waiting for a thread to end, which can happen at any
+                # time, since ending needs no lock.
                 if not woken and _must_break_deadlock(thread) and not ready():
                     raise Error(
                         f"{self._name} would wait for ever: no thread is left that could end the "
                         f"wait. {remedy}"
                     )
         finally:
-            _may_go_on.pop(thread, None)
+            _wait_is_over.pop(thread, None)
 
     @contextmanager
-    def turn(self, line: deque[object], remedy: str) -> Iterator[None]:
-        """Lets the callers that share a line through one at a time, in order."""
+    def turn(self, waiters: deque[object], remedy: str) -> Iterator[None]:
+        """A fair lock: callers that share `waiters` enter one at a time, in order of arrival."""
         ticket = object()
         try:
             with LOCK:
-                line.append(ticket)
-                self.wait(lambda: line[0] is ticket, remedy)
+                waiters.append(ticket)
+                self.wait(lambda: waiters[0] is ticket, remedy)
             yield
         finally:
             with LOCK:
-                if ticket in line:  # Ctrl-C may have come first
-                    line.remove(ticket)
-                if line:
+                if ticket in waiters:  # Ctrl-C may have come before the append
+                    waiters.remove(ticket)
+                if waiters:
                     self.notify()
 
 
 def _must_break_deadlock(thread: threading.Thread) -> bool:
-    """Whether there is a deadlock that this thread should raise.
+    """Whether there is a deadlock, and `thread` is the one that should raise the error.
 
-    The main thread raises it. Once that has ended, the threads that hold up the exit do.
+    That is the main thread or, once it has ended, any non-daemon thread, which blocks the exit.
     """
     main = threading.main_thread()
     if thread.daemon or (thread is not main and main.is_alive()):
@@ -111,8 +124,8 @@ def _must_break_deadlock(thread: threading.Thread) -> bool:
 
 
 def others_are_stuck() -> bool:
-    """Whether every other thread waits here, for something that has not come."""
+    """Whether every other thread is waiting in a Monitor for a condition that is still false."""
     me, main = threading.current_thread(), threading.main_thread()
     with LOCK:
         others = set(threading.enumerate()) - ({me} if main.is_alive() else {me, main})
-        return all(other in _may_go_on and not _may_go_on[other]() for other in others)
+        return all(other in _wait_is_over and not _wait_is_over[other]() for other in others)
