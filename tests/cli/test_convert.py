@@ -61,7 +61,7 @@ def test_the_seed_decides_the_order(old, tmp_path):
 
 def test_every_order_is_equally_likely_beyond_memory(monkeypatch, tmp_path):
     monkeypatch.setattr(_disk_shuffle, "_MEMORY_BYTES", 150)
-    monkeypatch.setattr(_disk_shuffle, "_PILES", 2)
+    monkeypatch.setattr(_disk_shuffle, "_BUCKETS", 2)
     rng, payloads = random.Random(0), [b"a", b"b", b"c", b"d"]
     orders = Counter(b"".join(_disk_shuffle.shuffled(payloads, rng, tmp_path)) for _ in range(1200))
     assert len(orders) == 24

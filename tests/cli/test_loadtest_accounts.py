@@ -13,13 +13,13 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from shardline.cli.loadtest import _faults, _records
-from shardline.cli.loadtest._delivery_check import Ledger, Sheet
-from shardline.cli.loadtest._memory import Gauge
+from shardline.cli.loadtest._delivery_check import EpochTracker, Ledger
+from shardline.cli.loadtest._memory import MemorySampler
 from shardline.cli.loadtest._messages import Tally
 from shardline.cli.loadtest._report import describe
 from shardline.cli.loadtest._run import Outcome
 from shardline.cli.loadtest._settings import Plan, Pool
-from shardline.cli.loadtest._statistics import Waits, jain
+from shardline.cli.loadtest._statistics import WaitHistogram, jain_index
 from shardline.cli.loadtest._summary import summarise
 from support import batches, ids
 from support.commands import run
@@ -51,10 +51,10 @@ POOL = Pool(
 
 
 def receipt(epoch, numbers, count=12):
-    sheet, numbers = Sheet(epoch, count, 13), np.array(numbers, np.int64)
+    tracker, numbers = EpochTracker(epoch, count, 13), np.array(numbers, np.int64)
     for batch in np.array_split(numbers, 2):
-        sheet.note(batch, _records.payloads(batch, 13))
-    return sheet.receipt()
+        tracker.add_batch(batch, _records.payloads(batch, 13))
+    return tracker.receipt()
 
 
 IDS = st.lists(st.integers(0, 11), max_size=14)
@@ -98,9 +98,9 @@ def test_wrong_payloads_and_unknown_ids_are_corrupt(size):
     payload = _records.payloads(numbers, size).copy()
     payload[0, -1] ^= 1
     payload[[1, 2]] = payload[[2, 1]]
-    sheet = Sheet(0, 12, size)
-    sheet.note(numbers, payload)
-    assert (sheet.receipt().corrupt, sheet.receipt().rows) == (5, 4)
+    tracker = EpochTracker(0, 12, size)
+    tracker.add_batch(numbers, payload)
+    assert (tracker.receipt().corrupt, tracker.receipt().rows) == (5, 4)
 
 
 def test_a_ledger_keeps_to_its_bytes_when_one_rank_leads_as_far_as_it_may():
@@ -135,27 +135,32 @@ def test_the_shards_hold_each_record_and_the_work_is_done(tmp_path, kind):
 def test_percentiles_are_at_most_two_percent_above_the_true_ones():
     draws = random.Random(0)
     seconds = [draws.lognormvariate(-5, 2) for _ in range(20_000)]
-    parts = [Waits(), Waits()]
+    parts = [WaitHistogram(), WaitHistogram()]
     for number, wait in enumerate(seconds):
         parts[number % 2].add(wait)
-    whole = Waits.merged(parts)
+    whole = WaitHistogram.merged(parts)
     for percent in (50, 99, 100):
         true = np.percentile(seconds, percent, method="inverted_cdf")
         assert true <= whole.percentile(percent) <= 1.02 * true
     assert (whole.count, whole.longest) == (20_000, max(seconds))
     assert len(whole.buckets) < 1000
-    assert Waits().percentile(50) is None
+    assert WaitHistogram().percentile(50) is None
 
 
 def test_jains_index():
-    assert [jain([3, 3]), jain([7, 0, 0, 0]), jain([1, 3]), jain([0, 0])] == [1, 0.25, 0.8, None]
+    assert [
+        jain_index([3, 3]),
+        jain_index([7, 0, 0, 0]),
+        jain_index([1, 3]),
+        jain_index([0, 0]),
+    ] == [1, 0.25, 0.8, None]
 
 
-def test_a_gauge_shows_growth_but_not_the_start_or_the_end():
-    gauge = Gauge()
+def test_memory_samples_show_growth_but_not_the_start_or_the_end():
+    sampler = MemorySampler()
     for tenth, size in [(0, 1), (1, 100), (2, 110), (5, 150), (8, 190), (9, 200), (10, 999)]:
-        gauge.add(tenth, size)
-    memory = gauge.reading()
+        sampler.add(tenth, size)
+    memory = sampler.reading()
     assert (memory.peak_bytes, memory.early_bytes, memory.late_bytes) == (999, 105, 195)
     assert memory.bytes_by_tenth[:4] == [1, 100, 110, None]
 

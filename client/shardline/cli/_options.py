@@ -1,4 +1,4 @@
-"""The options that several commands take, so that each means the same in all of them."""
+"""Click options that several commands share, so that each means the same everywhere."""
 
 import math
 import os
@@ -32,7 +32,7 @@ class _Seconds(click.FloatRange):
 
 
 class LocalPath(click.Path):
-    """It expands ~, as no shell has done that in --folder=~/data or in a unit file's variable."""
+    """A path that is not a URL. Expands ~, which no shell does in --folder=~/data or a variable."""
 
     def convert(self, value: Any, param: Any, ctx: Any) -> Any:
         if not (path := os.path.expanduser(value)) or is_url(path):
@@ -41,7 +41,7 @@ class LocalPath(click.Path):
 
 
 class AddressType(click.ParamType):  # type: ignore[type-arg]
-    """If it is optional, an empty text is no address, which so overrides a variable."""
+    """A broker address. If `optional`, '' means none, and so overrides an environment variable."""
 
     name = "tcp://HOST:PORT"
 
@@ -59,28 +59,33 @@ class AddressType(click.ParamType):  # type: ignore[type-arg]
 
 
 def variable(name: str) -> dict[str, Any]:
-    """Keywords for an option that the environment can give too."""
+    """Returns the keywords for an option that the environment variable `name` can also set."""
     return {"envvar": name, "show_envvar": True}
 
 
 def number(*names: str, least: int = 1, most: int | None = None, **details: Any) -> Option:
+    """An integer option with inclusive bounds. `details` go to `click.option`."""
     details.setdefault("metavar", "N")
     return click.option(*names, type=click.IntRange(least, most), **details)
 
 
 def seconds(name: str, least: float = 0.01, **details: Any) -> Option:
+    """An option for a duration in seconds. `details` go to `click.option`."""
     return click.option(name, type=_Seconds(least, _MOST_SECONDS), **details)
 
 
 def keys(help: str) -> Option:
+    """The repeatable option `-k/--key`, passed to the command as `keys`."""
     return click.option("-k", "--key", "keys", multiple=True, metavar="KEY", help=help)
 
 
 def json(help: str = "Print one JSON object.") -> Option:
+    """The flag `--json`, passed to the command as `as_json`."""
     return click.option("--json", "as_json", is_flag=True, help=help)
 
 
 def address(help: str, default: str | None = None) -> Option:
+    """The option `--address` for a broker. Without a default, it may be absent or empty."""
     kind = AddressType(optional=default is None)
     return click.option(
         "--address", type=kind, default=default, help=help, **variable(ADDRESS_VARIABLE)

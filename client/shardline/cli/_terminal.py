@@ -1,4 +1,4 @@
-"""What the commands show alike: progress bars, counts, JSON, and the columns of a batch."""
+"""Output helpers that the commands share: progress bars, safe text, JSON and batch summaries."""
 
 import json
 import threading
@@ -11,42 +11,44 @@ from tqdm import tqdm
 from shardline_loader.data import Array, Ragged
 from shardline_loader.errors import printable
 
-# tqdm's own lock is one between processes, for which Python may start a process to track it.
+# tqdm's default is a multiprocessing lock, for which Python may start a resource tracker process.
 tqdm.set_lock(threading.RLock())
 
 
 def progress(label: str, total: int | None = None) -> "tqdm[NoReturn]":
-    """A count of records on standard error, if that is a terminal. It is wiped when done."""
+    """A progress bar of records on standard error, if that is a terminal. Erased when closed."""
     return tqdm(
         desc=label, total=total, unit=" records", unit_scale=True, leave=False, disable=None
     )
 
 
 def byte_progress(label: str, total: int) -> "tqdm[NoReturn]":
-    """The same for bytes."""
+    """Like `progress`, but counts bytes."""
     return tqdm(desc=label, total=total, unit="B", unit_scale=True, leave=False, disable=None)
 
 
 def escaped(text: str) -> str:
-    """Its newlines stay, so escape those in a user's text before."""
+    """Escapes control characters except newlines. Pass a user's text through `printable` first."""
     return "\n".join(map(printable, text.split("\n")))
 
 
 def echo(text: str) -> None:
+    """Prints text with its control characters escaped."""
     click.echo(escaped(text))
 
 
 def echo_json(value: Any) -> None:
-    """One line of ASCII."""
+    """Prints `value` as one line of ASCII JSON."""
     click.echo(json.dumps(value, allow_nan=False).replace("\x7f", "\\u007f"))
 
 
 def counted(number: int, noun: str) -> str:
+    """Formats a count with its noun, such as "1 shard" or "1,024 shards"."""
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def describe_batch(batch: Mapping[str, Any]) -> str:
-    """A line for each column, with its dtype and shape."""
+    """Returns a line for each column, with its dtype and shape."""
     columns = [(printable(name), _describe(column)) for name, column in batch.items()]
     width = max(len(name) for name, _ in columns)
     return "\n".join(f"    {name:{width}}  {description}" for name, description in columns)

@@ -1,4 +1,4 @@
-"""The arrays in .npz and idx files, row by row, so that none has to fit in memory."""
+"""Reads arrays from .npz and idx (MNIST) files in blocks of rows, so they needn't fit in memory."""
 
 import math
 import struct
@@ -24,7 +24,7 @@ _BLOCK_BYTES = 2**20
 
 @dataclass(frozen=True)
 class StoredArray:
-    """`blocks` are runs of its rows. Nothing is read until they are."""
+    """An array in a file. `blocks` lazily reads it, as consecutive blocks of rows."""
 
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
@@ -32,6 +32,7 @@ class StoredArray:
 
 
 def npz_arrays(path: str) -> dict[str, StoredArray]:
+    """Returns the arrays of a .npz file by name. Only their headers are read here."""
     arrays = {}
     with _archive(path) as archive:
         for name in archive.namelist():
@@ -60,18 +61,18 @@ def _npy_header(member: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]
 
 def _npy_blocks(path: str, name: str) -> Iterator[Array]:
     with _archive(path) as archive, archive.open(name) as member:
-        shape, by_columns, dtype = _npy_header(member)
+        shape, fortran_order, dtype = _npy_header(member)
         row_bytes = dtype.itemsize * math.prod(shape[1:])
-        # In Fortran's order, each row is spread over the whole array.
-        step = max(1, shape[0] if by_columns else _BLOCK_BYTES // row_bytes)
+        # In Fortran order each row is spread over the whole array, so read it all at once.
+        step = max(1, shape[0] if fortran_order else _BLOCK_BYTES // row_bytes)
         for start in range(0, shape[0], step):
             rows = min(step, shape[0] - start)
             values = np.frombuffer(member.read(rows * row_bytes), dtype)
-            yield values.reshape((rows, *shape[1:]), order="F" if by_columns else "C")
+            yield values.reshape((rows, *shape[1:]), order="F" if fortran_order else "C")
 
 
 def idx_array(shard: Shard) -> StoredArray | None:
-    """None unless the file starts with an idx header."""
+    """Returns the array in an idx file, or None if the file doesn't start with an idx header."""
     head = b""
     with closing(iter(Decompressed(shard))) as pieces:  # type: ignore[type-var]
         while len(head) < _IDX_HEADER_BYTES and (piece := next(pieces, None)) is not None:
@@ -90,7 +91,7 @@ def _idx_blocks(path: str, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Iter
     rows = max(1, _BLOCK_BYTES // spec._end)
     with sl.Loader(dataset, min(rows, 1024), workers=0, rank=0, world_size=1) as loader:
         for batch in loader:
-            # Rows beyond the header's number are only counted, for the error below.
+            # Rows beyond the count in the header are only counted, for the error below.
             yield batch["rows"][: max(0, shape[0] - count)]
             count += len(batch["rows"])
     if count != shape[0]:

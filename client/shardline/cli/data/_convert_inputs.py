@@ -1,4 +1,8 @@
-"""What `convert` reads: each kind of input as payloads, with the features that read them back."""
+"""The inputs of `shardline convert`: detects their format, and reads them as serialized records.
+
+Each format (images, .npz, idx or shards) becomes an `Input`. To support another, add it to `KINDS`,
+`_detect_kind` and `open_input`.
+"""
 
 import math
 import mimetypes
@@ -26,16 +30,18 @@ from ._shards import find_shards
 
 KINDS = ("images", "npz", "idx", "shards")
 
-_SAMPLED = 64  # files that tell the kind
+_SAMPLED = 64  # how many files are examined to detect the format
 
 
 @dataclass(frozen=True)
 class Input:
+    """The records to write, and the feature specs that read them back."""
+
     paths: list[str]
-    size: int  # about how many bytes its records have
-    count: int | None
+    size: int  # approximate total of the records' bytes
+    count: int | None  # of records, if known
     payloads: Iterable[bytes]
-    features: Mapping[str, FeatureSpec]  # none where the records are no Examples
+    features: Mapping[str, FeatureSpec]  # empty if the records are not Examples
     label_names: dict[str, list[str]] = field(default_factory=dict)
 
 
@@ -46,22 +52,25 @@ def open_input(
     split: str | None,
     partial: bool,
 ) -> Input:
+    """Opens the files `names` as the format `kind`, which is detected if it is None."""
     names = as_patterns(names)
-    kind = kind or ("shards" if split else _kind_of(names))
+    kind = kind or ("shards" if split else _detect_kind(names))
     if keys and kind != "npz":
         raise click.UsageError(f"--key chooses arrays of a .npz file, but the input is {kind}.")
     if split and kind != "shards":
         raise click.UsageError(f"--split goes with a TFDS folder, but the input is {kind}.")
     if kind == "shards":
-        return _shards(names, split, partial)
+        return _shards_input(names, split, partial)
     if kind == "images":
-        return _images(names)
+        return _images_input(names)
     paths = expand(names)
-    return _rows(paths, _npz(paths, keys) if kind == "npz" else _idx(paths))
+    return _arrays_input(
+        paths, _chosen_npz_arrays(paths, keys) if kind == "npz" else _idx_arrays(paths)
+    )
 
 
-def _kind_of(names: tuple[str, ...]) -> str:
-    """Shards often lie beside a few pictures, so they come first, and are told by content."""
+def _detect_kind(names: tuple[str, ...]) -> str:
+    """Detects the format. Shards come first, by content, as a few images may lie among them."""
     try:
         paths = search.find(names[:_SAMPLED], file_types.any_content).paths
         found = [framing.identify(path) for path in paths[:_SAMPLED]]
@@ -80,7 +89,7 @@ def _kind_of(names: tuple[str, ...]) -> str:
             f"{printable(arrays[0])} is a .npy file, and arrays are read from a .npz file, which "
             "names them. Make one with numpy.savez('arrays.npz', x=numpy.load(...), y=...)."
         )
-    return "shards"  # whose reader best says what is wrong
+    return "shards"  # the shard reader gives the most useful error
 
 
 def _has_images(name: str) -> bool:
@@ -101,7 +110,7 @@ def _has_a_record(shard: Shard) -> bool:
         return False
 
 
-def _shards(names: tuple[str, ...], split: str | None, partial: bool) -> Input:
+def _shards_input(names: tuple[str, ...], split: str | None, partial: bool) -> Input:
     shards = find_shards(names, split, partial)
     try:
         summary = sl.inspect(names, split, count=False, partial=partial)
@@ -122,7 +131,7 @@ def _shards(names: tuple[str, ...], split: str | None, partial: bool) -> Input:
     )
 
 
-def _images(names: tuple[str, ...]) -> Input:
+def _images_input(names: tuple[str, ...]) -> Input:
     paths, labels, classes = list_images(names, None)
     root = os.path.commonpath([os.path.dirname(path) for path in paths])
 
@@ -141,7 +150,7 @@ def _images(names: tuple[str, ...]) -> Input:
     return Input(paths, size, len(paths), records, features, {"label": classes} if classes else {})
 
 
-def _npz(paths: list[str], keys: tuple[str, ...]) -> dict[str, StoredArray]:
+def _chosen_npz_arrays(paths: list[str], keys: tuple[str, ...]) -> dict[str, StoredArray]:
     if len(paths) > 1:
         raise click.UsageError(f"give one .npz file at a time, not {len(paths):,} files.")
     if is_url(paths[0]):
@@ -149,12 +158,12 @@ def _npz(paths: list[str], keys: tuple[str, ...]) -> dict[str, StoredArray]:
     arrays = npz_arrays(paths[0])
     if missing := [key for key in keys if key not in arrays]:
         raise Refused(
-            f"{printable(paths[0])} has no array {missing[0]!r}. It has {_listed(arrays)}."
+            f"{printable(paths[0])} has no array {missing[0]!r}. It has {_describe(arrays)}."
         )
     return {key: arrays[key] for key in keys or arrays}
 
 
-def _idx(paths: list[str]) -> dict[str, StoredArray]:
+def _idx_arrays(paths: list[str]) -> dict[str, StoredArray]:
     arrays = {}
     for path in paths:
         if (array := idx_array(framing.identify(path))) is None:
@@ -168,11 +177,12 @@ def _idx(paths: list[str]) -> dict[str, StoredArray]:
     return dict(sorted(arrays.items()))
 
 
-def _rows(paths: list[str], arrays: dict[str, StoredArray]) -> Input:
+def _arrays_input(paths: list[str], arrays: dict[str, StoredArray]) -> Input:
+    """Makes one Example from each row of the arrays."""
     lengths = {array.shape[:1] for array in arrays.values()}
     if len(lengths) != 1 or () in lengths:
         raise Refused(
-            f"each array must have a row for each record, but these are {_listed(arrays)}. "
+            f"each array must have a row for each record, but these are {_describe(arrays)}. "
             "Give those that belong together; from a .npz file, choose them with --key."
         )
     specs = {key: _spec(key, array) for key, array in arrays.items()}
@@ -184,12 +194,16 @@ def _rows(paths: list[str], arrays: dict[str, StoredArray]) -> Input:
     return Input(paths, size, lengths.pop()[0], records, specs)
 
 
-def _listed(arrays: dict[str, StoredArray]) -> str:
+def _describe(arrays: dict[str, StoredArray]) -> str:
     return ", ".join(f"{key!r} {array.shape}" for key, array in arrays.items()) or "none"
 
 
 def _spec(key: str, array: StoredArray) -> sl.Fixed | sl.Raw:
-    """An Example's lists hold only int64 and float32, so other numbers go as their bytes."""
+    """Picks an array's feature spec.
+
+    An Example's lists hold only int64 and float32, so scalars that fit neither, and rows of several
+    numbers, are stored as raw bytes.
+    """
     dtype, shape = array.dtype, array.shape[1:]
     if dtype.kind not in "biufSU" or 0 in shape or not dtype.itemsize:
         raise Refused(

@@ -1,4 +1,7 @@
-"""Reordering more payloads than fit in memory, through temporary files that have no name."""
+"""Reorders the records of `shardline convert`, which may not fit in memory.
+
+Records spill to anonymous temporary files, each record preceded by its length in 8 bytes.
+"""
 
 import random
 import tempfile
@@ -8,14 +11,15 @@ from itertools import chain
 from typing import IO
 
 _MEMORY_BYTES = 256 * 2**20
-_OBJECT_BYTES = 64  # what Python needs to hold a payload, beside its bytes
-_PILES, _PILE_BUFFER_BYTES = 64, 8192
+_OBJECT_BYTES = 64  # Python's overhead for each payload in memory
+_BUCKETS, _BUCKET_BUFFER_BYTES = 64, 8192
 
 
 def shuffled(payloads: Iterable[bytes], rng: random.Random, folder: str) -> Iterator[bytes]:
-    """Every order is equally likely.
+    """Yields the payloads in a uniformly random order, with temporary files in `folder`.
 
-    What doesn't fit in memory is dealt to piles at random, and each pile is then shuffled alike.
+    If they don't fit in memory, each goes to a random bucket file, and each bucket is then shuffled
+    recursively.
     """
     rest, held, size = iter(payloads), [], 0
     for payload in rest:
@@ -28,49 +32,49 @@ def shuffled(payloads: Iterable[bytes], rng: random.Random, folder: str) -> Iter
         yield from held
         return
     with ExitStack() as stack:
-        piles = [
-            stack.enter_context(tempfile.TemporaryFile(dir=folder, buffering=_PILE_BUFFER_BYTES))
-            for _ in range(_PILES)
+        buckets = [
+            stack.enter_context(tempfile.TemporaryFile(dir=folder, buffering=_BUCKET_BUFFER_BYTES))
+            for _ in range(_BUCKETS)
         ]
         for payload in chain(held, rest):
-            _put(rng.choice(piles), payload)
+            _write_payload(rng.choice(buckets), payload)
         held.clear()
-        for pile in piles:
-            pile.seek(0)
-            yield from shuffled(_taken(pile), rng, folder)
-            pile.close()
+        for bucket in buckets:
+            bucket.seek(0)
+            yield from shuffled(_read_payloads(bucket), rng, folder)
+            bucket.close()
 
 
-def dealt_in_order(payloads: Iterable[bytes], shards: int, folder: str) -> Iterator[bytes]:
-    """Keeps the order from shard to shard, though a Writer deals payloads to its shards in turn.
+def interleaved_for_writer(payloads: Iterable[bytes], shards: int, folder: str) -> Iterator[bytes]:
+    """Reorders payloads so that a Writer, which fills its shards round-robin, keeps their order.
 
-    For two shards, abcde becomes adbec, so that they get abc and de.
+    For two shards, abcde becomes adbec, so that the shards get abc and de.
     """
     if shards == 1:
         yield from payloads
         return
-    with tempfile.TemporaryFile(dir=folder) as pile:
+    with tempfile.TemporaryFile(dir=folder) as bucket:
         count = 0
         for payload in payloads:
-            _put(pile, payload)
+            _write_payload(bucket, payload)
             count += 1
-        pile.seek(0)
+        bucket.seek(0)
         cursors = []
         for shard in range(shards):
-            cursors.append(pile.tell())
+            cursors.append(bucket.tell())
             for _ in range(shard, count, shards):
-                pile.seek(int.from_bytes(pile.read(8)), 1)
+                bucket.seek(int.from_bytes(bucket.read(8)), 1)
         for number in range(count):
-            pile.seek(cursors[number % shards])
-            yield next(_taken(pile))
-            cursors[number % shards] = pile.tell()
+            bucket.seek(cursors[number % shards])
+            yield next(_read_payloads(bucket))
+            cursors[number % shards] = bucket.tell()
 
 
-def _put(pile: IO[bytes], payload: bytes) -> None:
-    pile.write(len(payload).to_bytes(8))
-    pile.write(payload)
+def _write_payload(bucket: IO[bytes], payload: bytes) -> None:
+    bucket.write(len(payload).to_bytes(8))
+    bucket.write(payload)
 
 
-def _taken(pile: IO[bytes]) -> Iterator[bytes]:
-    while length := pile.read(8):
-        yield pile.read(int.from_bytes(length))
+def _read_payloads(bucket: IO[bytes]) -> Iterator[bytes]:
+    while length := bucket.read(8):
+        yield bucket.read(int.from_bytes(length))

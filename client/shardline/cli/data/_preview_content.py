@@ -1,4 +1,7 @@
-"""Finding a picture, its label and its boxes among a record's values."""
+"""Finds the image, label and bounding boxes among a record's features, for `shardline preview`.
+
+There are no feature specs, so this module guesses from key names, value counts and file headers.
+"""
 
 import math
 import re
@@ -14,13 +17,13 @@ from shardline_loader.tasks import Settings
 from shardline_workers.image_decoding import BadImage, ImageDecoder
 from shardline_workers.parsing import BYTES, FLOAT, INT64
 
-from ._record_contents import Contents, List
+from ._record_contents import Contents, StoredFeature
 
 # Such as image_raw and image/data, but not image/object/bbox/xmin.
-_PICTURE_KEY = re.compile(
+_IMAGE_KEY = re.compile(
     r"(image|img|pixel|frame|rgb)[^/]*(/(raw|data|bytes|encoded))?$", re.IGNORECASE
 )
-# The likeliest first.
+# Patterns for the label's key, with the likeliest first.
 _LABEL_KEYS = [
     re.compile(pattern, re.IGNORECASE)
     for pattern in (
@@ -31,58 +34,67 @@ _LABEL_KEYS = [
     )
 ]
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
-_LEAST_SIDE = 8  # of a square that is taken for a picture by its size
+_LEAST_SIDE = 8  # the smallest square that is guessed to be an image from its size alone
 
 Shape: TypeAlias = tuple[int, int]  # height and width
 
 
-class Pictured(NamedTuple):
+class LabelledImage(NamedTuple):
+    """An image with its label and bounding boxes, ready to draw."""
+
     pixels: Array  # uint8, height by width by RGB
     label: str
-    boxes: Array  # lines of left, top, right and bottom, as fractions of the picture
+    boxes: Array  # rows of left, top, right and bottom, as fractions of the image
 
 
-def values_of(contents: Contents) -> dict[str, List]:
-    """A feature list stands for its first step."""
+def values_of(contents: Contents) -> dict[str, StoredFeature]:
+    """Returns a record's features by key. A feature list is represented by its first step."""
     return {key: steps[0] for key, steps in contents.steps.items() if steps} | contents.lists
 
 
 @dataclass(frozen=True)
-class Pixels:
-    """How raw pixels lie. Encoded images say that themselves."""
+class ImageFinder:
+    """Finds and decodes a record's image.
+
+    The fields are the user's options for raw pixels. Encoded images carry their own layout.
+    """
 
     shape: tuple[int, ...] | None
     dtype: str
     channels_first: bool
 
-    def find_key(self, values: Mapping[str, List]) -> str | None:
-        """An encoded image, or else raw pixels. Many lists are square, so that is not enough."""
-        keys = sorted(values, key=lambda key: not _PICTURE_KEY.search(key))
-        encoded = (key for key in keys if _encoded(values[key]))
+    def find_key(self, values: Mapping[str, StoredFeature]) -> str | None:
+        """Returns the key of an encoded image, or else of raw pixels, or None.
+
+        Many lists have a square length, so raw pixels also need an image-like key or a stated
+        shape.
+        """
+        keys = sorted(values, key=lambda key: not _IMAGE_KEY.search(key))
+        encoded = (key for key in keys if _decoder_for(values[key]))
         raw = (
             key
             for key in keys
-            if self.could_be(key, values)
-            and (_PICTURE_KEY.search(key) or self._stated(self._flat(values[key]).size, values))
+            if self.could_be_raw(key, values)
+            and (_IMAGE_KEY.search(key) or self._stated_shape(self._flat(values[key]).size, values))
         )
         return next(chain(encoded, raw), None)
 
-    def could_be(self, key: str, values: Mapping[str, List]) -> bool:
-        """Whether the key has as many values as a raw picture, and is no text."""
+    def could_be_raw(self, key: str, values: Mapping[str, StoredFeature]) -> bool:
+        """Whether the feature has a plausible number of values for a raw image, and is not text."""
         size = self._flat(values[key]).size
         return bool(self._shape(size, values, _LEAST_SIDE)) and not _is_text(values[key])
 
-    def read(self, key: str, values: Mapping[str, List]) -> Array:
-        """Of several encoded images, the first."""
+    def read(self, key: str, values: Mapping[str, StoredFeature]) -> Array:
+        """Returns the image as uint8 RGB. If the feature has several encoded images, the first."""
         stored = values.get(key, (0, ()))
         if not len(stored[1]):
             raise BadImage("is missing.")
-        if picture := _encoded(stored):
+        if decoder := _decoder_for(stored):
             try:
-                return picture.decode()
-            except BadImage:  # it may have more bits or bands than three bytes hold
+                return decoder.decode()
+            except BadImage:  # it may have more bits or channels than 8-bit RGB
                 deep = ImageDecoder(stored[1][0], 4, "uint16", Settings().max_image_pixels)
-                return _as_bytes(deep.decode()[..., :3])
+                return _as_uint8(deep.decode()[..., :3])
         flat = self._flat(stored)
         if not (shape := self._shape(flat.size, values, least_side=2)):
             fit = f"don't fit the shape {self.shape}" if self.shape else "are no square"
@@ -94,17 +106,20 @@ class Pixels:
             pixels = flat.reshape(-1, *shape).transpose(1, 2, 0)
         else:
             pixels = flat.reshape(*shape, -1)
-        return np.broadcast_to(_as_bytes(pixels[..., :3]), (*shape, 3))
+        return np.broadcast_to(_as_uint8(pixels[..., :3]), (*shape, 3))
 
-    def _flat(self, stored: List) -> Array:
+    def _flat(self, stored: StoredFeature) -> Array:
         kind, values = stored
         if kind != BYTES:
             return np.array(values, np.float32 if kind == FLOAT else np.int64)
         whole = len(values) and not len(values[0]) % np.dtype(self.dtype).itemsize
         return np.frombuffer(values[0] if whole else b"", self.dtype)
 
-    def _shape(self, size: int, values: Mapping[str, List], least_side: int) -> Shape | None:
-        if (stated := self._stated(size, values)) or self.shape:
+    def _shape(
+        self, size: int, values: Mapping[str, StoredFeature], least_side: int
+    ) -> Shape | None:
+        """Returns the stated height and width, or else those of a square with `size` values."""
+        if (stated := self._stated_shape(size, values)) or self.shape:
             return stated
         for channels in (1, 3):
             side = math.isqrt(size // channels)
@@ -112,8 +127,8 @@ class Pixels:
                 return side, side
         return None
 
-    def _stated(self, size: int, values: Mapping[str, List]) -> Shape | None:
-        """The shape that the user or else the record gives, if so many values fit it."""
+    def _stated_shape(self, size: int, values: Mapping[str, StoredFeature]) -> Shape | None:
+        """Returns the shape from --shape, or else from the record, if `size` values fit it."""
         if self.shape:
             height, width, *channels = self.shape
         else:
@@ -122,7 +137,7 @@ class Pixels:
         return (height, width) if fits else None
 
 
-def _encoded(stored: List) -> ImageDecoder | None:
+def _decoder_for(stored: StoredFeature) -> ImageDecoder | None:
     kind, values = stored
     if kind != BYTES or not len(values):
         return None
@@ -132,20 +147,20 @@ def _encoded(stored: List) -> ImageDecoder | None:
         return None
 
 
-def _is_text(stored: List) -> bool:
+def _is_text(stored: StoredFeature) -> bool:
     return stored[0] == BYTES and stored[1][0].decode(errors="surrogateescape").isprintable()
 
 
-def _side(name: str, values: Mapping[str, List]) -> int:
-    """From a key such as height, image/height or image_height. 0 unless it could be a picture's."""
+def _side(name: str, values: Mapping[str, StoredFeature]) -> int:
+    """Reads a size from a key such as height, image/height or image_height. 0 if none is usable."""
     for key, (kind, numbers) in values.items():
         if re.split("[/_]", key)[-1] == name and kind == INT64 and len(numbers) == 1:
             return int(numbers[0]) if numbers[0] > 1 else 0
     return 0
 
 
-def _as_bytes(pixels: Array) -> Array:
-    """Other values than bytes are stretched from black to white."""
+def _as_uint8(pixels: Array) -> Array:
+    """Converts pixels to uint8. Other dtypes are rescaled so that their range spans 0 to 255."""
     if pixels.dtype == np.uint8:
         return pixels
     values = np.nan_to_num(pixels.astype(np.float64), posinf=0, neginf=0)
@@ -154,13 +169,13 @@ def _as_bytes(pixels: Array) -> Array:
     return stretched
 
 
-def find_label_key(values: Mapping[str, List], image_key: str) -> str | None:
+def find_label_key(values: Mapping[str, StoredFeature], image_key: str) -> str | None:
     keys = [key for key in values if key != image_key]
     return next((key for pattern in _LABEL_KEYS for key in keys if pattern.search(key)), None)
 
 
-def label_of(stored: List, names: Sequence[str]) -> str:
-    """Each different value once."""
+def label_of(stored: StoredFeature, names: Sequence[str]) -> str:
+    """Formats a label feature as a caption, with each distinct value once. `names` name classes."""
 
     def text(value: Any) -> str:
         if isinstance(value, bytes):
@@ -172,8 +187,12 @@ def label_of(stored: List, names: Sequence[str]) -> str:
     return ", ".join(dict.fromkeys(map(text, stored[1])))
 
 
-def boxes_of(values: Mapping[str, List]) -> Array:
-    """The object detection API has a list for each side. TFDS has one list, with y before x."""
+def boxes_of(values: Mapping[str, StoredFeature]) -> Array:
+    """Returns the bounding boxes as rows of left, top, right and bottom.
+
+    TensorFlow's Object Detection API stores a list for each side. TFDS stores one list, with y
+    before x.
+    """
     floats = {key: numbers for key, (kind, numbers) in values.items() if kind == FLOAT}
     for key, numbers in floats.items():
         if key.endswith("xmin"):

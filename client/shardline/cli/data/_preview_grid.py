@@ -1,4 +1,4 @@
-"""Drawing pictures in a grid, each with its label and its boxes."""
+"""Draws the output of `shardline preview`: a grid of images, with their labels and boxes."""
 
 import io
 import math
@@ -9,27 +9,27 @@ import numpy as np
 
 from shardline_workers.extras import require
 
-from ._preview_content import Pictured
+from ._preview_content import LabelledImage
 
 _GAP, _CAPTION, _FONT_SIZE = 6, 18, 12
 _BOX_COLOUR = (255, 40, 40)
 
 
-def tile(pictured: Pictured, side: int) -> Any:
-    """Small pictures keep their pixels' edges."""
+def tile(labelled: LabelledImage, side: int) -> Any:
+    """Draws one grid cell as a Pillow image. Small images are enlarged without smoothing."""
     pillow, drawing = require("PIL.Image", "image"), require("PIL.ImageDraw", "image")
-    image = pillow.fromarray(np.ascontiguousarray(pictured.pixels))
+    image = pillow.fromarray(np.ascontiguousarray(labelled.pixels))
     scale = side / max(image.size)
     size = [max(1, round(length * scale)) for length in image.size]
     image = image.resize(size, pillow.NEAREST if scale > 1 else pillow.LANCZOS)
     pen = drawing.Draw(image)
-    for box in np.nan_to_num(pictured.boxes).clip(0, 1):
+    for box in np.nan_to_num(labelled.boxes).clip(0, 1):
         corners = np.sort(box.reshape(2, 2), axis=0) * np.subtract(size, 1)
         pen.rectangle(corners.round().ravel().tolist(), outline=_BOX_COLOUR)
     cell = pillow.new("RGB", (side, side + _CAPTION), "white")
     cell.paste(image, ((side - size[0]) // 2, side - size[1]))
     font = require("PIL.ImageFont", "image").load_default(_FONT_SIZE)
-    caption = _fitted(pictured.label, font, side)
+    caption = _fitted(labelled.label, font, side)
     drawing.Draw(cell).text(
         ((side - font.getlength(caption)) / 2, side + 2), caption, "black", font
     )
@@ -37,7 +37,7 @@ def tile(pictured: Pictured, side: int) -> Any:
 
 
 def _fitted(label: str, font: Any, width: int) -> str:
-    """The font that comes with Pillow has little beyond ASCII."""
+    """Cuts a label to `width` pixels, and escapes non-ASCII, which Pillow's font mostly lacks."""
     text = "".join(char if " " <= char <= "~" else ascii(char)[1:-1] for char in label[:width])
     if font.getlength(text) <= width:
         return text
@@ -47,7 +47,7 @@ def _fitted(label: str, font: Any, width: int) -> str:
 
 
 def sheet(tiles: Sequence[Any]) -> bytes:
-    """A PNG file that is about square."""
+    """Arranges the tiles in a roughly square grid, and returns it as a PNG file's bytes."""
     columns = math.ceil(math.sqrt(len(tiles)))
     rows = math.ceil(len(tiles) / columns)
     width, height = (length + _GAP for length in tiles[0].size)

@@ -1,4 +1,4 @@
-"""What a single record holds, without any feature specs."""
+"""Parses a single record without feature specs, for `shardline cat` and `shardline preview`."""
 
 from collections.abc import Collection, Sequence
 from itertools import chain
@@ -7,14 +7,15 @@ from typing import Any, NamedTuple, Self, TypeAlias
 from shardline_loader.errors import SchemaError
 from shardline_workers.parsing import protos
 
-List: TypeAlias = tuple[int, Sequence[Any]]  # its kind, which is 0 if unset, and its values
+# One stored feature: its kind (BYTES, FLOAT, INT64, or 0 if unset) and its values.
+StoredFeature: TypeAlias = tuple[int, Sequence[Any]]
 
 
 class Contents(NamedTuple):
     """An Example's features, or a SequenceExample's context and feature lists. Keys are sorted."""
 
-    lists: dict[str, List]
-    steps: dict[str, list[List]]
+    lists: dict[str, StoredFeature]  # the features, or the context
+    steps: dict[str, list[StoredFeature]]  # the feature lists, with one entry per step
 
     def only(self, keys: Collection[str]) -> Self:
         return type(self)(
@@ -24,10 +25,11 @@ class Contents(NamedTuple):
 
 
 def contents_of(payload: bytes) -> Contents | None:
-    """None for a record without features, or with too many to look into.
+    """Parses an Example or SequenceExample. Returns None if the record should be shown as bytes.
 
-    Other messages can parse as an Example by chance. They then leave fields over, which would
-    not be shown, or have their whole contents in place of keys.
+    That is the case if it has no features, or too many to list, or is some other message that
+    parses as an Example by chance. Such a message has leftover fields, which would not be shown, or
+    has unprintable keys and no values.
     """
     try:
         lists, steps = protos.lists_of(payload), protos.steps_of(payload)
@@ -35,8 +37,8 @@ def contents_of(payload: bytes) -> Contents | None:
         return None
     if lists is None or not (lists or steps):
         return None
-    valued = any(kind for kind, _ in chain(lists.values(), *steps.values()))
-    if not valued and not "".join([*lists, *steps]).isprintable():
+    has_values = any(kind for kind, _ in chain(lists.values(), *steps.values()))
+    if not has_values and not "".join([*lists, *steps]).isprintable():
         return None
     if not protos.is_all_features(payload):
         return None

@@ -1,4 +1,4 @@
-"""Finding a command's TFRecord shards, and going through them with a progress bar."""
+"""Finds a command's TFRecord shards, and iterates over them with a progress bar."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -15,12 +15,12 @@ Result = TypeVar("Result")
 
 
 def find_shards(files: tuple[str, ...], split: str | None, partial: bool) -> list[Shard]:
-    """Those that a Dataset would read."""
+    """Returns the shards that a Dataset with these arguments would read."""
     return Examples(as_patterns(files), split, partial=partial).manifest().shards
 
 
 def numbered_payloads(shards: list[Shard], skip: int) -> Iterator[tuple[Shard, int, bytes]]:
-    """Each payload after the first `skip`, with its record's number in its shard."""
+    """Yields (shard, record number in the shard, payload), after the first `skip` records."""
     records = ((shard, *record) for shard in shards for record in enumerate(payloads(shard)))
     if skip:
         with progress("Skipping", skip) as bar:
@@ -35,10 +35,11 @@ def in_parallel(
     shards: list[Shard],
     threads: int,
 ) -> list[Result]:
-    """`work` gets a shard, and a function to call with each number of bytes that it reads.
+    """Calls `work(shard, advance)` for each shard in threads, and returns the results in order.
 
-    That function raises once the run has failed or is interrupted. Threads are enough, since
-    reading, inflating and the CRCs all release the GIL.
+    `work` calls `advance(n)` after reading n more bytes. That updates the progress bar, and raises
+    CancelledError once the run has failed or been interrupted. Threads are enough, since reading,
+    decompression and the CRCs all release the GIL.
     """
     ended, lock = threading.Event(), threading.Lock()
     size = sum(shard.size for shard in shards)

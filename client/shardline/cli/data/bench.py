@@ -1,4 +1,4 @@
-"""`shardline bench`: the rate of the user's own files by number of workers, and what bounds it."""
+"""`shardline bench`: times the user's files at several worker counts, and names the bottleneck."""
 
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
@@ -14,13 +14,16 @@ from shardline_loader.errors import printable
 from .. import _options
 from .._terminal import echo_json, progress
 
-# As a share of the timed part. The first batches come from rows that were read while starting.
+# The warm-up's length, as a fraction of the timed part. It keeps the first batches out of the
+# measurement, since their rows were already read during startup.
 _WARM_UP = 1 / 3
 _HEADER = "workers    records/s    MB/s  speed-up  first batch"
 
 
 @dataclass(frozen=True)
 class _Run:
+    """The result for one worker count. The field names are keys of the JSON output."""
+
     workers: int
     records: int
     seconds: float
@@ -81,12 +84,12 @@ def bench(
     dataset = sl.Dataset(files, split=split, partial=partial)
     buffer = True if shuffle is None else shuffle
     runs: list[_Run] = []
-    for workers in sorted(set(counts or _doubling(usable_cpus()))):
-        runs.append(_time(dataset, batch_size, buffer, workers, duration))
+    for workers in sorted(set(counts or _default_worker_counts(usable_cpus()))):
+        runs.append(_time_loader(dataset, batch_size, buffer, workers, duration))
         if not as_json:
             if len(runs) == 1:
                 click.echo(_HEADER)
-            click.echo(_line(runs[-1], runs[0]))
+            click.echo(_table_row(runs[-1], runs[0]))
     fastest = max(runs, key=lambda run: run.records_per_second)
     if as_json:
         report = {
@@ -102,14 +105,14 @@ def bench(
         click.echo(printable(fastest.bottleneck))
 
 
-def _doubling(cpus: int) -> list[int]:
+def _default_worker_counts(cpus: int) -> list[int]:
     return [0, *(2**power for power in range(cpus.bit_length())), cpus]
 
 
-def _time(
+def _time_loader(
     dataset: sl.Dataset, batch_size: int, shuffle: bool | int, workers: int, seconds: float
 ) -> _Run:
-    # It reads all the files here, whatever a launcher has left in the environment.
+    # Read all files locally, even if the environment sets a rank or a service address.
     loader = sl.Loader(
         dataset,
         batch_size,
@@ -141,7 +144,7 @@ def _time(
 
 
 def _drain(batches: Iterator[Any], batch_size: int, seconds: float, label: str) -> float:
-    """Take batches, at least one, until `seconds` have passed. Returns the time taken."""
+    """Takes batches, at least one, until `seconds` have passed. Returns the time taken."""
     with progress(label) as bar:
         began = perf_counter()
         while True:
@@ -151,7 +154,7 @@ def _drain(batches: Iterator[Any], batch_size: int, seconds: float, label: str) 
                 return elapsed
 
 
-def _line(run: _Run, first: _Run) -> str:
+def _table_row(run: _Run, first: _Run) -> str:
     speed_up = run.records_per_second / first.records_per_second
     return (
         f"{run.workers:7}  {run.records_per_second:11,.0f}  {run.bytes_per_second / 1e6:6,.0f}  "

@@ -1,4 +1,4 @@
-"""`shardline cat`: records as they are stored, for people or for scripts."""
+"""`shardline cat`: prints records as they are stored, as text or as JSON lines."""
 
 import base64
 import math
@@ -15,11 +15,12 @@ from shardline_workers.parsing import BYTES, FLOAT, INT64
 
 from .. import _options
 from .._terminal import counted, echo, echo_json
-from ._record_contents import Contents, List, contents_of
+from ._record_contents import Contents, StoredFeature, contents_of
 from ._shards import find_shards, numbered_payloads
 
 _KINDS = {0: "unset", BYTES: "bytes", FLOAT: "float32", INT64: "int64"}
-_VALUES, _STEPS, _CHARACTERS, _BYTES = 8, 4, 60, 16  # how much is shown of what is longer
+# Without --full, longer values are shortened to these limits.
+_MAX_VALUES, _MAX_STEPS, _MAX_CHARACTERS, _MAX_BYTES = 8, 4, 60, 16
 _NOT_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
 
 
@@ -59,7 +60,7 @@ def cat(
     records = numbered_payloads(find_shards(files, split, partial), skip)
     seen: set[str] = set()
     printed = 0
-    most = None if count is None else min(count, sys.maxsize)  # islice takes no more
+    most = None if count is None else min(count, sys.maxsize)  # islice's upper limit
     for shard, number, payload in islice(records, most):
         contents = None if raw else contents_of(payload)
         if contents and keys:
@@ -87,7 +88,7 @@ def _as_json(payload: bytes, contents: Contents | None) -> dict[str, Any]:
     return found
 
 
-def _json_list(stored: List) -> dict[str, list[Any]]:
+def _json_list(stored: StoredFeature) -> dict[str, list[Any]]:
     kind, values = stored
     if kind == BYTES:
         values = [base64.b64encode(value).decode() for value in values]
@@ -98,38 +99,38 @@ def _json_list(stored: List) -> dict[str, list[Any]]:
 
 def _as_lines(payload: bytes, contents: Contents | None, full: bool) -> Iterable[str]:
     if contents is None:
-        yield _bytes(payload, full)
+        yield _format_bytes(payload, full)
         return
     width = max(map(len, map(printable, [*contents.lists, *contents.steps])), default=0)
     for key, stored in contents.lists.items():
-        yield f"{printable(key):{width}}  {_list(stored, full)}"
+        yield f"{printable(key):{width}}  {_format_list(stored, full)}"
     for key, steps in contents.steps.items():
         yield f"{printable(key):{width}}  {counted(len(steps), 'step')}"
-        shown = steps if full else steps[:_STEPS]
-        yield from (f"{'':{width}}    {_list(step, full)}" for step in shown)
+        shown = steps if full else steps[:_MAX_STEPS]
+        yield from (f"{'':{width}}    {_format_list(step, full)}" for step in shown)
         if len(shown) < len(steps):
             yield f"{'':{width}}    ..."
 
 
-def _list(stored: List, full: bool) -> str:
+def _format_list(stored: StoredFeature, full: bool) -> str:
     kind, values = stored
     if not kind:
         return _KINDS[kind]
-    shown = values if full else values[:_VALUES]
+    shown = values if full else values[:_MAX_VALUES]
     if kind == BYTES:
-        texts = [_bytes(value, full) for value in shown]
+        texts = [_format_bytes(value, full) for value in shown]
     else:
         texts = [str(np.float32(value) if kind == FLOAT else value) for value in shown]
     texts += ["..."] * (len(shown) < len(values))
     return f"{_KINDS[kind]}[{len(values)}]  {', '.join(texts)}".rstrip()
 
 
-def _bytes(value: bytes, full: bool) -> str:
-    """Text is shown as text."""
+def _format_bytes(value: bytes, full: bool) -> str:
+    """Formats a value as a string if it is printable UTF-8, and otherwise as bytes."""
     shown: str | bytes = value.decode(errors="surrogateescape")
-    limit = _CHARACTERS
+    limit = _MAX_CHARACTERS
     if not "".join(str(shown).split()).isprintable():
-        shown, limit = value, _BYTES
+        shown, limit = value, _MAX_BYTES
     if full or len(shown) <= limit:
         return repr(shown)
     return f"{shown[:limit]!r}... ({len(value):,} bytes)"

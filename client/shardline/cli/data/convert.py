@@ -1,4 +1,4 @@
-"""`shardline convert`: images, arrays or other shards, written as even shards."""
+"""`shardline convert`: writes images, arrays or other shards as shards of equal record counts."""
 
 import os
 import random
@@ -15,7 +15,7 @@ from shardline_workers.storage import writing
 from .. import _options
 from .._terminal import counted, echo, echo_json, progress
 from ._convert_inputs import KINDS, Input, open_input
-from ._disk_shuffle import dealt_in_order, shuffled
+from ._disk_shuffle import interleaved_for_writer, shuffled
 
 _SHARD_BYTES = 128 * 2**20
 
@@ -79,14 +79,14 @@ def convert(
     shards = shards or max(1, -(-source.size // _SHARD_BYTES))
     _refuse_overwriting(output, source)
     with writing(output), sl.Writer(output, shards, compression) as writer:
-        # Beside the output there is room, which the temporary folder may lack.
+        # Temporary files go beside the output, since the system's folder may be too small.
         folder, count = os.path.dirname(os.path.abspath(writer.paths[0])), 0
-        payloads = _shown("Reading", source.payloads, source.count)
+        payloads = _with_progress("Reading", source.payloads, source.count)
         if shuffle:
             ordered = shuffled(payloads, random.Random(seed or 0), folder)
         else:
-            ordered = dealt_in_order(payloads, shards, folder)
-        for payload in _shown("Writing", ordered, source.count):
+            ordered = interleaved_for_writer(payloads, shards, folder)
+        for payload in _with_progress("Writing", ordered, source.count):
             writer.write(payload)
             count += 1
     _report(output, writer.paths, count, source, as_json)
@@ -101,7 +101,7 @@ def _refuse_overwriting(output: str, source: Input) -> None:
         )
 
 
-def _shown(label: str, payloads: Iterable[bytes], count: int | None) -> Iterator[bytes]:
+def _with_progress(label: str, payloads: Iterable[bytes], count: int | None) -> Iterator[bytes]:
     with progress(label, count) as bar:
         for payload in payloads:
             yield payload
@@ -109,6 +109,7 @@ def _shown(label: str, payloads: Iterable[bytes], count: int | None) -> Iterator
 
 
 def _report(output: str, paths: list[str], count: int, source: Input, as_json: bool) -> None:
+    """Prints what was written, and the code that reads it back."""
     code = f"dataset = sl.Dataset.from_records({output!r})"
     if source.features:
         code = f"dataset = sl.Dataset({output!r}, features={Features(source.features)!r})"

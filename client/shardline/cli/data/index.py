@@ -1,4 +1,7 @@
-"""`shardline index`: store each shard's index with it."""
+"""`shardline index`: builds each shard's index of record sizes, and stores it beside the shard.
+
+With stored indexes, a job can count and locate records without scanning the shards first.
+"""
 
 import functools
 import os
@@ -20,11 +23,13 @@ from .. import _options
 from .._terminal import echo_json
 from ._shards import in_parallel
 
-_LARGEST_RECORD = 2**31 - 1  # an index serves readers with any max_record_bytes
+_LARGEST_RECORD = 2**31 - 1  # an index must work with any max_record_bytes
 
 
 @dataclass
-class _Outcome:
+class _IndexResult:
+    """The result for one shard. The field names are keys of the JSON output."""
+
     path: str
     index: str
     built: bool
@@ -32,7 +37,10 @@ class _Outcome:
     cut_short: bool = False
 
     def counting(self, blocks: Iterable[Array]) -> Iterator[Array]:
-        """Passes the blocks on. A size of 0 marks where a shard is cut short."""
+        """Yields each block of record sizes, and counts the records.
+
+        A size of 0 marks where the shard is truncated.
+        """
         for sizes in blocks:
             self.records += int(np.count_nonzero(sizes))
             self.cut_short = not sizes.all()
@@ -83,8 +91,10 @@ def index(
         )
 
 
-def _index_one(shard: Shard, advance: Callable[[int], None], force: bool) -> _Outcome:
-    def walked() -> Iterator[Array]:
+def _index_one(shard: Shard, advance: Callable[[int], None], force: bool) -> _IndexResult:
+    """Builds and stores a shard's index, unless a valid one exists and `force` is false."""
+
+    def scan_sizes() -> Iterator[Array]:
         before = 0
         for sizes, done in framing.record_sizes(shard, _LARGEST_RECORD):
             advance(done - before)
@@ -93,11 +103,11 @@ def _index_one(shard: Shard, advance: Callable[[int], None], force: bool) -> _Ou
 
     if not force:
         with suppress(Unusable):
-            outcome = _Outcome(shard.path, stored_path(shard), built=False)
+            outcome = _IndexResult(shard.path, stored_path(shard), built=False)
             for _ in outcome.counting(load_stored(shard)):
                 pass
             advance(shard.size)
             return outcome
-    outcome = _Outcome(shard.path, stored_path(shard), built=True)
-    store(shard, outcome.counting(walked()))
+    outcome = _IndexResult(shard.path, stored_path(shard), built=True)
+    store(shard, outcome.counting(scan_sizes()))
     return outcome

@@ -1,4 +1,4 @@
-"""`shardline inspect`: what a dataset holds, and the code that loads it."""
+"""`shardline inspect`: prints a dataset's counts, sizes and features, and code that loads it."""
 
 import click
 

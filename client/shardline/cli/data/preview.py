@@ -1,4 +1,4 @@
-"""`shardline preview`: a sheet of a dataset's pictures, with their labels."""
+"""`shardline preview`: draws a dataset's first images, with their labels, in one PNG file."""
 
 import os
 import re
@@ -15,9 +15,16 @@ from shardline_workers.storage import LOCAL
 
 from .. import _options
 from .._terminal import counted, echo, progress
-from ._preview_content import Pictured, Pixels, boxes_of, find_label_key, label_of, values_of
+from ._preview_content import (
+    ImageFinder,
+    LabelledImage,
+    boxes_of,
+    find_label_key,
+    label_of,
+    values_of,
+)
 from ._preview_grid import sheet, tile
-from ._record_contents import List, contents_of
+from ._record_contents import StoredFeature, contents_of
 from ._shards import find_shards, numbered_payloads
 
 _DTYPES = ("uint8", "int8", "uint16", "int16", "int32", "int64", "float16", "float32", "float64")
@@ -93,18 +100,18 @@ def preview(
     )
     if not (first := next(records, None)):
         raise sl.Error(f"these files hold no records{f' after the first {skip:,}' * bool(skip)}.")
-    pixels = Pixels(shape, dtype, channels_first)
-    image, label = _keys(*first, pixels, image, label)
+    finder = ImageFinder(shape, dtype, channels_first)
+    image, label = _keys(*first, finder, image, label)
     names = sl.Dataset(files, split=split, partial=partial).label_names.get(label or "", [])
     tiles = []
     with progress("Drawing", count) as bar:
         for where, values in chain([first], records):
             try:
-                picture = pixels.read(image, values)
+                pixels = finder.read(image, values)
             except BadImage as error:
                 raise sl.SchemaError(f"{where}: the image in {image!r} {error}") from None
             caption = "" if label is None else label_of(values.get(label, (0, ())), names)
-            tiles.append(tile(Pictured(picture, caption, boxes_of(values)), size))
+            tiles.append(tile(LabelledImage(pixels, caption, boxes_of(values)), size))
             bar.update()
     LOCAL.write_bytes(output, sheet(tiles))
     labelled = "without labels" if label is None else f"labelled by {label!r}"
@@ -122,23 +129,27 @@ def _check_output(output: str, inputs: list[str], pixels: int) -> None:
         )
 
 
-def _values(payload: bytes) -> dict[str, List]:
-    """A record that is no Example may be an image itself."""
+def _values(payload: bytes) -> dict[str, StoredFeature]:
+    """Returns a record's features. A record that is not an Example may itself be an image."""
     contents = contents_of(payload)
     return values_of(contents) if contents else {"record": (BYTES, [payload])}
 
 
 def _keys(
-    where: str, values: Mapping[str, List], pixels: Pixels, image: str | None, label: str | None
+    where: str,
+    values: Mapping[str, StoredFeature],
+    finder: ImageFinder,
+    image: str | None,
+    label: str | None,
 ) -> tuple[str, str | None]:
-    """The keys of the image and of the label, which the first record decides."""
+    """Returns the image's key and the label's key, as given or as detected in the first record."""
     keys = ", ".join(map(repr, values))
     for key in (image, label):
         if key is not None and key not in values:
             raise sl.SchemaError(f"{where} has no key {key!r}. Choose one of {keys}.")
-    if image is None and (image := pixels.find_key(values)) is None:
+    if image is None and (image := finder.find_key(values)) is None:
         remedy = "For raw pixels, give --image, --shape and --dtype."
-        if squares := ", ".join(repr(key) for key in values if pixels.could_be(key, values)):
+        if squares := ", ".join(repr(key) for key in values if finder.could_be_raw(key, values)):
             remedy = f"By their size, these could be raw pixels: {squares}. Name one with --image."
         raise sl.SchemaError(f"{where} has no image under its keys {keys}. {remedy}")
     return image, find_label_key(values, image) if label is None else label

@@ -1,4 +1,4 @@
-"""`shardline verify`: every damaged place of a dataset, and a copy without them."""
+"""`shardline verify`: checks every record, lists all damage, and can copy out the good records."""
 
 import os
 import zlib
@@ -54,13 +54,13 @@ def verify(
     shards, notices = Examples(as_patterns(files), split, partial=partial).listed()
     errors = [notice for notice in notices if notice.is_error(partial)]
     notes = [notice.problem for notice in notices if not notice.is_error(partial)]
-    copies = [] if copy_to is None else _copies(shards, copy_to)
+    copies = [] if copy_to is None else _copy_paths(shards, copy_to)
     results = _check_all(shards, copies, threads)
     records = sum(good for good, _ in results)
     damage = [found for _, places in results for found in places]
     if as_json:
-        of_files = [Damage(error.path, 0, 0, error.kind, 0, str(error)) for error in errors]
-        places = list(map(asdict, of_files + damage))
+        file_errors = [Damage(error.path, 0, 0, error.kind, 0, str(error)) for error in errors]
+        places = list(map(asdict, file_errors + damage))
         totals = {"shards": len(shards), "records": records}
         echo_json(totals | {"damage": places, "copies": copies, "notes": notes})
     else:
@@ -80,8 +80,8 @@ def verify(
         raise click.exceptions.Exit(1)
 
 
-def _copies(shards: list[Shard], folder: str) -> list[str]:
-    """Subfolders are kept, so that shards of the same name stay apart."""
+def _copy_paths(shards: list[Shard], folder: str) -> list[str]:
+    """Returns the path of each shard's copy. Subfolders are kept, so equal names don't clash."""
     # A URL's scheme and host count as folders.
     names = [os.path.join("/", shard.path.replace("://", "/")) for shard in shards]
     root = os.path.commonpath([os.path.dirname(os.path.normpath(name)) for name in names])
@@ -96,6 +96,7 @@ def _copies(shards: list[Shard], folder: str) -> list[str]:
 def _check_all(
     shards: list[Shard], copies: list[str], threads: int
 ) -> list[tuple[int, list[Damage]]]:
+    """Returns each shard's count of good records, and its damage. Writes `copies`, if any."""
     copy_of = dict(zip((shard.path for shard in shards), copies, strict=False))
 
     def check(shard: Shard, advance: Callable[[int], None]) -> tuple[int, list[Damage]]:
@@ -116,7 +117,10 @@ def _check_all(
 def _copying(
     path: str | None, compression: Compression
 ) -> Iterator[Callable[[bytes | bytearray], object]]:
-    """Takes framed records. The file appears only once it is complete."""
+    """Yields a function that appends records, with their TFRecord framing, to the file `path`.
+
+    The file appears only once it is complete. If `path` is None, the function does nothing.
+    """
     if path is None:
         yield lambda _: None
         return

@@ -1,4 +1,4 @@
-"""The command `shardline demo`, with its data and its model."""
+"""`shardline demo`: `command` runs it, `_digits` makes its data, and `_classifier` is its model."""
 
 from . import command
 

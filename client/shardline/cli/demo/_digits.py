@@ -1,4 +1,4 @@
-"""The demo's pictures: seven-segment digits, each turned, stretched, moved and under noise."""
+"""The demo's images: seven-segment digits, randomly rotated, stretched, shifted and noised."""
 
 from functools import cache
 
@@ -9,7 +9,7 @@ from shardline_loader.data import Array
 SIDE = 28
 CLASSES = 10
 
-# Each segment's centre, then its half width and half height, where the picture spans -1 to 1.
+# Each segment's centre, then its half width and half height, where the image spans -1 to 1.
 _SEGMENTS = {
     "a": (0.0, -0.55, 0.3, 0.0),
     "b": (0.3, -0.275, 0.0, 0.275),
@@ -19,25 +19,26 @@ _SEGMENTS = {
     "f": (-0.3, -0.275, 0.0, 0.275),
     "g": (0.0, 0.0, 0.3, 0.0),
 }
+# The segments that are lit in each digit, from 0 to 9.
 _LIT = ("abcdef", "bc", "abdeg", "abcdg", "bcfg", "acdfg", "acdefg", "abc", "abcdefg", "abcdfg")
 _STROKE = 0.08
 _GLYPH_SIDE = 96
 
 
 def draw(count: int, rng: np.random.Generator) -> tuple[Array, Array]:
-    """Pictures as uint8 `[count, SIDE, SIDE]`, and the digit that each one shows."""
+    """Returns uint8 images of shape `[count, SIDE, SIDE]`, and the digit that each one shows."""
 
-    def each(low: float, high: float) -> Array:
+    def per_image(low: float, high: float) -> Array:
         return rng.uniform(low, high, (count, 1, 1)).astype(np.float32)
 
     labels = rng.integers(CLASSES, size=count)
     x, y = _grid(SIDE)
-    x, y, angle = x + each(-0.2, 0.2), y + each(-0.2, 0.2), each(-0.35, 0.35)
-    across = (x * np.cos(angle) - y * np.sin(angle)) * each(0.8, 1.2)
-    down = (x * np.sin(angle) + y * np.cos(angle)) * each(0.8, 1.2)
+    x, y, angle = x + per_image(-0.2, 0.2), y + per_image(-0.2, 0.2), per_image(-0.35, 0.35)
+    across = (x * np.cos(angle) - y * np.sin(angle)) * per_image(0.8, 1.2)
+    down = (x * np.sin(angle) + y * np.cos(angle)) * per_image(0.8, 1.2)
     ink = _glyphs()[labels[:, None, None], _glyph_pixel(down), _glyph_pixel(across)]
-    pictures = ink * each(100, 160) + 95 * rng.random(ink.shape, np.float32)
-    return pictures.astype(np.uint8), labels
+    images = ink * per_image(100, 160) + 95 * rng.random(ink.shape, np.float32)
+    return images.astype(np.uint8), labels
 
 
 def _grid(side: int) -> tuple[Array, Array]:
@@ -52,7 +53,7 @@ def _glyph_pixel(coordinate: Array) -> Array:
 
 @cache
 def _glyphs() -> Array:
-    """Each digit upright and finely drawn, as ink from 0 to 1."""
+    """Returns an upright, high-resolution template of each digit, with values from 0 to 1."""
     x, y = _grid(_GLYPH_SIDE)
     distances = {
         name: np.hypot((abs(x - x0) - width).clip(0), (abs(y - y0) - height).clip(0))

@@ -27,7 +27,7 @@ _TRAINING, _HELD_OUT, _SHARDS = 30_000, 5_000, 4
 _DRAWN_AT_ONCE = 250
 _EPOCHS, _SHUFFLE, _FIRST_RATE = 5, 10_000, 0.05
 
-# The demo is a whole job, whatever a launcher has left in the environment.
+# Always a single rank, even if a launcher has set RANK or WORLD_SIZE in the environment.
 _loader = functools.partial(sl.Loader, batch_size=_BATCH_SIZE, rank=0, world_size=1)
 
 _NO_RECORDS = "these files hold no records. Check the path, and that writing has ended."
@@ -77,7 +77,7 @@ def demo(
         raise click.UsageError("--split needs FILES.")
     service = str(address) if address and workers != 0 else ""
     options = sl.Options(connect_timeout=connect_timeout)
-    loader_of = functools.partial(_loader, workers=workers, address=service, auth_key=key_file)
+    make_loader = functools.partial(_loader, workers=workers, address=service, auth_key=key_file)
     if files:
         dataset = sl.Dataset(files, split=split, partial=partial)
         try:
@@ -88,13 +88,13 @@ def demo(
             features = sl.inspect(files, split, count=False, partial=partial).features
             dataset = sl.Dataset(files, features, split=split, partial=partial)
             _show_features(dataset)
-        _stream(loader_of(dataset, options=options), duration)
+        _stream(make_loader(dataset, options=options), duration)
         return
-    # BLAS threads spin while they wait for each other, and on a busy machine that is long.
+    # Use one BLAS thread: several busy-wait for each other, which is slow on a loaded machine.
     with scratch_folder(folder) as scratch, threadpool_limits(1):
         options = replace(options, index_cache=scratch / "index")
         try:
-            _train(scratch, functools.partial(loader_of, options=options))
+            _train(scratch, functools.partial(make_loader, options=options))
         except NoFiles as error:
             if not service:
                 raise
@@ -106,13 +106,15 @@ def demo(
 
 def _show_features(dataset: sl.Dataset) -> None:
     if not (features := dataset.features):
-        # Inference passes over damage, which is the likelier reason and has its own message.
+        # Feature inference skips corrupt records, which are a likelier cause than empty files.
+        # Reading a row raises the more specific error for them.
         dataset.head(1)
         raise sl.Error(_NO_RECORDS)
     click.echo(f"features = {features!r}\n")
 
 
 def _stream(loader: sl.Loader, seconds: float) -> None:
+    """Reads for up to `seconds`, and prints the first batch's shapes and the speed."""
     with loader:
         batches = iter(loader)
         if (first := next(batches, None)) is None:
@@ -123,13 +125,13 @@ def _stream(loader: sl.Loader, seconds: float) -> None:
     extent = "the whole dataset" if ended else f"stopping after {seconds:g} s"
     rate = stats["rows_per_second"] or stats["rows"] / stats["first_batch_seconds"]
     click.echo(
-        f"Streamed {stats['rows']:,} records ({extent}) {_through(stats)}.\n"
+        f"Streamed {stats['rows']:,} records ({extent}) {_where_read(stats)}.\n"
         f"The first batch took {stats['first_batch_seconds']:.2f} s. Speed: {rate:,.0f} records/s."
     )
 
 
 def _drain(batches: Iterator[dict[str, Any]], taken: int, seconds: float) -> bool:
-    """Whether the batches ended before the time did."""
+    """Takes batches for up to `seconds`. Returns whether the data ended first."""
     deadline = perf_counter() + seconds
     with progress("Streaming") as bar:
         bar.update(taken)
@@ -140,7 +142,8 @@ def _drain(batches: Iterator[dict[str, Any]], taken: int, seconds: float) -> boo
     return True
 
 
-def _train(folder: Path, loader_of: Callable[..., sl.Loader]) -> None:
+def _train(folder: Path, make_loader: Callable[..., sl.Loader]) -> None:
+    """Writes shards of digits in `folder`, trains on them, and prints a line for each epoch."""
     rng = np.random.default_rng(0)
     training = _write(folder / "training", _TRAINING, rng)
     held_out = _write(folder / "held-out", _HELD_OUT, rng)
@@ -150,20 +153,22 @@ def _train(folder: Path, loader_of: Callable[..., sl.Loader]) -> None:
     )
     model = Classifier(_digits.SIDE**2, _digits.CLASSES, rng)
     with (
-        loader_of(training, shuffle=_SHUFFLE) as loader,
-        loader_of(held_out, workers=0, address="") as tests,
+        make_loader(training, shuffle=_SHUFFLE) as loader,
+        make_loader(held_out, workers=0, address="") as test_loader,
     ):
         click.echo("epoch   loss  held-out accuracy  records/s")
-        click.echo(f"{0:5}  {'':5}  {_accuracy(model, tests):17.1%}")
+        click.echo(f"{0:5}  {'':5}  {_accuracy(model, test_loader):17.1%}")
         for epoch in range(1, _EPOCHS + 1):
             began = perf_counter()
             loss = _train_epoch(model, loader, epoch)
             rate = _TRAINING / (perf_counter() - began)
-            click.echo(f"{epoch:5}  {loss:5.3f}  {_accuracy(model, tests):17.1%}  {rate:9,.0f}")
+            click.echo(
+                f"{epoch:5}  {loss:5.3f}  {_accuracy(model, test_loader):17.1%}  {rate:9,.0f}"
+            )
         began = perf_counter()
         rate = sum(map(_rows, loader)) / (perf_counter() - began)
         click.echo(
-            f"\nWithout the classifier: {rate:,.0f} records/s, {_through(loader.stats())}.\n"
+            f"\nWithout the classifier: {rate:,.0f} records/s, {_where_read(loader.stats())}.\n"
             "To stream your own shards: shardline demo FILES"
         )
 
@@ -171,9 +176,9 @@ def _train(folder: Path, loader_of: Callable[..., sl.Loader]) -> None:
 def _write(path: Path, count: int, rng: np.random.Generator) -> sl.Dataset:
     with sl.Writer(path, shards=_SHARDS) as writer, progress("Drawing", count) as bar:
         for start in range(0, count, _DRAWN_AT_ONCE):
-            pictures, labels = _digits.draw(min(_DRAWN_AT_ONCE, count - start), rng)
-            for picture, label in zip(pictures, labels, strict=True):
-                writer.write({"image": picture.tobytes(), "label": label})
+            images, labels = _digits.draw(min(_DRAWN_AT_ONCE, count - start), rng)
+            for image, label in zip(images, labels, strict=True):
+                writer.write({"image": image.tobytes(), "label": label})
             bar.update(len(labels))
     return sl.Dataset(
         writer.paths,
@@ -183,25 +188,25 @@ def _write(path: Path, count: int, rng: np.random.Generator) -> sl.Dataset:
 
 
 def _train_epoch(model: Classifier, loader: sl.Loader, epoch: int) -> float:
-    """The mean loss. The learning rate falls from each epoch to the next."""
+    """Returns the epoch's mean loss. The learning rate falls linearly from epoch to epoch."""
     rate, losses = _FIRST_RATE * (1 - (epoch - 1) / _EPOCHS), []
     with progress(f"Epoch {epoch}", _TRAINING) as bar:
         for batch in loader:
-            losses.append(model.learn(batch["image"], batch["label"], rate))
+            losses.append(model.train_step(batch["image"], batch["label"], rate))
             bar.update(_rows(batch))
     return float(np.mean(losses))
 
 
 def _accuracy(model: Classifier, loader: sl.Loader) -> float:
-    right = [model.predict(batch["image"]) == batch["label"] for batch in loader]
-    return float(np.concatenate(right).mean())
+    correct = [model.predict(batch["image"]) == batch["label"] for batch in loader]
+    return float(np.concatenate(correct).mean())
 
 
 def _rows(batch: dict[str, Any]) -> int:
     return len(next(iter(batch.values())))
 
 
-def _through(stats: dict[str, Any]) -> str:
+def _where_read(stats: dict[str, Any]) -> str:
     if not (workers := stats["workers"]):
         return "in this process"
     return f"through a broker and {counted(workers, 'worker')}"

@@ -1,4 +1,15 @@
-"""The command `shardline loadtest`: many real clients on one service, timed and checked."""
+"""`shardline loadtest`: runs many real clients against one service, and checks every record.
+
+The command writes numbered records, and starts client processes that read them as the ranks of one
+or more training jobs. It times them, and checks that each job gets every record once per epoch.
+
+- `command`, `_options`, `_settings`: the entry point, its options, and the settings made from them.
+- `_run`: the main loop. It controls `_service` (the broker and workers), `_clients` (the client
+  processes) and `_faults` (kills, pauses and restarts).
+- `_trainer`: the program that each client runs. `_messages` is its protocol with the main process.
+- `_records`, `_delivery_check`: the test data, and the check for lost, repeated or corrupt records.
+- `_statistics`, `_memory`, `_summary`, `_report`: the measurements, and their output.
+"""
 
 from . import command
 

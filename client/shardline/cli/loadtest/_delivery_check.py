@@ -1,4 +1,8 @@
-"""Which records each job got in each epoch, counted from the ids in its ranks' batches."""
+"""Checks that each job of a load test gets every record exactly once per epoch.
+
+Each rank marks the ids that it receives in an `EpochTracker`, and sends a `Receipt` when its epoch
+ends. The main process merges the ranks' bitmaps in the job's `Ledger`.
+"""
 
 from dataclasses import dataclass
 
@@ -9,27 +13,27 @@ from shardline_loader.data import Array
 
 from ._records import payloads
 
-_OPEN_EPOCH_BYTES = 256  # besides its bits
+_OPEN_EPOCH_BYTES = 256  # memory for an unfinished epoch, besides its bitmap
 
 
 class Receipt(Struct, frozen=True, tag=True):
-    """What one rank got in one epoch."""
+    """A rank's report of the records that it received in one epoch."""
 
     epoch: int
-    seen: bytes  # a bit for each id
-    rows: int  # with an id of the dataset
-    corrupt: int  # with any other id, or with a payload that is not their id's
+    seen: bytes  # a bitmap with one bit per id
+    rows: int  # rows whose id is in the dataset
+    corrupt: int  # rows with an unknown id, or with the wrong payload for their id
 
 
-class Sheet:
-    """A rank's notes on the epoch that it is in."""
+class EpochTracker:
+    """Tracks which ids one rank has received in its current epoch, and checks their payloads."""
 
     def __init__(self, epoch: int, records: int, record_bytes: int) -> None:
         self._epoch, self._record_bytes = epoch, record_bytes
         self._seen = np.zeros(records, bool)
         self._rows = self._corrupt = 0
 
-    def note(self, ids: Array, payload: Array) -> None:
+    def add_batch(self, ids: Array, payload: Array) -> None:
         known = (ids >= 0) & (ids < len(self._seen))
         intact = (payload == payloads(ids, self._record_bytes)).all(axis=1)
         self._seen[ids[known]] = True
@@ -47,22 +51,27 @@ class _Epoch:
 
 
 class Ledger:
-    """One job's account. It holds an epoch's bits only until the last rank has finished it."""
+    """Counts one job's lost, repeated and corrupt records.
+
+    An epoch's bitmap is kept only until the last rank has finished that epoch. `most_bytes` limits
+    the memory for these bitmaps, and so how far one rank may run ahead of another.
+    """
 
     def __init__(self, records: int, world_size: int, most_bytes: int) -> None:
         self._records, self._world_size = records, world_size
         self._most_open = max(2, most_bytes // (records // 8 + _OPEN_EPOCH_BYTES))
         self._open: dict[int, _Epoch] = {}
-        self.epochs = 0  # that all ranks have finished
+        self.epochs = 0  # how many epochs all ranks have finished
         self.rows = self.lost = self.repeated = self.corrupt = 0
         self.first_bad_epoch: int | None = None
 
     @property
     def limit(self) -> int:
-        """The first epoch that no rank may begin yet, if the open ones are to fit."""
+        """The first epoch that no rank may begin yet, so that the bitmaps stay within the limit."""
         return self.epochs + self._most_open
 
     def enter(self, receipt: Receipt) -> None:
+        """Adds one rank's epoch. Lost records are counted once all ranks have reported it."""
         epoch = self._open.setdefault(receipt.epoch, _Epoch())
         seen = int.from_bytes(receipt.seen)
         repeated, lost = receipt.rows - (seen & ~epoch.seen).bit_count(), 0

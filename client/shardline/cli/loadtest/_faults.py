@@ -1,4 +1,7 @@
-"""Kills, pauses and restarts on a seeded schedule, for a service that the load test started."""
+"""Fault injection for a load test: kills and pauses workers, and restarts the broker.
+
+The schedule follows from the seed. Only a service that the load test started itself is affected.
+"""
 
 import heapq
 import random
@@ -17,11 +20,11 @@ KINDS = KILL, PAUSE, RESTART = "kills", "pauses", "broker_restarts"
 class Fault(NamedTuple):
     at: float  # seconds into the run
     kind: str
-    choice: float  # of the victim, from 0 to 1
+    choice: float  # from 0 to 1; selects which worker is hit
 
 
 def schedule(pool: Pool, seed: int) -> Iterator[Fault]:
-    """In order of time. Each gap is from half to one and a half times its kind's mean."""
+    """Yields faults in order of time. Each gap is 0.5 to 1.5 times the mean for its kind."""
 
     def series(kind: str, every: float) -> Iterator[Fault]:
         draws, at = random.Random(f"{kind} {seed}"), 0.0
@@ -34,17 +37,23 @@ def schedule(pool: Pool, seed: int) -> Iterator[Fault]:
 
 
 class Faults:
-    """It pauses only workers: their supervisor ends them even if the load test is killed."""
+    """Injects the scheduled faults, and counts them by kind in `done`.
+
+    Only workers are paused, because their supervisor ends them even if the load test is killed.
+    """
 
     def __init__(self, service: OwnService, seed: int, span: Span) -> None:
         self._service, self._span = service, span
         self._schedule = schedule(service.pool, seed)
         self._next = next(self._schedule, None)
-        self._paused: dict[psutil.Process, float] = {}  # until when
+        self._paused: dict[psutil.Process, float] = {}  # when to resume each
         self.done = dict.fromkeys(KINDS, 0)
 
     def tick(self, now: float) -> None:
-        """It strikes once at most, so that a schedule that can't be kept starves nothing else."""
+        """Resumes the workers whose pause is over, and injects the next fault if it is due.
+
+        At most one fault is injected per call, so that a dense schedule can't starve the main loop.
+        """
         over = now >= self._span.end
         for worker, until in list(self._paused.items()):
             if over or now >= until:
@@ -54,9 +63,10 @@ class Faults:
         if not over and self._next and self._span.start + self._next.at <= now:
             fault, self._next = self._next, next(self._schedule)
             with suppress(psutil.NoSuchProcess):
-                self.done[fault.kind] += self._strike(fault, now)
+                self.done[fault.kind] += self._inject(fault, now)
 
-    def _strike(self, fault: Fault, now: float) -> bool:
+    def _inject(self, fault: Fault, now: float) -> bool:
+        """Returns False if there was no worker to kill or pause."""
         if fault.kind == RESTART:
             self._service.restart_broker()
             return True

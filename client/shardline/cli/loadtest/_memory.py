@@ -1,4 +1,4 @@
-"""The resident memory of each role's processes, over a run."""
+"""Measures the resident memory of a load test's processes, by role, such as broker or clients."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -10,7 +10,10 @@ from ._settings import EARLY, LATE, TENTHS
 
 
 class Memory(Struct, frozen=True):
-    """Sums over a role's processes. All but the peak are means, and None where none was taken."""
+    """The total memory of one role's processes.
+
+    All fields but the peak are means over part of the run, and are None if that part has no sample.
+    """
 
     peak_bytes: int
     early_bytes: int | None
@@ -18,13 +21,15 @@ class Memory(Struct, frozen=True):
     bytes_by_tenth: list[int | None]
 
 
-class Gauge:
+class MemorySampler:
+    """Accumulates one role's memory samples, for each tenth of the run."""
+
     def __init__(self) -> None:
         self._peak = 0
         self._sums, self._samples = [0] * TENTHS, [0] * TENTHS
 
     def add(self, tenth: int, size: int) -> None:
-        """A sample from after the timed part counts only for the peak."""
+        """Adds a sample in bytes. One from after the timed part counts only for the peak."""
         self._peak = max(self._peak, size)
         if tenth < TENTHS:
             self._sums[tenth] += size
@@ -40,6 +45,7 @@ class Gauge:
 
 
 def resident_bytes(pids: Iterable[int]) -> int:
+    """Returns the total resident memory of those processes that still exist."""
     total = 0
     for pid in pids:
         with suppress(psutil.NoSuchProcess):

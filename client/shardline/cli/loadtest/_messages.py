@@ -1,4 +1,13 @@
-"""What a load test and its client processes tell each other."""
+"""The messages between a load test's main process and its clients, sent as msgpack over pipes.
+
+1. The main process sends an `Assignment`. The client answers `Ready` after its first batch.
+2. When all are ready, the main process sends `Orders`, which starts the timed part.
+3. The client sends a `Tally` about once a second, and a `Receipt` after each epoch.
+4. When the time is up, the client sends `Stopped`. The last `Orders` then says how many epochs all
+ranks of the job must finish.
+
+A client that hits an error sends `Failed`.
+"""
 
 from multiprocessing.connection import Connection
 from typing import TypeAlias
@@ -7,11 +16,11 @@ from msgspec import Struct, field, msgpack
 
 from ._delivery_check import Receipt
 from ._settings import TENTHS, Plan, Seat, Span
-from ._statistics import Waits
+from ._statistics import WaitHistogram
 
 
 class Access(Struct, frozen=True):
-    """With neither `key` nor `key_file`, a loader finds the key as it always does."""
+    """How a client connects to the broker. With no `key` or `key_file`, it uses the default key."""
 
     address: str
     key: str | None = None
@@ -19,30 +28,32 @@ class Access(Struct, frozen=True):
 
 
 class Assignment(Struct, frozen=True, tag=True):
+    """The first message to a client: the settings, its job and rank, and where the data is."""
+
     plan: Plan
     seat: Seat
     access: Access
-    prefix: bytes
+    prefix: bytes  # of the shards' paths
 
 
 class Orders(Struct, frozen=True, tag=True):
-    """Each replaces the one before."""
+    """Tells a client when the timed part is, and how far it may read. Replaces any earlier one."""
 
     span: Span
-    limit: int  # the first epoch that may not be begun
-    final: bool  # if so, every epoch before `limit` is to be read
+    limit: int  # the first epoch that the client may not begin
+    final: bool  # if true, the client must read every epoch before `limit`, and then exit
 
 
 class Ready(Struct, frozen=True, tag=True):
-    """The client has had a first batch, and waits for the clock to start."""
+    """The client has received its first batch, and waits for the timed part to start."""
 
 
 class Tally(Struct, tag=True):
-    """A client's figures for the timed part so far."""
+    """A client's row counts and wait times, from the start of the timed part until now."""
 
-    rows: list[int] = field(default_factory=lambda: [0] * TENTHS)
-    waits: Waits = field(default_factory=Waits)
-    first_waits: Waits = field(default_factory=Waits)  # those for an epoch's first batch
+    rows: list[int] = field(default_factory=lambda: [0] * TENTHS)  # by tenth of the run
+    waits: WaitHistogram = field(default_factory=WaitHistogram)
+    first_waits: WaitHistogram = field(default_factory=WaitHistogram)  # epochs' first batches
 
 
 class Stopped(Struct, frozen=True, tag=True):
@@ -52,6 +63,8 @@ class Stopped(Struct, frozen=True, tag=True):
 
 
 class Failed(Struct, frozen=True, tag=True):
+    """The client has hit a Shardline error, and is exiting."""
+
     message: str
 
 
@@ -65,7 +78,7 @@ def send(pipe: "Connection[bytes, bytes]", note: Note) -> None:
 
 
 def receive(pipe: "Connection[bytes, bytes]") -> Note | None:
-    """None once the other end is gone."""
+    """Returns the next message, or None once the other end has closed the pipe."""
     try:
         return _decoder.decode(pipe.recv_bytes())
     except (EOFError, OSError):

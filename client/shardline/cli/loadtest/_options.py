@@ -1,4 +1,4 @@
-"""The options of `shardline loadtest`, and which of them go together."""
+"""The options of `shardline loadtest`, and the checks on how they may be combined."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -61,12 +61,14 @@ _OPTIONS = [
 
 
 def options(command: Any) -> Any:
+    """A decorator that adds all of the load test's options to a command."""
     for option in reversed(_OPTIONS):
         command = option(command)
     return command
 
 
 def plan_of(given: Mapping[str, Any]) -> Plan:
+    """Returns the workload's settings from the parsed options."""
     plan = Plan(**{name: given[name] for name in Plan.__struct_fields__})
     if plan.jobs > plan.clients:
         raise click.UsageError(f"--jobs {plan.jobs} needs at least as many --clients.")
@@ -78,7 +80,7 @@ def plan_of(given: Mapping[str, Any]) -> Plan:
 
 
 def pool_of(given: Mapping[str, Any]) -> Pool | None:
-    """None with the address of a running service."""
+    """Returns the settings of the service to start, or None if --address names a running one."""
     if given["address"]:
         _refuse(
             Pool.__struct_fields__,
@@ -94,6 +96,7 @@ def pool_of(given: Mapping[str, Any]) -> Pool | None:
 
 
 def _refuse(names: tuple[str, ...], why: str) -> None:
+    """Raises a usage error if any of these options was given on the command line."""
     for name in names:
         if click.get_current_context().get_parameter_source(name) is ParameterSource.COMMANDLINE:
             raise click.UsageError(f"--{name.replace('_', '-')} {why}")

@@ -1,4 +1,4 @@
-"""The numbered records that a load test reads. Each one's payload follows from its id."""
+"""The load test's dataset: numbered records whose payloads can be recomputed from their ids."""
 
 import time
 from collections.abc import Callable
@@ -18,11 +18,11 @@ from ._settings import Plan
 
 _SHARDS = 8
 _WRITE_BYTES = 2**20
-_ODD = np.uint64(0x9E3779B97F4A7C15)
+_ODD = np.uint64(0x9E3779B97F4A7C15)  # multiplying by an odd number permutes the 64-bit words
 
 
 def payloads(ids: Array, size: int) -> Array:
-    """A row of bytes for each id. No two whole words are alike, in one record or in two."""
+    """Returns `size` bytes for each id. No whole 8-byte word repeats, within or across records."""
     words = -(-size // 8)
     places = ids.astype(np.uint64)[:, None] * np.uint64(words) + np.arange(words, dtype=np.uint64)
     places += np.uint64(1)
@@ -32,7 +32,10 @@ def payloads(ids: Array, size: int) -> Array:
 
 
 def write(folder: Path, plan: Plan, advance: Callable[[int], object]) -> str:
-    """Returns the shards' prefix. They get stored indexes, so that workers cache none."""
+    """Writes the shards and returns their prefix. Calls `advance` with each count of new records.
+
+    Indexes are stored beside the shards, so that workers leave none in their caches.
+    """
     prefix, step = str(folder / "loadtest"), max(1, _WRITE_BYTES // plan.record_bytes)
     with sl.Writer(prefix, shards=min(_SHARDS, plan.records)) as writer:
         for start in range(0, plan.records, step):
@@ -46,6 +49,7 @@ def write(folder: Path, plan: Plan, advance: Callable[[int], object]) -> str:
 
 
 def dataset(prefix: str, plan: Plan) -> sl.Dataset:
+    """Returns the dataset, with a transform that simulates the cost set by --work."""
     features = {"id": sl.Fixed("int64"), "payload": sl.Raw("uint8", (plan.record_bytes,))}
     work = partial(_compute if plan.work_kind == "cpu" else _sleep, seconds=plan.work)
     return sl.Dataset(prefix, features, transform=[sl.Batched(work)] if plan.work else [])

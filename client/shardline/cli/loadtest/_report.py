@@ -1,4 +1,4 @@
-"""A load test's outcome as lines for people."""
+"""Formats a load test's results as text."""
 
 from collections.abc import Iterator
 
@@ -14,12 +14,14 @@ _MEMORY_HEADER = "Memory, MiB      peak     early      late    change"
 
 
 def describe(plan: Plan, pool: Pool | None, outcome: Outcome) -> str:
+    """Returns the report: the main figures, then a table of memory by role."""
     lines = [f"{label:11}{text}" for label, text in _figures(plan, pool, outcome)]
     lines += ["", _MEMORY_HEADER, *(_memory(*each) for each in outcome.memory.items())]
     return "\n".join(lines)
 
 
 def failures(summary: Summary) -> str:
+    """Returns the error message of a failed load test."""
     lines = [
         f"job {number}: {job.lost:,} lost, {job.repeated:,} repeated and {job.corrupt:,} corrupt, "
         f"from epoch {job.first_bad_epoch} on"
@@ -45,7 +47,7 @@ def _figures(plan: Plan, pool: Pool | None, outcome: Outcome) -> Iterator[tuple[
         rates = f"{stall.before:,.0f} records/s before, {stall.during:,.0f} during"
         change = _change(stall.before, stall.during)
         yield "Stall:", f"the others took {rates} ({change}), {stall.after:,.0f} after"
-    # Even if none has struck, so that a run that was too short doesn't pass for a test of them.
+    # Shown even if all counts are 0, so that a run too short for any fault is seen to be so.
     if pool and pool.has_faults and (faults := outcome.faults):
         done = (counted(count, _FAULTS[kind]) for kind, count in faults.items())
         yield "Faults:", ", ".join(done)

@@ -1,18 +1,18 @@
-"""What a load test is to do: its settings, each client's seat, and the parts of its time."""
+"""A load test's settings: the workload, each client's job and rank, the service, and the timing."""
 
 from typing import Literal
 
 from msgspec import Struct
 
-# Rates and memory are kept by tenth of the duration, so that a longer run holds no more.
+# Rates and memory are recorded per tenth of the duration, so a longer run needs no more memory.
 TENTHS = 10
-# The first tenth is left out of comparisons, since buffers are still filling.
+# The tenths that the report compares. The first is left out, since buffers are still filling.
 BEFORE_STALL, STALL, AFTER_STALL = range(1, 4), range(4, 7), range(7, 10)
 EARLY, LATE = range(1, 3), range(8, 10)
 
 
 class Seat(Struct, frozen=True):
-    """A client's place in the test."""
+    """One client's job and rank, and whether it stalls (stops taking batches) mid-run."""
 
     job: int
     rank: int
@@ -24,7 +24,7 @@ class Seat(Struct, frozen=True):
 
 
 class Plan(Struct, frozen=True, kw_only=True):
-    """The command's options say what these are. Times are seconds."""
+    """The workload. Each field is the command-line option of that name. Times are in seconds."""
 
     clients: int
     jobs: int
@@ -41,7 +41,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     timeout: float
 
     def seats(self) -> list[Seat]:
-        """Clients are dealt to the jobs in turn, and the last ones stall."""
+        """Assigns the clients to jobs round-robin. The last `stalled` clients stall."""
         seats = []
         for client in range(self.clients):
             rank, job = divmod(client, self.jobs)
@@ -51,7 +51,7 @@ class Plan(Struct, frozen=True, kw_only=True):
 
 
 class Pool(Struct, frozen=True, kw_only=True):
-    """The service that a load test starts for itself, and what it does to it."""
+    """The settings of a service that the load test starts itself, and the faults to inject."""
 
     workers: int
     hosts: int
@@ -77,7 +77,7 @@ class Span(Struct, frozen=True):
         return self.start + self.seconds
 
     def tenth(self, now: float) -> int:
-        """It is TENTHS or more once the time is up."""
+        """Returns which tenth of the run `now` is in: TENTHS or more once the time is up."""
         return int(TENTHS * (now - self.start) / self.seconds)
 
     def start_of(self, tenth: int) -> float:

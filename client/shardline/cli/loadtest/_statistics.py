@@ -1,4 +1,4 @@
-"""Statistics that take no more room as a run goes on."""
+"""The load test's statistics: a histogram of wait times in bounded memory, and a fairness index."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -10,15 +10,15 @@ _STEP = 1.02
 _SHORTEST = 1e-6
 
 
-class Waits(Struct):
-    """A histogram of seconds, in buckets that are 2% wide."""
+class WaitHistogram(Struct):
+    """A histogram of wait times in seconds, with logarithmic buckets that are 2% wide."""
 
     buckets: dict[int, int] = {}
     longest: float = 0.0
     total: float = 0.0
 
     @classmethod
-    def merged(cls, parts: Iterable["Waits"]) -> Self:
+    def merged(cls, parts: Iterable["WaitHistogram"]) -> Self:
         whole = cls()
         for part in parts:
             for bucket, count in part.buckets.items():
@@ -38,7 +38,7 @@ class Waits(Struct):
         self.total += seconds
 
     def percentile(self, percent: int) -> float | None:
-        """The top of its bucket, so that it never flatters."""
+        """Returns the upper edge of the percentile's bucket, so it never understates a wait."""
         wanted, passed = self.count * percent, 0
         for bucket, count in sorted(self.buckets.items()):
             passed += 100 * count
@@ -47,7 +47,7 @@ class Waits(Struct):
         return None
 
 
-def jain(shares: Sequence[float]) -> float | None:
-    """1 if all are equal, and 1/n if one of n has everything."""
-    squares = sum(share * share for share in shares)
-    return sum(shares) ** 2 / (len(shares) * squares) if squares else None
+def jain_index(rates: Sequence[float]) -> float | None:
+    """Jain's fairness index: 1 if all rates are equal, and 1/n if one of n has everything."""
+    squares = sum(rate * rate for rate in rates)
+    return sum(rates) ** 2 / (len(rates) * squares) if squares else None

@@ -1,4 +1,7 @@
-"""A load test's figures, from its clients' tallies and its jobs' ledgers."""
+"""Computes a load test's results from the clients' measurements and the jobs' delivery checks.
+
+The field names of these classes are keys of the JSON output.
+"""
 
 from collections.abc import Sequence
 from statistics import fmean
@@ -8,29 +11,31 @@ from msgspec import Struct
 from ._delivery_check import Ledger
 from ._messages import Tally
 from ._settings import AFTER_STALL, BEFORE_STALL, STALL, TENTHS, Plan
-from ._statistics import Waits, jain
+from ._statistics import WaitHistogram, jain_index
 
 
 class WaitSummary(Struct, frozen=True):
+    """How long clients waited for their batches."""
+
     batches: int
     p50_seconds: float | None
     p99_seconds: float | None
     max_seconds: float
 
     @classmethod
-    def of(cls, waits: Waits) -> "WaitSummary":
+    def of(cls, waits: WaitHistogram) -> "WaitSummary":
         return cls(waits.count, waits.percentile(50), waits.percentile(99), waits.longest)
 
 
 class Fairness(Struct, frozen=True):
-    """Jain's index of the rates of clients that did not stall. A job counts with their mean."""
+    """Jain's index of the rates of clients that did not stall. A job's rate is their mean."""
 
     jobs: float | None
     clients: float | None
 
 
 class Stall(Struct, frozen=True):
-    """The records per second of the clients that did not stall."""
+    """Records per second of the other clients, before, during and after some clients stall."""
 
     before: float
     during: float
@@ -38,6 +43,8 @@ class Stall(Struct, frozen=True):
 
 
 class JobSummary(Struct, frozen=True):
+    """One job's rates, and the result of its delivery check."""
+
     records_per_second: float
     records_per_second_by_rank: list[float]
     epochs: int
@@ -48,7 +55,7 @@ class JobSummary(Struct, frozen=True):
 
 
 class Summary(Struct, frozen=True, kw_only=True):
-    """Rates and waits are of the timed part. The counts are of all epochs, to their ends."""
+    """The results of all jobs. Rates and waits cover the timed part, and counts whole epochs."""
 
     ok: bool
     errors: list[str]
@@ -76,20 +83,23 @@ def summarise(
     errors: list[str],
     seconds: float,
 ) -> Summary:
-    """`tallies` are in the order of the seats. `seconds` is short of the duration after errors."""
-    seated = list(zip(plan.seats(), tallies, strict=True))
+    """Combines the measurements. `tallies` has one entry per client, and `ledgers` one per job.
+
+    `seconds` is how long the timed part ran, which is less than the duration after an error.
+    """
+    clients = list(zip(plan.seats(), tallies, strict=True))
     jobs, steady_rates = [], []
     for job, ledger in enumerate(ledgers):
-        rates = {seat: sum(tally.rows) / seconds for seat, tally in seated if seat.job == job}
+        rates = {seat: sum(tally.rows) / seconds for seat, tally in clients if seat.job == job}
         jobs.append(_job(list(rates.values()), ledger))
         steady_rates.append([rate for seat, rate in rates.items() if not seat.stalls])
-    steady = [tally for seat, tally in seated if not seat.stalls]
+    steady = [tally for seat, tally in clients if not seat.stalls]
     phases = (_rate(plan, steady, tenths) for tenths in (BEFORE_STALL, STALL, AFTER_STALL))
-    waits = Waits.merged(tally.waits for tally in tallies)
+    waits = WaitHistogram.merged(tally.waits for tally in tallies)
     # A job without a finished epoch has not been checked, and so has not passed.
-    sound = all(job.epochs and not (job.lost or job.repeated or job.corrupt) for job in jobs)
+    passed = all(job.epochs and not (job.lost or job.repeated or job.corrupt) for job in jobs)
     return Summary(
-        ok=sound and not errors,
+        ok=passed and not errors,
         errors=errors,
         epochs=sum(job.epochs for job in jobs),
         checked=sum(ledger.rows for ledger in ledgers),
@@ -101,11 +111,13 @@ def summarise(
         batches_per_second=waits.count / seconds,
         records_per_second_by_tenth=[_rate(plan, tallies, [tenth]) for tenth in range(TENTHS)],
         wait=WaitSummary.of(waits),
-        first_batch_wait=WaitSummary.of(Waits.merged(tally.first_waits for tally in tallies)),
+        first_batch_wait=WaitSummary.of(
+            WaitHistogram.merged(tally.first_waits for tally in tallies)
+        ),
         wait_share=min(1.0, waits.total / (seconds * plan.clients)),
         fairness=Fairness(
-            jobs=jain([fmean(rates) for rates in steady_rates if rates]),
-            clients=jain([rate for rates in steady_rates for rate in rates]),
+            jobs=jain_index([fmean(rates) for rates in steady_rates if rates]),
+            clients=jain_index([rate for rates in steady_rates for rate in rates]),
         ),
         stall=Stall(*phases) if plan.stalled and seconds == plan.duration else None,
         jobs=jobs,

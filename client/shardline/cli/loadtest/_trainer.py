@@ -1,4 +1,7 @@
-"""A client process: one rank's training loop, which times its waits and notes what it gets."""
+"""The program of a load test's client process: one rank's simulated training loop.
+
+It times each wait for a batch, checks the records, and reports to the main process (`_messages`).
+"""
 
 import os
 import sys
@@ -12,7 +15,7 @@ from pathlib import Path
 import shardline as sl
 
 from . import _messages, _records
-from ._delivery_check import Sheet
+from ._delivery_check import EpochTracker
 from ._messages import Assignment, Failed, Orders, Ready, Stopped, Tally
 from ._settings import STALL, TENTHS, Span
 
@@ -20,7 +23,7 @@ _TALLY_SECONDS = 1.0
 
 
 class _Inbox:
-    """The latest orders. Its thread ends the process as soon as the load test is gone."""
+    """Holds the latest `Orders`. Its thread exits this process once the main process is gone."""
 
     def __init__(self, pipe: "Connection[bytes, bytes]") -> None:
         self._pipe, self._changed = pipe, threading.Condition()
@@ -34,10 +37,13 @@ class _Inbox:
                 self._changed.notify()
         os._exit(1)
 
-    def wait(self, suit: Callable[[Orders], bool], seconds: float | None = None) -> Orders:
-        """The latest orders, once they suit or the time is up. Give the first wait no limit."""
+    def wait(self, accept: Callable[[Orders], bool], seconds: float | None = None) -> Orders:
+        """Returns the latest `Orders` once `accept` is true of it, or after `seconds`.
+
+        The first call must have no time limit, since there may be nothing to return yet.
+        """
         with self._changed:
-            self._changed.wait_for(lambda: self._orders and suit(self._orders), seconds)
+            self._changed.wait_for(lambda: self._orders and accept(self._orders), seconds)
             assert self._orders is not None
             return self._orders
 
@@ -47,15 +53,15 @@ class _Trainer:
         self._pipe, self._inbox = pipe, _Inbox(pipe)
         self._plan, self._seat = assignment.plan, assignment.seat
         self._loader = _loader(assignment)
-        self._tally, self._told = Tally(), 0.0
+        self._tally, self._last_sent = Tally(), 0.0
         self._epochs = 0
 
     def run(self) -> None:
         with self._loader:
-            next(iter(self._loader))  # a peek, so that starting up is not timed
+            next(iter(self._loader))  # an untimed first batch, to leave startup out
             _messages.send(self._pipe, Ready())
             span = self._inbox.wait(lambda _: True).span
-            self._read_epoch(span)  # however short the time, no run passes unchecked
+            self._read_epoch(span)  # always at least one, so that even a short run is checked
             while self._may_begin(span):
                 self._read_epoch(span)
             _messages.send(self._pipe, self._tally)
@@ -65,39 +71,41 @@ class _Trainer:
                 self._read_epoch(span)
 
     def _may_begin(self, span: Span) -> bool:
+        """Waits until the next epoch is allowed. Returns False if the time is up first."""
         left = span.end - time.monotonic()
         orders = self._inbox.wait(lambda orders: self._epochs < orders.limit, max(0.0, left))
         return self._epochs < orders.limit and time.monotonic() < span.end
 
     def _read_epoch(self, span: Span) -> None:
         plan, rows = self._plan, 0
-        sheet = Sheet(self._epochs, plan.records, plan.record_bytes)
+        tracker = EpochTracker(self._epochs, plan.records, plan.record_bytes)
         self._loader.set_epoch(self._epochs)
         asked = time.monotonic()
         for batch in self._loader:
             got, ids = time.monotonic(), batch["id"]
             self._count(span, asked, got, len(ids), first=not rows)
-            sheet.note(ids, batch["payload"])
+            tracker.add_batch(ids, batch["payload"])
             if (rows := rows + len(ids)) > 2 * plan.records:
                 raise sl.Error(f"an epoch of {plan.records:,} records goes on after {rows:,}")
             self._step(span, got)
             asked = time.monotonic()
-        _messages.send(self._pipe, sheet.receipt())
+        _messages.send(self._pipe, tracker.receipt())
         self._epochs += 1
 
     def _count(self, span: Span, asked: float, got: float, rows: int, first: bool) -> None:
+        """Records one batch's wait and rows, and sends the totals about once a second."""
         if asked < span.end:
             self._tally.waits.add(got - asked)
             if first:
                 self._tally.first_waits.add(got - asked)
         if (tenth := span.tenth(got)) < TENTHS:
             self._tally.rows[tenth] += rows
-        if got - self._told > _TALLY_SECONDS:
+        if got - self._last_sent > _TALLY_SECONDS:
             _messages.send(self._pipe, self._tally)
-            self._told = got
+            self._last_sent = got
 
     def _step(self, span: Span, began: float) -> None:
-        """Sleep for what checking the batch has left of the step, unless the time is up."""
+        """Sleeps for the rest of a simulated training step or stall, unless the time is up."""
         end = min(began + self._plan.step_time, span.end)
         if self._seat.stalls and span.tenth(end) in STALL:
             end = span.start_of(STALL.stop)
@@ -116,13 +124,16 @@ def _loader(assignment: Assignment) -> sl.Loader:
         auth_key=Path(os.fsdecode(access.key_file)) if access.key_file else access.key,
         rank=seat.rank,
         world_size=seat.world_size,
-        even=plan.batch_size > 1,  # single rows can't be spread so as to even the steps
+        even=plan.batch_size > 1,  # batches of one row can't be split to equalize step counts
         options=sl.Options(timeout=plan.timeout, connect_timeout=plan.timeout, progress=False),
     )
 
 
 def main(descriptor: str) -> None:
-    """Any exception but Shardline's own is a bug, and keeps its traceback."""
+    """Runs a client on the pipe with this file descriptor.
+
+    Shardline's errors are sent to the main process. Any other is a bug, and keeps its traceback.
+    """
     pipe: Connection[bytes, bytes] = Connection(int(descriptor))
     if isinstance(assignment := _messages.receive(pipe), Assignment):
         with suppress(BrokenPipeError, ConnectionResetError):  # the load test is gone

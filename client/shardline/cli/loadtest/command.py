@@ -1,4 +1,4 @@
-"""`shardline loadtest`: many real clients on one service, timed and checked record by record."""
+"""The entry point of `shardline loadtest`: sets up the data and service, runs, and reports."""
 
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
@@ -54,6 +54,7 @@ def loadtest(as_json: bool, **given: Any) -> None:
 
 
 def _run(plan: Plan, pool: Pool | None, given: dict[str, Any]) -> "Outcome":
+    """Starts or connects to the service, writes the test data, and runs the clients."""
     from . import _records
     from . import _run as run
     from ._service import OwnService, RunningService, ServiceUnderTest
@@ -78,7 +79,7 @@ def _run(plan: Plan, pool: Pool | None, given: dict[str, Any]) -> "Outcome":
 
         try:
             return run.run(plan, service, prefix, show)
-        except run.NoStart as error:
+        except run.StartupFailed as error:
             if pool:
                 raise
             raise Error(
