@@ -50,10 +50,10 @@ def stretch(side, start, length):
 def pixels_of(jpeg, box=None):
     """None if the image is refused."""
     try:
-        picture = ImageDecoder(jpeg, 3, "uint8", MAX_PIXELS)
+        image = ImageDecoder(jpeg, 3, "uint8", MAX_PIXELS)
         if box is None:
-            return picture.decode()
-        pixels, part = picture.decode_part(box)
+            return image.decode()
+        pixels, part = image.decode_part(box)
     except BadImage:
         return None
     return pixels[int(part.top) :, int(part.left) :][: box.height, : box.width]
@@ -64,7 +64,7 @@ def check(data):
     try:
         height, width, _, _ = simplejpeg.decode_jpeg_header(data[4:])
     except (ValueError, KeyError):
-        _core.crop_jpeg(jpeg, 0, 0, 1, 1)  # which a ImageDecoder would not call
+        _core.crop_jpeg(jpeg, 0, 0, 1, 1)  # which an ImageDecoder would not call
         height = width = 1
     (x, across), (y, down) = stretch(width, *shares[::2]), stretch(height, *shares[1::2])
     whole, found = pixels_of(jpeg.data), pixels_of(jpeg.data, Box(y, x, down, across))

@@ -13,7 +13,7 @@ class PrintedAsCode:
 
     def __repr__(self) -> str:
         """Defaults are left out. The leading required arguments, and a shape, go by position."""
-        shown = []
+        arguments = []
         positional = True
         for field in dataclasses.fields(self):  # type: ignore[arg-type]
             value = getattr(self, field.name)
@@ -21,12 +21,12 @@ class PrintedAsCode:
             if value == field.default:
                 positional = False
             else:
-                shown.append(_code(value) if positional else f"{field.name}={_code(value)}")
-        return f"{type(self).__name__}({', '.join(shown)})"
+                arguments.append(_code(value) if positional else f"{field.name}={_code(value)}")
+        return f"{type(self).__name__}({', '.join(arguments)})"
 
 
 def _code(value: Any) -> str:
     if isinstance(value, list):
         return f"[{', '.join(map(_code, value))}]"
-    nameless = isinstance(value, float) and not math.isfinite(value)
-    return f"float('{value}')" if nameless else repr(value)
+    has_no_literal = isinstance(value, float) and not math.isfinite(value)
+    return f"float('{value}')" if has_no_literal else repr(value)

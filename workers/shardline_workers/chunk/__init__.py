@@ -2,6 +2,15 @@
 
 from .rows import MAX_GROWTH, RECORD, Chunk, Records, TooLarge
 from .stage import Op
-from .varying_images import sizeless, specimen
+from .varying_images import image_template, varying_image_column
 
-__all__ = ["MAX_GROWTH", "RECORD", "Chunk", "Op", "Records", "TooLarge", "sizeless", "specimen"]
+__all__ = [
+    "MAX_GROWTH",
+    "RECORD",
+    "Chunk",
+    "Op",
+    "Records",
+    "TooLarge",
+    "image_template",
+    "varying_image_column",
+]

@@ -114,7 +114,7 @@ class Records:
                 "sl.VarLen to get it as it is stored, or raise Options(max_record_bytes=)."
             )
 
-    def spend(self, stage: str, seconds: float) -> None:
+    def add_time(self, stage: str, seconds: float) -> None:
         self.seconds[stage] = self.seconds.get(stage, 0.0) + seconds
 
 

@@ -11,14 +11,14 @@ import numpy as np
 from shardline_loader.data import Array
 
 
-def sizeless(images: Sequence[Array], like: Array | None = None) -> Array:
+def varying_image_column(images: Sequence[Array], like: Array | None = None) -> Array:
     """`like` has no rows, and the dtype and axes of the images. By default the first shows them."""
     if like is None and len(images):
         like = np.empty((0, *np.shape(images[0])), np.asarray(images[0]).dtype)
     return np.fromiter(images, np.dtype(object, metadata={"like": like}), len(images))
 
 
-def specimen(column: object) -> Array | None:
+def image_template(column: object) -> Array | None:
     """If it is such a column and has no images, an array without rows to use in their place."""
     if not isinstance(column, np.ndarray) or len(column):
         return None

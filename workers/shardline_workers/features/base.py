@@ -26,7 +26,7 @@ class FeatureSpec(ABC):
         """How many values each record has, or None if that varies."""
 
     @property
-    def _verbatim(self) -> bool:
+    def _is_plain_scalar(self) -> bool:
         """Whether it is one number, which needs no decoding as long as every record has it."""
         return False
 
@@ -47,7 +47,7 @@ class FeatureSpec(ABC):
     def _decode(self, lists: ValueLists) -> Column:
         """The column. Rows that it rejects may hold anything."""
 
-    def _finisher(self, name: str) -> Op | None:
+    def _deferred_op(self, name: str) -> Op | None:
         """The op that completes the column, if `_decode` leaves work that another op may do."""
         return None
 

@@ -10,7 +10,7 @@ from shardline_loader.checks import feature_key, shape_of, whole_number
 from shardline_loader.data import Array, Column, Spans
 from shardline_loader.errors import SchemaError
 
-from ..chunk import Chunk, Op, sizeless
+from ..chunk import Chunk, Op, varying_image_column
 from ..image_decoding import BadImage, ImageDecoder
 from ..parsing import BYTES
 from ..printed_as_code import PrintedAsCode
@@ -55,7 +55,7 @@ class Image(PrintedAsCode, FeatureSpec):
         spans = lists.single_values("Image")
         return EncodedImages(spans.data, spans.starts, spans.stops, self, lists.key)
 
-    def _finisher(self, name: str) -> Op:
+    def _deferred_op(self, name: str) -> Op:
         return Decode(name)
 
 
@@ -70,31 +70,31 @@ class EncodedImages(Spans):
     spec: Image
     key: str
 
-    def pictures(self, chunk: Chunk) -> dict[int, ImageDecoder]:
+    def decoders(self, chunk: Chunk) -> dict[int, ImageDecoder]:
         """By row, those whose headers are sound."""
         spec, limit, data = self.spec, chunk.records.settings.max_image_pixels, self.data.data
         starts, stops, found = self.starts.tolist(), self.stops.tolist(), {}
         only_grey = isinstance(spec, GreyImage)
 
         def read_header(row: int) -> None:
-            picture = ImageDecoder(data[starts[row] : stops[row]], spec.channels, spec.dtype, limit)
-            if spec.shape not in (None, size := (picture.height, picture.width)):
+            decoder = ImageDecoder(data[starts[row] : stops[row]], spec.channels, spec.dtype, limit)
+            if spec.shape not in (None, size := (decoder.height, decoder.width)):
                 raise BadImage(
                     f"has the shape {size}, not {spec.shape}. Where sizes vary, write "
                     f"sl.{Image(spec.channels, dtype=spec.dtype)!r}, and use ops.Resize."
                 )
-            if only_grey and picture.has_colour():
+            if only_grey and decoder.has_colour():
                 raise BadImage(
                     "has colour, but the sampled ones are grey. Write "
                     f"sl.{Image(3, spec.shape, dtype=spec.dtype)!r}, or "
                     f"sl.{Image(1, spec.shape, dtype=spec.dtype)!r} to make all of them grey."
                 )
-            found[row] = picture
+            found[row] = decoder
 
-        self.each(chunk, range(len(self)), read_header)
+        self.for_each(chunk, range(len(self)), read_header)
         return found
 
-    def each(self, chunk: Chunk, rows: Iterable[int], work: Callable[[int], None]) -> None:
+    def for_each(self, chunk: Chunk, rows: Iterable[int], work: Callable[[int], None]) -> None:
         """Do the work for each row. A bad image makes its record a bad one."""
         records, origins = chunk.records, chunk.origins.tolist()
         for row in rows:
@@ -112,19 +112,19 @@ class EncodedImages(Spans):
 
     def decoded(self, chunk: Chunk) -> Array:
         spec = self.spec
-        pictures = self.pictures(chunk)
+        decoders = self.decoders(chunk)
         if spec.shape is None:
-            self.reserve(chunk, sum(each.height * each.width for each in pictures.values()))
+            self.reserve(chunk, sum(each.height * each.width for each in decoders.values()))
             blank = np.zeros((1, 1, 1, spec.channels), spec.dtype)
-            images = sizeless([blank[0]] * len(self), blank[:0])
+            images = varying_image_column([blank[0]] * len(self), blank[:0])
         else:
             self.reserve(chunk, len(self) * spec.shape[0] * spec.shape[1])
             images = np.zeros((len(self), *spec.shape, spec.channels), spec.dtype)
 
         def decode(row: int) -> None:
-            images[row] = pictures[row].decode()
+            images[row] = decoders[row].decode()
 
-        self.each(chunk, pictures, decode)
+        self.for_each(chunk, decoders, decode)
         return images
 
 

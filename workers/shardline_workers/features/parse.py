@@ -26,25 +26,25 @@ from ..parsing import (
 )
 from .base import FeatureSpec
 from .image import GreyImage, Image
-from .sizes import stated_bytes
+from .sizes import declared_bytes
 from .steps import Steps
 from .value_lists import ValueLists
 
 _NEGLIGIBLE_BYTES = 2**24  # beside the limit on a chunk's columns
 
 
-class _Wanted(NamedTuple):
+class _Request(NamedTuple):
     name: str
     feature: FeatureSpec
     key: str
     kind: int
     width: int | None
-    verbatim: bool
+    plain_scalar: bool
 
 
-def _refusing_colour(feature: FeatureSpec) -> FeatureSpec:
+def _rejecting_colour(feature: FeatureSpec) -> FeatureSpec:
     if isinstance(feature, Steps):
-        return replace(feature, spec=_refusing_colour(feature.spec))
+        return replace(feature, spec=_rejecting_colour(feature.spec))
     if isinstance(feature, Image) and feature.channels == 1:
         return GreyImage(1, feature.shape, dtype=feature.dtype, key=feature.key)
     return feature
@@ -59,27 +59,27 @@ class Parse(Op):
         If they rest on `sampled` records, colour images are not converted to grey.
         """
         if sampled:
-            features = {name: _refusing_colour(feature) for name, feature in features.items()}
+            features = {name: _rejecting_colour(feature) for name, feature in features.items()}
         if len(features) > MAX_FEATURES:
             raise SchemaError(
                 f"the dataset has {len(features):,} features, and the limit is {MAX_FEATURES:,}. "
                 "Name those that you need with features=."
             )
         self._features, self._inferred = features, inferred
-        self._wanted = [
-            _Wanted(name, f, f._key(name), f._kind, f._width, f._verbatim)
+        self._requests = [
+            _Request(name, f, f._key(name), f._kind, f._width, f._is_plain_scalar)
             for name, f in features.items()
         ]
-        self._widths = np.array([wanted.width or 0 for wanted in self._wanted], np.int32)
+        self._widths = np.array([request.width or 0 for request in self._requests], np.int32)
         self._row_bytes = Counter[str]()  # by key: what even an empty or a bad record takes
-        for _, feature, key, kind, width, _ in self._wanted:
-            stated = stated_bytes(feature) if width else 0
+        for _, feature, key, kind, width, _ in self._requests:
+            stated = declared_bytes(feature) if width else 0
             self._row_bytes[key] += max(stated, (width or 1) * value_bytes(kind))
-        self._varying = [n for n, wanted in enumerate(self._wanted) if wanted.width is None]
+        self._varying = [n for n, request in enumerate(self._requests) if request.width is None]
         # Single numbers go side by side, in the order of a packed row, which so takes one copy.
-        scalars = [w for w in self._wanted if w.width == 1 and w.kind != BYTES]
+        scalars = [w for w in self._requests if w.width == 1 and w.kind != BYTES]
         self._fields = {name: f"f{n}" for n, name in enumerate(sorted(w.name for w in scalars))}
-        kinds = {wanted.name: KIND_DTYPES[wanted.kind] for wanted in scalars}
+        kinds = {request.name: KIND_DTYPES[request.kind] for request in scalars}
         self._scalars = np.dtype([(field, kinds[name]) for name, field in self._fields.items()])
 
     @property
@@ -94,7 +94,7 @@ class Parse(Op):
                 chunk.records.reserve(key, len(chunk.records) * size)
         scalars = np.empty(rows, self._scalars)
         values, requests = [], []
-        for name, _, key, kind, width, _ in self._wanted:
+        for name, _, key, kind, width, _ in self._requests:
             field = self._fields.get(name)
             values.append(scalars[field] if field else room(kind, rows, width or 0))
             requests.append((key.encode(), kind, width or 0, values[-1]))
@@ -103,18 +103,18 @@ class Parse(Op):
         absent = self._absent(counts)
         chunk.records.parsed_keys = ParsedKeys.of(records, chunk.origins, absent, others)
         offsets = self._read_varying(records, counts, values)
-        odd = counts != self._widths
-        odd[:, self._varying] = False
-        regular = not odd.any()
-        miscast = counts.min(initial=0) < UNSET
+        wrong_count = counts != self._widths
+        wrong_count[:, self._varying] = False
+        regular = not wrong_count.any()
+        wrong_kind = counts.min(initial=0) < UNSET
         columns: dict[str, Column] = {}
-        for n, (name, feature, key, kind, _, verbatim) in enumerate(self._wanted):
-            if verbatim and regular:
+        for n, (name, feature, key, kind, _, plain_scalar) in enumerate(self._requests):
+            if plain_scalar and regular:
                 columns[name] = values[n]
                 continue
             found = counts[:, n], flat(kind, values[n]), offsets.get(n)
             lists = ValueLists(chunk, records, name, key, kind, *found, self._features)
-            if miscast:
+            if wrong_kind:
                 feature._check(lists)
             columns[name] = feature._decode(lists)
         return Chunk(columns, chunk.origins, chunk.records)
@@ -124,13 +124,13 @@ class Parse(Op):
         lacking = np.flatnonzero(~has_key(counts[0]))
         if len(lacking):
             lacking = lacking[~has_key(counts[:, lacking]).any(axis=0)]
-        return list(dict.fromkeys(self._wanted[n].key for n in lacking.tolist()))
+        return list(dict.fromkeys(self._requests[n].key for n in lacking.tolist()))
 
     def _read_varying(self, records: Spans, counts: Array, values: list[Array]) -> dict[int, Ints]:
         """ValueLists that vary in length have only been counted. Now there is room to read them."""
         offsets, requests = {}, []
         for n in self._varying:
-            _, _, key, kind, _, _ = self._wanted[n]
+            _, _, key, kind, _, _ = self._requests[n]
             offsets[n] = offsets_of(np.maximum(counts[:, n], 0))
             values[n] = room(kind, offsets[n][-1], 1)
             requests.append((key.encode(), kind, offsets[n], values[n]))

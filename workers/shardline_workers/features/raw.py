@@ -115,19 +115,19 @@ class Raw(PrintedAsCode, FeatureSpec):
         values = _core.slice_bytes(spans.data, spans.starts, spans.stops)
         lists.chunk.records.reserve(lists.key, len(values) * (size or 0))
         for row, value in enumerate(values):
-            limit, stream = lists.allowance(row) if size is None else size, zlib.decompressobj()
+            limit, stream = lists.bytes_left(row) if size is None else size, zlib.decompressobj()
             try:
                 values[row] = stream.decompress(value, limit + 1)
             except zlib.error:
                 values[row] = b""
             if len(values[row]) > limit and size is not None:
                 spec = lists.code(repr(replace(self, shape=(None,))))
-                lists.refuse(row, f"inflates to more than {size:,} bytes. Use {spec}.")
-            elif size is None and not lists.afford(row, len(values[row])):
+                lists.reject_row(row, f"inflates to more than {size:,} bytes. Use {spec}.")
+            elif size is None and not lists.try_reserve(row, len(values[row])):
                 values[row] = b""
             elif not stream.eof or stream.unused_data:
                 spec = lists.code(repr(replace(self, compression=None)))
-                lists.refuse(row, f"is not one whole zlib stream. If it is plain, use {spec}.")
+                lists.reject_row(row, f"is not one whole zlib stream. If it is plain, use {spec}.")
         offsets = offsets_of(list(map(len, values)))
         return Spans(np.frombuffer(bytearray().join(values), np.uint8), offsets[:-1], offsets[1:])
 

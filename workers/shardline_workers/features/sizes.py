@@ -11,7 +11,7 @@ from .tensor import Tensor
 from .values import Fixed, VarLen
 
 
-def stated_bytes(spec: FeatureSpec) -> int:
+def declared_bytes(spec: FeatureSpec) -> int:
     """For one record or step. Sizes that vary count as 0, and so does a spec without a shape."""
     if not isinstance(spec, Fixed | VarLen | Raw | Image | Tensor):
         return 0

@@ -14,7 +14,7 @@ from ..printed_as_code import PrintedAsCode
 from .base import FeatureSpec
 from .image import EncodedImages, Image
 from .raw import Raw
-from .sizes import stated_bytes
+from .sizes import declared_bytes
 from .tensor import Tensor
 from .value_lists import ValueLists
 from .values import Fixed, VarLen, arrays_as_items
@@ -86,10 +86,10 @@ class Steps(PrintedAsCode, FeatureSpec):
         lists.reject_malformed(np.flatnonzero(found == MALFORMED), "SequenceExample")
         self._check_listed(lists, offsets_of(listed), counts)
         lengths = listed + self._flat_lengths(lists, found)
-        step_bytes = stated_bytes(self.spec)
+        step_bytes = declared_bytes(self.spec)
         sizes = lengths * float(step_bytes)
         for row in np.flatnonzero(sizes > lists.chunk.records.settings.max_record_bytes).tolist():
-            lists.afford(row, int(sizes[row]))
+            lists.try_reserve(row, int(sizes[row]))
         lengths[np.isin(lists.chunk.origins, list(lists.chunk.records.faults))] = 0
         lists.chunk.records.reserve(lists.key, int(lengths.sum()) * step_bytes)
         if (lengths == listed).all():
@@ -117,7 +117,7 @@ class Steps(PrintedAsCode, FeatureSpec):
             own = counts[offsets[row] : offsets[row + 1]]
             step = int(np.argmax(own < UNSET))
             held = lists.other_kind(UNSET - own[step])
-            return f"at step {step:,} {held} Use {lists.fitting_steps(row)}."
+            return f"at step {step:,} {held} Use {lists.suggest_steps_spec(row)}."
 
         lists.reject_malformed(rows_of(counts == MALFORMED), "SequenceExample")
         lists.reject(rows_of(counts < UNSET), describe)
@@ -125,24 +125,24 @@ class Steps(PrintedAsCode, FeatureSpec):
     def _flat_lengths(self, lists: ValueLists, found: Array) -> Array:
         """The numbers of steps in the records that have no feature list of this key."""
         counts, width = np.where(found < 0, lists.counts, 0), self.spec._width
-        miscast = (counts < UNSET) & (counts != IN_STEPS)
+        wrong_kind = (counts < UNSET) & (counts != IN_STEPS)
         held = np.maximum(counts, 0)
         unfit = (held > 0) & ((found != ABSENT) | (held % width > 0 if width else True))
 
         def describe(row: int) -> str:
-            kind = UNSET - counts[row] if miscast[row] else self._kind
+            kind = UNSET - counts[row] if wrong_kind[row] else self._kind
             if found[row] != ABSENT or not width:
                 where = "in the context" if found[row] != ABSENT else "a flat list"
-                return f"is {where}, not a feature list. Use {lists.fitting(row, kind)}."
+                return f"is {where}, not a feature list. Use {lists.suggest_spec(row, kind)}."
             single = lists.code(repr(Fixed(KIND_DTYPES[kind])), True)
-            if miscast[row]:
+            if wrong_kind[row]:
                 return f"{lists.other_kind(kind)} Use {single}."
             return (
                 f"has {counts[row]:,} values, which are no whole number of steps of the shape "
                 f"{self.spec.shape}. Correct the shape, or use {single}."
             )
 
-        lists.reject(np.flatnonzero(miscast | unfit), describe)
+        lists.reject(np.flatnonzero(wrong_kind | unfit), describe)
         return held // width if width else np.zeros_like(held)
 
 
@@ -175,10 +175,10 @@ def _frames(column: EncodedImages, steps: ValueLists) -> Array:
     began, spec = perf_counter(), column.spec
     if spec.shape is None:  # then only the headers tell what a record will grow to
         pixel = spec.channels * np.dtype(spec.dtype).itemsize
-        for row, picture in column.pictures(steps.chunk).items():
-            steps.afford(row, picture.height * picture.width * pixel)
+        for row, decoder in column.decoders(steps.chunk).items():
+            steps.try_reserve(row, decoder.height * decoder.width * pixel)
         bad = np.isin(steps.chunk.origins, list(steps.chunk.records.faults))
         column = replace(column, stops=np.where(bad, column.starts, column.stops))
     frames = column.decoded(steps.chunk)
-    steps.chunk.records.spend("decode images", perf_counter() - began)
+    steps.chunk.records.add_time("decode images", perf_counter() - began)
     return frames

@@ -55,7 +55,7 @@ _MAX_SHAPE_PARTS, _MAX_SHAPE_BYTES = 30, 1024  # protobuf merges a field that co
 _MAX_VALUES = 2**56  # so that NumPy can count the bytes, even of a tensor with an empty axis
 
 
-class _Misfit(Exception):
+class _BadTensor(Exception):
     """Its text goes on from the feature's key."""
 
 
@@ -92,23 +92,25 @@ def _values(message: _Message) -> Array:
     stored = np.dtype(known.stored)
     if content := message.proto.tensor_content:
         if stored.hasobject:
-            raise _Misfit("is a tensor with strings in tensor_content, which is not read.")
+            raise _BadTensor("is a tensor with strings in tensor_content, which is not read.")
         if len(content) != count * stored.itemsize:
-            raise _Misfit(f"is a tensor of the shape {message.shape} with {len(content):,} bytes.")
+            raise _BadTensor(
+                f"is a tensor of the shape {message.shape} with {len(content):,} bytes."
+            )
         return np.frombuffer(content, stored)
     given, parts = getattr(message.proto, known.field), 2 if stored.kind == "c" else 1
     if len(given) > count * parts or len(given) % parts:
-        raise _Misfit(f"is a tensor of the shape {message.shape} with {len(given):,} values.")
+        raise _BadTensor(f"is a tensor of the shape {message.shape} with {len(given):,} values.")
     listed = np.fromiter(given, known.listed, len(given))
     if parts == 2:
         return listed.view(stored)
     values = listed.astype(stored, copy=False)
     if values is not listed and (values != listed).any():
-        raise _Misfit(f"is a tensor with a value that {message.dtype} can't hold.")
+        raise _BadTensor(f"is a tensor with a value that {message.dtype} can't hold.")
     return values
 
 
-def _filling(message: _Message, values: Array) -> tuple[Any, int]:
+def _fill_value_and_size(message: _Message, values: Array) -> tuple[Any, int]:
     """The value that a tensor with too few is filled up with, and its bytes once it is full."""
     text = message.dtype in TEXT
     last = values[-1] if len(values) else {"bytes": b"", "str": ""}.get(message.dtype, 0)
@@ -123,7 +125,7 @@ def filled_bytes(payload: bytes) -> int:
     """The size that a tensor which `describe_tensor` accepts asks to be filled up to."""
     message = _message(payload)
     assert message is not None
-    return _filling(message, _values(message))[1]
+    return _fill_value_and_size(message, _values(message))[1]
 
 
 def describe_tensor(payload: bytes) -> tuple[str, tuple[int, ...]] | None:
@@ -142,7 +144,7 @@ def describe_tensor(payload: bytes) -> tuple[str, tuple[int, ...]] | None:
         return None
     try:
         _values(message)
-    except _Misfit:
+    except _BadTensor:
         return None
     return message.dtype, message.shape
 
@@ -154,7 +156,7 @@ def _encoded_shape(shape: tuple[int, ...]) -> bytes:
 
 
 @lru_cache(maxsize=256)
-def _head(dtype: str, shape: tuple[int, ...], size: int) -> Array:
+def _header(dtype: str, shape: tuple[int, ...], size: int) -> Array:
     """What TensorFlow writes before `size` bytes of tensor_content."""
     proto = protos.message_class("Tensor")(dtype=_TYPES[dtype].code, shape=[_encoded_shape(shape)])
     # A Dim is a tag and a varint, so with another tag it is the start of tensor_content.
@@ -185,17 +187,17 @@ class Tensor(PrintedAsCode, FeatureSpec):
 
     def _decode(self, lists: ValueLists) -> Column:
         spans, stored = lists.single_values("Tensor"), np.dtype(_TYPES[self.dtype].stored)
-        if None not in self.shape and (usual := self._gathered(spans, stored)) is not None:
-            return self._typed(usual)
-        apart = None in self.shape[1:]  # then a bad row needs no particular shape
-        blank = np.zeros([0] if apart else [size or 0 for size in self.shape], stored)
+        if None not in self.shape and (gathered := self._gathered(spans, stored)) is not None:
+            return self._typed(gathered)
+        as_objects = None in self.shape[1:]  # then a bad row needs no particular shape
+        blank = np.zeros([0] if as_objects else [size or 0 for size in self.shape], stored)
         arrays = [blank] * len(spans)
         for row, payload in enumerate(_core.slice_bytes(spans.data, spans.starts, spans.stops)):
             try:
                 arrays[row] = self._array(payload, lists, row, blank)
-            except _Misfit as misfit:
-                lists.refuse(row, str(misfit))
-        if apart:
+            except _BadTensor as error:
+                lists.reject_row(row, str(error))
+        if as_objects:
             return arrays_as_items([self._typed(array.copy()) for array in arrays])
         if None in self.shape:
             lengths = [len(array) for array in arrays]
@@ -205,48 +207,50 @@ class Tensor(PrintedAsCode, FeatureSpec):
     def _gathered(self, spans: Spans, stored: np.dtype) -> Array | None:
         """All rows in one copy, if each is the same head and then its tensor_content."""
         size = math.prod(self.shape) * stored.itemsize
-        head = _head(self.dtype, self.shape, size)
-        if stored.hasobject or not size or (spans.stops - spans.starts != len(head) + size).any():
+        header = _header(self.dtype, self.shape, size)
+        if stored.hasobject or not size or (spans.stops - spans.starts != len(header) + size).any():
             return None
-        heads = np.empty((len(spans), len(head)), np.uint8)
-        _core.gather_bytes(spans.data, spans.starts, len(head), heads)
-        if (heads != head).any():
+        headers = np.empty((len(spans), len(header)), np.uint8)
+        _core.gather_bytes(spans.data, spans.starts, len(header), headers)
+        if (headers != header).any():
             return None
         values = np.empty((len(spans), *self.shape), stored)
-        _core.gather_bytes(spans.data, spans.starts + len(head), size, values)
+        _core.gather_bytes(spans.data, spans.starts + len(header), size, values)
         return values
 
     def _array(self, payload: bytes, lists: ValueLists, row: int, blank: Array) -> Array:
         """As in TensorFlow, a tensor with too few values is filled up with its last."""
-        message = self._fitting(payload, lists)
+        message = self._matching_message(payload, lists)
         try:
             values, count = _values(message), math.prod(message.shape)
-        except _Misfit as misfit:
-            raise _Misfit(f"{misfit} {_unread(lists)}") from None
+        except _BadTensor as error:
+            raise _BadTensor(f"{error} {_suggest_bytes(lists)}") from None
         if self.dtype == "str":
             try:
                 values = objects([value.decode() for value in values])
             except UnicodeDecodeError:
                 spec = lists.code(repr(Tensor("bytes", self.shape)))
-                raise _Misfit(f"is not UTF-8 text. Use {spec}.") from None
+                raise _BadTensor(f"is not UTF-8 text. Use {spec}.") from None
         if len(values) == count > 0:
             return values.reshape(message.shape)
-        last, size = _filling(message._replace(dtype=self.dtype), values)
+        last, size = _fill_value_and_size(message._replace(dtype=self.dtype), values)
         if None in self.shape and size > MAX_GROWTH * len(payload):
-            raise _Misfit(
+            raise _BadTensor(
                 f"is a tensor of {len(payload):,} bytes that asks to be filled up to {size:,}. "
                 f"If that is right, use {lists.code(repr(Tensor(self.dtype, message.shape)))}."
             )
-        if not lists.afford(row, size):
+        if not lists.try_reserve(row, size):
             return blank
         filled = np.empty(count, values.dtype)
         filled.fill(last)
         filled[: len(values)] = values
         return filled.reshape(message.shape)
 
-    def _fitting(self, payload: bytes, lists: ValueLists) -> _Message:
+    def _matching_message(self, payload: bytes, lists: ValueLists) -> _Message:
         if (message := _message(payload)) is None:
-            raise _Misfit(f"is no serialized tensor of numbers or strings. {_unread(lists)}")
+            raise _BadTensor(
+                f"is no serialized tensor of numbers or strings. {_suggest_bytes(lists)}"
+            )
         found = shape = message.shape
         if len(found) == len(self.shape):
             shape = tuple(
@@ -260,7 +264,7 @@ class Tensor(PrintedAsCode, FeatureSpec):
         advice = lists.code(repr(Tensor(dtype, shape)))
         if shape not in (found, self.shape):
             advice = f"{lists.code(repr(Tensor(dtype, found)))}, or {advice} if the size varies"
-        raise _Misfit(f"is a tensor of {message.dtype} with the shape {found}. Use {advice}.")
+        raise _BadTensor(f"is a tensor of {message.dtype} with the shape {found}. Use {advice}.")
 
     def _typed(self, values: Array) -> Array:
         """From the stored dtype to the column's."""
@@ -273,6 +277,6 @@ class Tensor(PrintedAsCode, FeatureSpec):
         return values.astype(bool) if self.dtype == "bool" else values
 
 
-def _unread(lists: ValueLists) -> str:
+def _suggest_bytes(lists: ValueLists) -> str:
     spec = lists.code("Fixed('bytes')")
     return f"Use {spec} to get it as it is."

@@ -65,7 +65,7 @@ class ValueLists:
                 where = f"at step {step:,} " if self.stepwise else ""
                 self.chunk.fail(row, SchemaError, f"feature {self.key!r} {where}{describe(row)}")
 
-    def refuse(self, row: int, description: str) -> None:
+    def reject_row(self, row: int, description: str) -> None:
         self.reject(np.array([row]), lambda _: description)
 
     def rows_of(self, values: Array) -> Array:
@@ -74,21 +74,21 @@ class ValueLists:
             return np.searchsorted(self.offsets, values, "right") - 1
         return values // max(1, len(self.values) // max(1, len(self.counts)))
 
-    def allowance(self, row: int) -> int:
+    def bytes_left(self, row: int) -> int:
         """The bytes that the row's record may still grow to in this column."""
         limit = self.chunk.records.settings.max_record_bytes
         return max(0, limit - self._decoded[self.chunk.origins[row]])
 
-    def afford(self, row: int, size: int) -> bool:
+    def try_reserve(self, row: int, size: int) -> bool:
         """Book bytes of the allowance, or else reject the row."""
-        if size <= self.allowance(row):
+        if size <= self.bytes_left(row):
             self._decoded[self.chunk.origins[row]] += size
             self._all_decoded += size
             self.chunk.records.reserve(self.key, self._all_decoded)
             return True
         limit = self.chunk.records.settings.max_record_bytes
         message = f"decodes to more than {limit:,} bytes. Raise Options(max_record_bytes=)."
-        self.refuse(row, message)
+        self.reject_row(row, message)
         return False
 
     def code(self, spec: str, stepwise: bool | None = None) -> str:
@@ -123,9 +123,9 @@ class ValueLists:
 
         def describe(row: int) -> str:
             if self.counts[row] == IN_STEPS:
-                return f"is a SequenceExample's feature list. Use {self.fitting_steps(row)}."
+                return f"is a SequenceExample's feature list. Use {self.suggest_steps_spec(row)}."
             kind = UNSET - self.counts[row]
-            return f"{self.other_kind(kind)} Use {self.fitting(row, kind)}."
+            return f"{self.other_kind(kind)} Use {self.suggest_spec(row, kind)}."
 
         self.reject(np.flatnonzero(self.counts < UNSET), describe)
 
@@ -137,14 +137,14 @@ class ValueLists:
     def other_kind(self, kind: int) -> str:
         return f"holds {KIND_DTYPES[kind]} values, not {KIND_DTYPES[self.kind]}."
 
-    def fitting(self, row: int, kind: int) -> str:
+    def suggest_spec(self, row: int, kind: int) -> str:
         """The spec that reads the record's flat list, which is of this kind."""
         request = (self.key.encode(), kind, 0, native_parser.room(kind, 1, 0))
         counts = native_parser.parse(take(self.records, np.array([row])), [request])[0]
         varies = self.siblings[self.name]._width is None
         return self.code(_plain_spec(kind, counts[:0] if varies else counts), False)
 
-    def fitting_steps(self, row: int) -> str:
+    def suggest_steps_spec(self, row: int) -> str:
         """The spec that reads the record's feature list."""
         _, steps = native_parser.find_steps(take(self.records, np.array([row])), self.key)
         kind = self.kind

@@ -136,13 +136,13 @@ class Fixed(_Values):
         return self.default is not None
 
     @property
-    def _verbatim(self) -> bool:
+    def _is_plain_scalar(self) -> bool:
         return not self.shape and self.dtype in ("int64", "float32")
 
     def _decode(self, lists: ValueLists) -> Column:
         counts, width = lists.counts, self._width
-        odd = counts != width
-        if not odd.any():
+        wrong_count = counts != width
+        if not wrong_count.any():
             return self._typed(lists).reshape(len(counts), *self.shape)
 
         def describe(row: int) -> str:
@@ -154,7 +154,7 @@ class Fixed(_Values):
             )
 
         varying = lists.code(repr(VarLen(self.dtype)))
-        lists.reject(np.flatnonzero(odd & (counts > 0)), describe)
+        lists.reject(np.flatnonzero(wrong_count & (counts > 0)), describe)
         missing = np.flatnonzero(counts <= 0)
         if self.default is None:
             filled = self._code(lists, default="" if self.dtype in TEXT else 0)
@@ -214,9 +214,9 @@ class VarLen(_Values):
                 values = values[runs(offsets[:-1], lengths * item)]
             offsets = offsets_of(lengths)
         rows = Ragged(values.reshape(-1, *self.shape), offsets)
-        return self._contain(rows, lists.reject, lists.code)
+        return self._fit_to_length(rows, lists.reject, lists.code)
 
-    def _contain(
+    def _fit_to_length(
         self,
         rows: Ragged,
         reject: Callable[[Array, Callable[[int], str]], None],

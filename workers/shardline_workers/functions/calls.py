@@ -21,11 +21,11 @@ from shardline_loader.plan import derive
 
 from ..chunk import Chunk, Op, Records
 from . import global_generators, padding
-from .carried_generators import Carried
+from .carried_generators import CarriedGenerators
 from .outputs import Outputs
 from .stacking import Stacker, column_names
 from .views import Row, Views, holds_arrays, shown
-from .wrappers import Batched, Call, RowFunction, as_dict, blame
+from .wrappers import Batched, Call, RowFunction, as_dict, fail_records
 
 _Ranges: TypeAlias = Iterator[tuple[int, int, int]]
 
@@ -45,7 +45,7 @@ class FunctionCall(Op):
     outputs: Outputs
     final: bool  # no transform follows
     marks_padding: bool  # an op or `outputs=` follows
-    carried: Carried
+    carried: CarriedGenerators
 
     def _apply(self, chunk: Chunk, stage: int) -> Chunk:
         if not self.carried.start_chunk(chunk):
@@ -60,15 +60,17 @@ class FunctionCall(Op):
         return self._seeded(chunk.replaced(columns), stage)
 
     def _seeded(self, chunk: Chunk, stage: int) -> Chunk:
-        known = padding.before(chunk.columns) if self.marks_padding else {}
+        snapshots = padding.snapshots_of(chunk.columns) if self.marks_padding else {}
         plain: dict[str, Column] = {
             n: c.rows for n, c in chunk.columns.items() if isinstance(c, Marked)
         }
         with global_generators.preserved(), self.carried.seeding() as seed:
-            return self._called(chunk.replaced(plain), _ranges(chunk, stage, seed), known)
+            return self._called(chunk.replaced(plain), _ranges(chunk, stage, seed), snapshots)
 
     @abstractmethod
-    def _called(self, chunk: Chunk, ranges: _Ranges, known: dict[str, padding.Before]) -> Chunk:
+    def _called(
+        self, chunk: Chunk, ranges: _Ranges, snapshots: dict[str, padding.Snapshot]
+    ) -> Chunk:
         """`known` has the padding of the columns whose results must be marked."""
 
     def _stacker(self, label: str, name: str, origins: Ints, records: Records) -> Stacker:
@@ -82,8 +84,10 @@ class RowCalls(FunctionCall):
     functions: dict[str, RowFunction]
     any_size: frozenset[str]  # the columns of images that an op is about to give one size
 
-    def _called(self, chunk: Chunk, ranges: _Ranges, known: dict[str, padding.Before]) -> Chunk:
-        records, views, origin_of = chunk.records, Views(known), chunk.origins.tolist()
+    def _called(
+        self, chunk: Chunk, ranges: _Ranges, snapshots: dict[str, padding.Snapshot]
+    ) -> Chunk:
+        records, views, origin_of = chunk.records, Views(snapshots), chunk.origins.tolist()
         given = views.rows(chunk.columns)
         kept: list[int] = []
         rows: list[Row] = []
@@ -105,10 +109,10 @@ class RowCalls(FunctionCall):
                 if name in self.any_size
                 else stacker.of_rows(values, views)
             )
-            if known:
+            if snapshots:
                 sources = [views.name(value, name) for value in values]
                 columns[name] = padding.marked(
-                    columns[name], sources, numbers, known, chunk.columns
+                    columns[name], sources, numbers, snapshots, chunk.columns
                 )
         return Chunk(columns, origins, records)
 
@@ -134,8 +138,8 @@ class RowCalls(FunctionCall):
                     kept.append(number)
                     rows.append(result)
             except Exception as error:
-                blame(label, error, records, [origin])
-        records.spend(label, perf_counter() - began)
+                fail_records(label, error, records, [origin])
+        records.add_time(label, perf_counter() - began)
         if records.faults:
             good = [origin_of[number] not in records.faults for number in kept]
             return _Rows(list(compress(kept, good)), list(compress(rows, good)))
@@ -149,7 +153,9 @@ class ColumnCall(FunctionCall):
     label: str
     function: Batched
 
-    def _called(self, chunk: Chunk, ranges: _Ranges, known: dict[str, padding.Before]) -> Chunk:
+    def _called(
+        self, chunk: Chunk, ranges: _Ranges, snapshots: dict[str, padding.Snapshot]
+    ) -> Chunk:
         records, results, parts = chunk.records, [], []
         sources: dict[str, list[str]] = defaultdict(list)
         for start, stop, key in ranges:
@@ -158,7 +164,7 @@ class ColumnCall(FunctionCall):
             if (called := self._call(part, key)) is not None:
                 results.append(called.columns)
                 parts.append(np.arange(start, stop))
-                for name, source in called.sources.items() if known else ():
+                for name, source in called.sources.items() if snapshots else ():
                     sources[name] += [source] * len(part)
         records.clear_mark()
         if not results:
@@ -168,7 +174,7 @@ class ColumnCall(FunctionCall):
         for name in column_names(self.label, results, firsts, records):
             stacker = self._stacker(self.label, name, origins, records)
             column = stacker.of_parts([result[name] for result in results])
-            columns[name] = padding.marked(column, sources[name], numbers, known, chunk.columns)
+            columns[name] = padding.marked(column, sources[name], numbers, snapshots, chunk.columns)
         return Chunk(columns, origins, records)
 
     def _call(self, part: Chunk, key: int) -> _Columns | None:
@@ -180,7 +186,7 @@ class ColumnCall(FunctionCall):
             result = as_dict(self.function._bound(key)(dict(given)))
         except Exception as error:
             what = f" on the {len(origins):,} rows from {records.place(origins[0])}"
-            blame(self.label, error, records, origins.tolist(), what)
+            fail_records(self.label, error, records, origins.tolist(), what)
             return None
         columns = {
             name: passed[id(value)]

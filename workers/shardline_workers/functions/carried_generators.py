@@ -23,10 +23,10 @@ _WATCHED_ROWS = 1024  # a generator that is created within these rows is seeded 
 _OBJECTS_PER_CHUNK = 50  # searching a function that refers to more is not done for every chunk
 
 
-class Carried:
+class CarriedGenerators:
     """The generators of one stage's functions. `earlier` has those of the stages before."""
 
-    def __init__(self, functions: Sequence[object], earlier: Sequence["Carried"]) -> None:
+    def __init__(self, functions: Sequence[object], earlier: Sequence["CarriedGenerators"]) -> None:
         self._functions, self._earlier = list(functions), list(earlier)
         self._found: dict[str, Any] = {}  # by path
         self._rows = self._chunks_until_search = 0
@@ -34,7 +34,7 @@ class Carried:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy searches afresh, since the generators of an imported module are not copied."""
-        return Carried, (self._functions, self._earlier)
+        return CarriedGenerators, (self._functions, self._earlier)
 
     def start_chunk(self, chunk: Chunk) -> bool:
         """Returns whether to call `found_more` after this chunk."""

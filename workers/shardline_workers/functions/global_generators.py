@@ -47,6 +47,6 @@ def seed_globals(key: int) -> None:
         torch.manual_seed(derive(key, 3))
 
 
-def own(key: int, step: int) -> np.random.Generator:
+def function_rng(key: int, step: int) -> np.random.Generator:
     """A function's `rng`. Its seed is derived with a number past those of the global ones."""
     return np.random.Generator(np.random.PCG64(derive(key, 4 + step)))

@@ -25,7 +25,7 @@ def ragged_of(column: Array) -> Ragged:
 
 
 @dataclass(frozen=True)
-class Declare(Op):
+class ApplyOutputs(Op):
     """The last stage, which makes the columns what was declared."""
 
     outputs: Outputs
@@ -53,7 +53,7 @@ class Declare(Op):
             values = self._typed(name, rows.values, chunk.items(rows.lengths))
         else:
             values = no_items(spec)
-        return spec._contain(Ragged(values, rows.offsets), reject)
+        return spec._fit_to_length(Ragged(values, rows.offsets), reject)
 
     def _typed(self, name: str, values: Array, chunk: Chunk) -> Array:
         spec = self.outputs[name]

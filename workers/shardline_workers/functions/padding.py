@@ -31,13 +31,13 @@ from shardline_loader.errors import TransformError
 from ..chunk import Chunk, Op
 from ..features import VarLen
 from ..ops import ColumnOp, GeometricOp, Reshape, Transpose, require_pad, widened
-from .outputs import Declare, ragged_of
+from .outputs import ApplyOutputs, ragged_of
 from .views import shown
 
 _REAL, _PADDING, _DOUBTFUL, _MIXED = np.arange(4, dtype=np.int8)
 
 
-class Before(NamedTuple):
+class Snapshot(NamedTuple):
     """A column's padding before a function ran, which may change the values in place."""
 
     marks: Ragged
@@ -48,7 +48,7 @@ class Before(NamedTuple):
     is_mask: bool
 
 
-def before(columns: Mapping[str, Column]) -> dict[str, Before]:
+def snapshots_of(columns: Mapping[str, Column]) -> dict[str, Snapshot]:
     """For each column that a function sees with its padding."""
     found = {}
     for name, column in columns.items():
@@ -57,7 +57,7 @@ def before(columns: Mapping[str, Column]) -> dict[str, Before]:
             column = Marked(shown(column), ragged_of(beyond * _PADDING), column.pad)
         if isinstance(column, Marked):
             items, pad = _ragged(column.rows), column.pad
-            found[name] = Before(
+            found[name] = Snapshot(
                 column.marks,
                 Ragged(_equals_pad(items.values, pad), items.offsets),
                 pad,
@@ -72,37 +72,39 @@ def marked(
     result: Column,
     sources: Sequence[str],
     rows: Ints,
-    known: Mapping[str, Before],
+    snapshots: Mapping[str, Snapshot],
     given: Container[str],
 ) -> Column:
     """A function's result. Each of its rows came from that of `rows` in the column of `sources`.
 
     A source that is not among the columns `given` to the function is a new column.
     """
-    names = [name for name in dict.fromkeys(sources) if name in known]
-    if not known or not (
+    names = [name for name in dict.fromkeys(sources) if name in snapshots]
+    if not snapshots or not (
         isinstance(result, Ragged) or (isinstance(result, np.ndarray) and result.ndim > 1)
     ):
         return result
     if not names:
         new = any(source not in given for source in set(sources))
-        return _marked_if_copied(result, rows, known) if new else result
-    items, pad = _ragged(result), known[names[0]].pad
+        return _marked_if_copied(result, rows, snapshots) if new else result
+    items, pad = _ragged(result), snapshots[names[0]].pad
     marks = np.full(len(items.values), _REAL)
     for name in names:
-        found = _marks(items, known[name], rows)
-        if repr(known[name].pad) != repr(pad):
+        found = _marks(items, snapshots[name], rows)
+        if repr(snapshots[name].pad) != repr(pad):
             found[found == _PADDING] = _DOUBTFUL
         own = np.repeat([source == name for source in sources], items.lengths)
         marks[own] = found[own]
     return Marked(result, Ragged(marks, items.offsets), pad)
 
 
-def _marked_if_copied(result: Array | Ragged, rows: Ints, known: Mapping[str, Before]) -> Column:
+def _marked_if_copied(
+    result: Array | Ragged, rows: Ints, snapshots: Mapping[str, Snapshot]
+) -> Column:
     """A new column's row may be a copy of a padded one that has pad values in the same places."""
     items = _ragged(result)
     sizes = items.lengths * math.prod(items.values.shape[1:])
-    for old in known.values():
+    for old in snapshots.values():
         alike = (sizes == old.pad_values.lengths[rows]) & _has(old.marks)[rows]
         if not alike.any() or (_is_mask(items.values) and not old.is_mask):
             continue
@@ -116,7 +118,7 @@ def _marked_if_copied(result: Array | Ragged, rows: Ints, known: Mapping[str, Be
     return result
 
 
-def _marks(items: Ragged, old: Before, rows: Ints) -> Array:
+def _marks(items: Ragged, old: Snapshot, rows: Ints) -> Array:
     """A row keeps its marks if it has the pad value in the same places as before."""
     old_marks, equalled = take(old.marks, rows), take(old.equals_pad, rows)
     equal, same_length = _equals_pad(items.values, old.pad), items.lengths == old_marks.lengths
@@ -141,7 +143,7 @@ def _marks(items: Ragged, old: Before, rows: Ints) -> Array:
 
 def columns_of(op: Op) -> list[str]:
     """The columns that a built-in op or `outputs=` changes."""
-    if isinstance(op, Declare):
+    if isinstance(op, ApplyOutputs):
         return list(op.outputs)
     if not isinstance(op, ColumnOp):
         return []
@@ -177,7 +179,7 @@ class CheckStepPadding(Op):
 
 
 @dataclass(frozen=True)
-class SparePadding(Op):
+class ProtectPadding(Op):
     """An op that follows a function. It gets marked columns without their padding."""
 
     op: Op
@@ -190,7 +192,7 @@ class SparePadding(Op):
             for name, column in used.items()
         }
         chunk = self.op._apply(chunk.replaced(given), stage)
-        if not isinstance(self.op, Declare):
+        if not isinstance(self.op, ApplyOutputs):
             chunk = chunk.replaced({n: self._restored(n, c, chunk) for n, c in used.items()})
         if not self.last:
             return chunk
@@ -201,7 +203,7 @@ class SparePadding(Op):
     def _takes_whole_rows(self, name: str, column: Marked) -> bool:
         """Whether the op goes by the shape of a padded row, as the function saw it."""
         op, rows = self.op, column.rows
-        if isinstance(op, Declare):
+        if isinstance(op, ApplyOutputs):
             return not isinstance(op.outputs[name], VarLen)
         if isinstance(rows, Ragged):
             return False

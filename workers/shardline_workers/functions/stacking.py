@@ -109,7 +109,7 @@ class Stacker:
 
     def of_parts(self, parts: Sequence[Column]) -> Column:
         """Parts that differ are held to the same rules as rows that differ."""
-        if len(set(map(_form, parts))) > 1:
+        if len(set(map(_signature, parts))) > 1:
             views = Views()
             return self.of_rows([value for part in parts for value in views.values(part)], views)
         joined: Column = concatenate(list(map(shown, parts)))
@@ -127,7 +127,7 @@ class Stacker:
         for row, value in enumerate(values):
             if (other := views.source(value)) is first:
                 continue
-            if first is None or other is None or _form(first) != _form(other):
+            if first is None or other is None or _signature(first) != _signature(other):
                 passed = value if first is None else values[0]
                 spec = VarLen(_dtype_name([passed]), passed.shape[1:])
                 raise self._error(
@@ -201,24 +201,24 @@ class Stacker:
         dtype, shape, mixed = first.dtype, first.shape[axes:], False
         for row, array in arrays.items():
             if array.shape[axes:] != shape:
-                raise self._unlike(row, array, first_row, first)
+                raise self._mismatch(row, array, first_row, first)
             if array.dtype != dtype:
                 # Before a later transform, a common dtype would depend on the row's neighbours.
                 if self.spec is None or not self.final or dtype.hasobject or array.dtype.hasobject:
-                    raise self._unlike(row, array, first_row, first)
+                    raise self._mismatch(row, array, first_row, first)
                 mixed = True
         if not (mixed and self.spec and self.spec.dtype not in TEXT):
             return list(arrays.values())
         # A dtype common to them all could round one row's integers because of another's floats.
         return [
-            cast(array[None], self.spec.dtype, self._alone(row), "outputs=")[0, ...]
+            cast(array[None], self.spec.dtype, self._single_row_chunk(row), "outputs=")[0, ...]
             for row, array in arrays.items()
         ]
 
-    def _alone(self, row: int) -> Chunk:
+    def _single_row_chunk(self, row: int) -> Chunk:
         return Chunk({}, self.origins[row : row + 1], self.records)
 
-    def _unlike(self, row: int, array: Array, first_row: int, first: Array) -> TransformError:
+    def _mismatch(self, row: int, array: Array, first_row: int, first: Array) -> TransformError:
         spec = None if self.spec else _common_spec(first, array)
         return self._error(
             row,
@@ -262,7 +262,7 @@ def _boxed(item: Any) -> bytes | str | Array:
     raise TypeError(item)
 
 
-def _form(column: Column) -> tuple[Any, ...]:
+def _signature(column: Column) -> tuple[Any, ...]:
     """Equal for columns whose rows can share one."""
     seen = shown(column)
     values = seen.values if isinstance(seen, Ragged) else seen

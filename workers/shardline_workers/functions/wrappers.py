@@ -47,7 +47,7 @@ class Function:
     def _bound(self, key: int, step: int = 0) -> Call:
         """For the range with this key. `step` is its place in a run of row functions."""
         if self._wants_rng:
-            return partial(self.function, rng=global_generators.own(key, step))
+            return partial(self.function, rng=global_generators.function_rng(key, step))
         return self.function
 
 
@@ -112,7 +112,7 @@ def as_dict(result: Any) -> Mapping[str, Any]:
     return result
 
 
-def blame(
+def fail_records(
     label: str, error: Exception, records: Records, origins: Iterable[int], what: str = ""
 ) -> None:
     """Mark the records for which a function raised, or gave the wrong kind of result."""

@@ -86,7 +86,7 @@ class ImageDecoder:
         with suppress(ValueError, KeyError):
             return read(self._data)
         with suppress(ValueError, KeyError):
-            header = read(tidy := jpeg_flaws.tidied(self._data))
+            header = read(tidy := jpeg_flaws.cleaned(self._data))
             self._data = tidy
             return header
         return None
@@ -107,14 +107,14 @@ class ImageDecoder:
 
     def _decode_jpeg(self, data: Any, box: Box, shrink: int) -> tuple[Array, Box]:
         jpeg = require("simplejpeg", "image")
-        least = {}
+        min_size = {}
         if shrink > 1:
             height, width, *_ = jpeg.decode_jpeg_header(data)
             # The library takes the smallest of its eighths that gives this size. In a tiny image
             # that may not be ours.
             shrink = shrink if max(height, width) >= 16 else 1
-            least = {"min_height": -(-height // shrink), "min_width": -(-width // shrink)}
-        pixels = jpeg.decode_jpeg(data, _JPEG_SPACES[self._channels], **least)
+            min_size = {"min_height": -(-height // shrink), "min_width": -(-width // shrink)}
+        pixels = jpeg.decode_jpeg(data, _JPEG_SPACES[self._channels], **min_size)
         return pixels, box if shrink == 1 else Box(*(length / shrink for length in box))
 
     def _without_flaws(self, decode: Callable[[Any], T]) -> T:
@@ -132,15 +132,15 @@ class ImageDecoder:
 
     def _checked_jpeg(self, data: Any, scans: jpeg_flaws.Scans) -> Any:
         """Raises ValueError at any flaw in the JPEG, since Pillow would fill in what is lost."""
-        least = {} if scans.lossless else {"min_height": 1, "min_width": 1}
+        min_size = {} if scans.lossless else {"min_height": 1, "min_width": 1}
         space = "GRAY" if self._space == "Gray" else "RGB"
         try:
-            require("simplejpeg", "image").decode_jpeg(data, space, **least)
+            require("simplejpeg", "image").decode_jpeg(data, space, **min_size)
         except ValueError as error:
             if "subsampling" not in str(error):  # a rare one, which only Pillow decodes
                 raise
             if scans.baseline and not jpeg_flaws.checked_baseline(
-                jpeg_flaws.tidied(data), self.height, self.width
+                jpeg_flaws.cleaned(data), self.height, self.width
             ):
                 raise ValueError("its scan does not hold its pixels") from None
         return data

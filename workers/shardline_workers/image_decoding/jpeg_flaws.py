@@ -62,7 +62,7 @@ def scans_of(data: Any) -> Scans:
     return Scans(False)
 
 
-def tidied(data: Any, unpadded: slice = slice(0)) -> bytes:
+def cleaned(data: Any, unpadded: slice = slice(0)) -> bytes:
     """Without metadata and stray bytes, and with valid values in the fields that libjpeg ignores.
 
     The scans that `unpadded` selects lose the zeros at their ends.
@@ -85,12 +85,14 @@ def tidied(data: Any, unpadded: slice = slice(0)) -> bytes:
 
 def repairs(data: Any, height: int, width: int) -> Iterator[bytes]:
     """Versions that may lack the harmless flaws, with nothing made up for what is lost."""
-    tidy = tidied(data)
-    if checked := checked_baseline(tidy, height, width):
+    clean = cleaned(data)
+    if checked := checked_baseline(clean, height, width):
         yield checked
     else:
         # Where other scans end is unknown, and their own last bytes may be zeros too.
-        yield from dict.fromkeys([tidy, tidied(data, slice(-1, None)), tidied(data, slice(None))])
+        yield from dict.fromkeys(
+            [clean, cleaned(data, slice(-1, None)), cleaned(data, slice(None))]
+        )
 
 
 def checked_baseline(data: Any, height: int, width: int) -> bytes | None:

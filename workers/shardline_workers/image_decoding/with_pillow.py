@@ -15,7 +15,7 @@ from . import tiff_layouts, wide_samples
 # Not all that Pillow reads, since for some formats it runs other programs.
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "WEBP", "TIFF", "PPM")
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
-_TELLING_BYTES = 1024  # enough to tell what a file is instead of an image
+_SNIFF_BYTES = 1024  # enough to tell what a file is instead of an image
 _TWELVE_BITS = 2**12
 _DECODE_IT_YOURSELF = (
     "Decode it in a transform, with a library such as tifffile: read the feature with "
@@ -39,7 +39,7 @@ def opened(data: Any) -> Any:
             "Shrink it."
         ) from None
     except Exception:
-        if other := stand_in(bytes(data[:_TELLING_BYTES])):
+        if other := stand_in(bytes(data[:_SNIFF_BYTES])):
             raise BadImage(f"is {other[0]}. {other[1]}") from None
         if bytes(data[:4]) in tiff_layouts.SIGNATURES:
             raise BadImage(

@@ -13,7 +13,7 @@ from shardline_loader.checks import finite_number, holds, number_dtype
 from shardline_loader.data import Array, Column, Padded, Ragged, Scaled, as_array
 from shardline_loader.errors import TransformError
 
-from ..chunk import Chunk, sizeless, specimen
+from ..chunk import Chunk, image_template, varying_image_column
 from .base import ColumnOp
 
 # Rows of fewer bytes are smaller as float32 than with their coefficients beside them.
@@ -59,12 +59,14 @@ class ValueOp(ColumnOp):
         return Ragged(widened(values), rows.offsets)
 
     def _change_any(self, column: Column, chunk: Chunk, draws: Array) -> Array | Scaled:
-        if (like := specimen(column)) is not None:
+        if (template := image_template(column)) is not None:
             with suppress(TransformError):  # its size is made up, so only real images can misfit
-                like = widened(self._change(like, chunk, draws))
-            return sizeless([], like)
+                template = widened(self._change(template, chunk, draws))
+            return varying_image_column([], template)
         if isinstance(column, np.ndarray) and column.dtype == object and column.ndim == 1:
-            return sizeless(self._change_each(column, np.arange(len(column)), chunk, draws))
+            return varying_image_column(
+                self._change_each(column, np.arange(len(column)), chunk, draws)
+            )
         return self._change(numbers(column, self), chunk, draws)
 
     def _change_each(

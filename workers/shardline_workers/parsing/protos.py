@@ -18,7 +18,7 @@ _LIST_FIELDS = {1: "bytes_list", 2: "float_list", 3: "int64_list"}
 # own in every chunk once it has a spec.
 MAX_FEATURES = 2**14
 # What protobuf may build of one record, beyond a copy: 8 bytes for an integer that took one.
-_MAX_LOOKED_INTO_BYTES = 2**27
+_MAX_PARSED_BYTES = 2**27
 
 _TENSOR_VALUES = {
     "float_val": (5, "FLOAT"),
@@ -107,7 +107,7 @@ def lists_of(payload: bytes) -> dict[str, tuple[int, Any]] | None:
 
     A record past the limits raises a SchemaError, to which the caller adds the place.
     """
-    _check_weight(payload)
+    _check_size(payload)
     if (example := parsed("Example", payload)) is None:
         return None
     with suppress(UnicodeDecodeError):  # older protobuf finds a bad key only as it is read
@@ -117,7 +117,7 @@ def lists_of(payload: bytes) -> dict[str, tuple[int, Any]] | None:
 
 def steps_of(payload: bytes) -> dict[str, list[tuple[int, Any]]]:
     """As `lists_of`, for each step of a SequenceExample's feature lists. Others have none."""
-    _check_weight(payload)
+    _check_size(payload)
     if (example := parsed("SequenceExample", payload)) is None:
         return {}
     with suppress(UnicodeDecodeError):
@@ -130,17 +130,17 @@ def _list(feature: Any) -> tuple[int, Any]:
     return (fields[0][0].number, fields[0][1].value) if fields else (0, ())
 
 
-def _check_weight(payload: bytes) -> None:
+def _check_size(payload: bytes) -> None:
     features, size = _core.weigh_record(payload)
     if features > MAX_FEATURES:
         raise SchemaError(
             f"a record has {features:,} features, and the limit is {MAX_FEATURES:,}. "
             "Name those that you need with features=."
         )
-    if size > _MAX_LOOKED_INTO_BYTES:
+    if size > _MAX_PARSED_BYTES:
         raise SchemaError(
             f"a record's values would take {size:,} bytes to look into, and the limit is "
-            f"{_MAX_LOOKED_INTO_BYTES:,}. Name the features with features=."
+            f"{_MAX_PARSED_BYTES:,}. Name the features with features=."
         )
 
 

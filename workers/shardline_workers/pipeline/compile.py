@@ -8,16 +8,16 @@ from shardline_loader.errors import printable
 from ..chunk import Op
 from ..features import FeatureSpec, Steps, VarLen
 from ..functions import (
+    ApplyOutputs,
     Batched,
-    Carried,
+    CarriedGenerators,
     CheckStepPadding,
     ColumnCall,
-    Declare,
     FunctionCall,
     Outputs,
+    ProtectPadding,
     RowCalls,
     RowFunction,
-    SparePadding,
     columns_of,
 )
 from ..ops import ColumnOp, GeometricOp, RandomFlip, RandomResizedCrop, Resize, ResizeAndFlip
@@ -36,25 +36,25 @@ def stages(
     features: Mapping[str, FeatureSpec],
     transforms: Sequence[Transform],
     outputs: Outputs,
-    owner: str,
+    prefix: str,
     parser: Parser | None,
 ) -> list[Stage]:
     """`owner` starts each transform's label, and tells apart the datasets of a Mix."""
     decoding = [Stage("parse", parser(features), 0)] if features and parser else []
     for name, feature in features.items():
         # A geometric op takes images still encoded, and decodes only what it needs.
-        if (finisher := feature._finisher(name)) and not _leading_geometry(name, transforms):
-            decoding.append(Stage("decode images", finisher, 0))
-    ops = _transform_ops(transforms, outputs, owner)
+        if (deferred := feature._deferred_op(name)) and not _leading_geometry(name, transforms):
+            decoding.append(Stage("decode images", deferred, 0))
+    ops = _transform_ops(transforms, outputs, prefix)
     if outputs:
-        ops.append(("outputs=", Declare(outputs)))
+        ops.append(("outputs=", ApplyOutputs(outputs)))
     first = 1 if features else 0  # all decoding counts as one stage
     fused = _with_flips_fused([Stage(*op, n) for n, op in enumerate(ops, first)])
     return decoding + [
-        spared._replace(op=CheckStepPadding(spared.op, pads))
+        protected._replace(op=CheckStepPadding(protected.op, pads))
         if (pads := _step_pads(features, columns_of(stage.op)))
-        else spared
-        for stage, spared in zip(fused, _with_padding_spared(fused), strict=True)
+        else protected
+        for stage, protected in zip(fused, _with_padding_protected(fused), strict=True)
     ]
 
 
@@ -65,11 +65,11 @@ def _step_pads(features: Mapping[str, FeatureSpec], names: Sequence[str]) -> dic
     return {name: spec.pad for name, spec in padded.items() if spec.pad is not None}
 
 
-def _with_padding_spared(stages: list[Stage]) -> list[Stage]:
+def _with_padding_protected(stages: list[Stage]) -> list[Stage]:
     """Wraps each op that follows a function."""
     calls = [isinstance(stage.op, FunctionCall) for stage in stages]
     return [
-        stage._replace(op=SparePadding(stage.op, last=all(calls[place + 1 :])))
+        stage._replace(op=ProtectPadding(stage.op, last=all(calls[place + 1 :])))
         if any(calls[:place]) and not calls[place]
         else stage
         for place, stage in enumerate(stages)
@@ -93,27 +93,29 @@ def _with_flips_fused(stages: list[Stage]) -> list[Stage]:
 
 
 def _transform_ops(
-    transforms: Sequence[Transform], outputs: Outputs, owner: str
+    transforms: Sequence[Transform], outputs: Outputs, prefix: str
 ) -> list[tuple[str, Op]]:
     """Each op with its label. Consecutive row functions become one op."""
     ops: list[tuple[str, Op]] = []
     functions: dict[str, RowFunction] = {}
-    carried: list[Carried] = []
+    carried: list[CarriedGenerators] = []
     for number, transform in enumerate(transforms):
         # A transform's place is in its label, since names need not differ.
-        label = printable(f"{owner}transform[{number}] {transform!r}")
+        label = printable(f"{prefix}transform[{number}] {transform!r}")
         later = transforms[number + 1 :]
         marks = bool(outputs) or any(isinstance(each, Op) for each in later)
         if isinstance(transform, Op):
             ops.append((label, transform))
         elif isinstance(transform, Batched):
-            carried.append(Carried([transform.function], carried))
+            carried.append(CarriedGenerators([transform.function], carried))
             call = ColumnCall(outputs, not later, marks, carried[-1], label, transform)
             ops.append((label, call))
         else:
             functions[label] = transform
             if not later or not isinstance(later[0], RowFunction):
-                carried.append(Carried([each.function for each in functions.values()], carried))
+                carried.append(
+                    CarriedGenerators([each.function for each in functions.values()], carried)
+                )
                 any_size = _given_one_size(later)
                 calls = RowCalls(outputs, not later, marks, carried[-1], functions, any_size)
                 ops.append(("rows to and from dicts", calls))

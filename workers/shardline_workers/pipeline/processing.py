@@ -80,7 +80,7 @@ class Pipeline:
         for label, op, stage in self._stages:
             if not len(chunk := chunk.without_faults()):
                 break
-            began = _unbooked(records)
+            began = _unattributed_time(records)
             try:
                 chunk = op._apply(chunk, stage)
             except TooLarge as error:
@@ -88,7 +88,7 @@ class Pipeline:
                     raise
                 for origin in range(len(records)):
                     records.fail(origin, SchemaError, str(error))
-            records.spend(label, _unbooked(records) - began)
+            records.add_time(label, _unattributed_time(records) - began)
         for origin, fault in records.faults.items():
             if self.inferred_from and isinstance(fault, SchemaError):
                 records.faults[origin] = SchemaError(
@@ -98,6 +98,6 @@ class Pipeline:
         return chunk.without_faults()
 
 
-def _unbooked(records: Records) -> float:
+def _unattributed_time(records: Records) -> float:
     """A clock that leaves out the time that an op has booked under labels of its own."""
     return perf_counter() - sum(records.seconds.values())

@@ -29,27 +29,27 @@ from ..pipeline import Pipeline
 from .job import WorkerJob
 
 
-def _processed(job: WorkerJob, task: Read) -> tuple[Chunk, bool]:
+def _read_and_process(job: WorkerJob, task: Read) -> tuple[Chunk, bool]:
     """As many of the task's first ranges as fit the limit on memory, and whether they end it."""
     began = perf_counter()
     chunk, ended = job.pipeline.source.read(task, job.workspace)
     records = chunk.records
     records.crash_marker, records.settings = job.crash_marker, job.workspace.settings
-    records.spend("read", perf_counter() - began)
+    records.add_time("read", perf_counter() - began)
     with suppress(TooLarge):
         return job.pipeline.process(chunk), ended
     half = len(records.ranges) // 2
     del chunk, records
     if isinstance(task, ReadStream):
-        return _processed(job, replace(task, numbers=task.numbers[:half]))
-    return _processed(job, replace(task, ranges=task.ranges[: half * RANGE.itemsize]))
+        return _read_and_process(job, replace(task, numbers=task.numbers[:half]))
+    return _read_and_process(job, replace(task, ranges=task.ranges[: half * RANGE.itemsize]))
 
 
 def read_chunk(job: WorkerJob, task: Read) -> Answer:
-    chunk, ended = _processed(job, task)
+    chunk, ended = _read_and_process(job, task)
     began, records = perf_counter(), chunk.records
     wanted = _wanted(records, task)
-    chunk, origins, filtered = _as_planned(chunk, wanted)
+    chunk, origins, filtered = _select_rows(chunk, wanted)
     per_range = np.bincount(records.range_of[origins], minlength=len(records.ranges))
     row_ends = offsets_of(per_range)
     layout, frames, covered, needs = None, [], len(per_range), 0
@@ -63,7 +63,7 @@ def read_chunk(job: WorkerJob, task: Read) -> Answer:
     rows = np.flatnonzero(np.isin(origins[: row_ends[covered]], list(records.faults)))
     holes = {row: Fault.of(records.faults[origins[row]]) for row in rows.tolist()}
     keys = records.keys[origins[: row_ends[covered]]] if job.pipeline.changes_row_count else None
-    records.spend("pack", perf_counter() - began)
+    records.add_time("pack", perf_counter() - began)
     header = ChunkHeader(
         layout=layout,
         names=list(chunk.columns),
@@ -109,7 +109,7 @@ def _key_report(
     )
 
 
-def _as_planned(chunk: Chunk, wanted: Array) -> tuple[Chunk, Array, Array]:
+def _select_rows(chunk: Chunk, wanted: Array) -> tuple[Chunk, Array, Array]:
     """Keep the wanted records' rows, and put in a hole for each bad one.
 
     Returns those rows (none, if there is no good row to copy into the holes), their origins, and

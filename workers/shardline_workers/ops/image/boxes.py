@@ -13,7 +13,7 @@ from shardline_workers.chunk import Chunk
 from ..values import numbers, widened
 from .regions import Regions
 
-_LEEWAY = 0.5  # beyond the image's edges; boxes further out are surely in pixels
+_TOLERANCE = 0.5  # beyond the image's edges; boxes further out are surely in pixels
 
 
 def move_boxes(
@@ -37,7 +37,9 @@ def move_boxes(
     sides = [side[mask] for side, mask in zip(values, masks, strict=True)]
     boxes = np.stack(sides, axis=-1).reshape(-1, 2, 2).astype(np.float64)
     owners = np.repeat(np.arange(len(chunk)), even * counts[0] * len(listed) // 4)
-    for row in np.unique(owners[(np.abs(boxes - 0.5) > 0.5 + _LEEWAY).any(axis=(1, 2))]).tolist():
+    for row in np.unique(
+        owners[(np.abs(boxes - 0.5) > 0.5 + _TOLERANCE).any(axis=(1, 2))]
+    ).tolist():
         message = f"{user!r} needs boxes as fractions of the image. Divide them by its size."
         chunk.fail(row, TransformError, message)
     moved, results = _moved(boxes, owners, sizes, regions).reshape(-1, len(listed)), {}

@@ -92,9 +92,9 @@ def _interval(name: str, pair: Any) -> tuple[float, float]:
     return low, high
 
 
-def _anywhere(room: Ints, draws: Array) -> Ints:
+def _random_offsets(slack: Ints, draws: Array) -> Ints:
     """Each of the offsets from 0 to `room` is as likely."""
-    return (draws * (room + 1)).astype(np.int64)
+    return (draws * (slack + 1)).astype(np.int64)
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -161,11 +161,11 @@ class RandomCrop(GeometricOp):
         self._set(size=_size(self.size), padding=whole_number("padding", self.padding))
 
     def _regions(self, sizes: Ints, draws: Array, chunk: Chunk) -> Regions:
-        room = sizes + 2 * self.padding - self.size
-        for row in np.flatnonzero((room < 0).any(axis=1)).tolist():
+        slack = sizes + 2 * self.padding - self.size
+        for row in np.flatnonzero((slack < 0).any(axis=1)).tolist():
             message = f"is larger than the image, {tuple(sizes[row].tolist())}. Resize it first."
             chunk.fail(row, TransformError, f"{self!r} {message}")
-        corners = _anywhere(room, draws) - self.padding
+        corners = _random_offsets(slack, draws) - self.padding
         return Regions(corners, np.full_like(sizes, self.size), self.size, may_pad=self.padding > 0)
 
 
@@ -199,7 +199,9 @@ class RandomResizedCrop(GeometricOp):
         found = fits.any(axis=1, keepdims=True)
         largest = np.rint(sizes[:, ::-1] * (1 / narrowest, widest)).astype(np.int64).clip(1, sizes)
         parts = np.where(found, tried[np.arange(len(sizes)), fits.argmax(axis=1)], largest)
-        corners = np.where(found, _anywhere(sizes - parts, draws[:, :2]), (sizes - parts) // 2)
+        corners = np.where(
+            found, _random_offsets(sizes - parts, draws[:, :2]), (sizes - parts) // 2
+        )
         return Regions(corners, parts, self.size, antialias=self.antialias)
 
 

@@ -16,7 +16,7 @@ from ..values import ValueOp, channels_last, multiply_add, widened
 from .regions import image_axes
 
 
-def _between(low: float, high: float, draws: Array, values: Array | Scaled) -> Array:
+def _uniform(low: float, high: float, draws: Array, values: Array | Scaled) -> Array:
     """One uniform number per row, shaped to go with the values."""
     return (low + draws * (high - low)).reshape(-1, *[1] * (len(values.shape) - 1))
 
@@ -45,7 +45,7 @@ def _moments(values: Array | Scaled) -> tuple[Array, Array]:
     return wide.mean(axes, np.float64, keepdims=True), wide.var(axes, np.float64, keepdims=True)
 
 
-def _around(values: Array | Scaled, centre: Array, factor: Array, onto: Any) -> Array | Scaled:
+def _recentred(values: Array | Scaled, centre: Array, factor: Array, onto: Any) -> Array | Scaled:
     """(values - centre) * factor + onto. Floats are centred first, which keeps their precision."""
     if isinstance(values, Scaled) or values.dtype == np.uint8:
         factor = np.asarray(factor, np.float32)  # as it will be used, so that the centre cancels
@@ -79,7 +79,7 @@ class Normalize(ValueOp):
                     f"{self!r} does not fit rows of the shape {shape}. Its numbers go along the "
                     "last axis, so put it before any ops.Transpose that moves the channels."
                 )
-        return _around(values, mean, 1 / std, 0)
+        return _recentred(values, mean, 1 / std, 0)
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -97,7 +97,7 @@ class RandomBrightness(ValueOp):
             raise ValueError(f"max_delta must be at least 0, not {self.max_delta!r}")
 
     def _change(self, values: Array | Scaled, chunk: Chunk, draws: Array) -> Array | Scaled:
-        return multiply_add(values, 1, _between(-self.max_delta, self.max_delta, draws, values))
+        return multiply_add(values, 1, _uniform(-self.max_delta, self.max_delta, draws, values))
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -123,7 +123,7 @@ class RandomContrast(ValueOp):
         if len(values.shape) > 3:
             image_axes(values.shape[1:], self)  # which refuses channels first
         mean, _ = _moments(values)
-        return _around(values, mean, _between(self.lower, self.upper, draws, values), mean)
+        return _recentred(values, mean, _uniform(self.lower, self.upper, draws, values), mean)
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -139,4 +139,4 @@ class Standardize(ValueOp):
             variance = variance.mean(-1, keepdims=True) + mean.var(-1, keepdims=True)
             mean = mean.mean(-1, keepdims=True)
         deviation = np.maximum(np.sqrt(variance), 1 / math.sqrt(math.prod(shape[-3:])))
-        return _around(values, mean, 1 / deviation, 0)
+        return _recentred(values, mean, 1 / deviation, 0)

@@ -10,7 +10,7 @@ import numpy as np
 from shardline_loader.data import Array, Column, Ints, Scaled, as_array, contiguous_rows, objects
 from shardline_loader.errors import TransformError
 from shardline_loader.native import _core
-from shardline_workers.chunk import Chunk, sizeless, specimen
+from shardline_workers.chunk import Chunk, image_template, varying_image_column
 from shardline_workers.features import EncodedImages
 from shardline_workers.image_decoding import Box, ImageDecoder
 
@@ -59,8 +59,8 @@ class Images(ABC):
 def images_of(column: Column, chunk: Chunk, user: object) -> Images:
     if isinstance(column, EncodedImages):
         return _EncodedImages(column, chunk)
-    if (like := specimen(column)) is not None:
-        return _NoImages(like, user)
+    if (template := image_template(column)) is not None:
+        return _NoImages(template, user)
     if isinstance(column, np.ndarray) and column.dtype == object and column.ndim == 1:
         return _SeparateImages(
             [numbers(as_array(image)[None], user) for image in column], chunk, user
@@ -105,13 +105,15 @@ class _ImageArray(Images):
 class _NoImages(Images):
     """A chunk may have none of a column's images, and must still give it its dtype and axes."""
 
-    def __init__(self, like: Array, user: object) -> None:
-        self._like, self._images = like, _ImageArray(like, user)
+    def __init__(self, template: Array, user: object) -> None:
+        self._template, self._images = template, _ImageArray(template, user)
         self.sizes = self._images.sizes
 
     def render(self, regions: Regions) -> Array | Scaled:
         one_size = isinstance(regions.size, tuple)
-        return self._images.render(regions) if one_size else sizeless([], self._like)
+        return (
+            self._images.render(regions) if one_size else varying_image_column([], self._template)
+        )
 
 
 class _SeparateImages(Images):
@@ -129,7 +131,7 @@ class _SeparateImages(Images):
             own = replace(own, size=regions.size_of(row), flips=flips)
             results.append(widened(image.render(own))[0])
         if not isinstance(regions.size, tuple) or not results:
-            return sizeless(results)
+            return varying_image_column(results)
         for row, result in enumerate(results):
             if (result.shape, result.dtype) != (results[0].shape, results[0].dtype):
                 where = self._chunk.records.place(self._chunk.origins[row])
@@ -143,11 +145,11 @@ class _SeparateImages(Images):
 class _EncodedImages(Images):
     def __init__(self, column: EncodedImages, chunk: Chunk) -> None:
         self._column, self._chunk = column, chunk
-        self._pictures = column.pictures(chunk)
+        self._decoders = column.decoders(chunk)
         self.size = column.spec.shape
         self.sizes = np.full((len(column), 2), self.size or 1, np.int64)
-        for row, picture in self._pictures.items():
-            self.sizes[row] = picture.height, picture.width
+        for row, decoder in self._decoders.items():
+            self.sizes[row] = decoder.height, decoder.width
 
     def render(self, regions: Regions) -> Array:
         spec, count = self._column.spec, len(self._column)
@@ -160,20 +162,20 @@ class _EncodedImages(Images):
             images = objects([np.zeros(shape, spec.dtype) for shape in shapes])
 
         def decode(row: int) -> None:
-            _decode_region(self._pictures[row], regions, row, images[row])
+            _decode_region(self._decoders[row], regions, row, images[row])
 
-        self._column.each(self._chunk, self._pictures, decode)
+        self._column.for_each(self._chunk, self._decoders, decode)
         return images
 
 
-def _decode_region(picture: ImageDecoder, regions: Regions, row: int, out: Array) -> None:
+def _decode_region(decoder: ImageDecoder, regions: Regions, row: int, out: Array) -> None:
     box, flip = regions.rows[row]
     if regions.antialias is None:
         top, left = max(box.top, 0), max(box.left, 0)
-        bottom = min(box.top + box.height, picture.height)
-        right = min(box.left + box.width, picture.width)
+        bottom = min(box.top + box.height, decoder.height)
+        right = min(box.left + box.width, decoder.width)
         if bottom > top and right > left:
-            pixels, part = picture.decode_part(Box(top, left, bottom - top, right - left))
+            pixels, part = decoder.decode_part(Box(top, left, bottom - top, right - left))
             region = [part.top + box.top - top, part.left + box.left - left, flip]
             out[...] = _crop(pixels[None], np.array([region], np.int64), out.shape[:2])[0]
         return
@@ -181,7 +183,7 @@ def _decode_region(picture: ImageDecoder, regions: Regions, row: int, out: Array
     if regions.antialias:  # or else the result is a sample of single pixels, which this would blur
         spare = min(box.height / out.shape[0], box.width / out.shape[1]) / _SHRINK_MARGIN
         shrink = max(factor for factor in (1, 2, 4, 8) if factor <= max(1, spare))
-    _resize(*picture.decode_part(box, shrink), regions.antialias, flip, out)
+    _resize(*decoder.decode_part(box, shrink), regions.antialias, flip, out)
 
 
 def image_axes(shape: tuple[int, ...], user: object) -> tuple[tuple[int, ...], ...]:
