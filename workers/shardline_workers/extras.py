@@ -1,4 +1,4 @@
-"""Imports the libraries of the optional extras, naming the one to install."""
+"""Imports optional dependencies, with an error that says which extra to install."""
 
 import importlib
 from functools import cache
@@ -9,6 +9,7 @@ from shardline_loader.errors import Error
 
 @cache
 def require(module: str, extra: str) -> Any:
+    """Import `module`, or raise an Error that tells the user to install `extra`."""
     try:
         return importlib.import_module(module)
     except ImportError as error:

@@ -1,4 +1,4 @@
-"""What feature specs and ops share: checked arguments, and a repr that is code to paste."""
+"""The base class that gives feature specs and ops a repr that can be pasted as code."""
 
 import dataclasses
 import math
@@ -6,13 +6,14 @@ from typing import Any
 
 
 class PrintedAsCode:
-    """A frozen dataclass that tidies its arguments in __post_init__."""
+    """A mixin for frozen dataclasses that normalize their arguments in `__post_init__`."""
 
     def _set(self, **values: Any) -> None:
+        """Assign fields, although the dataclass is frozen."""
         self.__dict__.update(values)
 
     def __repr__(self) -> str:
-        """Defaults are left out. The leading required arguments, and a shape, go by position."""
+        """Omit defaults, and print leading required arguments and a shape positionally."""
         arguments = []
         positional = True
         for field in dataclasses.fields(self):  # type: ignore[arg-type]

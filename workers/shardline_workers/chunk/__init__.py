@@ -1,4 +1,9 @@
-"""The rows of one task as columns, and the interface of the stages that process them."""
+"""The data that flows through a worker's pipeline. A chunk is one task's rows, held as columns.
+
+- `rows.py`: `Chunk`, and `Records`, which tracks the rows' records and their errors.
+- `stage.py`: `Op`, the interface of a pipeline stage.
+- `varying_images.py`: columns whose images differ in size.
+"""
 
 from .rows import MAX_GROWTH, RECORD, Chunk, Records, TooLarge
 from .stage import Op

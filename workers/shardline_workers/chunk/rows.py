@@ -1,4 +1,9 @@
-"""Rows on their way through a worker, and the records that they came from."""
+"""Chunk and Records: the rows that a worker is processing, and the records they came from.
+
+A task reads one or more *ranges*, which are runs of consecutive records in a shard. Transforms may
+drop or multiply rows, so each row keeps its *origin*: the index of its record within the task. A
+record that can't be processed is marked as bad with a *fault*, and the other records carry on.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -22,22 +27,25 @@ _MAX_PIXEL_BYTES = 8
 
 
 class TooLarge(Exception):
-    """A chunk's columns would pass the limit on memory. Its text follows a record's place."""
+    """A chunk's columns would exceed the memory limit. The message omits the record's location."""
 
 
 @dataclass
 class Records:
-    """A task's records. A row's *origin* is an index into these."""
+    """The records of one task, indexed by origin: their locations, errors and random keys.
+
+    All the chunks of a task share one Records, which also tracks the task's time and memory.
+    """
 
     shards: dict[int, Shard]
-    ranges: Array  # manifest.RANGE
+    ranges: Array  # of dtype shards.RANGE
     offsets: Ints  # of each record in its shard
-    key: int  # from which the epoch's random draws follow
+    key: int  # the epoch's random key, from which all draws are derived
     faults: dict[int, Error] = field(default_factory=dict)  # by origin
     seconds: dict[str, float] = field(default_factory=dict)  # by stage
     crash_marker: CrashMarker = field(default_factory=CrashMarker)
     settings: Settings = field(default_factory=Settings)
-    wording: Callable[[str, int, int], str] = place  # of what `locate` gives
+    wording: Callable[[str, int, int], str] = place  # formats the result of `locate`
     parsed_keys: ParsedKeys | None = None  # set once the records are parsed as Examples
     _reserved: dict[str, int] = field(default_factory=dict)  # bytes, by feature key
     _all_reserved: int = 0
@@ -47,10 +55,12 @@ class Records:
 
     @cached_property
     def range_of(self) -> Ints:
+        """For each record, the index of its range in `ranges`."""
         return np.repeat(np.arange(len(self.ranges)), self.ranges["count"])
 
     @cached_property
     def shard_of(self) -> Ints:
+        """For each record, the number of its shard."""
         return np.repeat(self.ranges["shard"], self.ranges["count"])
 
     @cached_property
@@ -60,20 +70,22 @@ class Records:
 
     @cached_property
     def keys(self) -> NDArray[np.uint64]:
+        """Each record's random key, derived from the epoch's key, its shard and its number."""
         start = np.full(len(self), self.key, np.uint64)
         return derive(start, self.shard_of.astype(np.uint64), self.numbers.astype(np.uint64))
 
     @cached_property
     def whereabouts(self) -> tuple[list[int], list[int], list[int]]:
-        """What a breadcrumb says: the records' shards, numbers and offsets."""
+        """The records' shards, numbers and offsets, as lists for the crash marker."""
         return self.shard_of.tolist(), self.numbers.tolist(), self.offsets.tolist()
 
     def mark_record(self, origin: int) -> None:
-        """If the worker crashes from now on, this record is to blame."""
+        """Note the record being processed, so that a crash of the worker can be traced to it."""
         shards, numbers, offsets = self.whereabouts
         self.crash_marker.at_record(shards[origin], numbers[origin], offsets[origin])
 
     def clear_mark(self) -> None:
+        """Note that no particular record is being processed."""
         self.crash_marker.at_record(-1, -1, -1)
 
     def locate(self, origin: int) -> tuple[str, int, int]:
@@ -82,18 +94,19 @@ class Records:
         return path, int(self.numbers[origin]), int(self.offsets[origin])
 
     def place(self, origin: int) -> str:
+        """The record's location as text, for an error message."""
         return self.wording(*self.locate(origin))
 
     def fail(self, origin: int, kind: type[Error], message: str) -> None:
-        """Mark a record as bad. The trainer raises its first fault, unless it may skip it."""
+        """Mark a record as bad. Only its first error is kept, for the trainer to raise or skip."""
         if origin not in self.faults:
             self.faults[int(origin)] = kind(f"{self.place(origin)}: {message}")
 
     def reserve(self, key: str, size: int) -> None:
-        """Raise TooLarge unless the feature's column may take `size` bytes, in all rows together.
+        """Reserve `size` bytes in total for a feature's column, or raise TooLarge.
 
-        Call it before allocating more than the records themselves hold. Only a single range is
-        ever refused, since a task of several is run again with fewer.
+        Call this before allocating more than the records themselves hold. A task of several ranges
+        is retried with fewer, so the user only sees the error for a single range.
         """
         if (more := size - self._reserved.get(key, 0)) <= 0:
             return
@@ -115,12 +128,13 @@ class Records:
             )
 
     def add_time(self, stage: str, seconds: float) -> None:
+        """Add to a stage's time in the loader's statistics."""
         self.seconds[stage] = self.seconds.get(stage, 0.0) + seconds
 
 
 @dataclass
 class Chunk:
-    """Named columns, and each row's origin. Origins never fall from one row to the next."""
+    """Rows as named columns, with each row's origin. `origins` is sorted, and may repeat."""
 
     columns: dict[str, Column]
     origins: Ints
@@ -130,7 +144,7 @@ class Chunk:
         return len(self.origins)
 
     def column(self, name: str, user: object) -> Column:
-        """`user` is the op that the error names."""
+        """The named column. If it is missing, the error names `user`, the op that asked for it."""
         if name not in self.columns:
             raise TransformError(
                 f"{user!r} finds no column {name!r}. The columns are {list(self.columns)}."
@@ -138,6 +152,7 @@ class Chunk:
         return self.columns[name]
 
     def replaced(self, columns: dict[str, Column]) -> "Chunk":
+        """A chunk with these columns replaced or added."""
         return Chunk(self.columns | columns, self.origins, self.records)
 
     def take(self, rows: Ints) -> "Chunk":
@@ -145,22 +160,27 @@ class Chunk:
         return Chunk(columns, self.origins[rows], self.records)
 
     def items(self, lengths: Array) -> "Chunk":
-        """One without columns, in which each item of ragged rows of these lengths is a row."""
+        """A chunk without columns, with one row for each item of ragged rows of these lengths."""
         return Chunk({}, np.repeat(self.origins, lengths), self.records)
 
     def draws(self, stage: int, count: int) -> Array:
-        """For each row, numbers that are uniform from 0 up to 1, and follow from its origin."""
+        """Uniform random numbers in [0, 1), of shape [rows, count].
+
+        They are derived from the stage and the row's record, not from the rest of the chunk.
+        """
         if not count:
             return np.empty((len(self), 0))
-        # The rows that a FlatMap made of one record draw by their place among these.
+        # Rows that a FlatMap made from one record are told apart by their index among them.
         siblings = np.arange(len(self)) - np.searchsorted(self.origins, self.origins)
         keys = derive(self.records.keys[self.origins], stage, siblings.astype(np.uint64))
         return (derive(keys[:, None], np.arange(count, dtype=np.uint64)) >> 11) / 2.0**53
 
     def fail(self, row: int, kind: type[Error], message: str) -> None:
+        """Mark the row's record as bad."""
         self.records.fail(self.origins[row], kind, message)
 
     def without_faults(self) -> "Chunk":
+        """The chunk without the rows of bad records."""
         if not self.records.faults:
             return self
         good = np.flatnonzero(~np.isin(self.origins, list(self.records.faults)))

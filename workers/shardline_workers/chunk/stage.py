@@ -1,4 +1,4 @@
-"""The interface of a stage: a chunk in, a chunk out."""
+"""The interface of a pipeline stage, which turns one chunk of rows into another."""
 
 from abc import ABC, abstractmethod
 
@@ -6,14 +6,15 @@ from .rows import Chunk
 
 
 class Op(ABC):
-    """Its repr names it in errors and in the loader's statistics.
+    """A pipeline stage. Its repr identifies it in errors and in the loader's statistics.
 
-    Users hold ops, so what only the workers call has an underscore.
+    Users handle op objects, so methods that only workers call start with an underscore.
     """
 
     @abstractmethod
     def _apply(self, chunk: Chunk, stage: int) -> Chunk:
-        """`stage` is the op's place among the transforms, which keys its randomness.
+        """Return the transformed chunk.
 
-        A row's result must not depend on which other ranges share its chunk.
+        `stage` is the op's position among the transforms, which seeds its random draws. A row's
+        result must not depend on which other ranges of records share its chunk.
         """

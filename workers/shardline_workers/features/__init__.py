@@ -1,4 +1,14 @@
-"""Feature specs, each of which turns one key of an Example into a column."""
+"""Feature specs, each of which turns one key of an Example into a column.
+
+The specs are in `values.py` (Fixed, VarLen), `raw.py`, `image.py`, `tensor.py` and `steps.py`.
+`parse.py` is the pipeline stage that runs the parser, and passes each spec its key's values as
+`ValueLists` (`value_lists.py`). `sizes.py` estimates a spec's memory.
+
+To add a spec, write a frozen dataclass of `PrintedAsCode` and `FeatureSpec` (`base.py`) in a new
+file. Set `_kind` and `_width` to say which list to parse, and write `_decode`, which returns the
+column and reports bad records with `ValueLists.reject`. Export it here and from
+`shardline/__init__.py`. "Extending it" in docs/architecture.md has an example.
+"""
 
 from .base import Features, FeatureSpec
 from .image import EncodedImages, Image

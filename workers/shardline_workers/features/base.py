@@ -9,16 +9,17 @@ from .value_lists import ValueLists
 
 
 class FeatureSpec(ABC):
-    """Which list a column needs from each record, and how to decode it.
+    """Says which list to parse from each record, and decodes those lists into a column.
 
-    Users hold specs, so what only the workers call has an underscore.
+    Users handle spec objects, so members that only workers use start with an underscore.
     """
 
     key: str | None
 
     @property
     @abstractmethod
-    def _kind(self) -> int: ...
+    def _kind(self) -> int:
+        """The type of list to parse: BYTES, FLOAT or INT64."""
 
     @property
     @abstractmethod
@@ -27,33 +28,33 @@ class FeatureSpec(ABC):
 
     @property
     def _is_plain_scalar(self) -> bool:
-        """Whether it is one number, which needs no decoding as long as every record has it."""
+        """Whether this is a single number, which needs no decoding if every record has it."""
         return False
 
     def _key(self, name: str) -> str:
-        """The key that it reads for the column of this name."""
+        """The record's key to read for the column `name`."""
         return name if self.key is None else self.key
 
     @property
     def _optional(self) -> bool:
-        """Whether a record without the key is a good one."""
+        """Whether a record may lack the key."""
         return self._width is None
 
     def _check(self, lists: ValueLists) -> None:
-        """Reject the rows that are malformed, of another kind, or in the feature lists."""
+        """Reject rows that are malformed, or have the key as another kind or as a feature list."""
         lists.check_kinds()
 
     @abstractmethod
     def _decode(self, lists: ValueLists) -> Column:
-        """The column. Rows that it rejects may hold anything."""
+        """Return the column, with a row for every record. Rejected rows may hold anything."""
 
     def _deferred_op(self, name: str) -> Op | None:
-        """The op that completes the column, if `_decode` leaves work that another op may do."""
+        """The op that finishes decoding, if `_decode` leaves work that a transform may take on."""
         return None
 
 
 class Features(dict[str, FeatureSpec]):
-    """Specs by column, which print as code to paste."""
+    """A dict from column name to spec, whose repr can be pasted as code."""
 
     def __repr__(self) -> str:
         return "{\n" + "".join(f"    {name!r}: sl.{spec!r},\n" for name, spec in self.items()) + "}"

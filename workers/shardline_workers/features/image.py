@@ -1,4 +1,4 @@
-"""The Image spec. Its column stays encoded at first, so a crop can decode only what it needs."""
+"""The Image spec. Images stay encoded at first, so that a crop can decode only what it needs."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import KW_ONLY, dataclass
@@ -20,11 +20,23 @@ from .value_lists import ValueLists
 
 @dataclass(frozen=True, repr=False)
 class Image(PrintedAsCode, FeatureSpec):
-    """A JPEG, PNG, BMP, GIF, WebP, TIFF or PPM file, as height by width by 1, 3 or 4 channels.
+    """Reads an encoded image as an array of shape (height, width, channels).
 
-    With `shape`, which is (height, width), every image must have it, and a batch is one array.
-    Without, a batch is an object array of images, unless an op gives them one size. `dtype` is
-    "uint16" for 16-bit grey PNG, or "float32" for floats in a TIFF or a PNG's four channels.
+    The formats are JPEG, PNG, BMP, GIF, WebP, TIFF and PPM.
+
+    Args:
+        channels: 1 (grey), 3 (RGB) or 4 (RGBA). Images are converted to this.
+        shape: The (height, width) that every image must have, which makes a batch one array. With
+            None, a batch is an object array of images, unless an op gives them one size.
+        dtype: "uint8", "uint16" for 16-bit images, or "float32" for floats stored in a TIFF or in a
+            PNG's four channels. "float32" needs `channels=1`.
+        key: The record's key to read. Defaults to the column's name.
+
+    Example:
+        >>> with sl.Writer("data") as writer:
+        ...     writer.write({"image": b"P6 4 2 255 " + bytes(24)})  # a black PPM file
+        >>> sl.Dataset("data", {"image": sl.Image()}).head(1)[0]["image"].shape
+        (2, 4, 3)
     """
 
     channels: int = 3
@@ -60,18 +72,18 @@ class Image(PrintedAsCode, FeatureSpec):
 
 
 class GreyImage(Image):
-    """What `Image(channels=1)` is read as if it was inferred from a sample. Colour is an error."""
+    """Replaces an `Image(channels=1)` inferred from a sample, to make colour images an error."""
 
 
 @dataclass(frozen=True)
 class EncodedImages(Spans):
-    """An Image's column before it is decoded. `key` is for errors."""
+    """An Image's column before it is decoded. `key` is only used in error messages."""
 
     spec: Image
     key: str
 
     def decoders(self, chunk: Chunk) -> dict[int, ImageDecoder]:
-        """By row, those whose headers are sound."""
+        """Read the headers, and return a decoder by row. Rows with a bad header are failed."""
         spec, limit, data = self.spec, chunk.records.settings.max_image_pixels, self.data.data
         starts, stops, found = self.starts.tolist(), self.stops.tolist(), {}
         only_grey = isinstance(spec, GreyImage)
@@ -95,7 +107,7 @@ class EncodedImages(Spans):
         return found
 
     def for_each(self, chunk: Chunk, rows: Iterable[int], work: Callable[[int], None]) -> None:
-        """Do the work for each row. A bad image makes its record a bad one."""
+        """Call `work` on each row. If it raises BadImage, mark that row's record as bad."""
         records, origins = chunk.records, chunk.origins.tolist()
         for row in rows:
             records.mark_record(origins[row])
@@ -106,11 +118,12 @@ class EncodedImages(Spans):
         records.clear_mark()
 
     def reserve(self, chunk: Chunk, pixels: int) -> None:
-        """Call it before decoding so many pixels, which a few bytes can stand for."""
+        """Check the memory limit before decoding, since a small file can hold many pixels."""
         pixel_bytes = self.spec.channels * np.dtype(self.spec.dtype).itemsize
         chunk.records.reserve(self.key, pixels * pixel_bytes)
 
     def decoded(self, chunk: Chunk) -> Array:
+        """Decode all images whole: into one array, or an object array if sizes may vary."""
         spec = self.spec
         decoders = self.decoders(chunk)
         if spec.shape is None:
@@ -130,7 +143,7 @@ class EncodedImages(Spans):
 
 @dataclass(frozen=True)
 class Decode(Op):
-    """Decodes whole images, where no geometric op comes first."""
+    """The stage that decodes whole images, unless a geometric op will decode them itself."""
 
     name: str
 

@@ -1,4 +1,8 @@
-"""Examples to columns: asks the compiled parser for each feature's lists, and has them decoded."""
+"""The pipeline stage that turns serialized Examples into columns.
+
+One call to the compiled parser extracts all features from a chunk's records. Lists of varying
+length take a second call, once their sizes are known. Each spec then decodes its own values.
+"""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -30,10 +34,12 @@ from .sizes import declared_bytes
 from .steps import Steps
 from .value_lists import ValueLists
 
-_NEGLIGIBLE_BYTES = 2**24  # beside the limit on a chunk's columns
+_NEGLIGIBLE_BYTES = 2**24  # too little to count against the chunk's memory limit
 
 
 class _Request(NamedTuple):
+    """What to parse for one column. The spec's properties are cached here for speed."""
+
     name: str
     feature: FeatureSpec
     key: str
@@ -51,12 +57,15 @@ def _rejecting_colour(feature: FeatureSpec) -> FeatureSpec:
 
 
 class Parse(Op):
+    """Replaces a chunk's column of serialized records with one column for each feature."""
+
     def __init__(
         self, features: Mapping[str, FeatureSpec], inferred: bool = False, sampled: bool = False
     ) -> None:
-        """If the features were `inferred`, the records' other keys are noted.
+        """If the features were `inferred`, any other keys in the records are reported.
 
-        If they rest on `sampled` records, colour images are not converted to grey.
+        If they were inferred from only `sampled` records, a colour image in a grey column is an
+        error instead of being converted.
         """
         if sampled:
             features = {name: _rejecting_colour(feature) for name, feature in features.items()}
@@ -76,7 +85,7 @@ class Parse(Op):
             stated = declared_bytes(feature) if width else 0
             self._row_bytes[key] += max(stated, (width or 1) * value_bytes(kind))
         self._varying = [n for n, request in enumerate(self._requests) if request.width is None]
-        # Single numbers go side by side, in the order of a packed row, which so takes one copy.
+        # Scalars share one structured array in a packed row's order, so packing takes one copy.
         scalars = [w for w in self._requests if w.width == 1 and w.kind != BYTES]
         self._fields = {name: f"f{n}" for n, name in enumerate(sorted(w.name for w in scalars))}
         kinds = {request.name: KIND_DTYPES[request.kind] for request in scalars}
@@ -127,7 +136,10 @@ class Parse(Op):
         return list(dict.fromkeys(self._requests[n].key for n in lacking.tolist()))
 
     def _read_varying(self, records: Spans, counts: Array, values: list[Array]) -> dict[int, Ints]:
-        """ValueLists that vary in length have only been counted. Now there is room to read them."""
+        """Parse the lists of varying length, which the first pass only counted.
+
+        Updates `values` and `counts`, and returns the row offsets by request number.
+        """
         offsets, requests = {}, []
         for n in self._varying:
             _, _, key, kind, _, _ = self._requests[n]

@@ -1,4 +1,4 @@
-"""The Raw spec: the bytes of one value, seen as an array of numbers."""
+"""The Raw spec, which reinterprets one bytes value as an array of numbers."""
 
 import math
 import zlib
@@ -23,11 +23,24 @@ from .values import Fixed
 
 @dataclass(frozen=True, repr=False)
 class Raw(PrintedAsCode, FeatureSpec):
-    """One bytes value, seen from `offset` on as an array of this dtype and shape.
+    """Reads one bytes value as an array of numbers, as `np.frombuffer` does.
 
-    No byte at its end may be left over, unless another Raw of the same key reads it. If the
-    shape's first size is None, it takes the rest of the value, and a batch is a Ragged. With
-    `compression="zlib"`, the value is inflated first.
+    Bytes left over at the end are an error, unless another Raw of the same key reads them.
+
+    Args:
+        dtype: The numbers' dtype. Little-endian, unless it says otherwise, as ">u2" does.
+        shape: The array's shape. If the first size is None, the array takes the rest of the value,
+            and a batch is a Ragged.
+        offset: The number of bytes to skip at the start.
+        compression: "zlib" to decompress the value first, or None.
+        key: The record's key to read. Defaults to the column's name.
+
+    Example:
+        >>> with sl.Writer("data") as writer:
+        ...     writer.write({"pixels": bytes([1, 2, 3, 4])})
+        >>> dataset = sl.Dataset("data", {"pixels": sl.Raw("uint8", (2, 2))})
+        >>> dataset.head(1)[0]["pixels"].tolist()
+        [[1, 2], [3, 4]]
     """
 
     dtype: Any
@@ -57,7 +70,7 @@ class Raw(PrintedAsCode, FeatureSpec):
 
     @property
     def _end(self) -> int:
-        """Where it ends in the value, or if it varies, where its first item does."""
+        """The byte offset at which the array ends, or its first item if the length varies."""
         itemsize: int = np.dtype(self.dtype).itemsize
         return self.offset + math.prod(filter(None, self.shape)) * itemsize
 
@@ -89,7 +102,7 @@ class Raw(PrintedAsCode, FeatureSpec):
         return values
 
     def _readers(self, lists: ValueLists) -> list["Raw"]:
-        """The specs that see the same bytes, this one included."""
+        """The Raw specs that read the same value, this one included."""
         return [
             other
             for name, other in lists.siblings.items()
@@ -98,6 +111,7 @@ class Raw(PrintedAsCode, FeatureSpec):
         ]
 
     def _advice(self, lists: ValueLists, value: Array) -> str:
+        """Suggest a spec that would fit this value, for an error message."""
         if is_image(value[:16].tobytes()):
             return f"It starts as an encoded image does. Use {lists.code(repr(Image()))}."
         count, rest = divmod(len(value) - self.offset, np.dtype(self.dtype).itemsize)
@@ -111,7 +125,7 @@ class Raw(PrintedAsCode, FeatureSpec):
         )
 
     def _inflated(self, spans: Spans, lists: ValueLists, size: int | None) -> Spans:
-        """Inflating stops one byte past `size`, or else past the record's allowance."""
+        """Decompress each value, stopping one byte past `size`, or else past the record's limit."""
         values = _core.slice_bytes(spans.data, spans.starts, spans.stops)
         lists.chunk.records.reserve(lists.key, len(values) * (size or 0))
         for row, value in enumerate(values):
@@ -142,10 +156,10 @@ class Raw(PrintedAsCode, FeatureSpec):
         return Ragged(_native(values), offsets_of(lengths))
 
     def _view(self, data: Array, starts: Array, readers: Iterable["Raw"]) -> Array:
-        """The arrays in the values that start at these places.
+        """The arrays of the values at these start offsets.
 
-        Evenly spaced bytes that none of the other `readers` of the value shares are not copied:
-        the column then owns that part of `data`.
+        If the items are single bytes, evenly spaced, and overlap none of the other `readers`, the
+        result is a view, and the column owns that part of `data`. Otherwise it is a copy.
         """
         others = (other for other in readers if not other._varies)  # those are copied
         shared = sum(other.offset < self._end and self.offset < other._end for other in others) > 1

@@ -1,4 +1,4 @@
-"""The memory that a spec's own arguments call for, however little a record holds."""
+"""Computes the memory that a spec's shape and dtype require, however small the record is."""
 
 import math
 
@@ -12,7 +12,7 @@ from .values import Fixed, VarLen
 
 
 def declared_bytes(spec: FeatureSpec) -> int:
-    """For one record or step. Sizes that vary count as 0, and so does a spec without a shape."""
+    """The bytes for one record or step. 0 if a size varies, or if the spec has no shape."""
     if not isinstance(spec, Fixed | VarLen | Raw | Image | Tensor):
         return 0
     shape = [size or 0 for size in spec.shape or ()]

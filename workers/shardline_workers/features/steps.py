@@ -1,4 +1,9 @@
-"""The Steps spec: a value for each step of a SequenceExample's feature list or an RLDS episode."""
+"""The Steps spec, for a SequenceExample's feature lists and for RLDS episodes.
+
+Steps are stored in one of two forms: *listed*, as a feature list with one Feature per step, or
+*flat*, as one list of all the steps' values. Either way, each step becomes a row for the inner spec
+to decode, and the results are grouped by record again.
+"""
 
 from dataclasses import KW_ONLY, dataclass, replace
 from time import perf_counter
@@ -22,10 +27,22 @@ from .values import Fixed, VarLen, arrays_as_items
 
 @dataclass(frozen=True, repr=False)
 class Steps(PrintedAsCode, FeatureSpec):
-    """A Ragged with one value of `spec` for each step.
+    """Reads a sequence, with one value of `spec` for each step. A batch is a Ragged.
 
-    The steps are those of a SequenceExample's feature list, or else an Example's flat list cut into
-    equal parts. An absent key has none. Steps that differ in size are an object array of arrays.
+    The steps come from a SequenceExample's feature list, or else from an Example's flat list cut
+    into equal parts, as RLDS stores episodes. A missing key gives no steps. Steps that differ in
+    size come as an object array of arrays.
+
+    Args:
+        spec: How to read one step: a Fixed, VarLen, Raw, Image or Tensor.
+        key: The record's key to read. Defaults to the key of `spec`, or else the column's name.
+
+    Example:
+        >>> with sl.Writer("data") as writer:
+        ...     writer.write({"action": [1, 2, 3, 4, 5, 6]})
+        >>> dataset = sl.Dataset("data", {"action": sl.Steps(sl.Fixed("int64", 2))})
+        >>> dataset.head(1)[0]["action"].tolist()
+        [[1, 2], [3, 4], [5, 6]]
     """
 
     spec: Any
@@ -110,6 +127,7 @@ class Steps(PrintedAsCode, FeatureSpec):
         return lengths, step_counts, Ragged(both[runs(starts, np.diff(offsets))], offsets)
 
     def _check_listed(self, lists: ValueLists, offsets: Array, counts: Array) -> None:
+        """Reject the records whose feature list has a malformed step, or one of another kind."""
         def rows_of(steps: Array) -> Array:
             return np.unique(np.searchsorted(offsets, np.flatnonzero(steps), "right") - 1)
 
@@ -147,7 +165,7 @@ class Steps(PrintedAsCode, FeatureSpec):
 
 
 def _dense(lists: ValueLists, steps: Ragged, width: int) -> Array:
-    """`width` values for each step, as the parser lays out a record's."""
+    """Lay out exactly `width` values per step, as the parser does per record. Bad steps get 0."""
     if (whole := steps.lengths == width).all():
         return steps.values
     kind = lists.kind
@@ -159,7 +177,7 @@ def _dense(lists: ValueLists, steps: Ragged, width: int) -> Array:
 
 
 def _one_array(column: Column, steps: ValueLists) -> Array:
-    """The steps' column as an array, which is all that a Ragged can hold."""
+    """Convert the inner spec's column to a plain array, which is all that a Ragged can hold."""
     match column:
         case EncodedImages():
             return _frames(column, steps)
@@ -172,6 +190,7 @@ def _one_array(column: Column, steps: ValueLists) -> Array:
 
 
 def _frames(column: EncodedImages, steps: ValueLists) -> Array:
+    """Decode the steps' images, within the memory limit of each record."""
     began, spec = perf_counter(), column.spec
     if spec.shape is None:  # then only the headers tell what a record will grow to
         pixel = spec.channels * np.dtype(spec.dtype).itemsize

@@ -1,4 +1,8 @@
-"""The Tensor spec: one bytes value that holds a serialized TensorProto."""
+"""The Tensor spec, which reads a bytes value that holds a serialized TensorProto.
+
+If all of a chunk's tensors have the layout that TensorFlow writes, their contents are copied out in
+one call. Otherwise protobuf parses them one by one.
+"""
 
 import math
 from dataclasses import KW_ONLY, dataclass
@@ -22,7 +26,7 @@ from .values import TEXT, arrays_as_items
 
 class _Type(NamedTuple):
     code: int
-    field: str  # of its values, where there is no tensor_content
+    field: str  # the field that holds the values if there is no tensor_content
     listed: str  # the dtype of that field
     stored: str  # the dtype in tensor_content
 
@@ -56,7 +60,7 @@ _MAX_VALUES = 2**56  # so that NumPy can count the bytes, even of a tensor with 
 
 
 class _BadTensor(Exception):
-    """Its text goes on from the feature's key."""
+    """A value can't be read with this spec. The message continues "feature 'key' ..."."""
 
 
 class _Message(NamedTuple):
@@ -66,6 +70,7 @@ class _Message(NamedTuple):
 
 
 def _message(payload: bytes) -> _Message | None:
+    """Parse a TensorProto, or return None if it is invalid, unsupported or over the limits."""
     proto = protos.parsed("Tensor", payload)
     if proto is None or proto.dtype not in _DTYPES or len(proto.shape) > _MAX_SHAPE_PARTS:
         return None
@@ -87,7 +92,7 @@ def _shape(encoded: bytes) -> tuple[int, ...] | None:
 
 
 def _values(message: _Message) -> Array:
-    """Those that the message has, flat and as stored. They may be fewer than its shape takes."""
+    """The message's values, flat and in the stored dtype. There may be fewer than its shape."""
     known, count = _TYPES[message.dtype], math.prod(message.shape)
     stored = np.dtype(known.stored)
     if content := message.proto.tensor_content:
@@ -111,18 +116,18 @@ def _values(message: _Message) -> Array:
 
 
 def _fill_value_and_size(message: _Message, values: Array) -> tuple[Any, int]:
-    """The value that a tensor with too few is filled up with, and its bytes once it is full."""
+    """The value that fills up a tensor with too few values, and its size in bytes once filled."""
     text = message.dtype in TEXT
     last = values[-1] if len(values) else {"bytes": b"", "str": ""}.get(message.dtype, 0)
-    # Each copy of a string takes room later on. So does each row of an empty tensor, and each of
-    # the nested lists that stand for one of strings.
+    # Also count what takes memory later: each copy of a string, each row of an empty tensor, and
+    # each of the nested lists that represent a tensor of strings.
     rows = takewhile(bool, message.shape if text else message.shape[:1])
     item = values.itemsize + (len(last) if text else 0)  # type: ignore[arg-type]
     return last, (math.prod(message.shape) or math.prod(rows)) * item
 
 
 def filled_bytes(payload: bytes) -> int:
-    """The size that a tensor which `describe_tensor` accepts asks to be filled up to."""
+    """A tensor's size in bytes once filled to its shape. `describe_tensor` must accept it."""
     message = _message(payload)
     assert message is not None
     return _fill_value_and_size(message, _values(message))[1]
@@ -157,7 +162,7 @@ def _encoded_shape(shape: tuple[int, ...]) -> bytes:
 
 @lru_cache(maxsize=256)
 def _header(dtype: str, shape: tuple[int, ...], size: int) -> Array:
-    """What TensorFlow writes before `size` bytes of tensor_content."""
+    """The bytes that TensorFlow writes before `size` bytes of tensor_content."""
     proto = protos.message_class("Tensor")(dtype=_TYPES[dtype].code, shape=[_encoded_shape(shape)])
     # A Dim is a tag and a varint, so with another tag it is the start of tensor_content.
     length = protos.message_class("Dim")(size=size).SerializeToString()[1:]
@@ -166,10 +171,20 @@ def _header(dtype: str, shape: tuple[int, ...], size: int) -> Array:
 
 @dataclass(frozen=True, repr=False)
 class Tensor(PrintedAsCode, FeatureSpec):
-    """A TensorProto of this dtype and shape, as `tf.io.serialize_tensor` writes it.
+    """Reads a serialized TensorProto, as written by `tf.io.serialize_tensor`.
 
-    A size of None varies. If only the first does, a batch is a Ragged; if any other, an object
-    array of arrays. Strings are "bytes" or "str", and "bfloat16" comes as float32.
+    Args:
+        dtype: A NumPy dtype, "bytes" or "str" for strings, or "bfloat16", which is read as float32.
+        shape: The tensor's shape, with None for a size that varies. If only the first size varies,
+            a batch is a Ragged; if any other does, it is an object array of arrays.
+        key: The record's key to read. Defaults to the column's name.
+
+    Example:
+        >>> serialized = bytes.fromhex("0804 120412020803 2203010203")  # uint8 [1, 2, 3]
+        >>> with sl.Writer("data") as writer:
+        ...     writer.write({"x": serialized})
+        >>> sl.Dataset("data", {"x": sl.Tensor("uint8", (3,))}).head(1)[0]["x"].tolist()
+        [1, 2, 3]
     """
 
     dtype: Any
@@ -205,7 +220,7 @@ class Tensor(PrintedAsCode, FeatureSpec):
         return self._typed(np.concatenate([blank[None][:0], *(array[None] for array in arrays)]))
 
     def _gathered(self, spans: Spans, stored: np.dtype) -> Array | None:
-        """All rows in one copy, if each is the same head and then its tensor_content."""
+        """The fast path: copy all rows at once if each is the usual header plus tensor_content."""
         size = math.prod(self.shape) * stored.itemsize
         header = _header(self.dtype, self.shape, size)
         if stored.hasobject or not size or (spans.stops - spans.starts != len(header) + size).any():
@@ -219,7 +234,7 @@ class Tensor(PrintedAsCode, FeatureSpec):
         return values
 
     def _array(self, payload: bytes, lists: ValueLists, row: int, blank: Array) -> Array:
-        """As in TensorFlow, a tensor with too few values is filled up with its last."""
+        """Parse one row's tensor. As in TensorFlow, missing values repeat the last one."""
         message = self._matching_message(payload, lists)
         try:
             values, count = _values(message), math.prod(message.shape)
@@ -247,6 +262,7 @@ class Tensor(PrintedAsCode, FeatureSpec):
         return filled.reshape(message.shape)
 
     def _matching_message(self, payload: bytes, lists: ValueLists) -> _Message:
+        """Parse the payload, and raise unless its dtype and shape match this spec."""
         if (message := _message(payload)) is None:
             raise _BadTensor(
                 f"is no serialized tensor of numbers or strings. {_suggest_bytes(lists)}"
@@ -267,7 +283,7 @@ class Tensor(PrintedAsCode, FeatureSpec):
         raise _BadTensor(f"is a tensor of {message.dtype} with the shape {found}. Use {advice}.")
 
     def _typed(self, values: Array) -> Array:
-        """From the stored dtype to the column's."""
+        """Convert from the stored dtype to the column's."""
         if self.dtype == "bfloat16":
             wide = values.astype(np.uint32)
             wide <<= 16

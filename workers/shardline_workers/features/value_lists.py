@@ -1,4 +1,7 @@
-"""The interface of a feature spec, the lists that it decodes, and the wording of their faults."""
+"""ValueLists: the parser's output for one key, which a feature spec decodes into a column.
+
+Its methods also reject bad records, with messages that suggest a spec that would fit.
+"""
 
 import difflib
 from collections import Counter
@@ -22,27 +25,29 @@ if TYPE_CHECKING:
 class ValueLists:
     """One key's values from every row of a chunk. Bytes values are (start, stop) pairs.
 
-    If `stepwise`, each row is a step of the record that `records` has for it.
+    If `stepwise`, the rows are the steps of a sequence, and `records` has each step's record. Sizes
+    and errors are tracked by *origin*, the index of a row's record within the task.
     """
 
     chunk: Chunk
-    records: Spans
-    name: str
+    records: Spans  # serialized
+    name: str  # of the column
     key: str
     kind: int
-    counts: Array
-    values: Array
-    offsets: Ints | None
-    siblings: Mapping[str, "FeatureSpec"]
+    counts: Array  # each row's number of values, or a negative code such as ABSENT
+    values: Array  # of all rows, end to end
+    offsets: Ints | None  # each row's start in `values`; None if the spec has a fixed width
+    siblings: Mapping[str, "FeatureSpec"]  # all columns' specs, this one included
     stepwise: bool = False
     _decoded: Counter[int] = field(default_factory=Counter)  # bytes, by origin
     _all_decoded: int = 0
 
     def spans(self) -> Spans:
+        """The bytes values, as views of the records' data."""
         return native_parser.spans_in(self.records.data, self.values)
 
     def single_values(self, reader: str) -> Spans:
-        """Each row's one bytes value. Rows with more or none are rejected."""
+        """Each row's one bytes value. Rejects other counts, naming the spec `reader`."""
 
         def describe(row: int) -> str:
             unread = self.code("VarLen('bytes')")
@@ -57,7 +62,11 @@ class ValueLists:
         return self.spans()
 
     def reject(self, rows: Array, describe: Callable[[int], str]) -> None:
-        """Fail these rows' records. A description goes on from the key, and is made on demand."""
+        """Mark these rows' records as bad.
+
+        `describe(row)` continues the message "feature 'key' ...". It is not called for a record
+        that is already bad.
+        """
         faults, origins = self.chunk.records.faults, self.chunk.origins
         for row in rows.tolist():
             if origins[row] not in faults:
@@ -69,18 +78,18 @@ class ValueLists:
         self.reject(np.array([row]), lambda _: description)
 
     def rows_of(self, values: Array) -> Array:
-        """The rows that these values, by their numbers, belong to."""
+        """The rows that the values at these indices belong to."""
         if self.offsets is not None:
             return np.searchsorted(self.offsets, values, "right") - 1
         return values // max(1, len(self.values) // max(1, len(self.counts)))
 
     def bytes_left(self, row: int) -> int:
-        """The bytes that the row's record may still grow to in this column."""
+        """How many more bytes the row's record may decode to in this column."""
         limit = self.chunk.records.settings.max_record_bytes
         return max(0, limit - self._decoded[self.chunk.origins[row]])
 
     def try_reserve(self, row: int, size: int) -> bool:
-        """Book bytes of the allowance, or else reject the row."""
+        """Count `size` bytes against the record's limit, or reject the row and return False."""
         if size <= self.bytes_left(row):
             self._decoded[self.chunk.origins[row]] += size
             self._all_decoded += size
@@ -92,9 +101,9 @@ class ValueLists:
         return False
 
     def code(self, spec: str, stepwise: bool | None = None) -> str:
-        """What to write for this column, given the repr of a spec with or without its key.
+        """The code to suggest for this column, given a spec's repr with or without its key.
 
-        It is wrapped in Steps if `stepwise`, which by default is whether these lists are.
+        The spec is wrapped in Steps if `stepwise`, which defaults to `self.stepwise`.
         """
         key = f"key={self.key!r})"
         spec = spec.replace(f", {key}", ")").replace(f"({key}", "()")
@@ -103,6 +112,7 @@ class ValueLists:
         return f"sl.{spec}" if self.name == self.key else f"sl.{spec[:-1]}, {key}"
 
     def missing(self, row: int, remedy: str) -> str:
+        """Describe a row whose key is empty or absent, and point out a likely typo."""
         if self.counts[row] != ABSENT:
             return f"has no values. {remedy[0].upper()}{remedy[1:]}."
         # For a mistyped key, the remedy would hide the mistake.
@@ -119,6 +129,7 @@ class ValueLists:
         return f"is missing; the record has {listed or 'no features'}. Set key=. {otherwise}"
 
     def check_kinds(self) -> None:
+        """Reject rows that are malformed, or have the key as another kind or as a feature list."""
         self.reject_malformed(np.flatnonzero(self.counts == MALFORMED), "Example")
 
         def describe(row: int) -> str:
@@ -130,22 +141,24 @@ class ValueLists:
         self.reject(np.flatnonzero(self.counts < UNSET), describe)
 
     def reject_malformed(self, rows: Array, message: str) -> None:
+        """Reject rows that are not a valid protobuf message of the type `message`."""
         text = f"it is not a valid {message}. Dataset.from_records gives records unparsed."
         for row in rows.tolist():
             self.chunk.fail(row, SchemaError, text)
 
     def other_kind(self, kind: int) -> str:
+        """Describe a list that is of this kind instead of the expected one."""
         return f"holds {KIND_DTYPES[kind]} values, not {KIND_DTYPES[self.kind]}."
 
     def suggest_spec(self, row: int, kind: int) -> str:
-        """The spec that reads the record's flat list, which is of this kind."""
+        """The code for a spec that would read the record's flat list, which is of this kind."""
         request = (self.key.encode(), kind, 0, native_parser.room(kind, 1, 0))
         counts = native_parser.parse(take(self.records, np.array([row])), [request])[0]
         varies = self.siblings[self.name]._width is None
         return self.code(_plain_spec(kind, counts[:0] if varies else counts), False)
 
     def suggest_steps_spec(self, row: int) -> str:
-        """The spec that reads the record's feature list."""
+        """The code for a spec that would read the record's feature list."""
         _, steps = native_parser.find_steps(take(self.records, np.array([row])), self.key)
         kind = self.kind
         counts, _ = native_parser.parse_steps(steps, kind)

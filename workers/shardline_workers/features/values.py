@@ -28,12 +28,12 @@ TEXT = ("bytes", "str")
 
 
 def arrays_as_items(arrays: list[Array]) -> Array:
-    """An object array of them. Those of bytes or text become lists, which a column can carry."""
+    """An object array of arrays. Arrays of bytes or text become lists, which can be packed."""
     return objects([array.tolist() if array.dtype.hasobject else array for array in arrays])
 
 
 class _Values(PrintedAsCode, FeatureSpec):
-    """A spec that takes a list's values as they are, apart from their dtype."""
+    """The base of Fixed and VarLen, which only convert a list's values to their dtype."""
 
     dtype: str
     shape: tuple[int, ...]
@@ -47,7 +47,7 @@ class _Values(PrintedAsCode, FeatureSpec):
         return BYTES if self.dtype in TEXT else FLOAT if self.dtype.startswith("float") else INT64
 
     def _constant(self, name: str, value: Any) -> Any:
-        """A default or a pad value as plain Python, once it is known to fit the dtype."""
+        """Check that a default or pad value fits the dtype, and return it as plain Python."""
         if self.dtype in TEXT:
             wanted: Any = bytes if self.dtype == "bytes" else str
 
@@ -66,6 +66,7 @@ class _Values(PrintedAsCode, FeatureSpec):
         return np.asarray(value).tolist()
 
     def _typed(self, lists: ValueLists) -> Array:
+        """Convert the values to the spec's dtype, and reject the rows where they don't fit."""
         if self.dtype in TEXT:
             spans = lists.spans()
             items = _core.slice_bytes(spans.data, spans.starts, spans.stops)
@@ -98,15 +99,28 @@ class _Values(PrintedAsCode, FeatureSpec):
         return texts
 
     def _code(self, lists: ValueLists, **changes: Any) -> str:
-        """What to write for this spec with these changes."""
+        """The code for this spec with these arguments changed, for an error message."""
         return lists.code(repr(replace(self, **changes)))  # type: ignore[type-var]
 
 
 @dataclass(frozen=True, repr=False)
 class Fixed(_Values):
-    """The same number of values in every record: an array `[batch, *shape]`.
+    """Reads the same number of values from every record. A batch is an array `[batch, *shape]`.
 
-    `default` stands in where the key is absent, has no kind, or has an empty list.
+    Args:
+        dtype: An integer or float dtype, "bool", "bytes" or "str".
+        shape: The shape of one record's values. The default is a single value.
+        default: The value to use if the key is missing, has no list, or has an empty one. With
+            None, such a record is an error.
+        key: The record's key to read. Defaults to the column's name.
+
+    Example:
+        >>> with sl.Writer("data") as writer:
+        ...     writer.write({"point": [3, 4]})
+        >>> features = {"point": sl.Fixed("int64", 2), "weight": sl.Fixed("float32", default=1)}
+        >>> row = sl.Dataset("data", features).head(1)[0]
+        >>> row["point"].tolist(), row["weight"].tolist()
+        ([3, 4], 1.0)
     """
 
     dtype: Any
@@ -160,7 +174,7 @@ class Fixed(_Values):
             filled = self._code(lists, default="" if self.dtype in TEXT else 0)
             remedy = f"give a default, as in {filled}, or use {varying}"
             lists.reject(missing, lambda row: lists.missing(row, remedy))
-        # What the parser left in the missing rows must not be judged as a value.
+        # What the parser left in the missing rows is uninitialized, and must not be range-checked.
         lists.values.reshape(len(counts), -1)[missing] = 0
         values = self._typed(lists).reshape(len(counts), width)
         if self.default is not None:
@@ -170,10 +184,25 @@ class Fixed(_Values):
 
 @dataclass(frozen=True, repr=False)
 class VarLen(_Values):
-    """Any number of items of `shape` in each record: a Ragged or, with `pad`, one padded array.
+    """Reads any number of items from each record. A batch is a Ragged, or a padded array.
 
-    Padding goes to `length`, or else to the batch's longest row. A row longer than `length` is an
-    error, unless `truncate` is set. An absent key is an empty row.
+    A missing key gives an empty row.
+
+    Args:
+        dtype: An integer or float dtype, "bool", "bytes" or "str".
+        shape: The shape of one item. The default is a single value.
+        pad: The value to pad rows with, which makes a batch one array. With None, it is a Ragged.
+        length: The most items that a row may have, and the length to pad to. With None, rows are
+            padded to the longest in the batch.
+        truncate: Whether to cut off a row that is longer than `length`. Otherwise it is an error.
+        key: The record's key to read. Defaults to the column's name.
+
+    Example:
+        >>> with sl.Writer("data") as writer:
+        ...     writer.write({"tokens": [7, 8]})
+        >>> dataset = sl.Dataset("data", {"tokens": sl.VarLen("int64", pad=0, length=4)})
+        >>> dataset.head(1)[0]["tokens"].tolist()
+        [7, 8, 0, 0]
     """
 
     dtype: Any
@@ -222,9 +251,10 @@ class VarLen(_Values):
         reject: Callable[[Array, Callable[[int], str]], None],
         code: Callable[[str], str] = "sl.{}".format,
     ) -> Column:
-        """The rows within `length`, in the container that this spec names.
+        """Truncate or reject rows longer than `length`, and return a Ragged or Padded column.
 
-        `reject` and `code` are as in ValueLists, which transforms' results don't have.
+        `reject` and `code` work as in ValueLists. They are arguments because `outputs=` also calls
+        this, and has no ValueLists.
         """
         lengths = rows.lengths
         if self.length is not None and (lengths > self.length).any():

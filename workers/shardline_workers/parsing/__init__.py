@@ -1,4 +1,11 @@
-"""Reads the protobuf messages inside records: Example, SequenceExample and TensorProto."""
+"""Reads the protobuf messages inside records: Example, SequenceExample and TensorProto.
+
+- `native_parser.py`: the compiled parser, which extracts given keys from many records at once.
+- `protos.py`: protobuf classes, for writing records and for inspecting one record in full.
+- `parsed_keys.py`: which keys were missing or unexpected, for the loader's warnings.
+
+Turning the parsed values into columns is the job of `features/`.
+"""
 
 from . import native_parser, protos
 from .native_parser import (

@@ -1,4 +1,4 @@
-"""The keys that a chunk's Examples lack, and those that they have beyond the inferred features."""
+"""Tracks missing and unexpected keys in a chunk's Examples, so that the loader can warn."""
 
 from collections import Counter
 from typing import NamedTuple
@@ -12,13 +12,16 @@ from .native_parser import OtherKeys
 
 
 class ParsedKeys(NamedTuple):
-    absent: list[str]  # asked for, and in none of the records
-    others: list[tuple[str, Ints]]  # not asked for, each with the origins of its records
+    """The requested keys that no record has, and the keys that were found but not requested."""
+
+    absent: list[str]  # requested, but in none of the records
+    others: list[tuple[str, Ints]]  # not requested; each with the indices of its records
 
     @classmethod
     def of(
         cls, records: Spans, origins: Ints, absent: list[str], others: OtherKeys | None
     ) -> "ParsedKeys":
+        """Decode the keys that the parser noted in `others`. `origins` has each record's index."""
         found = []
         if others is not None:
             count = int(others.rows.max(initial=0)).bit_length()
@@ -30,7 +33,7 @@ class ParsedKeys(NamedTuple):
         return cls(absent, found)
 
     def others_in(self, counted: Array) -> dict[str, int]:
-        """How many records have each other key. `counted` is a mask over the first origins."""
+        """Count the records with each unrequested key. `counted` masks the task's first records."""
         counts = Counter[str]()
         for key, origins in self.others:
             counts[key] += int(np.count_nonzero(counted[origins[origins < len(counted)]]))

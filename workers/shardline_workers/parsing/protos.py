@@ -1,7 +1,7 @@
-"""TensorFlow's messages as protobuf classes, for writing records and looking into single ones.
+"""TensorFlow's messages as protobuf classes, for writing records and inspecting single ones.
 
-They are built at run time in a private pool, so that any version of protobuf serves, and TensorFlow
-can register its own in the same process.
+The classes are built at run time in a private descriptor pool, so that any version of protobuf
+works, and TensorFlow can register its own in the same process.
 """
 
 from collections.abc import Mapping
@@ -14,10 +14,10 @@ from shardline_loader.native import _core
 
 _LIST_FIELDS = {1: "bytes_list", 2: "float_list", 3: "int64_list"}
 
-# A feature takes two bytes in a record, but hundreds once it is looked into, and a column of its
+# A feature takes two bytes in a record, but hundreds once protobuf parses it, and a column of its
 # own in every chunk once it has a spec.
 MAX_FEATURES = 2**14
-# What protobuf may build of one record, beyond a copy: 8 bytes for an integer that took one.
+# The memory that protobuf may use for one record, beyond a copy. A one-byte integer grows to 8.
 _MAX_PARSED_BYTES = 2**27
 
 _TENSOR_VALUES = {
@@ -37,7 +37,7 @@ _TENSOR_VALUES = {
 
 @cache
 def _classes() -> Mapping[str, Any]:
-    """All of them are kept: protobuf before 4.25 crashes once a field's class is collected."""
+    """Build the classes. All are kept: protobuf before 4.25 crashes if a field's class is freed."""
     from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
     kinds = descriptor_pb2.FieldDescriptorProto
@@ -67,7 +67,7 @@ def _classes() -> Mapping[str, Any]:
 
     add(file.message_type.add(name="FeatureList"), "feature", 1, ".Feature", **many)
     add_map("FeatureLists", "steps", ".FeatureList")
-    # Its context is what an Example has.
+    # The context is left out: it is field 1, like an Example's features, and is read as such.
     add(file.message_type.add(name="SequenceExample"), "feature_lists", 2, ".FeatureLists")
 
     add(file.message_type.add(name="Dim"), "size", 1, "INT64")
@@ -85,11 +85,12 @@ def _classes() -> Mapping[str, Any]:
 
 
 def message_class(name: str) -> Any:
+    """The protobuf class of this name, such as "Example" or "Tensor"."""
     return _classes()[name]
 
 
 def parsed(name: str, payload: bytes) -> Any:
-    """The message, or None if the payload is not one."""
+    """Parse the payload as the named message, or return None if it is invalid."""
     try:
         return message_class(name).FromString(payload)
     except _decode_errors():
@@ -103,9 +104,9 @@ def _decode_errors() -> tuple[type[Exception], ...]:
 
 
 def lists_of(payload: bytes) -> dict[str, tuple[int, Any]] | None:
-    """Each key's list kind (0 if unset) and values, or None if the payload is no Example.
+    """Each key's list kind (0 if unset) and values, or None if the payload is not an Example.
 
-    A record past the limits raises a SchemaError, to which the caller adds the place.
+    Raises SchemaError if the record exceeds the size limits. The caller adds the record's location.
     """
     _check_size(payload)
     if (example := parsed("Example", payload)) is None:
@@ -116,7 +117,7 @@ def lists_of(payload: bytes) -> dict[str, tuple[int, Any]] | None:
 
 
 def steps_of(payload: bytes) -> dict[str, list[tuple[int, Any]]]:
-    """As `lists_of`, for each step of a SequenceExample's feature lists. Others have none."""
+    """Like `lists_of`, for each step of a SequenceExample's feature lists. Empty for others."""
     _check_size(payload)
     if (example := parsed("SequenceExample", payload)) is None:
         return {}
@@ -145,9 +146,9 @@ def _check_size(payload: bytes) -> None:
 
 
 def is_all_features(payload: bytes) -> bool:
-    """Whether it is an Example or SequenceExample with nothing left over.
+    """Whether the payload is an Example or SequenceExample with no unknown fields.
 
-    Protobuf takes many other messages for one, by passing over the fields that don't fit.
+    Protobuf parses many other messages as one of these, by skipping the fields that don't fit.
     """
     from google.protobuf.unknown_fields import UnknownFieldSet
 
