@@ -128,6 +128,7 @@ class Steps(PrintedAsCode, FeatureSpec):
 
     def _check_listed(self, lists: ValueLists, offsets: Array, counts: Array) -> None:
         """Reject the records whose feature list has a malformed step, or one of another kind."""
+
         def rows_of(steps: Array) -> Array:
             return np.unique(np.searchsorted(offsets, np.flatnonzero(steps), "right") - 1)
 

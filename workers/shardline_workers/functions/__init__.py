@@ -1,4 +1,13 @@
-"""Runs users' functions, and turns their results back into columns."""
+"""Runs users' transform functions, and turns their results back into columns.
+
+- `wrappers.py`: Filter, FlatMap, Batched and Map, which say how a function is called.
+- `calls.py`: the pipeline stages that make the calls.
+- `views.py` converts columns to what a function sees, and `stacking.py` converts its results back.
+- `outputs.py`: the last stage, which applies `outputs=`.
+- `padding.py`: tracks padding through a function, so that later ops leave it alone.
+- `global_generators.py` and `carried_generators.py` seed the random generators that functions use.
+  `references.py` finds the generators that a function holds.
+"""
 
 from .calls import ColumnCall, FunctionCall, RowCalls
 from .carried_generators import CarriedGenerators

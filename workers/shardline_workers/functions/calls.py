@@ -1,7 +1,8 @@
-"""The ops that call users' functions, on rows or on columns.
+"""The pipeline stages that call users' functions, on single rows or on whole columns.
 
-They run on one range at a time, with the generators seeded for it. Seeding costs too much to do for
-each row, and a range is the same whichever task, rank or run it falls to.
+Functions run on one *range* at a time (a run of consecutive records in a shard), with the random
+generators seeded for that range. Seeding every row would be too slow, and ranges are the same in
+every task, rank and run, so the draws are reproducible.
 """
 
 from abc import abstractmethod
@@ -31,26 +32,29 @@ _Ranges: TypeAlias = Iterator[tuple[int, int, int]]
 
 
 class _Rows(NamedTuple):
-    numbers: Sequence[int]  # of the chunk's rows that they came from
+    numbers: Sequence[int]  # for each row, the index of the input row that it came from
     rows: list[Row]
 
 
 class _Columns(NamedTuple):
     columns: dict[str, Column]
-    sources: dict[str, str]  # the name that each was given under, if it was passed through
+    sources: dict[str, str]  # each column's input name, if it was passed through
 
 
 @dataclass(frozen=True)
 class FunctionCall(Op):
+    """The base of the stages that call functions. Seeds the generators and tracks padding."""
+
     outputs: Outputs
-    final: bool  # no transform follows
-    marks_padding: bool  # an op or `outputs=` follows
+    final: bool  # whether this is the last transform
+    marks_padding: bool  # whether an op or `outputs=` follows, and needs the padding marked
     carried: CarriedGenerators
 
     def _apply(self, chunk: Chunk, stage: int) -> Chunk:
         if not self.carried.start_chunk(chunk):
             return self._seeded(chunk, stage)
-        # Functions may change arrays in place, so a second attempt needs a copy of them.
+        # If a function creates a generator during this chunk, the chunk is run again with that one
+        # seeded too. Functions may change arrays in place, so the second run needs a copy.
         columns = {n: c if isinstance(c, Spans) else deepcopy(c) for n, c in chunk.columns.items()}
         faults = dict(chunk.records.faults)
         result = self._seeded(chunk, stage)
@@ -71,7 +75,7 @@ class FunctionCall(Op):
     def _called(
         self, chunk: Chunk, ranges: _Ranges, snapshots: dict[str, padding.Snapshot]
     ) -> Chunk:
-        """`known` has the padding of the columns whose results must be marked."""
+        """Call the functions on each range. `snapshots` has the input padding to track."""
 
     def _stacker(self, label: str, name: str, origins: Ints, records: Records) -> Stacker:
         return Stacker(label, name, self.outputs.get(name), self.final, origins, records)
@@ -79,10 +83,13 @@ class FunctionCall(Op):
 
 @dataclass(frozen=True)
 class RowCalls(FunctionCall):
-    """Consecutive row functions, by label. What passes between them need not fit in a column."""
+    """Calls consecutive row functions, which `functions` has by label.
+
+    Rows stay dicts from one function to the next, so they may hold values that no column could.
+    """
 
     functions: dict[str, RowFunction]
-    any_size: frozenset[str]  # the columns of images that an op is about to give one size
+    any_size: frozenset[str]  # image columns whose sizes may vary, since a later op fixes the size
 
     def _called(
         self, chunk: Chunk, ranges: _Ranges, snapshots: dict[str, padding.Snapshot]
@@ -125,8 +132,9 @@ class RowCalls(FunctionCall):
         records: Records,
         views: Views,
     ) -> _Rows:
+        """Call one function on the rows of one range, and drop the rows of bad records."""
         began, rows_from = perf_counter(), self.functions[label]._rows
-        # This is `records.leave_crumb`, without a method's cost for each row.
+        # `records.mark_record`, inlined to save a method call for each row.
         at_record, (shards, numbers, offsets) = records.crash_marker.at_record, records.whereabouts
         kept: list[int] = []
         rows: list[Row] = []
@@ -148,7 +156,7 @@ class RowCalls(FunctionCall):
 
 @dataclass(frozen=True)
 class ColumnCall(FunctionCall):
-    """One Batched function."""
+    """Calls one Batched function on the columns of each range."""
 
     label: str
     function: Batched
@@ -178,9 +186,10 @@ class ColumnCall(FunctionCall):
         return Chunk(columns, origins, records)
 
     def _call(self, part: Chunk, key: int) -> _Columns | None:
+        """Call the function on one range. If it raises, fail all the records and return None."""
         origins, records = part.origins, part.records
         given = {name: shown(column) for name, column in part.columns.items()}
-        # A column that comes back as the very same object keeps its container.
+        # A column that is returned as the same object stays ragged, padded or an object array.
         passed = {id(given[n]): c for n, c in part.columns.items() if holds_arrays(given[n])}
         try:
             result = as_dict(self.function._bound(key)(dict(given)))
@@ -199,7 +208,7 @@ class ColumnCall(FunctionCall):
 
 
 def _ranges(chunk: Chunk, stage: int, seed_carried: Callable[..., None]) -> _Ranges:
-    """Each range's first row, last row plus one, and key, with the generators seeded."""
+    """Seed the generators for each range in turn, and yield its start row, stop row and key."""
     records = chunk.records
     ranges = records.range_of[chunk.origins]
     bounds = [0, *(np.flatnonzero(np.diff(ranges)) + 1).tolist(), len(chunk)]

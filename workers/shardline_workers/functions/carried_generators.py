@@ -1,6 +1,7 @@
-"""Seeds the generators that users' functions carry with them, as albumentations' transforms do.
+"""Seeds the random generators that users' functions hold, as albumentations' transforms do.
 
-Each worker has a copy of such a generator, and would repeat the other workers' draws.
+A generator is *carried* if a function refers to it through a closure, global or attribute. Each
+worker unpickles its own copy, so without seeding all the workers would make the same draws.
 """
 
 import hashlib
@@ -19,12 +20,12 @@ from ..chunk import Chunk
 from . import global_generators
 from .references import search
 
-_WATCHED_ROWS = 1024  # a generator that is created within these rows is seeded from the start
-_OBJECTS_PER_CHUNK = 50  # searching a function that refers to more is not done for every chunk
+_WATCHED_ROWS = 1024  # within the first rows, a chunk that creates a generator is run again
+_OBJECTS_PER_CHUNK = 50  # the search budget: a larger object graph is searched less often
 
 
 class CarriedGenerators:
-    """The generators of one stage's functions. `earlier` has those of the stages before."""
+    """Finds and seeds the generators of one stage's functions. `earlier` has earlier stages'."""
 
     def __init__(self, functions: Sequence[object], earlier: Sequence["CarriedGenerators"]) -> None:
         self._functions, self._earlier = list(functions), list(earlier)
@@ -33,14 +34,14 @@ class CarriedGenerators:
         self._epoch: object = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A copy searches afresh, since the generators of an imported module are not copied."""
+        """A copy searches again, since the generators of an imported module are not copied."""
         return CarriedGenerators, (self._functions, self._earlier)
 
     def start_chunk(self, chunk: Chunk) -> bool:
-        """Returns whether to call `found_more` after this chunk."""
+        """Search for generators if it is due. Return whether to call `found_more` afterwards."""
         early, self._rows = self._rows < _WATCHED_ROWS, self._rows + len(chunk)
         # With workers=0 the trainer may replace a generator between two epochs, or two loaders.
-        # Each loader has its own breadcrumb then.
+        # Each loader then has its own crash marker, which tells them apart.
         last, self._epoch = self._epoch, (chunk.records.key, chunk.records.crash_marker)
         if self._chunks_until_search and self._epoch == last:
             self._chunks_until_search -= 1
@@ -49,7 +50,7 @@ class CarriedGenerators:
         return early
 
     def found_more(self) -> bool:
-        """Searches again. True means that a function has created a generator, and kept it."""
+        """Search again, and return whether a function has created and kept a new generator."""
         kinds = [random.Random, np.random.Generator, np.random.RandomState, np.random.BitGenerator]
         if torch_kind := getattr(sys.modules.get("torch"), "Generator", None):
             kinds.append(torch_kind)
@@ -65,7 +66,7 @@ class CarriedGenerators:
 
     @contextmanager
     def seeding(self) -> Iterator[Callable[..., None]]:
-        """Gives a function that seeds them from a key's parts. Afterwards they are as they were."""
+        """Yield a function that seeds the generators from integers. Restore them on exit."""
         found = list(self._found.values())
         states, streams = list(map(_state, found)), list(zip(found, self._streams(), strict=True))
 
@@ -80,10 +81,11 @@ class CarriedGenerators:
                 _restore(generator, state)
 
     def _streams(self) -> list[int]:
-        """A number for each generator, from its stage and path.
+        """A stream number for each generator, hashed from its stage and its path in the function.
 
-        Generators in the same state share the first one's number: they were seeded alike to draw
-        alike, as for an image and its mask. A generator that several stages use draws anew in each.
+        Generators in the same state share the first one's number, since the user seeded them alike
+        to get the same draws, as for an image and its mask. A generator that several stages use
+        gets a different stream in each.
         """
         if not self._found:
             return []

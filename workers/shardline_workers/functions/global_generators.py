@@ -1,4 +1,4 @@
-"""The global random generators that users' functions draw from, and their `rng`."""
+"""Seeds the global generators of `random`, NumPy and torch, and creates a function's `rng`."""
 
 import random
 import sys
@@ -27,7 +27,7 @@ def globals_by_name() -> dict[str, Any]:
 
 @contextmanager
 def preserved() -> Iterator[None]:
-    """Leave the global generators as they were, since they may be the trainer's."""
+    """Restore the global generators on exit, since with workers=0 they are the trainer's."""
     torch = _torch_generator()
     states = random.getstate(), np.random.get_state(), torch and torch.get_state()
     try:
@@ -40,6 +40,7 @@ def preserved() -> Iterator[None]:
 
 
 def seed_globals(key: int) -> None:
+    """Seed each global generator with its own seed, derived from `key`."""
     torch = _torch_generator()
     random.seed(derive(key, 1))
     np.random.seed(derive(key, 2) % 2**32)  # a longer seed takes several times as long
@@ -48,5 +49,5 @@ def seed_globals(key: int) -> None:
 
 
 def function_rng(key: int, step: int) -> np.random.Generator:
-    """A function's `rng`. Its seed is derived with a number past those of the global ones."""
+    """The `rng` argument for the function at position `step`, apart from the global seeds."""
     return np.random.Generator(np.random.PCG64(derive(key, 4 + step)))

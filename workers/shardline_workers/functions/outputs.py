@@ -1,4 +1,4 @@
-"""`outputs=`: the dtypes and containers that a user declares for the transforms' results."""
+"""Implements `outputs=`, which declares the dtype, shape and padding of the final columns."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ Outputs: TypeAlias = Mapping[str, Fixed | VarLen]
 
 
 def ragged_of(column: Array) -> Ragged:
-    """Rows that all have the same length. A single value is a row of one."""
+    """Convert an array to a Ragged with rows of equal length. A scalar becomes a row of one."""
     rows = column.reshape(len(column), 1) if column.ndim == 1 else column
     values = rows.reshape(len(rows) * rows.shape[1], *rows.shape[2:])
     return Ragged(values, np.arange(len(rows) + 1) * rows.shape[1])
@@ -26,7 +26,7 @@ def ragged_of(column: Array) -> Ragged:
 
 @dataclass(frozen=True)
 class ApplyOutputs(Op):
-    """The last stage, which makes the columns what was declared."""
+    """The last stage, which checks, casts and pads the columns as `outputs=` declares."""
 
     outputs: Outputs
 
@@ -78,5 +78,5 @@ class ApplyOutputs(Op):
 
 
 def no_items(spec: VarLen) -> Array:
-    """An empty list has no dtype or shape of its own, so it fits any declaration."""
+    """An empty array of the spec's dtype and item shape, since an empty list has neither."""
     return np.empty((0, *spec.shape), object if spec.dtype in TEXT else spec.dtype)

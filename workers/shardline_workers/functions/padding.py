@@ -1,10 +1,18 @@
-"""Keeps ops from changing padding that a function has seen.
+"""Tracks padding through users' functions, so that the ops after them don't change it.
 
-A function sees a column that is padded to a length with its padding. While an op is still to come,
-its result is a `Marked` column, which says of each item whether it is real or padding. If the
-function has moved or overwritten a row's padding, the items that may be padding are *doubtful*, and
-an op that changes one raises. If it has spread the padding over other items, as `x.T` does, those
-are *mixed*, and an op that changes a pad value within one raises.
+Ops skip the padding of a Padded column. But a function sees a column that is padded to a fixed
+length as a plain array, and returns one, so the rows' lengths are lost. If an op follows, the
+result is therefore compared with a snapshot of the input, and becomes a `Marked` column. That has
+one mark for each item, which is an entry along a row's first axis:
+
+- real: ops change it as usual.
+- padding: ops skip it.
+- doubtful: it may be padding, since the function moved or overwrote the row's padding. An op that
+  changes it raises.
+- mixed: the function spread padding over it, as `x.T` does. An op that changes a pad value within
+  it raises.
+
+`snapshots_of` runs before the function, `marked` after it, and `ProtectPadding` wraps each op.
 """
 
 import math
@@ -38,7 +46,7 @@ _REAL, _PADDING, _DOUBTFUL, _MIXED = np.arange(4, dtype=np.int8)
 
 
 class Snapshot(NamedTuple):
-    """A column's padding before a function ran, which may change the values in place."""
+    """A column's padding before a function runs, since the function may change it in place."""
 
     marks: Ragged
     equals_pad: Ragged  # for each item
@@ -49,7 +57,7 @@ class Snapshot(NamedTuple):
 
 
 def snapshots_of(columns: Mapping[str, Column]) -> dict[str, Snapshot]:
-    """For each column that a function sees with its padding."""
+    """A snapshot of each column that a function will see with its padding."""
     found = {}
     for name, column in columns.items():
         if isinstance(column, Padded) and column.length is not None:
@@ -75,9 +83,10 @@ def marked(
     snapshots: Mapping[str, Snapshot],
     given: Container[str],
 ) -> Column:
-    """A function's result. Each of its rows came from that of `rows` in the column of `sources`.
+    """Add padding marks to a function's result column, if it came from a padded column.
 
-    A source that is not among the columns `given` to the function is a new column.
+    Row i of `result` came from input row `rows[i]` of the column `sources[i]`. A source that is not
+    among the columns `given` to the function is a new column.
     """
     names = [name for name in dict.fromkeys(sources) if name in snapshots]
     if not snapshots or not (
@@ -101,7 +110,7 @@ def marked(
 def _marked_if_copied(
     result: Array | Ragged, rows: Ints, snapshots: Mapping[str, Snapshot]
 ) -> Column:
-    """A new column's row may be a copy of a padded one that has pad values in the same places."""
+    """Mark a new column's rows that look like copies, with pad values in the same places."""
     items = _ragged(result)
     sizes = items.lengths * math.prod(items.values.shape[1:])
     for old in snapshots.values():
@@ -119,7 +128,7 @@ def _marked_if_copied(
 
 
 def _marks(items: Ragged, old: Snapshot, rows: Ints) -> Array:
-    """A row keeps its marks if it has the pad value in the same places as before."""
+    """The marks for a result's items. A row keeps its old ones if its pad values didn't move."""
     old_marks, equalled = take(old.marks, rows), take(old.equals_pad, rows)
     equal, same_length = _equals_pad(items.values, old.pad), items.lengths == old_marks.lengths
     now, then = np.repeat(same_length, items.lengths), np.repeat(same_length, old_marks.lengths)
@@ -153,7 +162,10 @@ def columns_of(op: Op) -> list[str]:
 
 @dataclass(frozen=True)
 class CheckStepPadding(Op):
-    """Raises if `op` changes a pad value in a column of padded steps, which keeps no lengths."""
+    """Runs `op`, and raises if it changes a pad value in a Steps column of padded VarLens.
+
+    Such a column doesn't keep its steps' lengths, so any value that equals the pad may be padding.
+    """
 
     op: Op
     pads: Mapping[str, Any]  # by column
@@ -180,10 +192,10 @@ class CheckStepPadding(Op):
 
 @dataclass(frozen=True)
 class ProtectPadding(Op):
-    """An op that follows a function. It gets marked columns without their padding."""
+    """Wraps an op that follows a function: removes marked padding, and restores it afterwards."""
 
     op: Op
-    last: bool  # no op follows, so the marks can go
+    last: bool  # whether no op follows, so that the marks can be dropped
 
     def _apply(self, chunk: Chunk, stage: int) -> Chunk:
         used = {n: c for n in columns_of(self.op) if isinstance(c := chunk.columns.get(n), Marked)}
@@ -201,18 +213,18 @@ class ProtectPadding(Op):
         )
 
     def _takes_whole_rows(self, name: str, column: Marked) -> bool:
-        """Whether the op goes by the shape of a padded row, as the function saw it."""
+        """Whether the op depends on the whole padded row's shape, and so must get the padding."""
         op, rows = self.op, column.rows
         if isinstance(op, ApplyOutputs):
             return not isinstance(op.outputs[name], VarLen)
         if isinstance(rows, Ragged):
             return False
         if isinstance(op, GeometricOp) and name == op.name:
-            return rows.ndim < 4 or op.boxes is not None  # its items are no images of their own
+            return rows.ndim < 4 or op.boxes is not None  # the items are not separate images
         return isinstance(op, Reshape | Transpose)
 
     def _restored(self, name: str, old: Marked, chunk: Chunk) -> Column:
-        """The op's result, with the padding back in place."""
+        """The op's result with the padding put back. Raises if it may have changed padding."""
         result, marks = chunk.columns[name], old.marks.values
         if self._takes_whole_rows(name, old):
             return _rearranged(old, shown(result))
@@ -245,7 +257,7 @@ class ProtectPadding(Op):
 
 
 def _rearranged(old: Marked, result: Array | Ragged) -> Column:
-    """Padding may now lie anywhere in the rows that had some."""
+    """Mark a result whose items were rearranged: rows that had padding become all doubtful."""
     if isinstance(result, Ragged) or result.ndim < 2:
         return result
     doubtful = _has(old.marks) * _DOUBTFUL
@@ -270,6 +282,7 @@ def _without_padding(column: Marked) -> Ragged:
 
 
 def _equals_pad(items: Array, pad: Any) -> Array:
+    """For each item, whether all of its values equal `pad`."""
     if items.dtype == object:
         if isinstance(next(items.flat, None), np.ndarray):
             return np.zeros(len(items), bool)
@@ -294,7 +307,7 @@ def _pad_count(rows: Ragged, pad: Any) -> Ints:
 
 
 def _is_mask(values: Array) -> bool:
-    """Whether they are only zeros and ones."""
+    """Whether the values are all zeros and ones."""
     return values.dtype.kind in "biuf" and bool(((values == 0) | (values == 1)).all())
 
 

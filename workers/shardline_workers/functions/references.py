@@ -1,4 +1,8 @@
-"""Finds the objects of some types that a function refers to, directly or through others."""
+"""Finds the objects of given types that a function refers to, directly or indirectly.
+
+`carried_generators.py` uses this to find random generators. The search is breadth-first through
+closures, globals, attributes and containers, and avoids running any of the user's code.
+"""
 
 import dis
 import gc
@@ -12,10 +16,10 @@ from functools import cache, lru_cache, partial
 from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-_LONGEST_CONTAINER = 10_000  # a longer one is a table of data
+_LONGEST_CONTAINER = 10_000  # a longer one is assumed to hold data, and is skipped
 _INSTALLED_CALLS = 3  # how many functions deep the code of installed packages is followed
 _INSTALLED = (*site.getsitepackages(), site.getusersitepackages())
-# Their code draws only from the global generators, or from those that it is given.
+# These packages draw only from the global generators, or from generators passed to them.
 _SKIPPED_PACKAGES = {
     *sys.stdlib_module_names - {"__main__"},
     *("numpy", "torch", "shardline", "shardline_loader", "shardline_workers"),
@@ -36,7 +40,7 @@ Parts = Iterable[tuple[object, Any]]
 
 
 def search(root: object, kinds: tuple[type, ...]) -> tuple[dict[str, Any], int]:
-    """The objects by their shortest path from `root`, and how many others were looked at.
+    """Return the objects of these types by shortest path from `root`, and the number visited.
 
     A path is made of names, keys and positions, so it is the same in a pickled copy of `root`.
     """
@@ -44,7 +48,7 @@ def search(root: object, kinds: tuple[type, ...]) -> tuple[dict[str, Any], int]:
     queue = deque([("", root, 0)])
     while queue:
         path, value, calls = queue.popleft()
-        if issubclass(type(value), kinds):  # isinstance would wake a lazy proxy
+        if issubclass(type(value), kinds):  # isinstance would make a lazy proxy load
             found[path] = value
             continue
         if type(value) is FunctionType and _is_installed(value):
@@ -60,6 +64,7 @@ def search(root: object, kinds: tuple[type, ...]) -> tuple[dict[str, Any], int]:
 
 
 def _parts(value: Any) -> Iterator[tuple[object, Any]]:
+    """The objects that `value` refers to directly, each with its step in the path."""
     kind = type(value)
     if kind is FunctionType:
         yield from _function_parts(value)
@@ -76,7 +81,7 @@ def _parts(value: Any) -> Iterator[tuple[object, Any]]:
 
 
 def _items(value: Any) -> Parts:
-    """The base types' own methods are used, so that none of the user's code runs."""
+    """A container's items, read with the base type's methods so that no user code runs."""
     for base in (dict, list, tuple, deque, set, frozenset):
         if issubclass(type(value), base) and base.__len__(value) <= _LONGEST_CONTAINER:
             items = list(dict.values(value) if base is dict else base.__iter__(value))
@@ -113,8 +118,8 @@ def _function_parts(function: FunctionType) -> Iterator[tuple[object, Any]]:
         yield from named.items()
         return
     names = _names(code)
-    # A pickled function has only the globals that it loads. Telling those takes long, and installed
-    # functions are pickled by name.
+    # A pickled function has only the globals that it loads. Finding those is slow, so it is skipped
+    # for installed functions, which are pickled by name.
     loaded = names if _is_installed(function) else _loaded_names(code)
     for name in sorted(loaded):
         imported = sys.modules.get(f"{scope.get('__package__')}.{name}") or sys.modules.get(name)
@@ -125,7 +130,7 @@ def _function_parts(function: FunctionType) -> Iterator[tuple[object, Any]]:
 def _with_module_attributes(
     parts: Parts, names: frozenset[str], seen: set[int]
 ) -> Iterator[tuple[object, Any]]:
-    """In place of each module, those of its attributes that have one of these names."""
+    """Replace each module among `parts` with its attributes that have one of these names."""
     for step, part in parts:
         if not issubclass(type(part), ModuleType):
             yield step, part
@@ -145,13 +150,13 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
 
 
 def _names(code: CodeType) -> frozenset[str]:
-    """Those of the globals, attributes and imports that it uses."""
+    """The names of the globals, attributes and imports that the code uses."""
     return frozenset(name for each in _nested(code) for name in each.co_names)
 
 
 @lru_cache(maxsize=4096)
 def _loaded_names(code: CodeType) -> frozenset[str]:
-    """Those of the globals and imports alone."""
+    """The names of only the globals and imports that the code uses."""
     return frozenset(
         instruction.argval
         for each in _nested(code)

@@ -1,9 +1,9 @@
-"""The results of users' functions as columns again.
+"""Stacks the results of users' functions into columns again.
 
-A row's value keeps its container only if the function passed it through. Anything else is a plain
-array, unless `outputs=` declares otherwise. So no result depends on which rows happen to share a
-chunk. Whether an error is found can: rows that differ on their way to a later transform are refused
-only where they meet.
+A column keeps its container (ragged, padded or an object array) only if the function passed its
+values through unchanged. Any other result becomes a plain array, unless `outputs=` declares
+otherwise. So a result never depends on which rows happen to share a chunk. An error can: rows that
+differ in shape or dtype before a later transform are only detected if they are in the same chunk.
 """
 
 from collections.abc import Mapping, Sequence
@@ -41,14 +41,14 @@ _DTYPE, _SHAPE = attrgetter("dtype"), attrgetter("shape")
 def column_names(
     label: str, results: Sequence[Mapping[str, Any]], origins: Ints, records: Records
 ) -> list[str]:
-    """The keys, which all results must share. `origins` has one for each result."""
+    """The results' keys. Raises unless all have the same. `origins` has each one's record."""
     names, first = results[0].keys(), records.place(origins[0])
     if not names or not all(isinstance(name, str) for name in names):
         raise TransformError(
             f"{first}: {label} gives the keys {list(names)}. Return named columns."
         )
     if set(map(len, results)) == {len(names)} == {len(set().union(*results))}:
-        return list(names)  # known without a loop in Python
+        return list(names)  # the fast path, without a loop in Python
     for number, result in enumerate(results):
         if result.keys() != names:
             raise TransformError(
@@ -60,17 +60,17 @@ def column_names(
 
 @dataclass(frozen=True)
 class Stacker:
-    """Makes the column `name`, for rows with these origins. `final`: no transform follows."""
+    """Builds the column `name` from a function's results, or raises a TransformError."""
 
-    label: str
+    label: str  # of the function, for errors
     name: str
-    spec: Fixed | VarLen | None
-    final: bool
-    origins: Ints
+    spec: Fixed | VarLen | None  # from `outputs=`
+    final: bool  # whether this is the last transform
+    origins: Ints  # for each row, the index of its record in `records`
     records: Records
 
     def of_rows(self, values: Sequence[Any], views: Views) -> Column:
-        """From a value for each row. `views` knows which ones were only passed through."""
+        """Stack one value for each row. `views` tells which values were passed through."""
         if self.spec is None and (source := self._source(values, views)) is not None:
             if isinstance(source, np.ndarray):
                 return objects(values)
@@ -80,7 +80,8 @@ class Stacker:
         if not lists and (simple := _of_simple(values)) is not None:
             return simple
         arrays = [self._checked(value, row) for row, value in enumerate(values)]
-        # Single values stay so until the last stage: they may be the text that becomes the list.
+        # Scalars stay scalars until the last stage, as a later function may yet turn one, such as a
+        # text, into the declared list.
         if isinstance(self.spec, VarLen) and any(array.ndim for array in arrays):
             return self._ragged(arrays, self.spec)
         alike = self._alike(dict(enumerate(arrays)), 0)
@@ -96,7 +97,7 @@ class Stacker:
         return objects(arrays)
 
     def of_column(self, value: Any) -> Column:
-        """A copy of what a Batched function gave."""
+        """Check and copy a column that a Batched function returned."""
         if isinstance(value, Ragged):
             return self._checked_ragged(value)
         boxed = isinstance(value, np.ndarray) and value.dtype == object and value.ndim
@@ -108,7 +109,7 @@ class Stacker:
         return ragged_of(array) if isinstance(self.spec, VarLen) and array.ndim > 1 else array
 
     def of_parts(self, parts: Sequence[Column]) -> Column:
-        """Parts that differ are held to the same rules as rows that differ."""
+        """Concatenate the columns of several Batched calls. If they differ, stack them by row."""
         if len(set(map(_signature, parts))) > 1:
             views = Views()
             return self.of_rows([value for part in parts for value in views.values(part)], views)
@@ -138,7 +139,7 @@ class Stacker:
         return first
 
     def _checked(self, value: Any, row: int) -> Array:
-        """The value as an array that a column can hold."""
+        """Convert the value to an array that a column can hold, or raise."""
         try:
             array = value if type(value) is np.ndarray else as_array(value)
             if array.dtype.kind in _NUMBERS:
@@ -196,7 +197,10 @@ class Stacker:
         return Ragged(values, offsets_of(list(map(len, arrays))))
 
     def _alike(self, arrays: Mapping[int, Array], axes: int) -> list[Array]:
-        """Their shapes must agree after the first `axes`, and so must undeclared dtypes."""
+        """Check that the shapes agree after the first `axes` axes, and undeclared dtypes too.
+
+        `arrays` is by row. Dtypes that differ are cast to the declared one.
+        """
         first_row, first = next(iter(arrays.items()))
         dtype, shape, mixed = first.dtype, first.shape[axes:], False
         for row, array in arrays.items():
@@ -232,7 +236,7 @@ class Stacker:
 
 
 def _of_simple(values: Sequence[Any]) -> Array | None:
-    """Values of one type, dtype and shape need no look at each."""
+    """The fast path: stack values of one type, dtype and shape. Otherwise return None."""
     if len(types := set(map(type, values))) > 1:
         return None
     if types == {bytes} or (types == {str} and all(map(str.isascii, values))):
@@ -252,7 +256,7 @@ def _of_simple(values: Sequence[Any]) -> Array | None:
 
 
 def _boxed(item: Any) -> bytes | str | Array:
-    """An item of an object array as the plain type, which is what can be sent."""
+    """Convert an object array's item to plain bytes, str or ndarray, which can be packed."""
     if type(item) is np.ndarray and item.dtype.kind in _NUMBERS and item.dtype.isnative:
         return item
     if isinstance(item, str):
@@ -263,7 +267,7 @@ def _boxed(item: Any) -> bytes | str | Array:
 
 
 def _signature(column: Column) -> tuple[Any, ...]:
-    """Equal for columns whose rows can share one."""
+    """A value that is equal for columns that can be concatenated."""
     seen = shown(column)
     values = seen.values if isinstance(seen, Ragged) else seen
     pad = repr(column.pad) if isinstance(column, Padded) else None
@@ -281,7 +285,7 @@ def _described(array: Array) -> str:
 
 
 def _common_spec(one: Array, other: Array) -> Fixed | VarLen | None:
-    """The declaration that would take both, if there is one."""
+    """The `outputs=` spec that would accept both arrays, if there is one."""
     filled = [array for array in (one, other) if array.size]
     if len({(array.dtype == object, array.ndim, array.shape[1:]) for array in filled}) != 1:
         return None

@@ -1,4 +1,4 @@
-"""Columns and rows as users' functions see them."""
+"""Converts a worker's columns to the plain arrays and row dicts that users' functions see."""
 
 from collections.abc import Container, Mapping
 from itertools import repeat
@@ -16,7 +16,10 @@ _ALONE = 2  # references to a value that only its dict holds: that one, and getr
 
 
 def shown(column: Column) -> Array | Ragged:
-    """Padding to the longest row has to wait for the batch, so such a column is still ragged."""
+    """The column as a function sees it: an array or a Ragged.
+
+    A column that is padded to the batch's longest row stays ragged, since there is no batch yet.
+    """
     match column:
         case Marked(rows):
             return rows
@@ -30,29 +33,35 @@ def shown(column: Column) -> Array | Ragged:
 
 
 def holds_arrays(column: Array | Ragged) -> bool:
-    """Whether its rows are arrays that need not share a shape."""
+    """Whether the column's rows are arrays that may differ in shape."""
     if isinstance(column, Ragged):
         return True
     return column.dtype == object and column.ndim == 1 and isinstance(column[0], np.ndarray)
 
 
 class Views:
-    """Hands out rows, and remembers the column of each array whose container would be lost."""
+    """Splits columns into row dicts, and remembers which column each array came from.
+
+    If a function returns an array unchanged, its column can then be rebuilt as the same kind of
+    container: ragged, padded or an object array.
+    """
 
     def __init__(self, named: Container[str] = ()) -> None:
-        """Of the arrays from the columns `named`, the column's name is remembered too."""
+        """For arrays from the columns in `named`, the column's name is remembered too."""
         self._named = named
         self._sources: dict[int, tuple[Array, Column]] = {}  # holding the array keeps its id unique
         self._names: dict[int, tuple[Array, str]] = {}
 
     def values(self, column: Column) -> list[Any]:
+        """The column's value for each row."""
         values = list(seen := shown(column))
         if holds_arrays(seen):
             self._sources |= {id(value): (value, column) for value in values}
         return values
 
     def rows(self, columns: Mapping[str, Column]) -> list[Row]:
-        # Filling them a column at a time takes half as long as a dict() for each.
+        """A dict for each row."""
+        # Filling the rows a column at a time takes half as long as a dict() for each.
         values = list(map(self.values, columns.values()))
         rows = list(map(dict.copy, repeat(dict.fromkeys(columns), len(values[0]))))
         for name, column in zip(columns, values, strict=True):
@@ -67,16 +76,18 @@ class Views:
         return bool(self._sources)
 
     def source(self, value: Any) -> Column | None:
+        """The column that this array came from, if that column's rows may differ in shape."""
         found = self._sources.get(id(value))
         return found[1] if found else None
 
     def name(self, value: Any, default: str) -> str:
+        """The name of the column that this array came from, or `default` if it is unknown."""
         return self._names.get(id(value), (None, default))[1]
 
     def detached(self, row: Row) -> Row:
-        """Makes the row's arrays its own, by copying those that anything else refers to.
+        """Copy the row's arrays that are views, or that anything else refers to.
 
-        A function may use its arrays again, and the next may change them in place.
+        A function may reuse the arrays that it returns, and the next may change them in place.
         """
         for name in row:
             if issubclass(type(row[name]), np.ndarray) and (

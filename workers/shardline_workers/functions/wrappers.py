@@ -1,4 +1,4 @@
-"""The kinds of users' functions, and what each may return."""
+"""Map, Filter, FlatMap and Batched: wrappers that call a user's function and check its result."""
 
 import inspect
 import traceback
@@ -19,13 +19,15 @@ Call: TypeAlias = Callable[[Row], Any]
 
 
 class _WrongResult(Exception):
+    """A function returned the wrong type. The message follows the function's label."""
+
     def __init__(self, result: Any, wanted: str, remedy: str) -> None:
         found = "None" if result is None else type(result).__name__
         super().__init__(f"gave {found} where {wanted} belongs. {remedy}.")
 
 
 class Function:
-    """A user's function, wrapped to say what it is given and what it returns."""
+    """The base of the wrappers, whose type says what the function takes and returns."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         if not callable(function):
@@ -45,20 +47,26 @@ class Function:
         return f"{type(self).__name__}({self._name})"
 
     def _bound(self, key: int, step: int = 0) -> Call:
-        """For the range with this key. `step` is its place in a run of row functions."""
+        """The function, with `rng` bound if it takes one.
+
+        `key` is the random key of the current range of records, and `step` is the function's
+        position among consecutive row functions.
+        """
         if self._wants_rng:
             return partial(self.function, rng=global_generators.function_rng(key, step))
         return self.function
 
 
 class RowFunction(Function, ABC):
+    """A function that is called on one row at a time."""
+
     @abstractmethod
     def _rows(self, call: Call, row: Row, views: Views) -> Iterable[Row]:
-        """What becomes of the row. `call` is the bound function."""
+        """The output rows for one input row. `call` is the result of `_bound`."""
 
 
 class Map(RowFunction):
-    """What a bare function in `transform=` becomes."""
+    """A function from one row to another. A bare function in `transform=` is wrapped in this."""
 
     def __repr__(self) -> str:
         return self._name
@@ -66,7 +74,8 @@ class Map(RowFunction):
     def _rows(self, call: Call, row: Row, views: Views) -> Iterable[Row]:
         result = call(row)
         if type(result) is dict or isinstance(result, Mapping):  # the first test is much quicker
-            # Letting go of the function's dict shows `detached` which arrays it has not kept.
+            # Drop the function's dict, so that `detached` can tell from the reference counts which
+            # arrays the function still holds.
             result = {**result}
             return (views.detached(result),)
         if result is None:
@@ -81,7 +90,20 @@ class Map(RowFunction):
 
 
 class Filter(RowFunction):
-    """Keeps the rows for which the function is true."""
+    """A transform that keeps only the rows for which a function returns True.
+
+    The number of rows is then unknown in advance, so the loader has no `len()`.
+
+    Args:
+        function: Takes a row as a dict, and returns whether to keep it. If it has a parameter named
+            `rng`, that gets a seeded `numpy.random.Generator`.
+
+    Example:
+        >>> even = sl.Filter(lambda row: row["x"] % 2 == 0)
+        >>> dataset = sl.Dataset.from_arrays({"x": np.arange(5)}, transform=even)
+        >>> [int(row["x"]) for row in dataset.head()]
+        [0, 2, 4]
+    """
 
     def _rows(self, call: Call, row: Row, views: Views) -> Iterable[Row]:
         result = call(row)
@@ -93,7 +115,20 @@ class Filter(RowFunction):
 
 
 class FlatMap(RowFunction):
-    """Replaces each row with the rows that the function returns or yields."""
+    """A transform that replaces each row with any number of rows.
+
+    The number of rows is then unknown in advance, so the loader has no `len()`.
+
+    Args:
+        function: Takes a row as a dict, and yields rows or returns a list of them. If it has a
+            parameter named `rng`, that gets a seeded `numpy.random.Generator`.
+
+    Example:
+        >>> both_signs = sl.FlatMap(lambda row: [row, {"x": -row["x"]}])
+        >>> dataset = sl.Dataset.from_arrays({"x": [1, 2]}, transform=both_signs)
+        >>> [int(row["x"]) for row in dataset.head()]
+        [1, -1, 2, -2]
+    """
 
     def _rows(self, call: Call, row: Row, views: Views) -> Iterable[Row]:
         result = call(row)
@@ -103,10 +138,25 @@ class FlatMap(RowFunction):
 
 
 class Batched(Function):
-    """A function from a dict of columns to another with as many rows, called per range."""
+    """A transform that calls a function on many rows at once, as a dict of columns.
+
+    Each call gets a run of records that are read together, not one of the loader's batches. If the
+    function raises, all of those records count as bad.
+
+    Args:
+        function: Takes a dict of columns, and returns one with the same number of rows. If it has a
+            parameter named `rng`, that gets a seeded `numpy.random.Generator`.
+
+    Example:
+        >>> square = sl.Batched(lambda columns: {"x": columns["x"] ** 2})
+        >>> dataset = sl.Dataset.from_arrays({"x": [1, 2, 3]}, transform=square)
+        >>> [int(row["x"]) for row in dataset.head()]
+        [1, 4, 9]
+    """
 
 
 def as_dict(result: Any) -> Mapping[str, Any]:
+    """Return a function's result, or raise if it is not a mapping."""
     if not isinstance(result, Mapping):
         raise _WrongResult(result, "a dict", "Return the columns by name")
     return result
@@ -115,7 +165,7 @@ def as_dict(result: Any) -> Mapping[str, Any]:
 def fail_records(
     label: str, error: Exception, records: Records, origins: Iterable[int], what: str = ""
 ) -> None:
-    """Mark the records for which a function raised, or gave the wrong kind of result."""
+    """Mark records as bad because a function raised, or returned the wrong type."""
     if isinstance(error, _WrongResult):
         message = f"{label} {error}"
     else:

@@ -1,4 +1,8 @@
-"""Decoding one image, told apart by its content: JPEG with simplejpeg, the rest with Pillow."""
+"""Decodes one image: most JPEGs with simplejpeg, and the rest with Pillow.
+
+The format is detected from the content. For a crop of a JPEG, only the blocks around it are
+decoded.
+"""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -23,6 +27,8 @@ def _damaged(error: object) -> BadImage:
 
 
 class Box(NamedTuple):
+    """A rectangle within an image, in pixels."""
+
     top: float
     left: float
     height: float
@@ -30,12 +36,15 @@ class Box(NamedTuple):
 
 
 class ImageDecoder:
-    """An encoded image, of which only the header has been read."""
+    """Reads an image's header for its `height` and `width`, and decodes its pixels on request.
+
+    Raises BadImage if the image is damaged, unsupported, or has more than `max_pixels`.
+    """
 
     def __init__(self, data: Any, channels: int, dtype: str, max_pixels: int) -> None:
         self._data, self._channels, self._dtype = data, channels, dtype
         self._is_jpeg = bytes(data[:2]) == b"\xff\xd8"
-        self._space = None  # of a JPEG that simplejpeg knows
+        self._space = None  # the colour space, if simplejpeg can read the header
         if self._is_jpeg and (header := self._jpeg_header()):
             self.height, self.width, self._space, _ = header
         self._fast = dtype == "uint8" and self._space not in (None, "CMYK", "YCCK")
@@ -50,19 +59,20 @@ class ImageDecoder:
             )
 
     def has_colour(self) -> bool:
-        """Decodes the image, unless its header says that it is grey."""
+        """Whether any pixel is not grey. Decodes the image, unless its header says it is grey."""
         if self._grey:
             return False
         pixels = ImageDecoder(self._data, 3, self._dtype, self.height * self.width).decode()
         return bool((pixels != pixels[..., :1]).any())
 
     def decode(self) -> Array:
+        """The whole image, of shape (height, width, channels)."""
         return self.decode_part(Box(0, 0, self.height, self.width))[0]
 
     def decode_part(self, box: Box, shrink: int = 1) -> tuple[Array, Box]:
-        """Pixels that include the box, and where it lies in them.
+        """Decode at least `box`, and return the pixels and the box's position within them.
 
-        They may be smaller by the factor `shrink`, which is 1, 2, 4 or 8.
+        The pixels may be scaled down by the factor `shrink`, which is 1, 2, 4 or 8.
         """
         if self._fast and (part := self._decode_cropped(box, shrink)):
             return part
@@ -81,7 +91,7 @@ class ImageDecoder:
             raise _damaged(error) from None
 
     def _jpeg_header(self) -> Any:
-        """None if it is unusual or damaged: then Pillow reads it, or says why not."""
+        """The header, or None if it is unusual or damaged, which leaves the image to Pillow."""
         read = require("simplejpeg", "image").decode_jpeg_header
         with suppress(ValueError, KeyError):
             return read(self._data)
@@ -92,15 +102,18 @@ class ImageDecoder:
         return None
 
     def _decode_cropped(self, box: Box, shrink: int) -> tuple[Array, Box] | None:
-        """The library can't crop, so it is given a smaller JPEG, cut losslessly from this one."""
-        margin = shrink - 1  # for the chroma's neighbours
+        """Cut a smaller JPEG out losslessly and decode that, since simplejpeg can't crop.
+
+        Returns None if the whole image has to be decoded instead.
+        """
+        margin = shrink - 1  # chroma upsampling reads neighbouring pixels
         top, left = max(0, int(box.top) - margin), max(0, int(box.left) - margin)
         height = min(self.height, int(box.top + box.height) + margin) - top
         width = min(self.width, int(box.left + box.width) + margin) - left
         whole = (height, width) == (self.height, self.width)
         if not whole and (cropped := _core.crop_jpeg(self._data, left, top, width, height)):
             data, left, top = cropped
-            with suppress(ValueError):  # only whole decoding refuses an image
+            with suppress(ValueError):  # only decoding the whole image may reject it
                 part = box._replace(top=box.top - top, left=box.left - left)
                 return self._decode_jpeg(data, part, shrink)
         return None
@@ -110,15 +123,15 @@ class ImageDecoder:
         min_size = {}
         if shrink > 1:
             height, width, *_ = jpeg.decode_jpeg_header(data)
-            # The library takes the smallest of its eighths that gives this size. In a tiny image
-            # that may not be ours.
+            # simplejpeg picks the smallest scale n/8 that gives at least this size. For a tiny
+            # image that may not be 1/shrink.
             shrink = shrink if max(height, width) >= 16 else 1
             min_size = {"min_height": -(-height // shrink), "min_width": -(-width // shrink)}
         pixels = jpeg.decode_jpeg(data, _JPEG_SPACES[self._channels], **min_size)
         return pixels, box if shrink == 1 else Box(*(length / shrink for length in box))
 
     def _without_flaws(self, decode: Callable[[Any], T]) -> T:
-        """Calls `decode` on the JPEG, and after a ValueError on it without its harmless flaws."""
+        """Call `decode` on the JPEG. After a ValueError, retry with harmless flaws removed."""
         try:
             return decode(self._data)
         except ValueError:
@@ -131,7 +144,7 @@ class ImageDecoder:
         raise _damaged(errors[0])
 
     def _checked_jpeg(self, data: Any, scans: jpeg_flaws.Scans) -> Any:
-        """Raises ValueError at any flaw in the JPEG, since Pillow would fill in what is lost."""
+        """Return the data, or raise ValueError at any flaw, which Pillow would silently fill in."""
         min_size = {} if scans.lossless else {"min_height": 1, "min_width": 1}
         space = "GRAY" if self._space == "Gray" else "RGB"
         try:

@@ -1,7 +1,8 @@
-"""Tells a JPEG's harmless flaws from damage, by its marker segments.
+"""Tells a JPEG's harmless flaws, such as stray bytes, from damage that loses pixels.
 
-libjpeg warns of both, fills in what is lost, and reports only its first warning. So the harmless
-flaws are removed here, and any warning that remains means damage.
+libjpeg warns about both, fills in what is lost, and reports only its first warning. So this module
+rewrites the file's marker segments without the harmless flaws, and any warning that remains means
+damage. A *scan* is a run of compressed pixel data; a progressive JPEG has several.
 """
 
 import re
@@ -26,13 +27,15 @@ _MARKER = re.compile(rb"\xff(?:\xd9|[^\x00\x01\xd0-\xd7\xff](?=..))", re.DOTALL)
 
 
 class Scans(NamedTuple):
-    complete: bool  # they give every bit of every component, which libjpeg does not check
+    """What a JPEG's headers say about its scans."""
+
+    complete: bool  # the scans cover every bit of every component; libjpeg doesn't check this
     baseline: bool = False  # one scan, sequential and Huffman coded, which the cropper can check
-    lossless: bool = False  # simplejpeg can't convert its colours, and crashes if it shrinks it
+    lossless: bool = False  # simplejpeg can't convert its colours, and crashes when downscaling it
 
 
 def _segments(data: Any) -> Iterator[tuple[int, int, int]]:
-    """Each one's marker, and its body's start and end. Passes over scans and stray bytes."""
+    """Yield each segment's marker, body start and body end, skipping scans and stray bytes."""
     end = 2
     while found := _MARKER.search(data, end):
         at = found.end()
@@ -43,6 +46,7 @@ def _segments(data: Any) -> Iterator[tuple[int, int, int]]:
 
 
 def scans_of(data: Any) -> Scans:
+    """Check the scans from their headers, without decoding them."""
     frame, components = 0, b""
     missing: dict[int, int] = {}  # by component, a bit for each missing coefficient
     for marker, start, end in _segments(data):
@@ -63,9 +67,9 @@ def scans_of(data: Any) -> Scans:
 
 
 def cleaned(data: Any, unpadded: slice = slice(0)) -> bytes:
-    """Without metadata and stray bytes, and with valid values in the fields that libjpeg ignores.
+    """The JPEG without metadata or stray bytes, and with valid values where libjpeg ignores them.
 
-    The scans that `unpadded` selects lose the zeros at their ends.
+    Trailing zeros are removed from the scans that `unpadded` selects.
     """
     segments = [(m, bytes(data[start:end]), end) for m, start, end in _segments(data)]
     frame = next(((m, body) for m, body, _ in segments if m in _FRAMES), (0, b""))
@@ -84,19 +88,19 @@ def cleaned(data: Any, unpadded: slice = slice(0)) -> bytes:
 
 
 def repairs(data: Any, height: int, width: int) -> Iterator[bytes]:
-    """Versions that may lack the harmless flaws, with nothing made up for what is lost."""
+    """Yield versions of the JPEG to retry, with harmless flaws removed and no data made up."""
     clean = cleaned(data)
     if checked := checked_baseline(clean, height, width):
         yield checked
     else:
-        # Where other scans end is unknown, and their own last bytes may be zeros too.
+        # In other JPEGs a scan's end is unknown, and its trailing zeros may be data, so try both.
         yield from dict.fromkeys(
             [clean, cleaned(data, slice(-1, None)), cleaned(data, slice(None))]
         )
 
 
 def checked_baseline(data: Any, height: int, width: int) -> bytes | None:
-    """Without the padding in its scan, or None if it is damaged or not baseline."""
+    """Validate a baseline JPEG and remove its scan's padding. None if damaged or not baseline."""
     cropped = _core.crop_jpeg(data, 0, 0, width, height)
     return cropped[0] if cropped else None
 
@@ -122,7 +126,7 @@ def _packed(marker: int, body: bytes) -> bytes:
 
 @cache
 def _standard_tables() -> bytes:
-    """Frames of Motion JPEG leave out these Huffman tables."""
+    """The standard Huffman tables, which Motion JPEG frames leave out."""
     sample = require("simplejpeg", "image").encode_jpeg(np.zeros((1, 1, 3), np.uint8))
     return b"".join(
         _packed(m, sample[start:end]) for m, start, end in _segments(sample) if m == _DHT

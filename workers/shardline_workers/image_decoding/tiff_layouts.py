@@ -1,4 +1,7 @@
-"""Finds the TIFFs of which Pillow would read only a part, by their tags."""
+"""Reads a TIFF's tags to detect layouts of which Pillow would silently drop bands or pages.
+
+A *band* is a channel. `image` is always an opened Pillow image, and `data` is its file's bytes.
+"""
 
 import io
 import re
@@ -19,6 +22,7 @@ _COLOURS = {_RGB: 3, 5: 4, 6: 3, 8: 3}  # bands of RGB, CMYK, YCbCr and Lab
 
 
 def bits(image: Any) -> int:
+    """The number of bits per sample, in the widest band."""
     return int(max(image.tag_v2.get(_BITS, (1,))))
 
 
@@ -42,7 +46,7 @@ def with_band_as_alpha(image: Any, data: Any) -> bytes:
 
 
 def unreadable(image: Any, data: Any) -> str | None:
-    """What the TIFF has that Pillow would drop or misread, if anything."""
+    """Describe what Pillow would drop or misread in this TIFF, or return None."""
     tags = image.tag_v2
     bands, extra = tags.get(_BANDS, 1), tags.get(_EXTRA_SAMPLES, ())
     colours = _COLOURS.get(tags.get(_PHOTOMETRIC), 1)
@@ -58,6 +62,7 @@ def unreadable(image: Any, data: Any) -> str | None:
 
 
 def _is_stack(tags: Any, data: Any) -> bool:
+    """Whether the TIFF has several pages or slices, not counting thumbnails and masks."""
     # ImageJ may give only the first page a directory.
     counted = re.match(r"(?s)ImageJ=.*\nimages=(?!1\n)", str(tags.get(_DESCRIPTION)))
     if counted or tags.get(_SLICES, 1) != 1:
@@ -67,7 +72,7 @@ def _is_stack(tags: Any, data: Any) -> bool:
     while at not in seen and at < len(data):
         seen.add(file.seek(at))
         page = require("PIL.TiffImagePlugin", "image").ImageFileDirectory_v2(header)
-        with warnings.catch_warnings(action="ignore"):  # of a broken link, which leads to no page
+        with warnings.catch_warnings(action="ignore"):  # a broken link warns, but is not a page
             page.load(file)
         if _WIDTH in page and not page.get(_SUBFILE, 0) & _THUMBNAIL_OR_MASK:
             return True

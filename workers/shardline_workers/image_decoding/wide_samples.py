@@ -1,4 +1,4 @@
-"""Reads samples of more than 8 bits through Pillow, which by itself keeps them only for grey."""
+"""Reads images of more than 8 bits per channel through Pillow, which only keeps them for grey."""
 
 from collections.abc import Callable
 from typing import Any
@@ -14,7 +14,7 @@ _LUMA = np.array([19595, 38470, 7471])  # Pillow's weights, in 65,536ths
 
 
 def is_wide(image: Any, data: Any) -> bool:
-    """`image` is not loaded yet."""
+    """Whether the image has more than 8 bits per channel. Call this before loading `image`."""
     if image.format == "TIFF":
         return tiff_layouts.bits(image) > 8
     if image.format == "PPM" and image.mode == "RGB":
@@ -24,7 +24,10 @@ def is_wide(image: Any, data: Any) -> bool:
 
 
 def read(data: Any, opened: Callable[[Any], Any]) -> Array:
-    """Height by width by grey, grey and alpha, RGB or RGBA."""
+    """The stored values, of shape (height, width, channels): grey, grey and alpha, RGB or RGBA.
+
+    `opened` opens a file's bytes as a Pillow image.
+    """
     image = opened(data)
     decoder, _, start, arguments = image.tile[0]
     if image.format == "PPM" and image.mode == "RGB":  # as grey of three times the width
@@ -46,12 +49,12 @@ def read(data: Any, opened: Callable[[Any], Any]) -> Array:
 
 
 def colours(pixels: Array) -> Array:
-    """Without alpha."""
+    """The pixels without their alpha channel."""
     return pixels[..., : 1 if pixels.shape[-1] < 3 else 3]
 
 
 def with_channels(pixels: Array, channels: int) -> Array:
-    """Converts uint16 pixels as Pillow converts bytes."""
+    """Convert uint16 pixels to 1, 3 or 4 channels, as Pillow does for 8-bit ones."""
     colour = colours(pixels)
     if channels == 1:
         grey = colour if colour.shape[-1] == 1 else (colour @ _LUMA[:, None] + 2**15) >> 16

@@ -1,4 +1,4 @@
-"""Decodes an image with Pillow to the channels and dtype asked for, unless that would lose data."""
+"""Decodes an image with Pillow to the requested channels and dtype, unless that loses data."""
 
 import io
 import warnings
@@ -12,10 +12,10 @@ from ..extras import require
 from ..storage import stand_in
 from . import tiff_layouts, wide_samples
 
-# Not all that Pillow reads, since for some formats it runs other programs.
+# Only some of Pillow's formats, since for others it runs external programs.
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "WEBP", "TIFF", "PPM")
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
-_SNIFF_BYTES = 1024  # enough to tell what a file is instead of an image
+_SNIFF_BYTES = 1024  # enough to recognize a file that is not an image
 _TWELVE_BITS = 2**12
 _DECODE_IT_YOURSELF = (
     "Decode it in a transform, with a library such as tifffile: read the feature with "
@@ -24,14 +24,14 @@ _DECODE_IT_YOURSELF = (
 
 
 class BadImage(Exception):
-    """Its text follows the words "the image"."""
+    """An image can't be decoded as requested. The message continues "the image ..."."""
 
 
 def opened(data: Any) -> Any:
-    """Pillow's image, of which only the header has been read."""
+    """Open the image with Pillow, which reads only its header. Raises BadImage if that fails."""
     pillow = require("PIL.Image", "image")
     try:
-        with warnings.catch_warnings(action="ignore"):  # of its size, which we check ourselves
+        with warnings.catch_warnings(action="ignore"):  # about the size, which is checked later
             return pillow.open(io.BytesIO(data), formats=_FORMATS)
     except pillow.DecompressionBombError as error:
         raise BadImage(
@@ -53,7 +53,7 @@ def opened(data: Any) -> Any:
 
 
 def decode(data: Any, channels: int, dtype: str) -> Array:
-    """Height by width by channels. At damage, Pillow's own errors pass through."""
+    """The pixels, of shape (height, width, channels). Pillow's errors for damage pass through."""
     image = opened(data)
     if image.format == "TIFF":
         image, data = _whole_tiff(image, data, channels)
@@ -77,7 +77,7 @@ def decode(data: Any, channels: int, dtype: str) -> Array:
 
 
 def _whole_tiff(image: Any, data: Any, channels: int) -> tuple[Any, Any]:
-    """The image and its file, such that Pillow drops no band or page."""
+    """Return the image and bytes to decode so that no band or page is dropped, or raise."""
     if fourth_band := tiff_layouts.has_fourth_band(image):
         image = opened(data := tiff_layouts.with_band_as_alpha(image, data))
     if what := tiff_layouts.unreadable(image, data):
@@ -91,7 +91,10 @@ def _whole_tiff(image: Any, data: Any, channels: int) -> tuple[Any, Any]:
 
 
 def _narrowed(image: Any, data: Any, channels: int) -> Any:
-    """The high bytes of wide samples, unless they are a TIFF's measurements or almost black."""
+    """Reduce 16-bit values to their high bytes.
+
+    Raises for a TIFF, whose values are usually measurements, or if the result is almost black.
+    """
     remedy = f"Use sl.Image(channels={channels}, dtype='uint16')."
     if image.format == "TIFF":
         _uint16_samples(data)  # raises where the remedy would fail too

@@ -1,4 +1,17 @@
-"""Transforms. Each is an Op: a chunk in, a chunk out."""
+"""The built-in transforms, which users get from `shardline.ops`.
+
+An op changes one column for a whole chunk of rows at once. `values.py` has the arithmetic ops and
+Cast, `shapes.py` has Reshape and Transpose, and `image/` has the ops for images.
+
+To add an op, write a frozen dataclass on one of these bases:
+
+- `ValueOp` (`values.py`): write `_change`, from values to values.
+- `GeometricOp` (`image/geometry.py`): write `_regions`, which picks a region of each image.
+- `ColumnOp` (`base.py`): write `_apply`, from chunk to chunk.
+
+For random numbers, set `_draws` and use the `draws` argument, or call `chunk.draws`. Export the op
+here and from `shardline/ops.py`. "Extending it" in docs/architecture.md has an example.
+"""
 
 from .base import ColumnOp
 from .image import (

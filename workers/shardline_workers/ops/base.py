@@ -1,4 +1,4 @@
-"""The interface of a transform, and the base of those that users give a column's name."""
+"""The base class of the built-in ops."""
 
 from dataclasses import dataclass
 
@@ -8,7 +8,7 @@ from ..printed_as_code import PrintedAsCode
 
 @dataclass(frozen=True, repr=False)
 class ColumnOp(PrintedAsCode, Op):
-    """It works on the column `name`. All its other arguments are keywords."""
+    """An op that works on the column `name`. All other arguments are keywords."""
 
     name: str
 

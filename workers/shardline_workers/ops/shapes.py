@@ -1,4 +1,4 @@
-"""Ops that rearrange each row's values. In a ragged column they rearrange each item's."""
+"""Ops that rearrange the values of each row, or of each item in a ragged column."""
 
 import math
 from dataclasses import dataclass
@@ -17,7 +17,17 @@ from .values import ValueOp, channels_last, widened
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class Reshape(ValueOp):
-    """To this shape, in which one size may be -1."""
+    """Reshapes each row, or each item of a ragged column.
+
+    Args:
+        name: The column to change.
+        shape: The new shape, without the batch axis. One size may be -1, and is then inferred.
+
+    Example:
+        >>> op = ops.Reshape("x", shape=(2, -1))
+        >>> sl.Dataset.from_arrays({"x": np.zeros((1, 6))}, transform=op).head(1)[0]["x"].shape
+        (2, 3)
+    """
 
     shape: Any
 
@@ -47,7 +57,18 @@ class Reshape(ValueOp):
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class Transpose(ValueOp):
-    """Puts a row's axes in this order: (2, 0, 1) brings an image's channels to the front."""
+    """Reorders the axes of each row, or of each item of a ragged column.
+
+    Args:
+        name: The column to change.
+        axes: The new order, without the batch axis. (2, 0, 1) puts an image's channels first.
+
+    Example:
+        >>> images = {"image": np.zeros((1, 4, 6, 3), "uint8")}
+        >>> op = ops.Transpose("image", axes=(2, 0, 1))
+        >>> sl.Dataset.from_arrays(images, transform=op).head(1)[0]["image"].shape
+        (3, 4, 6)
+    """
 
     axes: Any
 
@@ -71,7 +92,7 @@ class Transpose(ValueOp):
             raise TransformError(
                 f"{self!r} does not fit rows of the shape {tuple(shape)}. Omit the batch's axis."
             )
-        # Moving some leading axes to the end transposes a matrix, which the core does for bytes.
+        # Moving some leading axes to the end transposes a matrix, which C code does for bytes.
         split = self.axes[0] if self.axes else 0
         rotates = self.axes == (*range(split, len(shape)), *range(split))
         if values.itemsize != 1 or not rotates or not values.size:

@@ -1,4 +1,9 @@
-"""What the ops on one column's values share, and the two simplest of them."""
+"""ValueOp, the base of the ops that change a column's values, and the ops Scale and Cast.
+
+Arithmetic on uint8 values is deferred. The column becomes a `Scaled`: the bytes with a pending
+multiply-add, which is applied when the batch is assembled. Until then rows take a quarter of the
+memory, and consecutive ops fold into one.
+"""
 
 import math
 from abc import abstractmethod
@@ -16,15 +21,21 @@ from shardline_loader.errors import TransformError
 from ..chunk import Chunk, image_template, varying_image_column
 from .base import ColumnOp
 
-# Rows of fewer bytes are smaller as float32 than with their coefficients beside them.
+# A row of fewer bytes is smaller as float32 than as bytes plus coefficients.
 _WORTH_DEFERRING = 16
 
 
 class ValueOp(ColumnOp):
-    """In a ragged or padded column it changes the values, never the padding."""
+    """An op that maps values to values. Subclasses write `_change`.
 
-    _draws: ClassVar[int] = 0  # random numbers for each row
-    _whole_rows: ClassVar[bool] = False  # whether a ragged row's numbers or vectors form one whole
+    This class handles ragged and padded columns, and images of varying size. It never changes
+    padding.
+    """
+
+    _draws: ClassVar[int] = 0  # how many random numbers `_change` needs for each row
+    _whole_rows: ClassVar[bool] = (
+        False  # whether to treat a ragged row of numbers or vectors as one
+    )
 
     def _apply(self, chunk: Chunk, stage: int) -> Chunk:
         try:
@@ -60,7 +71,7 @@ class ValueOp(ColumnOp):
 
     def _change_any(self, column: Column, chunk: Chunk, draws: Array) -> Array | Scaled:
         if (template := image_template(column)) is not None:
-            with suppress(TransformError):  # its size is made up, so only real images can misfit
+            with suppress(TransformError):  # the template's size is arbitrary, and need not fit
                 template = widened(self._change(template, chunk, draws))
             return varying_image_column([], template)
         if isinstance(column, np.ndarray) and column.dtype == object and column.ndim == 1:
@@ -72,6 +83,7 @@ class ValueOp(ColumnOp):
     def _change_each(
         self, arrays: Iterable[Any], rows: Array, chunk: Chunk, draws: Array
     ) -> list[Array]:
+        """Change arrays one at a time, since they may differ in shape."""
         changed = []
         for array, row in zip(arrays, rows[:, None], strict=True):
             alone = Chunk({}, chunk.origins[row], chunk.records)
@@ -81,10 +93,15 @@ class ValueOp(ColumnOp):
 
     @abstractmethod
     def _change(self, values: Array | Scaled, chunk: Chunk, draws: Array) -> Array | Scaled:
-        """The new values. They, the chunk and the draws all have a row for each row or item."""
+        """Return the new values.
+
+        `values`, `chunk` and `draws` have the same length: one entry for each row, or for each item
+        of a ragged column.
+        """
 
 
 def require_pad(dtype: np.dtype, pad: Any, user: object) -> None:
+    """Raise unless `dtype` can hold the pad value. `user` is the op that the error names."""
     if not holds(dtype, pad):
         raise TransformError(
             f"{user!r} gives {dtype}, which can't hold the column's pad={pad!r}. "
@@ -93,7 +110,7 @@ def require_pad(dtype: np.dtype, pad: Any, user: object) -> None:
 
 
 def numbers(column: Column, user: object) -> Array | Scaled:
-    """The column, unless it holds something else. `user` is the op that the error names."""
+    """Return the column, or raise if it is not numeric. `user` is the op that the error names."""
     if isinstance(column, Scaled) or (isinstance(column, np.ndarray) and column.dtype != object):
         return column
     raise TransformError(
@@ -103,16 +120,17 @@ def numbers(column: Column, user: object) -> Array | Scaled:
 
 
 def widened(values: Array | Scaled) -> Array:
+    """The values as a plain array, with any pending multiply-add applied."""
     return values.widened() if isinstance(values, Scaled) else values
 
 
 def channels_last(values: Scaled) -> bool:
-    """Whether its coefficients vary along no axis of a row but the last."""
+    """Whether the pending coefficients vary only along a row's last axis, if at all."""
     return math.prod(values.factor.shape[1:-1]) == 1
 
 
 def multiply_add(values: Array | Scaled, factor: Any, term: Any) -> Array | Scaled:
-    """In float32. On bytes it is only noted down, to be done when the batch is assembled."""
+    """`values * factor + term` in float32. For uint8 values it is deferred where possible."""
     factor, term = np.asarray(factor, np.float32), np.asarray(term, np.float32)
     if (
         isinstance(values, np.ndarray)
@@ -132,7 +150,18 @@ def multiply_add(values: Array | Scaled, factor: Any, term: Any) -> Array | Scal
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class Scale(ValueOp):
-    """`value * multiply + add`, as float32."""
+    """Computes `value * multiply + add`, as float32.
+
+    Args:
+        name: The column to change.
+        multiply: The factor.
+        add: The number to add after multiplying.
+
+    Example:
+        >>> op = ops.Scale("x", multiply=0.5, add=-1)
+        >>> sl.Dataset.from_arrays({"x": [[0, 2, 4]]}, transform=op).head(1)[0]["x"].tolist()
+        [-1.0, 0.0, 1.0]
+    """
 
     multiply: float = 1.0
     add: float = 0.0
@@ -148,10 +177,20 @@ class Scale(ValueOp):
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class Cast(ValueOp):
-    """To another dtype. Floats become integers rounded toward zero and clipped to its range.
+    """Converts a column to another dtype.
 
-    These are errors: a NaN as an integer, an integer that the dtype can't hold, and a finite value
-    that would become infinite.
+    Floats become integers by rounding toward zero and clipping to the dtype's range. A record is
+    bad if it has a NaN to convert to an integer, an integer that the dtype can't hold, or a finite
+    value that would become infinite.
+
+    Args:
+        name: The column to change.
+        dtype: The new numeric dtype.
+
+    Example:
+        >>> op = ops.Cast("x", dtype="uint8")
+        >>> sl.Dataset.from_arrays({"x": [[1.9, 300.0]]}, transform=op).head(1)[0]["x"].tolist()
+        [1, 255]
     """
 
     dtype: Any
@@ -167,7 +206,7 @@ class Cast(ValueOp):
 
 
 def cast(values: Array, dtype: str, chunk: Chunk, user: str) -> Array:
-    """As Cast does. The chunk has a row for each of the values' rows."""
+    """Convert as Cast does, and fail the rows that don't fit. `chunk` has the values' rows."""
     with np.errstate(all="ignore"):
         result = values.astype(dtype, copy=False)
         if result.dtype.kind == "b" or np.can_cast(values.dtype, dtype):

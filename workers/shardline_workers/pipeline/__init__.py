@@ -1,4 +1,9 @@
-"""Turns a dataset's features and transforms into the stages that a worker runs."""
+"""Turns a dataset's features and transforms into the stages that a worker runs.
+
+- `processing.py`: `Pipeline`, which describes a dataset to workers and runs its stages.
+- `compile.py`: builds and fuses the list of stages.
+- `pickling.py`: serializes a pipeline, with users' functions, for the workers.
+"""
 
 from . import pickling
 from .compile import Parser

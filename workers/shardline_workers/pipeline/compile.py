@@ -1,4 +1,7 @@
-"""Lines a dataset's features and transforms up as ops, and fuses the neighbours that allow it."""
+"""Builds a pipeline's stages from its features and transforms, and fuses adjacent ones.
+
+The order is: parse, decode images, the transforms, then `outputs=`.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -23,13 +26,15 @@ from ..functions import (
 from ..ops import ColumnOp, GeometricOp, RandomFlip, RandomResizedCrop, Resize, ResizeAndFlip
 
 Transform: TypeAlias = Op | RowFunction | Batched
-Parser: TypeAlias = Callable[[Mapping[str, Any]], Op]  # given the features
+Parser: TypeAlias = Callable[[Mapping[str, Any]], Op]  # builds the parsing op from the features
 
 
 class Stage(NamedTuple):
+    """One step of a pipeline."""
+
     label: str  # in errors and statistics
     op: Op
-    number: int  # keys its randomness, so it must not depend on what is fused
+    number: int  # seeds the op's random draws, so it must not depend on what is fused
 
 
 def stages(
@@ -39,7 +44,7 @@ def stages(
     prefix: str,
     parser: Parser | None,
 ) -> list[Stage]:
-    """`owner` starts each transform's label, and tells apart the datasets of a Mix."""
+    """The stages in order. `prefix` starts the transforms' labels, to name a Mix's dataset."""
     decoding = [Stage("parse", parser(features), 0)] if features and parser else []
     for name, feature in features.items():
         # A geometric op takes images still encoded, and decodes only what it needs.
@@ -66,7 +71,7 @@ def _step_pads(features: Mapping[str, FeatureSpec], names: Sequence[str]) -> dic
 
 
 def _with_padding_protected(stages: list[Stage]) -> list[Stage]:
-    """Wraps each op that follows a function."""
+    """Wrap each op that follows a user's function, so that it leaves padding alone."""
     calls = [isinstance(stage.op, FunctionCall) for stage in stages]
     return [
         stage._replace(op=ProtectPadding(stage.op, last=all(calls[place + 1 :])))
@@ -77,6 +82,7 @@ def _with_padding_protected(stages: list[Stage]) -> list[Stage]:
 
 
 def _with_flips_fused(stages: list[Stage]) -> list[Stage]:
+    """Merge each resize with a RandomFlip that directly follows it on the same column."""
     fused: list[Stage] = []
     for stage in stages:
         first, flip = fused[-1].op if fused else None, stage.op
@@ -100,7 +106,7 @@ def _transform_ops(
     functions: dict[str, RowFunction] = {}
     carried: list[CarriedGenerators] = []
     for number, transform in enumerate(transforms):
-        # A transform's place is in its label, since names need not differ.
+        # The label includes the transform's position, since names need not be unique.
         label = printable(f"{prefix}transform[{number}] {transform!r}")
         later = transforms[number + 1 :]
         marks = bool(outputs) or any(isinstance(each, Op) for each in later)
@@ -124,7 +130,7 @@ def _transform_ops(
 
 
 def _leading_geometry(name: str, transforms: Sequence[Transform]) -> list[GeometricOp]:
-    """The geometric ops that work on this column before anything else can."""
+    """The geometric ops on this column that run before any other transform can touch it."""
     leading = []
     for op in transforms:
         if isinstance(op, GeometricOp) and op.name == name:
@@ -135,7 +141,7 @@ def _leading_geometry(name: str, transforms: Sequence[Transform]) -> list[Geomet
 
 
 def _given_one_size(transforms: Sequence[Transform]) -> frozenset[str]:
-    """The columns whose images may differ in size before these transforms."""
+    """The image columns that may vary in size here, since the next ops give them a fixed size."""
     names = {op.name for op in transforms if isinstance(op, GeometricOp)}
     leading = (op for name in names for op in _leading_geometry(name, transforms))
     return frozenset(op.name for op in leading if op._gives_one_size)

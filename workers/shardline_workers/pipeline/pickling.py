@@ -13,13 +13,13 @@ import cloudpickle
 
 from ..functions import globals_by_name
 
-_definitions: dict[int, str] = {}  # by a public class's or function's id: "module:name"
+_definitions: dict[int, str] = {}  # "module:name" of each public class or function, by its id
 
 
 def publish(module: str) -> None:
-    """Make the names in this module's `__all__` show as its own in help() and tracebacks.
+    """Make the names in a module's `__all__` appear under that module in help() and tracebacks.
 
-    Pickles still name the module that defines each, so that a worker need not import the client.
+    Pickles still refer to the defining module, so that a worker need not import the client.
     """
     found = sys.modules[module]
     for value in (getattr(found, name) for name in found.__all__):
@@ -31,7 +31,8 @@ def publish(module: str) -> None:
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file)
-        # After `from random import randint`, a function would else get a copy that is not seeded.
+        # Pickle the global generators by name. Otherwise a function that uses
+        # `from random import randint` would get a copy of one, which is never seeded.
         generators = {id(generator): name for name, generator in globals_by_name().items()}
         self._by_name = _definitions | generators
 
@@ -45,21 +46,23 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 def dumps(value: object) -> bytes:
+    """Pickle with cloudpickle, keeping the file names and source lines of functions."""
     _Pickler(file := io.BytesIO()).dump(value)
     return file.getvalue()
 
 
 def _lines_of(code: CodeType) -> dict[int, str]:
-    """By number. They come along, as a worker has no notebook's cell, nor a remote script."""
+    """The source lines by number, since a worker can't read a notebook cell or a remote script."""
     last = max((end or 0 for _, end, _, _ in code.co_positions()), default=0)
     numbers = range(code.co_firstlineno, last + 1)
     return {number: linecache.getline(code.co_filename, number) for number in numbers}
 
 
 def _code(marshalled: bytes, own_lines: dict[int, str]) -> CodeType:
+    """Unpickle a code object, and put its source lines in `linecache` if the file is missing."""
     code: CodeType = marshal.loads(marshalled)
     if own_lines and not os.path.exists(name := code.co_filename):
         lines = dict(enumerate(linecache.getlines(name), 1)) | own_lines
         listed = [lines.get(number) or "\n" for number in range(1, max(lines) + 1)]
-        linecache.cache[name] = (0, None, listed, name)  # with no time, it never counts as stale
+        linecache.cache[name] = (0, None, listed, name)  # without an mtime, it is never evicted
     return code

@@ -1,4 +1,4 @@
-"""A dataset as workers run it: a source, and the ops that its chunks go through."""
+"""Pipeline: a dataset as workers run it, with a source and the stages that process its rows."""
 
 import logging
 import pickle
@@ -23,32 +23,37 @@ _log = logging.getLogger("shardline")
 
 @dataclass(frozen=True)
 class Pipeline:
-    """`features` is None until they are inferred, and empty where records stay as they are."""
+    """A source, features and transforms. It is pickled and sent to the workers.
+
+    `features` is None until they are inferred, and empty if records are left unparsed.
+    """
 
     source: Source
     features: Mapping[str, FeatureSpec] | None
     transforms: tuple[Transform, ...]
     outputs: Outputs
     parser: Parser | None  # None where the source's columns stay as they are
-    in_mix: int | None = None  # its number in a Mix
-    inferred_from: str = ""
+    in_mix: int | None = None  # the dataset's index in a Mix
+    inferred_from: str = ""  # what the features were inferred from, in words; empty if given
     warnings: tuple[str, ...] = ()  # from inference
 
     @property
     def changes_row_count(self) -> bool:
+        """Whether a transform may drop or add rows."""
         return any(isinstance(transform, Filter | FlatMap) for transform in self.transforms)
 
     def manifest(self, settings: Settings | None = None) -> Manifest:
-        """The source's shards. Raises if their records show that a given key is misspelt."""
+        """List the source's shards. Raises if their records show that a given key is misspelt."""
         manifest = self.source.manifest()
         if isinstance(self.source, Examples) and self.features and not self.inferred_from:
             check_spelling(self.features, manifest, settings or Settings())
         return manifest
 
     def inferred(self, manifest: Manifest, log: bool = True) -> bytes:
-        """What one worker infers for all, which the client passes on to `informed` unopened.
+        """Infer the features, and return them pickled for `with_inferred`. Empty if they are known.
 
-        A loader's workers don't `log` the warnings, but send them to the trainer with the chunks.
+        One worker infers for all, and the client forwards the bytes without unpickling them. A
+        loader's workers don't `log` the warnings, but send them to the trainer with their rows.
         """
         if self.features is not None:
             return b""
@@ -64,6 +69,7 @@ class Pipeline:
         return pickle.dumps(changes)
 
     def with_inferred(self, inferred: bytes) -> "Pipeline":
+        """A copy with the features that `inferred` returned."""
         return replace(self, **pickle.loads(inferred)) if inferred else self
 
     @cached_property
@@ -72,9 +78,11 @@ class Pipeline:
         return stages(self.features or {}, self.transforms, self.outputs, owner, self.parser)
 
     def process(self, chunk: Chunk) -> Chunk:
-        """Bad records end up in the chunk's `records.faults`, and leave no rows.
+        """Run all stages. Bad records lose their rows, and their errors go to `records.faults`.
 
-        Several ranges that are too large together raise TooLarge. In a single one, all are bad.
+        If the memory limit is exceeded, a chunk of several ranges of records raises TooLarge, so
+        that the caller can retry with fewer. In a chunk of one range, all records are marked as
+        bad.
         """
         records = chunk.records
         for label, op, stage in self._stages:
@@ -99,5 +107,5 @@ class Pipeline:
 
 
 def _unattributed_time(records: Records) -> float:
-    """A clock that leaves out the time that an op has booked under labels of its own."""
+    """A clock that excludes time already added to a stage, so that none is counted twice."""
     return perf_counter() - sum(records.seconds.values())

@@ -1,4 +1,8 @@
-"""Runs one task, on a worker or in the trainer: listing, indexing or reading shards."""
+"""Runs one task, in a worker or in the trainer's process: listing, indexing or reading shards.
+
+`run.py` dispatches on the task's type, to `scan.py` for indexing and `read.py` for reading.
+`job.py` has the state that is kept between tasks.
+"""
 
 from .job import WorkerJob
 from .run import run_task

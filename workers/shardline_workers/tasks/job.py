@@ -1,4 +1,4 @@
-"""What a worker holds for one job between that job's tasks."""
+"""The state that a worker keeps between the tasks of one job."""
 
 from dataclasses import dataclass, field
 
@@ -9,6 +9,8 @@ from ..sources import Workspace
 
 @dataclass
 class WorkerJob:
+    """One dataset's pipeline, with the workspace that its source keeps between reads."""
+
     pipeline: Pipeline
     workspace: Workspace
     crash_marker: CrashMarker = field(default_factory=CrashMarker)

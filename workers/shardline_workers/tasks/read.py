@@ -1,4 +1,10 @@
-"""Runs a read task: reads ranges, processes their rows, and packs them as one chunk."""
+"""Runs a read task: reads records, runs the pipeline on them, and packs the rows for sending.
+
+A task names *ranges*, which are runs of consecutive records in a shard. The answer covers as many
+of the leading ranges as fit in the task's *credit*, its limit in bytes. A bad record is sent as a
+*hole*: a placeholder row with an error, which the trainer raises or skips. A row's *origin* is the
+index of its record within the task.
+"""
 
 from contextlib import suppress
 from time import perf_counter
@@ -30,7 +36,10 @@ from .job import WorkerJob
 
 
 def _read_and_process(job: WorkerJob, task: Read) -> tuple[Chunk, bool]:
-    """As many of the task's first ranges as fit the limit on memory, and whether they end it."""
+    """Read and process the ranges, halving their number until they fit the memory limit.
+
+    Also returns whether the end of a sequentially read shard was reached.
+    """
     began = perf_counter()
     chunk, ended = job.pipeline.source.read(task, job.workspace)
     records = chunk.records
@@ -46,6 +55,7 @@ def _read_and_process(job: WorkerJob, task: Read) -> tuple[Chunk, bool]:
 
 
 def read_chunk(job: WorkerJob, task: Read) -> Answer:
+    """Run a read task, and return the chunk's header and its frames of packed rows."""
     chunk, ended = _read_and_process(job, task)
     began, records = perf_counter(), chunk.records
     wanted = _wanted(records, task)
@@ -99,7 +109,7 @@ def _wanted(records: Records, task: Read) -> Array:
 def _key_report(
     pipeline: Pipeline, records: Records, wanted: Array, covered: int
 ) -> KeyReport | None:
-    """For the wanted records of the first `covered` ranges."""
+    """Report missing and unexpected keys in the wanted records of the first `covered` ranges."""
     if (keys := records.parsed_keys) is None:
         return None
     counted = wanted[: records.ranges["count"][:covered].sum()]
@@ -110,10 +120,10 @@ def _key_report(
 
 
 def _select_rows(chunk: Chunk, wanted: Array) -> tuple[Chunk, Array, Array]:
-    """Keep the wanted records' rows, and put in a hole for each bad one.
+    """Keep the rows of the wanted records, and insert a hole for each bad record.
 
-    Returns those rows (none, if there is no good row to copy into the holes), their origins, and
-    how many of each range's wanted records left no row.
+    Returns the chunk (empty if there is no good row to copy into the holes), the rows' origins, and
+    for each range the number of wanted records that were filtered out.
     """
     records, origins = chunk.records, chunk.origins
     if records.faults or not wanted.all():
@@ -132,7 +142,7 @@ def _select_rows(chunk: Chunk, wanted: Array) -> tuple[Chunk, Array, Array]:
 
 
 def _with_holes(column: Column, rows: Ints, holes: Array) -> Column:
-    """The column's rows. Whatever varies in size is empty in the holes, since it may be huge."""
+    """Take the column's rows. Values of varying size are emptied in holes, as they may be huge."""
     if isinstance(ragged := unpadded(column), Ragged):
         lengths = np.where(holes, 0, ragged.lengths[rows])
         values = ragged.values[runs(ragged.offsets[rows], lengths)]

@@ -1,4 +1,4 @@
-"""Running one task. Workers and the trainer's own process both come here; there are no sockets."""
+"""The entry point for running a task, in a worker or in the trainer. No sockets are used here."""
 
 import sys
 from collections.abc import Callable
@@ -13,7 +13,10 @@ from .scan import index_shards
 
 
 def run_task(job: WorkerJob, task: Task, progress: Callable[[int], None]) -> Answer:
-    """`progress` hears how many of an IndexShards task's bytes are done."""
+    """Run the task, and return its answer. A Shardline error is returned as a `Failed` answer.
+
+    `progress` is called with the number of bytes that an IndexShards task has scanned so far.
+    """
     try:
         if isinstance(task, ListShards):
             manifest = job.pipeline.manifest(job.workspace.settings)
@@ -25,7 +28,7 @@ def run_task(job: WorkerJob, task: Task, progress: Callable[[int], None]) -> Ans
             return index_shards(job, task, progress), []
         had_torch = "torch" in sys.modules
         answer = read_chunk(job, task)
-        # If a transform has only now imported torch, it drew from it unseeded.
+        # If a transform imported torch during this task, its draws were unseeded, so run it again.
         return answer if had_torch or "torch" not in sys.modules else read_chunk(job, task)
     except Error as error:
         return Failed(Fault.of(error)), []

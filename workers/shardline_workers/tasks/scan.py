@@ -1,4 +1,4 @@
-"""Runs the task that counts the records of shards, and cuts them into ranges."""
+"""Runs an indexing task: counts shards' records, and groups consecutive ones into ranges."""
 
 import threading
 from collections.abc import Callable
@@ -15,6 +15,7 @@ from .job import WorkerJob
 
 
 def index_shards(job: WorkerJob, task: IndexShards, progress: Callable[[int], None]) -> ShardRanges:
+    """Return each range's record count and size. `progress` gets the bytes scanned so far."""
     source, settings, shards = job.pipeline.source, job.workspace.settings, task.shards
     done, lock, over = [0] * len(shards), threading.Lock(), threading.Event()
 
@@ -33,7 +34,7 @@ def index_shards(job: WorkerJob, task: IndexShards, progress: Callable[[int], No
     try:
         found = each(ranges, range(len(shards)), any(shard.remote for shard in shards))
     finally:
-        with lock:  # where one shard fails, the others' threads must not go on reporting
+        with lock:  # if one shard fails, the other threads must stop reporting progress
             over.set()
     counts, sizes = (
         np.concatenate(part).astype("<i8").tobytes() for part in zip(*found, strict=True)

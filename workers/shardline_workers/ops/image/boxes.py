@@ -1,7 +1,7 @@
-"""Moves bounding boxes with their image.
+"""Moves bounding boxes along with their image when it is cropped, resized or flipped.
 
-Boxes are clipped to the region and never removed, so that they stay in line with their labels. One
-that lies outside the region is left with no area.
+Boxes are clipped to the cropped region and never removed, so that they stay aligned with their
+labels. A box that lies outside the region is left with no area.
 """
 
 import numpy as np
@@ -19,7 +19,7 @@ _TOLERANCE = 0.5  # beyond the image's edges; boxes further out are surely in pi
 def move_boxes(
     names: str | tuple[str, ...], sizes: Ints, regions: Regions, chunk: Chunk, user: object
 ) -> dict[str, Column]:
-    """The new columns, for images of these sizes. `user` is the op that errors name."""
+    """The moved box columns, for images of these sizes. `user` is the op that errors name."""
     listed = [names] if isinstance(names, str) else list(names)
     columns = [chunk.column(name, user) for name in listed]
     values, counts = zip(*(_flat(column, user) for column in columns), strict=True)
@@ -51,7 +51,7 @@ def move_boxes(
 
 
 def _moved(boxes: Array, owners: Ints, sizes: Ints, regions: Regions) -> Array:
-    """The boxes are two corners each, and a corner is y and x."""
+    """Move boxes of shape [boxes, 2 corners, (y, x)]. `owners` has each box's image."""
     pixels = boxes * sizes[owners, None] - regions.corners[owners, None]
     moved: Array = (pixels / regions.extents[owners, None]).clip(0, 1)
     if regions.flips is not None:
@@ -61,7 +61,7 @@ def _moved(boxes: Array, owners: Ints, sizes: Ints, regions: Regions) -> Array:
 
 
 def _flat(column: Column, user: object) -> tuple[Array, Array]:
-    """Its values, and how many each row has."""
+    """The column's values without padding, and how many each row has."""
     rows = unpadded(column)
     values = widened(numbers(rows.values if isinstance(rows, Ragged) else rows, user))
     items = rows.lengths if isinstance(rows, Ragged) else np.ones(len(values), np.int64)

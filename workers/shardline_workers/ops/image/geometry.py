@@ -1,4 +1,4 @@
-"""Ops that crop, resize or flip images. Each chooses a region; regions.py renders it."""
+"""Ops that crop, resize or flip images. Each picks a region, which `regions.py` renders."""
 
 import math
 from abc import abstractmethod
@@ -21,14 +21,15 @@ _ATTEMPTS = 10
 
 
 class GeometricOp(ColumnOp):
-    """An image is the last three axes of a row, height by width by channels, or its only two.
+    """An op that picks a region of each image. Subclasses write `_regions`.
 
-    All the images of one row, such as the frames of a clip, get the same region. `boxes` names a
-    column of (ymin, xmin, ymax, xmax) as fractions of the image, or four columns in that order.
+    An image is a row's last three axes (height, width, channels), or its only two. All images of
+    one row, such as the frames of a clip, get the same region. `boxes` names a column of (ymin,
+    xmin, ymax, xmax) as fractions of the image, or four columns in that order.
     """
 
     boxes: Any
-    _draws: ClassVar[int] = 0  # random numbers for each row
+    _draws: ClassVar[int] = 0  # how many random numbers `_regions` needs for each row
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -40,15 +41,16 @@ class GeometricOp(ColumnOp):
 
     @property
     def _gives_one_size(self) -> bool:
+        """Whether all results have the same size, whatever the inputs' sizes."""
         return isinstance(getattr(self, "size", None), tuple)
 
     def _resized(self, sizes: Ints) -> Ints:
-        """The results' sizes, unless it gives one size."""
+        """The output size for each input size. Only used if the op has no fixed output size."""
         return sizes
 
     @abstractmethod
     def _regions(self, sizes: Ints, draws: Array, chunk: Chunk) -> Regions:
-        """For images of these heights and widths, given uniform draws for each."""
+        """Pick the regions. Each image has a (height, width) in `sizes`, and a row of `draws`."""
 
     def _draw(self, chunk: Chunk, stage: int) -> Array:
         return chunk.draws(stage, self._draws)
@@ -93,13 +95,27 @@ def _interval(name: str, pair: Any) -> tuple[float, float]:
 
 
 def _random_offsets(slack: Ints, draws: Array) -> Ints:
-    """Each of the offsets from 0 to `room` is as likely."""
+    """Uniform integers from 0 to `slack` inclusive."""
     return (draws * (slack + 1)).astype(np.int64)
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class Resize(GeometricOp):
-    """Bilinearly to (height, width). One number is the shorter side, and keeps the proportions."""
+    """Resizes images with bilinear interpolation, and keeps their dtype.
+
+    Args:
+        name: The column of images, each of shape (height, width, channels) or (height, width).
+        size: The new (height, width). One number sets the shorter side and keeps the aspect ratio.
+        antialias: Whether to average over all the source pixels when shrinking.
+        boxes: Bounding boxes to move with the image: one column of (ymin, xmin, ymax, xmax) as
+            fractions of the image, or a list of four columns in that order.
+
+    Example:
+        >>> images = {"image": np.zeros((1, 40, 60, 3), "uint8")}
+        >>> op = ops.Resize("image", size=20)
+        >>> sl.Dataset.from_arrays(images, transform=op).head(1)[0]["image"].shape
+        (20, 30, 3)
+    """
 
     size: Any
     antialias: bool = True
@@ -131,7 +147,20 @@ class Resize(GeometricOp):
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class CenterCrop(GeometricOp):
-    """The middle of the image. One that is too small is padded with zeros."""
+    """Crops the middle of each image. An image that is too small is padded with zeros.
+
+    Args:
+        name: The column of images, each of shape (height, width, channels) or (height, width).
+        size: The crop's (height, width), or one number for a square.
+        boxes: Bounding boxes to move with the image: one column of (ymin, xmin, ymax, xmax) as
+            fractions of the image, or a list of four columns in that order.
+
+    Example:
+        >>> images = {"image": np.arange(16).reshape(1, 4, 4)}
+        >>> op = ops.CenterCrop("image", size=2)
+        >>> sl.Dataset.from_arrays(images, transform=op).head(1)[0]["image"].tolist()
+        [[5, 6], [9, 10]]
+    """
 
     size: Any
     boxes: Any = None
@@ -148,7 +177,21 @@ class CenterCrop(GeometricOp):
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class RandomCrop(GeometricOp):
-    """Any part of the image, once `padding` zeros are added on each side."""
+    """Crops each image at a uniformly random position. An image that is too small is an error.
+
+    Args:
+        name: The column of images, each of shape (height, width, channels) or (height, width).
+        size: The crop's (height, width), or one number for a square.
+        padding: How many pixels of zeros to add on each side before cropping.
+        boxes: Bounding boxes to move with the image: one column of (ymin, xmin, ymax, xmax) as
+            fractions of the image, or a list of four columns in that order.
+
+    Example:
+        >>> images = {"image": np.zeros((1, 32, 32, 3), "uint8")}
+        >>> op = ops.RandomCrop("image", size=32, padding=4)
+        >>> sl.Dataset.from_arrays(images, transform=op).head(1)[0]["image"].shape
+        (32, 32, 3)
+    """
 
     size: Any
     padding: int = 0
@@ -171,9 +214,24 @@ class RandomCrop(GeometricOp):
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class RandomResizedCrop(GeometricOp):
-    """A part with a uniform share `scale` of the area and a log-uniform `ratio` of width to height.
+    """Crops a region of random area and aspect ratio, and resizes it, as torchvision does.
 
-    If ten such parts don't fit in the image, it takes the largest central one that has the ratio.
+    If ten attempts don't fit in the image, it takes the largest central region within `ratio`.
+
+    Args:
+        name: The column of images, each of shape (height, width, channels) or (height, width).
+        size: The result's (height, width), or one number for a square.
+        scale: The (low, high) bounds of the region's fraction of the area, drawn uniformly.
+        ratio: The (low, high) bounds of the region's width over its height, drawn log-uniformly.
+        antialias: Whether to average over all the source pixels when shrinking.
+        boxes: Bounding boxes to move with the image: one column of (ymin, xmin, ymax, xmax) as
+            fractions of the image, or a list of four columns in that order.
+
+    Example:
+        >>> images = {"image": np.zeros((1, 40, 60, 3), "uint8")}
+        >>> op = ops.RandomResizedCrop("image", size=24)
+        >>> sl.Dataset.from_arrays(images, transform=op).head(1)[0]["image"].shape
+        (24, 24, 3)
     """
 
     size: Any
@@ -207,7 +265,19 @@ class RandomResizedCrop(GeometricOp):
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class RandomFlip(GeometricOp):
-    """Mirrors left and right in half of the rows."""
+    """Mirrors each image left to right with probability 0.5.
+
+    Args:
+        name: The column of images, each of shape (height, width, channels) or (height, width).
+        boxes: Bounding boxes to move with the image: one column of (ymin, xmin, ymax, xmax) as
+            fractions of the image, or a list of four columns in that order.
+
+    Example:
+        >>> images = {"image": np.tile([1, 2], (50, 1, 1))}
+        >>> dataset = sl.Dataset.from_arrays(images, transform=ops.RandomFlip("image"))
+        >>> sorted({tuple(row["image"][0].tolist()) for row in dataset.head(50)})
+        [(1, 2), (2, 1)]
+    """
 
     boxes: Any = None
 
@@ -219,7 +289,7 @@ class RandomFlip(GeometricOp):
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class ResizeAndFlip(GeometricOp):
-    """A resizing op and the RandomFlip of the next stage, in one pass with the same result."""
+    """A resizing op fused with the RandomFlip that follows it: one pass, with the same result."""
 
     resize: Resize | RandomResizedCrop
     flip: RandomFlip
@@ -228,7 +298,7 @@ class ResizeAndFlip(GeometricOp):
         self._set(boxes=self.resize.boxes)
 
     def __repr__(self) -> str:
-        return repr(self.resize)  # a flip has no faults of its own
+        return repr(self.resize)  # any error is the resize's, since a flip can't fail
 
     def _resized(self, sizes: Ints) -> Ints:
         return self.resize._resized(sizes)

@@ -1,4 +1,7 @@
-"""Ops that are a multiply-add for each image and channel. On bytes, a run of them costs one."""
+"""Ops that change pixel values with one multiply-add per image and channel.
+
+On uint8 images, consecutive ones fold into a single multiply-add (see `ops/values.py`).
+"""
 
 import math
 from dataclasses import dataclass
@@ -17,7 +20,7 @@ from .regions import image_axes
 
 
 def _uniform(low: float, high: float, draws: Array, values: Array | Scaled) -> Array:
-    """One uniform number per row, shaped to go with the values."""
+    """One uniform number per row, shaped to broadcast against the values."""
     return (low + draws * (high - low)).reshape(-1, *[1] * (len(values.shape) - 1))
 
 
@@ -55,7 +58,18 @@ def _recentred(values: Array | Scaled, centre: Array, factor: Array, onto: Any) 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class Normalize(ValueOp):
-    """`(value - mean) / std`. Each is a number, or one for each entry of the last axis."""
+    """Computes `(value - mean) / std`, as float32.
+
+    Args:
+        name: The column to change.
+        mean, std: Each is one number, or one for each entry of the last axis, such as a channel.
+            They are in the values' own units, so 0 to 255 for uint8 images.
+
+    Example:
+        >>> op = ops.Normalize("x", mean=(10, 20), std=2)
+        >>> sl.Dataset.from_arrays({"x": [[12, 16]]}, transform=op).head(1)[0]["x"].tolist()
+        [1.0, -2.0]
+    """
 
     mean: Any = 0.0
     std: Any = 1.0
@@ -84,7 +98,19 @@ class Normalize(ValueOp):
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class RandomBrightness(ValueOp):
-    """Adds one number, uniform from `-max_delta` to `max_delta` in the values' own units."""
+    """Adds one random number to all the values of each row. The result is float32, unclipped.
+
+    Args:
+        name: The column to change.
+        max_delta: The number is uniform from `-max_delta` to `max_delta`, in the values' own units.
+
+    Example:
+        >>> images = {"image": np.full((1, 4, 4, 3), 100, "uint8")}
+        >>> op = ops.RandomBrightness("image", max_delta=20)
+        >>> image = sl.Dataset.from_arrays(images, transform=op).head(1)[0]["image"]
+        >>> bool(80 <= image.min() == image.max() <= 120)
+        True
+    """
 
     max_delta: float
 
@@ -102,7 +128,20 @@ class RandomBrightness(ValueOp):
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class RandomContrast(ValueOp):
-    """Stretches each channel about its mean by one factor, uniform from `lower` to `upper`."""
+    """Scales each channel around its mean, by one random factor for each row.
+
+    The result is `(value - mean) * factor + mean` as float32, unclipped.
+
+    Args:
+        name: The column of images, with channels last.
+        lower, upper: The bounds of the factor, which is drawn uniformly.
+
+    Example:
+        >>> images = {"image": [[[10, 30], [10, 30]]]}
+        >>> op = ops.RandomContrast("image", lower=2, upper=2)
+        >>> sl.Dataset.from_arrays(images, transform=op).head(1)[0]["image"].tolist()
+        [[0.0, 40.0], [0.0, 40.0]]
+    """
 
     lower: float
     upper: float
@@ -121,14 +160,27 @@ class RandomContrast(ValueOp):
 
     def _change(self, values: Array | Scaled, chunk: Chunk, draws: Array) -> Array | Scaled:
         if len(values.shape) > 3:
-            image_axes(values.shape[1:], self)  # which refuses channels first
+            image_axes(values.shape[1:], self)  # raises if the channels come first
         mean, _ = _moments(values)
         return _recentred(values, mean, _uniform(self.lower, self.upper, draws, values), mean)
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class Standardize(ValueOp):
-    """Gives each image mean 0 and deviation 1. It divides by at least 1 / sqrt(its values)."""
+    """Scales each image to mean 0 and standard deviation 1, as float32.
+
+    Like `tf.image.per_image_standardization`, it divides by at least `1 / sqrt(N)` for an image of
+    N values, so that a uniform image is not divided by zero.
+
+    Args:
+        name: The column of images.
+
+    Example:
+        >>> images = {"image": [[[1, 5], [1, 5]]]}
+        >>> op = ops.Standardize("image")
+        >>> sl.Dataset.from_arrays(images, transform=op).head(1)[0]["image"].tolist()
+        [[-1.0, 1.0], [-1.0, 1.0]]
+    """
 
     _whole_rows = True
 

@@ -1,4 +1,8 @@
-"""Renders a region of each image, whether the column is one array, many, or still encoded."""
+"""Produces the pixels of the regions that a geometric op picked: crops, resizes and flips.
+
+A column of images may be one array, an object array of varying sizes, or still encoded. Each form
+has a subclass of `Images`. Of an encoded JPEG, only the region is decoded where possible.
+"""
 
 import math
 from abc import ABC, abstractmethod
@@ -16,24 +20,20 @@ from shardline_workers.image_decoding import Box, ImageDecoder
 
 from ..values import channels_last, numbers, widened
 
-# A JPEG is shrunk while it is decoded only so far that the filter still shrinks it by this much.
+# When a JPEG is downscaled during decoding, at least this factor is left to the resize filter.
 _SHRINK_MARGIN = 2
 
 
 @dataclass(frozen=True)
 class Regions:
-    """Pairs are (vertical, horizontal), with a line for each image.
+    """The part of each image to keep, and the size to give it. Arrays have one row per image."""
 
-    `size` is the results': a tuple where it is the same in every chunk. With `antialias` None
-    the regions have that size already, and nothing is resampled.
-    """
-
-    corners: Ints
-    extents: Ints
-    size: tuple[int, ...] | Ints
-    antialias: bool | None = None
-    flips: Array | None = None
-    may_pad: bool = False
+    corners: Ints  # (top, left)
+    extents: Ints  # (height, width)
+    size: tuple[int, ...] | Ints  # of the results; a tuple if it is the same in every chunk
+    antialias: bool | None = None  # None if the regions have that size already: no resampling
+    flips: Array | None = None  # whether to mirror left and right
+    may_pad: bool = False  # whether a region may reach past its image, where zeros fill in
 
     def size_of(self, row: int) -> tuple[int, ...]:
         return self.size if isinstance(self.size, tuple) else tuple(self.size[row].tolist())
@@ -47,16 +47,18 @@ class Regions:
 
 
 class Images(ABC):
-    """A column of images, in whichever container."""
+    """A column of images in any of its forms."""
 
     sizes: Ints  # each one's height and width
-    size: tuple[int, ...] | None = None  # where the column gives all its images one
+    size: tuple[int, ...] | None = None  # set if all images of the column must have one size
 
     @abstractmethod
-    def render(self, regions: Regions) -> Array | Scaled: ...
+    def render(self, regions: Regions) -> Array | Scaled:
+        """The column of each image's region, resized and flipped as `regions` says."""
 
 
 def images_of(column: Column, chunk: Chunk, user: object) -> Images:
+    """Wrap the column in the right kind of Images. `user` is the op that errors name."""
     if isinstance(column, EncodedImages):
         return _EncodedImages(column, chunk)
     if (template := image_template(column)) is not None:
@@ -69,6 +71,8 @@ def images_of(column: Column, chunk: Chunk, user: object) -> Images:
 
 
 class _ImageArray(Images):
+    """Images of one size in a single array, whose rows may each hold several frames."""
+
     def __init__(self, column: Array | Scaled, user: object) -> None:
         self._column = column
         count, *shape = column.shape
@@ -77,7 +81,8 @@ class _ImageArray(Images):
 
     def render(self, regions: Regions) -> Array | Scaled:
         column = self._column
-        # Rounded bytes, or padding with zero bytes, would not stand for the right floats.
+        # A pending multiply-add can only stay pending if bytes are just moved. Resizing would round
+        # them, and zero bytes as padding would not become zero floats.
         exact = regions.antialias is None and not regions.may_pad
         if isinstance(column, Scaled) and exact and self._same_for_each_pixel(column):
             return replace(column, values=self._render(column.values, regions))
@@ -103,7 +108,7 @@ class _ImageArray(Images):
 
 
 class _NoImages(Images):
-    """A chunk may have none of a column's images, and must still give it its dtype and axes."""
+    """An empty column of varying images, whose result must still get the right dtype and axes."""
 
     def __init__(self, template: Array, user: object) -> None:
         self._template, self._images = template, _ImageArray(template, user)
@@ -117,6 +122,8 @@ class _NoImages(Images):
 
 
 class _SeparateImages(Images):
+    """Images that may differ in size, which are rendered one at a time."""
+
     def __init__(self, images: list[Array | Scaled], chunk: Chunk, user: object) -> None:
         self._images = [_ImageArray(image, user) for image in images]
         self._chunk, self._user = chunk, user
@@ -143,6 +150,8 @@ class _SeparateImages(Images):
 
 
 class _EncodedImages(Images):
+    """Images that are not decoded yet, so that decoding can be limited to the regions."""
+
     def __init__(self, column: EncodedImages, chunk: Chunk) -> None:
         self._column, self._chunk = column, chunk
         self._decoders = column.decoders(chunk)
@@ -169,6 +178,7 @@ class _EncodedImages(Images):
 
 
 def _decode_region(decoder: ImageDecoder, regions: Regions, row: int, out: Array) -> None:
+    """Decode one row's region into `out`."""
     box, flip = regions.rows[row]
     if regions.antialias is None:
         top, left = max(box.top, 0), max(box.left, 0)
@@ -180,14 +190,14 @@ def _decode_region(decoder: ImageDecoder, regions: Regions, row: int, out: Array
             out[...] = _crop(pixels[None], np.array([region], np.int64), out.shape[:2])[0]
         return
     shrink = 1
-    if regions.antialias:  # or else the result is a sample of single pixels, which this would blur
+    if regions.antialias:  # without it, single pixels are sampled, and shrinking would blur them
         spare = min(box.height / out.shape[0], box.width / out.shape[1]) / _SHRINK_MARGIN
         shrink = max(factor for factor in (1, 2, 4, 8) if factor <= max(1, spare))
     _resize(*decoder.decode_part(box, shrink), regions.antialias, flip, out)
 
 
 def image_axes(shape: tuple[int, ...], user: object) -> tuple[tuple[int, ...], ...]:
-    """A row's shape as that of its frames, its height and width, and its channels."""
+    """Split a row's shape into its frame axes, its (height, width) and its channel axis."""
     if len(shape) < 2 or 0 in shape:
         raise TransformError(
             f"{user!r} needs images, but a row has the shape {shape}. "
@@ -204,7 +214,7 @@ def image_axes(shape: tuple[int, ...], user: object) -> tuple[tuple[int, ...], .
 
 
 def _crop(images: Array, regions: Array, size: tuple[int, ...]) -> Array:
-    """Each region is a top, a left and whether to flip."""
+    """Crop each image to `size`. Each row of `regions` is (top, left, flip)."""
     out = np.empty((len(images), *size, images.shape[-1]), images.dtype)
     pixel_bytes = images.shape[-1] * images.itemsize
     _core.crop_images(contiguous_rows(images), images.shape[1:3], pixel_bytes, regions, size, out)
