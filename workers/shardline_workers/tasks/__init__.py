@@ -1,6 +1,6 @@
 """Runs one task, in a worker or in the trainer's process: listing, indexing or reading shards.
 
-`run.py` dispatches on the task's type, to `scan.py` for indexing and `read.py` for reading.
+`run.py` dispatches on the task's type, to `index.py` for indexing and `read.py` for reading.
 `job.py` has the state that is kept between tasks.
 """
 

@@ -7,9 +7,9 @@ from shardline_loader.errors import Error, Fault
 from shardline_loader.tasks import Answer, Failed, IndexShards, ListShards, ShardList, Task
 
 from ..storage import is_relative
+from .index import index_shards
 from .job import WorkerJob
 from .read import read_chunk
-from .scan import index_shards
 
 
 def run_task(job: WorkerJob, task: Task, progress: Callable[[int], None]) -> Answer:
