@@ -34,7 +34,7 @@ GROUP_STARTS = bytes(range(3, 256, 8))
 
 
 def _feature_class(wanted):
-    """A Feature whose lists of the other kinds are not looked into."""
+    """A Feature class that leaves the lists of the other kinds unparsed."""
     value_type = {BYTES: "BYTES", FLOAT: "FLOAT", INT64: "INT64"}[wanted]
     lists = (
         f'field {{ name: "list{kind}" number: {kind} oneof_index: 0 '
@@ -69,7 +69,7 @@ def seeds():
 
 
 def record_around(body, part, key):
-    """With right lengths around it, which a mutation that changes its size would not mend."""
+    """Wrap it with correct lengths, which a mutation that changes its size would break."""
     if part == WHOLE:
         return body
     if part == STEP:
@@ -122,7 +122,7 @@ def step_in(step, kind):
 
 
 def agree(record, count, values, expected):
-    """`values` are as many as there was room for. Floats compare as text, because of NaN."""
+    """`values` has as many as the output array held. Floats compare as text, because of NaN."""
     if expected[0] == MALFORMED and count != MALFORMED:
         deep = len(record) - len(record.translate(None, GROUP_STARTS)) > 90
         assert deep or LENIENT.search(record)
@@ -151,7 +151,7 @@ def check_others(record, spans, others):
 
 
 def check_lists(record, width):
-    # Only a record with bytes after it takes the quick way for single numbers.
+    # Only a record with bytes after it takes the fast path for single numbers.
     spans, expected = spans_of([USUAL, record, record]), lists_in(record, WANTED)
     rooms = [native_parser.room(kind, 3, width) for kind in WANTED.values()]
     requests = [(key.encode(), WANTED[key], width, rooms[n]) for n, key in enumerate(WANTED)]
@@ -176,7 +176,7 @@ def check_steps(record, key, kind):
 
 
 def check_specs(record, key, kind):
-    """What the specs make of those answers. A record that they refuse spoils no other."""
+    """Check the specs' columns. A rejected record must not affect the others."""
     dtype, (count, values) = KIND_DTYPES[kind], lists_in(record, {key: kind})[key]
     row, usual = parsed([record, USUAL], sl.VarLen(dtype, key=key))
     assert repr(usual.tolist()) == repr(lists_in(USUAL, {key: kind})[key][1])

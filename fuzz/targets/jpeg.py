@@ -17,7 +17,7 @@ from ..inputs import exact
 
 MAX_INPUT_BYTES = 12_000
 COVERED = [jpeg_flaws, decoder]
-MAX_PIXELS = 2**20  # that are decoded to compare them
+MAX_PIXELS = 2**20  # larger images are not decoded for comparison
 
 
 def seeds():

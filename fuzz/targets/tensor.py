@@ -105,7 +105,7 @@ def check(data):
     open_sizes, payload = int.from_bytes(data[:1]), data[1:]
     dtype, shape, message = described(payload) or ("int32", (2,), None)
     extent = math.prod(max(size, 1) for size in shape)
-    # A spec is the user's word, so a vast tensor meets only one that leaves its sizes open.
+    # A spec's shape is trusted, so a huge tensor is only read with one whose sizes vary.
     modest = extent <= 256 and len(shape) <= 8
     sizes = [None if open_sizes >> axis & 1 or not modest else n for axis, n in enumerate(shape)]
     (row,) = parsed([example(x=strings(payload))], sl.Tensor(dtype, sizes[:8]))

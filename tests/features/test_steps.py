@@ -1,4 +1,4 @@
-"""Steps: feature lists as protobuf reads them, flat episodes, and both on their way to a batch."""
+"""Steps: feature lists checked against protobuf, flat episodes, and batches of both."""
 
 import random
 

@@ -30,7 +30,7 @@ either_code = code_paths()
 
 @dataclass(frozen=True)
 class Between(Op):
-    """Stands between ops in both runs, so that they draw alike, and unfuses them in one."""
+    """Separates ops in both runs, so that their draws match, and prevents fusion in one run."""
 
     unfuses: bool
 

@@ -1,4 +1,4 @@
-"""ops.Scale and ops.Cast give NumPy's very bits."""
+"""ops.Scale and ops.Cast match NumPy bit for bit."""
 
 import numpy as np
 import pytest
