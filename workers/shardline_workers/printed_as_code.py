@@ -1,4 +1,4 @@
-"""What feature specs and ops share: checked arguments, and a repr that is code to paste."""
+"""The base class that gives feature specs and ops a repr that can be pasted as code."""
 
 import dataclasses
 import math
@@ -6,14 +6,15 @@ from typing import Any
 
 
 class PrintedAsCode:
-    """A frozen dataclass that tidies its arguments in __post_init__."""
+    """A mixin for frozen dataclasses that normalize their arguments in `__post_init__`."""
 
     def _set(self, **values: Any) -> None:
+        """Assign fields, although the dataclass is frozen."""
         self.__dict__.update(values)
 
     def __repr__(self) -> str:
-        """Defaults are left out. The leading required arguments, and a shape, go by position."""
-        shown = []
+        """Omit defaults, and print leading required arguments and a shape positionally."""
+        arguments = []
         positional = True
         for field in dataclasses.fields(self):  # type: ignore[arg-type]
             value = getattr(self, field.name)
@@ -21,12 +22,12 @@ class PrintedAsCode:
             if value == field.default:
                 positional = False
             else:
-                shown.append(_code(value) if positional else f"{field.name}={_code(value)}")
-        return f"{type(self).__name__}({', '.join(shown)})"
+                arguments.append(_code(value) if positional else f"{field.name}={_code(value)}")
+        return f"{type(self).__name__}({', '.join(arguments)})"
 
 
 def _code(value: Any) -> str:
     if isinstance(value, list):
         return f"[{', '.join(map(_code, value))}]"
-    nameless = isinstance(value, float) and not math.isfinite(value)
-    return f"float('{value}')" if nameless else repr(value)
+    has_no_literal = isinstance(value, float) and not math.isfinite(value)
+    return f"float('{value}')" if has_no_literal else repr(value)

@@ -1,7 +1,21 @@
-"""The rows of one task as columns, and the interface of the stages that process them."""
+"""The data that flows through a worker's pipeline. A chunk is one task's rows, held as columns.
+
+- `rows.py`: `Chunk`, and `Records`, which tracks the rows' records and their errors.
+- `stage.py`: `Op`, the interface of a pipeline stage.
+- `varying_images.py`: columns whose images differ in size.
+"""
 
 from .rows import MAX_GROWTH, RECORD, Chunk, Records, TooLarge
 from .stage import Op
-from .varying_images import sizeless, specimen
+from .varying_images import image_template, varying_image_column
 
-__all__ = ["MAX_GROWTH", "RECORD", "Chunk", "Op", "Records", "TooLarge", "sizeless", "specimen"]
+__all__ = [
+    "MAX_GROWTH",
+    "RECORD",
+    "Chunk",
+    "Op",
+    "Records",
+    "TooLarge",
+    "image_template",
+    "varying_image_column",
+]

@@ -1,4 +1,9 @@
-"""The Steps spec: a value for each step of a SequenceExample's feature list or an RLDS episode."""
+"""The Steps spec, for a SequenceExample's feature lists and for RLDS episodes.
+
+Steps are stored in one of two forms: *listed*, as a feature list with one Feature per step, or
+*flat*, as one list of all the steps' values. Either way, each step becomes a row for the inner spec
+to decode, and the results are grouped by record again.
+"""
 
 from dataclasses import KW_ONLY, dataclass, replace
 from time import perf_counter
@@ -14,7 +19,7 @@ from ..printed_as_code import PrintedAsCode
 from .base import FeatureSpec
 from .image import EncodedImages, Image
 from .raw import Raw
-from .sizes import stated_bytes
+from .sizes import declared_bytes
 from .tensor import Tensor
 from .value_lists import ValueLists
 from .values import Fixed, VarLen, arrays_as_items
@@ -22,10 +27,22 @@ from .values import Fixed, VarLen, arrays_as_items
 
 @dataclass(frozen=True, repr=False)
 class Steps(PrintedAsCode, FeatureSpec):
-    """A Ragged with one value of `spec` for each step.
+    """Reads a sequence, with one value of `spec` for each step. A batch is a Ragged.
 
-    The steps are those of a SequenceExample's feature list, or else an Example's flat list cut into
-    equal parts. An absent key has none. Steps that differ in size are an object array of arrays.
+    The steps come from a SequenceExample's feature list, or else from an Example's flat list cut
+    into equal parts, as RLDS stores episodes. A missing key gives no steps. Steps that differ in
+    size come as an object array of arrays.
+
+    Args:
+        spec: How to read one step: a Fixed, VarLen, Raw, Image or Tensor.
+        key: The record's key to read. Defaults to the key of `spec`, or else the column's name.
+
+    Example:
+        >>> with sl.Writer("data") as writer:
+        ...     writer.write({"action": [1, 2, 3, 4, 5, 6]})
+        >>> dataset = sl.Dataset("data", {"action": sl.Steps(sl.Fixed("int64", 2))})
+        >>> dataset.head(1)[0]["action"].tolist()
+        [[1, 2], [3, 4], [5, 6]]
     """
 
     spec: Any
@@ -86,10 +103,10 @@ class Steps(PrintedAsCode, FeatureSpec):
         lists.reject_malformed(np.flatnonzero(found == MALFORMED), "SequenceExample")
         self._check_listed(lists, offsets_of(listed), counts)
         lengths = listed + self._flat_lengths(lists, found)
-        step_bytes = stated_bytes(self.spec)
+        step_bytes = declared_bytes(self.spec)
         sizes = lengths * float(step_bytes)
         for row in np.flatnonzero(sizes > lists.chunk.records.settings.max_record_bytes).tolist():
-            lists.afford(row, int(sizes[row]))
+            lists.try_reserve(row, int(sizes[row]))
         lengths[np.isin(lists.chunk.origins, list(lists.chunk.records.faults))] = 0
         lists.chunk.records.reserve(lists.key, int(lengths.sum()) * step_bytes)
         if (lengths == listed).all():
@@ -110,6 +127,8 @@ class Steps(PrintedAsCode, FeatureSpec):
         return lengths, step_counts, Ragged(both[runs(starts, np.diff(offsets))], offsets)
 
     def _check_listed(self, lists: ValueLists, offsets: Array, counts: Array) -> None:
+        """Reject the records whose feature list has a malformed step, or one of another kind."""
+
         def rows_of(steps: Array) -> Array:
             return np.unique(np.searchsorted(offsets, np.flatnonzero(steps), "right") - 1)
 
@@ -117,7 +136,7 @@ class Steps(PrintedAsCode, FeatureSpec):
             own = counts[offsets[row] : offsets[row + 1]]
             step = int(np.argmax(own < UNSET))
             held = lists.other_kind(UNSET - own[step])
-            return f"at step {step:,} {held} Use {lists.fitting_steps(row)}."
+            return f"at step {step:,} {held} Use {lists.suggest_steps_spec(row)}."
 
         lists.reject_malformed(rows_of(counts == MALFORMED), "SequenceExample")
         lists.reject(rows_of(counts < UNSET), describe)
@@ -125,29 +144,29 @@ class Steps(PrintedAsCode, FeatureSpec):
     def _flat_lengths(self, lists: ValueLists, found: Array) -> Array:
         """The numbers of steps in the records that have no feature list of this key."""
         counts, width = np.where(found < 0, lists.counts, 0), self.spec._width
-        miscast = (counts < UNSET) & (counts != IN_STEPS)
+        wrong_kind = (counts < UNSET) & (counts != IN_STEPS)
         held = np.maximum(counts, 0)
         unfit = (held > 0) & ((found != ABSENT) | (held % width > 0 if width else True))
 
         def describe(row: int) -> str:
-            kind = UNSET - counts[row] if miscast[row] else self._kind
+            kind = UNSET - counts[row] if wrong_kind[row] else self._kind
             if found[row] != ABSENT or not width:
                 where = "in the context" if found[row] != ABSENT else "a flat list"
-                return f"is {where}, not a feature list. Use {lists.fitting(row, kind)}."
+                return f"is {where}, not a feature list. Use {lists.suggest_spec(row, kind)}."
             single = lists.code(repr(Fixed(KIND_DTYPES[kind])), True)
-            if miscast[row]:
+            if wrong_kind[row]:
                 return f"{lists.other_kind(kind)} Use {single}."
             return (
                 f"has {counts[row]:,} values, which are no whole number of steps of the shape "
                 f"{self.spec.shape}. Correct the shape, or use {single}."
             )
 
-        lists.reject(np.flatnonzero(miscast | unfit), describe)
+        lists.reject(np.flatnonzero(wrong_kind | unfit), describe)
         return held // width if width else np.zeros_like(held)
 
 
 def _dense(lists: ValueLists, steps: Ragged, width: int) -> Array:
-    """`width` values for each step, as the parser lays out a record's."""
+    """Lay out exactly `width` values per step, as the parser does per record. Bad steps get 0."""
     if (whole := steps.lengths == width).all():
         return steps.values
     kind = lists.kind
@@ -159,7 +178,7 @@ def _dense(lists: ValueLists, steps: Ragged, width: int) -> Array:
 
 
 def _one_array(column: Column, steps: ValueLists) -> Array:
-    """The steps' column as an array, which is all that a Ragged can hold."""
+    """Convert the inner spec's column to a plain array, which is all that a Ragged can hold."""
     match column:
         case EncodedImages():
             return _frames(column, steps)
@@ -172,13 +191,14 @@ def _one_array(column: Column, steps: ValueLists) -> Array:
 
 
 def _frames(column: EncodedImages, steps: ValueLists) -> Array:
+    """Decode the steps' images, within the memory limit of each record."""
     began, spec = perf_counter(), column.spec
     if spec.shape is None:  # then only the headers tell what a record will grow to
         pixel = spec.channels * np.dtype(spec.dtype).itemsize
-        for row, picture in column.pictures(steps.chunk).items():
-            steps.afford(row, picture.height * picture.width * pixel)
+        for row, decoder in column.decoders(steps.chunk).items():
+            steps.try_reserve(row, decoder.height * decoder.width * pixel)
         bad = np.isin(steps.chunk.origins, list(steps.chunk.records.faults))
         column = replace(column, stops=np.where(bad, column.starts, column.stops))
     frames = column.decoded(steps.chunk)
-    steps.chunk.records.spend("decode images", perf_counter() - began)
+    steps.chunk.records.add_time("decode images", perf_counter() - began)
     return frames

@@ -1,27 +1,36 @@
-"""Runs users' functions, and turns their results back into columns."""
+"""Runs users' transform functions, and turns their results back into columns.
+
+- `wrappers.py`: Filter, FlatMap, Batched and Map, which say how a function is called.
+- `calls.py`: the pipeline stages that make the calls.
+- `views.py` converts columns to what a function sees, and `stacking.py` converts its results back.
+- `outputs.py`: the last stage, which applies `outputs=`.
+- `padding.py`: tracks padding through a function, so that later ops leave it alone.
+- `global_generators.py` and `carried_generators.py` seed the random generators that functions use.
+  `references.py` finds the generators that a function holds.
+"""
 
 from .calls import ColumnCall, FunctionCall, RowCalls
-from .carried_generators import Carried
+from .carried_generators import CarriedGenerators
 from .global_generators import globals_by_name
-from .outputs import Declare, Outputs
-from .padding import CheckStepPadding, SparePadding, columns_of
+from .outputs import ApplyOutputs, Outputs
+from .padding import CheckStepPadding, ProtectPadding, columns_of
 from .views import Views, shown
 from .wrappers import Batched, Filter, FlatMap, Map, RowFunction
 
 __all__ = [
+    "ApplyOutputs",
     "Batched",
-    "Carried",
+    "CarriedGenerators",
     "CheckStepPadding",
     "ColumnCall",
-    "Declare",
     "Filter",
     "FlatMap",
     "FunctionCall",
     "Map",
     "Outputs",
+    "ProtectPadding",
     "RowCalls",
     "RowFunction",
-    "SparePadding",
     "Views",
     "columns_of",
     "globals_by_name",

@@ -1,7 +1,8 @@
-"""The ops that call users' functions, on rows or on columns.
+"""The pipeline stages that call users' functions, on single rows or on whole columns.
 
-They run on one range at a time, with the generators seeded for it. Seeding costs too much to do for
-each row, and a range is the same whichever task, rank or run it falls to.
+Functions run on one *range* at a time (a run of consecutive records in a shard), with the random
+generators seeded for that range. Seeding every row would be too slow, and ranges are the same in
+every task, rank and run, so the draws are reproducible.
 """
 
 from abc import abstractmethod
@@ -21,36 +22,39 @@ from shardline_loader.plan import derive
 
 from ..chunk import Chunk, Op, Records
 from . import global_generators, padding
-from .carried_generators import Carried
+from .carried_generators import CarriedGenerators
 from .outputs import Outputs
 from .stacking import Stacker, column_names
 from .views import Row, Views, holds_arrays, shown
-from .wrappers import Batched, Call, RowFunction, as_dict, blame
+from .wrappers import Batched, Call, RowFunction, as_dict, fail_records
 
 _Ranges: TypeAlias = Iterator[tuple[int, int, int]]
 
 
 class _Rows(NamedTuple):
-    numbers: Sequence[int]  # of the chunk's rows that they came from
+    numbers: Sequence[int]  # for each row, the index of the input row that it came from
     rows: list[Row]
 
 
 class _Columns(NamedTuple):
     columns: dict[str, Column]
-    sources: dict[str, str]  # the name that each was given under, if it was passed through
+    sources: dict[str, str]  # each column's input name, if it was passed through
 
 
 @dataclass(frozen=True)
 class FunctionCall(Op):
+    """The base of the stages that call functions. Seeds the generators and tracks padding."""
+
     outputs: Outputs
-    final: bool  # no transform follows
-    marks_padding: bool  # an op or `outputs=` follows
-    carried: Carried
+    final: bool  # whether this is the last transform
+    marks_padding: bool  # whether an op or `outputs=` follows, and needs the padding marked
+    carried: CarriedGenerators
 
     def _apply(self, chunk: Chunk, stage: int) -> Chunk:
         if not self.carried.start_chunk(chunk):
             return self._seeded(chunk, stage)
-        # Functions may change arrays in place, so a second attempt needs a copy of them.
+        # If a function creates a generator during this chunk, the chunk is run again with that one
+        # seeded too. Functions may change arrays in place, so the second run needs a copy.
         columns = {n: c if isinstance(c, Spans) else deepcopy(c) for n, c in chunk.columns.items()}
         faults = dict(chunk.records.faults)
         result = self._seeded(chunk, stage)
@@ -60,16 +64,18 @@ class FunctionCall(Op):
         return self._seeded(chunk.replaced(columns), stage)
 
     def _seeded(self, chunk: Chunk, stage: int) -> Chunk:
-        known = padding.before(chunk.columns) if self.marks_padding else {}
+        snapshots = padding.snapshots_of(chunk.columns) if self.marks_padding else {}
         plain: dict[str, Column] = {
             n: c.rows for n, c in chunk.columns.items() if isinstance(c, Marked)
         }
         with global_generators.preserved(), self.carried.seeding() as seed:
-            return self._called(chunk.replaced(plain), _ranges(chunk, stage, seed), known)
+            return self._called(chunk.replaced(plain), _ranges(chunk, stage, seed), snapshots)
 
     @abstractmethod
-    def _called(self, chunk: Chunk, ranges: _Ranges, known: dict[str, padding.Before]) -> Chunk:
-        """`known` has the padding of the columns whose results must be marked."""
+    def _called(
+        self, chunk: Chunk, ranges: _Ranges, snapshots: dict[str, padding.Snapshot]
+    ) -> Chunk:
+        """Call the functions on each range. `snapshots` has the input padding to track."""
 
     def _stacker(self, label: str, name: str, origins: Ints, records: Records) -> Stacker:
         return Stacker(label, name, self.outputs.get(name), self.final, origins, records)
@@ -77,13 +83,18 @@ class FunctionCall(Op):
 
 @dataclass(frozen=True)
 class RowCalls(FunctionCall):
-    """Consecutive row functions, by label. What passes between them need not fit in a column."""
+    """Calls consecutive row functions, which `functions` has by label.
+
+    Rows stay dicts from one function to the next, so they may hold values that no column could.
+    """
 
     functions: dict[str, RowFunction]
-    any_size: frozenset[str]  # the columns of images that an op is about to give one size
+    any_size: frozenset[str]  # image columns whose sizes may vary, since a later op fixes the size
 
-    def _called(self, chunk: Chunk, ranges: _Ranges, known: dict[str, padding.Before]) -> Chunk:
-        records, views, origin_of = chunk.records, Views(known), chunk.origins.tolist()
+    def _called(
+        self, chunk: Chunk, ranges: _Ranges, snapshots: dict[str, padding.Snapshot]
+    ) -> Chunk:
+        records, views, origin_of = chunk.records, Views(snapshots), chunk.origins.tolist()
         given = views.rows(chunk.columns)
         kept: list[int] = []
         rows: list[Row] = []
@@ -105,10 +116,10 @@ class RowCalls(FunctionCall):
                 if name in self.any_size
                 else stacker.of_rows(values, views)
             )
-            if known:
+            if snapshots:
                 sources = [views.name(value, name) for value in values]
                 columns[name] = padding.marked(
-                    columns[name], sources, numbers, known, chunk.columns
+                    columns[name], sources, numbers, snapshots, chunk.columns
                 )
         return Chunk(columns, origins, records)
 
@@ -121,8 +132,9 @@ class RowCalls(FunctionCall):
         records: Records,
         views: Views,
     ) -> _Rows:
+        """Call one function on the rows of one range, and drop the rows of bad records."""
         began, rows_from = perf_counter(), self.functions[label]._rows
-        # This is `records.leave_crumb`, without a method's cost for each row.
+        # `records.mark_record`, inlined to save a method call for each row.
         at_record, (shards, numbers, offsets) = records.crash_marker.at_record, records.whereabouts
         kept: list[int] = []
         rows: list[Row] = []
@@ -134,8 +146,8 @@ class RowCalls(FunctionCall):
                     kept.append(number)
                     rows.append(result)
             except Exception as error:
-                blame(label, error, records, [origin])
-        records.spend(label, perf_counter() - began)
+                fail_records(label, error, records, [origin])
+        records.add_time(label, perf_counter() - began)
         if records.faults:
             good = [origin_of[number] not in records.faults for number in kept]
             return _Rows(list(compress(kept, good)), list(compress(rows, good)))
@@ -144,12 +156,14 @@ class RowCalls(FunctionCall):
 
 @dataclass(frozen=True)
 class ColumnCall(FunctionCall):
-    """One Batched function."""
+    """Calls one Batched function on the columns of each range."""
 
     label: str
     function: Batched
 
-    def _called(self, chunk: Chunk, ranges: _Ranges, known: dict[str, padding.Before]) -> Chunk:
+    def _called(
+        self, chunk: Chunk, ranges: _Ranges, snapshots: dict[str, padding.Snapshot]
+    ) -> Chunk:
         records, results, parts = chunk.records, [], []
         sources: dict[str, list[str]] = defaultdict(list)
         for start, stop, key in ranges:
@@ -158,7 +172,7 @@ class ColumnCall(FunctionCall):
             if (called := self._call(part, key)) is not None:
                 results.append(called.columns)
                 parts.append(np.arange(start, stop))
-                for name, source in called.sources.items() if known else ():
+                for name, source in called.sources.items() if snapshots else ():
                     sources[name] += [source] * len(part)
         records.clear_mark()
         if not results:
@@ -168,19 +182,20 @@ class ColumnCall(FunctionCall):
         for name in column_names(self.label, results, firsts, records):
             stacker = self._stacker(self.label, name, origins, records)
             column = stacker.of_parts([result[name] for result in results])
-            columns[name] = padding.marked(column, sources[name], numbers, known, chunk.columns)
+            columns[name] = padding.marked(column, sources[name], numbers, snapshots, chunk.columns)
         return Chunk(columns, origins, records)
 
     def _call(self, part: Chunk, key: int) -> _Columns | None:
+        """Call the function on one range. If it raises, fail all the records and return None."""
         origins, records = part.origins, part.records
         given = {name: shown(column) for name, column in part.columns.items()}
-        # A column that comes back as the very same object keeps its container.
+        # A column that is returned as the same object stays ragged, padded or an object array.
         passed = {id(given[n]): c for n, c in part.columns.items() if holds_arrays(given[n])}
         try:
             result = as_dict(self.function._bound(key)(dict(given)))
         except Exception as error:
             what = f" on the {len(origins):,} rows from {records.place(origins[0])}"
-            blame(self.label, error, records, origins.tolist(), what)
+            fail_records(self.label, error, records, origins.tolist(), what)
             return None
         columns = {
             name: passed[id(value)]
@@ -193,7 +208,7 @@ class ColumnCall(FunctionCall):
 
 
 def _ranges(chunk: Chunk, stage: int, seed_carried: Callable[..., None]) -> _Ranges:
-    """Each range's first row, last row plus one, and key, with the generators seeded."""
+    """Seed the generators for each range in turn, and yield its start row, stop row and key."""
     records = chunk.records
     ranges = records.range_of[chunk.origins]
     bounds = [0, *(np.flatnonzero(np.diff(ranges)) + 1).tolist(), len(chunk)]

@@ -1,4 +1,4 @@
-"""Running one task. Workers and the trainer's own process both come here; there are no sockets."""
+"""The entry point for running a task, in a worker or in the trainer. No sockets are used here."""
 
 import sys
 from collections.abc import Callable
@@ -7,13 +7,16 @@ from shardline_loader.errors import Error, Fault
 from shardline_loader.tasks import Answer, Failed, IndexShards, ListShards, ShardList, Task
 
 from ..storage import is_relative
+from .index import index_shards
 from .job import WorkerJob
 from .read import read_chunk
-from .scan import index_shards
 
 
 def run_task(job: WorkerJob, task: Task, progress: Callable[[int], None]) -> Answer:
-    """`progress` hears how many of an IndexShards task's bytes are done."""
+    """Run the task, and return its answer. A Shardline error is returned as a `Failed` answer.
+
+    `progress` is called with the number of bytes that an IndexShards task has scanned so far.
+    """
     try:
         if isinstance(task, ListShards):
             manifest = job.pipeline.manifest(job.workspace.settings)
@@ -25,7 +28,7 @@ def run_task(job: WorkerJob, task: Task, progress: Callable[[int], None]) -> Ans
             return index_shards(job, task, progress), []
         had_torch = "torch" in sys.modules
         answer = read_chunk(job, task)
-        # If a transform has only now imported torch, it drew from it unseeded.
+        # If a transform imported torch during this task, its draws were unseeded, so run it again.
         return answer if had_torch or "torch" not in sys.modules else read_chunk(job, task)
     except Error as error:
         return Failed(Fault.of(error)), []

@@ -1,4 +1,7 @@
-"""Ops that are a multiply-add for each image and channel. On bytes, a run of them costs one."""
+"""Ops that change pixel values with one multiply-add per image and channel.
+
+On uint8 images, consecutive ones fold into a single multiply-add (see `ops/values.py`).
+"""
 
 import math
 from dataclasses import dataclass
@@ -16,8 +19,8 @@ from ..values import ValueOp, channels_last, multiply_add, widened
 from .regions import image_axes
 
 
-def _between(low: float, high: float, draws: Array, values: Array | Scaled) -> Array:
-    """One uniform number per row, shaped to go with the values."""
+def _uniform(low: float, high: float, draws: Array, values: Array | Scaled) -> Array:
+    """One uniform number per row, shaped to broadcast against the values."""
     return (low + draws * (high - low)).reshape(-1, *[1] * (len(values.shape) - 1))
 
 
@@ -45,7 +48,7 @@ def _moments(values: Array | Scaled) -> tuple[Array, Array]:
     return wide.mean(axes, np.float64, keepdims=True), wide.var(axes, np.float64, keepdims=True)
 
 
-def _around(values: Array | Scaled, centre: Array, factor: Array, onto: Any) -> Array | Scaled:
+def _recentred(values: Array | Scaled, centre: Array, factor: Array, onto: Any) -> Array | Scaled:
     """(values - centre) * factor + onto. Floats are centred first, which keeps their precision."""
     if isinstance(values, Scaled) or values.dtype == np.uint8:
         factor = np.asarray(factor, np.float32)  # as it will be used, so that the centre cancels
@@ -55,7 +58,18 @@ def _around(values: Array | Scaled, centre: Array, factor: Array, onto: Any) -> 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class Normalize(ValueOp):
-    """`(value - mean) / std`. Each is a number, or one for each entry of the last axis."""
+    """Computes `(value - mean) / std`, as float32.
+
+    Args:
+        name: The column to change.
+        mean, std: Each is one number, or one for each entry of the last axis, such as a channel.
+            They are in the values' own units, so 0 to 255 for uint8 images.
+
+    Example:
+        >>> op = ops.Normalize("x", mean=(10, 20), std=2)
+        >>> sl.Dataset.from_arrays({"x": [[12, 16]]}, transform=op).head(1)[0]["x"].tolist()
+        [1.0, -2.0]
+    """
 
     mean: Any = 0.0
     std: Any = 1.0
@@ -79,12 +93,24 @@ class Normalize(ValueOp):
                     f"{self!r} does not fit rows of the shape {shape}. Its numbers go along the "
                     "last axis, so put it before any ops.Transpose that moves the channels."
                 )
-        return _around(values, mean, 1 / std, 0)
+        return _recentred(values, mean, 1 / std, 0)
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class RandomBrightness(ValueOp):
-    """Adds one number, uniform from `-max_delta` to `max_delta` in the values' own units."""
+    """Adds one random number to all the values of each row. The result is float32, unclipped.
+
+    Args:
+        name: The column to change.
+        max_delta: The number is uniform from `-max_delta` to `max_delta`, in the values' own units.
+
+    Example:
+        >>> images = {"image": np.full((1, 4, 4, 3), 100, "uint8")}
+        >>> op = ops.RandomBrightness("image", max_delta=20)
+        >>> image = sl.Dataset.from_arrays(images, transform=op).head(1)[0]["image"]
+        >>> bool(80 <= image.min() == image.max() <= 120)
+        True
+    """
 
     max_delta: float
 
@@ -97,12 +123,25 @@ class RandomBrightness(ValueOp):
             raise ValueError(f"max_delta must be at least 0, not {self.max_delta!r}")
 
     def _change(self, values: Array | Scaled, chunk: Chunk, draws: Array) -> Array | Scaled:
-        return multiply_add(values, 1, _between(-self.max_delta, self.max_delta, draws, values))
+        return multiply_add(values, 1, _uniform(-self.max_delta, self.max_delta, draws, values))
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class RandomContrast(ValueOp):
-    """Stretches each channel about its mean by one factor, uniform from `lower` to `upper`."""
+    """Scales each channel around its mean, by one random factor for each row.
+
+    The result is `(value - mean) * factor + mean` as float32, unclipped.
+
+    Args:
+        name: The column of images, with channels last.
+        lower, upper: The bounds of the factor, which is drawn uniformly.
+
+    Example:
+        >>> images = {"image": [[[10, 30], [10, 30]]]}
+        >>> op = ops.RandomContrast("image", lower=2, upper=2)
+        >>> sl.Dataset.from_arrays(images, transform=op).head(1)[0]["image"].tolist()
+        [[0.0, 40.0], [0.0, 40.0]]
+    """
 
     lower: float
     upper: float
@@ -121,14 +160,27 @@ class RandomContrast(ValueOp):
 
     def _change(self, values: Array | Scaled, chunk: Chunk, draws: Array) -> Array | Scaled:
         if len(values.shape) > 3:
-            image_axes(values.shape[1:], self)  # which refuses channels first
+            image_axes(values.shape[1:], self)  # raises if the channels come first
         mean, _ = _moments(values)
-        return _around(values, mean, _between(self.lower, self.upper, draws, values), mean)
+        return _recentred(values, mean, _uniform(self.lower, self.upper, draws, values), mean)
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class Standardize(ValueOp):
-    """Gives each image mean 0 and deviation 1. It divides by at least 1 / sqrt(its values)."""
+    """Scales each image to mean 0 and standard deviation 1, as float32.
+
+    Like `tf.image.per_image_standardization`, it divides by at least `1 / sqrt(N)` for an image of
+    N values, so that a uniform image is not divided by zero.
+
+    Args:
+        name: The column of images.
+
+    Example:
+        >>> images = {"image": [[[1, 5], [1, 5]]]}
+        >>> op = ops.Standardize("image")
+        >>> sl.Dataset.from_arrays(images, transform=op).head(1)[0]["image"].tolist()
+        [[-1.0, 1.0], [-1.0, 1.0]]
+    """
 
     _whole_rows = True
 
@@ -139,4 +191,4 @@ class Standardize(ValueOp):
             variance = variance.mean(-1, keepdims=True) + mean.var(-1, keepdims=True)
             mean = mean.mean(-1, keepdims=True)
         deviation = np.maximum(np.sqrt(variance), 1 / math.sqrt(math.prod(shape[-3:])))
-        return _around(values, mean, 1 / deviation, 0)
+        return _recentred(values, mean, 1 / deviation, 0)

@@ -1,4 +1,8 @@
-"""Renders a region of each image, whether the column is one array, many, or still encoded."""
+"""Produces the pixels of the regions that a geometric op picked: crops, resizes and flips.
+
+A column of images may be one array, an object array of varying sizes, or still encoded. Each form
+has a subclass of `Images`. Of an encoded JPEG, only the region is decoded where possible.
+"""
 
 import math
 from abc import ABC, abstractmethod
@@ -10,30 +14,26 @@ import numpy as np
 from shardline_loader.data import Array, Column, Ints, Scaled, as_array, contiguous_rows, objects
 from shardline_loader.errors import TransformError
 from shardline_loader.native import _core
-from shardline_workers.chunk import Chunk, sizeless, specimen
+from shardline_workers.chunk import Chunk, image_template, varying_image_column
 from shardline_workers.features import EncodedImages
 from shardline_workers.image_decoding import Box, ImageDecoder
 
 from ..values import channels_last, numbers, widened
 
-# A JPEG is shrunk while it is decoded only so far that the filter still shrinks it by this much.
+# When a JPEG is downscaled during decoding, at least this factor is left to the resize filter.
 _SHRINK_MARGIN = 2
 
 
 @dataclass(frozen=True)
 class Regions:
-    """Pairs are (vertical, horizontal), with a line for each image.
+    """The part of each image to keep, and the size to give it. Arrays have one row per image."""
 
-    `size` is the results': a tuple where it is the same in every chunk. With `antialias` None
-    the regions have that size already, and nothing is resampled.
-    """
-
-    corners: Ints
-    extents: Ints
-    size: tuple[int, ...] | Ints
-    antialias: bool | None = None
-    flips: Array | None = None
-    may_pad: bool = False
+    corners: Ints  # (top, left)
+    extents: Ints  # (height, width)
+    size: tuple[int, ...] | Ints  # of the results; a tuple if it is the same in every chunk
+    antialias: bool | None = None  # None if the regions have that size already: no resampling
+    flips: Array | None = None  # whether to mirror left and right
+    may_pad: bool = False  # whether a region may reach past its image, where zeros fill in
 
     def size_of(self, row: int) -> tuple[int, ...]:
         return self.size if isinstance(self.size, tuple) else tuple(self.size[row].tolist())
@@ -47,20 +47,22 @@ class Regions:
 
 
 class Images(ABC):
-    """A column of images, in whichever container."""
+    """A column of images in any of its forms."""
 
     sizes: Ints  # each one's height and width
-    size: tuple[int, ...] | None = None  # where the column gives all its images one
+    size: tuple[int, ...] | None = None  # set if all images of the column must have one size
 
     @abstractmethod
-    def render(self, regions: Regions) -> Array | Scaled: ...
+    def render(self, regions: Regions) -> Array | Scaled:
+        """The column of each image's region, resized and flipped as `regions` says."""
 
 
 def images_of(column: Column, chunk: Chunk, user: object) -> Images:
+    """Wrap the column in the right kind of Images. `user` is the op that errors name."""
     if isinstance(column, EncodedImages):
         return _EncodedImages(column, chunk)
-    if (like := specimen(column)) is not None:
-        return _NoImages(like, user)
+    if (template := image_template(column)) is not None:
+        return _NoImages(template, user)
     if isinstance(column, np.ndarray) and column.dtype == object and column.ndim == 1:
         return _SeparateImages(
             [numbers(as_array(image)[None], user) for image in column], chunk, user
@@ -69,6 +71,8 @@ def images_of(column: Column, chunk: Chunk, user: object) -> Images:
 
 
 class _ImageArray(Images):
+    """Images of one size in a single array, whose rows may each hold several frames."""
+
     def __init__(self, column: Array | Scaled, user: object) -> None:
         self._column = column
         count, *shape = column.shape
@@ -77,7 +81,8 @@ class _ImageArray(Images):
 
     def render(self, regions: Regions) -> Array | Scaled:
         column = self._column
-        # Rounded bytes, or padding with zero bytes, would not stand for the right floats.
+        # A pending multiply-add can only stay pending if bytes are just moved. Resizing would round
+        # them, and zero bytes as padding would not become zero floats.
         exact = regions.antialias is None and not regions.may_pad
         if isinstance(column, Scaled) and exact and self._same_for_each_pixel(column):
             return replace(column, values=self._render(column.values, regions))
@@ -103,18 +108,22 @@ class _ImageArray(Images):
 
 
 class _NoImages(Images):
-    """A chunk may have none of a column's images, and must still give it its dtype and axes."""
+    """An empty column of varying images, whose result must still get the right dtype and axes."""
 
-    def __init__(self, like: Array, user: object) -> None:
-        self._like, self._images = like, _ImageArray(like, user)
+    def __init__(self, template: Array, user: object) -> None:
+        self._template, self._images = template, _ImageArray(template, user)
         self.sizes = self._images.sizes
 
     def render(self, regions: Regions) -> Array | Scaled:
         one_size = isinstance(regions.size, tuple)
-        return self._images.render(regions) if one_size else sizeless([], self._like)
+        return (
+            self._images.render(regions) if one_size else varying_image_column([], self._template)
+        )
 
 
 class _SeparateImages(Images):
+    """Images that may differ in size, which are rendered one at a time."""
+
     def __init__(self, images: list[Array | Scaled], chunk: Chunk, user: object) -> None:
         self._images = [_ImageArray(image, user) for image in images]
         self._chunk, self._user = chunk, user
@@ -129,7 +138,7 @@ class _SeparateImages(Images):
             own = replace(own, size=regions.size_of(row), flips=flips)
             results.append(widened(image.render(own))[0])
         if not isinstance(regions.size, tuple) or not results:
-            return sizeless(results)
+            return varying_image_column(results)
         for row, result in enumerate(results):
             if (result.shape, result.dtype) != (results[0].shape, results[0].dtype):
                 where = self._chunk.records.place(self._chunk.origins[row])
@@ -141,13 +150,15 @@ class _SeparateImages(Images):
 
 
 class _EncodedImages(Images):
+    """Images that are not decoded yet, so that decoding can be limited to the regions."""
+
     def __init__(self, column: EncodedImages, chunk: Chunk) -> None:
         self._column, self._chunk = column, chunk
-        self._pictures = column.pictures(chunk)
+        self._decoders = column.decoders(chunk)
         self.size = column.spec.shape
         self.sizes = np.full((len(column), 2), self.size or 1, np.int64)
-        for row, picture in self._pictures.items():
-            self.sizes[row] = picture.height, picture.width
+        for row, decoder in self._decoders.items():
+            self.sizes[row] = decoder.height, decoder.width
 
     def render(self, regions: Regions) -> Array:
         spec, count = self._column.spec, len(self._column)
@@ -160,32 +171,33 @@ class _EncodedImages(Images):
             images = objects([np.zeros(shape, spec.dtype) for shape in shapes])
 
         def decode(row: int) -> None:
-            _decode_region(self._pictures[row], regions, row, images[row])
+            _decode_region(self._decoders[row], regions, row, images[row])
 
-        self._column.each(self._chunk, self._pictures, decode)
+        self._column.for_each(self._chunk, self._decoders, decode)
         return images
 
 
-def _decode_region(picture: ImageDecoder, regions: Regions, row: int, out: Array) -> None:
+def _decode_region(decoder: ImageDecoder, regions: Regions, row: int, out: Array) -> None:
+    """Decode one row's region into `out`."""
     box, flip = regions.rows[row]
     if regions.antialias is None:
         top, left = max(box.top, 0), max(box.left, 0)
-        bottom = min(box.top + box.height, picture.height)
-        right = min(box.left + box.width, picture.width)
+        bottom = min(box.top + box.height, decoder.height)
+        right = min(box.left + box.width, decoder.width)
         if bottom > top and right > left:
-            pixels, part = picture.decode_part(Box(top, left, bottom - top, right - left))
+            pixels, part = decoder.decode_part(Box(top, left, bottom - top, right - left))
             region = [part.top + box.top - top, part.left + box.left - left, flip]
             out[...] = _crop(pixels[None], np.array([region], np.int64), out.shape[:2])[0]
         return
     shrink = 1
-    if regions.antialias:  # or else the result is a sample of single pixels, which this would blur
+    if regions.antialias:  # without it, single pixels are sampled, and shrinking would blur them
         spare = min(box.height / out.shape[0], box.width / out.shape[1]) / _SHRINK_MARGIN
         shrink = max(factor for factor in (1, 2, 4, 8) if factor <= max(1, spare))
-    _resize(*picture.decode_part(box, shrink), regions.antialias, flip, out)
+    _resize(*decoder.decode_part(box, shrink), regions.antialias, flip, out)
 
 
 def image_axes(shape: tuple[int, ...], user: object) -> tuple[tuple[int, ...], ...]:
-    """A row's shape as that of its frames, its height and width, and its channels."""
+    """Split a row's shape into its frame axes, its (height, width) and its channel axis."""
     if len(shape) < 2 or 0 in shape:
         raise TransformError(
             f"{user!r} needs images, but a row has the shape {shape}. "
@@ -202,7 +214,7 @@ def image_axes(shape: tuple[int, ...], user: object) -> tuple[tuple[int, ...], .
 
 
 def _crop(images: Array, regions: Array, size: tuple[int, ...]) -> Array:
-    """Each region is a top, a left and whether to flip."""
+    """Crop each image to `size`. Each row of `regions` is (top, left, flip)."""
     out = np.empty((len(images), *size, images.shape[-1]), images.dtype)
     pixel_bytes = images.shape[-1] * images.itemsize
     _core.crop_images(contiguous_rows(images), images.shape[1:3], pixel_bytes, regions, size, out)
