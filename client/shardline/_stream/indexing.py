@@ -1,4 +1,7 @@
-"""Has the workers cut a dataset's shards into ranges, with a progress bar if that proves slow."""
+"""Has the workers cut a dataset's shards into ranges (runs of consecutive records).
+
+A progress bar appears on a terminal if that takes more than a second.
+"""
 
 import sys
 import time
@@ -16,30 +19,32 @@ from .._service import JobHandle, Request
 
 _SHARDS_PER_TASK, _BYTES_PER_TASK = 256, 2**30
 _TASKS_PER_WORKER = 4
-_QUIET_SECONDS = 1.0
+_BAR_DELAY_SECONDS = 1.0
+_IMPORT_AFTER_SECONDS = 0.5  # a quicker start, as with cached indexes, never imports tqdm
 
 
 def range_table(
     job: JobHandle, manifest: Manifest, cut: Cut, workers: int, progress: bool
 ) -> RangeTable:
+    """Index the shards in parallel tasks, and join the results into one table."""
     at_once = _TASKS_PER_WORKER * workers + 1
     groups = _groups(manifest.shards, min(_BYTES_PER_TASK, manifest.size // at_once))
     parts: list[ShardRanges] = []
-    asked: deque[tuple[Request, int]] = deque()
+    pending: deque[tuple[Request, int]] = deque()
     with _progress_bar(manifest.size, progress) as report:
         try:
             while True:
-                while len(asked) < at_once and (shards := next(groups, None)):
+                while len(pending) < at_once and (shards := next(groups, None)):
                     request = Request(IndexShards(shards, cut), progress=partial(report, shards[0]))
-                    asked.append((request, sum(shard.size for shard in shards)))
+                    pending.append((request, sum(shard.size for shard in shards)))
                     job.ask(request)
-                if not asked:
+                if not pending:
                     break
-                parts.append(job.result(asked[0][0], ShardRanges)[0])
-                request, size = asked.popleft()
+                parts.append(job.result(pending[0][0], ShardRanges)[0])
+                request, size = pending.popleft()
                 request.progress(size)
         finally:
-            for request, _ in asked:
+            for request, _ in pending:
                 job.forget(request)
     return RangeTable.of(
         [count for part in parts for count in part.per_shard],
@@ -49,6 +54,7 @@ def range_table(
 
 
 def _groups(shards: list[Shard], most_bytes: int) -> Iterator[list[Shard]]:
+    """Split the shards into groups, one for each task."""
     start, size = 0, 0
     for stop, shard in enumerate(shards, 1):
         size += shard.size
@@ -59,7 +65,7 @@ def _groups(shards: list[Shard], most_bytes: int) -> Iterator[list[Shard]]:
 
 @contextmanager
 def _progress_bar(total: int, wanted: bool) -> Iterator[Callable[[Shard, int], None]]:
-    """Takes a task's first shard, and its bytes done. The bar appears once the work proves slow."""
+    """Yield a callback for progress, which takes a task's first shard and its bytes done."""
     began, bar = time.monotonic(), None
     done: dict[bytes, int] = {}
 
@@ -69,12 +75,19 @@ def _progress_bar(total: int, wanted: bool) -> Iterator[Callable[[Shard, int], N
         done[first.location] = size
         if bar is not None:
             bar.update(gain)
-        elif wanted and time.monotonic() - began > _QUIET_SECONDS and sys.stderr.isatty():
+            return
+        elapsed = time.monotonic() - began
+        if wanted and elapsed > _IMPORT_AFTER_SECONDS and sys.stderr.isatty():
             from tqdm import tqdm
 
-            so_far = sum(done.values())
             bar = tqdm(
-                desc="indexing", total=total, initial=so_far, unit="B", unit_scale=True, leave=False
+                desc="indexing",
+                total=total,
+                initial=sum(done.values()),
+                unit="B",
+                unit_scale=True,
+                leave=False,
+                delay=_BAR_DELAY_SECONDS - elapsed,
             )
 
     try:
