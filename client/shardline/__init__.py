@@ -1,4 +1,21 @@
-"""Fast, exact and resumable batches from TFRecord shards, without TensorFlow."""
+"""Fast, exact and resumable batches from TFRecord shards, without TensorFlow.
+
+A `Dataset` names the files and says how a record becomes a row of named columns. A `Loader` reads
+it in worker processes, and yields batches as dicts of NumPy arrays.
+
+- Features: `Fixed`, `VarLen`, `Image`, `Raw`, `Tensor` and `Steps` say how to parse a key.
+- Transforms: the built-in `ops`, your own functions, and `Batched`, `Filter` and `FlatMap`.
+- `Mix` combines datasets by weight, and `to_torch` converts a batch to tensors.
+- `Writer` writes TFRecords, and `inspect` and `read` show what files hold.
+
+Example:
+    >>> import numpy as np
+    >>> import shardline as sl
+    >>> dataset = sl.Dataset.from_arrays({"x": np.arange(4)})
+    >>> with sl.Loader(dataset, batch_size=2) as loader:
+    ...     [batch["x"].tolist() for batch in loader]
+    [[0, 1], [2, 3]]
+"""
 
 from shardline_loader.data import Ragged
 from shardline_loader.errors import CorruptRecord, Error, SchemaError, ServiceError, TransformError

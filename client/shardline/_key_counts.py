@@ -1,4 +1,8 @@
-"""Counts, and logs once, the keys that no record has and the keys that inference left out."""
+"""Warns once about feature keys that look wrong, and counts them for `stats()`.
+
+An *absent* key was requested, but is in none of the records read so far. An *uninferred* key is in
+some records, but not among the inferred features. Workers report both with each task's result.
+"""
 
 import logging
 from collections import Counter
@@ -7,14 +11,14 @@ from collections.abc import Iterable
 from shardline_loader.errors import printable
 from shardline_loader.tasks import MAX_REPORTED_KEY, KeyReport
 
-_MOST_KEYS = 64  # of each sort, for each dataset
+_MOST_KEYS = 64  # absent keys, and uninferred keys, that are tracked for each dataset
 _LONG_RUN = 100_000  # records, after which the warning does not wait for the epoch's end
 
 _log = logging.getLogger("shardline")
 
 
 class DatasetKeys:
-    """One dataset's counts. Another thread may read them, so they are replaced, never changed."""
+    """One dataset's counts. Another thread may read them, so they are replaced, never mutated."""
 
     def __init__(self, first: KeyReport) -> None:
         self._owner = "" if first.in_mix is None else f"dataset {first.in_mix} of the Mix: "
@@ -68,12 +72,13 @@ class DatasetKeys:
 
 
 class KeyCounts:
-    """A loader's counts. The datasets of a Mix are judged apart, and their numbers added up."""
+    """A loader's counts. Each dataset of a Mix is tracked separately, and the counts are summed."""
 
     def __init__(self) -> None:
         self._datasets: dict[int | None, DatasetKeys] = {}
 
     def observe(self, report: KeyReport) -> DatasetKeys:
+        """Add a worker's report, and return the counts of its dataset."""
         if report.in_mix not in self._datasets:
             self._datasets = self._datasets | {report.in_mix: DatasetKeys(report)}
         (dataset := self._datasets[report.in_mix]).observe(report)

@@ -1,4 +1,8 @@
-"""Loader: the class that a training loop uses."""
+"""Loader, the class that a training loop iterates over.
+
+This file has the public methods, and ties together the position (_progress.py), the saved state
+(_state.py), the rank (_ranks.py) and the reading itself (_stream/).
+"""
 
 import logging
 import warnings
@@ -23,11 +27,11 @@ from ._frameworks import (
     accelerate_wrapper,
     divides_batches,
     lightning_reads_ahead,
-    own_part,
-    read_ahead_by_accelerate,
+    own_state,
+    read_ahead_error,
     refuse_in_torch_worker,
     register_types,
-    sharded_twice,
+    sharded_twice_error,
     unrestored_by_lightning,
     with_other_ranks,
 )
@@ -37,34 +41,52 @@ from ._service import remote
 from ._stats import LoaderStats
 from ._stream import Batching, Catalog, Listing, Session, Step, step_count
 
-# A shorter step leaves a thread nothing to overlap with.
+# Seconds. A shorter training step leaves a read-ahead thread no time to work in.
 _WORTH_READING_AHEAD = 0.001
 
 _log = logging.getLogger("shardline")
 
 
 class Loader:
-    """Batches of a dataset, as dicts of NumPy arrays that the caller owns. One loop is one epoch.
+    """Iterates over a dataset in batches, which worker processes read and transform.
+
+    A batch is a dict of NumPy arrays that the caller owns. One `for` loop is one epoch. Workers
+    start on first use, and stop with `close()` or at the end of a `with` block.
 
     Args:
-        dataset: A Dataset, a Mix, or what Dataset takes as its files.
+        dataset: A Dataset, a Mix, or anything that Dataset accepts as its files.
         batch_size: Rows per batch on this rank.
-        shuffle: Rows in the shuffle buffer. True picks a size; False keeps the files' order.
-        seed: With the files and these settings, it decides every batch.
-        repeat: One endless stream, whose batches run across epochs.
-        last: The final short batch is kept, dropped, or padded with copies of real rows. With
-            "pad", every batch has a boolean column "_valid".
-        workers: Worker processes; by default this rank's share of the CPUs. 0 uses the caller.
-            With an address, the most of the service's workers to use; by default 32.
-        address: A running broker's tcp://HOST:PORT; by default SHARDLINE_ADDRESS. "" is none.
-        auth_key: Its key, or the Path of a key file; by default SHARDLINE_AUTH_KEY, or else
-            SHARDLINE_AUTH_KEY_FILE, or else the file that a broker on this machine makes.
-        rank, world_size: By default from an initialised torch or JAX, or else from RANK and
-            WORLD_SIZE. Among several tasks of srun or MPI with neither, they must be given.
-        even: All ranks take the same number of steps.
+        shuffle: The size of the shuffle buffer, in rows. True picks a size; False keeps the files'
+            order.
+        seed: Seeds the shuffle and the transforms' random draws. The same files, settings and seed
+            give the same batches.
+        repeat: Whether to yield one endless stream, whose batches run across epochs.
+        last: What to do with a final short batch: "keep" it, "drop" it, or "pad" it with copies of
+            real rows. With "pad", every batch has a boolean column "_valid".
+        workers: The number of worker processes; by default the CPUs divided among this host's
+            ranks. 0 runs everything in the calling process. With an address, the most of the
+            service's workers to use; by default 32.
+        address: A running broker's tcp://HOST:PORT; by default SHARDLINE_ADDRESS. Pass "" to ignore
+            that variable and use local workers.
+        auth_key: The broker's key, or the Path of a key file; by default SHARDLINE_AUTH_KEY, or
+            else SHARDLINE_AUTH_KEY_FILE, or else the file that a broker on this machine writes.
+        rank, world_size: This process's place in a distributed job. By default they come from an
+            initialised torch or JAX, or else from RANK and WORLD_SIZE. They are required if srun or
+            MPI started several tasks and neither source is available.
+        even: Whether all ranks must take the same number of steps.
         skip_errors: How many bad records this rank may skip in an epoch.
-        collate: Called on each batch as it is handed over.
-        options: Limits and deadlines.
+        collate: A function to call on each batch, in the training loop's thread. The loop gets its
+            result.
+        options: An Options, with memory limits and timeouts.
+
+    Example:
+        >>> dataset = sl.Dataset.from_arrays({"x": np.arange(5)})
+        >>> with sl.Loader(dataset, batch_size=2, workers=0) as loader:
+        ...     for batch in loader:
+        ...         print(batch["x"].tolist())
+        [0, 1]
+        [2, 3]
+        [4]
     """
 
     def __init__(
@@ -109,7 +131,7 @@ class Loader:
         self._shuffle = (
             shuffle if isinstance(shuffle, bool) else whole_number("shuffle", shuffle) or False
         )
-        # A shuffled order must not depend on that of a list, which glob.glob() leaves to chance.
+        # A shuffled order must not depend on the order of a list of files, such as glob.glob()'s.
         self._sorted_files = bool(self._shuffle)
         self._workers = None if workers is None else whole_number("workers", workers)
         self._remote = remote.remote_of(address, auth_key, self._workers)
@@ -117,10 +139,10 @@ class Loader:
         self._collate = collate
         self._windows: list[int] | None = None
         self._inherited: list[Listing | None] = [None] * len(self._parts)
-        self._meter = LoaderStats()
+        self._stats = LoaderStats()
         self._session: Session | None = None
         self._closed = False
-        self._left_at: float | None = None
+        self._returned_at: float | None = None
         self._progress = Progress(len(self._parts), self._batching.repeat, bool(self._shuffle))
         self._name = _rank_agreement.name_new_loader() if rank is None else ""
         self._restores, self._agreed = 0, False
@@ -129,29 +151,32 @@ class Loader:
 
     @property
     def epoch(self) -> int:
-        """The epoch in progress, or the next. In a Mix, that of the dataset furthest behind."""
+        """The epoch in progress, or else the next one. In a Mix, the lowest of its datasets'."""
         return self._progress.epoch
 
     @property
     def rank(self) -> int:
+        """This process's rank, as given or detected, or else 0."""
         return self._rank_and_world_size()[0]
 
     @property
     def world_size(self) -> int:
+        """The number of ranks, as given or detected, or else 1."""
         return self._rank_and_world_size()[1]
 
     @property
     def batch_sampler(self) -> BatchSampler:
-        """Lightning sets the epoch through this."""
+        """A stand-in for a DataLoader's attribute, through which Lightning sets the epoch."""
         sampler = None if self._batching.repeat else Sampler(self._begin_epoch)
         return BatchSampler(self._batching.batch_size, sampler)
 
     def __iter__(self) -> Iterator[Any]:
+        """Start a loop over one epoch, or with repeat=True continue the endless stream."""
         register_types(Loader)
         # Accelerate may ask only rank 0 for batches, and the error must reach the others too.
         wrapper = accelerate_wrapper()
         if divides_batches(wrapper) and self.world_size > 1:
-            raise sharded_twice(self.world_size)
+            raise sharded_twice_error(self.world_size)
         return _Loop(self, wrapper)
 
     def __repr__(self) -> str:
@@ -165,7 +190,11 @@ class Loader:
         return True
 
     def __len__(self) -> int:
-        """This rank's steps in a whole epoch. Compressed shards are inflated once to count them."""
+        """The number of batches that this rank gets in a whole epoch.
+
+        Compressed shards are decompressed once to count their records. Raises TypeError with
+        repeat=True, Filter or FlatMap.
+        """
         if self._batching.repeat or self._filtered:
             why = "repeats endlessly" if self._batching.repeat else "has a Filter or FlatMap"
             raise TypeError(f"a Loader that {why} has no len()")
@@ -173,10 +202,17 @@ class Loader:
         with session.asking():
             rows = session.catalogs[0].table(window).total
         rank, world_size = self._rank_and_world_size()
-        return step_count(rows, Segment(world_size).share(rank, rows), world_size, self._batching)
+        return step_count(
+            rows, Segment(world_size).rows_for(rank, rows), world_size, self._batching
+        )
 
     def set_epoch(self, epoch: int) -> None:
-        """Go to the start of this epoch. If it is the current one, the position stays."""
+        """Make the next loop start at the beginning of an epoch.
+
+        Args:
+            epoch: The epoch's number, from 0. If it is the current epoch, the next loop starts
+                where the last one did, so a restored position is kept.
+        """
         beginning = self._progress.beginning
         if whole_number("epoch", epoch) < beginning.epoch and beginning.restored:
             warnings.warn(
@@ -188,18 +224,30 @@ class Loader:
         self._follow_progress()
 
     def state_dict(self) -> dict[str, Any]:
-        """A little JSON that continues with the batch after the last one handed over."""
+        """Return the position after the last batch yielded, as a small JSON-compatible dict.
+
+        Pass it to `load_state_dict` to resume. One rank's state serves all ranks, except with
+        Filter or FlatMap, where each rank must save its own.
+        """
         if self._under_accelerate:
-            raise read_ahead_by_accelerate()
+            raise read_ahead_error()
         catalogs = self._own_session().catalogs
         state = _state.to_dict(self._state(catalogs, self._window_sizes(), self._owner()))
         may_differ = self._filtered or self._ranks.found_in == "arguments"
         return with_other_ranks(state) if may_differ else state
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Continue from any rank's state, at any world size and batch size."""
+        """Resume from a saved state, so that the next loop continues right after it.
+
+        The files, `seed`, `shuffle` and `repeat` must be the same as when it was saved, or this
+        raises Error. The batch size may differ. So may the rank and world size, except with Filter
+        or FlatMap.
+
+        Args:
+            state: What `state_dict()` returned.
+        """
         owner = self._rank_and_world_size() if self._filtered else None
-        saved, session = _state.from_dict(own_part(state), owner), self._own_session()
+        saved, session = _state.from_dict(own_state(state), owner), self._own_session()
         sorted_files = saved.sorted_files or bool(self._shuffle)
         catalogs = [catalog.in_order(sorted_files) for catalog in session.catalogs]
         _state.require_match(saved, self._state(catalogs, [0] * len(catalogs), owner))
@@ -211,11 +259,15 @@ class Loader:
         session.read_as(catalogs, [part.access for part in saved.parts])
 
     def stats(self) -> dict[str, Any]:
-        """Counts and times since the loader was made, and a sentence on the bottleneck."""
-        return self._meter.report(self._session.rows_held if self._session else 0)
+        """Return counts and timings since the loader was created, as a dict.
+
+        "wait_share" is the fraction of the time that the training loop waited for batches, and
+        "bottleneck" is a sentence that names the slowest stage and a remedy.
+        """
+        return self._stats.report(self._session.rows_held if self._session else 0)
 
     def close(self) -> None:
-        """End the workers. The state and the statistics stay readable."""
+        """Stop the local workers, or leave the service. `state_dict()` and `stats()` still work."""
         self._closed = True
         if self._session is not None:
             self._session.close()
@@ -228,10 +280,10 @@ class Loader:
         self.close()
 
     def __getstate__(self) -> bytes:
-        """A copy has the position. It finds its own rank, and starts workers of its own."""
+        """A copy keeps the position, but detects its own rank and starts its own workers."""
         own: dict[str, Any] = {
             "_session": None,
-            "_meter": LoaderStats(),
+            "_stats": LoaderStats(),
             "_ranks": self._given_ranks,
         }
         own |= {"_inherited": self._listings(), "_agreed": False}
@@ -242,15 +294,16 @@ class Loader:
         register_types(Loader)
 
     def _rank_and_world_size(self) -> tuple[int, int]:
-        self._become(_ranks.detect(self._ranks))
+        self._set_ranks(_ranks.detect(self._ranks))
         return self._ranks[:2]
 
-    def _become(self, ranks: _ranks.Ranks) -> None:
+    def _set_ranks(self, ranks: _ranks.Ranks) -> None:
         if ranks != self._ranks:
             self._stop_reading()
             self._ranks, self._agreed = ranks, False
 
     def _own_session(self) -> Session:
+        """This process's session. A forked process gets a new one."""
         if self._session is None or self._session.inherited:
             refuse_in_torch_worker()
             self._session = Session(
@@ -259,7 +312,7 @@ class Loader:
                 self._sorted_files,
                 self._mix,
                 self._batching,
-                self._meter,
+                self._stats,
                 self._worker_count(),
                 self._remote,
             )
@@ -274,11 +327,11 @@ class Loader:
         if self._remote:
             return self._workers or remote.DEFAULT_WORKERS
         if self._closed:
-            return 0  # state_dict() may yet list the files
+            return 0  # state_dict() may still need to list the files, in this process
         return _ranks.default_workers(self.world_size) if self._workers is None else self._workers
 
     def _listings(self) -> list[Listing | None]:
-        """What a copy or a fork must keep to, if the position is to hold."""
+        """The file listings that a copy or a fork must match for the position to stay valid."""
         return [c.listing for c in self._session.catalogs] if self._session else self._inherited
 
     def _live_session(self) -> Session:
@@ -287,6 +340,7 @@ class Loader:
         return self._own_session()
 
     def _window_sizes(self) -> list[int]:
+        """Each dataset's shuffle buffer size, in rows."""
         self._windows = self._windows or self._own_session().windows(self._shuffle)
         return self._windows
 
@@ -295,9 +349,9 @@ class Loader:
     ) -> _state.State:
         session, cursor = self._own_session(), self._progress.cursor
         parts = [
-            _state.Part(listing.files, share, window, position, listing.access)
-            for listing, share, window, position in zip(
-                session.listings(catalogs), session.shares, windows, cursor.positions, strict=True
+            _state.Part(listing.files, weight, window, position, listing.access)
+            for listing, weight, window, position in zip(
+                session.listings(catalogs), session.weights, windows, cursor.positions, strict=True
             )
         ]
         settings = self._batching.seed, self._shuffle, self._batching.repeat
@@ -306,7 +360,7 @@ class Loader:
         )
 
     def _owner(self) -> tuple[int, int] | None:
-        """With Filter or FlatMap, the only rank that can go on from within an epoch."""
+        """With Filter or FlatMap, the only (rank, world size) that can resume this position."""
         if not self._filtered:
             return None
         cursor = self._progress.cursor
@@ -315,13 +369,13 @@ class Loader:
         return self._rank_and_world_size()
 
     def _follow_progress(self) -> None:
-        """Stop reading ahead, if the position has moved elsewhere."""
+        """Discard what was read ahead, if the position has jumped."""
         if self._progress.jumped:
             self._progress.jumped = self._under_accelerate = False
             self._stop_reading()
 
     def _begin_epoch(self, epoch: int) -> None:
-        """Lightning's set_epoch(), which also starts an unfinished epoch again without a word."""
+        """set_epoch() for Lightning: it restarts an unfinished epoch without a warning."""
         self._progress.set_epoch(whole_number("epoch", epoch), quietly=True)
         self._follow_progress()
 
@@ -329,7 +383,7 @@ class Loader:
         if unrestored := unrestored_by_lightning(self):
             epoch, state = unrestored
             self.load_state_dict(state) if self._batching.repeat else self._begin_epoch(epoch)
-        self._left_at = None
+        self._returned_at = None
         self._progress.begin_loop(self.world_size)
         self._follow_progress()
         return self._progress.loop
@@ -359,7 +413,7 @@ class Loader:
             name = f"{self._name}/{self._restores}/{self.epoch}"
             _rank_agreement.require_agreement(self._ranks, name, state, positions)
             self._agreed = True
-        self._meter.rank, self._meter.world_size = rank, world_size
+        self._stats.rank, self._stats.world_size = rank, world_size
         session.start(positions, self._window_sizes(), cursor.mixed, rank)
 
     def _next_step(self, session: Session) -> Step:
@@ -367,49 +421,52 @@ class Loader:
             if not session.reading:
                 self._start_reading(session)
             return session.next_step()
-        except Error as error:  # its message says where, and our frames would bury that
+        except Error as error:  # the message has the location; a long traceback would bury it
             error.__traceback__ = None
             raise
 
-    def _hand_over(self, in_advance: bool) -> tuple[Step, Any]:
-        """A batch that is taken `in_advance` counts as handed over only with the next call."""
+    def _deliver(self, in_advance: bool) -> tuple[Step, Any]:
+        """Get the next batch, and update the position and the statistics.
+
+        A batch that Lightning fetches `in_advance` moves the position only at the next call.
+        """
         if in_advance:
             self._progress.confirm()
         # A framework may be initialised between two batches of one loop.
         if self._ranks.found_in in _ranks.PROVISIONAL and (found := _ranks.from_framework()):
-            self._become(found)
-        began, meter, session = perf_counter(), self._meter, self._live_session()
-        stepping = 0.0 if self._left_at is None else began - self._left_at
+            self._set_ranks(found)
+        began, stats, session = perf_counter(), self._stats, self._live_session()
+        stepping = 0.0 if self._returned_at is None else began - self._returned_at
         try:
             step = self._next_step(session)
             batch = step.batch
             if self._collate is not None and batch:
                 before = perf_counter()
                 batch = self._collate(batch)
-                meter.collating += perf_counter() - before
+                stats.collating += perf_counter() - before
         except BaseException as error:
             session.recover(error)
             raise
         for hole in step.holes:
             _log.warning("skipped a bad record: %s", hole.message)
-        if step.dropped and not step.batch and not meter.batches:
+        if step.dropped and not step.batch and not stats.batches:
             _log.warning('the epoch has no full step, so last="drop" leaves out all its rows')
         cursor = Cursor(step.positions, step.mixed, self._ranks)
-        self._progress.hand_over(cursor, step.ends_epoch, in_advance)
+        self._progress.deliver(cursor, step.ends_epoch, in_advance)
         if step.ends_epoch:
             self._stop_reading()
-        elif stepping > _WORTH_READING_AHEAD or self._left_at is None:
+        elif stepping > _WORTH_READING_AHEAD or self._returned_at is None:
             session.work_ahead()
-        self._left_at = perf_counter()
-        meter.skipped += len(step.holes)
-        meter.dropped += step.dropped
+        self._returned_at = perf_counter()
+        stats.skipped += len(step.holes)
+        stats.dropped += step.dropped
         if step.batch:
-            meter.hand_over(step.rows, stepping, self._left_at - began)
+            stats.count_batch(step.rows, stepping, self._returned_at - began)
         return step, batch
 
 
 class _Loop:
-    """It does nothing until its first batch is asked for, so a throwaway one is harmless."""
+    """The iterator of one loop. Creating it has no effect until its first batch is requested."""
 
     def __init__(self, loader: Loader, accelerate_wrapper: Any) -> None:
         self._loader = loader
@@ -433,7 +490,7 @@ class _Loop:
                     "this loop can't go on: a newer loop, set_epoch() or load_state_dict() has "
                     "moved its Loader. Start a new loop, or use a Loader for each."
                 )
-            step, batch = loader._hand_over(self._in_advance)
+            step, batch = loader._deliver(self._in_advance)
             self._ended, loader._under_accelerate = step.ends_epoch, self._under_accelerate
             if step.batch:
                 return batch

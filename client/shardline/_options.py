@@ -1,4 +1,4 @@
-"""The loader's limits and deadlines."""
+"""Options: the loader's memory limits and timeouts."""
 
 import os
 from dataclasses import dataclass
@@ -10,29 +10,44 @@ from shardline_loader.tasks import MAX_IMAGE_PIXELS, MAX_RECORD_BYTES, Settings
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """Limits and deadlines. None changes the batches, except as shuffle=True heeds the first."""
+    """Memory limits and timeouts for a Loader.
+
+    These options don't affect the batches, except that `max_buffer_bytes` caps the buffer that
+    `shuffle=True` picks.
+
+    Args:
+        max_buffer_bytes: The size limit of the shuffle buffer. With repeat=True or last="pad", it
+            also limits a batch.
+        max_record_bytes: The largest record to read. It must be under 2 GiB, protobuf's own limit.
+        max_image_pixels: The largest image to decode, as height times width.
+        prefetch_bytes: The most data that may be requested from the workers and not yet be in the
+            shuffle buffer.
+        prefetch_batches: How many batches a background thread assembles during the training step.
+        timeout: Seconds to wait for the result of one task.
+        connect_timeout: Seconds to wait while there is no broker, or no worker. By default 60, but
+            5 until a service at an address has first been seen to have workers.
+        index_cache: The folder for cached indexes; by default `shardline` in the user's cache
+            folder.
+        progress: Whether to report a slow start, with a progress bar for indexing and a log line
+            for filling the shuffle buffer.
+
+    Example:
+        >>> options = sl.Options(prefetch_bytes=64 * 2**20, timeout=30)
+        >>> dataset = sl.Dataset.from_arrays({"x": np.arange(4)})
+        >>> with sl.Loader(dataset, batch_size=2, workers=0, options=options) as loader:
+        ...     len(loader)
+        2
+    """
 
     max_buffer_bytes: int = 4 * 2**30
-    """The most that the shuffle buffer may hold, and a batch that is repeated or padded."""
     max_record_bytes: int = MAX_RECORD_BYTES
-    """The largest record that is read. Under 2 GiB, which is protobuf's own limit."""
     max_image_pixels: int = MAX_IMAGE_PIXELS
-    """The largest image that is decoded, as height times width."""
     prefetch_bytes: int = 256 * 2**20
-    """The most that may be ordered from the workers and not yet in the shuffle buffer."""
     prefetch_batches: int = 2
-    """How many batches a thread assembles while the trainer is in its step."""
     timeout: float = 600.0
-    """Seconds that the trainer waits for one task's answer."""
     connect_timeout: float | None = None
-    """Seconds that the trainer waits while there is no broker, or no worker.
-
-    By default 60, but 5 until a service at an address has first been seen to have workers.
-    """
     index_cache: str | os.PathLike[str] | None = None
-    """The folder for indexes, if not `shardline` in the user's cache folder."""
     progress: bool = True
-    """Whether a slow start is shown: a bar for indexing, a log line for filling the buffer."""
 
     def __post_init__(self) -> None:
         for name in ("max_buffer_bytes", "max_record_bytes", "max_image_pixels", "prefetch_bytes"):
@@ -51,6 +66,7 @@ def _require_seconds(name: str, seconds: object) -> None:
 
 
 def worker_settings(options: Options, skip_errors: int) -> Settings:
+    """The part of the options that is sent to workers."""
     cache = options.index_cache and os.fsencode(
         os.path.abspath(os.path.expanduser(options.index_cache))
     )

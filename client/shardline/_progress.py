@@ -1,7 +1,8 @@
-"""A loader's position, and the rules that say where each new loop begins.
+"""Tracks a loader's position, and decides where each new `for` loop begins.
 
-A loop that was left unfinished is a *peek* if it took one batch, and the next loop begins where it
-did. After a longer one, a shuffled loader goes on with the next epoch, as PyTorch's does.
+An unfinished loop that took only one batch is a *peek*, as in `next(iter(loader))`, and the next
+loop begins where that one did. After a longer unfinished loop, a shuffled loader moves on to the
+next epoch, as PyTorch's does.
 """
 
 import warnings
@@ -13,15 +14,17 @@ from shardline_loader.plan import Position
 
 from ._ranks import Ranks
 
-_MAX_PEEKS = 100  # so many in a row are a training loop that takes next(iter(loader))
+_MAX_PEEKS = 100  # this many in a row suggest that every step calls next(iter(loader))
 
 
 @dataclass(slots=True)
 class Cursor:
+    """A loader's position in all its datasets."""
+
     positions: Sequence[Position]  # one for each dataset
     mixed: int = 0  # the rows that each rank has taken from a Mix
-    reached_as: Ranks | tuple[int, int] | None = None  # the rank and world size
-    restored: bool = False
+    reached_as: Ranks | tuple[int, int] | None = None  # the rank and world size that read it
+    restored: bool = False  # whether it comes from load_state_dict()
 
     @property
     def epoch(self) -> int:
@@ -29,10 +32,11 @@ class Cursor:
 
 
 class Progress:
-    """`cursor` is after the last batch handed over, and `beginning` is where its loop began.
+    """The state machine for loops and epochs. It does no I/O.
 
-    `loop` is the number of the one loop that may go on. `jumped` is set whenever the cursor moves
-    by anything but a batch, which makes what was read ahead useless.
+    `cursor` is the position after the last delivered batch, and `beginning` is where that batch's
+    loop began. `loop` numbers the only loop that may continue. `jumped` is set whenever the cursor
+    moves other than by a batch, which invalidates whatever was read ahead.
     """
 
     cursor: Cursor
@@ -52,6 +56,7 @@ class Progress:
         return (self.cursor if self._repeat else self.beginning).epoch
 
     def set_epoch(self, epoch: int, quietly: bool = False) -> None:
+        """Choose the next loop's epoch. `quietly` suppresses the warning about repeated batches."""
         if epoch != self.epoch:
             self._move_to(self._start_of(epoch))
         self._chosen, self._quietly = True, quietly
@@ -61,6 +66,7 @@ class Progress:
         self._chosen = True
 
     def begin_loop(self, world_size: int) -> None:
+        """Move the cursor to where a new loop begins."""
         if self._repeat:
             # A batch that the last loop took in advance was never used, so it comes again.
             self.jumped |= self._unconfirmed is not None
@@ -78,7 +84,8 @@ class Progress:
             self._peeks = 0
             self._move_to(self.beginning)
 
-    def hand_over(self, cursor: Cursor, ends_epoch: bool, in_advance: bool) -> None:
+    def deliver(self, cursor: Cursor, ends_epoch: bool, in_advance: bool) -> None:
+        """Record a batch that ends at `cursor`. One taken `in_advance` waits for `confirm()`."""
         self._chosen = self._quietly = False
         if in_advance:
             self._unconfirmed = cursor, ends_epoch
@@ -92,15 +99,17 @@ class Progress:
     def confirm(self) -> None:
         """Count the batch that was taken in advance, if there is one."""
         if self._unconfirmed is not None:
-            self.hand_over(*self._unconfirmed, in_advance=False)
+            self.deliver(*self._unconfirmed, in_advance=False)
 
     def end_loop(self, loop: int) -> None:
+        """Record that a loop ran to its end. This does nothing if a newer loop has replaced it."""
         if loop == self.loop:
             self.confirm()
         if loop == self.loop:
             self._move_to(self.cursor)
 
     def _after_shuffled_loop(self, world_size: int) -> Cursor:
+        """Where a shuffled loader's next loop begins, if the user has not chosen."""
         begins_epoch = not any(position.history for position in self.beginning.positions)
         has_one_batch = begins_epoch and self.cursor.epoch > self.epoch
         peeks = self._peeks + 1 if self._batches == 1 and not has_one_batch else 0

@@ -1,8 +1,8 @@
-"""Checks that the ranks of a job divide the same data in the same way.
+"""Checks that all ranks of a job use the same files and settings.
 
-Each rank works out its share alone, so ranks with different seeds or files would overlap. The first
-rank to read leaves its settings in the framework's key-value store, and the others compare theirs.
-No rank waits for another.
+Each rank computes its share of the records independently, so ranks with different seeds or files
+would overlap. The first rank to start reading writes its settings to the key-value store of torch
+or JAX, and the others compare theirs with those. No rank waits for another.
 """
 
 import hashlib
@@ -28,9 +28,9 @@ _loaders_made: Counter[str] = Counter()
 
 
 def name_new_loader() -> str:
-    """The same on every rank: the calls that made the loader, and how many they made before.
+    """Name a loader identically on every rank, by its call stack and a count for that stack.
 
-    A plain count would be thrown off by a loader that only rank 0 makes.
+    A single global count would be thrown off by a loader that only rank 0 creates.
     """
     calls = [(frame.f_code.co_qualname, line) for frame, line in traceback.walk_stack(None)]
     place = hashlib.sha256(ascii(calls).encode()).hexdigest()[:16]
@@ -39,7 +39,10 @@ def name_new_loader() -> str:
 
 
 def require_agreement(ranks: Ranks, name: str, state: State, starts: Sequence[Position]) -> None:
-    """`starts` has each dataset's position at this world size."""
+    """Raise if this rank's settings differ from those that the first rank stored under `name`.
+
+    `starts` has each dataset's position at this world size.
+    """
     if ranks.world_size == 1 or ranks.found_in not in ("torch", "jax"):
         return
     # torchrun's store outlives the ranks that it restarts.
@@ -64,7 +67,7 @@ def require_agreement(ranks: Ranks, name: str, state: State, starts: Sequence[Po
 
 
 def _settings(state: State, starts: Sequence[Position]) -> dict[str, str]:
-    """Everything that the ranks' shares depend on, by its name in an error."""
+    """Everything that the ranks' shares depend on, keyed by its description in an error."""
     settings: dict[str, object] = {"the number of datasets": len(state.parts)}
     if state.shuffle or len(state.parts) > 1:  # otherwise the seed decides only the random draws
         settings["seed"] = state.seed
@@ -76,7 +79,7 @@ def _settings(state: State, starts: Sequence[Position]) -> dict[str, str]:
         ]
         settings |= {
             f"the data{of}, in its order,": part.files,
-            f"the share{of}": round(part.share, 12),
+            f"the share{of}": round(part.weight, 12),
             f"the size of the shuffle buffer{of}": part.window,
             f"the way to read the shards{of}": part.access,
             f"the reading{of} at other world sizes": ", ".join(earlier) or "none",
@@ -85,6 +88,7 @@ def _settings(state: State, starts: Sequence[Position]) -> dict[str, str]:
 
 
 def _first_in_torch(key: str, value: str) -> str:
+    """Set the key unless it is already set, and return its stored value."""
     store = sys.modules["torch.distributed"].distributed_c10d._get_default_store()
     return bytes(store.compare_set(key, "", value)).decode()
 

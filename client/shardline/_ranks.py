@@ -1,4 +1,4 @@
-"""Which rank this process is, and how many workers it starts by default."""
+"""Detects rank and world size, and picks the default worker count."""
 
 import math
 import os
@@ -14,23 +14,26 @@ from ._frameworks import lightning_is_launching
 
 _USUAL_RANKS_PER_HOST = 8
 
-# Launchers' numbers of tasks. SLURM_NTASKS is not one: a plain sbatch script, one task, has it too.
+# Variables in which launchers give their number of tasks. SLURM_NTASKS is left out, because it is
+# also set in a plain sbatch script, which runs as one task.
 _TASK_COUNTS = (
     *("SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE"),
     *("PALS_LOCAL_SIZE", "HOROVOD_SIZE"),
 )
-# Their numbers for this task, from 0, which tell of several tasks even where no count does.
+# Variables with this task's index. One above 0 implies several tasks, even if no count is set.
 _TASK_NUMBERS = ("SLURM_PROCID", "PMIX_RANK", "PALS_RANKID", "TPU_WORKER_ID")
 
 
 class Ranks(NamedTuple):
+    """This process's rank and world size, and where they came from."""
+
     rank: int
     world_size: int
     found_in: Literal["arguments", "torch", "jax", "environment", "nothing"]
 
 
 ALONE = Ranks(0, 1, "nothing")
-PROVISIONAL = ("nothing", "environment")  # until a framework is initialised
+PROVISIONAL = ("nothing", "environment")  # overridden once a framework is initialised
 
 
 def given(rank: int | None, world_size: int | None) -> Ranks:
@@ -45,13 +48,17 @@ def given(rank: int | None, world_size: int | None) -> Ranks:
 
 
 def detect(known: Ranks) -> Ranks:
-    """Arguments hold. Otherwise an initialised framework overrides what was `known` before."""
+    """Return the current rank and world size, given what was `known` before.
+
+    The loader's arguments take precedence, then an initialised framework, then the environment.
+    """
     if known.found_in == "arguments":
         return known
     return from_framework() or (_from_environment() if known == ALONE else known)
 
 
 def from_framework() -> Ranks | None:
+    """Rank and world size from torch.distributed or JAX, if either is initialised."""
     torch = sys.modules.get("torch.distributed")
     if torch and torch.is_available() and torch.is_initialized():
         return Ranks(torch.get_rank(), torch.get_world_size(), "torch")
@@ -66,7 +73,7 @@ def from_framework() -> Ranks | None:
 
 
 def jax_client() -> Any:
-    """JAX's link to its coordinator, or None. Older releases have no `is_initialized()`."""
+    """JAX's distributed client, or None. Older releases have no `is_initialized()` to ask."""
     state = getattr(sys.modules.get("jax._src.distributed"), "global_state", None)
     return getattr(state, "client", None)
 
@@ -94,7 +101,7 @@ def _from_environment() -> Ranks:
 
 
 def _require_one_task() -> None:
-    """A launcher's tasks may be one job or independent runs, so its numbers are not taken."""
+    """Raise if a launcher started several tasks, which may be one job or independent runs."""
     for names, alone in ((_TASK_COUNTS, 1), (_TASK_NUMBERS, 0)):
         for name in names:
             if (value := os.environ.get(name, "")).isdecimal() and int(value) > alone:
@@ -107,6 +114,7 @@ def _require_one_task() -> None:
 
 
 def default_workers(world_size: int) -> int:
+    """The usable CPUs, divided by the number of ranks on this host."""
     local = os.environ.get("LOCAL_WORLD_SIZE") or os.environ.get("OMPI_COMM_WORLD_LOCAL_SIZE", "")
     if local.isdecimal():
         neighbours = int(local)
@@ -116,7 +124,7 @@ def default_workers(world_size: int) -> int:
 
 
 def usable_cpus(cgroups: Path = Path("/sys/fs/cgroup")) -> int:
-    """Python's own counts ignore a container's quota."""
+    """The CPUs that this process may use, allowing for a container's quota as Python does not."""
     counts = [os.cpu_count() or 1]
     if sys.platform == "linux":
         counts = [len(os.sched_getaffinity(0))]

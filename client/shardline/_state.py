@@ -1,4 +1,4 @@
-"""The saved state: its format, and the check that it is this loader's.
+"""Encodes and decodes a loader's saved state, and checks that a state fits the loader.
 
 Checkpoint libraries such as torch.distributed.checkpoint and Orbax restore only the keys that a
 fresh loader's state has, and store each key once for all ranks. So the state is JSON text under one
@@ -24,11 +24,14 @@ from shardline_loader.shards import Access
 VERSION = 2
 
 _SHARED = "state"
-# A restore that leaves out this rank's key is noticed by these two, which no rank's key changes.
+# The shared key's value when states are per rank. It reveals a restore that left out this rank's
+# key, which would otherwise pass for a valid state at the start.
 _PER_RANK, _PER_RANK_AT_START = "per rank", "per rank, at the start"
 
 
 class Files(Struct, frozen=True, forbid_unknown_fields=True):
+    """Identifies a dataset's files, so that a state is not restored onto other data."""
+
     count: Count
     bytes: Count
     fingerprint: str
@@ -39,19 +42,23 @@ class Files(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Part(Struct, frozen=True, forbid_unknown_fields=True):
-    """One dataset. `window` is its buffer's size, which shuffle=True leaves to the loader.
+    """The saved state of one dataset.
 
-    The position is one in the order that `access` gives, so whoever restores it reads that way.
+    `window` is its shuffle buffer's size in rows, saved because shuffle=True picks it. `access` is
+    how its shards were read. That affects the order, so a loader that restores the state reads them
+    the same way.
     """
 
     files: Files
-    share: float
+    weight: float = msgspec.field(name="share")  # its fraction of a Mix's rows
     window: Count
     position: Position
     access: Access = "ranges"
 
 
 class State(Struct, frozen=True, forbid_unknown_fields=True):
+    """Everything that is saved: the settings that decide the order, and each dataset's Part."""
+
     version: Annotated[int, Meta(ge=1)]
     seed: int
     shuffle: bool | Count
@@ -71,6 +78,7 @@ def _key_of(owner: tuple[int, int]) -> str:
 
 
 def to_dict(state: State) -> dict[str, Any]:
+    """Encode a state as `Loader.state_dict()` returns it."""
     text = msgspec.json.encode(state).decode()
     if state.owner is None:
         return {"version": VERSION, _SHARED: text}
@@ -79,7 +87,10 @@ def to_dict(state: State) -> dict[str, Any]:
 
 
 def from_dict(plain: Any, owner: tuple[int, int] | None) -> State:
-    """`owner` is this rank and world size, if the loader has a Filter or FlatMap."""
+    """Decode and validate a saved state of any supported version.
+
+    `owner` is this process's rank and world size, if the loader has a Filter or FlatMap.
+    """
     version = plain.get("version") if isinstance(plain, Mapping) else None
     if isinstance(version, Integral) and int(version) > VERSION:
         raise Refused(
@@ -130,10 +141,10 @@ def _is_consistent(position: Position, state: State) -> bool:
         for segment in history
     ):
         return False
-    # A position that has an owner never passes to another world size.
+    # A per-rank position is only ever read at one world size.
     if owner and [segment.world_size for segment in history] not in ([], [owner[1]]):
         return False
-    # A bookmark is a second account of the rows handed over, and a change of world size drops it.
+    # A bookmark must agree with the count of delivered rows, and never survives a resize.
     return not bookmark or (
         len(history) == 1
         and not history[0].ahead
@@ -149,7 +160,10 @@ def _no_state(reason: str) -> Refused:
 
 
 def require_match(saved: State, own: State) -> None:
-    """Batch size, `last` and world size may differ: no row is lost or repeated by that."""
+    """Raise unless a saved state fits this loader, whose state is `own`.
+
+    Batch size, `last` and world size may differ, since that loses or repeats no row.
+    """
     _same("seed", saved.seed, own.seed)
     _same("shuffle", repr(saved.shuffle), repr(own.shuffle))
     _same("repeat", saved.repeat, own.repeat)
@@ -157,7 +171,7 @@ def require_match(saved: State, own: State) -> None:
     for theirs, ours in zip(saved.parts, own.parts, strict=True):
         if theirs.files != ours.files:
             raise _other_loader("the data", theirs.files, ours.files, _why_other_data(saved))
-        _same("a dataset's share of the Mix", round(theirs.share, 12), round(ours.share, 12))
+        _same("a dataset's share of the Mix", round(theirs.weight, 12), round(ours.weight, 12))
     _same("the use of Filter or FlatMap", saved.owner is not None, own.owner is not None)
     if saved.owner and own.owner and saved.owner != own.owner:
         raise _other_rank("rank {} of {}".format(*saved.owner), own.owner)

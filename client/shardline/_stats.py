@@ -1,4 +1,4 @@
-"""Where the time goes, and the sentence that says so."""
+"""Collects the counts and timings for `Loader.stats()`, and names the bottleneck."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -8,7 +8,7 @@ from shardline_loader.tasks import ChunkHeader
 
 from ._key_counts import KeyCounts
 
-NEGLIGIBLE_WAIT = 0.1
+NEGLIGIBLE_WAIT = 0.1  # as a fraction of the training loop's time
 
 _REMEDIES = {
     "read": "use faster storage or uncompressed shards",
@@ -35,22 +35,24 @@ class LoaderStats:
     bytes_read: int = 0
     first_batch: float | None = None
     first_rows: int = 0
-    waiting: float = 0.0  # the trainer, for batches after the first
-    stepping: float = 0.0  # the trainer, between batches
-    making: float = 0.0  # batches, in whichever thread
-    starved: float = 0.0  # that part of `making` which went to waiting for chunks
-    starting: float = 0.0  # the rest of `making` up to the first batch, which is spent only once
+    waiting: float = 0.0  # the training loop's waits for batches, after the first
+    stepping: float = 0.0  # the training loop's own time between batches
+    making: float = 0.0  # time spent producing batches, in any thread
+    starved: float = 0.0  # the part of `making` spent waiting for workers
+    starting: float = 0.0  # the rest of `making` before the first batch, a one-time cost
     collating: float = 0.0
     stages: dict[str, float] = field(default_factory=lambda: defaultdict(float))
     buffer_size: int = 0
     keys: KeyCounts = field(default_factory=KeyCounts)
 
     def observe(self, header: ChunkHeader) -> None:
+        """Add the bytes and stage timings of one task's result."""
         self.bytes_read += header.bytes_read
         for stage, seconds in header.seconds.items():
             self.stages[stage] += seconds
 
-    def hand_over(self, rows: int, stepping: float, waiting: float) -> None:
+    def count_batch(self, rows: int, stepping: float, waiting: float) -> None:
+        """Count a delivered batch, with the seconds of the step before it and of the wait."""
         self.batches += 1
         self.rows += rows
         if self.dropped:  # an epoch has ended, though its last records may never be read
@@ -63,6 +65,7 @@ class LoaderStats:
             self.waiting += waiting
 
     def report(self, buffer_rows: int) -> dict[str, Any]:
+        """The dict that `Loader.stats()` returns."""
         seconds = self.waiting + self.stepping
         wait_share = self.waiting / seconds if seconds else 0.0
         return {
@@ -90,6 +93,7 @@ class LoaderStats:
         return {"assemble": assembling, "collate": self.collating}
 
     def bottleneck(self, wait_share: float) -> str:
+        """A sentence that names the slowest stage, and a remedy."""
         stages, own = dict(self.stages), self._own_seconds()
         if self.batches < 2 or not stages:
             return "Too few batches have been taken to tell."
@@ -104,8 +108,8 @@ class LoaderStats:
                 "use larger batches or smaller dtypes."
             )
         stage = max(stages, key=stages.__getitem__)
-        share = stages[stage] / sum(stages.values())
+        fraction = stages[stage] / sum(stages.values())
         return (
-            f"{waits}, and the bottleneck is {stage} ({share:.0%} of the workers' time): "
+            f"{waits}, and the bottleneck is {stage} ({fraction:.0%} of the workers' time): "
             f"add workers, or {_REMEDIES.get(stage, _TRANSFORM_REMEDY)}."
         )

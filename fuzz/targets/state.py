@@ -13,12 +13,12 @@ import shardline as sl
 from shardline import _state
 from shardline._stream import shuffle as _shuffle
 from shardline._stream import stream
-from shardline_loader.plan import order, position, selection
+from shardline_loader.plan import order, position, rank_shares, selection
 from support import ID, ids, write_numbered
 from support.jobs import contents, loader, take, with_contents
 
 MAX_INPUT_BYTES = 13
-COVERED = [_state, stream, _shuffle, order, position, selection]
+COVERED = [_state, stream, _shuffle, order, position, rank_shares, selection]
 SIZES, BATCH_SIZE, STEPS = (5, 0, 9), 4, 5
 ROWS = sum(SIZES)
 VALUES = [

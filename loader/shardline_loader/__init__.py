@@ -1,3 +1,13 @@
-"""What clients, broker and workers share: formats, the plan, the protocol and the broker."""
+"""The code that the trainer, the broker and the workers share, and the broker itself.
+
+- shards/: a dataset's list of files, and the ranges of records that they are cut into.
+- plan/: the order of records, each rank's share of them, and the saved position.
+- data/: a batch's columns, and how rows are packed for transfer.
+- tasks.py: the tasks that a trainer sends to workers, and their results.
+- protocol/, net/: the messages to and from the broker, and the sockets that carry them.
+- broker/: the process that assigns tasks to workers.
+- native/: the C extension.
+- checks.py, errors.py, process.py: argument checks, exceptions, and helpers for processes.
+"""
 
 VERSION = "0.1.0"

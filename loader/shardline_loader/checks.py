@@ -1,4 +1,8 @@
-"""Checks of users' arguments: whole numbers, shapes and dtypes."""
+"""Validates and normalises users' arguments: numbers, flags, shapes and dtypes.
+
+A check returns the value in its plain form, or raises TypeError or ValueError. `name` is the
+argument's name, for the message.
+"""
 
 import math
 import operator
@@ -16,6 +20,7 @@ def feature_key(key: Any) -> str | None:
 
 
 def number_dtype(dtype: Any) -> str:
+    """The name of a numeric or boolean dtype, keeping a non-native byte order."""
     try:
         found = np.dtype(dtype)
     except TypeError:
@@ -26,6 +31,7 @@ def number_dtype(dtype: Any) -> str:
 
 
 def value_dtype(dtype: Any) -> str:
+    """The name of a feature's dtype: "bytes", "str", or a numeric one without its byte order."""
     for text in (bytes, str):
         if dtype is text or (isinstance(dtype, str) and dtype == text.__name__):
             return text.__name__
@@ -38,7 +44,7 @@ def value_dtype(dtype: Any) -> str:
 
 
 def holds(dtype: Any, value: Any) -> bool:
-    """Whether these are numbers that the dtype keeps."""
+    """Whether `value` is numeric and survives a cast to `dtype`. Floats may be rounded."""
     given = np.asarray(value)
     if given.dtype.kind not in "biuf":
         return False
@@ -47,7 +53,7 @@ def holds(dtype: Any, value: Any) -> bool:
 
 
 def spoilt(given: NDArray[Any], typed: NDArray[Any]) -> NDArray[Any]:
-    """Which numbers a cast has changed. A float may be rounded, but not to infinity."""
+    """A mask of the numbers that a cast changed. Rounding a float counts only if it overflows."""
     changed: NDArray[Any] = (
         np.isinf(typed) & ~np.isinf(given) if typed.dtype.kind == "f" else typed != given
     )
@@ -55,6 +61,7 @@ def spoilt(given: NDArray[Any], typed: NDArray[Any]) -> NDArray[Any]:
 
 
 def shape_of(shape: Any) -> tuple[int, ...]:
+    """A shape of positive sizes. A single number stands for one axis."""
     sizes = _listed(shape)
     if not all(isinstance(size, int | np.integer) and size > 0 for size in sizes):
         raise ValueError(
@@ -74,6 +81,7 @@ def open_shape_of(shape: Any) -> tuple[int | None, ...]:
 
 
 def whole_number(name: str, value: Any, least: int = 0) -> int:
+    """An integer of at least `least`. Booleans are rejected."""
     if isinstance(value, bool) or not hasattr(value, "__index__"):
         raise TypeError(f"{name} must be a whole number, not {value!r}")
     if value < least:
@@ -96,7 +104,7 @@ def finite_number(name: str, value: Any) -> float:
 
 
 def whole_numbers(name: str, values: Any, least: int = 0) -> tuple[int, ...]:
-    """A single one stands for a tuple of one."""
+    """A tuple of integers of at least `least`. A single number gives a tuple of one."""
     return tuple(whole_number(f"each of {name}", value, least) for value in _listed(values))
 
 

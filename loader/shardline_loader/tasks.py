@@ -1,4 +1,9 @@
-"""What a client asks of a worker, and the answers. The broker passes both on unread."""
+"""The tasks that a trainer sends to workers, and their results. The broker relays both unparsed.
+
+ListShards returns a ShardList, and IndexShards returns ShardRanges. ReadRanges and ReadStream
+return a *chunk*: a ChunkHeader, followed by frames of packed rows. Any task may return Failed. A
+range is a run of consecutive records in a shard.
+"""
 
 import sys
 from typing import Any, TypeAlias
@@ -16,16 +21,19 @@ MAX_REPORTED_KEY = 200  # characters
 
 
 class Settings(Struct, frozen=True):
-    """The options that concern workers."""
+    """The loader's options that workers need."""
 
     max_record_bytes: int = MAX_RECORD_BYTES
     index_cache: bytes | None = None
-    strict: bool = True  # no record may be skipped, so damage can be reported on sight
+    strict: bool = True  # no record may be skipped, so a bad one can be reported at once
     max_image_pixels: int = MAX_IMAGE_PIXELS
 
 
 class Versions(Struct, frozen=True):
-    """What made a recipe. Its pickles suit no other. Every release keeps these two fields."""
+    """The Python and Shardline versions that pickled the job. Workers must match both.
+
+    Every release keeps these two fields, so that any worker can report a mismatch.
+    """
 
     python: str
     shardline: str
@@ -35,9 +43,9 @@ VERSIONS = Versions("{}.{}".format(*sys.version_info), VERSION)
 
 
 class JobSpec(Versions, frozen=True):
-    """A job, as workers get it. The client passes on `inferred` from a ShardList, unread."""
+    """What a worker needs to run a dataset's tasks. `inferred` is copied from a ShardList."""
 
-    dataset: bytes
+    dataset: bytes  # the pickled pipeline
     inferred: bytes
     settings: Settings
 
@@ -47,10 +55,12 @@ class _Tagged(Struct, frozen=True, tag=True):
 
 
 class ListShards(_Tagged, frozen=True):
-    """List the shards, and work out whatever the dataset leaves to inference."""
+    """List the dataset's shards, and infer any features that the user did not specify."""
 
 
 class ShardList(_Tagged, frozen=True):
+    """The result of ListShards. `inferred` has the inferred features, which only workers decode."""
+
     manifest: Manifest
     inferred: bytes
 
@@ -63,26 +73,30 @@ class IndexShards(_Tagged, frozen=True):
 
 
 class ShardRanges(_Tagged, frozen=True):
-    per_shard: list[int]
+    """The result of IndexShards."""
+
+    per_shard: list[int]  # each shard's number of ranges
     counts: bytes  # int64: each range's records
     sizes: bytes  # int64: each range's bytes
 
 
 class _Read(_Tagged, frozen=True):
-    """Make one chunk of some ranges. It may hold only the first few, to stay within `credit`."""
+    """Read ranges into one chunk. To stay within `credit`, it may hold only the first few."""
 
     shards: dict[int, Shard]  # by their numbers in the manifest
-    key: int  # for the records' randomness
-    credit: int
-    kept: dict[int, bytes]  # uint32: where the task's nth range is not wanted whole, which records
+    key: int  # seeds the random draws of the records' transforms
+    credit: int  # the most bytes that the chunk may have
+    kept: dict[int, bytes]  # for the task's nth range, if only part is wanted: its records (uint32)
 
 
 class ReadRanges(_Read, frozen=True):
-    ranges: bytes  # manifest.RANGE
+    """Read ranges of seekable shards."""
+
+    ranges: bytes  # an array of shards.RANGE
 
 
 class ReadStream(_Read, frozen=True):
-    """Ranges of one shard that is read from its start. Those beyond its end are left out."""
+    """Read numbered ranges of a shard that can't seek. Numbers past its end are ignored."""
 
     numbers: list[int]
     cut: Cut
@@ -99,32 +113,37 @@ class KeyReport(Struct, frozen=True, array_like=True):
 
 
 class ChunkHeader(_Tagged, frozen=True):
-    """Leads a chunk's frames. A bad record is a *hole*: it has a row, which means nothing."""
+    """Describes the packed rows in the frames that follow it.
+
+    A bad record leaves a *hole*: a placeholder row, which keeps the other rows in their places.
+    """
 
     layout: Layout | None  # None if there are only holes, and so no frames
     names: list[str]  # the columns, in the order that a batch shows them
-    where: str  # the first row's record, in words
+    where: str  # names the first row's record, for error messages
     rows: list[int]  # per range
-    filtered: list[int]  # per range: the records that a transform left no row of
+    filtered: list[int]  # per range: the records that Filter or FlatMap dropped
     holes: dict[int, Fault]  # by row
     ended: bool  # the stream has no range after these
     needs: int  # the size of the range that did not fit in the credit, or 0
     bytes_read: int
-    bytes_decoded: int  # what the columns took in the worker, before they were narrowed
+    bytes_decoded: int  # the columns' size in the worker, before packing shrank them
     seconds: dict[str, float]  # by stage
-    remote: bool = False  # reading was mostly waiting, which more ranges would not have prolonged
+    remote: bool = False  # read time was mostly network latency, which doesn't grow with ranges
     # With Filter or FlatMap, a uint64 for each row that tells which record it came from.
     record_keys: bytes = b""
     key_report: KeyReport | None = None  # None if no Example was parsed
 
 
 class IndexProgress(_Tagged, frozen=True):
-    """A long IndexShards task is alive. It is not the answer."""
+    """Reports the progress of a long IndexShards task. The result is still to come."""
 
     bytes_done: int
 
 
 class Failed(_Tagged, frozen=True):
+    """The result of a task that raised an error."""
+
     fault: Fault
 
 

@@ -76,11 +76,11 @@ def test_bytes_and_buffer_fill(folder):
 
 
 def test_wait_share_and_rates_leave_out_the_first_batch():
-    meter = LoaderStats()
-    meter.hand_over(rows=10, stepping=0, waiting=60)
+    totals = LoaderStats()
+    totals.count_batch(rows=10, stepping=0, waiting=60)
     for _ in range(4):
-        meter.hand_over(rows=10, stepping=0.375, waiting=0.125)
-    report = meter.report(buffer_rows=0)
+        totals.count_batch(rows=10, stepping=0.375, waiting=0.125)
+    report = totals.report(buffer_rows=0)
     assert (report["first_batch_seconds"], report["wait_seconds"]) == (60, 0.5)
     assert (report["wait_share"], report["rows_per_second"]) == (0.25, 20)
     assert report["batches_per_second"] == 2

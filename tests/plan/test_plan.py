@@ -1,4 +1,4 @@
-"""The plan's arithmetic, without files: dealing rows, cutting ranges, and planning at scale."""
+"""The plan's arithmetic, without files: row counts, cutting ranges, and planning at scale."""
 
 import json
 import subprocess
@@ -12,16 +12,20 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shardline_loader.plan.position import Segment
+from shardline_loader.plan.rank_shares import rows_of_lower_ranks
 from shardline_loader.shards.manifest import Manifest, Shard
 from shardline_loader.shards.ranges import Cut, Cutter
 
 
 @given(world_size=st.integers(1, 9), first=st.integers(0, 8), rows=st.integers(0, 40))
-def test_shares_are_counted_as_cards_are_dealt(world_size, first, rows):
+def test_row_counts_are_assigned_round_robin(world_size, first, rows):
     segment, everyone = Segment(world_size, first % world_size), range(world_size)
     dealt = np.bincount((first + np.arange(rows)) % world_size, minlength=world_size).tolist()
-    assert [segment.share(rank, rows) for rank in everyone] == dealt
-    assert [segment.share_start(rank, rows) for rank in everyone] == [0, *accumulate(dealt)][:-1]
+    assert [segment.rows_for(rank, rows) for rank in everyone] == dealt
+    assert [rows_of_lower_ranks(rank, segment, rows) for rank in everyone] == [
+        0,
+        *accumulate(dealt),
+    ][:-1]
 
 
 @given(

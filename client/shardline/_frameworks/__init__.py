@@ -1,12 +1,21 @@
-"""Support for PyTorch, JAX, Lightning and Accelerate. None is imported unless the user has."""
+"""Integration with PyTorch, JAX, Lightning and Accelerate.
 
-from .accelerate import accelerate_wrapper, divides_batches, read_ahead_by_accelerate, sharded_twice
+Only `to_torch` imports a framework. The rest uses those that the user has already imported.
+
+- torch.py: converts batches to tensors, and refuses to run in a DataLoader's worker.
+- lightning.py: lets Lightning set the epoch, and save and restore the position.
+- accelerate.py: refuses the uses of Accelerate that would lose rows.
+- registration.py: registers Loader with torch, and Ragged with JAX.
+- call_stack.py: detects that Lightning or Accelerate is the caller.
+"""
+
+from .accelerate import accelerate_wrapper, divides_batches, read_ahead_error, sharded_twice_error
 from .lightning import (
     BatchSampler,
     Sampler,
     lightning_is_launching,
     lightning_reads_ahead,
-    own_part,
+    own_state,
     unrestored_by_lightning,
     with_other_ranks,
 )
@@ -20,11 +29,11 @@ __all__ = [
     "divides_batches",
     "lightning_is_launching",
     "lightning_reads_ahead",
-    "own_part",
-    "read_ahead_by_accelerate",
+    "own_state",
+    "read_ahead_error",
     "refuse_in_torch_worker",
     "register_types",
-    "sharded_twice",
+    "sharded_twice_error",
     "to_torch",
     "unrestored_by_lightning",
     "with_other_ranks",

@@ -13,9 +13,9 @@ class Sampler(NamedTuple):
 
 
 class BatchSampler(NamedTuple):
-    """Lightning tells a data loader its epoch through `loader.batch_sampler.sampler.set_epoch`.
+    """Provides `loader.batch_sampler.sampler.set_epoch`, which Lightning calls for each epoch.
 
-    It has no other way to go on after `limit_train_batches`.
+    That call is the only way to learn of a new epoch after `limit_train_batches` cut one short.
     """
 
     batch_size: int
@@ -32,15 +32,16 @@ def lightning_is_launching() -> bool:
 
 
 def lightning_reads_ahead() -> bool:
-    """Whether the caller is Lightning, which keeps one batch in hand where it has no len()."""
+    """Whether the caller is Lightning fetching one batch ahead, as it does without a len()."""
     fetcher = caller("loops.fetchers")
     return bool(getattr(fetcher, "prefetch_batches", 0)) and fetcher.length is None
 
 
 def unrestored_by_lightning(loader: object) -> tuple[int, dict[str, Any]] | None:
-    """Lightning's epoch and this loader's state, once, if the checkpoint ended an epoch.
+    """Return the epoch and the saved state that Lightning did not restore, once, or None.
 
-    Lightning leaves such a state unused, as if each loader could start anew with each epoch.
+    Lightning skips restoring a checkpoint that was taken at the end of an epoch, because it assumes
+    that a loader starts afresh with each epoch.
     """
     fit = caller("loops.fit_loop")
     states = getattr(fit, "_combined_loader_states_to_load", None)
@@ -55,7 +56,7 @@ def unrestored_by_lightning(loader: object) -> tuple[int, dict[str, Any]] | None
 
 
 def with_other_ranks(state: dict[str, Any]) -> dict[str, Any]:
-    """Lightning asks every rank for its state, and saves only rank 0's. So each gives them all."""
+    """Under Lightning, gather all ranks' states into one, since it saves only rank 0's."""
     torch = sys.modules.get("torch.distributed")
     if not torch or caller("utilities.combined_loader") is None or not torch.is_initialized():
         return state
@@ -64,8 +65,8 @@ def with_other_ranks(state: dict[str, Any]) -> dict[str, Any]:
     return state if states.count(state) == len(states) else {"by_process": states}
 
 
-def own_part(state: Any) -> Any:
-    """This process's state, of those that `with_other_ranks` gathered."""
+def own_state(state: Any) -> Any:
+    """Pick this process's state from what `with_other_ranks` returned."""
     states = state.get("by_process") if isinstance(state, dict) else None
     if not (states and isinstance(states, list)):
         return state

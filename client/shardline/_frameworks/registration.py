@@ -7,7 +7,7 @@ from shardline_loader.data import Ragged
 
 
 def register_types(loader_class: type) -> None:
-    """Tell the frameworks that are loaded what a loader and a Ragged are."""
+    """Register Loader as an IterableDataset and Ragged as a pytree, if torch or JAX is imported."""
     if data := sys.modules.get("torch.utils.data"):
         data.IterableDataset.register(loader_class)
     if jax := sys.modules.get("jax"):

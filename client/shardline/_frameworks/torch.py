@@ -1,4 +1,4 @@
-"""The fit with PyTorch, Lightning and JAX. None is imported unless the user asks for it."""
+"""Converts batches to PyTorch tensors, and guards against use in a DataLoader's worker."""
 
 import sys
 from collections.abc import Mapping
@@ -14,9 +14,23 @@ from shardline_loader.errors import Refused
 def to_torch(
     batch: Mapping[str, Any] | None = None, *, pin_memory: bool = False, device: Any = None
 ) -> Any:
-    """The batch as tensors that share its memory, unless pinned or moved. Bytes and text stay.
+    """Convert a batch's arrays to PyTorch tensors.
 
-    Without a batch it returns a `collate` function: `collate=sl.to_torch(device="cuda")`.
+    The tensors share the arrays' memory, unless they are pinned or moved. A Ragged becomes a Ragged
+    of tensors. Columns of bytes or text are left as they are.
+
+    Args:
+        batch: A batch from a Loader. Without one, this returns a function for the Loader's
+            `collate`, as in `collate=sl.to_torch(device="cuda")`.
+        pin_memory: Whether to copy the tensors to pinned memory, if CUDA is available. The copy to
+            `device` then doesn't block.
+        device: The device to move the tensors to; by default they stay on the CPU.
+
+    Example:
+        >>> dataset = sl.Dataset.from_arrays({"x": np.arange(4)})
+        >>> with sl.Loader(dataset, batch_size=4, workers=0, collate=sl.to_torch()) as loader:
+        ...     next(iter(loader))
+        {'x': tensor([0, 1, 2, 3])}
     """
     if batch is None:
         return partial(to_torch, pin_memory=pin_memory, device=device)
@@ -44,6 +58,7 @@ def to_torch(
 
 
 def refuse_in_torch_worker() -> None:
+    """Raise if this process is a worker of a torch DataLoader."""
     data = sys.modules.get("torch.utils.data")
     if data and data.get_worker_info() is not None:
         raise Refused(

@@ -1,4 +1,8 @@
-"""Cuts rows into steps: their sizes, what becomes of the last, and the position after each."""
+"""Cuts one dataset's rows into batches, and records the loader's position after each.
+
+A *step* is a batch together with that position. This file picks the batch sizes, so that all ranks
+take the same number of steps, and keeps, drops or pads an epoch's last batch.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

@@ -1,4 +1,8 @@
-"""What the client has learnt of one dataset: its shards, their ranges, and a sample of rows."""
+"""Fetches and caches what the loader knows about one dataset: shards, ranges and sample rows.
+
+A range is a run of consecutive records in a shard. The workers do the listing, indexing and
+reading, each on first use.
+"""
 
 from collections.abc import Callable, Iterator
 from contextlib import closing
@@ -33,7 +37,7 @@ class Listing(NamedTuple):
 
 
 class Catalog:
-    """What it has learnt holds for the loader's life, even if the service is started anew."""
+    """One dataset's cached metadata. The cache survives a restart of the workers or the broker."""
 
     def __init__(
         self,
@@ -44,7 +48,7 @@ class Catalog:
         listing: Listing | None,
         sorted_files: bool,
     ) -> None:
-        """A copied loader's catalog gets the original's `listing`, and keeps to it."""
+        """For a copied loader, `listing` is the original's, which the files must still match."""
         source = pipeline.source.in_sorted_order() if sorted_files else pipeline.source
         self.pipeline, self._service = replace(pipeline, source=source), service
         self._as_given, self._sorted_files = pipeline, sorted_files
@@ -65,17 +69,18 @@ class Catalog:
         return self if other.pipeline.source is self.pipeline.source else other
 
     @cached_property
-    def _survey(self) -> ShardList:
+    def _shard_list(self) -> ShardList:
         with closing(self._service().open(self.pipeline, b"", self._settings)) as job:
             job.ask(request := Request(ListShards()))
             return job.result(request, ShardList)[0]
 
     @cached_property
     def _found(self) -> Listing:
-        found = self._survey.manifest
+        found = self._shard_list.manifest
         return Listing(Files(len(found.shards), found.size, found.fingerprint()), found.access)
 
     def listed(self) -> Listing:
+        """The listing. The first call may have a worker list the shards."""
         self.listing = self.listing or self._found
         return self.listing
 
@@ -88,22 +93,27 @@ class Catalog:
                     f"this Loader is a copy of one that had {files}, and finds "
                     f"{self._found.files}. Restore the files, or make a new Loader."
                 )
-            self._manifest = self._survey.manifest.read_as(access)
+            self._manifest = self._shard_list.manifest.read_as(access)
         return self._manifest
 
     def read_as(self, access: Access) -> None:
-        """Keep to a saved state's order, though the shards have since been indexed or moved."""
+        """Read the shards as a saved state did, even if they have since been indexed or moved."""
         if access != (listing := self.listed()).access:
             self.listing, self._manifest = Listing(listing.files, access), None
             self._tables.clear()
 
     def job(self) -> JobHandle:
+        """The handle for submitting this dataset's tasks. It is reopened if the backend is new."""
         service = self._service()
         if self._job is None or self._job[0] is not service:
-            self._job = service, service.open(self.pipeline, self._survey.inferred, self._settings)
+            self._job = (
+                service,
+                service.open(self.pipeline, self._shard_list.inferred, self._settings),
+            )
         return self._job[1]
 
     def table(self, shuffle: int) -> RangeTable:
+        """The dataset's ranges for this shuffle buffer size. The first call indexes the shards."""
         if (download := self.manifest.unindexed_bytes) > _MAX_COUNTED_DOWNLOAD:
             raise Uncounted(
                 "the records must be counted (for len(), for several ranks, or to restore this "
@@ -115,12 +125,14 @@ class Catalog:
         return self._tables[shuffle]
 
     def index(self, manifest: Manifest, cut: Cut) -> RangeTable:
+        """Have the workers cut these shards into ranges. The result is not cached here."""
         workers, progress = self._service().workers, self._options.progress
         return range_table(self.job(), manifest, cut, workers, progress)
 
-    def feed(self, plan: Iterator[Any], share: float, meter: LoaderStats) -> Prefetcher:
-        budget = int(self._options.prefetch_bytes * share)
-        return Prefetcher(self._service(), self.job(), plan, budget, meter)
+    def prefetch(self, plan: Iterator[Any], weight: float, stats: LoaderStats) -> Prefetcher:
+        """A Prefetcher for `plan`, with the fraction `weight` of the loader's prefetch budget."""
+        budget = int(self._options.prefetch_bytes * weight)
+        return Prefetcher(self._service(), self.job(), plan, budget, stats)
 
     def sample(self) -> Rows:
         """The good rows of the first range that has any, in file order. Raises if there is none."""
@@ -130,9 +142,11 @@ class Catalog:
 
     def _first_rows(self) -> Rows:
         plan = Plan(Manifest(self.manifest.shards, streamed=True), None, shuffle=0, seed=0)
-        meter, fault = LoaderStats(), None
-        with closing(self.feed(plan.open(Position(0, (Segment(1),)), 0)[1], 1.0, meter)) as feed:
-            for block in feed:
+        stats, fault = LoaderStats(), None
+        with closing(
+            self.prefetch(plan.open(Position(0, (Segment(1),)), 0)[1], 1.0, stats)
+        ) as prefetcher:
+            for block in prefetcher:
                 assert isinstance(block, Block)
                 holes = block.header.holes
                 good = [row for row in range(block.start, block.stop) if row not in holes]
@@ -145,9 +159,9 @@ class Catalog:
                     break
         if fault:
             raise fault.error()
-        if meter.filtered:
+        if stats.filtered:
             raise TransformError(
-                f"the transforms leave no row of a whole epoch's {meter.filtered:,} records. "
+                f"the transforms leave no row of a whole epoch's {stats.filtered:,} records. "
                 "Check the conditions of sl.Filter and sl.FlatMap."
             )
         raise NoRecords(
@@ -156,8 +170,11 @@ class Catalog:
 
 
 class Uncounted(Refused, TypeError):
-    """It is a TypeError since that is how len() tells list() and progress bars to do without."""
+    """Raised when counting the records would download too much.
+
+    It is a TypeError, so that list() and progress bars carry on without a len().
+    """
 
 
 class NoRecords(Refused):
-    """All the shards are empty, which only some uses can't bear."""
+    """Raised when a sample row is needed and every shard is empty."""

@@ -1,4 +1,4 @@
-"""Builds the steps of a Mix from its datasets' readers."""
+"""Builds the batches of a Mix, taking each row from the dataset that the MixSchedule names."""
 
 from collections.abc import Iterator, Sequence
 from itertools import count

@@ -1,7 +1,7 @@
-"""Makes the next batches in a thread while the trainer is in its step.
+"""Assembles the next batches in a background thread during the training step.
 
-A trainer that finds none ready or under way makes one itself. So a loop that hardly leaves the
-loader pays for no hand-over between threads.
+If no batch is ready or in progress, the training loop's own thread assembles one. So a loop with
+very short steps doesn't pay for switching between threads.
 """
 
 import threading

@@ -1,7 +1,8 @@
-"""Estimates the size of a dataset's rows, by which shuffle=True picks the size of its buffer.
+"""Estimates the size of a dataset's rows, from which shuffle=True picks the size of its buffer.
 
-Data is often sorted by length, so the sample is spread over the shards and within them. It depends
-only on the files, which gives every rank the same estimate.
+The sample is a few ranges (runs of consecutive records). Data is often sorted by length, so they
+are spread over the shards and within them. The sample depends only on the files, which gives every
+rank the same estimate.
 """
 
 from collections.abc import Iterator
@@ -24,7 +25,7 @@ _STREAM_START, _STREAM_DEPTHS = np.zeros(1, np.int64), np.array([0, *2 ** np.ara
 
 
 def row_bytes(catalog: Catalog) -> float:
-    """The mean over the top quarter of the sampled ranges, since a window may hold only such."""
+    """Mean row size in the largest quarter of the sampled ranges, as those may fill a buffer."""
     sizes = sorted(_mean_row_bytes(catalog))
     if not sizes:  # a Filter has left no row of the sample
         rows = catalog.sample()
@@ -33,10 +34,10 @@ def row_bytes(catalog: Catalog) -> float:
 
 
 def _mean_row_bytes(catalog: Catalog) -> Iterator[float]:
-    """That of each sampled range that has a good row."""
+    """The mean row size of each sampled range that has a good row."""
     groups = (Group(n, {0: lane}, {0: 0}, 1, 0) for n, lane in enumerate(_lanes(catalog)))
-    with closing(catalog.feed(groups, 1.0, LoaderStats())) as feed:
-        for block in feed:
+    with closing(catalog.prefetch(groups, 1.0, LoaderStats())) as prefetcher:
+        for block in prefetcher:
             assert isinstance(block, Block)
             if block.rows is None:
                 continue
@@ -47,6 +48,7 @@ def _mean_row_bytes(catalog: Catalog) -> Iterator[float]:
 
 
 def _lanes(catalog: Catalog) -> Iterator[Lane]:
+    """The ranges to sample."""
     if not (shards := [shard for shard in catalog.manifest.shards if shard.size]):
         return
     largest = max(range(len(shards)), key=lambda number: shards[number].size)

@@ -1,6 +1,7 @@
-"""All that a loader has running: its service, its readers and its read-ahead thread.
+"""Owns everything that a loader has running: its workers, dataset streams and read-ahead thread.
 
-It is apart from the Loader so that a Loader that is dropped can be collected, and close this.
+This is separate from Loader so that the thread holds no reference to it. An unused Loader can then
+be garbage collected, which closes its session.
 """
 
 import os
@@ -39,6 +40,8 @@ _AUTO_BUFFER_BYTES, _AUTO_BUFFER_ROWS = 256 * 2**20, 100_000
 
 
 class Session:
+    """A loader's running parts. They start on first use, and can start again after `close()`."""
+
     def __init__(
         self,
         parts: Sequence[tuple[Pipeline, float]],
@@ -46,27 +49,27 @@ class Session:
         sorted_files: bool,
         mix: bool,
         batching: Batching,
-        meter: LoaderStats,
+        stats: LoaderStats,
         workers: int,
         remote: Remote | None,
     ) -> None:
-        self._batching, self._mix, self._meter = batching, mix, meter
+        self._batching, self._mix, self._stats = batching, mix, stats
         settings = worker_settings(batching.options, batching.skip_errors)
         self.catalogs = [
             Catalog(pipeline, self._started, settings, batching.options, listing, sorted_files)
             for (pipeline, _), listing in zip(parts, listings, strict=True)
         ]
-        self.shares = [share for _, share in parts]
+        self.weights = [weight for _, weight in parts]
         self.workers, self._remote = workers, remote
         self._pid = os.getpid()
         self.trainer = Trainer(waiting=False)
         self._service: Backend | None = None
-        self._readers: list[DatasetStream] = []
+        self._streams: list[DatasetStream] = []
         self._ahead: ReadAhead[Step] | None = None
 
     @property
     def inherited(self) -> bool:
-        """Whether this process is a fork of the trainer, to which none of this belongs."""
+        """Whether this process is a fork of the one that owns the session."""
         return os.getpid() != self._pid
 
     def _started(self) -> Backend:
@@ -75,14 +78,22 @@ class Session:
         return self._service
 
     def _connect(self) -> Connection:
-        options, seats = self._batching.options, self.workers
-        pulse = ClientStatsSampler(self._meter, self.trainer).take
+        options, max_workers = self._batching.options, self.workers
+        client_stats = ClientStatsSampler(self._stats, self.trainer).take
         if self._remote is None:
-            return Connection(LocalChannel(seats), options, self.trainer, seats, seats, pulse)
+            return Connection(
+                LocalChannel(max_workers),
+                options,
+                self.trainer,
+                max_workers,
+                max_workers,
+                client_stats,
+            )
         channel = RemoteChannel(self._remote, options.connect_timeout)
-        return Connection(channel, options, self.trainer, seats, 0, pulse)
+        return Connection(channel, options, self.trainer, max_workers, 0, client_stats)
 
     def listings(self, catalogs: Sequence[Catalog]) -> list[Listing]:
+        """Each dataset's listing. Shards that have not been listed yet are listed now."""
         # A state may be taken at every step, which must not hold up the reading ahead.
         with nullcontext() if all(catalog.listing for catalog in catalogs) else self.asking():
             return [catalog.listed() for catalog in catalogs]
@@ -94,24 +105,24 @@ class Session:
             catalog.read_as(access)
 
     def windows(self, shuffle: bool | int) -> list[int]:
-        """Each dataset's rows in the shuffle buffer."""
+        """Each dataset's shuffle buffer size, in rows. A Mix divides the buffer by weight."""
         if shuffle is not True:
-            return [max(1, round(shuffle * share)) if shuffle else 0 for share in self.shares]
+            return [max(1, round(shuffle * weight)) if shuffle else 0 for weight in self.weights]
         with self.asking():
-            return list(map(self._fitting_window, self.catalogs, self.shares))
+            return list(map(self._fitting_window, self.catalogs, self.weights))
 
-    def _fitting_window(self, catalog: Catalog, share: float) -> int:
+    def _fitting_window(self, catalog: Catalog, weight: float) -> int:
         try:
             row_bytes = SLOT_BYTES + row_size.row_bytes(catalog)
         except NoRecords:
             return 1
         # The margin is for rows that turn out larger than the sample's.
         budget = min(_AUTO_BUFFER_BYTES, self._batching.options.max_buffer_bytes // 4)
-        return max(1, int(share * min(_AUTO_BUFFER_ROWS, budget / row_bytes)))
+        return max(1, int(weight * min(_AUTO_BUFFER_ROWS, budget / row_bytes)))
 
     @contextmanager
     def asking(self) -> Iterator[None]:
-        """For the trainer's use of the catalogs, which may need the service."""
+        """Pause the read-ahead thread, so that the calling thread can safely use the catalogs."""
         self.trainer.waiting = True
         try:
             if self._ahead is not None:
@@ -129,37 +140,40 @@ class Session:
 
     @property
     def rows_held(self) -> int:
-        return sum(reader.buffer.rows_held for reader in self._readers)
+        """The rows now in the shuffle buffers."""
+        return sum(stream.buffer.rows_held for stream in self._streams)
 
     def start(
         self, positions: Sequence[Position], windows: Sequence[int], mixed: int, rank: int
     ) -> None:
+        """Start reading at these positions. `mixed` counts the rows already taken from a Mix."""
         batching = self._batching
         with self.asking():
-            for catalog, share, window, position in zip(
-                self.catalogs, self.shares, windows, positions, strict=True
+            for catalog, weight, window, position in zip(
+                self.catalogs, self.weights, windows, positions, strict=True
             ):
-                self._readers.append(
-                    DatasetStream(catalog, share, window, position, rank, batching, self._meter)
+                self._streams.append(
+                    DatasetStream(catalog, weight, window, position, rank, batching, self._stats)
                 )
         if self._mix:
-            schedule = MixSchedule(self.shares, batching.seed, positions[0].segment.world_size)
-            steps = mixed_steps(self._readers, schedule, rank, mixed, batching)
+            schedule = MixSchedule(self.weights, batching.seed, positions[0].segment.world_size)
+            steps = mixed_steps(self._streams, schedule, rank, mixed, batching)
         else:
-            steps = batches.steps(self._readers[0], batching)
-        self._meter.buffer_size = sum(windows)
+            steps = batches.steps(self._streams[0], batching)
+        self._stats.buffer_size = sum(windows)
         depth = batching.options.prefetch_batches if self.workers else 0
-        self._ahead = ReadAhead(self._metered(steps), depth)
+        self._ahead = ReadAhead(self._timed(steps), depth)
 
-    def _metered(self, steps: Iterator[Step]) -> Iterator[Step]:
-        meter = self._meter
+    def _timed(self, steps: Iterator[Step]) -> Iterator[Step]:
+        stats = self._stats
         began = perf_counter()
         for step in steps:
-            meter.making += perf_counter() - began
+            stats.making += perf_counter() - began
             yield step
             began = perf_counter()
 
     def next_step(self) -> Step:
+        """Wait for the next batch, and return it with the position after it."""
         assert self._ahead is not None
         self.trainer.waiting = True
         try:
@@ -168,27 +182,33 @@ class Session:
             self.trainer.waiting = False
 
     def work_ahead(self) -> None:
+        """Let the background thread assemble the next batches."""
         if self._ahead is not None:
             self._ahead.work_ahead()
 
     def stop_reading(self) -> None:
+        """Discard everything that was read ahead, but keep the workers."""
         if self._ahead is not None:
             self.trainer.abandoned = True
             self._ahead.close()
             self._ahead, self.trainer.abandoned = None, False
-        for reader in self._readers:
-            reader.close()
-        self._readers = []
+        for stream in self._streams:
+            stream.close()
+        self._streams = []
 
     def recover(self, error: BaseException) -> None:
-        """An interrupt can strike in the middle of a message, so it costs the service too."""
+        """Clean up after an error, so that reading can start again.
+
+        A data error only stops the reading. Anything else also closes the connection, because an
+        interrupt may have cut a message in half.
+        """
         if isinstance(error, Error) and not isinstance(error, ServiceError):
             self.stop_reading()
         else:
             self.close()
 
     def close(self) -> None:
-        """It can be used again afterwards."""
+        """Stop reading, and stop or disconnect from the workers. The session can be used again."""
         if self.inherited:
             return
         if self._ahead is not None and self._ahead.in_own_thread:  # by the garbage collector

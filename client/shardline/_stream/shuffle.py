@@ -1,11 +1,13 @@
-"""The shuffle buffer.
+"""The shuffle buffer, which takes rows in the plan's order and emits them in shuffled order.
 
-A window of rows is emitted in a seeded order while the next window's rows fill the slots just
-vacated, so memory is one window and a position is a few numbers. Windows end with their epoch.
-Without shuffling, a window is one batch in its own order.
+Rows are shuffled in *windows*, each the size of the buffer. One window is emitted in a seeded
+permutation while the next window's rows fill the slots just vacated. So memory holds one window,
+and a position is a few numbers. A window never spans two epochs. Without shuffling, a window is one
+batch, emitted in order. A bad record is a *hole*: it takes up a slot, but gives no row.
 
-With Filter or FlatMap, a position counts rows that the user's function let through. It therefore
-carries a checksum of their records, and a resume that finds other ones is refused.
+With Filter or FlatMap, a position counts the rows that the user's function let through. The
+position therefore carries a checksum of their records, and a resume that finds different records is
+refused.
 """
 
 from collections.abc import Callable, Iterator

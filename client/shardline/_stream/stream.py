@@ -1,4 +1,4 @@
-"""One dataset's rows for this rank, from a position on: plan, feed and buffer put together."""
+"""Produces one dataset's rows for this rank, by connecting the plan, prefetcher and buffer."""
 
 import logging
 import math
@@ -36,20 +36,25 @@ class Batching:
 
 
 class DatasetStream:
-    """It is *counted* if it knows its epoch's number of rows, and so every rank's position.
+    """One dataset's shuffled rows for this rank, starting from `position`.
 
-    Otherwise a transform changes that number, or one rank reads streams and so need not count them.
+    A stream is *counted* if the number of rows in an epoch is known, so that every rank's position
+    follows from row counts. It is not counted with Filter or FlatMap, or when a single rank reads
+    shards from their start and so has no need to index them.
+
+    `weight` is the dataset's fraction of a Mix, and so of the memory limits. `shuffle` is the size
+    of its shuffle buffer in rows, or 0.
     """
 
     def __init__(
         self,
         catalog: Catalog,
-        share: float,
+        weight: float,
         shuffle: int,
         position: Position,
         rank: int,
         batching: Batching,
-        meter: LoaderStats,
+        stats: LoaderStats,
     ) -> None:
         self.catalog, self._rank, self._batching = catalog, rank, batching
         self._taken = self._empty_epochs = 0
@@ -60,13 +65,13 @@ class DatasetStream:
         table = None if uncounted else catalog.table(shuffle)
         self._records = table.total if table else 0
         self.counted = not uncounted and not catalog.pipeline.changes_row_count
-        handed = sum(segment.rows for segment in position.history)
+        delivered = sum(segment.rows for segment in position.history)
         if self.counted and (
-            handed > self._records
+            delivered > self._records
             or position.segment.rows > position.rows_in_segment(self._records)
         ):
             raise Refused(
-                f"the state is {handed:,} rows into an epoch, and these files hold "
+                f"the state is {delivered:,} rows into an epoch, and these files hold "
                 f"{self._records:,}. Restore their contents, or start afresh with set_epoch()."
             )
         if self.counted and batching.repeat and not self._records:
@@ -74,40 +79,40 @@ class DatasetStream:
         self._position = position
         if self.counted:
             position = position.of_rank(rank, self._records)
-        # Datasets of one Mix that are alike in size must not be alike in order and draws.
+        # Each dataset of a Mix gets its own seed, or those of equal size would have the same order.
         number = catalog.pipeline.in_mix
         seed = derive(batching.seed, Purpose.MIX, number) if number else batching.seed
         self._plan = plan = Plan(catalog.manifest, table, shuffle, seed)
         bookmark, groups = plan.open(position, rank)
-        self._feed = catalog.feed(self._epochs(position, groups), share, meter)
-        tells = shuffle and batching.options.progress and not meter.batches
-        self._quiet_until = time.monotonic() + _QUIET_SECONDS if tells else math.inf
+        self._prefetcher = catalog.prefetch(self._epochs(position, groups), weight, stats)
+        logs_filling = shuffle and batching.options.progress and not stats.batches
+        self._quiet_until = time.monotonic() + _QUIET_SECONDS if logs_filling else math.inf
         rules = Rules(
             size=shuffle or batching.batch_size,
             order=lambda start, before, count: plan.window_order(start, rank, before, count),
             on_empty_epoch=self._on_empty_epoch,
             on_filling=self._on_filling,
             on_row_size=self._check_batch_size,
-            max_bytes=int(batching.options.max_buffer_bytes * share) if shuffle else math.inf,
-            rows_expected=position.segment.share(rank, self._records) if self.counted else 0,
+            max_bytes=int(batching.options.max_buffer_bytes * weight) if shuffle else math.inf,
+            rows_expected=position.segment.rows_for(rank, self._records) if self.counted else 0,
             skip_errors=batching.skip_errors,
             shuffled=bool(shuffle),
         )
-        self.buffer = ShuffleBuffer(iter(self._feed), bookmark, rules)
+        self.buffer = ShuffleBuffer(iter(self._prefetcher), bookmark, rules)
 
     def close(self) -> None:
-        self._feed.close()
+        self._prefetcher.close()
         self.buffer.close()
 
     def left(self) -> tuple[int, int]:
-        """Counted only: the epoch's rows still to come, for all ranks and for this one."""
+        """The rows left in the epoch, for all ranks and for this one. Needs a counted stream."""
         position = self.position()
         segment, in_segment = position.segment, position.rows_in_segment(self._records)
-        return in_segment - segment.rows, segment.share(self._rank, in_segment) - segment.share(
-            self._rank, segment.rows
-        )
+        own = segment.rows_for(self._rank, in_segment) - segment.rows_for(self._rank, segment.rows)
+        return in_segment - segment.rows, own
 
     def take(self, count: int) -> Taken:
+        """The next `count` rows. Only an uncounted stream may return fewer, at its end."""
         self._taken += count
         taken = self.buffer.take(count)
         if not self.counted:
@@ -120,7 +125,7 @@ class DatasetStream:
         return taken
 
     def position(self) -> Position:
-        """If counted, it holds as long as all ranks take the same numbers of rows."""
+        """The position after the rows taken. If counted, it assumes all ranks took as many."""
         if not self.counted:
             return self.buffer.position()
         if self._taken:
@@ -129,13 +134,14 @@ class DatasetStream:
         return self._position
 
     def position_after(self, counts: list[int]) -> Position:
-        """For a Mix, which says how many rows each rank has taken since the last call."""
+        """For a Mix: the position after each rank r has taken `counts[r]` more rows."""
         if not self.counted:
             return self.buffer.position()
         self._position = self._position.advanced_by_rank(counts, self._records)
         return self._position
 
     def _epochs(self, start: Position, groups: Iterator[Group]) -> Iterator[Group | Position]:
+        """The prefetcher's input: for each epoch, its start position and then its groups."""
         while True:
             yield start
             yield from groups
@@ -145,7 +151,7 @@ class DatasetStream:
             groups = self._plan.open(start, self._rank)[1]
 
     def _check_batch_size(self, row_bytes: int) -> None:
-        """The data limits any other batch, but not one that is repeated or padded to its size."""
+        """Refuse a huge batch with repeat or padding, where the dataset's size doesn't limit it."""
         batching, limit = self._batching, self._batching.options.max_buffer_bytes
         if (batching.repeat or batching.last == "pad") and batching.batch_size * row_bytes > limit:
             raise Refused(
@@ -155,7 +161,7 @@ class DatasetStream:
             )
 
     def _on_filling(self, rows: int) -> None:
-        """Say so once if the first batch is long in coming, which would look like a hang."""
+        """Log once if the first batch takes so long that it would look like a hang."""
         if time.monotonic() > self._quiet_until:
             self._quiet_until = math.inf
             _log.warning(
@@ -164,7 +170,7 @@ class DatasetStream:
             )
 
     def _on_empty_epoch(self) -> None:
-        """This rank got no row. That is an error only if there is none at all, or never one."""
+        """This rank got no row in an epoch. Raise if the dataset has none, or if this persists."""
         if self.counted:
             return
         with suppress(*() if self._batching.repeat else (NoRecords,)):

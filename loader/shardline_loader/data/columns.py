@@ -1,4 +1,8 @@
-"""The containers that a column can be, and the operations that all of them have."""
+"""The types that a column of rows can have, and the operations that work on all of them.
+
+Users see only NumPy arrays and Ragged. Padded, Marked, Scaled and Spans are internal: they put off
+padding, conversion or copying until it is needed.
+"""
 
 import operator
 from collections.abc import Iterator, Sequence
@@ -16,21 +20,21 @@ _SHOWN_VALUES = 64
 
 
 def offsets_of(lengths: Array | Sequence[int]) -> Ints:
-    """Where each of these lengths starts when laid end to end, and then where the last ends."""
+    """The cumulative sums of `lengths`, starting at 0: [2, 3] gives [0, 2, 5]."""
     offsets = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=offsets[1:])
     return offsets
 
 
 def runs(starts: Array, lengths: Array) -> Ints:
-    """The numbers of each run, one run after another."""
+    """Concatenate `arange(start, start + length)` for each start and length."""
     offsets = offsets_of(lengths)
     numbers: Ints = np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], lengths)
     return numbers
 
 
 def contiguous_rows(values: Array) -> Array:
-    """As the compiled core takes a column: each row in one piece, at any distance from the next."""
+    """Make each row contiguous, as the C code requires. Copies only if necessary."""
     whole = values.strides[0] >= 0 and values[:1].flags.c_contiguous
     return values if whole else np.ascontiguousarray(values)
 
@@ -41,13 +45,27 @@ def objects(items: Sequence[Any]) -> Array:
 
 
 def as_array(value: Any) -> Array:
-    """Bytes and text go in an object array: NumPy's own string types drop trailing zeros."""
+    """Like np.asarray, but strings get dtype object: NumPy's string types drop trailing zeros."""
     array = np.asarray(value, object if isinstance(value, bytes | str) else None)
     return np.array(value, object) if array.dtype.kind in "SUT" else array
 
 
 class Ragged:
-    """Rows of different lengths: row `i` is `values[offsets[i]:offsets[i + 1]]`."""
+    """A column whose rows have different lengths, stored as one flat array and offsets.
+
+    Row `i` is `values[offsets[i]:offsets[i + 1]]`. Indexing and iteration give views of `values`.
+
+    Args:
+        values: The items of all rows, concatenated along the first axis.
+        offsets: Where each row starts in `values`, and then where the last row ends.
+
+    Example:
+        >>> rows = sl.Ragged(np.array([1, 2, 3, 4]), np.array([0, 1, 4]))
+        >>> [row.tolist() for row in rows]
+        [[1], [2, 3, 4]]
+        >>> rows.to_padded().tolist()
+        [[1, 0, 0], [2, 3, 4]]
+    """
 
     __slots__ = ("offsets", "values")
 
@@ -57,12 +75,14 @@ class Ragged:
 
     @property
     def lengths(self) -> Array:
+        """The number of items in each row."""
         return self.offsets[1:] - self.offsets[:-1]
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
 
     def __getitem__(self, row: int) -> Array:
+        """One row, as a view of `values`. A negative index counts from the end."""
         if not -len(self) <= operator.index(row) < len(self):
             raise IndexError(f"there is no row {row} in a Ragged of {len(self):,} rows")
         row = operator.index(row) % len(self)
@@ -76,7 +96,13 @@ class Ragged:
             return f"Ragged(values={self.values!r}, offsets={self.offsets!r})"
 
     def to_padded(self, pad: Any = 0, length: int | None = None) -> Array:
-        """One array, with rows filled up to `length` or else to the longest row."""
+        """Return the rows as one new array, each padded at its end to the same length.
+
+        Args:
+            pad: The value to pad with.
+            length: The length to pad to; by default the longest row's. A longer row raises
+                ValueError.
+        """
         # The values and offsets may be torch's tensors, on any device.
         values, lengths = self.values, np.array(self.lengths.tolist(), np.int64)
         longest = int(lengths.max(initial=0))
@@ -95,7 +121,7 @@ class Ragged:
 
 @dataclass(frozen=True)
 class Padded:
-    """Ragged rows that become one array in the batch, where the longest row is known."""
+    """Ragged rows to be padded when the batch is assembled, where its longest row is known."""
 
     rows: Ragged
     pad: Any
@@ -107,7 +133,7 @@ class Padded:
 
 @dataclass(frozen=True)
 class Marked:
-    """Padded rows as a function returned them, with a mark for each item that tells the padding.
+    """Padded rows that a user's function returned, with marks that tell items from padding.
 
     Such a column exists only between two transforms.
     """
@@ -122,10 +148,10 @@ class Marked:
 
 @dataclass(frozen=True)
 class Scaled:
-    """Bytes that stand for `values * factor + term` in float32, which takes four times the room.
+    """A float32 column, `values * factor + term`, kept as uint8 at a quarter of the size.
 
-    `factor` and `term` are float32 arrays with as many axes as `values`. They have its length on
-    the row axis and on at most one more, the channels', and length 1 on the rest.
+    `factor` and `term` have as many axes as `values`. They match its length on the row axis and on
+    at most one more, the channel axis, and have length 1 on the rest.
     """
 
     values: NDArray[np.uint8]
@@ -136,6 +162,7 @@ class Scaled:
 
     @classmethod
     def of(cls, values: NDArray[np.uint8]) -> Self:
+        """Wrap `values` with factor 1 and term 0."""
         shape = (len(values),) + (1,) * (values.ndim - 1)
         return cls(values, np.ones(shape, np.float32), np.zeros(shape, np.float32))
 
@@ -147,6 +174,7 @@ class Scaled:
         return self.values.shape
 
     def widened(self) -> Array:
+        """Compute the float32 array."""
         wide = self.values.astype(np.float32)
         wide *= self.factor
         wide += self.term
@@ -155,7 +183,7 @@ class Scaled:
 
 @dataclass(frozen=True)
 class Spans:
-    """Byte strings that still lie in the data they were read with, which this keeps alive."""
+    """Uncopied byte strings: row `i` is `data[starts[i]:stops[i]]`. Keeps `data` alive."""
 
     data: Array
     starts: Ints
@@ -174,12 +202,12 @@ def unpadded(column: Column) -> Column:
 
 
 def padded_like(column: Column, rows: Ragged) -> Padded | Ragged:
-    """These rows with the column's padding, if it has any."""
+    """Wrap `rows` with the padding settings of `column`, if it has any."""
     return replace(column, rows=rows) if isinstance(column, Padded) else rows
 
 
 def nbytes(column: Column) -> int:
-    """The size of its own arrays, leaving out what their items refer to."""
+    """The size of a column's main array, not counting the objects that its items refer to."""
     match column:
         case Padded(Ragged(values=values)) | Ragged(values=values) | Scaled(values):
             return values.nbytes
@@ -192,7 +220,7 @@ def nbytes(column: Column) -> int:
 
 
 def take(column: Any, rows: Ints) -> Any:
-    """The column's rows in this order, in the same container."""
+    """Select rows by index, keeping the column's type."""
     match column:
         case Ragged():
             lengths = column.lengths[rows]
@@ -209,7 +237,7 @@ def take(column: Any, rows: Ints) -> Any:
 
 
 def concatenate(parts: Sequence[Any]) -> Any:
-    """Arrays, or Raggeds, one after another."""
+    """Concatenate arrays, or Raggeds, along the row axis."""
     if not isinstance(parts[0], Ragged):
         return np.concatenate(parts)
     lengths = np.concatenate([part.lengths for part in parts])

@@ -1,4 +1,8 @@
-"""Columns to packed rows, and those to frames and back. layout.py describes the rows."""
+"""Packs columns into rows, and converts packed rows to and from message frames.
+
+layout.py describes a packed row: a fixed part, and a variable part for each column whose size
+varies.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -11,15 +15,19 @@ import numpy as np
 from ..native import _core
 from . import object_codec
 from .columns import Array, Column, Ints, Padded, Ragged, Scaled, Spans, contiguous_rows, offsets_of
-from .layout import ColumnLayout, Layout, head_offsets
+from .layout import ColumnLayout, Layout, fixed_offsets
 
-# From this many values a row, narrowing int64 saves more than a tail costs.
+# From this many values a row, narrowing int64 saves more than a variable part costs.
 _WORTH_NARROWING = 64
 
 
 @dataclass
 class Packed:
-    """Rows as they cross the wire. A column with tails has their offsets, and them end to end."""
+    """The packed rows of one chunk (a read task's result), as they are sent to the trainer.
+
+    `heads` has the fixed parts, as uint8 of shape [rows, bytes]. `tails` has a pair for each column
+    with variable parts: their offsets, and their concatenated bytes.
+    """
 
     layout: Layout
     heads: Array
@@ -27,33 +35,35 @@ class Packed:
 
     @classmethod
     def received(cls, layout: Layout, count: int, frames: Sequence[Any]) -> Self:
-        """It views the frames, and keeps them alive.
+        """Wrap received frames without copying the rows. The result keeps the frames alive.
 
         Frames that don't fit the layout raise ValueError, here or when their rows are unpacked. A
-        tail of objects that is garbled may also raise DecodeError, TypeError or RecursionError.
+        corrupt variable part of objects may also raise DecodeError, TypeError or RecursionError.
         """
         first, *rest = frames
-        heads = np.frombuffer(first, np.uint8).reshape(count, head_offsets(layout)[-1])
+        heads = np.frombuffer(first, np.uint8).reshape(count, fixed_offsets(layout)[-1])
         tails = []
-        for (form, at), frame, data in zip(_tailed(layout), rest[::2], rest[1::2], strict=True):
+        for (column, at), frame, data in zip(
+            _variable_columns(layout), rest[::2], rest[1::2], strict=True
+        ):
             offsets = np.frombuffer(frame, np.int64).reshape(count + 1).copy()  # aligned
-            if form.has_lengths:
+            if column.has_lengths:
                 # A batch is allocated by the lengths, and each value takes at least one byte.
                 longest = int(heads[:, at : at + 8].view(np.uint64).max(initial=0))
-                if longest * form.values > len(data):
-                    raise ValueError(f"a chunk has too few bytes for the rows of {form.name!r}")
+                if longest * column.values > len(data):
+                    raise ValueError(f"a chunk has too few bytes for the rows of {column.name!r}")
             tails.append((offsets, data))
         return cls(layout, heads, tails)
 
     def size(self, rows: Ints) -> Ints:
-        """The bytes that each of these numbers of first rows takes."""
+        """For each n in `rows`, the size in bytes of the frames for the first n rows."""
         sizes: Ints = rows * self.heads.shape[1]
         for offsets, _ in self.tails:
             sizes += offsets[rows] + 8 * (rows + 1)
         return sizes
 
     def frames(self, rows: int) -> list[Array]:
-        """The first rows, as bytes that view this object's arrays."""
+        """The frames for the first `rows` rows. They are views of this object's arrays."""
         frames = [self.heads[:rows].reshape(-1)]
         for offsets, data in self.tails:
             frames += [offsets[: rows + 1].view(np.uint8), data[: offsets[rows]]]
@@ -61,41 +71,42 @@ class Packed:
 
 
 @lru_cache(maxsize=64)
-def _tailed(layout: Layout) -> list[tuple[ColumnLayout, int]]:
-    """The columns that have tails, and where each starts in the head."""
-    return [each for each in zip(layout, head_offsets(layout), strict=False) if each[0].has_tail]
+def _variable_columns(layout: Layout) -> list[tuple[ColumnLayout, int]]:
+    """The columns that have variable parts, each with its offset in the fixed part."""
+    return [each for each in zip(layout, fixed_offsets(layout), strict=False) if each[0].has_tail]
 
 
 def pack(columns: Mapping[str, Column], count: int) -> Packed:
-    forms, fields, tails, offset = [], [], [], 0
+    """Pack columns of `count` rows each."""
+    layouts, fields, tails, offset = [], [], [], 0
     for name in sorted(columns):  # so that the order of a transform's keys does not matter
         column = columns[name]
         if type(column) is np.ndarray and column.ndim == 1 and not column.dtype.hasobject:
-            forms.append(_scalar_form(name, column.dtype))
+            layouts.append(_scalar_layout(name, column.dtype))
             parts = [column]
         else:
             column = _narrowest(column)
-            forms.append(_form(name, column))
-            parts = _head_parts(column)
-            if forms[-1].has_tail:
-                tails.append(_tails(column))
+            layouts.append(_layout_of(name, column))
+            parts = _fixed_parts(column)
+            if layouts[-1].has_tail:
+                tails.append(_variable_parts(column))
         for part in parts:
             size = part[:1].nbytes
             fields.append((contiguous_rows(part), offset, size))
             offset += size
     rows = np.empty((count, offset), np.uint8)
     _core.pack_fields(rows, offset, count, fields)
-    return Packed(tuple(forms), rows, tails)
+    return Packed(tuple(layouts), rows, tails)
 
 
 @lru_cache(maxsize=4096)
-def _scalar_form(name: str, dtype: np.dtype) -> ColumnLayout:
-    """Tables have dozens of these in every chunk."""
+def _scalar_layout(name: str, dtype: np.dtype) -> ColumnLayout:
+    """Cached, because tabular data has dozens of scalar columns in every chunk."""
     return ColumnLayout(name, "array", dtype.name, ())
 
 
 def _narrowest(column: Column) -> Column:
-    """Long rows of int64 become tails, which take only as many bytes a value as they need."""
+    """Store long int64 rows as variable parts, which use only as many bytes a value as needed."""
     if isinstance(column, np.ndarray) and column.dtype == np.int64:
         count, *shape = column.shape
         if math.prod(shape) >= _WORTH_NARROWING:
@@ -104,7 +115,7 @@ def _narrowest(column: Column) -> Column:
     return column
 
 
-def _form(name: str, column: Column) -> ColumnLayout:
+def _layout_of(name: str, column: Column) -> ColumnLayout:
     match column:
         case Scaled(values, factor, _):
             channels = math.prod(factor.shape[1:])
@@ -127,7 +138,8 @@ def _form(name: str, column: Column) -> ColumnLayout:
     return ColumnLayout(name, "array", column.dtype.name, column.shape[1:])
 
 
-def _head_parts(column: Column) -> list[Array]:
+def _fixed_parts(column: Column) -> list[Array]:
+    """The arrays that a column contributes to the rows' fixed parts."""
     match column:
         case Scaled():
             return [column.values, column.factor, column.term]
@@ -136,7 +148,8 @@ def _head_parts(column: Column) -> list[Array]:
     return [column] if isinstance(column, np.ndarray) and not column.dtype.hasobject else []
 
 
-def _tails(column: Column) -> tuple[Ints, Array]:
+def _variable_parts(column: Column) -> tuple[Ints, Array]:
+    """Encode a column's variable parts. Returns their offsets and their concatenated bytes."""
     rows = column.rows if isinstance(column, Padded) else column
     if isinstance(rows, Ragged) and not rows.values.dtype.hasobject:
         values = np.ascontiguousarray(rows.values).reshape(-1)

@@ -1,4 +1,8 @@
-"""Packed rows in the client: held in slots, and unpacked from there into a batch's columns."""
+"""Stores packed rows in the trainer, and unpacks any chosen rows into a batch's columns.
+
+The shuffle buffer keeps its rows in these numbered slots. `heads` are the rows' fixed parts and
+`tails` their variable parts, as layout.py describes.
+"""
 
 from collections.abc import Sequence
 from itertools import chain
@@ -10,7 +14,7 @@ from ..native import _core
 from . import object_codec
 from .columns import Array, Ints, Ragged, objects, offsets_of
 from .encode import Packed
-from .layout import ColumnLayout, Layout, head_offsets
+from .layout import ColumnLayout, Layout, fixed_offsets
 
 
 class _Unpacking:
@@ -23,7 +27,7 @@ class _Unpacking:
         # Name, shape, and the layout of bytes and coefficients that `scale_rows` takes.
         self.scaled: list[tuple[str, tuple[int, ...], tuple[int, ...]]] = []
         self.with_tails = [form for form in layout if form.has_tail]
-        for form, at in zip(layout, head_offsets(layout), strict=False):
+        for form, at in zip(layout, fixed_offsets(layout), strict=False):
             if form.kind == "scaled":
                 scaling = (at, form.values, at + form.values, form.channels, form.run)
                 self.scaled.append((form.name, form.shape, scaling))
@@ -46,7 +50,7 @@ class Rows:
     def empty(cls, layout: Layout, names: list[str]) -> Self:
         """`names` is the order in which a batch shows the columns."""
         unpacking = _Unpacking(layout, names)
-        heads = np.empty((0, head_offsets(layout)[-1]), np.uint8)
+        heads = np.empty((0, fixed_offsets(layout)[-1]), np.uint8)
         return cls(unpacking, heads, [[] for _ in unpacking.with_tails])
 
     @classmethod

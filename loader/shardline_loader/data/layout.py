@@ -1,8 +1,9 @@
-"""How columns lie in a packed row.
+"""The byte layout of a packed row, in which all of one row's columns are stored together.
 
-Rows cross the wire and wait in the shuffle buffer packed, because a random row of forty columns
-then costs a few cache lines and not forty. A row has a *head* of the same size in every row, and
-one *tail*, a bytes object, for each column whose size varies.
+Rows are sent and kept in the shuffle buffer in this form, because fetching a random row of forty
+columns then costs a few cache lines and not forty. A row has a *fixed part* (`head` in names),
+which has the same size in every row. It also has a *variable part* (`tail`), a bytes object, for
+each column whose size varies.
 """
 
 import math
@@ -13,18 +14,19 @@ from typing import Annotated, Literal, TypeAlias
 import numpy as np
 from msgspec import Meta, Struct
 
-# Checked as a header is decoded. Under any other name for objects, such as "O", bytes from the wire
-# would be copied into an array of pointers.
+# Dtype names are validated when a header is decoded. If another name for objects, such as "O", were
+# accepted, bytes from the network would be copied into an array of pointers.
 _NUMBERS = "bool|u?int(8|16|32|64)|float(16|32|64|128)|complex(64|128|256)"
 _Dtype = Annotated[str, Meta(pattern=rf"\A({_NUMBERS}|object)\Z")]
 _Size = Annotated[int, Meta(ge=0, lt=2**62)]
 
 
 class ColumnLayout(Struct, frozen=True, array_like=True):
-    """One column's container, apart from any rows.
+    """Describes how one column is packed: its kind, dtype and shape.
 
-    `shape` is a row's or, in a ragged or padded column, an item's. `pad` is the encoded pad value.
-    In a scaled column, value i belongs to channel `i // run % channels`.
+    `shape` is that of a row or, in a ragged or padded column, of one item. `pad` is the encoded pad
+    value, and `length` the length to pad to, or None for the batch's longest row. In a scaled
+    column, value i belongs to channel `i // run % channels`.
     """
 
     name: str
@@ -38,18 +40,22 @@ class ColumnLayout(Struct, frozen=True, array_like=True):
 
     @property
     def values(self) -> int:
+        """The number of values in `shape`."""
         return math.prod(self.shape)
 
     @property
     def has_lengths(self) -> bool:
+        """Whether each row's length is stored, as an int64 in the fixed part."""
         return self.kind in ("ragged", "padded")
 
     @property
     def has_tail(self) -> bool:
+        """Whether the column has a variable part."""
         return self.has_lengths or self.dtype == "object"
 
     @property
     def head_bytes(self) -> int:
+        """The column's size in the fixed part."""
         if self.has_tail:
             return 8 if self.has_lengths else 0
         if self.kind == "scaled":
@@ -58,12 +64,12 @@ class ColumnLayout(Struct, frozen=True, array_like=True):
 
     @property
     def least_batch_bytes(self) -> int:
-        """What one row takes in a batch, if the lengths that are open are 0."""
+        """The least that one row takes in a batch, counting variable lengths as 0."""
         items = (self.length or 0) if self.has_lengths else 1
         return items * self.values * np.dtype(self.dtype).itemsize
 
     def describe(self) -> str:
-        """What a batch shows of it."""
+        """The column's type as a batch shows it, for error messages."""
         if self.kind == "ragged":
             return f"ragged {self.dtype} with items of shape {self.shape}"
         if self.kind == "padded" and self.length is None:
@@ -76,14 +82,16 @@ Layout: TypeAlias = tuple[ColumnLayout, ...]
 
 
 @lru_cache(maxsize=64)
-def head_offsets(layout: Layout) -> tuple[int, ...]:
-    """Where each column starts in the head, and then the head's size."""
-    return tuple(accumulate((form.head_bytes for form in layout), initial=0))
+def fixed_offsets(layout: Layout) -> tuple[int, ...]:
+    """Where each column starts in a row's fixed part, and then the size of that part."""
+    return tuple(accumulate((column.head_bytes for column in layout), initial=0))
 
 
 def difference(one: Layout, other: Layout) -> str | None:
-    """In words, the first way in which batches of these layouts would differ."""
-    ours, theirs = ({form.name: form.describe() for form in layout} for layout in (one, other))
+    """Describe the first difference between batches of these layouts, or return None."""
+    ours, theirs = (
+        {column.name: column.describe() for column in layout} for layout in (one, other)
+    )
     for name in ours | theirs:
         if ours.get(name) != theirs.get(name):
             here, there = ours.get(name, "absent"), theirs.get(name, "absent")

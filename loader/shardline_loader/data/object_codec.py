@@ -1,4 +1,4 @@
-"""The contents of object columns (bytes, text, arrays of any shape) as bytes, without pickle.
+"""Serializes the values of object columns (bytes, text, arrays) with msgpack, not pickle.
 
 Saved states of Dataset.from_arrays hold a hash of these bytes, so they must never change.
 """

@@ -1,1 +1,8 @@
-"""The compiled core: plain C, under a thin binding that releases the GIL."""
+"""The C extension `_core`, for the loops that are too slow in Python. _core.pyi documents it.
+
+- records/: TFRecord framing, checksums, and parsing of Examples.
+- rows/: packing and unpacking of rows, and permutations.
+- image/: cropping, resizing and other pixel loops.
+- jpeg/: cropping a JPEG before it is decoded.
+- binding/: checks the Python arguments and releases the GIL. The other folders are plain C.
+"""

@@ -19,7 +19,10 @@ def masked_crc(data: _Buffer, /) -> int:
     """CRC-32C as TFRecord stores it."""
 
 def walk_records(data: _Buffer, max_payload: int, ends: _Array, /) -> tuple[int, int]:
-    """Write each record's end; return how many, and 1 at a bad header or 2 at too long a record."""
+    """Find TFRecord boundaries, and write each record's end offset to `ends`.
+
+    Returns their count, and a status: 1 at a bad header, 2 at too long a record, or else 0.
+    """
 
 def find_bad_payloads(data: _Buffer, starts: _Array, stops: _Array, bad: _Array, /) -> int:
     """Write the numbers of the payloads that don't match the CRC behind them; return how many."""
@@ -34,24 +37,25 @@ def parse_examples(
     other_rows: _Array = ...,
     /,
 ) -> None:
-    """Answer requests of (key, kind, width or offsets, values): see example.h. Counts are int32.
+    """Parse features from serialized Examples. Record i is `data[starts[i]:stops[i]]`.
 
-    With a width, `values` has a row for each record, and these may be any distance apart.
-    The last two arguments go together, and are the arrays of an OtherKeys.
+    Each request is (key, kind, width or offsets, values), and its `values` array is filled: see
+    example.h. With a width, `values` has a row for each record, at any stride. `counts` is int32.
+    The last two arguments go together, and receive the keys that were not requested (OtherKeys).
     """
 
 def find_steps(
     data: _Buffer, starts: _Array, stops: _Array, request: _Request, counts: _Array, /
 ) -> None:
-    """Answer a request for bytes with the spans of the steps in each record's feature list."""
+    """Write the byte spans of the steps in each SequenceExample's requested feature list."""
 
 def parse_steps(
     data: _Buffer, starts: _Array, stops: _Array, request: _Request, counts: _Array, /
 ) -> None:
-    """Answer a request, whatever its key, with each step's values."""
+    """Parse the values of each step that `find_steps` found. The request's key is ignored."""
 
 def weigh_record(data: _Buffer, /) -> tuple[int, int]:
-    """The record's features, and about the bytes that protobuf needs beyond a copy of it."""
+    """Count a record's features, and estimate the extra bytes that protobuf needs to parse it."""
 
 def slice_bytes(data: _Buffer, starts: _Array, stops: _Array, /) -> list[bytes]:
     """Copy each span to a bytes object."""
@@ -77,7 +81,7 @@ def narrow_rows(values: _Array, offsets: _Array, out: _Array, sizes: _Array, /) 
     """Write rows of int64 with as few bytes per value as each needs; return the bytes written."""
 
 def store_tails(tails: list[bytes], index: _Array, data: _Buffer, offsets: _Array, /) -> None:
-    """Set the indexed items to copies of consecutive stretches of `data`."""
+    """Copy rows' variable parts: `tails[index[i]] = data[offsets[i]:offsets[i + 1]]`."""
 
 def widen_rows(
     tails: list[bytes],
@@ -89,9 +93,10 @@ def widen_rows(
     out: _Array,
     /,
 ) -> None:
-    """Write the indexed rows, of `counts` items of `item` values each, one after another.
+    """Unpack the indexed variable parts into `out`, undoing `narrow_rows`.
 
-    Unless `room` is -1, each is filled up to that many items with `pad`, the bytes of one value.
+    Row i has `counts[i]` items of `item` values each. Unless `room` is -1, each row is padded to
+    that many items with `pad`, the bytes of one value.
     """
 
 def permute(out: _Array, seed: int, /) -> None:

@@ -1,4 +1,8 @@
-"""A lane is a numbered sequence of ranges, of which any run makes a task."""
+"""Lanes: numbered sequences of ranges, which build the read tasks that go to workers.
+
+A range is a run of consecutive records in a shard. A rank has one lane for all its seekable ranges,
+or else one for each streamed shard. Any consecutive ranges of a lane can form a task.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -12,18 +16,22 @@ from .selection import Selection
 
 
 class Lane(ABC):
-    stream: int | None = None  # the shard, where tasks are cheapest on the worker that has it open
+    """A numbered sequence of ranges. The numbers rise, but may have gaps."""
+
+    # A streamed shard's number. Its tasks are cheapest on the worker that already has it open.
+    stream: int | None = None
 
     @abstractmethod
     def numbers(self, start: int, count: int) -> Sequence[int]:
-        """The first `count` numbers from `start` on."""
+        """The lane's first `count` range numbers that are `start` or more."""
 
     @abstractmethod
-    def task(self, numbers: Sequence[int], key: int, credit: int) -> Read: ...
+    def task(self, numbers: Sequence[int], key: int, credit: int) -> Read:
+        """The task that reads these consecutive ranges of the lane, within `credit` bytes."""
 
 
 class RangeLane(Lane):
-    """Ranges of plain shards, in any order."""
+    """Ranges of seekable shards, in any order."""
 
     def __init__(self, manifest: Manifest, table: RangeTable, share: Selection) -> None:
         self._manifest, self._table, self._share = manifest, table, share
@@ -39,7 +47,7 @@ class RangeLane(Lane):
 
 
 class StreamLane(Lane):
-    """A whole shard in order. Its end is found by reading it."""
+    """All ranges of a streamed shard, in order. Their count is unknown until its end is read."""
 
     stream: int
 
@@ -57,7 +65,7 @@ class StreamLane(Lane):
 
 
 class PartialStreamLane(StreamLane):
-    """Some of a counted shard's ranges, in order."""
+    """Selected ranges of a streamed shard, in order. `kept` is as in a Selection."""
 
     def __init__(
         self, manifest: Manifest, shard: int, cut: Cut, numbers: Ints, kept: Array

@@ -1,9 +1,9 @@
-"""Which dataset of a Mix gives each row of each rank.
+"""Decides which dataset of a Mix supplies each row of each rank.
 
-The datasets divide a circle by their shares, and each row is a point on it. A rank's nth point is n
-times the golden ratio, which covers the circle evenly over any stretch of rows. The ranks' points
-are spaced evenly around the circle, so the nth rows of all ranks together have the shares too.
-Saved states replay this order, so it must never change.
+The datasets divide a circle into arcs in proportion to their weights, and each row is a point on
+it. A rank's nth point is n times the golden ratio, which covers the circle evenly over any run of
+rows. The ranks' points are spaced evenly around the circle, so the nth rows of all ranks together
+follow the weights too. Saved states replay this order, so it must never change.
 """
 
 from collections.abc import Sequence
@@ -18,9 +18,13 @@ _CIRCLE = 2**64  # so that uint64 arithmetic goes around it
 
 
 class MixSchedule:
-    def __init__(self, shares: Sequence[float], seed: int, world_size: int) -> None:
+    """A deterministic, weighted choice of dataset for each row. `weights` must sum to 1."""
+
+    def __init__(self, weights: Sequence[float], seed: int, world_size: int) -> None:
         self._first_point = derive(seed, Purpose.MIX)
-        starts = [min(int(start * _CIRCLE), _CIRCLE - 1) for start in accumulate([0, *shares[:-1]])]
+        starts = [
+            min(int(start * _CIRCLE), _CIRCLE - 1) for start in accumulate([0, *weights[:-1]])
+        ]
         self._starts = np.array(starts, np.uint64)  # of the datasets' arcs
         self._shifts = np.array([r * _CIRCLE // world_size for r in range(world_size)], np.uint64)
 

@@ -1,10 +1,11 @@
-"""How far the ranks are through an epoch, in a few numbers.
+"""The position that a checkpoint saves: how far the ranks are through an epoch.
 
-An epoch's rows are counted out to the ranks as cards are dealt, so shares differ by one row at
-most, and one rank's count tells everybody's. Only the counts are dealt: plan.py says which rows.
+Row counts are assigned to the ranks round-robin, so they differ by at most one, and one rank's
+count determines all the others. This file deals only with counts; rank_shares.py says which records
+a rank gets. A row is *delivered* once the training loop has received its batch.
 
 In a Mix, the ranks take slightly different numbers of rows from each dataset. The position then
-counts the rows that all have taken, and lists how far each rank is ahead of that.
+counts the rows that all ranks have taken, and lists how far each rank is ahead of that.
 """
 
 from collections.abc import Sequence
@@ -14,17 +15,17 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
-# Readers count on from these in 64 bits, and take the largest such number to mean "no limit".
+# Well under 2**63, because the read path adds to these in int64 and uses its maximum as "no limit".
 Index = Annotated[int, Meta(ge=0, le=2**53)]
 
 
 class Segment(Struct, frozen=True, array_like=True, forbid_unknown_fields=True):
-    """A stretch of an epoch at one world size."""
+    """The part of an epoch that was read at one world size. A resize starts a new segment."""
 
     world_size: Annotated[int, Meta(ge=1, le=2**24)]
-    first_rank: Count = 0  # who gets the first row: an endless stream deals on across epochs
-    rows: Count = 0  # handed over, by all ranks together
-    # In a Mix, each rank's further rows. Those past its share of the epoch are of the next ones.
+    first_rank: Count = 0  # gets the first row; with repeat=True, the rotation spans epochs
+    rows: Count = 0  # delivered so far, by all ranks together
+    # In a Mix, each rank's rows beyond its part of `rows`. They may reach into later epochs.
     ahead: tuple[Annotated[int, Meta(ge=0, le=2**16)], ...] = ()
 
     @property
@@ -32,36 +33,29 @@ class Segment(Struct, frozen=True, array_like=True, forbid_unknown_fields=True):
         return bool(self.rows or self.ahead)
 
     def taken(self, rank: int) -> int:
-        """The rows that this rank has handed over since the leg began."""
-        return self.share(rank, self.rows) + (self.ahead[rank] if self.ahead else 0)
+        """How many rows this rank has delivered in this segment."""
+        return self.rows_for(rank, self.rows) + (self.ahead[rank] if self.ahead else 0)
 
     def taken_of(self, rows: int) -> int:
-        """How many of the epoch's remaining `rows` all ranks together have handed over."""
+        """How many rows all ranks have delivered, of the `rows` that this segment had to read."""
         if not self.ahead:
             return self.rows
-        return sum(min(self.taken(r), self.share(r, rows)) for r in range(self.world_size))
+        return sum(min(self.taken(r), self.rows_for(r, rows)) for r in range(self.world_size))
 
     def following(self, rows: int) -> "Segment":
-        """What is left of this leg in the next epoch, once `rows` were dealt in this one."""
-        ahead = [max(0, self.taken(r) - self.share(r, rows)) for r in range(len(self.ahead))]
+        """What carries over into the next epoch, if this segment had `rows` rows in this one."""
+        ahead = [max(0, self.taken(r) - self.rows_for(r, rows)) for r in range(len(self.ahead))]
         first_rank = (self.first_rank + rows) % self.world_size
         return Segment(self.world_size, first_rank, 0, tuple(ahead) if any(ahead) else ())
 
-    def share(self, rank: int, rows: int) -> int:
-        """How many of the first `rows` go to this rank."""
+    def rows_for(self, rank: int, rows: int) -> int:
+        """How many of the first `rows` rows go to this rank."""
         each, extra = divmod(rows, self.world_size)
         return each + ((rank - self.first_rank) % self.world_size < extra)
 
-    def share_start(self, rank: int, rows: int) -> int:
-        """The sum of the lower ranks' shares."""
-        each, extra = divmod(rows, self.world_size)
-        stop = self.first_rank + extra
-        wrapped = max(0, stop - self.world_size)
-        return each * rank + max(0, min(rank, stop) - self.first_rank) + min(rank, wrapped)
-
 
 class Place(Struct, frozen=True, array_like=True, forbid_unknown_fields=True):
-    """A row of one rank's plan: which range (see plan.Group), and how far into it."""
+    """Locates a row in one rank's plan: its group, lane and range (see order.Group), and row."""
 
     group: Index = 0
     lane: Index = 0
@@ -70,17 +64,26 @@ class Place(Struct, frozen=True, array_like=True, forbid_unknown_fields=True):
 
 
 class Bookmark(Struct, frozen=True, array_like=True, forbid_unknown_fields=True):
-    """Where one rank's shuffle window starts, and how much of it was handed over."""
+    """Where one rank's current shuffle window starts, and how many of its rows were delivered.
+
+    A window is one filling of the shuffle buffer. A resume reads it again from `place`, and
+    discards the first `emitted` rows. `rows_before` counts the rank's rows in the epoch's earlier
+    windows.
+    """
 
     place: Place = Place()
     rows_before: Count = 0
     emitted: Count = 0
-    # With Filter or FlatMap, a checksum of the records that the position relies on being kept.
+    # With Filter or FlatMap, a checksum of the surviving records that this position counts.
     kept: Annotated[int, Meta(ge=0)] | None = None
 
 
 class Position(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
-    """`bookmark` stands in for the counts where they are unknown."""
+    """One dataset's epoch, and the rows delivered in it at each world size.
+
+    A `bookmark` is set where row counts alone can't locate the next row: with Filter or FlatMap, or
+    when the shards' records were never counted.
+    """
 
     epoch: Count
     history: tuple[Segment, ...] = ()
@@ -88,15 +91,17 @@ class Position(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tr
 
     @property
     def segment(self) -> Segment:
+        """The current segment."""
         return self.history[-1]
 
     def rows_in_segment(self, total: int) -> int:
-        """The rows of an epoch of `total` that earlier world sizes have left to this one."""
+        """How many of an epoch's `total` rows the earlier segments have left for this one."""
         for segment in self.history[:-1]:
             total -= segment.taken_of(total)
         return total
 
     def at_world_size(self, world_size: int) -> "Position":
+        """This position, with a new segment if the world size has changed."""
         if self.history and self.segment.world_size == world_size:
             return self
         return Position(
@@ -105,12 +110,13 @@ class Position(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tr
         )
 
     def with_rows(self, rows: int, bookmark: Bookmark | None = None) -> Self:
+        """This position, with the current segment's delivered rows set to `rows`."""
         segment = self.history[-1]
         history = (*self.history[:-1], Segment(segment.world_size, segment.first_rank, rows))
         return type(self)(self.epoch, history, bookmark)
 
     def following(self, total: int) -> "Position":
-        """The start of an endless stream's next epoch, where each has `total` rows."""
+        """The start of the next epoch with repeat=True, where each epoch has `total` rows."""
         earlier = []
         for segment in self.history[:-1]:
             earlier.append(segment.following(total))
@@ -121,7 +127,7 @@ class Position(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tr
         )
 
     def advanced(self, rows: int, total: int) -> "Position":
-        """After all ranks together hand over so many more, of epochs with `total` rows."""
+        """The position after all ranks together deliver `rows` more. An epoch has `total`."""
         segment = self.history[-1]
         position, rows = self, segment.rows + rows
         if rows < total and len(self.history) == 1:  # as after nearly every batch
@@ -131,7 +137,7 @@ class Position(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tr
         return position.with_rows(rows)
 
     def advanced_by_rank(self, counts: Sequence[int], total: int) -> "Position":
-        """After each rank hands over its own count of further rows."""
+        """The position after each rank r delivers `counts[r]` more rows."""
         if self.segment.ahead:
             counts = [sum(both) for both in zip(counts, self.segment.ahead, strict=True)]
         least = min(counts)

@@ -1,4 +1,8 @@
-"""All seeding. It is our own arithmetic, because saved states must outlive NumPy's generators."""
+"""Derives every seed and permutation from the loader's seed.
+
+NumPy's generators are not used, because their output may change between releases, and a saved state
+must replay the same order.
+"""
 
 from enum import IntEnum
 from typing import Any, TypeVar
@@ -15,7 +19,7 @@ Key = TypeVar("Key", int, NDArray[np.uint64])
 
 
 class Purpose(IntEnum):
-    """Keeps the draws for one thing apart from those for another."""
+    """Mixed into a derived key, so that each use of randomness gets independent draws."""
 
     PLAN = 1
     WINDOW = 2
@@ -25,7 +29,7 @@ class Purpose(IntEnum):
 
 
 def derive(key: Key, *parts: Any) -> Key:
-    """A new 64-bit key from a key and parts, in order. Any of them may be a uint64 array."""
+    """Hash a key and `parts`, in order, into a new 64-bit key. Any may be a uint64 array."""
     bits: Any = key
     for part in parts:
         bits = (_scramble(bits) + part) & _MASK
@@ -41,6 +45,7 @@ def _scramble(bits: Any) -> Any:
 
 
 def permutation(count: int, key: int) -> NDArray[np.int64]:
+    """A permutation of `range(count)` that depends only on `key`."""
     order = np.empty(count, np.int64)
     _core.permute(order, key)
     return order

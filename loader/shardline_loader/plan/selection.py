@@ -1,4 +1,4 @@
-"""A sequence of records, held as ranges, so that a billion of them are cheap to divide."""
+"""A sequence of records, stored as ranges, so that a billion records are cheap to divide."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,9 +11,10 @@ from ..data import Array, Ints, offsets_of
 
 @dataclass(frozen=True)
 class Selection:
-    """Its entries are ranges, each with at least one record.
+    """An ordered list of entries, each a range (consecutive records of a shard) or part of one.
 
-    `kept` holds None for a whole range, and for another the numbers, within it, of its records.
+    Entry i has `counts[i]` records, at least one, of the range `ids[i]` of a RangeTable. `kept[i]`
+    is None if that is the whole range, and otherwise lists the records' indexes within the range.
     """
 
     ids: Ints
@@ -22,16 +23,17 @@ class Selection:
 
     @staticmethod
     def whole(ids: Ints, counts: Ints) -> "Selection":
+        """All the records of these ranges."""
         return Selection(ids, counts, np.empty(len(ids), object))
 
     @staticmethod
-    def joined(parts: Sequence["Selection"], line: Ints) -> "Selection":
-        """All their records in the order of `line`, which gives each range's place.
+    def joined(parts: Sequence["Selection"], places: Ints) -> "Selection":
+        """Merge selections, sorting their ranges by `places[id]`.
 
-        A range that they divide becomes one entry again.
+        A range that is split among the parts becomes one entry again.
         """
         ids = np.concatenate([part.ids for part in parts])
-        order = np.argsort(line[ids], kind="stable")
+        order = np.argsort(places[ids], kind="stable")
         ids = ids[order]
         counts = np.concatenate([part.counts for part in parts])[order]
         kept = np.concatenate([part.kept for part in parts])[order]
@@ -43,6 +45,7 @@ class Selection:
 
     @cached_property
     def offsets(self) -> Ints:
+        """The number of records before each entry, and then the total."""
         return offsets_of(self.counts)
 
     @property
@@ -50,12 +53,15 @@ class Selection:
         return int(self.offsets[-1])
 
     def entries(self, index: Array | slice) -> "Selection":
+        """The entries that a NumPy index picks."""
         return Selection(self.ids[index], self.counts[index], self.kept[index])
 
     def entry_at(self, row: int) -> int:
+        """The index of the entry that holds the record at position `row`."""
         return int(np.searchsorted(self.offsets, row, "right")) - 1
 
     def between(self, start: int, stop: int) -> "Selection":
+        """The records at positions `start` up to `stop`."""
         if start >= stop:
             return self.entries(slice(0))
         first, last = self.entry_at(start), self.entry_at(stop - 1)
@@ -65,7 +71,7 @@ class Selection:
         return part
 
     def without(self, start: int, gone: Array) -> "Selection":
-        """Less the rows before `start`, and those after it where `gone` is true."""
+        """Drop the records before `start`, and record `start + i` wherever `gone[i]` is true."""
         part = self.between(start, self.rows)
         if len(gone):
             offsets = offsets_of(part.counts)
@@ -75,7 +81,7 @@ class Selection:
         return part.entries(part.counts > 0)
 
     def _keep(self, entry: int, which: Array | slice) -> None:
-        """Only for a Selection that is being built."""
+        """Narrow an entry in place, which is allowed only while a Selection is being built."""
         if (records := self.kept[entry]) is None:
             records = np.arange(self.counts[entry], dtype="<u4")
         records = records[which]

@@ -1,4 +1,4 @@
-"""A job's frozen list of shards, and the ranges that they are cut into."""
+"""The manifest: a dataset's list of shards (files), fixed when the loader first lists them."""
 
 import hashlib
 import os
@@ -11,27 +11,32 @@ from msgspec.structs import replace
 from .ranges import RANGE_BYTES, UNSHUFFLED_RANGE_RECORDS, Cut
 
 Compression: TypeAlias = Literal["none", "gzip", "zlib"]
-# How plain shards are read: in ranges, in the wide ranges that suit remote storage, or as streams.
+# How uncompressed shards are read: by seeking to ranges, by seeking to the larger ranges that suit
+# remote storage, or as streams from their start.
 Access: TypeAlias = Literal["ranges", "wide ranges", "streams"]
 
-_WIDE_RANGE_BYTES, _WIDE_RANGE_RECORDS = 2**20, 4096  # each costs a request
+_WIDE_RANGE_BYTES, _WIDE_RANGE_RECORDS = 2**20, 4096  # large, since each costs a request
 _RANGES_PER_WINDOW = 128
 _MAX_RANGES = 2**20
-_INFLATION = 8  # a generous guess: ranges are cut from inflated bytes, before those are counted
+# A generous guess at the compression ratio. Ranges are sized before the true ratio is known.
+_INFLATION = 8
 _URL = re.compile(r"(?!file://)[a-zA-Z][a-zA-Z0-9+.-]+://")
 
 
 def is_url(path: str) -> bool:
+    """Whether the path is remote. A file:// URL is not."""
     return _URL.match(path) is not None
 
 
 class Shard(Struct, frozen=True, array_like=True, gc=False):
-    location: bytes  # a file's name need not be text
+    """One file of a dataset, as it was when it was listed."""
+
+    location: bytes  # the path or URL, as bytes since a file's name need not be valid text
     size: int
     stamp: str  # changes when the file does
-    digest: int  # of its first and last bytes, so that it survives a move
+    digest: int  # a checksum of the first and last bytes, which a move leaves unchanged
     compression: Compression
-    records: int | None = None  # what the dataset's own description says, if it has one
+    records: int | None = None  # the count in the dataset's metadata (as in TFDS), if any
 
     @property
     def path(self) -> str:
@@ -43,24 +48,30 @@ class Shard(Struct, frozen=True, array_like=True, gc=False):
 
 
 class Manifest(Struct, frozen=True):
+    """A dataset's shards, in order, and how they are read."""
+
     shards: list[Shard]
     streamed: bool  # whether shards can only be read from their start
-    wide: bool = False
+    wide: bool = False  # whether to use the larger ranges that suit remote storage
     unindexed_bytes: int = 0  # what counting the records would have to download
 
     @property
     def access(self) -> Access:
-        """Together with the shards, it decides the order. Compressed shards leave no choice."""
+        """How uncompressed shards are read, which affects the order of records.
+
+        If any shard is compressed, all are streamed, whatever this says.
+        """
         if self.streamed and not self._compressed:
             return "streams"
         return "wide ranges" if self.wide else "ranges"
 
     def read_as(self, access: Access) -> "Manifest":
+        """The same shards, read in this way."""
         streamed = access == "streams" or self._compressed
         return Manifest(self.shards, streamed, access == "wide ranges", self.unindexed_bytes)
 
     def relative_to(self, root: bytes) -> "Manifest":
-        """If all its files lie under `root`, each worker may have them under its own root."""
+        """Make the paths relative, if all are under `root`, so each worker can use its own root."""
         prefix = os.path.join(root, b"")
         if not all(shard.location.startswith(prefix) for shard in self.shards):
             return self
@@ -76,7 +87,10 @@ class Manifest(Struct, frozen=True):
         return sum(shard.size for shard in self.shards)
 
     def cut(self, shuffle: int) -> Cut:
-        """Small ranges mix sorted data well; a huge dataset takes larger ones to keep them few."""
+        """Pick the size of ranges for a shuffle buffer of `shuffle` rows, or 0 for none.
+
+        Small ranges mix sorted data well. A huge dataset gets larger ones, to limit their number.
+        """
         records = max(1, shuffle // _RANGES_PER_WINDOW) if shuffle else UNSHUFFLED_RANGE_RECORDS
         compressed = sum(shard.size for shard in self.shards if shard.compression != "none")
         size = self.size + compressed * (_INFLATION - 1)
@@ -86,7 +100,7 @@ class Manifest(Struct, frozen=True):
         return Cut(records, min_bytes, max(RANGE_BYTES, 2 * min_bytes))
 
     def fingerprint(self) -> str:
-        """The same for the same files in any folder."""
+        """A hash of the files' relative names, sizes and digests. Moving the folder keeps it."""
         paths = [os.path.normpath(os.path.join(b"/", shard.location)) for shard in self.shards]
         folder = len(os.path.commonpath([os.path.dirname(path) for path in paths]))
         sha = hashlib.sha256()

@@ -1,4 +1,4 @@
-"""Cuts shards into ranges of records, the units that the plan shuffles and tasks read."""
+"""Cuts shards into ranges: runs of consecutive records, which the plan shuffles and tasks read."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ UNSHUFFLED_RANGE_RECORDS = 256
 
 
 class Cut(Struct, frozen=True, array_like=True):
-    """Where ranges start: every `records` records, but about `min_bytes` to `max_bytes` apart."""
+    """The rule for range sizes: `records` records, but about `min_bytes` to `max_bytes` bytes."""
 
     records: int = UNSHUFFLED_RANGE_RECORDS
     min_bytes: int = 1
@@ -23,7 +23,7 @@ class Cut(Struct, frozen=True, array_like=True):
 
 
 class Cutter:
-    """Applies a Cut to one shard's records, which it is shown in order, any number at a time."""
+    """Finds where one shard's ranges start. Pass it the records' sizes in order, in any pieces."""
 
     def __init__(self, cut: Cut) -> None:
         self._cut = cut
@@ -31,12 +31,14 @@ class Cutter:
         self._last_cell = self._last_small_cell = -1
 
     def starts(self, sizes: Array) -> Array:
-        """For each record that starts a range, a line of its number in the shard and its offset.
+        """Return a row of (record number, byte offset) for each of these that starts a range.
 
-        A record of size 0 is one that the end of the file cuts short. It is a range of its own.
+        Size 0 marks a record that is truncated by the end of the file. It gets a range of its own.
         """
         cut = self._cut
         offsets = self.offset + offsets_of(sizes)
+        # A cell is an aligned span of max_bytes, and a small cell one of min_bytes. The first
+        # record in each cell starts a range. So does every nth record, at most once a small cell.
         cells = np.append(self._last_cell, offsets[:-1] // cut.max_bytes)
         starts = (cells[1:] != cells[:-1]) | (sizes == 0)
         regular = slice(-self.records % cut.records, len(sizes), cut.records)
@@ -55,7 +57,7 @@ RANGE = np.dtype([(name, "<i8") for name in ("shard", "record", "count", "offset
 
 @dataclass(frozen=True)
 class RangeTable:
-    """Every range of a dataset. Shard `i` has those from `firsts[i]` to `firsts[i + 1]`."""
+    """Every range of a dataset. Shard `i` has the range ids `firsts[i]` up to `firsts[i + 1]`."""
 
     firsts: Ints
     records: Ints  # how many records come before each range, and then the total
@@ -63,19 +65,24 @@ class RangeTable:
 
     @classmethod
     def of(cls, per_shard: Sequence[int] | Array, counts: Array, sizes: Array) -> Self:
+        """Build a table from each shard's number of ranges, and each range's records and bytes."""
         return cls(offsets_of(per_shard), offsets_of(counts), offsets_of(sizes))
 
     @property
     def total(self) -> int:
+        """The dataset's number of records."""
         return int(self.records[-1])
 
     def shards_of(self, ids: Ints) -> Ints:
+        """The shard number of each of these ranges."""
         return np.searchsorted(self.firsts, ids, "right") - 1
 
     def counts_of(self, ids: Ints) -> Ints:
+        """The number of records in each of these ranges."""
         return self.records[ids + 1] - self.records[ids]
 
     def describe(self, ids: Ints) -> Array:
+        """These ranges as an array of RANGE, with records and offsets relative to their shards."""
         ranges = np.empty(len(ids), RANGE)
         ranges["shard"] = shards = self.shards_of(ids)
         firsts = self.firsts[shards]

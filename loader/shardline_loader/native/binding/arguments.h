@@ -1,4 +1,4 @@
-/* Python arguments as checked C arrays. Only the binding files know of Python.
+/* Converts Python arguments to checked C arrays. Only the binding files use the Python API.
  *
  * After one failure, which sets a Python exception, every later call on the same Call is a no-op
  * that fails too. So a binding takes and checks all its arguments, and looks at `failed` once. */

@@ -164,7 +164,7 @@ static PyObject *py_store_tails(PyObject *Py_UNUSED(module), PyObject *args) {
     return finish_none(&call);
 }
 
-/* It keeps the GIL, which is what keeps the list's items alive. */
+/* Holds the GIL throughout, so that the list's items stay alive. */
 static PyObject *py_widen_rows(PyObject *Py_UNUSED(module), PyObject *args) {
     PyObject *list, *index_object, *counts_object, *pad_object, *out_object;
     Py_ssize_t item, room;

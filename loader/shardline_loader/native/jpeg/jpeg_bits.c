@@ -27,7 +27,7 @@ static void store_window(uint8_t *at, uint64_t window) {
     memcpy(at, &window, sizeof window);
 }
 
-/* Appends the highest `count` bits, at most 56. The caller sees to the room. */
+/* Appends the highest `count` bits, at most 56. The caller must ensure that they fit. */
 static void put_bits(ScanWriter *out, uint64_t window, size_t count) {
     uint8_t *byte = out->bytes + out->at / 8;
     uint64_t earlier = out->at % 8 ? (uint64_t)*byte << 56 & ~(UINT64_MAX >> out->at % 8) : 0;

@@ -1,5 +1,5 @@
-/* Passing over a scan's MCUs, and copying them to another scan. Of a block's coefficients only the
- * DC is ever worked out. */
+/* Skips a scan's MCUs, or copies them to another scan. jpeg_crop.h explains the terms. Only each
+ * block's DC coefficient is decoded. */
 #pragma once
 #include "jpeg_walk.h"
 

@@ -1,4 +1,4 @@
-/* Tables for a scan's Huffman codes, with which they can be passed over without decoding them. */
+/* Lookup tables for skipping a scan's Huffman codes without decoding their values. */
 #pragma once
 #include "bytes.h"
 #include "cpu.h"
@@ -6,7 +6,7 @@
 
 enum { SYMBOL_BITS = 9, STRIDE_BITS = 12, DC_CATEGORIES = 12 };
 
-/* A stride passes one or more symbols. It is advance << 8 | bits, so that strides add up. The
+/* A stride skips one or more symbols. It is stored as advance << 8 | bits, so strides add up. The
  * advance counts coefficients, and END more for an end-of-block code. */
 enum { COEFFICIENTS = 64, END = 128, MAX_STRIDE_BITS = LONGEST_CODE + 15 };
 

@@ -5,7 +5,7 @@
 #include "jpeg_bits.h"
 #include "jpeg_markers.h"
 
-/* Measured costs: of passing over a byte without scouts, as a share of decoding it, and of
+/* Measured costs: of skipping a byte without scouts, relative to decoding it, and of
  * preparing the tables, as the number of bytes that could be decoded in that time. */
 static const double SKIP_COST = 0.21, SETUP_COST = 1000;
 
@@ -92,7 +92,7 @@ static bool only_padding_left(const Walk *walk, bool ends_image) {
            !holds_more_blocks(walk);
 }
 
-/* Passes the rest of the interval. False unless its MCUs fill it, and the right marker follows. */
+/* Skips the rest of the interval. False unless its MCUs fill it, and the right marker follows. */
 static bool finish_interval(Source *source) {
     bool last = in_last_interval(source);
     return source->marker == (last ? MARKER_EOI : MARKER_RST0 + source->restarts % 8) &&
@@ -104,7 +104,7 @@ static void restart(Source *source) {
     load_interval(source);
 }
 
-/* Passes the rest of the scan. With `out`, also copies its intervals there without padding. */
+/* Skips the rest of the scan. With `out`, also copies its intervals there without padding. */
 static bool finish_scan(Source *source, JpegOutput *out) {
     for (; finish_interval(source); restart(source)) {
         size_t size = bytes_passed(&source->bits.walk);

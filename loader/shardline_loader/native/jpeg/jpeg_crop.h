@@ -1,4 +1,9 @@
-/* Lossless cropping of a JPEG, so that a decoder works only on the part that is wanted. */
+/* Lossless cropping of a JPEG, so that a decoder works only on the part that is wanted.
+ *
+ * JPEG's terms: the *scan* is the Huffman-coded image data. It is a sequence of *MCUs* (minimum
+ * coded units), each a small tile of the image made of 8x8 *blocks*. A block has one *DC*
+ * coefficient, coded as a difference from the previous block's, and 63 *AC* coefficients. To
+ * *unstuff* a scan is to remove the zero byte that follows each 0xFF in it. */
 #pragma once
 #include <stddef.h>
 #include <stdint.h>

@@ -9,7 +9,7 @@ enum { MAX_SCOUTED_BLOCKS = TRAIL_BLOCKS / 4 };
 enum { STEPS_BETWEEN_CHECKS = 32 };
 
 typedef struct {
-    size_t at, state, count; /* The count is of the starts that it has noted. */
+    size_t at, state, count; /* `count` is the number of block starts recorded. */
 } Reader;
 
 KERNEL void advance(Reader *reader, uint32_t stride) {
@@ -31,7 +31,7 @@ KERNEL uint32_t step(const ScanCodes *codes, Reader *reader, uint64_t window, ui
     return stride;
 }
 
-/* Until each has reached the next one's start, or one nears the end of the bits or of its trail. */
+/* Runs the scouts until each reaches the next one's start, or one runs short of bits or trail. */
 static void scout(Walk *walk, size_t spacing) {
     const ScanCodes *codes = walk->codes;
     const uint8_t *bytes = walk->bytes;
@@ -52,13 +52,13 @@ static void scout(Walk *walk, size_t spacing) {
 #pragma GCC unroll SCOUTS
             for (size_t s = 0; s < SCOUTS; s++)
                 if (!step(codes, &scouts[s], window_at(bytes, scouts[s].at), trails->starts[s]))
-                    scouts[s] = (Reader){.at = scouts[s].at + 1}; /* It guesses anew. */
+                    scouts[s] = (Reader){.at = scouts[s].at + 1}; /* Guess again. */
     }
     walk->scouted = scouts[SCOUTS - 1].at;
     walk->scout = walk->block = 0;
 }
 
-/* Spaces them as if the MCUs that are left were all of one length. */
+/* Starts the scouts, spaced as if the remaining MCUs all had the same length. */
 static void send_scouts(Walk *walk) {
     size_t each = walk->left / SCOUTS;
     if (each < MIN_SCOUTED_MCUS) return;

@@ -1,10 +1,11 @@
-/* Finds the bit at which each block of a scan starts.
+/* Finds the bit at which each block of a scan starts. jpeg_crop.h explains JPEG's terms.
  *
  * Where a code starts depends on the one before, so a single reader leaves most of the CPU idle.
- * Several scouts therefore set out in step from evenly spaced bits, each as if an MCU started
- * there, and note the blocks that they see. A wrong guess soon falls in with the true blocks.
- * The walk takes an MCU from a scout's trail only if it starts at the very bit that the walk has
- * reached, and otherwise reads it alone, so the guesses affect nothing but the time. */
+ * Several speculative readers (*scouts*) therefore run interleaved from evenly spaced bits. Each
+ * assumes that an MCU starts there, and records the block starts that it finds (its *trail*). After
+ * a wrong guess, Huffman decoding soon resynchronises with the true blocks. The main reader (the
+ * *walk*) takes an MCU from a trail only if it starts at exactly the bit that the walk has reached,
+ * and otherwise reads the MCU itself. So the guesses affect only the speed. */
 #pragma once
 #include "jpeg_codes.h"
 
@@ -34,15 +35,15 @@ typedef struct {
 /* Keeps `codes` and `trails`. The unstuffed bytes should hold `total` MCUs. */
 void start_walk(Walk *walk, const uint8_t *bytes, size_t size, size_t total);
 
-/* Passes an MCU. Returns the starts of its blocks and then its end, which last until the next
+/* Skips an MCU. Returns the starts of its blocks and then its end, which last until the next
  * call, or NULL at an invalid code or at the end of the bits. */
 const uint32_t *next_mcu(Walk *walk);
 
-/* Passes the MCUs that are left. False as for next_mcu. */
+/* Skips the remaining MCUs. Returns false where next_mcu would return NULL. */
 bool finish_walk(Walk *walk);
 
-/* Whether ones fill up the byte in which a finished walk stands, as an encoder leaves it. */
+/* Whether the rest of a finished walk's last byte is 1 bits, which is how encoders pad it. */
 bool ends_with_fill(const Walk *walk);
 
-/* Whether the bits behind a finished walk are whole blocks, and then such a fill. */
+/* Whether the bits after a finished walk are whole blocks, followed by such padding. */
 bool holds_more_blocks(const Walk *walk);

@@ -58,12 +58,12 @@ WITH_CRC static uint32_t update_hardware(uint32_t crc, const uint8_t *data, size
     return crc;
 }
 
-/* Takes as many whole words from each as the shortest has, and returns their size. */
+/* Updates three CRCs by as many whole words as the shortest buffer has. Returns that size. */
 WITH_CRC static size_t update_three(const uint8_t *const data[3], const size_t sizes[3],
                                     uint32_t crcs[3]) {
     size_t size = sizes[0] < sizes[1] ? sizes[0] : sizes[1];
     size = (size < sizes[2] ? size : sizes[2]) / 8 * 8;
-    /* Three short streams defeat the hardware's prefetcher, so ask for what follows the third. */
+    /* Three short streams defeat the hardware's prefetcher, so prefetch what follows the third. */
     uintptr_t ahead = (uintptr_t)data[2] + sizes[2];
     uint32_t a = crcs[0], b = crcs[1], c = crcs[2];
     for (size_t at = 0; at < size; at += 8) {

@@ -1,4 +1,4 @@
-/* Serialized Examples and SequenceExamples to columns of values, by protobuf's rules. */
+/* Parses serialized Examples and SequenceExamples into columns, following protobuf's rules. */
 #pragma once
 #include <stdbool.h>
 #include <stddef.h>
@@ -7,8 +7,8 @@
 /* A list's kind is its field number in a Feature. */
 typedef enum { NO_LIST, BYTES_LIST, FLOAT_LIST, INT64_LIST } Kind;
 
-/* In place of a count of values. Another kind's count is OTHER_KIND minus that kind. A key is
- * IN_STEPS if only a SequenceExample's feature lists have it. */
+/* Codes stored in place of a count of values. A list of the wrong kind gives OTHER_KIND minus that
+ * kind. A key is IN_STEPS if only a SequenceExample's feature lists have it. */
 enum { ABSENT = -1, UNSET = -2, OTHER_KIND = -2, MALFORMED = -6, IN_STEPS = -7 };
 
 /* One key's values from every record. A value is an int64, a float, or, for bytes, the int64

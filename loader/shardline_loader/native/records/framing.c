@@ -19,7 +19,7 @@ size_t walk_records(const uint8_t *data, size_t size, uint64_t max_payload, int6
             break;
         }
         at += HEADER_BYTES + length + FOOTER_BYTES;
-        /* Each header hangs on the one before, so guess that the next few records are as long. */
+        /* A header's place depends on the one before, so prefetch as if lengths were equal. */
         uint64_t guess = at + 6 * (HEADER_BYTES + length + FOOTER_BYTES);
         if (guess < size) __builtin_prefetch(data + guess);
         ends[count++] = (int64_t)at;

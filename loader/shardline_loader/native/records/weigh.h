@@ -1,4 +1,4 @@
-/* What a protobuf library would build of a record, so that a huge one can be refused unparsed. */
+/* Estimates the memory that protobuf needs to parse a record, so a huge one can be refused. */
 #pragma once
 #include <stddef.h>
 #include <stdint.h>

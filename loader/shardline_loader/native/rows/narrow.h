@@ -1,4 +1,4 @@
-/* Rows of int64 in the fewest bytes per value that hold them, and back. */
+/* Narrows rows of int64 to the fewest bytes per value that hold them, and widens them again. */
 #pragma once
 #include <stddef.h>
 #include <stdint.h>

@@ -62,7 +62,7 @@ void unpack_fields(const uint8_t *rows, size_t row_size, const int64_t *index, s
         const uint8_t *tile[TILE];
         for (size_t i = start; i < stop; i++) tile[i - start] = rows + index[i] * row_size;
         for (size_t f = 0; f < field_count; f++) {
-            /* The next tile is asked for bit by bit, as a burst of requests would stall. */
+            /* Prefetch the next tile gradually, as a burst of requests would stall. */
             for (; ahead < until && (ahead - stop) * field_count < (f + 1) * TILE; ahead++)
                 prefetch_bytes(rows + index[ahead] * row_size + head, span);
             if (fields[f].size == 8) unpack_tile(tile, start, stop - start, fields[f], 8);

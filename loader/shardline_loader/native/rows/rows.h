@@ -24,7 +24,7 @@ void scatter_rows(uint8_t *slots, const uint8_t *rows, size_t row_size, const in
 void gather_bytes(uint8_t *out, const uint8_t *data, const int64_t *starts, size_t count,
                   size_t size);
 
-/* Asks for the head of a row that is needed soon; the hardware follows on from there. */
+/* Prefetches the start of a row that is needed soon; the hardware prefetches the rest. */
 static inline void prefetch_bytes(const uint8_t *row, size_t size) {
     size = size < 1024 ? size : 1024;
     for (size_t at = 0; at < size; at += 64) __builtin_prefetch(row + at);

@@ -1,4 +1,4 @@
-/* Bytes to float32 through one multiply-add per row and channel. */
+/* Converts uint8 to float32 with a multiply-add, whose coefficients vary by row and channel. */
 #pragma once
 #include <stddef.h>
 #include <stdint.h>
