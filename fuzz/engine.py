@@ -11,7 +11,8 @@ import warnings
 from pathlib import Path
 
 import atheris
-from sanitized_core import require_instrumented
+
+from support.sanitizers import require_instrumented
 
 
 def instrument(modules):

@@ -2,7 +2,8 @@
 
 import subprocess
 import sys
-from pathlib import Path
+
+from support.sanitizers import require_instrumented
 
 # A buffer that claims one byte more than its memory has.
 OVERREAD = """
@@ -11,14 +12,6 @@ from shardline_loader.native import _core
 memory = numpy.zeros(4096, "uint8")
 _core.masked_crc((ctypes.c_char * 4097).from_address(memory.ctypes.data))
 """
-
-
-def require_instrumented(*symbols):
-    from shardline_loader.native import _core
-
-    code = Path(_core.__file__).read_bytes()
-    for symbol in symbols:
-        assert symbol in code, f"{_core.__file__} was built without {symbol.decode()}"
 
 
 def test_the_core_in_this_process_has_both_sanitizers_and_does_not_recover():

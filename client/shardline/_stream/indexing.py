@@ -4,11 +4,11 @@ A progress bar appears on a terminal if that takes more than a second.
 """
 
 import sys
-import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +20,6 @@ from .._service import JobHandle, Request
 _SHARDS_PER_TASK, _BYTES_PER_TASK = 256, 2**30
 _TASKS_PER_WORKER = 4
 _BAR_DELAY_SECONDS = 1.0
-_IMPORT_AFTER_SECONDS = 0.5  # a quicker start, as with cached indexes, never imports tqdm
 
 
 def range_table(
@@ -66,32 +65,17 @@ def _groups(shards: list[Shard], most_bytes: int) -> Iterator[list[Shard]]:
 @contextmanager
 def _progress_bar(total: int, wanted: bool) -> Iterator[Callable[[Shard, int], None]]:
     """Yield a callback for progress, which takes a task's first shard and its bytes done."""
-    began, bar = time.monotonic(), None
+    if not (wanted and sys.stderr.isatty()):
+        yield lambda first, size: None
+        return
+    from tqdm import tqdm
+
     done: dict[bytes, int] = {}
+    style: dict[str, Any] = {"desc": "indexing", "unit": "B", "unit_scale": True, "leave": False}
+    with tqdm(total=total, delay=_BAR_DELAY_SECONDS, **style) as bar:
 
-    def report(first: Shard, size: int) -> None:
-        nonlocal bar
-        gain = size - done.get(first.location, 0)
-        done[first.location] = size
-        if bar is not None:
-            bar.update(gain)
-            return
-        elapsed = time.monotonic() - began
-        if wanted and elapsed > _IMPORT_AFTER_SECONDS and sys.stderr.isatty():
-            from tqdm import tqdm
+        def report(first: Shard, size: int) -> None:
+            bar.update(size - done.get(first.location, 0))
+            done[first.location] = size
 
-            bar = tqdm(
-                desc="indexing",
-                total=total,
-                initial=sum(done.values()),
-                unit="B",
-                unit_scale=True,
-                leave=False,
-                delay=_BAR_DELAY_SECONDS - elapsed,
-            )
-
-    try:
         yield report
-    finally:
-        if bar is not None:
-            bar.close()
