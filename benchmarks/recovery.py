@@ -16,6 +16,7 @@ from benchmarks.errors import BenchmarkError
 from benchmarks.machine import describe_machine
 from benchmarks.output import markdown_table, progress
 from shardline._service import launch
+from shardline_loader.children import Child
 from shardline_loader.net import auth, probe
 from shardline_loader.net.addresses import Address
 
@@ -40,12 +41,12 @@ class Service(ExitStack):
         self._broker = self._start_broker()
         self._hosts = [self._start_host() for _ in range(HOSTS)]
 
-    def _start_broker(self) -> launch.Launched:
+    def _start_broker(self) -> Child:
         broker, self.address = launch.start_broker(self.address, self.key, *_QUIET)
         self.callback(broker.stop)
         return broker
 
-    def _start_host(self) -> launch.Launched:
+    def _start_host(self) -> Child:
         options = ("--data-root", self._root, *_QUIET)
         host = launch.start_workers(self.address, self.key, PROCESSES, *options)
         self.callback(host.stop)

@@ -1,66 +1,98 @@
-"""The processes that a supervisor starts, watches and ends."""
+"""Starts and stops child processes. Every process that Shardline starts is a `Child`.
+
+Stopping always takes the same steps: ask the child to exit, wait until a deadline, then kill it.
+`process.py` has the child's side, which notices that its parent has died.
+"""
 
 import os
 import signal
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-
-_RESTART_SECONDS = 0.25  # between two starts in one slot, so that a broken install does not spin
-_STOP_SECONDS = 1.0
+from typing import IO, Any
 
 _DEFAULTS = {
-    # Each worker is one core's worth of work.
+    # Each worker should use one core.
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
     "MKL_NUM_THREADS": "1",
-    # Workers end by a signal, which would lose what a transform has printed into a buffer.
+    # Workers are stopped by a signal, which would lose a transform's buffered output.
     "PYTHONUNBUFFERED": "1",
-    # Else glibc returns each chunk's buffers to the system, and faults them in again for the next.
+    # Otherwise glibc returns each task's buffers to the system, and page-faults them in again.
     "MALLOC_MMAP_THRESHOLD_": str(32 * 2**20),
     "MALLOC_TRIM_THRESHOLD_": str(32 * 2**20),
 }
 
 
 def command(module: str, *arguments: object) -> list[str]:
+    """Returns the command line that runs `module` with this process's Python interpreter."""
     return [sys.executable, "-P", "-m", module, *map(str, arguments)]
 
 
 def environment() -> dict[str, str]:
-    """A child finds the modules that this process does, from whichever folder it runs in."""
+    """Returns the environment variables for a service process, tuned for workers.
+
+    PYTHONPATH lets the child import the same modules as this process, from any working folder.
+    """
     found = _DEFAULTS | os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
     # A transform's hash() and set order must be the same on every worker, so "random" won't do.
     return found if found.get("PYTHONHASHSEED", "").isdecimal() else found | {"PYTHONHASHSEED": "0"}
 
 
 class Child:
-    """It has a process group of its own, so that what a transform starts is ended with it."""
+    """A child process, together with the way to stop it.
+
+    The child never receives the terminal's Ctrl-C. That is left to the parent, which may carry on
+    afterwards or stop its children in order.
+
+    Args:
+        arguments: The command line.
+        stop_signals: The signals that ask the child to exit, in the order that they are sent.
+        stop_seconds: How long the child has to exit before it is killed. None waits without limit.
+        whole_group: Signal the child's whole process group, so that any process it has started
+            ends with it. Such a child stays in the parent's session; others get a new session.
+        stdin: Bytes to send as the whole input, or `subprocess.PIPE` for a pipe that stays open
+            until the child is stopped.
+        stdout, stderr, env, cwd, pass_fds: As for `subprocess.Popen`.
+    """
 
     def __init__(
         self,
-        arguments: list[str],
-        given: bytes = b"",
-        keep: Sequence[int] = (),
-        folder: str | None = None,
+        arguments: Sequence[str],
+        *,
+        stop_signals: Sequence[int] = (signal.SIGTERM,),
+        stop_seconds: float | None,
+        whole_group: bool = False,
+        stdin: bytes | int = subprocess.DEVNULL,
+        stdout: IO[Any] | int | None = None,
+        stderr: IO[Any] | None = None,
+        env: Mapping[str, str] | None = None,
+        cwd: str | None = None,
+        pass_fds: Sequence[int] = (),
     ) -> None:
-        """`given` is its standard input, `keep` the descriptors that it inherits."""
+        self.stop_signals, self.stop_seconds = stop_signals, stop_seconds
+        self._whole_group, self._paused = whole_group, False
         self.process = subprocess.Popen(
             arguments,
-            stdin=subprocess.PIPE,
-            pass_fds=keep,
-            cwd=folder,
-            env=environment(),
-            process_group=0,
+            stdin=subprocess.PIPE if isinstance(stdin, bytes) else stdin,
+            stdout=stdout,
+            stderr=stderr,
+            env=env,
+            cwd=cwd,
+            pass_fds=pass_fds,
+            process_group=0 if whole_group else None,
+            start_new_session=not whole_group,
         )
-        assert self.process.stdin is not None
-        with suppress(BrokenPipeError), self.process.stdin:
-            self.process.stdin.write(given)
-        self._started, self._paused = time.monotonic(), False
+        if isinstance(stdin, bytes):
+            assert self.process.stdin is not None
+            with suppress(BrokenPipeError), self.process.stdin:
+                self.process.stdin.write(stdin)
+        self.started_at = time.monotonic()
 
     def running(self) -> bool:
-        """Alive and not stopped. Only where there is waitid does a stop show."""
+        """Whether the child is alive and not paused. A pause shows only where `os.waitid` exists."""
         if sys.platform != "darwin" or sys.version_info >= (3, 13):
             with suppress(ChildProcessError):
                 flags = os.WSTOPPED | os.WCONTINUED | os.WNOHANG
@@ -70,31 +102,39 @@ class Child:
                     self._paused = change.si_code != os.CLD_CONTINUED
         return self.process.poll() is None and not self._paused
 
-    def due(self) -> bool:
-        """Whether it has ended, and may be started again."""
-        ended = self.process.poll() is not None
-        return ended and time.monotonic() - self._started > _RESTART_SECONDS
+    def send_signal(self, number: int) -> None:
+        """Signals the child, or with `whole_group` its group. Does nothing if they are gone."""
+        if self._whole_group:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self.process.pid, number)
+        else:
+            self.process.send_signal(number)
 
-    def signal_group(self, number: int) -> None:
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self.process.pid, number)
+    def stop(self) -> None:
+        """Asks the child to exit, and kills it after `stop_seconds`. Returns once it has ended."""
+        stop_all([self])
 
 
-def stop(children: Sequence[Child]) -> None:
-    """Ask, wait for one shared deadline, and kill."""
+def stop_all(children: Sequence[Child]) -> None:
+    """Stops several children at once, so that their `stop_seconds` overlap and don't add up."""
     children = [child for child in children if child.process.returncode is None]
     for child in children:
-        child.signal_group(signal.SIGTERM)
-    deadline = time.monotonic() + _STOP_SECONDS
+        if child.process.stdin is not None:
+            child.process.stdin.close()
+        for number in child.stop_signals:
+            child.send_signal(number)
+    asked_at = time.monotonic()
     for child in children:
+        if (seconds := child.stop_seconds) is not None:
+            seconds = max(0, asked_at + seconds - time.monotonic())
         with suppress(subprocess.TimeoutExpired):
-            child.process.wait(max(0, deadline - time.monotonic()))
-        child.signal_group(signal.SIGKILL)
+            child.process.wait(seconds)
+        child.send_signal(signal.SIGKILL)
         child.process.wait()
 
 
 def cause_of(code: int) -> str:
-    """How a process with this return code ended."""
+    """Describes, for a message, how a process with this return code ended."""
     if code >= 0:
         return f"exit code {code}"
     if code == -signal.SIGKILL:

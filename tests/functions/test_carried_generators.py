@@ -13,7 +13,7 @@ import pytest
 
 import shardline as sl
 from shardline import ops
-from shardline_workers.supervisor import children
+from shardline_loader import children
 from support import batches, plain
 from support.transforms import check_resume
 

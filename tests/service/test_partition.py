@@ -9,7 +9,7 @@ import pytest
 from namespaces import Network
 from trainers import BATCH_SIZE, BEYOND_PREFETCH, COMPRESSIONS, Trainer, finish, write_shards
 
-from shardline_workers.supervisor import children
+from shardline_loader import children
 from support.processes import wait_until
 
 pytestmark = pytest.mark.timeout(300)

@@ -22,8 +22,8 @@ import psutil
 from msgspec import msgpack
 
 import shardline as sl
+from shardline_loader import children
 from shardline_loader.process import Parent
-from shardline_workers.supervisor import children
 from support import ID, plain, write_numbered
 from support.processes import wait_until
 

@@ -4,7 +4,6 @@ from . import launch, remote
 from .base import Backend, InlineBackend, JobHandle, Request
 from .client_stats import ClientStatsSampler
 from .connection import Connection, Trainer
-from .launch import Launched
 from .local import LocalChannel
 from .remote import ADDRESS_VARIABLE, Remote, RemoteChannel
 
@@ -15,7 +14,6 @@ __all__ = [
     "Connection",
     "InlineBackend",
     "JobHandle",
-    "Launched",
     "LocalChannel",
     "Remote",
     "RemoteChannel",

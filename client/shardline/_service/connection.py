@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from shardline_loader import tasks
+from shardline_loader.children import cause_of
 from shardline_loader.errors import Error, Fault, ServiceError, TransformError, printable
 from shardline_loader.net import Received
 from shardline_loader.protocol import (
@@ -31,7 +32,6 @@ from shardline_loader.tasks import (
 )
 from shardline_workers.pipeline import Pipeline, pickling
 from shardline_workers.sources import Source
-from shardline_workers.supervisor import cause_of
 
 from .._options import Options
 from .base import Backend, JobHandle, Request

@@ -1,48 +1,24 @@
-"""`shardline broker` and `shardline worker` as child processes, which end when this one does."""
+"""Starts `shardline broker` and `shardline worker` as child processes that end with this one.
+
+Used by the Ray service, the load test and the benchmarks. The children don't inherit this process's
+SHARDLINE_* variables; `environment` adds variables, and `log` receives their log.
+"""
 
 import os
 import signal
 import subprocess
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import IO, Any
 
+from shardline_loader import children
+from shardline_loader.children import Child
 from shardline_loader.errors import ServiceError
 from shardline_loader.net import KEY_VARIABLE
-from shardline_workers.supervisor import children
 
 STOP_SECONDS = 30.0
-
-
-class Launched:
-    """`log` takes its standard error. Settings in this process's environment don't reach it."""
-
-    def __init__(
-        self,
-        arguments: list[object],
-        key: str,
-        log: IO[Any] | None = None,
-        environment: Mapping[str, str] | None = None,
-    ) -> None:
-        inherited = children.environment().items()
-        own = {name: value for name, value in inherited if not name.startswith("SHARDLINE_")}
-        self.process = subprocess.Popen(
-            children.command("shardline", *arguments, "--parent", os.getpid()),
-            env={**own, KEY_VARIABLE: key, **(environment or {})},
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE if arguments[0] == "broker" else log,
-            stderr=log,
-            start_new_session=True,  # Ctrl-C is for this process
-        )
-
-    def stop(self, drain: bool = False) -> None:
-        """Without `drain`, workers leave their tasks unfinished."""
-        for number in (signal.SIGCONT, signal.SIGTERM if drain else signal.SIGHUP):
-            self.process.send_signal(number)
-        with suppress(subprocess.TimeoutExpired):
-            self.process.wait(STOP_SECONDS)
-        self.process.kill()
-        self.process.wait()
+# SIGCONT wakes a paused command. SIGHUP then ends it at once, while SIGTERM first lets its workers
+# finish their tasks.
+_STOP_NOW, _DRAIN = (signal.SIGCONT, signal.SIGHUP), (signal.SIGCONT, signal.SIGTERM)
 
 
 def start_broker(
@@ -51,9 +27,12 @@ def start_broker(
     *options: object,
     log: IO[Any] | None = None,
     environment: Mapping[str, str] | None = None,
-) -> tuple[Launched, str]:
-    """Returns once it listens, with the address, which has the port that 0 came to."""
-    broker = Launched(["broker", "--bind", bind, *options], key, log, environment)
+) -> tuple[Child, str]:
+    """Starts a broker, and returns it with its address once it listens.
+
+    If `bind` has port 0, the address has the port that the system chose.
+    """
+    broker = _start(["broker", "--bind", bind, *options], key, log, environment)
     assert broker.process.stdout is not None
     with broker.process.stdout as output:
         address = output.readline().decode().strip()
@@ -71,6 +50,28 @@ def start_workers(
     *options: object,
     log: IO[Any] | None = None,
     environment: Mapping[str, str] | None = None,
-) -> Launched:
+) -> Child:
+    """Starts a supervisor with `processes` workers. Does not wait for them to connect."""
     arguments = ["worker", "--broker", address, "--processes", processes, *options]
-    return Launched(arguments, key, log, environment)
+    return _start(arguments, key, log, environment)
+
+
+def drain(command: Child) -> None:
+    """Like `command.stop()`, but lets the workers finish their tasks first."""
+    command.stop_signals = _DRAIN
+    command.stop()
+
+
+def _start(
+    arguments: list[object], key: str, log: IO[Any] | None, environment: Mapping[str, str] | None
+) -> Child:
+    inherited = children.environment().items()
+    own = {name: value for name, value in inherited if not name.startswith("SHARDLINE_")}
+    return Child(
+        children.command("shardline", *arguments, "--parent", os.getpid()),
+        stop_signals=_STOP_NOW,
+        stop_seconds=STOP_SECONDS,
+        env={**own, KEY_VARIABLE: key, **(environment or {})},
+        stdout=subprocess.PIPE if arguments[0] == "broker" else log,
+        stderr=log,
+    )

@@ -4,15 +4,16 @@ import fcntl
 import glob
 import os
 import shutil
-import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 
+from shardline_loader import children
+from shardline_loader.children import Child
 from shardline_loader.errors import ServiceError, printable
 from shardline_loader.net import Received
-from shardline_workers.supervisor import LocalEndpoints, children
+from shardline_workers.supervisor import LocalEndpoints
 
 from .sockets import SocketChannel
 
@@ -29,19 +30,18 @@ class LocalChannel(SocketChannel):
             folder = _new_folder()
             stack.callback(shutil.rmtree, folder, ignore_errors=True)
             stack.callback(os.close, _lock(folder))
-            self._supervisor = subprocess.Popen(
+            self._supervisor = Child(
                 children.command("shardline_workers.supervisor", folder, workers, os.getpid()),
                 env=children.environment(),
-                stdin=subprocess.DEVNULL,
-                start_new_session=True,  # Ctrl-C is for the trainer, which may go on after it
+                stop_seconds=_STOP_SECONDS,
             )
-            stack.callback(self._stop)
+            stack.callback(self._supervisor.stop)
             super().__init__(LocalEndpoints(folder).broker, None)
             stack.callback(super().close)
             self._cleanup = stack.pop_all()
 
     def receive(self, timeout: float) -> Iterator[Received]:
-        if timeout and (code := self._supervisor.poll()) is not None:
+        if timeout and (code := self._supervisor.process.poll()) is not None:
             raise ServiceError(
                 f"the workers' supervisor has ended (exit code {code}). Look for its error on "
                 "standard error. The next loop over the loader starts another."
@@ -50,13 +50,6 @@ class LocalChannel(SocketChannel):
 
     def close(self) -> None:
         self._cleanup.close()
-
-    def _stop(self) -> None:
-        self._supervisor.terminate()
-        with suppress(subprocess.TimeoutExpired):
-            self._supervisor.wait(_STOP_SECONDS)
-        self._supervisor.kill()
-        self._supervisor.wait()
 
 
 def _new_folder() -> str:

@@ -1,4 +1,4 @@
-"""A temporary folder that goes with its owner, even if that is killed."""
+"""A temporary folder that is removed when the process that made it ends, even by SIGKILL."""
 
 import os
 import signal
@@ -9,31 +9,38 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-# A process that removes the folder when its input ends: when the owner closes that, or dies.
-_KEEPER = "import shutil, sys; sys.stdin.read(); shutil.rmtree(sys.argv[1], ignore_errors=True)"
+from shardline_loader.children import Child
+
+# A program that removes the folder at the end of its input: when the parent closes it, or dies.
+_CLEANER = "import shutil, sys; sys.stdin.read(); shutil.rmtree(sys.argv[1], ignore_errors=True)"
 
 
 @contextmanager
 def scratch_folder(shared: Path | None = None) -> Iterator[Path]:
-    """Private, unless it is made in `shared`, where workers of another user may have to read it."""
+    """Yields a new folder, and removes it afterwards.
+
+    The folder is private to this user, unless it is made inside `shared`, where workers that run as
+    another user may have to read it.
+    """
     name = f"shardline-scratch-{os.urandom(8).hex()}"
     folder = Path(shared or tempfile.gettempdir(), name).absolute()
-    keeper = [sys.executable, "-I", "-S", "-c", _KEEPER, str(folder)]
-    with (
-        _unwinding_on_sigterm(),
-        # A session of its own keeps the terminal's signals from it.
-        subprocess.Popen(keeper, stdin=subprocess.PIPE, start_new_session=True) as process,
-    ):
-        try:
-            folder.mkdir(mode=0o777 if shared else 0o700)
-            yield folder
-        finally:
-            process.communicate()  # after Ctrl-C, Popen alone would not wait for it
+    command = [sys.executable, "-I", "-S", "-c", _CLEANER, str(folder)]
+    with _unwinding_on_sigterm():
+        cleaner = Child(command, stop_signals=(), stop_seconds=None, stdin=subprocess.PIPE)
+        with cleaner.process:  # waits again if SIGTERM interrupts stop()
+            try:
+                folder.mkdir(mode=0o777 if shared else 0o700)
+                yield folder
+            finally:
+                cleaner.stop()
 
 
 @contextmanager
 def _unwinding_on_sigterm() -> Iterator[None]:
-    """In a container the keeper is killed as soon as its owner ends, so the owner must wait."""
+    """Turns SIGTERM into SystemExit, so that this process waits for the clean-up.
+
+    In a container, the clean-up process would be killed as soon as this process ended.
+    """
     before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         yield

@@ -8,10 +8,11 @@ from collections import deque
 from collections.abc import Callable
 from typing import IO, Any
 
+from shardline_loader import children
+from shardline_loader.children import Child
 from shardline_loader.errors import ServiceError, printable
-from shardline_workers.supervisor import children
 
-from .._service import Launched
+from .._service import launch
 
 _RESTART_SECONDS = 1.0
 _LAST_LINES = 5
@@ -20,10 +21,10 @@ _LAST_LINES = 5
 class Kept:
     """A command that is started again whenever it ends. Its log goes to standard error."""
 
-    def __init__(self, start: Callable[[IO[Any]], Launched]) -> None:
+    def __init__(self, start: Callable[[IO[Any]], Child]) -> None:
         """`start` is given the log."""
         self._start = start
-        self._command: Launched | None = None
+        self._command: Child | None = None
         self._failure: str | None = None
         self._starting, self._stopping = threading.Lock(), threading.Event()
         threading.Thread(target=self._keep, daemon=True).start()
@@ -35,8 +36,12 @@ class Kept:
     def stop(self, drain: bool = False) -> None:
         with self._starting:
             self._stopping.set()
-        if self._command is not None:
-            self._command.stop(drain)
+        if self._command is None:
+            return
+        if drain:
+            launch.drain(self._command)
+        else:
+            self._command.stop()
 
     def _keep(self) -> None:
         while not self._stopping.is_set():

@@ -1,7 +1,5 @@
 """The supervisor process, which starts one machine's workers and restarts those that die."""
 
-from . import children
-from .children import cause_of
 from .endpoints import AdvertisedAddress, LocalEndpoints, RemoteEndpoints, WorkerConfig
 from .monitor import Supervisor
 
@@ -11,6 +9,4 @@ __all__ = [
     "RemoteEndpoints",
     "Supervisor",
     "WorkerConfig",
-    "cause_of",
-    "children",
 ]

@@ -14,24 +14,26 @@ import signal
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import IO
 
 from msgspec import msgpack
 
+from shardline_loader import children
 from shardline_loader.broker import ROLL_SECONDS, WORKER_TIMEOUT
+from shardline_loader.children import Child
 from shardline_loader.net import other_protocol, transport
 from shardline_loader.process import Parent, ending_signals, label
 from shardline_loader.protocol import Echo, Heartbeat, OtherProtocol, WorkerExit
 
 from .. import crash_marker
-from . import children
-from .children import Child
 from .endpoints import Endpoints, LocalEndpoints, WorkerConfig
 
 _TICK = 0.1
+_RESTART_SECONDS = 0.25  # between two starts in one slot, so that a broken install does not spin
+_STOP_SECONDS = 1.0
 
 _log = logging.getLogger("shardline")
 
@@ -70,7 +72,8 @@ class Supervisor:
                     self._workers.append(self._start_worker(slot))
                 self._watch(line, signals, goes_on, drain_seconds)
             finally:
-                children.stop([*filter(None, [self._broker]), *(w.child for w in self._workers)])
+                started = [self._broker, *(worker.child for worker in self._workers)]
+                children.stop_all([child for child in started if child])
             if self._broker is None:
                 line.send(Heartbeat(self._host, [], [], self._label, draining=True))
                 line.hang_up()
@@ -122,21 +125,21 @@ class Supervisor:
             if (code := worker.child.process.returncode) is not None and not worker.reported:
                 worker.reported = True
                 deaths.append(worker.crumb.death(worker.name.encode(), code))
-                worker.child.signal_group(signal.SIGKILL)
+                worker.child.send_signal(signal.SIGKILL)
                 self._site.vacate(worker.name)
                 pid = worker.child.process.pid
                 _log.info("worker process %d has ended (%s)", pid, children.cause_of(code))
         return Heartbeat(self._host, running, deaths, self._label, self.draining)
 
     def _restart(self) -> None:
-        if self._broker and self._broker.due():
+        if self._broker and _may_restart(self._broker):
             self._broker = self._start_broker()
         for slot, worker in enumerate(self._workers):
-            if worker.reported and worker.child.due() and not self.draining:
+            if worker.reported and _may_restart(worker.child) and not self.draining:
                 self._workers[slot] = self._start_worker(slot)
 
     def _start_broker(self) -> Child:
-        return Child(children.command("shardline_loader.broker", self._site.broker, os.getpid()))
+        return _start(children.command("shardline_loader.broker", self._site.broker, os.getpid()))
 
     def _start_worker(self, slot: int) -> _Worker:
         self._started += 1
@@ -157,8 +160,27 @@ class Supervisor:
                 rooted=site.root is not None,
             )
             command = children.command("shardline_workers.worker")
-            child = Child(command, msgpack.encode(post), [file.fileno()], site.root)
+            child = _start(command, msgpack.encode(post), [file.fileno()], site.root)
         return _Worker(child, name, crumb)
+
+
+def _start(
+    command: list[str], stdin: bytes = b"", pass_fds: Sequence[int] = (), cwd: str | None = None
+) -> Child:
+    return Child(
+        command,
+        stop_seconds=_STOP_SECONDS,
+        whole_group=True,  # so that processes started by a transform end with their worker
+        stdin=stdin,
+        env=children.environment(),
+        cwd=cwd,
+        pass_fds=pass_fds,
+    )
+
+
+def _may_restart(child: Child) -> bool:
+    ended = child.process.poll() is not None
+    return ended and time.monotonic() - child.started_at > _RESTART_SECONDS
 
 
 def _memory_file(folder: str | None) -> IO[bytes]:

@@ -1,13 +1,15 @@
 """The client processes: it starts them, gives them orders, and books what they report."""
 
 import os
+import signal
 import subprocess
 import time
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from multiprocessing.connection import Connection, Pipe, wait
 
-from shardline_workers.supervisor import children
+from shardline_loader import children
+from shardline_loader.children import Child
 
 from . import _messages
 from ._delivery_check import Ledger, Receipt
@@ -80,17 +82,16 @@ class Fleet(ExitStack):
         # Not a worker's whole environment: a trainer has the allocator's usual settings.
         own = {"PYTHONPATH": children.environment()["PYTHONPATH"], "OPENBLAS_NUM_THREADS": "1"}
         with theirs:
-            process = subprocess.Popen(
+            child = Child(
                 children.command(f"{__package__}._trainer", theirs.fileno()),
+                stop_signals=[signal.SIGKILL],
+                stop_seconds=None,
                 env=os.environ | own,
-                stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
-                start_new_session=True,  # Ctrl-C is for this process
             )
-        self.callback(process.wait)
-        self.callback(process.kill)
-        return Client(seat, process, ours)
+        self.callback(child.stop)
+        return Client(seat, child.process, ours)
 
     def begin(self, span: Span) -> None:
         self._span = span
