@@ -1,4 +1,4 @@
-"""The command `python -m benchmarks`: Shardline's speed beside its peers'."""
+"""The command `python -m benchmarks`: compares Shardline's speed with other loaders' (peers)."""
 
 from collections.abc import Sequence
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Times the contenders on one workload, by turns, so that a drifting machine affects all alike."""
+"""Times the loaders on one workload in turn, so that drift in machine speed affects all alike."""
 
 from collections.abc import Sequence
 

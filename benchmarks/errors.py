@@ -1,4 +1,4 @@
-"""The harness's one error."""
+"""The error that the benchmark commands report."""
 
 import click
 

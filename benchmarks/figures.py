@@ -1,4 +1,4 @@
-"""What timed runs yield: the raw figures, and the measures that follow from them."""
+"""The measurements of timed runs, and the rates and ratios derived from them."""
 
 from dataclasses import dataclass
 from statistics import median
@@ -6,7 +6,7 @@ from statistics import median
 
 @dataclass(frozen=True)
 class Figures:
-    """Counts and times cover the steady drain, unless their comment says otherwise."""
+    """One run's measurements. They cover the timed part after warm-up, unless noted otherwise."""
 
     records: int
     elapsed_s: float

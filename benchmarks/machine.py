@@ -1,4 +1,4 @@
-"""Describes the machine, without which a figure means little."""
+"""Describes the CPU, memory and Python version, which are reported with every result."""
 
 import os
 import platform

@@ -15,7 +15,7 @@ START, END = "<!-- benchmark:start -->", "<!-- benchmark:end -->"
 
 
 def surroundings(page: Path) -> tuple[str, str]:
-    """The page's text up to and from the part that is generated, markers included."""
+    """Returns the page's text before and after the generated part, markers included."""
     text = page.read_text("utf-8") if page.exists() else ""
     parts = re.fullmatch(f"(.*?^{START}\n).*?(^{END}$.*)", text, re.DOTALL | re.MULTILINE)
     if parts is None:

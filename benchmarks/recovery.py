@@ -22,7 +22,7 @@ from shardline_loader.net.addresses import Address
 
 HOSTS, PROCESSES = 2, 2
 RECORDS, BATCH_SIZE, ROW_S = 40_000, 20, 0.002
-# More than can have been ordered before a failure, so that each lost task is among them.
+# More batches than can be in flight at a failure, so that every lost task is among them.
 WATCHED_BATCHES = 100
 TARGET_S, DEADLINE_S = 2.0, 60
 
@@ -31,7 +31,7 @@ _QUIET = ("--log-level", "warning")
 
 
 class Service(ExitStack):
-    """Each failure is a context, which mends it at the end."""
+    """A service on loopback. Each failure is a context manager, which repairs it on exit."""
 
     def __init__(self, root: Path) -> None:
         super().__init__()
@@ -55,7 +55,7 @@ class Service(ExitStack):
     def _worker(self) -> psutil.Process:
         return psutil.Process(self._hosts[0].process.pid).children()[0]
 
-    def whole(self) -> bool:
+    def healthy(self) -> bool:
         key = auth.Key.of(self.key, "the benchmark")
         report = probe.inquire(Address.parse(self.address), key, DEADLINE_S)
         return [host.workers for host in report.hosts] == [PROCESSES] * HOSTS
@@ -125,7 +125,7 @@ def measure(service: Service, runs: int) -> dict[str, list[float]]:
     waits: dict[str, list[float]] = {name: [] for name in failures}
 
     def slowly(row: dict[str, Any]) -> dict[str, Any]:
-        """It sleeps, so that the figures don't depend on how many CPUs the workers share."""
+        """Sleeps, so that the figures don't depend on how many CPUs the workers share."""
         time.sleep(ROW_S)
         return row
 
@@ -143,19 +143,19 @@ def measure(service: Service, runs: int) -> dict[str, list[float]]:
         _longest_wait(batches, nullcontext())  # the tasks grow to their size
         for number in range(1, runs + 1):
             for name, failure in failures.items():
-                _train_until_whole(service, batches)
+                _train_until_healthy(service, batches)
                 waits[name].append(wait := _longest_wait(batches, failure()))
                 progress(f"run {number} of {runs}, {name}: the longest wait is {wait:.2f} s")
     return waits
 
 
-def _train_until_whole(service: Service, batches: Iterator[Any]) -> None:
-    """It goes on a little longer, so that the last to join has tasks in hand."""
-    deadline, whole = time.monotonic() + DEADLINE_S, False
-    while not whole:
+def _train_until_healthy(service: Service, batches: Iterator[Any]) -> None:
+    """Reads until all workers are back, and a little longer, so that the newest has tasks."""
+    deadline, healthy = time.monotonic() + DEADLINE_S, False
+    while not healthy:
         if time.monotonic() > deadline:
             raise BenchmarkError(f"The workers were not all back after {DEADLINE_S} s.")
-        whole = service.whole()
+        healthy = service.healthy()
         for _ in range(WATCHED_BATCHES // 5):
             next(batches)
 

@@ -79,7 +79,7 @@ def _bucket(server: S3Server, name: str, shards: list[Path]) -> list[str]:
 
 
 def _make_unreliable(server: S3Server) -> None:
-    """From here on, this process's children know of no other S3 account or endpoint."""
+    """Sets the environment so that child processes use no other S3 account or endpoint."""
     for name in [name for name in os.environ if name.startswith(("AWS_", "FSSPEC_"))]:
         del os.environ[name]
     os.environ.update(server.environment())

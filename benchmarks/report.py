@@ -25,7 +25,7 @@ _COSTS_HEADER = (
 
 
 def in_order(results: Results) -> Results:
-    """As the workloads and the contenders are listed, whichever was run first."""
+    """Sorts results as the workloads and loaders are listed, whichever was run first."""
     return {
         workload: {name: timed[name] for name in CONTENDERS if name in timed}
         for workload in WORKLOADS

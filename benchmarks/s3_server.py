@@ -1,4 +1,4 @@
-"""A small S3 server on loopback whose buckets are folders, with delay and failures to order.
+"""A small S3 server on loopback whose buckets are folders, with configurable delay and failures.
 
 It checks no signatures. Bodies go out by sendfile, so it takes little CPU from what is measured.
 """
@@ -52,7 +52,7 @@ class S3Server(ThreadingHTTPServer):
         return self.root / ".versions" / version.encode().hex() / key
 
     def environment(self) -> dict[str, str]:
-        """What keeps an S3 client to this server, and away from the user's own account."""
+        """The variables that point an S3 client at this server, and not the user's account."""
         return {
             "AWS_ACCESS_KEY_ID": "dummy",
             "AWS_SECRET_ACCESS_KEY": "dummy",

@@ -1,7 +1,7 @@
 """Simulated workers, supervisors and clients, each with its own encrypted connection to a broker.
 
-They say all that real ones say to it. A task only takes time, and its chunk, which a real worker
-sends straight to the client, is a call.
+They send the broker the same messages as real ones. A task only takes time, and its result, which a
+real worker sends straight to the client, is delivered by a method call.
 """
 
 import heapq
@@ -16,7 +16,7 @@ import zmq
 
 from shardline._service.remote import DEFAULT_WORKERS
 from shardline._stream.prefetch import TASKS_PER_WORKER, TOP_UPS_PER_ROUND
-from shardline_loader.broker.scheduler import ROLL_SECONDS
+from shardline_loader.broker.scheduler import HEARTBEAT_SECONDS
 from shardline_loader.net import transport
 from shardline_loader.protocol.messages import (
     Heartbeat,
@@ -31,19 +31,19 @@ from shardline_workers.worker.runner import IDLE_SECONDS
 
 WORKERS_PER_HOST = 8
 _TASKS = DEFAULT_WORKERS * TASKS_PER_WORKER
-_BODY = bytes(2_000)  # a task of about 40 ranges
+_BODY = bytes(2_000)  # the size of a task that reads about 40 ranges of records
 
 
 class Peer:
     def __init__(self, pool: "Pool", name: str) -> None:
         self.pool, self.name = pool, name
-        self.line = transport.BrokerConnection(pool.network, name.encode(), pool.address)
+        self.connection = transport.BrokerConnection(pool.network, name.encode(), pool.address)
 
-    def say(self, message: Message) -> None:
-        self.line.send(message)
-        self.pool.stirred.add(self)  # sending can swallow the sign that a message has come
+    def send(self, message: Message) -> None:
+        self.connection.send(message)
+        self.pool.to_poll.add(self)  # a send can consume the socket's readable event
 
-    def hear(self, message: object) -> None:
+    def handle(self, message: object) -> None:
         pass
 
 
@@ -55,9 +55,9 @@ class Worker(Peer):
         pool.every(IDLE_SECONDS, lambda: None if self._leases else self._ready(None))
 
     def _ready(self, finished: int | None) -> None:
-        self.say(Ready(self._host, f"tcp://{self.name}:1", list(self._jobs), finished))
+        self.send(Ready(self._host, f"tcp://{self.name}:1", list(self._jobs), finished))
 
-    def hear(self, message: object) -> None:
+    def handle(self, message: object) -> None:
         if isinstance(message, Lease):
             self._leases.append(message)
             if len(self._leases) == 1:
@@ -76,27 +76,27 @@ class Worker(Peer):
 
 
 class Client(Peer):
-    """It keeps as many tasks ordered as a Loader does, in the same steps, and always waits."""
+    """Keeps as many tasks in flight as a Loader does, topped up alike, and is always waiting."""
 
     def __init__(self, pool: "Pool", name: str) -> None:
         super().__init__(pool, name)
-        self._numbers, self._roster, self._as_of = itertools.count(), -1, 0.0
-        self._wanted: dict[int, None] = {}
+        self._numbers, self._assignment_version, self._as_of = itertools.count(), -1, 0.0
+        self._pending: dict[int, None] = {}
         self.delivered = 0
-        self._order(_TASKS, b"recipe")
-        pool.every(0.5, lambda: self._order(0, waiting=True))
+        self._request(_TASKS, b"job spec")
+        pool.every(0.5, lambda: self._request(0, waiting=True))
 
-    def _order(self, count: int, job_spec: bytes | None = None, waiting: bool = False) -> None:
-        orders = [TaskSpec(next(self._numbers), _BODY, None) for _ in range(count)]
-        self._wanted |= dict.fromkeys(order.task for order in orders)
-        tasks = list(self._wanted)
-        self.say(
+    def _request(self, count: int, job_spec: bytes | None = None, waiting: bool = False) -> None:
+        specs = [TaskSpec(next(self._numbers), _BODY, None) for _ in range(count)]
+        self._pending |= dict.fromkeys(spec.task for spec in specs)
+        tasks = list(self._pending)
+        self.send(
             TaskRequest(
                 self.name,
                 tasks,
-                orders,
+                specs,
                 job_spec,
-                self._roster,
+                self._assignment_version,
                 waiting,
                 DEFAULT_WORKERS,
                 self._as_of,
@@ -104,23 +104,25 @@ class Client(Peer):
         )
 
     def deliver(self, task: int) -> None:
-        if task in self._wanted:
-            del self._wanted[task]
+        if task in self._pending:
+            del self._pending[task]
             self.delivered += 1
-            if (free := _TASKS - len(self._wanted)) >= _TASKS // TOP_UPS_PER_ROUND:
-                self._order(free)
+            if (free := _TASKS - len(self._pending)) >= _TASKS // TOP_UPS_PER_ROUND:
+                self._request(free)
 
-    def hear(self, message: object) -> None:
+    def handle(self, message: object) -> None:
         if isinstance(message, Status):
-            self._roster, self._as_of = message.roster, message.time
+            self._assignment_version, self._as_of = message.assignment_version, message.time
 
 
 class Pool:
+    """Runs all the simulated peers in one thread, on timers and socket events."""
+
     def __init__(self, network: transport.Network, address: str, task_seconds: float) -> None:
         self.network, self.address, self.task_seconds = network, address, task_seconds
         self.random = random.Random(0)
         self.clients: dict[str, Client] = {}
-        self.stirred: set[Peer] = set()
+        self.to_poll: set[Peer] = set()
         self._peers: dict[int, Peer] = {}
         self._epoll = select.epoll()  # ZeroMQ's own poll asks every socket, every time
         self._timers: list[tuple[float, int, Callable[[], None]]] = []
@@ -128,8 +130,9 @@ class Pool:
 
     def add_host(self, name: str) -> None:
         names = [f"{name}-{number}" for number in range(WORKERS_PER_HOST)]
-        supervisor, roll = Peer(self, name), Heartbeat(name, list(map(str.encode, names)), [], name)
-        self.every(ROLL_SECONDS, lambda: supervisor.say(roll))
+        supervisor = Peer(self, name)
+        heartbeat = Heartbeat(name, list(map(str.encode, names)), [], name)
+        self.every(HEARTBEAT_SECONDS, lambda: supervisor.send(heartbeat))
         self._watch(supervisor, *(Worker(self, worker, name) for worker in names))
 
     def add_client(self, name: str) -> None:
@@ -138,7 +141,7 @@ class Pool:
 
     def _watch(self, *peers: Peer) -> None:
         for peer in peers:
-            descriptor = peer.line.socket.get(zmq.FD)
+            descriptor = peer.connection.socket.get(zmq.FD)
             assert isinstance(descriptor, int)
             self._peers[descriptor] = peer
             self._epoll.register(descriptor, select.EPOLLIN)
@@ -158,9 +161,9 @@ class Pool:
         while (now := time.monotonic()) < end:
             while self._timers[0][0] <= now:
                 heapq.heappop(self._timers)[2]()
-            wait = 0 if self.stirred else max(0, self._timers[0][0] - time.monotonic())
-            peers = self.stirred | {self._peers[ready] for ready, _ in self._epoll.poll(wait)}
-            self.stirred = set()
+            wait = 0 if self.to_poll else max(0, self._timers[0][0] - time.monotonic())
+            peers = self.to_poll | {self._peers[ready] for ready, _ in self._epoll.poll(wait)}
+            self.to_poll = set()
             for peer in peers:
-                while received := peer.line.receive():
-                    peer.hear(received.message)
+                while received := peer.connection.receive():
+                    peer.handle(received.message)

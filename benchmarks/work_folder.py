@@ -91,7 +91,7 @@ class WorkFolder:
 
 @contextmanager
 def open_work_folder(root: Path) -> Iterator[WorkFolder]:
-    """Hold the folder alone: a second command would spoil both the files and the timings."""
+    """Locks the folder, since a second command would spoil both the files and the timings."""
     if sys.platform != "linux":
         raise BenchmarkError("The benchmarks read CPU time and peak memory from Linux's /proc.")
     root.mkdir(parents=True, exist_ok=True)
@@ -113,7 +113,7 @@ def warm_page_cache(paths: Iterable[Path]) -> None:
 
 
 def _make_once(folder: Path, make: Callable[[], None], describe: Callable[[], object]) -> None:
-    """Make `folder` afresh, unless its receipt, which is written last, still describes it."""
+    """Rebuilds `folder`, unless its receipt (a description that is written last) still matches."""
     receipt = folder / "complete.json"
     if receipt.exists() and receipt.read_text() == json.dumps(describe()):
         return

@@ -51,7 +51,7 @@ class ShardSet:
 
 @dataclass(frozen=True)
 class Workload:
-    """One job that every loader does alike."""
+    """A data pipeline that every loader implements in the same way."""
 
     name: str
     data: ShardSet

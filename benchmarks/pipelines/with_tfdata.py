@@ -21,7 +21,7 @@ from benchmarks.records import (
 from benchmarks.workloads import CROP_SIZE, Workload
 
 VERSION = tf.__version__
-LANES = 3
+LANES = 3  # whole pipelines that run side by side
 READ_BUFFER_BYTES = 2**20
 PREFETCH_BATCHES = 8
 

@@ -25,7 +25,7 @@ def main(pipeline: str, name: str, folder: str, warm_up_s: float, seconds: float
     if hasattr(module, "prepare"):
         module.prepare(workload, paths)
 
-    # Building is on the clock, because one loader starts its work there and another at `iter`.
+    # Building is timed too, because some loaders start their work there and others at `iter`.
     started = time.perf_counter()
     with module.open_batches(workload, paths) as loader:
         batches = iter(loader)

@@ -1,4 +1,4 @@
-"""Writes one shard set with TensorFlow's writer, so that the files owe nothing to Shardline."""
+"""Writes one shard set with TensorFlow's writer, so that the files are independent of Shardline."""
 
 from itertools import cycle, islice
 from pathlib import Path

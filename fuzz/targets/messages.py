@@ -1,7 +1,11 @@
-"""A message decodes to what encodes alike, and a chunk's frames to the batch that they spell out.
+"""Fuzzes the decoders of message headers and of chunks (the packed rows that a task returns).
 
-Anything else raises one of the errors that `decode` and `Packed.received` name. An input is a
-message's header or else, after a zero byte, msgpack of a chunk's layout, rows and frames.
+A decoded header must survive a round trip through its encoder. A chunk must unpack to the same
+values as a simple row-by-row decoder gives. Any other input must raise one of the errors that
+`decode` and `Packed.received` document.
+
+An input is a message header, or a zero byte followed by msgpack of a chunk's layout, row count and
+frames.
 """
 
 import inspect
@@ -29,7 +33,7 @@ SIMPLE = {"Bool": True, "Bytes": b"ab", "Float": 0.5, "Int": 3, "Str": "uint8"}
 
 
 def instance(kind):
-    """Plain data for a type that msgspec describes, with something in each of its fields."""
+    """Builds a sample value of a type that msgspec describes, with every field filled."""
     match type(kind).__name__.removesuffix("Type"):
         case "Struct":
             return kind.cls(*(instance(field.type) for field in kind.fields))
@@ -77,8 +81,8 @@ def check_header(decode, encode, data):
         assert encode(decode(encode(message))) == encode(message)
 
 
-def spelt_out(form, head, tail):
-    """One row's values without their padding, flat."""
+def expected_values(form, head, tail):
+    """The reference decoder: returns one row's values, flattened and without padding."""
     if form.kind == "scaled":
         factors, terms = np.frombuffer(head[form.values :], "f4").reshape(2, -1)
         channels = np.arange(form.values) // form.run % form.channels
@@ -98,7 +102,7 @@ def check_column(form, column, heads, tails):
     for row, (head, tail) in enumerate(zip(heads, tails, strict=True)):
         found = (column[row] if form.kind == "ragged" else column[row : row + 1]).reshape(-1)
         with np.errstate(all="ignore"):
-            expected = spelt_out(form, head, tail)
+            expected = expected_values(form, head, tail)
         assert found.dtype == expected.dtype and len(found) >= len(expected)
         values, padding = found[: len(expected)], found[len(expected) :]
         assert form.kind == "padded" or not len(padding)

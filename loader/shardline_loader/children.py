@@ -92,7 +92,7 @@ class Child:
         self.started_at = time.monotonic()
 
     def running(self) -> bool:
-        """Whether the child is alive and not paused. A pause shows only where `os.waitid` exists."""
+        """Whether the child is alive and not paused. Seeing a pause needs `os.waitid`."""
         if sys.platform != "darwin" or sys.version_info >= (3, 13):
             with suppress(ChildProcessError):
                 flags = os.WSTOPPED | os.WCONTINUED | os.WNOHANG

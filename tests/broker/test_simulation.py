@@ -51,14 +51,14 @@ def simulate(monkeypatch):
     """Makes the world in which loaders then run, where even the tasks' timings are seeded."""
 
     def simulate(random, workers, weather):
-        def run_task(*arguments):
+        def counting(*arguments):
             header, frames = run_task(*arguments)
             if isinstance(header, ChunkHeader):
                 header = msgspec.structs.replace(header, seconds={"read": random.random() / 50})
             return header, frames
 
         world = World(random, workers, weather)
-        monkeypatch.setattr(runner, "run_task", run_task)
+        monkeypatch.setattr(runner, "run_task", counting)
         monkeypatch.setattr(session, "LocalChannel", lambda *_: world)
         return world
 

@@ -18,7 +18,7 @@ from shardline_loader.broker.scheduler import Scheduler
 from shardline_loader.net import probe
 from shardline_loader.protocol.messages import TaskRequest
 from support.commands import HOSTILE, run, run_json
-from support.status import host, job, pulse, report, samples
+from support.status import client_stats, host, job, report, samples
 
 
 def lines(given, width=80, height=None):
@@ -44,7 +44,7 @@ def answer(monkeypatch):
 
 def test_a_small_service_is_shown_whole():
     hosts = [host(0, busy_workers=7.9), host(1, workers=2, draining=True)]
-    jobs = [job(0), job(1, silent_seconds=75.0, pulse=pulse(rank=1)), job(2, pulse=None)]
+    jobs = [job(0), job(1, silent_seconds=75.0, stats=client_stats(rank=1)), job(2, stats=None)]
     assert lines(report(hosts, jobs)) == [
         "tcp://broker:7450",
         "Broker   version 1.2.3, up 1:02:05, 4% of a core, relaying 0B/s",
@@ -55,13 +55,13 @@ def test_a_small_service_is_shown_whole():
         "The workers are saturated, and so the bottleneck: add workers, or make the",
         "costliest stage cheaper.",
         "",
-        "LOADER     RANK   ROWS  ROWS/S   WAIT   CREW  TASKS/S  QUEUED",
-        "l2            -      -       -      -      8       25       4",
+        "LOADER     RANK   ROWS  ROWS/S   WAIT  WORKERS  TASKS/S  QUEUED",
+        "l2            -      -       -      -        8       25       4",
         "  It is listing its files.",
-        "gpu-0:99    0/2  1.25M   30.0k    50%      8       25       4",
+        "gpu-0:99    0/2  1.25M   30.0k    50%        8       25       4",
         "  data/train-*",
         "  Its own sentence.",
-        "gpu-0:99    1/2  1.25M       -      -      8       25       4",
+        "gpu-0:99    1/2  1.25M       -      -        8       25       4",
         "  data/train-*",
         "  It has asked for nothing for 0:01:15.",
         "",
@@ -71,9 +71,9 @@ def test_a_small_service_is_shown_whole():
     ]
 
 
-BUSY, CONTENT = host(busy_workers=7.5), pulse(wait_share=0.02)
+BUSY, CONTENT = host(busy_workers=7.5), client_stats(wait_share=0.02)
 RELAYING = {"relayed_bytes_per_second": 3e8}
-SMALL_CREW = {"workers": 2, "tasks_leased": 4}
+FEW_WORKERS = {"workers": 2, "tasks_leased": 4}
 
 
 @pytest.mark.parametrize(
@@ -84,17 +84,21 @@ SMALL_CREW = {"workers": 2, "tasks_leased": 4}
         (report([host(draining=True)], [job()]), "no_workers", "All workers are draining"),
         (report([host(workers=0)], [job()]), "no_workers", "read their logs"),
         (report([host()]), "idle", "No loader"),
-        (report([BUSY], [job(pulse=None)]), "starting", "too early"),
-        (report([BUSY], [job(pulse=pulse(rows=0, wait_share=1.0))]), "starting", "too early"),
-        (report([BUSY], [job(pulse=CONTENT)], cpu_share=0.9), "trainers", "their own steps"),
+        (report([BUSY], [job(stats=None)]), "starting", "too early"),
+        (
+            report([BUSY], [job(stats=client_stats(rows=0, wait_share=1.0))]),
+            "starting",
+            "too early",
+        ),
+        (report([BUSY], [job(stats=CONTENT)], cpu_share=0.9), "trainers", "their own steps"),
         (report([BUSY], [job(silent_seconds=30.0)]), "trainers", "their own steps"),
         (report([BUSY], [job()]), "workers", "add workers"),
-        (report([BUSY], [job(), *(job(n, pulse=CONTENT) for n in range(1, 9))]), "workers", "add"),
-        (report([BUSY], [job(**SMALL_CREW)]), "workers", "add workers"),
+        (report([BUSY], [job(), *(job(n, stats=CONTENT) for n in range(1, 9))]), "workers", "add"),
+        (report([BUSY], [job(**FEW_WORKERS)]), "workers", "add workers"),
         (report([BUSY, host(1, draining=True)], [job()]), "workers", "add workers"),
         (report([host()], [job(tasks_leased=8)]), "workers", "add workers"),
         (report([host()], [job(workers=4, tasks_leased=8)]), "crew", "4 of the 8"),
-        (report([host()], [job(**SMALL_CREW)]), "crew", "2 of the 8 workers: raise Loader("),
+        (report([host()], [job(**FEW_WORKERS)]), "crew", "2 of the 8 workers: raise Loader("),
         (report([BUSY], [job()], cpu_share=0.97), "broker", "97% of a core: split"),
         (report([BUSY], [job()], cpu_share=0.97, **RELAYING), "relay", "relays 300MB/s"),
         (report([BUSY], [job()], cpu_share=0.9, relayed_bytes_per_second=9e4), "broker", "split"),
@@ -102,7 +106,7 @@ SMALL_CREW = {"workers": 2, "tasks_leased": 4}
         (report([BUSY], [job()], **RELAYING), "workers", "add workers"),
         (report([host()], [job()]), "loaders", "larger batches"),
         (report([host()], [job(workers=2)]), "loaders", "larger batches"),
-        (report([host()], [job(), job(1, pulse=CONTENT, **SMALL_CREW)]), "loaders", "larger"),
+        (report([host()], [job(), job(1, stats=CONTENT, **FEW_WORKERS)]), "loaders", "larger"),
     ],
 )
 def test_the_bottleneck_is_named_with_its_remedy(given, cause, words):
@@ -119,8 +123,10 @@ def test_rows_count_once_for_a_mix_and_for_each_loader_of_a_process():
         (b"a", "y", 20, 7.0),
         (b"b", "z", 9, 1.0),
     ]:
-        own = pulse(rows=rows, rows_per_second=rate)
-        scheduler.handle(0.0, client, TaskRequest(name, [], [], b"recipe", -1, False, 4, 0.0, own))
+        own = client_stats(rows=rows, rows_per_second=rate)
+        scheduler.handle(
+            0.0, client, TaskRequest(name, [], [], b"job spec", -1, False, 4, 0.0, own)
+        )
     given = Metrics(scheduler, 0.0, 0.0).report(1.0)
     totals = overview_of(given).totals
     assert (totals.loaders, totals.jobs, totals.rows_per_second) == (2, 3, 8.0)
@@ -130,8 +136,10 @@ def test_rows_count_once_for_a_mix_and_for_each_loader_of_a_process():
 def large():
     odd = {700: {"draining": True}, 900: {"workers": 0}}
     hosts = [host(number, **odd.get(number, {})) for number in range(1000)]
-    pulses = [pulse(label=f"gpu-{n}:1", wait_share=0.9 if n == 250 else 0.2) for n in range(300)]
-    return report(hosts, [job(number, pulse=each) for number, each in enumerate(pulses)])
+    all_stats = [
+        client_stats(label=f"gpu-{n}:1", wait_share=0.9 if n == 250 else 0.2) for n in range(300)
+    ]
+    return report(hosts, [job(number, stats=each) for number, each in enumerate(all_stats)])
 
 
 @pytest.mark.parametrize(("height", "most"), [(None, 60), (23, 23)])
@@ -176,7 +184,7 @@ REPORTS = st.builds(
     type(report()),
     odd(report().broker),
     st.lists(odd(host()), max_size=3),
-    st.lists(odd(job(), pulse=st.none() | odd(pulse())), max_size=3),
+    st.lists(odd(job(), stats=st.none() | odd(client_stats())), max_size=3),
 )
 
 
@@ -191,8 +199,8 @@ def test_any_report_fits_any_screen_as_text_and_gives_finite_metrics(given, widt
 
 def test_the_command_keeps_a_peers_text_as_text_and_its_numbers_as_json(answer):
     text = {"label": HOSTILE, "files": HOSTILE, "bottleneck": HOSTILE}
-    own = pulse(rows_per_second=math.nan, wait_share=7.0, rank=-3, **text)
-    answer(report([host(label=HOSTILE)], [job(pulse=own)], version=HOSTILE, cpu_share=math.inf))
+    own = client_stats(rows_per_second=math.nan, wait_share=7.0, rank=-3, **text)
+    answer(report([host(label=HOSTILE)], [job(stats=own)], version=HOSTILE, cpu_share=math.inf))
     assert run("status").output.count("\\x1b[2J") == 5
     (document,) = run_json("status")
     shown = document["jobs"][0]["pulse"]
@@ -222,7 +230,7 @@ def test_the_address_is_the_option_or_the_variable(answer, monkeypatch):
 
 def test_metrics_are_sums():
     hosts = [host(0, busy_workers=7.5), host(1, workers=2, draining=True)]
-    jobs = [job(0), job(1, pulse=pulse(wait_share=0.25)), job(2, silent_seconds=60.0)]
+    jobs = [job(0), job(1, stats=client_stats(wait_share=0.25)), job(2, silent_seconds=60.0)]
     found = samples(broker_metrics(report(hosts, jobs)).decode())
     assert {n[10:]: value for n, value in found.items() if n.startswith("shardline_")} == {
         "build_info": 1,

@@ -61,14 +61,14 @@ def test_another_protocol_is_told_from_damage():
 @pytest.mark.parametrize("seed", range(3))
 def test_no_damaged_message_upsets_the_scheduler(seed):
     random, peers = Random(seed), Peers()
-    ledger, decoded = Metrics(peers.scheduler, 0, 0), 0
-    pulse = ClientStats("label", "files", 0, 1, 5, 1.0, 0.5, "bottleneck")
+    metrics, decoded = Metrics(peers.scheduler, 0, 0), 0
+    stats = ClientStats("label", "files", 0, 1, 5, 1.0, 0.5, "bottleneck")
     for step in range(2000):
         sender, lease = random.choice([b"a", b"b", b"h"]), random.randrange(step // 4 + 1)
-        orders = [TaskSpec(n, b"", random.choice([None, 1])) for n in random.sample(range(6), 3)]
+        specs = [TaskSpec(n, b"", random.choice([None, 1])) for n in random.sample(range(6), 3)]
         message = random.choice(
             [
-                TaskRequest("j", [0, 1, 2, 3], orders, b"r", 0, step % 3 == 0, 2, peers.now, pulse),
+                TaskRequest("j", [0, 1, 2, 3], specs, b"r", 0, step % 3 == 0, 2, peers.now, stats),
                 Ready("h", "e", ["j"], random.choice([None, lease])),
                 Heartbeat(
                     "h",
@@ -91,6 +91,6 @@ def test_no_damaged_message_upsets_the_scheduler(seed):
         peers.say(sender, event)
         assert all(messages.encode(answer) for _, answer in peers.out)
         peers.tick(random.expovariate(3))
-        ledger.tick(peers.now, 0)
+        metrics.tick(peers.now, 0)
     assert decoded > 600
-    assert messages.decode(messages.encode(report := ledger.report(peers.now))).jobs == report.jobs
+    assert messages.decode(messages.encode(report := metrics.report(peers.now))).jobs == report.jobs

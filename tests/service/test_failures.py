@@ -20,7 +20,7 @@ import shardline as sl
 from shardline._service import connection
 from shardline_loader.broker import scheduler
 from shardline_loader.broker.scheduler import WORKER_TIMEOUT
-from shardline_loader.broker.state import PATIENCE
+from shardline_loader.broker.state import LOSS_SECONDS
 from support import ID, write_numbered
 from support.cluster import Cluster
 from support.processes import ended, wait_until
@@ -194,7 +194,7 @@ def test_a_paused_broker_does_not_take_its_own_silence_for_the_workers(cluster):
     trainer = under_way(cluster, None, [2])
     with trainer.held():
         cluster.broker.process.send_signal(signal.SIGSTOP)
-        time.sleep(WORKER_TIMEOUT + PATIENCE)
+        time.sleep(WORKER_TIMEOUT + LOSS_SECONDS)
         cluster.broker.process.send_signal(signal.SIGCONT)
     trainer.advance(10)
     assert cluster.report().broker.workers_lost == 0
@@ -214,7 +214,7 @@ def test_all_workers_may_go_and_come_back(cluster, compression):
     def starved():
         report = cluster.report()
         (job,) = report.jobs
-        return not report.hosts and job.tasks_queued and job.pulse.wait_share == 1
+        return not report.hosts and job.tasks_queued and job.stats.wait_share == 1
 
     trainer.wait_until(starved)
     assert trainer.steps < STEPS
@@ -270,7 +270,7 @@ def test_a_transform_may_hold_the_gil_for_longer_than_the_liveness_time_out(
         fcntl.flock(file, fcntl.LOCK_EX)
         armed.touch()
         trainer.wait_until(hogs.exists)
-        overdue = time.monotonic() + WORKER_TIMEOUT + 2 * PATIENCE
+        overdue = time.monotonic() + WORKER_TIMEOUT + 2 * LOSS_SECONDS
         other.advance(BEYOND_PREFETCH)
         wait_until(lambda: time.monotonic() > overdue)
         assert not (tmp_path / "thread ran").exists()
@@ -292,7 +292,7 @@ def test_a_draining_host_finishes_its_tasks_and_none_is_run_again(cluster):
             leaver = next(host for host in cluster.hosts if pids(workers_of(host)) <= held)
             (worker,) = workers_of(leaver)
             begin_to_drain(cluster, leaver)
-            time.sleep(2 * PATIENCE)  # an idle host would have left by now
+            time.sleep(2 * LOSS_SECONDS)  # an idle host would have left by now
             assert leaver.process.poll() is None
             pause.enter_context(trainer.stopped())  # so no receipt comes before the host is gone
         assert leaver.process.wait(60) == 0

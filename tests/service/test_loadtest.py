@@ -60,8 +60,8 @@ def clients_of(process):
 
 
 def rows_taken(cluster, client):
-    pulses = [job.pulse for job in cluster.report().jobs if job.pulse]
-    return sum(pulse.rows for pulse in pulses if pulse.label.endswith(f":{client.pid}"))
+    reported = [job.stats for job in cluster.report().jobs if job.stats]
+    return sum(stats.rows for stats in reported if stats.label.endswith(f":{client.pid}"))
 
 
 @contextmanager

@@ -67,7 +67,7 @@ def test_the_environment_is_enough(cluster, monkeypatch):
     options = sl.Options(connect_timeout=60)
     with sl.Loader("plain/*-00002", 3, workers=1, options=options) as loader:
         assert ids(loader) == list(range(1, 8))
-        assert [(job.workers, job.pulse.files) for job in cluster.report().jobs] == [
+        assert [(job.workers, job.stats.files) for job in cluster.report().jobs] == [
             (1, "plain/*-00002")
         ]
 

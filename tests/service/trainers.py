@@ -99,7 +99,7 @@ class Trainer:
             {"address": service.address, "auth_key": service.key},
             {"connect_timeout": 60} | options,
         )
-        (self.folder / "recipe").write_bytes(cloudpickle.dumps(job_spec))
+        (self.folder / "job_spec").write_bytes(cloudpickle.dumps(job_spec))
         for name in ("taken", "runs"):
             (self.folder / name).touch()
         with open(self.folder / "errors", "w") as errors:
@@ -197,8 +197,8 @@ def finish(*trainers):
 
 
 def _train(folder, parent):
-    Parent(parent).tied()
-    dataset, service, options = pickle.loads((folder / "recipe").read_bytes())
+    Parent(parent).die_with_parent()
+    dataset, service, options = pickle.loads((folder / "job_spec").read_bytes())
     with (
         sl.Loader(dataset, BATCH_SIZE, options=sl.Options(**options), **service, **ORDER) as loader,
         open(folder / "taken", "a", buffering=1) as taken,

@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from shardline_loader.broker.scheduler import Scheduler
-from shardline_loader.broker.state import DEPTH
+from shardline_loader.broker.state import MAX_LEASES
 from shardline_loader.protocol.messages import Heartbeat, Lease, Ready, TaskRequest, TaskSpec
 
 
@@ -12,8 +12,8 @@ class CheckedScheduler(Scheduler):
         out = super().handle(now, sender, event)
         workers = list(self.workers.values())
         assert {name for host in self.hosts.values() for name in host.workers} == set(self.workers)
-        assert all(len(worker.leases) <= DEPTH for worker in workers)
-        assert all(self.jobs[job.name] is job for worker in workers for job in worker.due)
+        assert all(len(worker.leases) <= MAX_LEASES for worker in workers)
+        assert all(self.jobs[job.name] is job for worker in workers for job in worker.next_turn)
         pool = [worker for worker in workers if not worker.host.draining]
         holding = defaultdict(list)
         for worker in workers:
@@ -22,23 +22,27 @@ class CheckedScheduler(Scheduler):
         for job in self.jobs.values():
             queued = set(job.queue)
             assert job.queue == sorted(queued & set(job.tasks))
-            assert len(job.crew) == len(set(job.crew)) == min(job.seats, len(pool))
-            assert set(job.crew) == {worker for worker in workers if job in worker.due} <= set(pool)
-            assert set(job.homes.values()) <= set(job.crew)
+            assert len(job.assigned) == len(set(job.assigned)) == min(job.max_workers, len(pool))
+            assert (
+                set(job.assigned)
+                == {worker for worker in workers if job in worker.next_turn}
+                <= set(pool)
+            )
+            assert set(job.affinity.values()) <= set(job.assigned)
             for number, task in job.tasks.items():
                 holders, sent = holding.get(task, ()), task.sent_at is not None
                 assert (number in queued) + len(holders) + sent + task.given_up == 1
                 drained = sent and task.worker.host.draining
                 assert drained or task.worker in (workers if sent else holders or [None])
             # No worker that could take a queued task has room.
-            for stream in {job.tasks[number].order.stream for number in queued}:
-                able = [job.homes[stream]] if stream in job.homes else job.crew
+            for stream in {job.tasks[number].spec.stream for number in queued}:
+                able = [job.affinity[stream]] if stream in job.affinity else job.assigned
                 assert not any(worker.has_room_for(job) for worker in able)
         return out
 
 
 class Peers:
-    """Speaks for clients and workers, and keeps what the scheduler last said."""
+    """Plays the clients, workers and supervisors, and keeps the scheduler's latest output."""
 
     def __init__(self):
         self.scheduler, self.now, self.out = CheckedScheduler(), 0.0, []
@@ -54,12 +58,14 @@ class Peers:
     def said(self, kind):
         return [(peer, message) for peer, message in self.out if isinstance(message, kind)]
 
-    def want(self, tasks, job="job", waiting=False, stream=lambda task: None, workers=32, late=0):
-        orders = [TaskSpec(task, b"body", stream(task)) for task in tasks]
-        want = TaskRequest(
-            job, list(tasks), orders, b"recipe", -1, waiting, workers, self.now - late
+    def request(
+        self, tasks, job="job", waiting=False, stream=lambda task: None, workers=32, late=0
+    ):
+        specs = [TaskSpec(task, b"body", stream(task)) for task in tasks]
+        request = TaskRequest(
+            job, list(tasks), specs, b"job spec", -1, waiting, workers, self.now - late
         )
-        return self.say(job.encode(), want)
+        return self.say(job.encode(), request)
 
     def idle(self, worker, jobs=(), host="host"):
         return self.say(worker, Ready(host, worker.decode(), list(jobs), None))
@@ -68,14 +74,14 @@ class Peers:
         lease = self.held[worker].pop(nth)
         return self.say(worker, Ready("host", worker.decode(), list(jobs), lease.lease))
 
-    def roll(self, running, deaths=(), draining=False, host="host"):
+    def heartbeat(self, running, exits=(), draining=False, host="host"):
         return self.say(
-            host.encode(), Heartbeat(host, list(running), list(deaths), "label", draining)
+            host.encode(), Heartbeat(host, list(running), list(exits), "label", draining)
         )
 
     def tick(self, seconds):
         self.now += seconds
         return self.say(b"", None)
 
-    def crew(self, job):
-        return {worker.name for worker in self.scheduler.jobs[job].crew}
+    def assigned(self, job):
+        return {worker.name for worker in self.scheduler.jobs[job].assigned}

@@ -50,7 +50,10 @@ class Worker(Link):
 
     def to_client(self, client, reply, frames):
         assert client == CLIENT
-        if connected := self.world.weather.direct and self.name.decode() in self.world.followed:
+        if (
+            connected := self.world.weather.direct
+            and self.name.decode() in self.world.connected_workers
+        ):
             self.world.carry(self.name, CLIENT, reply, frames)
         return connected
 
@@ -80,23 +83,26 @@ class Worker(Link):
 
 
 class World(Channel):
-    """It is the client's channel. Time passes while the client waits, and in `pass_time`."""
+    """The simulated service, and the client's channel to it.
+
+    Time passes while the client waits, and in `pass_time`.
+    """
 
     def __init__(self, random, workers, weather):
         self.random, self.weather = random, weather
         self.time, self.tasks_run = 0.0, 0
-        self.followed, self.inbox = [], deque()
+        self.connected_workers, self.inbox = [], deque()
         self.mishaps = Counter()
         self._events, self._numbers = [], itertools.count()
         self._arrivals = {}  # each link keeps its order
         self._scheduler = CheckedScheduler()
-        self._workers, self._deaths = {}, []
+        self._workers, self._exits = {}, []
         self._credits = {}  # by job and task
         self.on_chunk = lambda task, size: None
         for _ in range(workers):
             self.at(random.random(), self.start_worker)
         self._every(lambda: 0.25, lambda: self._at_broker(b"", None, []))
-        self._every(lambda: 0.5, self._roll)
+        self._every(lambda: 0.5, self._heartbeat)
         if weather.calm:
             self._every(lambda: random.expovariate(1 / weather.calm), self._mishap)
 
@@ -105,9 +111,9 @@ class World(Channel):
 
     def send(self, message):
         if isinstance(message, TaskRequest):
-            for order in message.orders:
-                task = tasks.decode_task(order.body)
-                self._credits[message.job, order.task] = getattr(task, "credit", 0)
+            for spec in message.specs:
+                task = tasks.decode_task(spec.body)
+                self._credits[message.job, spec.task] = getattr(task, "credit", 0)
         self.to_broker(CLIENT, message)
 
     def receive(self, timeout):
@@ -115,8 +121,8 @@ class World(Channel):
         while self.inbox:
             yield self.inbox.popleft()
 
-    def follow(self, endpoints):
-        self.followed = endpoints
+    def connect_workers(self, endpoints):
+        self.connected_workers = endpoints
 
     def close(self):
         pass
@@ -180,9 +186,9 @@ class World(Channel):
     def _running(self):
         return [w for w in self._workers.values() if w.alive and w.paused_until <= self.time]
 
-    def _roll(self):
-        deaths, self._deaths = self._deaths, []
-        self.to_broker(HOST.encode(), Heartbeat(HOST, [w.name for w in self._running()], deaths))
+    def _heartbeat(self):
+        exits, self._exits = self._exits, []
+        self.to_broker(HOST.encode(), Heartbeat(HOST, [w.name for w in self._running()], exits))
 
     def _mishap(self):
         kind = self.random.choice(["death", "pause", "restart"])
@@ -197,8 +203,8 @@ class World(Channel):
             worker = self.random.choice(running)
             worker.alive = False
             lease = worker.lease.lease if worker.lease else -1
-            self._deaths.append(WorkerExit(worker.name, -signal.SIGKILL, lease))
-            self._roll()
+            self._exits.append(WorkerExit(worker.name, -signal.SIGKILL, lease))
+            self._heartbeat()
             self.at(self.time + self.random.random(), self.start_worker)
         self.mishaps[kind] += 1
 

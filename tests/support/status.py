@@ -43,7 +43,7 @@ def host(number=0, **changes):
     return HostReport(**fields | changes)
 
 
-def pulse(**changes):
+def client_stats(**changes):
     fields = {
         "label": "gpu-0:99",
         "files": "data/train-*",
@@ -61,7 +61,7 @@ def job(number=0, **changes):
     fields = {
         "name": f"j{number}",
         "loader": f"l{number}",
-        "pulse": pulse(),
+        "stats": client_stats(),
         "workers": 8,
         "tasks_queued": 4,
         "tasks_leased": 1,

@@ -1,4 +1,7 @@
-"""Where a worker is, kept in memory that its supervisor can still read after a crash."""
+"""Records which task and record a worker is processing, so that a crash can be traced to them.
+
+The marker is in shared memory, which the supervisor can still read after the worker has died.
+"""
 
 import mmap
 import struct
@@ -11,15 +14,19 @@ _RECORD = struct.Struct("3q")
 
 
 class CrashMarker:
+    """Four 64-bit integers: lease, shard, record and byte offset. -1 means none."""
+
     def __init__(self, memory: mmap.mmap | None = None) -> None:
-        """Without shared memory, as in the trainer's own process, nobody reads it."""
+        """Writes to `memory`. Without it, as in the trainer's process, nothing reads the marker."""
         self._numbers = memoryview(bytearray(SIZE) if memory is None else memory).cast("q")
-        # Takes the shard, record and offset. It is called for every row, so it is no method.
+        # at_record(shard, record, offset) is called for every row, and a method would be slower.
         self.at_record = partial(_RECORD.pack_into, self._numbers, 8)
 
     def at_lease(self, lease: int) -> None:
+        """Notes the lease (the broker's number for a task) that starts now, or -1 for none."""
         self._numbers[0] = lease
         self.at_record(-1, -1, -1)
 
-    def death(self, worker: bytes, code: int) -> WorkerExit:
+    def worker_exit(self, worker: bytes, code: int) -> WorkerExit:
+        """Returns the report for a worker that ended with `code` at the marked position."""
         return WorkerExit(worker, code, *self._numbers)

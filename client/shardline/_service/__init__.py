@@ -1,4 +1,10 @@
-"""How a loader reaches its workers: in its own process, on this machine, or over TCP."""
+"""How a loader gets its tasks run: in its own process, by local workers, or by a remote service.
+
+`base.py` has the interface, and the in-process backend. `connection.py` is the backend that talks
+to a broker, through the sockets of `sockets.py`. `local.py` starts a private service on this
+machine, and `remote.py` connects to a running one over TCP. `client_stats.py` samples the
+statistics sent to the broker. `launch.py` starts the service's commands as child processes.
+"""
 
 from . import launch, remote
 from .base import Backend, InlineBackend, JobHandle, Request

@@ -1,4 +1,4 @@
-"""What the client needs of whatever runs its tasks, and the form that runs them in this process."""
+"""The interface through which a loader runs tasks, and the in-process backend for `workers=0`."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -16,33 +16,41 @@ Expected = TypeVar("Expected")
 
 @dataclass(eq=False)
 class Request:
+    """A submitted task, like a future: `answer` is filled in when the result arrives."""
+
     task: Task
-    stream: int | None = None
-    progress: Callable[[int], None] = lambda _: None
+    stream: int | None = None  # tasks with the same stream run on the same worker
+    progress: Callable[[int], None] = lambda _: None  # called with the bytes indexed so far
     answer: Answer | None = None
-    number: int = -1
+    number: int = -1  # within its job; set on submission
 
     def fail(self, fault: Fault) -> None:
         self.answer = Failed(fault), []
 
 
 class JobHandle(ABC):
-    """One dataset's tasks."""
+    """Submits the tasks of one job (one dataset), and collects their results."""
 
     @abstractmethod
-    def ask(self, request: Request) -> None: ...
+    def ask(self, request: Request) -> None:
+        """Queues a request, which the next `exchange` sends."""
 
     @abstractmethod
-    def forget(self, request: Request) -> None: ...
+    def forget(self, request: Request) -> None:
+        """Cancels a request whose result is no longer needed."""
 
     @abstractmethod
     def exchange(self, needed: Request | None = None) -> None:
-        """Send what was asked and fill in the answers that have come, waiting for `needed`'s."""
+        """Sends the submitted requests, and fills in the answers that have arrived.
+
+        If `needed` is given, blocks until that request has its answer.
+        """
 
     @abstractmethod
     def close(self) -> None: ...
 
     def result(self, request: Request, expected: type[Expected]) -> tuple[Expected, list[Any]]:
+        """Waits for a request's result, and returns its header and frames, or raises its error."""
         if request.answer is None:
             self.exchange(request)
         assert request.answer is not None
@@ -54,20 +62,23 @@ class JobHandle(ABC):
 
 
 class Backend(ABC):
+    """Runs a loader's tasks, either in this process or on workers."""
+
     @property
     @abstractmethod
     def workers(self) -> int:
         """How many tasks can run while the client does something else."""
 
     @abstractmethod
-    def open(self, pipeline: Pipeline, inferred: bytes, settings: Settings) -> JobHandle: ...
+    def open(self, pipeline: Pipeline, inferred: bytes, settings: Settings) -> JobHandle:
+        """Starts a job. `inferred` holds the encoded features that were inferred from the data."""
 
     @abstractmethod
     def close(self) -> None: ...
 
 
 class InlineBackend(Backend):
-    """Runs a task when its answer is needed."""
+    """Runs each task in the calling thread, at the moment its result is needed."""
 
     def __init__(self) -> None:
         self._jobs: list[JobHandle] = []

@@ -1,4 +1,4 @@
-"""What a loader tells the broker of itself, for `shardline status`."""
+"""Samples a loader's statistics for the broker, which shows them in `shardline status`."""
 
 import os
 import time
@@ -11,32 +11,37 @@ from shardline_workers.sources import Source
 from .._stats import LoaderStats
 from .connection import Trainer
 
-_SECONDS = 1.0  # the shortest stretch that a rate is taken over
+_SECONDS = 1.0  # the shortest interval over which a rate is measured
 
 
 class ClientStatsSampler:
-    def __init__(self, meter: LoaderStats, trainer: Trainer) -> None:
-        self._meter, self._trainer = meter, trainer
-        self._mark = self._reading()
+    """Turns a loader's running totals into recent rates."""
+
+    def __init__(self, stats: LoaderStats, trainer: Trainer) -> None:
+        self._stats, self._trainer = stats, trainer
+        self._previous = self._counters()
         self._rate, self._wait_share = 0.0, 1.0
 
-    def _reading(self) -> tuple[float, int, float, float]:
-        return time.monotonic(), self._meter.rows, self._meter.waiting, self._meter.stepping
+    def _counters(self) -> tuple[float, int, float, float]:
+        return time.monotonic(), self._stats.rows, self._stats.waiting, self._stats.stepping
 
     def take(self, source: Source) -> ClientStats:
-        meter, reading = self._meter, self._reading()
-        seconds, rows, waiting, stepping = (a - b for a, b in zip(reading, self._mark, strict=True))
+        """Returns the current statistics, for the job that reads `source`."""
+        stats, counters = self._stats, self._counters()
+        seconds, rows, waiting, stepping = (
+            a - b for a, b in zip(counters, self._previous, strict=True)
+        )
         if seconds >= _SECONDS:
-            # A wait is booked only when it ends.
+            # A wait is counted only when it ends, so one may be in progress with nothing counted.
             share = waiting / (waiting + stepping) if waiting + stepping else self._trainer.waiting
-            self._mark, self._rate, self._wait_share = reading, rows / seconds, float(share)
+            self._previous, self._rate, self._wait_share = counters, rows / seconds, float(share)
         return ClientStats(
             label=label(os.getpid()),
             files=source.name(),
-            rank=meter.rank,
-            world_size=meter.world_size,
-            rows=meter.rows,
+            rank=stats.rank,
+            world_size=stats.world_size,
+            rows=stats.rows,
             rows_per_second=self._rate,
             wait_share=self._wait_share,
-            bottleneck=printable(meter.bottleneck(self._wait_share)),
+            bottleneck=printable(stats.bottleneck(self._wait_share)),
         )

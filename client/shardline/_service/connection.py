@@ -1,4 +1,9 @@
-"""The client's side of the protocol, and its deadlines. A Channel has the sockets and clock."""
+"""The client's side of the protocol: submits tasks to a broker, and collects the workers' results.
+
+The client keeps listing the tasks that it still needs, so lost messages and broker restarts need no
+special handling. This module also enforces the loader's timeouts. Sockets and clock are behind
+`Channel`, so that tests can simulate them.
+"""
 
 import logging
 import secrets
@@ -37,38 +42,40 @@ from .._options import Options
 from .base import Backend, JobHandle, Request
 
 _POLL_SECONDS = 0.05
-_REMIND_SECONDS = 0.5
-_PULSE_SECONDS = 1.0
+_REMIND_SECONDS = 0.5  # a blocked client repeats its requests this often
+_STATS_SECONDS = 1.0
 _OUTAGE_SECONDS = 60.0
-_SILENT_SECONDS = 3.0  # a broker that is up answers every reminder
-_WORTH_TELLING_SECONDS = 10.0  # of an outage
+_SILENT_SECONDS = 3.0  # a running broker answers each reminder, so longer silence means an outage
+_WARN_SECONDS = 10.0  # an outage this long is logged
 
 _log = logging.getLogger("shardline")
 
 
 class Channel(ABC):
-    first_patience = _OUTAGE_SECONDS  # the default wait for the first worker
+    """A client's sockets and clock."""
+
+    first_connect_timeout = _OUTAGE_SECONDS  # the default wait for the first worker
 
     @abstractmethod
     def now(self) -> float: ...
 
     @abstractmethod
     def send(self, message: Message) -> None:
-        """To the broker."""
+        """Sends a message to the broker."""
 
     @abstractmethod
     def receive(self, timeout: float) -> Iterator[Received]:
-        """All that is waiting, from broker and workers, after up to `timeout` for the first."""
+        """Yields all pending messages from broker and workers, waiting up to `timeout` for one."""
 
     @abstractmethod
-    def follow(self, endpoints: set[str]) -> None:
-        """Be connected to these workers, and to no others."""
+    def connect_workers(self, endpoints: set[str]) -> None:
+        """Connects to these workers, and disconnects from all others."""
 
     @abstractmethod
     def close(self) -> None: ...
 
     def failure(self, seconds: float, silent: bool) -> ServiceError:
-        """For this long the broker has been silent, or else has had no workers."""
+        """Returns the error for a broker that was `silent`, or had no workers, for `seconds`."""
         return ServiceError(
             f"the broker {'is silent' if silent else 'has no workers'} after {seconds:g} s. Look "
             "for errors on standard error; on a slow machine, raise Options(connect_timeout=)."
@@ -76,35 +83,41 @@ class Channel(ABC):
 
 
 class Abandoned(Exception):
-    """Ends a read-ahead thread's wait."""
+    """Raised in a read-ahead thread that is waiting for a result that is no longer needed."""
 
 
 @dataclass
 class Trainer:
-    """What a wait, in whichever thread, must know of the training loop."""
+    """The training loop's state, shared with whichever thread waits for results.
+
+    `waiting` is true while the loop is blocked on a batch, which is when timeouts run. Setting
+    `abandoned` makes a waiting thread raise Abandoned.
+    """
 
     waiting: bool = True
     abandoned: bool = False
 
 
 class Connection(Backend):
+    """The backend that runs tasks on a broker's workers, whether local or remote."""
+
     def __init__(
         self,
         channel: Channel,
         options: Options,
         trainer: Trainer,
-        seats: int,
+        max_workers: int,
         expected: int,
-        pulse: Callable[[Source], ClientStats],
+        sample_stats: Callable[[Source], ClientStats],
     ) -> None:
-        """`seats` is the most workers to use, and `expected` how many are sure to come."""
+        """Uses up to `max_workers` workers, of which `expected` are certain to join."""
         self._channel, self._options, self._trainer = channel, options, trainer
-        self._seats, self._expected, self._pulse = seats, expected, pulse
+        self._max_workers, self._expected, self._sample_stats = max_workers, expected, sample_stats
         self._jobs: dict[str, _RemoteJob] = {}
-        self._present = 0
-        self._patience = options.connect_timeout or channel.first_patience
-        self._served = False
-        self._silent = 0.0  # how long the broker has been, as waits count
+        self._present = 0  # the assigned workers, according to the last Status
+        self._connect_timeout = options.connect_timeout or channel.first_connect_timeout
+        self._served = False  # whether the last poll showed that there are workers
+        self._silent = 0.0  # seconds spent waiting since the broker's last Status
 
     @property
     def workers(self) -> int:
@@ -137,10 +150,12 @@ class Connection(Backend):
             self._channel.send(Leave(job.name))
 
     def exchange(self, needed: Request | None) -> None:
+        """Sends and receives for all jobs. If `needed` is given, blocks until it is answered."""
         self._receive(0)
-        self._send_wants(waiting=False)
-        # Only the trainer's own waiting counts, and a poll counts for no more than it should have
-        # taken: this process may have been suspended meanwhile.
+        self._send_requests(waiting=False)
+        # Three timers: `waited` for this task, `unserved` without any sign of workers, and `quiet`
+        # since the last reminder. The first two run only while the training loop is blocked. Each
+        # poll's time is capped, since this process may have been suspended during it.
         waited = unserved = quiet = 0.0
         while needed is not None and needed.answer is None:
             before = self._channel.now()
@@ -151,18 +166,18 @@ class Connection(Backend):
                 raise Abandoned
             elapsed = min(self._channel.now() - before, 4 * _POLL_SECONDS)
             counted = elapsed if self._trainer.waiting else 0.0
-            # Starting up, and a broker's absence, have their own deadline.
+            # Start-up and broker outages count against the connect timeout instead.
             waited += counted if self._present and self._silent < _SILENT_SECONDS else 0.0
             unserved = 0.0 if self._served else unserved + counted
-            if unserved - counted <= _WORTH_TELLING_SECONDS < unserved:
+            if unserved - counted <= _WARN_SECONDS < unserved:
                 _log.warning(
-                    "waiting for the broker or its workers, for up to %g s", self._patience
+                    "waiting for the broker or its workers, for up to %g s", self._connect_timeout
                 )
             self._silent += elapsed
             if needed.answer is None:
                 self._check_deadlines(needed, waited, unserved)
                 quiet += elapsed
-                self._send_wants(waiting=quiet > _REMIND_SECONDS)
+                self._send_requests(waiting=quiet > _REMIND_SECONDS)
                 quiet %= _REMIND_SECONDS
 
     def _check_deadlines(self, needed: Request, waited: float, unserved: float) -> None:
@@ -172,21 +187,21 @@ class Connection(Backend):
                 f"{_describe(needed.task)}. A transform or the storage may be stuck; if it is only "
                 "slow, raise Options(timeout=)."
             )
-        if unserved > max(self._patience, 2 * _REMIND_SECONDS):
+        if unserved > max(self._connect_timeout, 2 * _REMIND_SECONDS):
             silent = bool(self._present) or self._silent > 0.9 * unserved
-            raise self._channel.failure(self._patience, silent)
+            raise self._channel.failure(self._connect_timeout, silent)
 
-    def _send_wants(self, waiting: bool) -> None:
+    def _send_requests(self, waiting: bool) -> None:
         now = self._channel.now()
         for job in self._jobs.values():
-            if job.changed or (waiting and job.wanted):
-                pulse = None
-                if job.reading and now - job.pulsed > _PULSE_SECONDS:
-                    pulse, job.pulsed = self._pulse(job.source), now
-                self._channel.send(job.want(waiting, self._seats, pulse))
+            if job.changed or (waiting and job.pending):
+                stats = None
+                if job.reading and now - job.stats_sent_at > _STATS_SECONDS:
+                    stats, job.stats_sent_at = self._sample_stats(job.source), now
+                self._channel.send(job.next_message(waiting, self._max_workers, stats))
 
     def _receive(self, timeout: float) -> Request | None:
-        """Returns the earliest request that reported progress."""
+        """Handles incoming messages. Returns the earliest request that reported progress."""
         progressed = []
         for _, message, frames in self._channel.receive(timeout):
             job = self._jobs.get(getattr(message, "job", ""))
@@ -194,69 +209,91 @@ class Connection(Backend):
                 continue
             if isinstance(message, Status):
                 self._on_status(job, message)
-            elif isinstance(message, Reply | Crashed) and (request := job.wanted.get(message.task)):
+            elif isinstance(message, Reply | Crashed) and (
+                request := job.pending.get(message.task)
+            ):
                 self._served = True
                 if isinstance(message, Crashed):
-                    request.fail(Fault.of(_crash_error(job.source, request.task, message.death)))
+                    request.fail(
+                        Fault.of(_crash_error(job.source, request.task, message.worker_exit))
+                    )
                 elif isinstance(header := tasks.decode_header(frames[0]), IndexProgress):
                     request.progress(header.bytes_done)
                     progressed.append(request)
                     continue
                 else:
                     request.answer = header, frames[1:]
-                job.settle(request)
+                job.complete(request)
         return min(progressed, key=lambda request: request.number, default=None)
 
     def _on_status(self, job: "_RemoteJob", status: Status) -> None:
         self._silent, job.as_of = 0.0, status.time
-        if not status.lacks_job_spec:  # or else the broker knows no such job, and so no crew
+        if not status.lacks_job_spec:  # otherwise the job is unknown, and has no workers
             self._present = status.workers
-            job.roster, job.endpoints = status.roster, status.endpoints
-            self._channel.follow({each for job in self._jobs.values() for each in job.endpoints})
+            job.assignment_version, job.endpoints = status.assignment_version, status.endpoints
+            self._channel.connect_workers(
+                {each for job in self._jobs.values() for each in job.endpoints}
+            )
         if status.workers:
-            self._served, self._patience = True, self._options.connect_timeout or _OUTAGE_SECONDS
+            self._served = True
+            self._connect_timeout = self._options.connect_timeout or _OUTAGE_SECONDS
         if status.lacks_job_spec or status.lacks_tasks:
-            job.job_spec_due |= status.lacks_job_spec
-            job.due.update(status.lacks_tasks)
+            job.job_spec_unsent |= status.lacks_job_spec
+            job.unsent.update(status.lacks_tasks)
             job.changed = True
 
 
 class _RemoteJob(JobHandle):
+    """One job's pending requests, and what the broker has yet to be told about them."""
+
     def __init__(self, connection: Connection, source: Source, job_spec: bytes) -> None:
         self.name, self.source = secrets.token_hex(8), source
         self._connection, self._job_spec = connection, job_spec
-        self._asked = 0
-        self.wanted: dict[int, Request] = {}
-        self.due: set[int] = set()  # the tasks whose bodies the broker needs
-        self.job_spec_due, self.changed = True, False
-        self.roster, self.pulsed, self.reading = -1, float("-inf"), False
+        self._next_number = 0
+        self.pending: dict[int, Request] = {}
+        self.unsent: set[int] = set()  # the tasks whose bodies the broker needs
+        self.job_spec_unsent, self.changed = True, False
+        self.assignment_version, self.stats_sent_at, self.reading = -1, float("-inf"), False
         self.as_of = 0.0
         self.endpoints: list[str] = []
 
     def ask(self, request: Request) -> None:
-        request.number, self._asked = self._asked, self._asked + 1
-        self.wanted[request.number] = request
-        self.due.add(request.number)
+        request.number, self._next_number = self._next_number, self._next_number + 1
+        self.pending[request.number] = request
+        self.unsent.add(request.number)
         self.reading |= not isinstance(request.task, ListShards)
         self.changed = True
 
     def forget(self, request: Request) -> None:
-        if self.wanted.pop(request.number, None):
+        if self.pending.pop(request.number, None):
             self.changed = True
 
-    def settle(self, request: Request) -> None:
-        """The broker need not hear of it at once: it leases a task again only when reminded."""
-        del self.wanted[request.number]
+    def complete(self, request: Request) -> None:
+        """Drops an answered request. The broker can learn of it later, with the next message.
 
-    def want(self, waiting: bool, seats: int, pulse: ClientStats | None) -> TaskRequest:
-        due = [request for number, request in self.wanted.items() if number in self.due]
-        orders = [TaskSpec(r.number, tasks.encode(r.task), r.stream) for r in due]
-        job_spec = self._job_spec if self.job_spec_due else None
-        self.due.clear()
-        self.job_spec_due = self.changed = False
-        wanted = list(self.wanted)
+        That is safe because the broker repeats a task only after a reminder that lists it.
+        """
+        del self.pending[request.number]
+
+    def next_message(
+        self, waiting: bool, max_workers: int, stats: ClientStats | None
+    ) -> TaskRequest:
+        unsent = [request for number, request in self.pending.items() if number in self.unsent]
+        specs = [TaskSpec(r.number, tasks.encode(r.task), r.stream) for r in unsent]
+        job_spec = self._job_spec if self.job_spec_unsent else None
+        self.unsent.clear()
+        self.job_spec_unsent = self.changed = False
+        pending = list(self.pending)
         return TaskRequest(
-            self.name, wanted, orders, job_spec, self.roster, waiting, seats, self.as_of, pulse
+            self.name,
+            pending,
+            specs,
+            job_spec,
+            self.assignment_version,
+            waiting,
+            max_workers,
+            self.as_of,
+            stats,
         )
 
     def exchange(self, needed: Request | None = None) -> None:
@@ -275,14 +312,16 @@ def _describe(task: Task) -> str:
     return f"{doing} {printable(shards[0].path)}{others}"
 
 
-def _crash_error(source: Source, task: Task, death: WorkerExit) -> Error:
-    how = cause_of(death.code)
-    if isinstance(task, ListShards | IndexShards) or death.shard not in task.shards:
+def _crash_error(source: Source, task: Task, worker_exit: WorkerExit) -> Error:
+    how = cause_of(worker_exit.code)
+    if isinstance(task, ListShards | IndexShards) or worker_exit.shard not in task.shards:
         return ServiceError(
             f"workers keep dying ({how}) at the task of {_describe(task)}. "
             "Run it with workers=0 and `python -X faulthandler` to see where."
         )
-    where = source.place(task.shards[death.shard].path, death.record, death.offset)
+    where = source.place(
+        task.shards[worker_exit.shard].path, worker_exit.record, worker_exit.offset
+    )
     return TransformError(
         f"{where}: a transform crashes every worker at this record ({how}), or in the rows from "
         "here on if it is Batched. Correct it, or put an sl.Filter before it."

@@ -1,4 +1,4 @@
-"""The local service: a supervisor process with a broker and workers, on sockets of its own."""
+"""Starts a loader's private service on this machine: a supervisor, with a broker and workers."""
 
 import fcntl
 import glob
@@ -18,12 +18,16 @@ from shardline_workers.supervisor import LocalEndpoints
 from .sockets import SocketChannel
 
 _PREFIX = "shardline-sockets-"
-_MAX_TEMP_BYTES = 48  # a socket's whole path may have 103
+_MAX_TEMP_BYTES = 48  # a Unix socket's whole path is limited to 103 bytes
 _STOP_SECONDS = 5.0
 
 
 class LocalChannel(SocketChannel):
-    """The sockets' folder is for this user alone, since whoever reaches a worker can run code."""
+    """A channel to a local service, which starts with this object and stops when it is closed.
+
+    The Unix sockets are in a folder that only this user can enter, since anyone who can reach a
+    worker can run code in it.
+    """
 
     def __init__(self, workers: int) -> None:
         with ExitStack() as stack:
@@ -66,6 +70,7 @@ def _new_folder() -> str:
 
 
 def _lock(folder: str) -> int:
+    """Marks the folder as in use, until the returned descriptor is closed."""
     descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
     with suppress(OSError):  # where there are no locks, _sweep gets none either
         fcntl.flock(descriptor, fcntl.LOCK_SH)
@@ -73,7 +78,7 @@ def _lock(folder: str) -> int:
 
 
 def _sweep(temp: str) -> None:
-    """Remove the folders of trainers that were killed at one stroke with their supervisors."""
+    """Removes folders left behind when a trainer and its supervisor were killed together."""
     for folder in glob.glob(os.path.join(glob.escape(temp), _PREFIX + "*")):
         with suppress(OSError), ExitStack() as stack:
             descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)

@@ -1,4 +1,4 @@
-"""A running service on TCP: finding its address and key, and the channel to it."""
+"""Connects a loader to a running service over TCP, and works out that service's address and key."""
 
 import os
 from dataclasses import dataclass
@@ -20,14 +20,18 @@ _WAIT_LONGER = "raise Options(connect_timeout=)."
 
 @dataclass(frozen=True)
 class Remote:
-    """The key is looked for at first use, and so on the machine that a pickled loader ends on."""
+    """A service's address, and its key or the path of the key's file.
+
+    A key that is not given as text is looked up at first use, so a pickled loader finds it on the
+    machine where it runs.
+    """
 
     address: Address
     key: Key | os.PathLike[str] | None
 
 
 def remote_of(address: str | None, auth_key: AuthKey | None, workers: int | None) -> Remote | None:
-    """None for local workers."""
+    """Validates a Loader's service arguments. Returns None if it uses no remote service."""
     if not isinstance(address, str | None):
         raise TypeError(f"address must be text, such as 'tcp://HOST:PORT', not {address!r}")
     if not isinstance(auth_key, str | bytes | os.PathLike | None):
@@ -44,7 +48,9 @@ def remote_of(address: str | None, auth_key: AuthKey | None, workers: int | None
 
 
 class RemoteChannel(SocketChannel):
-    first_patience = _FIRST_SECONDS
+    """A channel to a broker on TCP. The constructor raises if the broker can't be reached."""
+
+    first_connect_timeout = _FIRST_SECONDS
 
     def __init__(self, remote: Remote, connect_timeout: float | None) -> None:
         self._address = remote.address

@@ -1,4 +1,7 @@
-"""The client's sockets. It only dials out: to the broker, and to its workers for their answers."""
+"""The client's ZeroMQ sockets: one to the broker, and one that receives results from workers.
+
+A client only makes outgoing connections, so it needs no open port.
+"""
 
 import secrets
 import time
@@ -12,16 +15,18 @@ from shardline_loader.protocol import Message
 
 from .connection import Channel
 
-_UNREACHED_MILLISECONDS = 2000  # between tries at a worker, whose answers are relayed meanwhile
+_RECONNECT_MILLISECONDS = 2000  # between tries to connect to a worker; the broker relays meanwhile
 
 
 class SocketChannel(Channel):
+    """A channel over real sockets: TCP if there is a `key`, and otherwise Unix sockets."""
+
     def __init__(self, broker: str, key: Key | None) -> None:
         name = secrets.token_hex(8).encode()
         self._network = transport.Network(key)
         self._broker = transport.BrokerConnection(self._network, name, broker)
-        self._workers = self._network.dialler(name)
-        self._workers.reconnect_ivl_max = _UNREACHED_MILLISECONDS
+        self._workers = self._network.dealer(name)
+        self._workers.reconnect_ivl_max = _RECONNECT_MILLISECONDS
         self._endpoints: set[str] = set()
         self._poller = zmq.Poller()
         for socket in (self._broker.socket, self._workers):
@@ -38,8 +43,8 @@ class SocketChannel(Channel):
             while received := transport.receive(socket):
                 yield received
 
-    def follow(self, endpoints: set[str]) -> None:
-        # A worker whose endpoint is of no use is heard by way of the broker.
+    def connect_workers(self, endpoints: set[str]) -> None:
+        # Errors are ignored: the broker relays the results of a worker that can't be reached.
         for endpoint in self._endpoints - endpoints:
             with suppress(zmq.ZMQError):
                 self._workers.disconnect(endpoint)
@@ -49,5 +54,5 @@ class SocketChannel(Channel):
         self._endpoints = endpoints
 
     def close(self) -> None:
-        self._broker.hang_up()
+        self._broker.close()
         self._network.close()

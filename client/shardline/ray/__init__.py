@@ -1,4 +1,8 @@
-"""A Shardline service on a Ray cluster."""
+"""Runs a Shardline service on a Ray cluster.
+
+`_service.py` has `Service`, which manages the Ray actors. `_restarting.py` keeps the command inside
+each actor running.
+"""
 
 from shardline_workers.pipeline import publish as _publish
 

@@ -1,4 +1,4 @@
-"""Keeps a launched command running, for the actors of a Ray service."""
+"""Keeps `shardline broker` or `shardline worker` running inside a Ray actor."""
 
 import os
 import socket
@@ -18,22 +18,23 @@ _RESTART_SECONDS = 1.0
 _LAST_LINES = 5
 
 
-class Kept:
-    """A command that is started again whenever it ends. Its log goes to standard error."""
+class RestartingCommand:
+    """Runs a command, restarts it whenever it exits, and copies its log to standard error."""
 
     def __init__(self, start: Callable[[IO[Any]], Child]) -> None:
-        """`start` is given the log."""
+        """`start` launches the command, with its log going to the file that it is given."""
         self._start = start
         self._command: Child | None = None
         self._failure: str | None = None
         self._starting, self._stopping = threading.Lock(), threading.Event()
-        threading.Thread(target=self._keep, daemon=True).start()
+        threading.Thread(target=self._restart_loop, daemon=True).start()
 
     def failure(self) -> str | None:
-        """Where and how it last ended, with its last words. None if it never has."""
+        """Describes the command's last exit, with the end of its log. None if it never exited."""
         return self._failure
 
     def stop(self, drain: bool = False) -> None:
+        """Stops the command for good. With `drain`, workers finish their tasks first."""
         with self._starting:
             self._stopping.set()
         if self._command is None:
@@ -43,14 +44,14 @@ class Kept:
         else:
             self._command.stop()
 
-    def _keep(self) -> None:
+    def _restart_loop(self) -> None:
         while not self._stopping.is_set():
             readable, writable = os.pipe()
             last: deque[str] = deque(maxlen=_LAST_LINES)
-            relay = threading.Thread(target=_relay, args=(readable, last), daemon=True)
-            relay.start()
+            forwarder = threading.Thread(target=_forward_log, args=(readable, last), daemon=True)
+            forwarder.start()
             cause = self._run(writable)
-            relay.join(_RESTART_SECONDS)  # what a transform has started may hold the pipe open
+            forwarder.join(_RESTART_SECONDS)  # a transform's subprocess may hold the pipe open
             if not self._stopping.is_set():
                 ending = f"ended on {printable(socket.gethostname())} ({cause})"
                 self._failure = "\n  ".join([ending, *last.copy()])
@@ -58,7 +59,7 @@ class Kept:
                 self._stopping.wait(_RESTART_SECONDS)
 
     def _run(self, writable: int) -> str:
-        """Returns how it ended."""
+        """Runs the command once, and returns a description of how it ended."""
         with open(writable, "wb") as log, self._starting:
             if self._stopping.is_set():
                 return "stopped"
@@ -69,7 +70,7 @@ class Kept:
         return children.cause_of(self._command.process.wait())
 
 
-def _relay(readable: int, last: deque[str]) -> None:
+def _forward_log(readable: int, last: deque[str]) -> None:
     with open(readable, errors="replace") as log:
         for line in log:
             if text := printable(line.rstrip()):

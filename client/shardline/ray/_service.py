@@ -1,4 +1,7 @@
-"""A service on a Ray cluster. Each actor keeps one `shardline broker` or `shardline worker` up."""
+"""`shardline.ray.Service`, which runs a broker and workers as Ray actors.
+
+Each actor keeps one `shardline broker` or `shardline worker` command running.
+"""
 
 import os
 import socket
@@ -14,7 +17,7 @@ from shardline_loader.net import Address, auth, probe
 from shardline_workers.extras import require
 
 from .._service import launch
-from ._restarting import Kept
+from ._restarting import RestartingCommand
 
 _POLL_SECONDS = 0.2
 _ANSWER_SECONDS = 3.0
@@ -28,14 +31,31 @@ _WORKER_VARIABLES = {"RAY_kill_child_processes_on_worker_exit": "0"}
 
 
 class Service:
-    """A broker on this node and `workers` workers on any, which serve by the time this returns.
+    """Starts a Shardline service on the current Ray cluster. Call `ray.init()` first.
 
-    Each worker is an actor that reserves one CPU. `actor_options` are Ray's own, for those actors:
-    `resources`, `runtime_env` and so on. `data_root` is a folder on the workers' nodes. `timeout`
-    is the seconds that a start or a resize may take.
+    The broker runs on this node, and the workers on any node. The constructor returns once they are
+    all ready. The service ends with `close()`, at the end of a `with` block, or with the process
+    that created it. A pickled copy, such as one that a training function captures, has `address`
+    and `auth_key` but can't resize or close the service.
 
-    It ends with `close()`, or with the process that made it. A pickled copy, such as a training
-    function captures, has `address` and `auth_key` and controls nothing.
+    Args:
+        workers: The number of worker processes. Each is a Ray actor that reserves one CPU.
+        data_root: The folder on the workers' nodes that relative dataset paths start from.
+        actor_options: Ray's options for the workers' actors, such as `resources` or `runtime_env`.
+        timeout: The seconds that starting, or adding workers, may take.
+
+    Attributes:
+        address: The broker's address, for `Loader(address=)`.
+        auth_key: The service's new random key, for `Loader(auth_key=)`.
+
+    Example:
+        >>> import shardline.ray
+        >>> dataset = sl.Dataset.from_arrays({"x": np.arange(4)})
+        >>> with shardline.ray.Service(workers=1) as service:
+        ...     access = {"address": service.address, "auth_key": service.auth_key}
+        ...     with sl.Loader(dataset, 2, **access) as loader:
+        ...         print([batch["x"].tolist() for batch in loader])
+        [[0, 1], [2, 3]]
     """
 
     address: str
@@ -62,20 +82,24 @@ class Service:
         self._workers: list[Any] = []
         self.auth_key = auth.new_text()
         deadline = time.monotonic() + timeout
-        with ExitStack() as ending:
-            self._start_broker(ending, deadline)
-            ending.callback(self._dismiss, self._workers)  # so that list only changes in place
+        with ExitStack() as cleanup:
+            self._start_broker(cleanup, deadline)
+            cleanup.callback(self._stop_actors, self._workers)  # so change this list only in place
             self._grow(workers, deadline)
-            self._ending: ExitStack | None = ending.pop_all()
+            self._cleanup: ExitStack | None = cleanup.pop_all()
 
     def resize(self, workers: int) -> None:
-        """Returns once new workers serve, or those that go have finished their tasks.
+        """Changes the number of workers, even in the middle of an epoch.
 
-        If it raises, the size is as before.
+        Returns once the new workers are ready, or the removed ones have finished their tasks. If it
+        raises, the number of workers is unchanged.
+
+        Args:
+            workers: The new number of workers, which may be 0.
         """
         workers = whole_number("workers", workers)
         with self._lock:
-            if self._ending is None or self._session != _session():
+            if self._cleanup is None or self._session != _session():
                 raise ServiceError(
                     "this service is closed, or is a copy. Resize the one that was started, "
                     "before close() and ray.shutdown()."
@@ -83,18 +107,18 @@ class Service:
             if workers > len(self._workers):
                 self._grow(workers, time.monotonic() + self._timeout)
             elif workers < len(self._workers):
-                # The first to go are those that wait for a node.
-                placed = _answering(self._workers)
+                # Actors that are still waiting for a node are removed first.
+                placed = _running_actors(self._workers)
                 self._workers.sort(key=lambda actor: actor not in placed)
-                self._dismiss(self._workers[workers:], drain=True)
+                self._stop_actors(self._workers[workers:], drain=True)
                 del self._workers[workers:]
 
     def close(self) -> None:
-        """End the workers and the broker, without waiting for tasks."""
+        """Stops the workers and the broker, without waiting for running tasks."""
         with self._lock:
-            if self._ending is not None:
-                self._ending.close()
-            self._ending = None
+            if self._cleanup is not None:
+                self._cleanup.close()
+            self._cleanup = None
 
     def __enter__(self) -> Self:
         return self
@@ -110,14 +134,14 @@ class Service:
 
     def __setstate__(self, state: tuple[str, str]) -> None:
         self.address, self.auth_key = state
-        self._ending, self._lock = None, threading.Lock()
+        self._cleanup, self._lock = None, threading.Lock()
 
-    def _start_broker(self, ending: ExitStack, deadline: float) -> None:
-        """On this node, the only one that is sure to last as long as the service."""
+    def _start_broker(self, cleanup: ExitStack, deadline: float) -> None:
+        """Starts the broker on this node, the only one sure to last as long as the service."""
         node = Address(_ray().util.get_node_ip_address(), 0)
         # This socket reserves the port while a dead broker is replaced. It never listens, so the
         # broker can bind the port too.
-        holder = ending.enter_context(socket.socket(node.family))
+        holder = cleanup.enter_context(socket.socket(node.family))
         holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         holder.bind(("", 0))
         self.address = str(Address(node.host, holder.getsockname()[1]))
@@ -127,7 +151,7 @@ class Service:
         # A head node often offers no CPU, and one that a killed broker gave up could be taken.
         kind = _ray().remote(num_cpus=0, scheduling_strategy=here, **_RESTARTING)(ShardlineBroker)
         broker = kind.remote(self.address, self.auth_key)
-        ending.callback(self._dismiss, [broker])
+        cleanup.callback(self._stop_actors, [broker])
         self._await("the broker", [broker], deadline)
 
     def _grow(self, workers: int, deadline: float) -> None:
@@ -138,12 +162,12 @@ class Service:
                 self._workers.append(actor)
             self._await("a worker", self._workers[before:], deadline)
         except BaseException:
-            self._dismiss(self._workers[before:])
+            self._stop_actors(self._workers[before:])
             del self._workers[before:]
             raise
 
     def _await(self, role: str, new: list[Any], deadline: float) -> None:
-        """Until the broker has all the workers. Raises as soon as one of these actors fails."""
+        """Waits until the broker has all the workers. Raises as soon as a `new` actor fails."""
         asked = {actor.failure.remote(): actor for actor in new}
         while (serving := self._serving()) is None or serving < len(self._workers):
             for answer in _finished(list(asked), 0):
@@ -156,7 +180,7 @@ class Service:
                 actor = asked.pop(answer)
                 asked[actor.failure.remote()] = actor
             if time.monotonic() > deadline:
-                raise self._late(serving)
+                raise self._timeout_error(serving)
             time.sleep(_POLL_SECONDS)
 
     def _serving(self) -> int | None:
@@ -168,7 +192,7 @@ class Service:
             return None
         return sum(host.workers for host in report.hosts if not host.draining)
 
-    def _late(self, serving: int | None) -> ServiceError:
+    def _timeout_error(self, serving: int | None) -> ServiceError:
         if serving is None:
             return ServiceError(
                 f"the broker does not answer at {self.address} after {self._timeout:g} s. "
@@ -183,11 +207,11 @@ class Service:
             "raise timeout=."
         )
 
-    def _dismiss(self, actors: list[Any], drain: bool = False) -> None:
+    def _stop_actors(self, actors: list[Any], drain: bool = False) -> None:
         if self._session != _session():
             return  # ray.shutdown() has ended them
         try:
-            stops = [actor.stop.remote(drain) for actor in _answering(actors)]
+            stops = [actor.stop.remote(drain) for actor in _running_actors(actors)]
             _finished(stops, launch.STOP_SECONDS + _ANSWER_SECONDS)
         finally:
             for actor in actors:
@@ -196,12 +220,12 @@ class Service:
 
 # Ray's logs and dashboard show these classes' names, and a runtime_env's variables, but no
 # arguments. So the key is an argument.
-class ShardlineBroker(Kept):
+class ShardlineBroker(RestartingCommand):
     def __init__(self, address: str, key: str) -> None:
         super().__init__(lambda log: launch.start_broker(address, key, log=log)[0])
 
 
-class ShardlineWorker(Kept):
+class ShardlineWorker(RestartingCommand):
     def __init__(self, address: str, key: str, data_root: str) -> None:
         options = ("--data-root", data_root, "--log-level", "warning")
         super().__init__(lambda log: launch.start_workers(address, key, 1, *options, log=log))
@@ -223,9 +247,9 @@ def _ray() -> Any:
 
 
 def _session() -> tuple[str, str] | None:
-    """What tells one ray.init() from another, or None if this process is on no cluster.
+    """Identifies the current `ray.init()`, or returns None if this process is on no cluster.
 
-    Then most calls to Ray would start one, so ask this first.
+    Call this before other Ray functions, most of which would start a cluster if there is none.
     """
     if not _ray().is_initialized():
         return None
@@ -233,12 +257,12 @@ def _session() -> tuple[str, str] | None:
     return context.get_node_id(), context.get_job_id()
 
 
-def _answering(actors: list[Any]) -> list[Any]:
-    """Those that run, as against waiting for a node."""
+def _running_actors(actors: list[Any]) -> list[Any]:
+    """Returns the actors that are running, as opposed to waiting for a node."""
     asked = {actor.failure.remote(): actor for actor in actors}
     return [asked[answer] for answer in _finished(list(asked), _ANSWER_SECONDS)]
 
 
 def _finished(calls: list[Any], seconds: float) -> list[Any]:
-    """Waits that long for them all."""
+    """Waits up to `seconds` for all the calls, and returns those that have finished."""
     return _ray().wait(calls, num_returns=len(calls), timeout=seconds)[0] if calls else []

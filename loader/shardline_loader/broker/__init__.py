@@ -1,6 +1,11 @@
-"""The broker, which queues tasks and assigns them to workers."""
+"""The broker process, which queues clients' tasks and hands them to workers.
 
-from .scheduler import ROLL_SECONDS, WORKER_TIMEOUT
+`scheduler.py` makes the decisions, without I/O, on the records in `state.py`. `assignment.py` picks
+the workers for each job, and `metrics.py` builds status reports. `server.py` connects all of that
+to a socket and a clock.
+"""
+
+from .scheduler import HEARTBEAT_SECONDS, WORKER_TIMEOUT
 from .server import Broker
 
-__all__ = ["ROLL_SECONDS", "WORKER_TIMEOUT", "Broker"]
+__all__ = ["HEARTBEAT_SECONDS", "WORKER_TIMEOUT", "Broker"]

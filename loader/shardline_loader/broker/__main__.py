@@ -1,4 +1,4 @@
-"""Runs the process."""
+"""The entry point of a local service's broker, which the supervisor starts."""
 
 import sys
 

@@ -1,17 +1,19 @@
-"""The broker's rates, and its Report."""
+"""Turns the scheduler's counters into rates, and builds the Report for `shardline status`."""
 
 from .. import VERSION
 from ..protocol import BrokerReport, HostReport, JobReport, Report
 from .scheduler import Scheduler
-from .state import BrokerJob, Count, Host
+from .state import BrokerJob, Host, RateCounter
 
 
 class Metrics:
+    """The broker's statistics. Call `tick` periodically to update the rates."""
+
     def __init__(self, scheduler: Scheduler, now: float, cpu_seconds: float) -> None:
         self._scheduler = scheduler
         self._began = self._ticked = now
-        self._cpu, self._cpu_before = Count(), cpu_seconds
-        self.relayed = Count()
+        self._cpu, self._cpu_before = RateCounter(), cpu_seconds
+        self.relayed = RateCounter()
 
     def tick(self, now: float, cpu_seconds: float) -> None:
         scheduler, self._cpu.total = self._scheduler, cpu_seconds - self._cpu_before
@@ -55,11 +57,11 @@ def _job_report(job: BrokerJob, now: float) -> JobReport:
     return JobReport(
         name=job.name,
         loader=job.client.decode(errors="replace"),
-        pulse=job.pulse,
-        workers=len(job.crew),
+        stats=job.stats,
+        workers=len(job.assigned),
         tasks_queued=len(job.queue),
         tasks_leased=sum(bool(t.worker) and t.sent_at is None for t in job.tasks.values()),
         tasks=int(job.finished.total),
         tasks_per_second=job.finished.rate,
-        silent_seconds=now - job.heard,
+        silent_seconds=now - job.last_seen,
     )

@@ -1,7 +1,11 @@
-"""The broker's decisions, with no sockets and no clock: events in, messages out.
+"""The broker's scheduling logic, as a state machine with no I/O: events in, messages out.
 
-All that it knows, its peers keep telling it. So a lost message or a restart heals by itself, and a
-task that runs twice does no harm: only the client's receipt completes it.
+Each job (one dataset of one loader) has a queue of tasks. The scheduler leases them, earliest
+first, to the job's assigned workers, and queues a task again if its worker or its result is lost.
+
+The broker holds only soft state: peers resend theirs periodically, so a lost message or a broker
+restart heals by itself. A task is complete only when its client stops requesting it, and running
+one twice is harmless.
 """
 
 import logging
@@ -28,17 +32,17 @@ from ..protocol import (
     WorkerExit,
 )
 from .assignment import Assignments
-from .state import DEPTH, PATIENCE, BrokerJob, BrokerTask, Count, Host, Worker
+from .state import LOSS_SECONDS, MAX_LEASES, BrokerJob, BrokerTask, Host, RateCounter, Worker
 
-ROLL_SECONDS = 0.5
+HEARTBEAT_SECONDS = 0.5
 WORKER_TIMEOUT = 5.0
-PROBE_SECONDS = 5.0  # a silent job stays for as long as its client is connected
+PROBE_SECONDS = 5.0  # between probes of a silent client, whose job stays while it is connected
 _ACTIVE_SECONDS = 60.0
 _LEAST_COST = 1e-4
 _TASKS_WORTH_WAITING = 10
 
-# How many workers a task may take with it. A kill mostly comes from outside; but it is also how a
-# task that exhausts the memory ends.
+# How many workers may die on one task before it is given up. Kills get higher limits than crashes:
+# they mostly come from outside, although a task that exhausts the memory also ends in one.
 _CRASHES, _KILLS_AT_ONE_RECORD, _KILLS = 2, 6, 16
 _KILL_CODES = {-signal.SIGKILL, -signal.SIGTERM, -signal.SIGHUP, -signal.SIGINT}
 
@@ -46,105 +50,116 @@ _log = logging.getLogger("shardline")
 
 
 @dataclass(frozen=True)
-class Gone:
-    """The event that a message could not be sent, as that peer is not connected."""
+class Disconnected:
+    """The event that a send failed because the peer is not connected."""
 
 
-Event: TypeAlias = Message | OtherProtocol | Gone | None
+Event: TypeAlias = Message | OtherProtocol | Disconnected | None
 Outbox: TypeAlias = list[tuple[bytes, Message]]
 
 
 class Scheduler:
-    """Its public attributes are for reading."""
+    """Tracks jobs, hosts and workers. Only `handle` changes them; others may read them."""
 
     def __init__(self, first_number: int = 0) -> None:
-        """A restarted broker takes another `first_number`, so that old numbers mean nothing."""
+        """Numbers leases and assignment versions from `first_number`.
+
+        A restarted broker must pass a different one, so that numbers from before match nothing.
+        """
         self.jobs: dict[str, BrokerJob] = {}
         self.hosts: dict[str, Host] = {}
         self.workers: dict[bytes, Worker] = {}
-        self.finished = Count()
+        self.finished = RateCounter()
         self.repeated = self.lost = 0
-        self._crews = Assignments(self._on_new_crew)
+        self._assignments = Assignments(self._on_assignment_change)
         self._number = first_number
         self._now = 0.0
         self._out: Outbox = []
-        self._stirred: dict[BrokerJob, None] = {}  # the jobs that may have a task to lease
+        self._jobs_to_serve: dict[BrokerJob, None] = {}  # the jobs that may have a task to lease
 
     def handle(self, now: float, sender: bytes, event: Event) -> Outbox:
-        """Take an event or, with None, the passing of time."""
+        """Applies one event, and returns the messages to send. None is a clock tick."""
         self._now, self._out = now, []
         match event:
             case Ready():
                 self._on_ready(sender, event)
             case TaskRequest():
-                self._on_want(sender, event)
+                self._on_task_request(sender, event)
             case Heartbeat():
-                self._on_roll(sender, event)
+                self._on_heartbeat(sender, event)
             case Leave(name) if name in self.jobs and self.jobs[name].client == sender:
                 self._drop_job(self.jobs[name], "has ended")
             case Probe() | OtherProtocol():
                 self._out.append((sender, Echo()))
-            case Gone():
-                self._on_gone(sender)
+            case Disconnected():
+                self._on_disconnected(sender)
             case None:
                 self._watch_workers()
                 self._watch_jobs()
-                self._crews.balance(now - _ACTIVE_SECONDS)
-        for job in self._stirred:
+                self._assignments.balance(now - _ACTIVE_SECONDS)
+        for job in self._jobs_to_serve:
             self._serve_job(job)
-        self._stirred.clear()
+        self._jobs_to_serve.clear()
         return self._out
 
-    def _on_want(self, client: bytes, want: TaskRequest) -> None:
-        job = self.jobs.get(want.job)
-        if job is None and want.job_spec is not None:
-            job = self.jobs[want.job] = BrokerJob(
-                want.job, client, want.job_spec, want.workers, self._now
+    def _on_task_request(self, client: bytes, request: TaskRequest) -> None:
+        job = self.jobs.get(request.job)
+        if job is None and request.job_spec is not None:
+            job = self.jobs[request.job] = BrokerJob(
+                request.job, client, request.job_spec, request.max_workers, self._now
             )
-            self._crews.add_job(job)
+            self._assignments.add_job(job)
         if job is None:
-            self._out.append((client, Status(want.job, True, want.tasks, -1, 0, [], self._now)))
+            self._out.append(
+                (client, Status(request.job, True, request.tasks, -1, 0, [], self._now))
+            )
             return
-        known = job.pulse
-        job.heard, job.pulse = self._now, want.pulse or known
-        if job.pulse and not known:
-            _log.info("%s has begun", _named(job))
-        lacking = self._update_tasks(job, want)
-        if want.waiting:
-            self._recover(job, min(self._now, want.as_of))
-        if lacking or want.waiting or want.roster != job.roster:
-            senders = {*job.crew, *(task.worker for task in job.tasks.values())}
+        known = job.stats
+        job.last_seen, job.stats = self._now, request.stats or known
+        if job.stats and not known:
+            _log.info("%s has begun", _describe(job))
+        lacking = self._update_tasks(job, request)
+        if request.waiting:
+            self._retry_lost(job, min(self._now, request.as_of))
+        if lacking or request.waiting or request.assignment_version != job.assignment_version:
+            senders = {*job.assigned, *(task.worker for task in job.tasks.values())}
             endpoints = sorted(worker.endpoint for worker in senders if worker and worker.endpoint)
             status = Status(
-                job.name, False, lacking, job.roster, len(job.crew), endpoints, self._now
+                job.name,
+                False,
+                lacking,
+                job.assignment_version,
+                len(job.assigned),
+                endpoints,
+                self._now,
             )
             self._out.append((client, status))
 
-    def _update_tasks(self, job: BrokerJob, want: TaskRequest) -> list[int]:
-        """Returns the tasks that are wanted, but whose orders it lacks."""
-        for order in want.orders:
-            if order.task not in job.tasks:
-                job.tasks[order.task] = BrokerTask(job, order)
-                self._enqueue(job.tasks[order.task])
+    def _update_tasks(self, job: BrokerJob, request: TaskRequest) -> list[int]:
+        """Syncs the job's tasks with the request. Returns the tasks whose specs are missing."""
+        for spec in request.specs:
+            if spec.task not in job.tasks:
+                job.tasks[spec.task] = BrokerTask(job, spec)
+                self._enqueue(job.tasks[spec.task])
         lacking = []
-        for number in job.tasks.keys() ^ want.tasks:
+        for number in job.tasks.keys() ^ request.tasks:
             if (unwanted := job.tasks.pop(number, None)) is None:
                 lacking.append(number)
             elif unwanted.worker is None and not unwanted.given_up:
                 job.queue.remove(number)
         return sorted(lacking)
 
-    def _recover(self, job: BrokerJob, as_of: float) -> None:
-        """Send again what the waiting client should have had by then."""
+    def _retry_lost(self, job: BrokerJob, as_of: float) -> None:
+        """Repeats the results and crash reports that the client should have had by `as_of`."""
         for number, task in job.tasks.items():
             if task.given_up:
-                self._out.append((job.client, Crashed(job.name, number, task.deaths[-1])))
+                self._out.append((job.client, Crashed(job.name, number, task.exits[-1])))
             elif task.sent_at is not None and task.overdue(as_of - task.sent_at):
                 self._enqueue(task)
 
     def _on_ready(self, name: bytes, ready: Ready) -> None:
         worker = self.workers.get(name) or self._add_worker(name, ready)
-        worker.heard, worker.job_specs = self._now, set(ready.jobs)
+        worker.last_seen, worker.job_specs = self._now, set(ready.jobs)
         finished = ready.finished if ready.finished in worker.leases else None
         for lease, (task, since) in list(worker.leases.items()):
             if lease == finished and task.job.name in worker.job_specs:
@@ -152,12 +167,12 @@ class Scheduler:
             elif lease <= (finished or 0) or (
                 ready.finished is None and task.overdue(self._now - since)
             ):
-                # Leases run in order, so this one was lost or came without its recipe.
+                # Leases run in sequence, so this one was lost or came without its job spec.
                 self._enqueue(self._release(worker, lease))
         if ready.finished is not None:
             worker.began = self._now
-        worker.hogged &= ready.finished is None and bool(worker.leases)
-        if stale := [job for job in ready.jobs if self.jobs.get(job) not in worker.due]:
+        worker.in_long_task &= ready.finished is None and bool(worker.leases)
+        if stale := [job for job in ready.jobs if self.jobs.get(job) not in worker.next_turn]:
             worker.job_specs.difference_update(stale)
             self._out.append((name, Forget(stale)))
         self._serve_worker(worker)
@@ -169,38 +184,38 @@ class Scheduler:
         for count in (self.finished, job.finished, worker.host.finished):
             count.total += 1
 
-    def _on_roll(self, sender: bytes, roll: Heartbeat) -> None:
-        host = self._host(roll.host)
-        if not host.label and roll.label:
-            _log.info("%s has joined", printable(roll.label))
-        host.heard, host.label = self._now, roll.label
-        for death in roll.deaths:
-            worker = host.workers.get(death.worker)
-            if worker is not None and death.lease in worker.leases:
-                self._blame(worker.leases[death.lease][0], death)
-        if roll.draining and not host.draining:
+    def _on_heartbeat(self, sender: bytes, heartbeat: Heartbeat) -> None:
+        host = self._host(heartbeat.host)
+        if not host.label and heartbeat.label:
+            _log.info("%s has joined", printable(heartbeat.label))
+        host.last_seen, host.label = self._now, heartbeat.label
+        for worker_exit in heartbeat.exits:
+            worker = host.workers.get(worker_exit.worker)
+            if worker is not None and worker_exit.lease in worker.leases:
+                self._record_crash(worker.leases[worker_exit.lease][0], worker_exit)
+        if heartbeat.draining and not host.draining:
             _log.info("%s is draining", printable(host.label))
             host.draining = True
             for worker in host.workers.values():
-                self._crews.remove_worker(worker)
-        running = set(roll.running)
+                self._assignments.remove_worker(worker)
+        running = set(heartbeat.running)
         for worker in list(host.workers.values()):
             if worker.name in running:
-                worker.heard = self._now
+                worker.last_seen = self._now
             else:
                 self._drop_worker(worker, "has died or is stopped")
-        # A worker's last chunk needs time to leave it.
-        busy = any(w.leases or self._now - w.began < PATIENCE for w in host.workers.values())
+        # A worker needs time to finish sending its last result.
+        busy = any(w.leases or self._now - w.began < LOSS_SECONDS for w in host.workers.values())
         self._out.append((sender, Echo(drained=host.draining and not busy)))
 
-    def _blame(self, task: BrokerTask, death: WorkerExit) -> None:
-        task.deaths += (death,)
-        if _fatal(task.deaths):
+    def _record_crash(self, task: BrokerTask, worker_exit: WorkerExit) -> None:
+        task.exits += (worker_exit,)
+        if _should_give_up(task.exits):
             task.given_up = True
-            self._out.append((task.job.client, Crashed(task.job.name, task.order.task, death)))
-            _log.warning("%s has a task that keeps killing workers", _named(task.job))
+            self._out.append((task.job.client, Crashed(task.job.name, task.spec.task, worker_exit)))
+            _log.warning("%s has a task that keeps killing workers", _describe(task.job))
 
-    def _on_gone(self, peer: bytes) -> None:
+    def _on_disconnected(self, peer: bytes) -> None:
         if worker := self.workers.get(peer):
             self._drop_worker(worker, "is disconnected")
         elif host := self.hosts.get(peer.decode(errors="replace")):
@@ -210,43 +225,43 @@ class Scheduler:
 
     def _watch_workers(self) -> None:
         for worker in list(self.workers.values()):
-            worker.book(self._now)
-            if self._now - worker.heard > WORKER_TIMEOUT:
+            worker.count_busy_time(self._now)
+            if self._now - worker.last_seen > WORKER_TIMEOUT:
                 self._drop_worker(worker, "is silent")
-            elif worker.leases and self._now - worker.began > PATIENCE:
-                self._relieve(worker)
+            elif worker.leases and self._now - worker.began > LOSS_SECONDS:
+                self._reroute_around(worker)
         for host in list(self.hosts.values()):
-            silent = self._now - host.heard
+            silent = self._now - host.last_seen
             if silent > WORKER_TIMEOUT and not host.workers:
                 self._drop_host(host, "is silent")
-            elif host.label and 1.5 * ROLL_SECONDS < silent < WORKER_TIMEOUT:
-                self._out.append((host.name.encode(), Probe()))  # a killed one shows as Gone
+            elif host.label and 1.5 * HEARTBEAT_SECONDS < silent < WORKER_TIMEOUT:
+                self._out.append((host.name.encode(), Probe()))  # the send fails if it was killed
 
-    def _relieve(self, worker: Worker) -> None:
-        """It is in a long task, so other jobs' work goes elsewhere, if that wastes little."""
-        worker.hogged, waited = True, self._now - worker.began
+    def _reroute_around(self, worker: Worker) -> None:
+        """Moves other jobs' tasks off a worker that is in a long task, where that wastes little."""
+        worker.in_long_task, waited = True, self._now - worker.began
         (long, _), *_ = worker.leases.values()
         others = [
             job
-            for job in worker.due
+            for job in worker.next_turn
             if job is not long.job
             and waited > _TASKS_WORTH_WAITING * job.cost
-            and not all(mate.hogged for mate in job.crew)
+            and not all(other.in_long_task for other in job.assigned)
         ]
         stuck = waited > WORKER_TIMEOUT  # streams are costly to move
         for lease, (task, since) in list(worker.leases.items()):
-            if task.worker and task.job in others and (stuck or task.order.stream is None):
-                # The worker will run it all the same, so it keeps its place there.
-                worker.leases[lease] = BrokerTask(task.job, task.order), since
+            if task.worker and task.job in others and (stuck or task.spec.stream is None):
+                # The worker will still run this lease, so a placeholder keeps its slot taken.
+                worker.leases[lease] = BrokerTask(task.job, task.spec), since
                 self._enqueue(task)
         for job in others if stuck else ():
-            job.evict(worker)
-            self._stirred[job] = None
+            job.take_streams_from(worker)
+            self._jobs_to_serve[job] = None
 
     def _watch_jobs(self) -> None:
         for job in self.jobs.values():
-            if self._now - max(job.heard, job.probed) > PROBE_SECONDS:
-                job.probed = self._now
+            if self._now - max(job.last_seen, job.last_probed) > PROBE_SECONDS:
+                job.last_probed = self._now
                 self._out.append((job.client, Probe()))
 
     def _host(self, name: str) -> Host:
@@ -257,16 +272,17 @@ class Scheduler:
         worker = Worker(name, host, ready.endpoint, self._now)
         self.workers[name] = host.workers[name] = worker
         if not host.draining:
-            self._crews.add_worker(worker)
+            self._assignments.add_worker(worker)
         return worker
 
     def _drop_worker(self, worker: Worker, why: str) -> None:
         del self.workers[worker.name], worker.host.workers[worker.name]
-        self._crews.remove_worker(worker)
+        self._assignments.remove_worker(worker)
         if not worker.host.draining:
             self.lost += 1
             _log.info("a worker of %s %s", printable(worker.host.label or worker.host.name), why)
-        # What it had sent may have died with it, in its outgoing queue. A drain waits for that.
+        # Results that it reported as sent may have been lost in its outgoing queue, so they run
+        # again. A drain waits for that queue, so a drained worker's results don't.
         for job in self.jobs.values():
             for task in job.tasks.values():
                 if task.worker is worker and (task.sent_at is None or not worker.host.draining):
@@ -281,73 +297,76 @@ class Scheduler:
 
     def _drop_job(self, job: BrokerJob, why: str) -> None:
         del self.jobs[job.name]
-        self._crews.remove_job(job)
+        self._assignments.remove_job(job)
         job.tasks.clear()
         job.queue.clear()
-        if job.pulse:
-            _log.info("%s %s", _named(job), why)
+        if job.stats:
+            _log.info("%s %s", _describe(job), why)
 
-    def _on_new_crew(self, job: BrokerJob) -> None:
-        job.roster = self._number = self._number + 1
-        self._stirred[job] = None
+    def _on_assignment_change(self, job: BrokerJob) -> None:
+        job.assignment_version = self._number = self._number + 1
+        self._jobs_to_serve[job] = None
 
     def _enqueue(self, task: BrokerTask) -> None:
-        job, number, again = task.job, task.order.task, task.worker is not None
+        job, number, again = task.job, task.spec.task, task.worker is not None
         task.worker = task.sent_at = None
         if job.tasks.get(number) is task and not task.given_up:
             insort(job.queue, number)
-            self._stirred[job] = None
+            self._jobs_to_serve[job] = None
             self.repeated += again
 
     def _release(self, worker: Worker, lease: int) -> BrokerTask:
-        worker.book(self._now)
+        worker.count_busy_time(self._now)
         return worker.leases.pop(lease)[0]
 
     def _serve_job(self, job: BrokerJob) -> None:
-        """Idle workers first. One that has room has no other job waiting for it."""
-        for load in range(DEPTH):
-            for worker in job.crew:
+        """Leases the job's queued tasks, to idle workers first.
+
+        This is fair to other jobs, because a worker with room has none waiting for it.
+        """
+        for load in range(MAX_LEASES):
+            for worker in job.assigned:
                 if not job.queue:
                     return
                 if len(worker.leases) == load:
                     self._lease(job, worker)
 
     def _serve_worker(self, worker: Worker) -> None:
-        """Jobs get equal shares of its time, however long their tasks are."""
-        while len(worker.leases) < DEPTH:
-            waiting = sorted((job for job in worker.due if job.queue), key=worker.due.__getitem__)
+        """Fills a worker's free lease slots. Jobs get equal time, however long their tasks are."""
+        while len(worker.leases) < MAX_LEASES:
+            waiting = sorted(
+                (job for job in worker.next_turn if job.queue), key=worker.next_turn.__getitem__
+            )
             if not any(self._lease(job, worker) for job in waiting):
                 return
 
     def _lease(self, job: BrokerJob, worker: Worker) -> bool:
         if not worker.has_room_for(job) or (task := job.next_for(worker)) is None:
             return False
-        worker.book(self._now)
+        worker.count_busy_time(self._now)
         if not worker.leases:
             worker.began = self._now
         worker.charge(job)
-        job.queue.remove(task.order.task)
+        job.queue.remove(task.spec.task)
         self._number += 1
         task.worker, worker.leases[self._number] = worker, (task, self._now)
         job_spec = None if job.name in worker.job_specs else job.job_spec
         worker.job_specs.add(job.name)
-        lease = Lease(
-            self._number, job.client, job.name, task.order.task, task.order.body, job_spec
-        )
+        lease = Lease(self._number, job.client, job.name, task.spec.task, task.spec.body, job_spec)
         self._out.append((worker.name, lease))
         return True
 
 
-def _fatal(deaths: Sequence[WorkerExit]) -> bool:
-    last, kills = deaths[-1], [death for death in deaths if death.code in _KILL_CODES]
+def _should_give_up(exits: Sequence[WorkerExit]) -> bool:
+    last, kills = exits[-1], [each for each in exits if each.code in _KILL_CODES]
     alike = sum((kill.shard, kill.record) == (last.shard, last.record) for kill in kills)
     return (
-        len(deaths) - len(kills) >= _CRASHES
+        len(exits) - len(kills) >= _CRASHES
         or (last.record >= 0 and alike >= _KILLS_AT_ONE_RECORD)
         or len(kills) >= _KILLS
     )
 
 
-def _named(job: BrokerJob) -> str:
-    whose = f" ({job.pulse.files}, for {job.pulse.label})" if job.pulse else ""
+def _describe(job: BrokerJob) -> str:
+    whose = f" ({job.stats.files}, for {job.stats.label})" if job.stats else ""
     return printable(f"job {job.name}{whose}")

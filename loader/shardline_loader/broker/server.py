@@ -1,4 +1,7 @@
-"""The broker process: the scheduler's socket loop and clock."""
+"""The broker's event loop: passes messages and clock ticks to the scheduler, and sends its output.
+
+The loop also answers report requests, and relays results to clients that can't reach a worker.
+"""
 
 import secrets
 import time
@@ -11,27 +14,29 @@ from ..net import transport
 from ..process import Parent
 from ..protocol import Relay, ReportRequest
 from .metrics import Metrics
-from .scheduler import Event, Gone, Scheduler
+from .scheduler import Disconnected, Event, Scheduler
 
 _TICK = 0.25
 
 
 class Broker:
+    """A broker listening on `endpoint`. The attribute of that name has the port that was bound."""
+
     def __init__(self, network: transport.Network, endpoint: str) -> None:
         transport.allow_many_connections()
         self._socket = network.listen(endpoint)
         self.endpoint = self._socket.get_string(zmq.LAST_ENDPOINT)
         self._scheduler = Scheduler(first_number=secrets.randbits(48))
-        self._ledger = Metrics(self._scheduler, time.monotonic(), time.process_time())
+        self._metrics = Metrics(self._scheduler, time.monotonic(), time.process_time())
 
-    def serve(self, goes_on: Callable[[], bool]) -> None:
-        """`goes_on` is asked a few times a second."""
-        while goes_on():
+    def serve(self, keep_running: Callable[[], bool]) -> None:
+        """Handles messages until `keep_running`, called a few times a second, returns False."""
+        while keep_running():
             self._serve_until(end := time.monotonic() + _TICK)
-            # After a pause of its own, peers would seem silent whose messages are only unread.
+            # Skip the timeout checks if this process was paused: unread peers would look silent.
             if time.monotonic() - end < _TICK:
                 self._handle(b"", None)
-            self._ledger.tick(time.monotonic(), time.process_time())
+            self._metrics.tick(time.monotonic(), time.process_time())
 
     def _serve_until(self, end: float) -> None:
         while (left := end - time.monotonic()) > 0:
@@ -41,9 +46,9 @@ class Broker:
             sender, message, frames = received
             if isinstance(message, Relay):
                 transport.send_to(self._socket, message.client, message.reply, frames)
-                self._ledger.relayed.total += sum(map(len, frames))
+                self._metrics.relayed.total += sum(map(len, frames))
             elif isinstance(message, ReportRequest):
-                transport.send_to(self._socket, sender, self._ledger.report(time.monotonic()))
+                transport.send_to(self._socket, sender, self._metrics.report(time.monotonic()))
             else:
                 self._handle(sender, message)
 
@@ -52,11 +57,11 @@ class Broker:
         while out:
             peer, message = out.popleft()
             if not transport.send_to(self._socket, peer, message):
-                out += self._scheduler.handle(time.monotonic(), peer, Gone())
+                out += self._scheduler.handle(time.monotonic(), peer, Disconnected())
 
 
 def main(endpoint: str, parent: str) -> None:
-    """A local service's broker."""
-    owner = Parent(int(parent)).tied()
+    """Runs a local service's broker until its parent process ends."""
+    owner = Parent(int(parent)).die_with_parent()
     with transport.Network(None) as network:
         Broker(network, endpoint).serve(owner.alive)

@@ -1,4 +1,9 @@
-"""ZeroMQ sockets, addresses and authentication."""
+"""Networking for the service: ZeroMQ sockets, addresses and authentication.
+
+`transport.py` sends and receives the messages of `protocol/`. `addresses.py` parses TCP addresses,
+and `auth.py` finds or creates the shared key. `probe.py` sends a broker a single request, and
+diagnoses a failure to connect.
+"""
 
 from . import auth, probe, transport
 from .addresses import DEFAULT_PORT, EVERYWHERE, LOOPBACK, Address

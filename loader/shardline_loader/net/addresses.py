@@ -1,4 +1,4 @@
-"""TCP addresses as users write them, and as sockets need them."""
+"""Parses the TCP addresses that users write, and converts them for sockets."""
 
 import re
 import socket
@@ -16,12 +16,14 @@ _FORM = re.compile(r"(tcp://)?([\w.-]+|\*|\[[\w:.%]+\])(:\d+)?/?", re.IGNORECASE
 
 @dataclass(frozen=True)
 class Address:
+    """A TCP host and port. `str()` gives the ZeroMQ endpoint, tcp://HOST:PORT."""
+
     host: str
-    port: int  # to listen on 0 is to take any free one
+    port: int  # when listening, 0 picks a free port
 
     @classmethod
     def parse(cls, text: str, default_port: int = DEFAULT_PORT) -> Self:
-        """Takes tcp://HOST:PORT, of which only the host is needed. The host * is every one."""
+        """Parses tcp://HOST:PORT. Only the host is required, and * means all interfaces."""
         text = text.strip()
         try:
             url = urlsplit(text if "://" in text else f"tcp://{text}")
@@ -45,11 +47,11 @@ class Address:
 
     @property
     def family(self) -> socket.AddressFamily:
-        """A name stands for its IPv4 address, as it does in ZeroMQ."""
+        """The socket family. A host name counts as IPv4, as it does in ZeroMQ."""
         return socket.AF_INET6 if self.ipv6 else socket.AF_INET
 
     def resolved(self) -> "Address":
-        """ZeroMQ listens only on numbers."""
+        """Returns this address with a numeric host, since ZeroMQ can't listen on a name."""
         try:
             return Address(str(socket.getaddrinfo(self.host, 0, self.family)[0][4][0]), self.port)
         except OSError as error:
@@ -58,7 +60,7 @@ class Address:
             ) from None
 
     def own_host(self) -> str:
-        """This machine's address on the route to that one. Nothing is sent."""
+        """Returns this machine's IP address on the route to this address. Nothing is sent."""
         with socket.socket(self.family, socket.SOCK_DGRAM) as probe:
             probe.connect((self.host, self.port))
             return str(probe.getsockname()[0])

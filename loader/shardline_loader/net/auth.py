@@ -1,4 +1,4 @@
-"""The shared key: where it is found or made, and the CURVE key pair that follows from it."""
+"""Finds or creates a service's shared key, and derives ZeroMQ's CURVE key pair from it."""
 
 import hashlib
 import os
@@ -17,20 +17,21 @@ from ..errors import Refused, ServiceError, printable
 KEY_VARIABLE, FILE_VARIABLE = "SHARDLINE_AUTH_KEY", "SHARDLINE_AUTH_KEY_FILE"
 HOW_TO_GIVE = f"Put the key itself in {KEY_VARIABLE}, or its file's path in {FILE_VARIABLE}."
 
-# Whoever sees a handshake can try keys against it at leisure.
+# Anyone who captures a handshake can guess keys against it offline, so short keys are refused.
 _SHORTEST, _LONGEST = 16, 1024
 _MAKE_ONE = 'Make one with: python -c "import secrets; print(secrets.token_hex())"'
 
 
 @dataclass(frozen=True)
 class Key:
-    """Both ends of a connection use the one pair, so each proves that it has the shared key."""
+    """The CURVE key pair. Both ends use the same one, so each proves that it has the shared key."""
 
     secret: bytes = field(repr=False)
-    origin: str  # for messages
+    origin: str  # where the key was found, for error messages
 
     @classmethod
     def of(cls, text: str, origin: str) -> Self:
+        """Validates a shared key's text, and derives the key pair from it."""
         text = text.strip()
         if os.path.isfile(text):  # as a key, a path would be easy to guess
             raise Refused(
@@ -50,11 +51,12 @@ class Key:
 
 
 def new_text() -> str:
+    """Returns the text of a new random key."""
     return secrets.token_hex()
 
 
 def key_file(given: str | os.PathLike[str] | None = None) -> Path | None:
-    """The file that the key is read from, or None if the environment holds the key itself."""
+    """Returns the file to read the key from, or None if the environment holds the key itself."""
     if given is None and os.environ.get(KEY_VARIABLE):
         return None
     home = Path(os.environ.get("XDG_CONFIG_HOME") or "~/.config")
@@ -64,7 +66,11 @@ def key_file(given: str | os.PathLike[str] | None = None) -> Path | None:
 
 
 def find(file: str | os.PathLike[str] | None = None) -> Key:
-    """The key in this file, or else in the environment, the file that it names, or the default."""
+    """Loads the key, or raises ServiceError if there is none.
+
+    The first of these that is set is used: `file`, SHARDLINE_AUTH_KEY, SHARDLINE_AUTH_KEY_FILE, and
+    the default file.
+    """
     if (path := key_file(file)) is None:
         return Key.of(os.environ[KEY_VARIABLE], KEY_VARIABLE)
     try:
@@ -78,7 +84,7 @@ def find(file: str | os.PathLike[str] | None = None) -> Key:
 
 
 def create(path: Path) -> bool:
-    """Make a key that only its owner can read, unless there is a file. It appears whole."""
+    """Atomically writes a new key file that only its owner can read. False if one exists."""
     if os.path.lexists(path):
         return False
     try:
@@ -87,7 +93,7 @@ def create(path: Path) -> bool:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile("w", dir=path.parent) as file, suppress(FileExistsError):
             print(new_text(), file=file, flush=True)
-            os.fsync(file.fileno())  # NFS tells of a full disk only now
+            os.fsync(file.fileno())  # NFS reports a full disk only here
             os.link(file.name, path)
             return True
     except OSError as error:

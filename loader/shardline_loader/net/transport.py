@@ -1,7 +1,8 @@
-"""ZeroMQ sockets as Shardline uses them. Every TCP socket is encrypted, and requires the key.
+"""Creates ZeroMQ sockets, and sends and receives messages on them.
 
-Chunks meet no high-water mark, because ZeroMQ's counts messages and drops them silently. What is
-in flight is bounded in bytes by the clients' credit instead.
+Every TCP socket is encrypted and requires the shared key. Task results are subject to no high-water
+mark, because ZeroMQ's counts messages and drops the excess silently. Instead, each client limits
+the bytes that it has in flight.
 """
 
 import logging
@@ -19,20 +20,20 @@ from .auth import Key
 
 Socket: TypeAlias = "zmq.Socket[bytes]"
 
-# A listener holds a whole frame before it can know who sent it, so frames have a limit. Larger
-# ones go in pieces: a piece of just this size is continued by the next.
+# A listener buffers a whole frame before it can know who sent it, so frame size is limited. Larger
+# frames are split: a piece of exactly this size is continued by the next piece.
 PIECE_BYTES = 32 * 2**20
 _HANDSHAKE_BYTES = 1024  # also more than encryption adds to a frame
 _SEND_BUFFER_BYTES = 4 * 2**20
 _UNSENT_MESSAGES = 256
-_FAREWELL_MILLISECONDS = 200
+_LINGER_MILLISECONDS = 200
 _DOMAIN = "shardline"
 
 # Plain ints: combining pyzmq's enums costs more than sending a small frame.
 _MORE, _DONT_WAIT = int(zmq.SNDMORE), int(zmq.DONTWAIT)
 
-# A peer that vanishes without a word is given up after about ten seconds, and dialled afresh. Left
-# to itself, TCP would wait for minutes after a partition has healed.
+# Drop the connection to an unresponsive peer after about ten seconds, and reconnect. By default,
+# TCP would wait for minutes after a network partition has healed.
 _TCP_OPTIONS = {
     zmq.TCP_KEEPALIVE: 1,
     zmq.TCP_KEEPALIVE_IDLE: 4,
@@ -48,31 +49,38 @@ _TCP_OPTIONS = {
 _IPC_OPTIONS = {
     zmq.RECONNECT_IVL: 5,
     zmq.RECONNECT_IVL_MAX: 20,
-    zmq.SNDBUF: _SEND_BUFFER_BYTES,  # a whole chunk, so that its sender is woken once
+    zmq.SNDBUF: _SEND_BUFFER_BYTES,  # fits a task's whole result, so the sender is woken once
 }
 
 _log = logging.getLogger("shardline")
 
 
 class Received(NamedTuple):
-    sender: bytes  # empty on a dialled socket
+    """A decoded message, with its sender and the data frames that followed its header."""
+
+    sender: bytes  # empty unless the socket is a listening one
     message: messages.Message | messages.OtherProtocol
     frames: list[Any]  # buffers that own their memory, at any alignment
 
 
 def endpoint_in(folder: str, name: str) -> str:
+    """Returns the endpoint of the Unix socket `name` in `folder`."""
     return f"ipc://{folder}/{name}"
 
 
 def allow_many_connections() -> None:
-    """For a process that listens, and its children. Each peer takes a file descriptor."""
+    """Raises the open-file limit of this process and its children, as each peer takes a file."""
     with suppress(ValueError, OSError):
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
 class Network:
-    """A process's sockets: on TCP with a key, and without one in a folder that keeps others out."""
+    """Creates a process's sockets, and closes them at the end.
+
+    With a key they use encrypted TCP. Without one they are Unix sockets, which must be in a folder
+    that other users can't enter.
+    """
 
     def __init__(self, key: Key | None) -> None:
         self._key = key
@@ -94,11 +102,11 @@ class Network:
             self._authenticator.stop()
         self._context.destroy(0)
 
-    def listen(self, endpoint: str, *, deaf: bool = False) -> Socket:
-        """A `deaf` socket is only sent from, and takes no frame beyond a handshake's."""
+    def listen(self, endpoint: str, *, send_only: bool = False) -> Socket:
+        """Binds a ROUTER socket. With `send_only`, it accepts only handshake-sized frames."""
         socket = self._socket(zmq.ROUTER)
         socket.router_mandatory = socket.router_handover = 1
-        socket.maxmsgsize = _HANDSHAKE_BYTES + (0 if deaf else PIECE_BYTES)
+        socket.maxmsgsize = _HANDSHAKE_BYTES + (0 if send_only else PIECE_BYTES)
         if self._key is not None:
             self._authenticate(self._key)
             socket.curve_server = True
@@ -113,7 +121,8 @@ class Network:
             ) from None
         return socket
 
-    def dialler(self, name: bytes) -> Socket:
+    def dealer(self, name: bytes) -> Socket:
+        """Returns an unconnected DEALER socket, which listeners will know as `name`."""
         socket = self._socket(zmq.DEALER)
         socket.routing_id, socket.sndhwm = name, _UNSENT_MESSAGES
         if self._key is not None:
@@ -155,18 +164,22 @@ class _OnlyKey(NamedTuple):
 
 
 class BrokerConnection:
-    """A peer's connection to the broker. Sending never waits."""
+    """A client's, worker's or supervisor's connection to the broker.
+
+    Sending never blocks: a message that can't be queued is dropped.
+    """
 
     def __init__(self, network: Network, name: bytes, endpoint: str) -> None:
         self._network, self._endpoint = network, endpoint
-        self.socket = network.dialler(name)
+        self.socket = network.dealer(name)
         network.connect(self.socket, endpoint)
 
     def send(self, message: messages.Message, frames: Sequence[Any] = ()) -> None:
         try:
             _send(self.socket, message, frames)
         except zmq.Again:
-            # Stale messages have piled up, or ZeroMQ met a stranger there and gave up for good.
+            # Reconnect: either stale messages have piled up, or ZeroMQ found another kind of
+            # server at the endpoint and stopped retrying.
             with suppress(zmq.ZMQError):
                 self.socket.disconnect(self._endpoint)
             self._network.connect(self.socket, self._endpoint)
@@ -174,9 +187,9 @@ class BrokerConnection:
     def receive(self) -> Received | None:
         return receive(self.socket)
 
-    def hang_up(self) -> None:
-        """What has been sent gets a moment to leave."""
-        self.socket.close(_FAREWELL_MILLISECONDS)
+    def close(self) -> None:
+        """Closes the socket, allowing a moment for queued messages to be sent."""
+        self.socket.close(_LINGER_MILLISECONDS)
 
 
 def send_to(

@@ -1,4 +1,8 @@
-"""The messages between clients, the broker, workers and supervisors."""
+"""The messages that clients, the broker, workers and supervisors exchange. No I/O happens here.
+
+`messages.py` defines each message and its encoding, and `reports.py` the statistics inside the
+reports that `shardline status` shows. The sockets are in `net/`.
+"""
 
 from . import messages
 from .messages import (

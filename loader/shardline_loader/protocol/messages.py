@@ -1,7 +1,11 @@
-"""What broker, clients, workers and supervisors say to each other.
+"""The service's messages, and their encoding.
 
-A message is a header, and then any frames that it carries. The header is the protocol's number, in
-a byte that every release will have, and then msgpack. Any message may be lost.
+A client (a Loader) submits the tasks of a job (one dataset) to the broker. The broker leases each
+task to a worker: it lends the task, and can give it to another worker if the first one fails. The
+worker sends the result straight to the client. A supervisor runs the workers of one host.
+
+On the wire, a message is a header followed by any data frames. The header is one byte with the
+protocol version, which every release will keep, and then msgpack. Any message may be lost.
 """
 
 from typing import TypeAlias
@@ -18,28 +22,37 @@ class _Message(Struct, frozen=True, tag=True, array_like=True):
 
 
 class TaskSpec(Struct, frozen=True, array_like=True):
+    """One task: its number within the job, and an encoded body that only workers decode."""
+
     task: int
     body: bytes
-    stream: int | None  # a job's tasks with the same stream go to the same worker
+    stream: int | None  # tasks that continue one sequential read share a stream, and a worker
 
 
 class TaskRequest(_Message, frozen=True):
-    """Client to broker: every task that a job still wants. The lowest is needed first.
+    """Client to broker: lists every task that a job still needs, replacing the previous list.
 
-    Bodies and recipe are sent once, and again when a Status says that the broker lacks them.
-    `waiting` says that the client has read all that reached it, and asks for a Status. `as_of` is
-    the time in the last one that it read, since a busy broker may handle this message late.
+    Attributes:
+        job: The job's name.
+        tasks: The numbers of the tasks. The lowest is needed first.
+        specs, job_spec: Sent once, and again if a Status says that the broker lacks them.
+        assignment_version: From the last Status. If it is out of date, the broker sends a new one.
+        waiting: The client has read all that reached it and is blocked. Asks for a Status.
+        max_workers: The most workers to assign to the job.
+        as_of: The `time` of the last Status that the client read. The broker judges lost results
+            against this time, since a busy broker may handle this message late.
+        stats: The loader's statistics, for `shardline status`.
     """
 
     job: str
     tasks: list[int]
-    orders: list[TaskSpec]
+    specs: list[TaskSpec]
     job_spec: bytes | None
-    roster: int
+    assignment_version: int
     waiting: bool
-    workers: int  # the most that should serve it
+    max_workers: int
     as_of: float
-    pulse: ClientStats | None = None
+    stats: ClientStats | None = None
 
 
 class Leave(_Message, frozen=True):
@@ -49,19 +62,25 @@ class Leave(_Message, frozen=True):
 
 
 class Status(_Message, frozen=True):
-    """Broker to client. `roster` changes when the job's crew does."""
+    """Broker to client: which workers serve a job, and what the client must send again.
+
+    `assignment_version` changes whenever the job's assigned workers do.
+    """
 
     job: str
     lacks_job_spec: bool
     lacks_tasks: list[int]
-    roster: int
-    workers: int  # in the crew
-    endpoints: list[str]  # where answers may come from
+    assignment_version: int
+    workers: int  # how many are assigned to the job
+    endpoints: list[str]  # the workers that the client should connect to for results
     time: float
 
 
 class WorkerExit(Struct, frozen=True, array_like=True):
-    """How a worker ended (minus the signal, or its exit code), and where. -1 is unknown."""
+    """How a worker process ended, and which record it was processing.
+
+    `code` is the exit code, or minus the signal number. In the later fields, -1 means unknown.
+    """
 
     worker: bytes
     code: int
@@ -76,7 +95,7 @@ class Crashed(_Message, frozen=True):
 
     job: str
     task: int
-    death: WorkerExit
+    worker_exit: WorkerExit
 
 
 class Lease(_Message, frozen=True):
@@ -91,22 +110,22 @@ class Lease(_Message, frozen=True):
 
 
 class Ready(_Message, frozen=True):
-    """Worker to broker, after each lease and, with `finished` None, now and then while idle."""
+    """Worker to broker: sent after each lease, and periodically while idle."""
 
     host: str
-    endpoint: str  # empty if it answers only by way of the broker
-    jobs: list[str]  # whose recipes it has
-    finished: int | None
+    endpoint: str  # where clients connect; empty if all results are relayed by the broker
+    jobs: list[str]  # the jobs whose specs the worker has
+    finished: int | None  # the lease that just ended
 
 
 class Forget(_Message, frozen=True):
-    """Broker to worker: it no longer serves these jobs."""
+    """Broker to worker: drop these jobs, which the worker is no longer assigned to."""
 
     jobs: list[str]
 
 
 class Reply(_Message, frozen=True):
-    """Worker to client. It carries a task's answer."""
+    """Worker to client: a task's result, which is in the frames after this header."""
 
     job: str
     task: int
@@ -120,21 +139,24 @@ class Relay(_Message, frozen=True):
 
 
 class Heartbeat(_Message, frozen=True):
-    """Supervisor to broker: its workers that are running, however busy, and those that died."""
+    """Supervisor to broker: the workers that are running, however busy, and those that exited."""
 
     host: str
     running: list[bytes]
-    deaths: list[WorkerExit]
+    exits: list[WorkerExit]
     label: str = ""
-    draining: bool = False  # they should get no more leases
+    draining: bool = False  # the host is shutting down, so its workers get no more leases
 
 
 class Probe(_Message, frozen=True):
-    """Is the other end still there? The broker answers one, and needs no answer to its own."""
+    """Checks that a peer is still connected. The broker answers with an Echo; others needn't."""
 
 
 class Echo(_Message, frozen=True):
-    """The broker's answer to a Probe or a Heartbeat. `drained`: that host's workers may now end."""
+    """The broker's answer to a Probe or a Heartbeat.
+
+    `drained` tells a draining supervisor that its workers have finished and may be stopped.
+    """
 
     drained: bool = False
 
@@ -144,13 +166,15 @@ class ReportRequest(_Message, frozen=True):
 
 
 class Report(_Message, frozen=True):
+    """The broker's answer to a ReportRequest: statistics on itself, its hosts and its jobs."""
+
     broker: BrokerReport
     hosts: list[HostReport]
     jobs: list[JobReport]
 
 
 class OtherProtocol(Struct, frozen=True):
-    """What a message of another protocol decodes to. The broker answers it with an Echo."""
+    """The decoded form of a message of another protocol version. The broker sends an Echo."""
 
     protocol: int
 
@@ -168,7 +192,7 @@ def encode(message: Message) -> bytes:
 
 
 def decode(header: bytes) -> Message | OtherProtocol:
-    """Raises DecodeError, whatever is wrong."""
+    """Decodes a header. Any malformed input raises DecodeError."""
     if header and header[0] != PROTOCOL:
         return OtherProtocol(header[0])
     try:

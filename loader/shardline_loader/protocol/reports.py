@@ -1,31 +1,32 @@
-"""What a broker tells of its pool and jobs. Rates are per second, over the last few seconds.
+"""The statistics that a broker reports about itself, its hosts and its jobs.
 
-Labels and sentences come from the broker's peers, and must be escaped wherever they are shown.
+Rates are per second, averaged over the last few seconds. Text fields come from the broker's peers,
+and must be escaped wherever they are shown.
 """
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 
 class ClientStats(Struct, frozen=True):
-    """How a loader is doing, by its own account. It says so about once a second, as it reads."""
+    """A loader's own statistics, which it sends about once a second while it reads."""
 
-    label: str  # its machine and process
+    label: str  # HOST:PID
     files: str
     rank: int
     world_size: int
     rows: int
     rows_per_second: float
-    wait_share: float
+    wait_share: float  # the fraction of its time that the training loop waits for batches
     bottleneck: str
 
 
 class JobReport(Struct, frozen=True):
-    """One dataset of one loader."""
+    """Statistics on one job, which is one dataset of one loader."""
 
     name: str
-    loader: str  # the same in all its jobs, whose pulses all count the same rows
-    pulse: ClientStats | None
-    workers: int  # in its crew
+    loader: str  # shared by the jobs of one loader, whose stats all count the same rows
+    stats: ClientStats | None = field(name="pulse")  # its key in `shardline status --json`
+    workers: int  # how many are assigned to the job
     tasks_queued: int
     tasks_leased: int
     tasks: int  # finished
@@ -34,26 +35,26 @@ class JobReport(Struct, frozen=True):
 
 
 class HostReport(Struct, frozen=True):
-    """One supervisor's workers."""
+    """Statistics on one host, which is one supervisor and its workers."""
 
     name: str
-    label: str  # its machine and process
+    label: str  # HOST:PID
     workers: int
     draining: bool
-    busy_workers: float  # a mean, as the rates are
+    busy_workers: float  # a recent mean, like the rates
     tasks: int
     tasks_per_second: float
 
 
 class BrokerReport(Struct, frozen=True):
-    """Its counts run from its start."""
+    """Statistics on the broker. Totals count from its start."""
 
     version: str
     uptime_seconds: float
     cpu_share: float  # of one core
     tasks: int
     tasks_per_second: float
-    tasks_repeated: int  # leased again, after a loss or for fear of one
-    workers_lost: int  # not those that drained
+    tasks_repeated: int  # leased again, because a result was or may have been lost
+    workers_lost: int  # excludes workers that shut down cleanly
     relayed_bytes: int
     relayed_bytes_per_second: float

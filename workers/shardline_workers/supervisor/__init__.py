@@ -1,4 +1,8 @@
-"""The supervisor process, which starts one machine's workers and restarts those that die."""
+"""The supervisor process, which starts one machine's workers and restarts those that die.
+
+`monitor.py` has its main loop. `endpoints.py` has the workers' network addresses, and the
+configuration that each worker is started with.
+"""
 
 from .endpoints import AdvertisedAddress, LocalEndpoints, RemoteEndpoints, WorkerConfig
 from .monitor import Supervisor

@@ -1,4 +1,4 @@
-"""Runs the process."""
+"""The entry point of a local service's supervisor, which a Loader starts."""
 
 import sys
 

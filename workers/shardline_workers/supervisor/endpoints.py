@@ -1,4 +1,4 @@
-"""Where a supervisor's workers stand: how they reach the broker, and how clients reach them."""
+"""Network addresses for local and remote workers: the broker's, and their own for clients."""
 
 import os
 import socket
@@ -13,35 +13,38 @@ from shardline_loader.net import EVERYWHERE, Address, Key, transport
 
 
 class WorkerConfig(Struct, frozen=True):
-    """What one worker is told as it starts. It has the key, so it is on no command line."""
+    """A worker's start-up settings. Sent on standard input, to keep the key off command lines."""
 
     name: str
-    host: str
-    parent: int
-    crumb_file: int
+    host: str  # the supervisor's name at the broker
+    parent: int  # the supervisor's pid
+    marker_fd: int  # the file descriptor of the crash marker's shared memory
     broker: str
     key: Key | None
-    listen: str  # empty if all its answers go by way of the broker
-    advertise: str  # the host that clients dial, on TCP
-    rooted: bool  # shards are named relative to its working folder
+    listen: str  # the endpoint to bind; empty if the broker relays all results
+    advertise: str  # the host that clients connect to, on TCP
+    has_data_root: bool  # relative shard paths start from the worker's working folder
 
 
 class Endpoints(ABC):
+    """The addresses, key and folders that one supervisor's workers use."""
+
     broker: str
     key: Key | None = None
     advertise: str = ""
-    root: str | None = None
+    root: str | None = None  # the data root, which becomes the workers' working folder
     folder: str | None = None  # for temporary files
 
     @abstractmethod
-    def listen(self, slot: int, name: str) -> str: ...
+    def listen(self, slot: int, name: str) -> str:
+        """Returns the endpoint that the worker `name`, at index `slot`, should bind."""
 
-    def vacate(self, name: str) -> None:  # noqa: B027 - optional
-        """This worker has died."""
+    def release(self, name: str) -> None:  # noqa: B027 - optional
+        """Frees the endpoint of a worker that has died."""
 
 
 class LocalEndpoints(Endpoints):
-    """Sockets in a folder that only the user can enter."""
+    """Unix sockets in a folder that only this user can enter."""
 
     def __init__(self, folder: str) -> None:
         self.folder: str = folder
@@ -50,36 +53,39 @@ class LocalEndpoints(Endpoints):
     def listen(self, slot: int, name: str) -> str:
         return transport.endpoint_in(self.folder, name)
 
-    def vacate(self, name: str) -> None:
+    def release(self, name: str) -> None:
         with suppress(FileNotFoundError):
             os.unlink(os.path.join(self.folder, name))
 
 
 @dataclass(frozen=True)
 class AdvertisedAddress:
-    """How clients reach workers on TCP. With no `host`, it is the one that faces the broker."""
+    """The TCP address at which clients reach workers.
+
+    Without a `host`, it is this machine's address on the route to the broker.
+    """
 
     host: str | None = None
-    first_port: int = 0  # the others follow it. With 0, each takes any free one.
+    first_port: int = 0  # workers take consecutive ports from here; with 0, any free ones
 
 
 class RemoteEndpoints(Endpoints):
-    """Without a `reception`, workers listen on nothing."""
+    """TCP addresses. If `advertised` is None, workers don't listen, and the broker relays."""
 
     def __init__(
         self,
         broker: Address,
         key: Key,
         root: str,
-        reception: AdvertisedAddress | None,
+        advertised: AdvertisedAddress | None,
         workers: int,
     ) -> None:
         self.broker, self.key, self.root = str(broker), key, root
         self._first: Address | None = None
-        if reception is not None:
-            self.advertise = reception.host or broker.own_host()
-            self._first = Address(_interface(self.advertise), reception.first_port)
-            for slot in range(workers if reception.first_port else 1):
+        if advertised is not None:
+            self.advertise = advertised.host or broker.own_host()
+            self._first = Address(_interface(self.advertise), advertised.first_port)
+            for slot in range(workers if advertised.first_port else 1):
                 _require_free(self._address(self._first, slot))
 
     def listen(self, slot: int, name: str) -> str:
@@ -91,7 +97,11 @@ class RemoteEndpoints(Endpoints):
 
 
 def _interface(host: str) -> str:
-    """That address if it is this machine's. Else it is forwarded here, to any of ours."""
+    """Returns the interface to bind for an advertised host.
+
+    That is the host itself if it belongs to this machine. Otherwise it is assumed to be forwarded
+    here, so all interfaces are bound.
+    """
     try:
         _require_free(address := Address(host, 0).resolved())
     except ServiceError:

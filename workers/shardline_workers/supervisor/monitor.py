@@ -1,7 +1,8 @@
-"""The supervisor process: keeps one machine's workers running.
+"""The supervisor's main loop, which keeps one machine's workers running.
 
-It vouches for them to the broker, since a worker busy in a transform cannot. In a local service it
-also keeps the broker running, and owns the sockets' folder, which goes when its own parent does.
+The supervisor sends the heartbeats to the broker, so a worker in a slow transform is not marked
+dead. In a local service it also keeps the broker running, and removes the sockets' folder when its
+own parent ends.
 """
 
 import logging
@@ -22,7 +23,7 @@ from typing import IO
 from msgspec import msgpack
 
 from shardline_loader import children
-from shardline_loader.broker import ROLL_SECONDS, WORKER_TIMEOUT
+from shardline_loader.broker import HEARTBEAT_SECONDS, WORKER_TIMEOUT
 from shardline_loader.children import Child
 from shardline_loader.net import other_protocol, transport
 from shardline_loader.process import Parent, ending_signals, label
@@ -42,94 +43,106 @@ _log = logging.getLogger("shardline")
 class _Worker:
     child: Child
     name: str
-    crumb: crash_marker.CrashMarker
+    marker: crash_marker.CrashMarker
     reported: bool = False
 
 
 class Supervisor:
-    def __init__(self, site: Endpoints) -> None:
-        self._site, self._host, self._label = site, secrets.token_hex(6), label(os.getpid())
+    """Starts worker processes, reports on them to the broker, and restarts those that exit."""
+
+    def __init__(self, endpoints: Endpoints) -> None:
+        self._endpoints = endpoints
+        self._host, self._label = secrets.token_hex(6), label(os.getpid())
         self._broker: Child | None = None
         self._workers: list[_Worker] = []
         self._started = 0
-        self._echoed = time.monotonic()
+        self._last_echo = time.monotonic()
         self._drained = False
         # Other threads may read these.
         self.connected = False
         self.draining = False
         self.running = 0
 
-    def serve(self, workers: int, goes_on: Callable[[], bool], drain_seconds: float = 0) -> None:
-        """For the main thread. SIGTERM and SIGINT drain it, and a second, or SIGHUP, ends it."""
+    def serve(
+        self, workers: int, keep_running: Callable[[], bool], drain_seconds: float = 0
+    ) -> None:
+        """Runs `workers` workers while `keep_running()` is true. Call it from the main thread.
+
+        SIGTERM or SIGINT starts a drain: the workers get no new tasks, and have up to
+        `drain_seconds` to finish those they hold. A second signal, or SIGHUP, stops them at once.
+        """
         signals = _signal_pipe()
         transport.allow_many_connections()
-        with transport.Network(self._site.key) as network:
-            line = transport.BrokerConnection(network, self._host.encode(), self._site.broker)
+        with transport.Network(self._endpoints.key) as network:
+            connection = transport.BrokerConnection(
+                network, self._host.encode(), self._endpoints.broker
+            )
             try:
-                if isinstance(self._site, LocalEndpoints):
+                if isinstance(self._endpoints, LocalEndpoints):
                     self._broker = self._start_broker()
                 for slot in range(workers):
                     self._workers.append(self._start_worker(slot))
-                self._watch(line, signals, goes_on, drain_seconds)
+                self._watch(connection, signals, keep_running, drain_seconds)
             finally:
                 started = [self._broker, *(worker.child for worker in self._workers)]
                 children.stop_all([child for child in started if child])
             if self._broker is None:
-                line.send(Heartbeat(self._host, [], [], self._label, draining=True))
-                line.hang_up()
+                connection.send(Heartbeat(self._host, [], [], self._label, draining=True))
+                connection.close()
 
     def _watch(
         self,
-        line: transport.BrokerConnection,
+        connection: transport.BrokerConnection,
         signals: int,
-        goes_on: Callable[[], bool],
+        keep_running: Callable[[], bool],
         drain_seconds: float,
     ) -> None:
-        rolled, end = 0.0, float("inf")
-        while goes_on() and time.monotonic() < end and not self._drained:
+        sent_at, end = 0.0, float("inf")
+        while keep_running() and time.monotonic() < end and not self._drained:
             caught = os.read(signals, 256) if select.select([signals], [], [], _TICK)[0] else b""
             if set(caught) - {signal.SIGCHLD}:
                 if self.draining or signal.SIGHUP in caught or not drain_seconds:
                     return
                 _log.info("draining, for up to %g s", drain_seconds)
                 self.draining, end = True, time.monotonic() + drain_seconds
-            if caught or time.monotonic() - rolled > ROLL_SECONDS - _TICK:
-                line.send(self._roll())
-                rolled = time.monotonic()
-            self._listen(line)
+            if caught or time.monotonic() - sent_at > HEARTBEAT_SECONDS - _TICK:
+                connection.send(self._heartbeat())
+                sent_at = time.monotonic()
+            self._receive_echoes(connection)
             self._restart()
 
-    def _listen(self, line: transport.BrokerConnection) -> None:
-        while received := line.receive():
+    def _receive_echoes(self, connection: transport.BrokerConnection) -> None:
+        while received := connection.receive():
             if isinstance(received.message, OtherProtocol):
-                raise other_protocol(self._site.broker, received.message)
+                raise other_protocol(self._endpoints.broker, received.message)
             if isinstance(received.message, Echo):
-                self._echoed, self._drained = time.monotonic(), received.message.drained
+                self._last_echo, self._drained = time.monotonic(), received.message.drained
                 if not self.connected:
-                    _log.info("connected to the broker at %s", self._site.broker)
+                    _log.info("connected to the broker at %s", self._endpoints.broker)
                 self.connected = True
-        if time.monotonic() - self._echoed > WORKER_TIMEOUT:
+        if time.monotonic() - self._last_echo > WORKER_TIMEOUT:
             if self.connected:
                 _log.info(
                     "the broker at %s is silent; still trying. If it runs, it may have another "
                     "key now: `shardline status` with this worker's key tells.",
-                    self._site.broker,
+                    self._endpoints.broker,
                 )
             self.connected, self._drained = False, self.draining
 
-    def _roll(self) -> Heartbeat:
+    def _heartbeat(self) -> Heartbeat:
+        """Builds the next heartbeat, and cleans up after the workers whose exits it reports."""
         running = [worker.name.encode() for worker in self._workers if worker.child.running()]
         self.running = len(running)
-        deaths: list[WorkerExit] = []
+        exits: list[WorkerExit] = []
         for worker in self._workers:
             if (code := worker.child.process.returncode) is not None and not worker.reported:
                 worker.reported = True
-                deaths.append(worker.crumb.death(worker.name.encode(), code))
+                exits.append(worker.marker.worker_exit(worker.name.encode(), code))
                 worker.child.send_signal(signal.SIGKILL)
-                self._site.vacate(worker.name)
+                self._endpoints.release(worker.name)
                 pid = worker.child.process.pid
                 _log.info("worker process %d has ended (%s)", pid, children.cause_of(code))
-        return Heartbeat(self._host, running, deaths, self._label, self.draining)
+        return Heartbeat(self._host, running, exits, self._label, self.draining)
 
     def _restart(self) -> None:
         if self._broker and _may_restart(self._broker):
@@ -139,29 +152,31 @@ class Supervisor:
                 self._workers[slot] = self._start_worker(slot)
 
     def _start_broker(self) -> Child:
-        return _start(children.command("shardline_loader.broker", self._site.broker, os.getpid()))
+        return _start(
+            children.command("shardline_loader.broker", self._endpoints.broker, os.getpid())
+        )
 
     def _start_worker(self, slot: int) -> _Worker:
         self._started += 1
-        site, name = self._site, f"{self._host}-{self._started}"
-        with _memory_file(site.folder) as file:
-            os.write(file.fileno(), bytes(crash_marker.SIZE))  # a hole on a full disk is a SIGBUS
-            crumb = crash_marker.CrashMarker(mmap.mmap(file.fileno(), crash_marker.SIZE))
-            crumb.at_lease(-1)
-            post = WorkerConfig(
+        endpoints, name = self._endpoints, f"{self._host}-{self._started}"
+        with _memory_file(endpoints.folder) as file:
+            os.write(file.fileno(), bytes(crash_marker.SIZE))  # if sparse, a full disk means SIGBUS
+            marker = crash_marker.CrashMarker(mmap.mmap(file.fileno(), crash_marker.SIZE))
+            marker.at_lease(-1)
+            config = WorkerConfig(
                 name=name,
                 host=self._host,
                 parent=os.getpid(),
-                crumb_file=file.fileno(),
-                broker=site.broker,
-                key=site.key,
-                listen=site.listen(slot, name),
-                advertise=site.advertise,
-                rooted=site.root is not None,
+                marker_fd=file.fileno(),
+                broker=endpoints.broker,
+                key=endpoints.key,
+                listen=endpoints.listen(slot, name),
+                advertise=endpoints.advertise,
+                has_data_root=endpoints.root is not None,
             )
             command = children.command("shardline_workers.worker")
-            child = _start(command, msgpack.encode(post), [file.fileno()], site.root)
-        return _Worker(child, name, crumb)
+            child = _start(command, msgpack.encode(config), [file.fileno()], endpoints.root)
+        return _Worker(child, name, marker)
 
 
 def _start(
@@ -184,15 +199,15 @@ def _may_restart(child: Child) -> bool:
 
 
 def _memory_file(folder: str | None) -> IO[bytes]:
-    """Where the system allows, it is on no disk, so that workers start though the disk is full."""
+    """Opens an unnamed file, in memory where possible, so that a full disk stops no worker."""
     if sys.platform == "linux":
         with suppress(AttributeError, OSError):  # conda's Python lacks it
-            return open(os.memfd_create("breadcrumb"), "r+b")
+            return open(os.memfd_create("crash-marker"), "r+b")
     return tempfile.TemporaryFile(dir=folder)
 
 
 def _signal_pipe() -> int:
-    """A descriptor from which the numbers of the signals that arrive can be read."""
+    """Installs signal handlers, and returns a pipe that yields the number of each signal."""
     readable, writable = os.pipe()
     os.set_blocking(writable, False)
     signal.set_wakeup_fd(writable)
@@ -202,7 +217,7 @@ def _signal_pipe() -> int:
 
 
 def main(folder: str, workers: str, parent: str) -> None:
-    """A local service."""
+    """Runs a local service, with its sockets in `folder`, until the process `parent` ends."""
     try:
         Supervisor(LocalEndpoints(folder)).serve(int(workers), Parent(int(parent)).alive)
     finally:

@@ -1,4 +1,4 @@
-"""Runs the process."""
+"""The entry point of a worker process, which the supervisor starts."""
 
 from .main_loop import main
 

@@ -1,4 +1,7 @@
-"""The worker process: its socket loop and clock. A WorkerConfig comes on standard input."""
+"""The worker's main loop: opens the sockets, and passes the broker's messages to a `Runner`.
+
+The supervisor sends a WorkerConfig on standard input.
+"""
 
 import gc
 import mmap
@@ -23,19 +26,19 @@ from .. import crash_marker
 from ..supervisor import WorkerConfig
 from .runner import IDLE_SECONDS, Link, Runner
 
-# A chunk's rows are thousands of dicts that die together, which it is idle to search for cycles.
+# A task's rows are thousands of dicts that are freed together, so searching for cycles is wasted.
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 class _Sockets(Link):
-    def __init__(self, network: transport.Network, post: WorkerConfig) -> None:
-        self.endpoint, self._clients = post.listen, None
-        if post.listen:
-            self._clients = network.listen(post.listen, deaf=True)
-        if self._clients and post.advertise:
+    def __init__(self, network: transport.Network, config: WorkerConfig) -> None:
+        self.endpoint, self._clients = config.listen, None
+        if config.listen:
+            self._clients = network.listen(config.listen, send_only=True)
+        if self._clients and config.advertise:
             port = Address.parse(self._clients.get_string(zmq.LAST_ENDPOINT)).port
-            self.endpoint = str(Address(post.advertise, port))
-        self._broker = transport.BrokerConnection(network, post.name.encode(), post.broker)
+            self.endpoint = str(Address(config.advertise, port))
+        self._broker = transport.BrokerConnection(network, config.name.encode(), config.broker)
         self._inbox: deque[Lease | Forget] = deque()
 
     def now(self) -> float:
@@ -48,10 +51,12 @@ class _Sockets(Link):
         return self._clients is not None and transport.send_to(self._clients, client, reply, frames)
 
     @contextmanager
-    def watching(self, notice: Callable[[Lease], None]) -> Iterator[None]:
-        """The next lease comes only once this task has begun, so a thread waits for it."""
+    def watching(self, on_lease: Callable[[Lease], None]) -> Iterator[None]:
+        """Watches from a thread, because the next lease arrives only after this task has begun."""
         stop, stopped = socket.socketpair()
-        thread = threading.Thread(target=self._watch, args=(notice, stopped.fileno()), daemon=True)
+        thread = threading.Thread(
+            target=self._watch, args=(on_lease, stopped.fileno()), daemon=True
+        )
         with stop, stopped:
             thread.start()
             try:
@@ -60,16 +65,16 @@ class _Sockets(Link):
                 stop.send(b".")
                 thread.join()
 
-    def _watch(self, notice: Callable[[Lease], None], stopped: int) -> None:
+    def _watch(self, on_lease: Callable[[Lease], None], stopped: int) -> None:
         poller = zmq.Poller()
         poller.register(self._broker.socket, zmq.POLLIN)
         poller.register(stopped, zmq.POLLIN)
         while stopped not in dict(poller.poll()):
-            if isinstance(lease := self._take_in(), Lease):
-                notice(lease)
+            if isinstance(lease := self._receive(), Lease):
+                on_lease(lease)
                 return
 
-    def _take_in(self) -> Lease | Forget | None:
+    def _receive(self) -> Lease | Forget | None:
         received = self._broker.receive()
         if received and isinstance(received.message, Lease | Forget):
             self._inbox.append(received.message)
@@ -77,26 +82,26 @@ class _Sockets(Link):
         return None
 
     def next_message(self) -> Lease | Forget | None:
-        """None after IDLE_SECONDS."""
-        # Clients say nothing here, but ZeroMQ frees a closed connection only once it is read.
+        """Waits for the broker's next message. Returns None after IDLE_SECONDS without one."""
+        # Clients send nothing here, but ZeroMQ frees a closed connection only once it is read.
         while self._clients and transport.receive(self._clients, listening=True):
             pass
-        while not self._inbox and not self._take_in():
+        while not self._inbox and not self._receive():
             if not self._broker.socket.poll(int(IDLE_SECONDS * 1000)):
                 return None
         return self._inbox.popleft()
 
 
 def main() -> None:
-    post = msgpack.decode(sys.stdin.buffer.read(), type=WorkerConfig)
-    owner = Parent(post.parent).tied()
-    crumb = crash_marker.CrashMarker(mmap.mmap(post.crumb_file, crash_marker.SIZE))
+    config = msgpack.decode(sys.stdin.buffer.read(), type=WorkerConfig)
+    owner = Parent(config.parent).die_with_parent()
+    marker = crash_marker.CrashMarker(mmap.mmap(config.marker_fd, crash_marker.SIZE))
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     gc.freeze()  # so that no collection searches the modules
-    with transport.Network(post.key) as network:
-        sockets = _Sockets(network, post)
-        root = os.getcwdb() if post.rooted else None
-        runner = Runner(sockets, post.host, sockets.endpoint, crumb, root)
+    with transport.Network(config.key) as network:
+        sockets = _Sockets(network, config)
+        root = os.getcwdb() if config.has_data_root else None
+        runner = Runner(sockets, config.host, sockets.endpoint, marker, root)
         runner.handle(None)
         while owner.alive():
             runner.handle(message := sockets.next_message())

@@ -1,4 +1,9 @@
-"""A worker's side of the protocol: it runs leases, and keeps their jobs. It has no sockets."""
+"""The worker's side of the protocol: runs each leased task, and sends the result to its client.
+
+A lease is a task that the broker has handed to this worker. The task's job (a dataset with its
+transforms) is unpickled once and cached. Sockets and clock are behind `Link`, so that tests can
+simulate them.
+"""
 
 import logging
 import os
@@ -40,29 +45,37 @@ class Link(ABC):
 
     @abstractmethod
     def to_client(self, client: bytes, reply: Reply, frames: Sequence[Any]) -> bool:
-        """False if that client is not connected."""
+        """Sends a result directly. Returns False if that client is not connected."""
 
-    def watching(self, notice: Callable[[Lease], None]) -> AbstractContextManager[None]:
-        """Meanwhile the link is not used, and may show the next lease from another thread."""
+    def watching(self, on_lease: Callable[[Lease], None]) -> AbstractContextManager[None]:
+        """Returns a context during which another thread may pass the next lease to `on_lease`.
+
+        The caller must not use the link inside that context.
+        """
         return nullcontext()
 
 
 @dataclass
-class _Known:
+class _CachedJob:
     job_spec: bytes
     job: WorkerJob | None = None
 
 
 class Runner:
+    """Runs leases one at a time, and tells the broker when it is ready for more.
+
+    `root` is a remote worker's data root, from which relative shard paths start.
+    """
+
     def __init__(
-        self, link: Link, host: str, endpoint: str, crumb: CrashMarker, root: bytes | None = None
+        self, link: Link, host: str, endpoint: str, marker: CrashMarker, root: bytes | None = None
     ) -> None:
         self._link, self._host, self._endpoint = link, host, endpoint
-        self._crumb, self._root = crumb, root
-        self._jobs: dict[str, _Known] = {}
+        self._marker, self._root = marker, root
+        self._jobs: dict[str, _CachedJob] = {}
 
     def handle(self, message: Lease | Forget | None) -> None:
-        """Take a message or, with None, the start or IDLE_SECONDS without one."""
+        """Handles one message. Pass None at start-up, and after IDLE_SECONDS without a message."""
         if isinstance(message, Forget):
             for name in message.jobs:
                 self._jobs.pop(name, None)
@@ -74,41 +87,41 @@ class Runner:
 
     def _run(self, lease: Lease) -> None:
         if lease.job not in self._jobs and lease.job_spec is not None:
-            self._jobs[lease.job] = _Known(lease.job_spec)
-        if (known := self._jobs.get(lease.job)) is None:
-            return  # the next Ready shows the broker that the recipe is lacking
-        self._crumb.at_lease(lease.lease)
+            self._jobs[lease.job] = _CachedJob(lease.job_spec)
+        if (cached := self._jobs.get(lease.job)) is None:
+            return  # the next Ready shows the broker that the job spec is missing
+        self._marker.at_lease(lease.lease)
         answer: Answer
         try:
             if self._root:
-                os.chdir(self._root)  # a transform may have left it, or it was mounted anew
-            known.job = known.job or self._load(known.job_spec)
+                os.chdir(self._root)  # a transform may have changed folder, or it was remounted
+            cached.job = cached.job or self._load(cached.job_spec)
             task = tasks.decode_task(lease.body)
-            with self._link.watching(self._prepare) if _is_remote(task) else nullcontext():
-                answer = run_task(known.job, task, self._reporter(lease))
+            with self._link.watching(self._prefetch) if _is_remote(task) else nullcontext():
+                answer = run_task(cached.job, task, self._reporter(lease))
             if self._root and isinstance(answer[0], Failed):
-                answer = Failed(Fault.of(answer[0].fault.error(), _whereabouts(self._root))), []
+                answer = Failed(Fault.of(answer[0].fault.error(), _location_note(self._root))), []
         except ServiceError as error:
             answer = Failed(Fault.of(error)), []
         except Exception:
-            what = _NOT_RUN if known.job else _NOT_LOADED
+            what = _NOT_RUN if cached.job else _NOT_LOADED
             message = f"{_this_worker()} {what}\n\n{traceback.format_exc()}"
             answer = Failed(Fault.of(ServiceError(message))), []
-        self._crumb.at_lease(-1)
+        self._marker.at_lease(-1)
         if self._root and isinstance(answer[0], Failed):
             headline = answer[0].fault.message.partition("\n")[0]
             _log.warning("a task of job %s has failed: %s", printable(lease.job), headline)
         self._send(lease, answer)
 
-    def _prepare(self, lease: Lease) -> None:
-        """Start the next task's reads, so that its wait passes during this task's work."""
-        if (known := self._jobs.get(lease.job)) and known.job:
-            with suppress(Exception):  # the task will meet it again, and report it
+    def _prefetch(self, lease: Lease) -> None:
+        """Starts the next task's remote reads, so that they overlap with the current task."""
+        if (cached := self._jobs.get(lease.job)) and cached.job:
+            with suppress(Exception):  # the task will raise the error again, and report it
                 if isinstance(task := tasks.decode_task(lease.body), Read):
-                    known.job.pipeline.source.expect(task)
+                    cached.job.pipeline.source.expect(task)
 
     def _load(self, encoded: bytes) -> WorkerJob:
-        _require_same(tasks.decode_versions(encoded))
+        _require_same_versions(tasks.decode_versions(encoded))
         job_spec = tasks.decode_job_spec(encoded)
         try:
             pipeline = pickle.loads(job_spec.dataset).with_inferred(job_spec.inferred)
@@ -118,7 +131,7 @@ class Runner:
                 "Install it there, or put it on the workers' PYTHONPATH. One of your own can "
                 "travel with the job: call cloudpickle.register_pickle_by_value(module) first."
             ) from None
-        return WorkerJob(pipeline, Workspace(job_spec.settings), self._crumb, self._root)
+        return WorkerJob(pipeline, Workspace(job_spec.settings), self._marker, self._root)
 
     def _reporter(self, lease: Lease) -> Callable[[int], None]:
         reported = self._link.now()
@@ -138,16 +151,16 @@ class Runner:
 
 
 def _this_worker() -> str:
-    """By its supervisor, as `shardline status` lists it."""
+    """Names this worker by its supervisor, which is what `shardline status` lists."""
     return f"a worker of {label(os.getppid())}"
 
 
-def _whereabouts(root: bytes) -> str:
-    """The trainer's user would take a remote worker's files for their own."""
+def _location_note(root: bytes) -> str:
+    """Says which machine failed, so that users don't look for a remote worker's files locally."""
     return f"\nThis is on {_this_worker()}, whose data root is {os.fsdecode(root)}."
 
 
-def _require_same(trainer: Versions) -> None:
+def _require_same_versions(trainer: Versions) -> None:
     for name, theirs, ours in (
         ("Python", trainer.python, VERSIONS.python),
         ("Shardline", trainer.shardline, VERSIONS.shardline),

@@ -1,4 +1,7 @@
-"""The client processes: it starts them, gives them orders, and books what they report."""
+"""Starts the load test's client processes, tells them how long to read, and collects results.
+
+Each client is a simulated trainer (`_trainer.py`) that talks to this process over a pipe.
+"""
 
 import os
 import signal
@@ -21,6 +24,8 @@ _LEDGER_BYTES = 32 * 2**20  # of all jobs together
 
 @dataclass(eq=False)
 class Client:
+    """One client process, and the latest that it has reported."""
+
     seat: Seat
     process: "subprocess.Popen[bytes]"
     pipe: "Connection[bytes, bytes]"
@@ -30,22 +35,24 @@ class Client:
     receipts: int = 0
 
     def tell(self, note: Note) -> None:
-        with suppress(BrokenPipeError, ConnectionResetError):  # its end shows when it is read
+        with suppress(BrokenPipeError, ConnectionResetError):  # the next read detects the exit
             _messages.send(self.pipe, note)
 
 
 @dataclass
 class TrainingRun:
+    """The ranks of one simulated training job, and the check of the records that they received."""
+
     ranks: list[Client]
     ledger: Ledger
 
     @property
     def final_epochs(self) -> int | None:
-        """How many every rank must read, which is known once all have stopped."""
+        """The number of epochs that every rank must finish, known once all have stopped."""
         stops = [rank.stopped_after for rank in self.ranks if rank.stopped_after is not None]
         return max(stops) if len(stops) == len(self.ranks) else None
 
-    def give_orders(self, span: Span) -> None:
+    def send_limits(self, span: Span) -> None:
         final = self.final_epochs
         orders = Orders(span, self.ledger.limit if final is None else final, final is not None)
         for rank in self.ranks:
@@ -53,11 +60,11 @@ class TrainingRun:
 
 
 class Fleet(ExitStack):
-    """The clients end with the `with` block, or with this process."""
+    """All the client processes. They end with the `with` block, or with this process."""
 
     def __init__(self, plan: Plan) -> None:
         super().__init__()
-        self._plan, self._heard = plan, time.monotonic()
+        self._plan, self._last_message_at = plan, time.monotonic()
         self._span: Span | None = None
         self.clients: list[Client] = []
         self.running: dict[object, Client] = {}  # by pipe
@@ -74,12 +81,12 @@ class Fleet(ExitStack):
             ranks = [client for client in self.clients if client.seat.job == job]
             ledger = Ledger(plan.records, len(ranks), _LEDGER_BYTES // plan.jobs)
             self.jobs.append(TrainingRun(ranks, ledger))
-        self._heard = time.monotonic()
+        self._last_message_at = time.monotonic()
 
     def _start_client(self, seat: Seat) -> Client:
         ours, theirs = Pipe()
         self.enter_context(ours)
-        # Not a worker's whole environment: a trainer has the allocator's usual settings.
+        # Not a worker's whole environment: a trainer keeps the allocator's default settings.
         own = {"PYTHONPATH": children.environment()["PYTHONPATH"], "OPENBLAS_NUM_THREADS": "1"}
         with theirs:
             child = Child(
@@ -96,21 +103,24 @@ class Fleet(ExitStack):
     def begin(self, span: Span) -> None:
         self._span = span
         for job in self.jobs:
-            job.give_orders(span)
+            job.send_limits(span)
 
     def listen(self, seconds: float) -> None:
-        """Take what has come, after up to `seconds` for the first."""
+        """Handles the clients' pending messages, waiting up to `seconds` for the first."""
         for pipe in wait([client.pipe for client in self.running.values()], seconds):
-            client, self._heard = self.running[pipe], time.monotonic()
+            client, self._last_message_at = self.running[pipe], time.monotonic()
             self._take(client, _messages.receive(client.pipe))
-        # A loader's own deadlines say more, so they come first.
-        patience = 2 * self._plan.timeout
-        if time.monotonic() > max(self._heard, self._span.end if self._span else 0) + patience:
+        # A loader's own timeouts give better messages, so let them fire first.
+        limit_seconds = 2 * self._plan.timeout
+        if (
+            time.monotonic()
+            > max(self._last_message_at, self._span.end if self._span else 0) + limit_seconds
+        ):
             for client in self._awaited():
-                self.errors.append(f"{client.seat}: it has been silent for {patience:g} s")
+                self.errors.append(f"{client.seat}: it has been silent for {limit_seconds:g} s")
 
     def _awaited(self) -> list[Client]:
-        """Without those that only wait for others."""
+        """Returns the clients that owe a message, leaving out those that only wait for others."""
         running = list(self.running.values())
         if self._span is None:
             return [client for client in running if not client.ready]
@@ -128,11 +138,11 @@ class Fleet(ExitStack):
                 job.ledger.enter(note)
                 client.receipts += 1
                 if self._span and job.ledger.limit != limit:
-                    job.give_orders(self._span)
+                    job.send_limits(self._span)
             case Stopped():
                 client.stopped_after = note.epochs
                 if self._span and job.final_epochs is not None:
-                    job.give_orders(self._span)
+                    job.send_limits(self._span)
             case Failed():
                 del self.running[client.pipe]
                 self.errors.append(f"{client.seat}: {note.message}")

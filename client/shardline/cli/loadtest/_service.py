@@ -1,4 +1,4 @@
-"""The service under test, whether it was running or is started here, and its broker's counts."""
+"""The service that a load test runs against: an existing one, or one started for the test."""
 
 import os
 import time
@@ -24,7 +24,7 @@ _COUNTS = ("tasks", "tasks_repeated", "workers_lost", "relayed_bytes")
 
 
 class ServiceUnderTest(ExitStack):
-    """How clients reach a broker, and what that broker has counted, across its restarts."""
+    """Gives clients the broker's address and key, and sums its counters across restarts."""
 
     access: Access
     _address: Address
@@ -32,13 +32,13 @@ class ServiceUnderTest(ExitStack):
 
     def __init__(self) -> None:
         super().__init__()
-        self.workers = 0  # as the run began
+        self.workers = 0  # at the start of the run
         self._counts: Counter[str] = Counter()
         self._before: Report | None = None
-        self._whole = True  # no counts are missing
+        self._complete = True  # no counts are missing
 
     def processes(self) -> dict[str, list[int]]:
-        """The ids of those that were started here, by role."""
+        """Returns the pids of the processes that the test started, by role."""
         return {}
 
     def begin_counting(self) -> None:
@@ -46,22 +46,22 @@ class ServiceUnderTest(ExitStack):
         self.workers = _workers(self._before)
 
     def counts(self) -> dict[str, int] | None:
-        """The broker's, since `begin_counting`. None if some are missing."""
-        self._book()
-        return {name: self._counts[name] for name in _COUNTS} if self._whole else None
+        """Returns the broker's counts since `begin_counting`, or None if some are missing."""
+        self._add_counts()
+        return {name: self._counts[name] for name in _COUNTS} if self._complete else None
 
-    def _book(self) -> None:
-        """Add this broker's counts. The next broker's will start from 0."""
+    def _add_counts(self) -> None:
+        """Adds the current broker's counts to the totals. The next broker's start from 0."""
         before, self._before = self._before, None
         try:
             now = probe.inquire(self._address, self._key, _ASK_SECONDS).broker
         except ServiceError:
-            self._whole = False
+            self._complete = False
             return
         for name in _COUNTS:
             count = getattr(now, name) - (getattr(before.broker, name) if before else 0)
             self._counts[name] += count
-            self._whole &= count >= 0  # or else someone has restarted it
+            self._complete &= count >= 0  # negative if the broker was restarted from outside
 
     def _await_workers(self, least: int, seconds: float) -> None:
         deadline = time.monotonic() + seconds
@@ -75,6 +75,8 @@ class ServiceUnderTest(ExitStack):
 
 
 class RunningService(ServiceUnderTest):
+    """An existing service. The constructor waits up to `seconds` for it to have a worker."""
+
     def __init__(self, address: Address, key_file: Path | None, seconds: float) -> None:
         super().__init__()
         self.access = Access(str(address), key_file=os.fsencode(key_file) if key_file else None)
@@ -89,7 +91,10 @@ class RunningService(ServiceUnderTest):
 
 
 class OwnService(ServiceUnderTest):
-    """On loopback, with a key of its own. It ends with the `with` block, or with this process."""
+    """A new service on loopback, with its own key.
+
+    It ends with the `with` block, or with this process.
+    """
 
     def __init__(self, pool: Pool, folder: Path, seconds: float) -> None:
         super().__init__()
@@ -125,8 +130,8 @@ class OwnService(ServiceUnderTest):
         }
 
     def restart_broker(self) -> None:
-        """By SIGKILL. It returns when the new one listens."""
-        self._book()
+        """Kills the broker with SIGKILL, and returns when its replacement listens."""
+        self._add_counts()
         self._broker.process.kill()
         self._broker.process.wait()
         self._broker, _ = launch.start_broker(self.access.address, self._secret, *_QUIET)

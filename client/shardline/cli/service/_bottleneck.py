@@ -1,4 +1,4 @@
-"""What limits a whole service, and what to do about it, in one sentence."""
+"""Diagnoses what limits a service's throughput, for `shardline status`."""
 
 from typing import NamedTuple
 
@@ -10,26 +10,27 @@ from .._terminal import counted
 from ._overview import LoaderView, Overview
 
 _SATURATED = 0.8  # of the workers' time, or of the broker's core
-# From about this size, passing a task's answer on costs the broker more than scheduling it.
+# From about this size, relaying a task's result costs the broker more than scheduling it.
 _COSTLY_RELAY_BYTES = 32 * 1024
 
 
 class Bottleneck(NamedTuple):
-    cause: str  # for programs
-    sentence: str  # it has no peer's text
+    cause: str  # a fixed identifier, for programs
+    sentence: str  # contains no text from peers, so it needs no escaping
 
 
 def bottleneck_of(overview: Overview) -> Bottleneck:
+    """Returns the most likely bottleneck, with one sentence on what to do about it."""
     totals = overview.totals
     if totals.workers == totals.draining_workers:
         return Bottleneck("no_workers", _why_no_workers(overview))
     if not overview.loaders:
         return Bottleneck("idle", "No loader is connected: give one this broker's address=.")
-    starting = [each for each in overview.loaders if not each.reading and not each.quiet]
+    starting = [each for each in overview.loaders if not each.live_stats and not each.quiet]
     waiting = [
         each
         for each in overview.loaders
-        if each.reading and each.reading.wait_share >= NEGLIGIBLE_WAIT
+        if each.live_stats and each.live_stats.wait_share >= NEGLIGIBLE_WAIT
     ]
     if waiting:
         return _why_waiting(overview, waiting)
@@ -63,7 +64,7 @@ def _why_waiting(overview: Overview, waiting: list[LoaderView]) -> Bottleneck:
     relaying = f"relays {tqdm.format_sizeof(relayed, 'B/s')}"
     reach = "let trainers reach the workers' ports (see --advertise)"
 
-    # First, as a worker seems busy until a slow broker has read that it is done.
+    # Check the broker first: a worker looks busy until a slow broker has read that it is done.
     if broker.cpu_share >= _SATURATED:
         uses = f"The broker is the bottleneck, as it uses {broker.cpu_share:.0%} of a core"
         if relays:
@@ -87,9 +88,9 @@ def _why_waiting(overview: Overview, waiting: list[LoaderView]) -> Bottleneck:
         held = len({job.loader for job in full})
         return Bottleneck(
             "crew",
-            f"The pool has room, but the crew is the bottleneck of {counted(held, 'loader')}, with "
-            f"as few as {min(job.workers for job in full):,} of the {pool:,} workers: raise "
-            "Loader(workers=).",
+            "The pool has room, but the limit on workers is the bottleneck of "
+            f"{counted(held, 'loader')}, with as few as {min(job.workers for job in full):,} of "
+            f"the {pool:,} workers: raise Loader(workers=).",
         )
     if relays:
         return Bottleneck(

@@ -1,7 +1,7 @@
-"""What `--http` tells of a broker or of a machine's workers: readiness and metrics.
+"""The readiness checks and Prometheus metrics that `--http` serves for a broker or a host.
 
-Anyone may read it, so it is numbers alone. Jobs and hosts come and go under new names, so they are
-summed, and none is a label.
+The endpoint needs no key, so it exposes only numbers. Jobs and hosts come and go under new names,
+so they are summed rather than used as metric labels.
 """
 
 import threading
@@ -29,7 +29,11 @@ _OWN_HOSTS = {EVERYWHERE: LOOPBACK, "::": "::1"}
 
 
 class BrokerHealth:
-    """It asks the broker as any peer would, and at most twice a second however many ask it."""
+    """A broker's readiness and metrics.
+
+    Queries the broker over its socket like any peer, at most twice a second however many HTTP
+    requests arrive.
+    """
 
     def __init__(self, listening: Address, key: Key) -> None:
         self._address = Address(_OWN_HOSTS.get(listening.host, listening.host), listening.port)
@@ -56,6 +60,8 @@ class BrokerHealth:
 
 @dataclass
 class WorkerHealth:
+    """The readiness and metrics of one `shardline worker` command."""
+
     processes: int
     supervisor: Supervisor | None = None  # there is none until the broker has first answered
 
@@ -82,6 +88,7 @@ class WorkerHealth:
 
 
 def broker_metrics(report: Report) -> bytes:
+    """Formats a broker's report in Prometheus' text format."""
     overview = overview_of(report)
     broker, totals = overview.broker, overview.totals
     return _exposed(

@@ -1,4 +1,7 @@
-"""The HTTP server of `--http`. It needs no key, so it limits what any client can cost."""
+"""The HTTP server behind `--http`, with /healthz, /readyz and /metrics.
+
+Requests need no key, so the server limits the connections, bytes and time that clients can use.
+"""
 
 import io
 import socket
@@ -21,17 +24,17 @@ from ._shared import log
 _CONNECTIONS = 64
 _SILENT_SECONDS = 5.0
 _READS, _REQUEST_BYTES = 32, 16 * 1024
-# Between two connections. Its threads share the interpreter with the service, which comes first.
+# A pause between connections: these threads share the GIL with the service, which has priority.
 _REST_SECONDS = 0.005
 _TEXT = "text/plain; charset=utf-8"
 
 
 class Unready(Exception):
-    """Its message is the body of a 503, so anyone may read it."""
+    """Raised to answer 503. The message becomes the response body, so anyone may read it."""
 
 
-class Subject(Protocol):
-    """Both may raise Unready, and are called from many threads."""
+class HealthSource(Protocol):
+    """What the server reports on. Both methods may raise Unready, and must be thread-safe."""
 
     def require_ready(self) -> None: ...
 
@@ -39,10 +42,10 @@ class Subject(Protocol):
 
 
 @contextmanager
-def serving(address: Address, subject: Subject) -> Iterator[None]:
-    """Leaving waits for no client."""
+def serving(address: Address, health: HealthSource) -> Iterator[None]:
+    """Serves HTTP in a background thread until the block ends, without waiting for clients."""
     try:
-        server = _Server(address.resolved(), subject)
+        server = _Server(address.resolved(), health)
     except OSError as error:
         raise ServiceError(
             f"--http can't listen on {_url(address)}: {error.strerror}. "
@@ -65,14 +68,14 @@ class _Server(ThreadingTCPServer):
     allow_reuse_address = daemon_threads = True
     request_queue_size = 128
 
-    def __init__(self, address: Address, subject: Subject) -> None:
-        self.address_family, self.subject = address.family, subject
+    def __init__(self, address: Address, health: HealthSource) -> None:
+        self.address_family, self.health = address.family, health
         self._open: list[socket.socket] = []
         self._lock = threading.Lock()
         super().__init__((address.host, address.port), _Handler)
 
     def process_request(self, request: Any, client_address: Any) -> None:
-        """The oldest connection makes room, so that idle ones can't lock a health check out."""
+        """Drops the oldest connection when full, so that idle ones can't block a health check."""
         with self._lock, suppress(OSError):
             self._open.append(request)
             if len(self._open) > _CONNECTIONS:
@@ -93,7 +96,7 @@ class _Handler(BaseHTTPRequestHandler):
     timeout = _SILENT_SECONDS
 
     def handle(self) -> None:
-        """One request. Left to itself, the base class would read and parse megabytes of it."""
+        """Handles one request of limited size. The base class would read and parse megabytes."""
         head = b""
         with suppress(OSError):
             for _ in range(_READS):
@@ -105,11 +108,11 @@ class _Handler(BaseHTTPRequestHandler):
                     return
 
     def do_GET(self) -> None:
-        subject = self.server.subject
+        health = self.server.health
         routes: dict[str, tuple[Callable[[], bytes | None], str]] = {
             "/healthz": (lambda: None, _TEXT),
-            "/readyz": (subject.require_ready, _TEXT),
-            "/metrics": (subject.metrics, CONTENT_TYPE_PLAIN_0_0_4),
+            "/readyz": (health.require_ready, _TEXT),
+            "/metrics": (health.metrics, CONTENT_TYPE_PLAIN_0_0_4),
         }
         if (route := routes.get(self.path.partition("?")[0])) is None:
             self._answer(HTTPStatus.NOT_FOUND, f"try {', '.join(routes)}\n".encode())
@@ -134,4 +137,4 @@ class _Handler(BaseHTTPRequestHandler):
         return "Shardline"
 
     def log_message(self, format: str, *args: Any) -> None:
-        """Nothing: strangers could fill the log."""
+        """Logs nothing, since unauthenticated clients could fill the log."""

@@ -1,4 +1,4 @@
-"""A broker's Report as the commands use it: checked, grouped by loader, and summed."""
+"""Prepares a broker's Report for display: sanitizes it, groups jobs by loader, and adds totals."""
 
 import math
 from collections import defaultdict
@@ -10,8 +10,8 @@ from msgspec import Struct, structs
 
 from shardline_loader.protocol import BrokerReport, ClientStats, HostReport, JobReport, Report
 
-# A loader that waits says so twice a second. One that is silent for this long is not waiting, and
-# its last rate is out of date.
+# A blocked loader sends a request twice a second. So one that is silent for this long is not
+# blocked, and its last rate is out of date.
 _QUIET_SECONDS = 5.0
 _LARGEST = 10**18
 _LONGEST_TEXT = 500
@@ -20,10 +20,10 @@ Part = TypeVar("Part", bound=Struct)
 
 
 class LoaderView(Struct, frozen=True):
-    """A loader has a job for each dataset that it mixes."""
+    """One loader and its jobs. A loader has one job for each dataset that it mixes."""
 
     name: str
-    pulse: ClientStats | None  # its latest
+    stats: ClientStats | None  # the latest from any of its jobs
     jobs: list[JobReport]
     silent_seconds: float
 
@@ -32,9 +32,9 @@ class LoaderView(Struct, frozen=True):
         return self.silent_seconds > _QUIET_SECONDS
 
     @property
-    def reading(self) -> ClientStats | None:
-        """Its pulse, if the rate and the wait in that hold now."""
-        return self.pulse if self.pulse and self.pulse.rows and not self.quiet else None
+    def live_stats(self) -> ClientStats | None:
+        """The loader's statistics if it is reading now, so that its rate and wait are current."""
+        return self.stats if self.stats and self.stats.rows and not self.quiet else None
 
 
 class Totals(Struct, frozen=True):
@@ -51,7 +51,7 @@ class Totals(Struct, frozen=True):
 
 
 class Overview(Struct, frozen=True):
-    """Its numbers are finite and not negative. Its text is short, but not yet escaped."""
+    """A sanitized report. Numbers are finite and not negative; text is short but not escaped."""
 
     broker: BrokerReport
     totals: Totals
@@ -61,12 +61,12 @@ class Overview(Struct, frozen=True):
 
 
 def overview_of(report: Report) -> Overview:
-    hosts, jobs = list(map(_checked, report.hosts)), list(map(_checked, report.jobs))
+    hosts, jobs = list(map(_sanitized, report.hosts)), list(map(_sanitized, report.jobs))
     grouped = defaultdict(list)
     for job in jobs:
         grouped[job.loader].append(job)
     loaders = [_loader(name, own) for name, own in grouped.items()]
-    pulses = [loader.reading for loader in loaders if loader.reading]
+    all_stats = [loader.live_stats for loader in loaders if loader.live_stats]
     totals = Totals(
         hosts=len(hosts),
         workers=sum(host.workers for host in hosts),
@@ -76,24 +76,24 @@ def overview_of(report: Report) -> Overview:
         jobs=len(jobs),
         tasks_queued=sum(job.tasks_queued for job in jobs),
         tasks_leased=sum(job.tasks_leased for job in jobs),
-        rows_per_second=math.fsum(pulse.rows_per_second for pulse in pulses),
-        wait_share=fmean(pulse.wait_share for pulse in pulses) if pulses else 0.0,
+        rows_per_second=math.fsum(stats.rows_per_second for stats in all_stats),
+        wait_share=fmean(stats.wait_share for stats in all_stats) if all_stats else 0.0,
     )
-    return Overview(_checked(report.broker), totals, hosts, jobs, loaders)
+    return Overview(_sanitized(report.broker), totals, hosts, jobs, loaders)
 
 
 def _loader(name: str, jobs: Sequence[JobReport]) -> LoaderView:
-    pulses = (job.pulse for job in jobs if job.pulse)
-    latest = max(pulses, key=lambda pulse: pulse.rows, default=None)
+    all_stats = (job.stats for job in jobs if job.stats)
+    latest = max(all_stats, key=lambda stats: stats.rows, default=None)
     return LoaderView(name, latest, list(jobs), min(job.silent_seconds for job in jobs))
 
 
-def _checked(part: Part) -> Part:
-    """Decoding has checked the types, but a peer may send any value of them."""
+def _sanitized(part: Part) -> Part:
+    """Clamps numbers and truncates text. Decoding checks the types of a peer's values only."""
     values = structs.asdict(part)
     for name, value in values.items():
         if isinstance(value, Struct):
-            values[name] = _checked(value)
+            values[name] = _sanitized(value)
         elif isinstance(value, str):
             values[name] = value[:_LONGEST_TEXT]
         elif value is not None:

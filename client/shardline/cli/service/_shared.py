@@ -1,4 +1,4 @@
-"""What `broker` and `worker` share: their log, their options, and their tie to a parent."""
+"""The options, logging and parent check that `shardline broker` and `shardline worker` share."""
 
 import logging
 import signal
@@ -33,8 +33,8 @@ class _HostAndPort(click.ParamType):  # type: ignore[type-arg]
         )
 
 
-def _heed_hangup(ctx: click.Context, param: click.Parameter, parent: int | None) -> int | None:
-    """A parent ends this process with SIGHUP, which a parent under nohup has left ignored."""
+def _restore_sighup(ctx: click.Context, param: click.Parameter, parent: int | None) -> int | None:
+    """Re-enables SIGHUP, which the parent uses to stop this process but nohup may have disabled."""
     if parent is not None:
         signal.signal(signal.SIGHUP, signal.SIG_DFL)
     return parent
@@ -55,10 +55,11 @@ log_level_option = click.option(
     **variable("SHARDLINE_LOG_LEVEL"),
 )
 # For programs that start these commands, and must leave none behind.
-parent_option = click.option("--parent", type=int, hidden=True, callback=_heed_hangup)
+parent_option = click.option("--parent", type=int, hidden=True, callback=_restore_sighup)
 
 
 def while_parent_lives(parent: int | None) -> Callable[[], bool]:
+    """Returns a check that the process given as `--parent`, if there is one, is still alive."""
     return (lambda: True) if parent is None else Parent(parent).alive
 
 

@@ -1,4 +1,4 @@
-"""The lines that `shardline status` shows, cut to a screen's size. All their text is escaped."""
+"""Formats `shardline status` as lines that fit the terminal. All text from peers is escaped."""
 
 import re
 import unicodedata
@@ -22,7 +22,11 @@ _DOMAIN = re.compile(r"\.[^:]*(?=:\d+$)")  # in a label, which is HOST:PID
 
 
 def board(overview: Overview, heading: str, width: int, height: int | None = None) -> list[str]:
-    """Where there is not room for all, it lists those that most need a look."""
+    """Returns the screen's lines: a summary, the bottleneck, and tables of loaders and hosts.
+
+    If not all fit, the tables keep the loaders that wait most, and the hosts that are draining or
+    have no workers.
+    """
     top = [*wrapped(heading, width), *_summary(overview, width), ""]
     top += wrapped(bottleneck_of(overview).sentence, width)
     loaders = sorted(overview.loaders, key=lambda each: (-_wait(each), each.name))
@@ -41,7 +45,7 @@ def board(overview: Overview, heading: str, width: int, height: int | None = Non
 
 
 def wrapped(text: str, width: int, first: str = "") -> list[str]:
-    """Lines after the first are indented as far as `first` reaches."""
+    """Escapes and word-wraps `text` after the prefix `first`, indenting later lines to match."""
     lines, room = [""], width - len(first)
     for word in printable(text).split():
         if lines[-1] and _cells(lines[-1]) + 1 + _cells(word) > room:
@@ -63,7 +67,7 @@ def _summary(overview: Overview, width: int) -> list[str]:
         f"{broker.tasks_repeated:,} repeated",
         "Loaders": f"{totals.loaders:,} with {counted(totals.jobs, 'job')}",
     }
-    if any(loader.reading for loader in overview.loaders):
+    if any(loader.live_stats for loader in overview.loaders):
         facts["Loaders"] += (
             f", {_short(totals.rows_per_second)} rows/s, "
             f"waiting {totals.wait_share:.0%} of the time"
@@ -72,15 +76,15 @@ def _summary(overview: Overview, width: int) -> list[str]:
 
 
 def _wait(loader: LoaderView) -> float:
-    return loader.reading.wait_share if loader.reading else -1.0
+    return loader.live_stats.wait_share if loader.live_stats else -1.0
 
 
 def _loaders(loaders: Sequence[LoaderView], most: int, width: int) -> list[str]:
     if not most:
         return []
-    shown = sorted(loaders[:most], key=_place)  # an order that stays, for the live view
+    shown = sorted(loaders[:most], key=_display_order)  # a stable order, for the live view
     head, *rows = _table(
-        ["LOADER", "RANK", "ROWS", "ROWS/S", "WAIT", "CREW", "TASKS/S", "QUEUED"],
+        ["LOADER", "RANK", "ROWS", "ROWS/S", "WAIT", "WORKERS", "TASKS/S", "QUEUED"],
         list(map(_loader_row, shown)),
         width,
     )
@@ -92,19 +96,19 @@ def _loaders(loaders: Sequence[LoaderView], most: int, width: int) -> list[str]:
     return lines
 
 
-def _place(loader: LoaderView) -> tuple[str, int, str, str]:
-    pulse = loader.pulse
-    return (pulse.files, pulse.rank, pulse.label, loader.name) if pulse else ("", 0, "", "")
+def _display_order(loader: LoaderView) -> tuple[str, int, str, str]:
+    stats = loader.stats
+    return (stats.files, stats.rank, stats.label, loader.name) if stats else ("", 0, "", "")
 
 
 def _loader_row(loader: LoaderView) -> list[str]:
-    pulse, reading, jobs = loader.pulse, loader.reading, loader.jobs
+    stats, live, jobs = loader.stats, loader.live_stats, loader.jobs
     return [
-        pulse.label if pulse else loader.name,
-        f"{pulse.rank}/{pulse.world_size}" if pulse else _UNKNOWN,
-        _short(pulse.rows) if pulse else _UNKNOWN,
-        _short(reading.rows_per_second) if reading else _UNKNOWN,
-        f"{reading.wait_share:.0%}" if reading else _UNKNOWN,
+        stats.label if stats else loader.name,
+        f"{stats.rank}/{stats.world_size}" if stats else _UNKNOWN,
+        _short(stats.rows) if stats else _UNKNOWN,
+        _short(live.rows_per_second) if live else _UNKNOWN,
+        f"{live.wait_share:.0%}" if live else _UNKNOWN,
         f"{max(job.workers for job in jobs):,}",
         _short(sum(job.tasks_per_second for job in jobs)),
         f"{sum(job.tasks_queued for job in jobs):,}",
@@ -115,9 +119,9 @@ def _notes(loader: LoaderView, width: int) -> list[str]:
     if loader.quiet:
         state = f"It has asked for nothing for {_duration(loader.silent_seconds)}."
     else:
-        state = loader.pulse.bottleneck if loader.pulse else "It is listing its files."
+        state = loader.stats.bottleneck if loader.stats else "It is listing its files."
     lines = wrapped(state, width, _NOTE_INDENT)
-    if files := sorted(job.pulse.files for job in loader.jobs if job.pulse):
+    if files := sorted(job.stats.files for job in loader.jobs if job.stats):
         others = f", mixed with {len(files) - 1:,} more" if len(files) > 1 else ""
         lines.insert(0, _clipped(_NOTE_INDENT + printable(files[0]) + others, width))
     return lines
@@ -145,7 +149,7 @@ def _hosts(hosts: Sequence[HostReport], most: int, width: int) -> list[str]:
 
 
 def _table(titles: list[str], rows: list[list[str]], width: int) -> list[str]:
-    """The first column is a peer's text, and gives way to the others."""
+    """Aligns a table. The first column is text from peers, and is shortened to fit the width."""
     names = [printable(row[0]) for row in (titles, *rows)]
     sizes = [max(5, *map(len, column)) for column in zip(titles, *rows, strict=True)][1:]
     rests = [
@@ -160,7 +164,7 @@ def _table(titles: list[str], rows: list[list[str]], width: int) -> list[str]:
 
 
 def _short(number: float) -> str:
-    """Three digits at most."""
+    """Formats a number with at most three digits, such as 1.25M."""
     if number >= 999.5:
         return tqdm.format_sizeof(number)
     return f"{number:.0f}" if number >= 9.95 else f"{round(number, 1):g}"
@@ -171,14 +175,14 @@ def _duration(seconds: float) -> str:
 
 
 def _cells(text: str) -> int:
-    """Never fewer than a terminal gives it."""
+    """Returns an upper bound on the terminal columns that `text` takes."""
     if text.isascii():
         return len(text)
     return sum(2 if unicodedata.east_asian_width(char) in "WF" else 1 for char in text)
 
 
 def _clipped(text: str, width: int) -> str:
-    """The middle goes, as names and paths differ most at their ends."""
+    """Shortens text by cutting its middle, as names and paths differ most at their ends."""
     if _cells(text) <= width:
         return text
     for kept in range(min(len(text), width - len(_CUT)), 0, -1):

@@ -1,4 +1,4 @@
-"""`shardline broker`: a broker on TCP."""
+"""`shardline broker`: runs a broker on TCP, which hands loaders' tasks to workers."""
 
 import signal
 import threading

@@ -79,5 +79,5 @@ def _lines(
 
 
 def _draw(lines: list[str]) -> None:
-    """Over the last frame, as clearing the screen first would flicker."""
+    """Overwrites the previous frame, as clearing the screen first would flicker."""
     click.echo(_HOME + "".join(f"{_ERASE_LINE}{line}\n" for line in lines) + _ERASE_BELOW, nl=False)

@@ -1,4 +1,4 @@
-"""`shardline worker`: one machine's workers, for a broker on TCP."""
+"""`shardline worker`: runs a supervisor and its workers on this machine, for a broker on TCP."""
 
 from pathlib import Path
 
@@ -21,7 +21,7 @@ from ._shared import log
 _NO_ADDRESS = "none"
 
 
-def _reception(
+def _parse_advertise(
     ctx: click.Context, param: click.Parameter, advertise: str | None
 ) -> AdvertisedAddress | None:
     if not advertise:
@@ -66,8 +66,8 @@ def _reception(
 )
 @click.option(
     "--advertise",
-    "reception",
-    callback=_reception,
+    "advertised",
+    callback=_parse_advertise,
     metavar="HOST[:PORT]",
     show_default="the address that faces the broker, and any free ports",
     help="Where trainers reach these workers. PORT is the first worker's, and the others' follow. "
@@ -90,7 +90,7 @@ def worker(
     broker: Address,
     processes: int,
     data_root: str,
-    reception: AdvertisedAddress | None,
+    advertised: AdvertisedAddress | None,
     connect_timeout: float,
     drain_timeout: float,
     http: Address | None,
@@ -114,16 +114,16 @@ def worker(
         probe.reach(broker, key, connect_timeout)
     except probe.NoBroker as error:
         raise ServiceError(f"{error} If it starts later, raise --connect-timeout.") from None
-    site = RemoteEndpoints(broker, key, data_root, reception, processes)
+    endpoints = RemoteEndpoints(broker, key, data_root, advertised, processes)
     log.info(
         "Shardline %s on Python %s starts %s in %s, which trainers reach %s",
         VERSION,
         VERSIONS.python,
         counted(processes, "worker"),
         printable(data_root),
-        f"at {site.advertise}" if site.advertise else "through the broker",
+        f"at {endpoints.advertise}" if endpoints.advertise else "through the broker",
     )
-    supervisor = Supervisor(site)
+    supervisor = Supervisor(endpoints)
     if http:
         health.supervisor = supervisor
     supervisor.serve(processes, _shared.while_parent_lives(parent), drain_timeout)
