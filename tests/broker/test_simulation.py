@@ -12,6 +12,7 @@ import shardline as sl
 from shardline._service import connection
 from shardline._stream import session
 from shardline_loader.tasks import ChunkHeader
+from shardline_workers.tasks import run_task
 from shardline_workers.worker import runner
 from support import batches, plain, write_numbered
 from support.simulation import Weather, World
@@ -51,14 +52,14 @@ def simulate(monkeypatch):
     """Makes the world in which loaders then run, where even the tasks' timings are seeded."""
 
     def simulate(random, workers, weather):
-        def counting(*arguments):
+        def with_seeded_timing(*arguments):
             header, frames = run_task(*arguments)
             if isinstance(header, ChunkHeader):
                 header = msgspec.structs.replace(header, seconds={"read": random.random() / 50})
             return header, frames
 
         world = World(random, workers, weather)
-        monkeypatch.setattr(runner, "run_task", counting)
+        monkeypatch.setattr(runner, "run_task", with_seeded_timing)
         monkeypatch.setattr(session, "LocalChannel", lambda *_: world)
         return world
 
