@@ -1,10 +1,15 @@
-"""How a loader reaches its workers: in its own process, on this machine, or over TCP."""
+"""How a loader gets its tasks run: in its own process, by local workers, or by a remote service.
+
+`base.py` has the interface, and the in-process backend. `connection.py` is the backend that talks
+to a broker, through the sockets of `sockets.py`. `local.py` starts a private service on this
+machine, and `remote.py` connects to a running one over TCP. `client_stats.py` samples the
+statistics sent to the broker. `launch.py` starts the service's commands as child processes.
+"""
 
 from . import launch, remote
 from .base import Backend, InlineBackend, JobHandle, Request
 from .client_stats import ClientStatsSampler
 from .connection import Connection, Trainer
-from .launch import Launched
 from .local import LocalChannel
 from .remote import ADDRESS_VARIABLE, Remote, RemoteChannel
 
@@ -15,7 +20,6 @@ __all__ = [
     "Connection",
     "InlineBackend",
     "JobHandle",
-    "Launched",
     "LocalChannel",
     "Remote",
     "RemoteChannel",

@@ -1,47 +1,51 @@
-"""The local service: a supervisor process with a broker and workers, on sockets of its own."""
+"""Starts a loader's private service on this machine: a supervisor, with a broker and workers."""
 
 import fcntl
 import glob
 import os
 import shutil
-import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 
+from shardline_loader import children
+from shardline_loader.children import Child
 from shardline_loader.errors import ServiceError, printable
 from shardline_loader.net import Received
-from shardline_workers.supervisor import LocalEndpoints, children
+from shardline_workers.supervisor import LocalEndpoints
 
 from .sockets import SocketChannel
 
 _PREFIX = "shardline-sockets-"
-_MAX_TEMP_BYTES = 48  # a socket's whole path may have 103
+_MAX_TEMP_BYTES = 48  # a Unix socket's whole path is limited to 103 bytes
 _STOP_SECONDS = 5.0
 
 
 class LocalChannel(SocketChannel):
-    """The sockets' folder is for this user alone, since whoever reaches a worker can run code."""
+    """A channel to a local service, which starts with this object and stops when it is closed.
+
+    The Unix sockets are in a folder that only this user can enter, since anyone who can reach a
+    worker can run code in it.
+    """
 
     def __init__(self, workers: int) -> None:
         with ExitStack() as stack:
             folder = _new_folder()
             stack.callback(shutil.rmtree, folder, ignore_errors=True)
             stack.callback(os.close, _lock(folder))
-            self._supervisor = subprocess.Popen(
+            self._supervisor = Child(
                 children.command("shardline_workers.supervisor", folder, workers, os.getpid()),
                 env=children.environment(),
-                stdin=subprocess.DEVNULL,
-                start_new_session=True,  # Ctrl-C is for the trainer, which may go on after it
+                stop_seconds=_STOP_SECONDS,
             )
-            stack.callback(self._stop)
+            stack.callback(self._supervisor.stop)
             super().__init__(LocalEndpoints(folder).broker, None)
             stack.callback(super().close)
             self._cleanup = stack.pop_all()
 
     def receive(self, timeout: float) -> Iterator[Received]:
-        if timeout and (code := self._supervisor.poll()) is not None:
+        if timeout and (code := self._supervisor.process.poll()) is not None:
             raise ServiceError(
                 f"the workers' supervisor has ended (exit code {code}). Look for its error on "
                 "standard error. The next loop over the loader starts another."
@@ -50,13 +54,6 @@ class LocalChannel(SocketChannel):
 
     def close(self) -> None:
         self._cleanup.close()
-
-    def _stop(self) -> None:
-        self._supervisor.terminate()
-        with suppress(subprocess.TimeoutExpired):
-            self._supervisor.wait(_STOP_SECONDS)
-        self._supervisor.kill()
-        self._supervisor.wait()
 
 
 def _new_folder() -> str:
@@ -73,6 +70,7 @@ def _new_folder() -> str:
 
 
 def _lock(folder: str) -> int:
+    """Marks the folder as in use, until the returned descriptor is closed."""
     descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
     with suppress(OSError):  # where there are no locks, _sweep gets none either
         fcntl.flock(descriptor, fcntl.LOCK_SH)
@@ -80,7 +78,7 @@ def _lock(folder: str) -> int:
 
 
 def _sweep(temp: str) -> None:
-    """Remove the folders of trainers that were killed at one stroke with their supervisors."""
+    """Removes folders left behind when a trainer and its supervisor were killed together."""
     for folder in glob.glob(os.path.join(glob.escape(temp), _PREFIX + "*")):
         with suppress(OSError), ExitStack() as stack:
             descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)

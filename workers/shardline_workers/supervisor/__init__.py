@@ -1,7 +1,9 @@
-"""The supervisor process, which starts one machine's workers and restarts those that die."""
+"""The supervisor process, which starts one machine's workers and restarts those that die.
 
-from . import children
-from .children import cause_of
+`monitor.py` has its main loop. `endpoints.py` has the workers' network addresses, and the
+configuration that each worker is started with.
+"""
+
 from .endpoints import AdvertisedAddress, LocalEndpoints, RemoteEndpoints, WorkerConfig
 from .monitor import Supervisor
 
@@ -11,6 +13,4 @@ __all__ = [
     "RemoteEndpoints",
     "Supervisor",
     "WorkerConfig",
-    "cause_of",
-    "children",
 ]
