@@ -59,7 +59,7 @@ def main(workers: int, clients: int, task_seconds: float, seconds: float, runs: 
 
 
 def _run(workers: int, clients: int, task_seconds: float, seconds: float) -> _Run:
-    text = auth.new_text()
+    text = auth.new_key_text()
     key = auth.Key.of(text, "the benchmark")
     broker, address = launch.start_broker("127.0.0.1:0", text, "--log-level", "warning")
     try:
@@ -72,7 +72,7 @@ def _run(workers: int, clients: int, task_seconds: float, seconds: float) -> _Ru
                 if time.monotonic() > deadline:
                     raise BenchmarkError(f"only {present:,} workers have joined.")
                 pool.run(1)
-                report = probe.inquire(Address.parse(address), key, _DEADLINE_SECONDS)
+                report = probe.fetch_report(Address.parse(address), key, _DEADLINE_SECONDS)
                 present = sum(host.workers for host in report.hosts)
             for number in range(clients):
                 pool.add_client(f"client-{number}")
@@ -86,7 +86,7 @@ def _run(workers: int, clients: int, task_seconds: float, seconds: float) -> _Ru
             before = reading()
             pool.run(seconds)
             rate, cores = ((b - a) / seconds for a, b in zip(before, reading(), strict=True))
-            counts = probe.inquire(Address.parse(address), key, _DEADLINE_SECONDS).broker
+            counts = probe.fetch_report(Address.parse(address), key, _DEADLINE_SECONDS).broker
             memory = process.memory_info().rss
             return _Run(rate, cores, memory, counts.workers_lost, counts.tasks_repeated)
     finally:

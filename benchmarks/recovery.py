@@ -35,7 +35,7 @@ class Service(ExitStack):
 
     def __init__(self, root: Path) -> None:
         super().__init__()
-        self._root, self.key, self.address = root, auth.new_text(), "tcp://127.0.0.1:0"
+        self._root, self.key, self.address = root, auth.new_key_text(), "tcp://127.0.0.1:0"
 
     def start(self) -> None:
         self._broker = self._start_broker()
@@ -57,7 +57,7 @@ class Service(ExitStack):
 
     def healthy(self) -> bool:
         key = auth.Key.of(self.key, "the benchmark")
-        report = probe.inquire(Address.parse(self.address), key, DEADLINE_S)
+        report = probe.fetch_report(Address.parse(self.address), key, DEADLINE_S)
         return [host.workers for host in report.hosts] == [PROCESSES] * HOSTS
 
     @contextmanager

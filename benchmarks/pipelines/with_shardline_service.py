@@ -15,7 +15,7 @@ VERSION = with_shardline.VERSION
 @contextmanager
 def open_batches(workload: Workload, paths: list[str]) -> Iterator[sl.Loader]:
     with ExitStack() as stack:
-        key = auth.new_text()
+        key = auth.new_key_text()
         broker, address = launch.start_broker("127.0.0.1:0", key)
         stack.callback(broker.stop)
         stack.callback(launch.start_workers(address, key, WORKERS).stop)

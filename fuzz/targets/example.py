@@ -153,7 +153,7 @@ def check_others(record, spans, others):
 def check_lists(record, width):
     # Only a record with bytes after it takes the fast path for single numbers.
     spans, expected = spans_of([USUAL, record, record]), lists_in(record, WANTED)
-    rooms = [native_parser.room(kind, 3, width) for kind in WANTED.values()]
+    rooms = [native_parser.allocate(kind, 3, width) for kind in WANTED.values()]
     requests = [(key.encode(), WANTED[key], width, rooms[n]) for n, key in enumerate(WANTED)]
     counts = native_parser.parse(spans, requests, others := native_parser.OtherKeys.room(3))
     if counts[1, 0] != MALFORMED:

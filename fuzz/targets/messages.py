@@ -90,7 +90,7 @@ def expected_values(form, head, tail):
     if form.dtype == "object":
         items = object_codec.decode(tail)
         return objects(list(items) if form.shape or form.has_lengths else [items])
-    if not form.has_tail:
+    if not form.has_variable_part:
         return np.frombuffer(head, form.dtype)
     count = int.from_bytes(head, "little") * form.values
     if len(tail) == count * np.dtype(form.dtype).itemsize:
@@ -133,9 +133,9 @@ def check_chunk(data):
         return
     row_bytes, at, rest = len(frames[0]) // count, 0, frames[1:]
     for form in layout:
-        heads = [frames[0][row * row_bytes + at :][: form.head_bytes] for row in range(count)]
-        tails, at = [b""] * count, at + form.head_bytes
-        if form.has_tail:
+        heads = [frames[0][row * row_bytes + at :][: form.fixed_bytes] for row in range(count)]
+        tails, at = [b""] * count, at + form.fixed_bytes
+        if form.has_variable_part:
             offsets, joined, *rest = rest
             ends = np.frombuffer(offsets, "i8").tolist()
             tails = [joined[ends[row] : ends[row + 1]] for row in range(count)]

@@ -49,10 +49,10 @@ def holds(dtype: Any, value: Any) -> bool:
     if given.dtype.kind not in "biuf":
         return False
     with np.errstate(all="ignore"):
-        return not spoilt(given, given.astype(dtype)).any()
+        return not changed_by_cast(given, given.astype(dtype)).any()
 
 
-def spoilt(given: NDArray[Any], typed: NDArray[Any]) -> NDArray[Any]:
+def changed_by_cast(given: NDArray[Any], typed: NDArray[Any]) -> NDArray[Any]:
     """A mask of the numbers that a cast changed. Rounding a float counts only if it overflows."""
     changed: NDArray[Any] = (
         np.isinf(typed) & ~np.isinf(given) if typed.dtype.kind == "f" else typed != given

@@ -72,13 +72,13 @@ class Scales:
     def __init__(self, world, monkeypatch):
         self._requests, self._sizes = weakref.WeakValueDictionary(), {}
         self.most_beside_largest = 0
-        ask = connection._RemoteJob.ask
+        ask = connection._RemoteJob.submit
 
         def noted(job, request):
             ask(job, request)
             self._requests[job.name, request.number] = request
 
-        monkeypatch.setattr(connection._RemoteJob, "ask", noted)
+        monkeypatch.setattr(connection._RemoteJob, "submit", noted)
         world.on_chunk = self._weigh
 
     def _weigh(self, key, size):

@@ -13,18 +13,18 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from shardline.cli.loadtest import _faults, _records
-from shardline.cli.loadtest._delivery_check import EpochTracker, Ledger
+from shardline.cli.loadtest._delivery_check import DeliveryCheck, EpochTracker
 from shardline.cli.loadtest._memory import MemorySampler
-from shardline.cli.loadtest._messages import Tally
+from shardline.cli.loadtest._messages import ClientCounters
 from shardline.cli.loadtest._report import describe
 from shardline.cli.loadtest._run import Outcome
-from shardline.cli.loadtest._settings import Plan, Pool
+from shardline.cli.loadtest._settings import ServiceConfig, Workload
 from shardline.cli.loadtest._statistics import WaitHistogram, jain_index
 from shardline.cli.loadtest._summary import summarise
 from support import batches, ids
 from support.commands import run
 
-PLAN = Plan(
+PLAN = Workload(
     clients=5,
     jobs=2,
     stalled=1,
@@ -39,7 +39,7 @@ PLAN = Plan(
     seed=0,
     timeout=60.0,
 )
-POOL = Pool(
+POOL = ServiceConfig(
     workers=1,
     hosts=1,
     relay=False,
@@ -50,11 +50,11 @@ POOL = Pool(
 )
 
 
-def receipt(epoch, numbers, count=12):
+def report(epoch, numbers, count=12):
     tracker, numbers = EpochTracker(epoch, count, 13), np.array(numbers, np.int64)
     for batch in np.array_split(numbers, 2):
         tracker.add_batch(batch, _records.payloads(batch, 13))
-    return tracker.receipt()
+    return tracker.report()
 
 
 IDS = st.lists(st.integers(0, 11), max_size=14)
@@ -63,33 +63,33 @@ IDS = st.lists(st.integers(0, 11), max_size=14)
 @settings(max_examples=40)
 @given(st.lists(st.tuples(IDS, IDS, IDS), max_size=4), st.randoms(use_true_random=True))
 def test_counts_are_exact_however_far_apart_the_ranks_are(epochs, draws):
-    ledger, read = Ledger(12, 3, 2**20), [0, 0, 0]
+    check, read = DeliveryCheck(12, 3, 2**20), [0, 0, 0]
     turns = [0, 1, 2] * len(epochs)
     draws.shuffle(turns)
     for rank in turns:
-        ledger.enter(receipt(read[rank], epochs[read[rank]][rank]))
+        check.add(report(read[rank], epochs[read[rank]][rank]))
         read[rank] += 1
     counts = [Counter(itertools.chain(*ranks)) for ranks in epochs]
-    assert ledger.epochs == len(epochs)
-    assert ledger.rows == sum(count.total() for count in counts)
-    assert ledger.lost == sum(12 - len(count) for count in counts)
-    assert ledger.repeated == sum(count.total() - len(count) for count in counts)
+    assert check.epochs == len(epochs)
+    assert check.rows == sum(count.total() for count in counts)
+    assert check.lost == sum(12 - len(count) for count in counts)
+    assert check.repeated == sum(count.total() - len(count) for count in counts)
     bad = [epoch for epoch, count in enumerate(counts) if count != Counter(range(12))]
-    assert ledger.first_bad_epoch == min(bad, default=None)
+    assert check.first_bad_epoch == min(bad, default=None)
 
 
 def test_a_record_that_slips_into_the_next_epoch_is_both_lost_and_repeated():
-    ledger = Ledger(12, 1, 2**20)
+    check = DeliveryCheck(12, 1, 2**20)
     for epoch, numbers in enumerate([range(12), range(11), [11, *range(12)]]):
-        ledger.enter(receipt(epoch, numbers))
-    assert (ledger.lost, ledger.repeated, ledger.first_bad_epoch) == (1, 1, 1)
+        check.add(report(epoch, numbers))
+    assert (check.lost, check.repeated, check.first_bad_epoch) == (1, 1, 1)
 
 
 def test_an_unfinished_epoch_shows_its_repeats_but_has_lost_nothing():
-    ledger = Ledger(12, 3, 2**20)
-    ledger.enter(receipt(0, [0, 1]))
-    ledger.enter(receipt(0, [1, 2]))
-    assert (ledger.epochs, ledger.lost, ledger.repeated) == (0, 0, 1)
+    check = DeliveryCheck(12, 3, 2**20)
+    check.add(report(0, [0, 1]))
+    check.add(report(0, [1, 2]))
+    assert (check.epochs, check.lost, check.repeated) == (0, 0, 1)
 
 
 @pytest.mark.parametrize("size", [1, 8, 13])
@@ -100,23 +100,23 @@ def test_wrong_payloads_and_unknown_ids_are_corrupt(size):
     payload[[1, 2]] = payload[[2, 1]]
     tracker = EpochTracker(0, 12, size)
     tracker.add_batch(numbers, payload)
-    assert (tracker.receipt().corrupt, tracker.receipt().rows) == (5, 4)
+    assert (tracker.report().corrupt, tracker.report().rows) == (5, 4)
 
 
 def test_a_ledger_keeps_to_its_bytes_when_one_rank_leads_as_far_as_it_may():
-    halves = [receipt(0, range(rank, 80_000, 2), 80_000) for rank in (0, 1)]
-    ledger, led = Ledger(80_000, 2, 100_000), 0
+    halves = [report(0, range(rank, 80_000, 2), 80_000) for rank in (0, 1)]
+    check, led = DeliveryCheck(80_000, 2, 100_000), 0
     tracemalloc.start()
     try:
         for epoch in range(200):
-            while led < ledger.limit:
-                ledger.enter(replace(halves[0], epoch=led))
+            while led < check.limit:
+                check.add(replace(halves[0], epoch=led))
                 led += 1
-            ledger.enter(replace(halves[1], epoch=epoch))
+            check.add(replace(halves[1], epoch=epoch))
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert (ledger.epochs, ledger.lost, ledger.repeated) == (200, 0, 0)
+    assert (check.epochs, check.lost, check.repeated) == (200, 0, 0)
     assert led > 205 and peak < 200_000
 
 
@@ -166,8 +166,11 @@ def test_memory_samples_show_growth_but_not_the_start_or_the_end():
 
 
 def test_clients_are_dealt_to_jobs_as_ranks():
-    seats = [(seat.job, seat.rank, seat.world_size, seat.stalls) for seat in PLAN.seats()]
-    assert seats == [
+    client_roles = [
+        (client_role.job, client_role.rank, client_role.world_size, client_role.stalls)
+        for client_role in PLAN.client_roles()
+    ]
+    assert client_roles == [
         (0, 0, 3, False),
         (1, 0, 2, False),
         (0, 1, 3, False),
@@ -178,43 +181,45 @@ def test_clients_are_dealt_to_jobs_as_ranks():
 
 def sound_ledgers():
     """One for each job of the plan, after an epoch in which nothing went wrong."""
-    ledgers = [Ledger(12, 3, 2**20), Ledger(12, 2, 2**20)]
-    for ledger, ranks in zip(ledgers, (3, 2), strict=True):
+    checks = [DeliveryCheck(12, 3, 2**20), DeliveryCheck(12, 2, 2**20)]
+    for check, ranks in zip(checks, (3, 2), strict=True):
         for rank in range(ranks):
-            ledger.enter(receipt(0, range(rank, 12, ranks)))
-    return ledgers
+            check.add(report(0, range(rank, 12, ranks)))
+    return checks
 
 
 def test_a_run_in_which_a_job_finished_no_epoch_has_not_passed():
-    ledgers = [sound_ledgers()[0], Ledger(12, 2, 2**20)]
-    ledgers[1].enter(receipt(0, range(6)))
-    assert not summarise(PLAN, [Tally()] * 5, ledgers, [], 20.0).ok
+    checks = [sound_ledgers()[0], DeliveryCheck(12, 2, 2**20)]
+    checks[1].add(report(0, range(6)))
+    assert not summarise(PLAN, [ClientCounters()] * 5, checks, [], 20.0).ok
 
 
 def test_a_summary_leaves_stalled_clients_out_of_fairness_and_of_the_others_rate():
     slowed = [0, 20, 20, 20, 10, 10, 10, 30, 30, 50]
-    tallies = [Tally([factor * rows for rows in slowed]) for factor in (1, 3, 1, 3, 100)]
-    ledgers = sound_ledgers()
-    summary = summarise(PLAN, tallies, ledgers, [], 20.0)
+    all_counters = [
+        ClientCounters([factor * rows for rows in slowed]) for factor in (1, 3, 1, 3, 100)
+    ]
+    checks = sound_ledgers()
+    summary = summarise(PLAN, all_counters, checks, [], 20.0)
     assert summary.ok and summary.records_per_second == 108 * 10
     assert (summary.fairness.jobs, summary.fairness.clients) == (0.8, 0.8)
     assert (summary.stall.before, summary.stall.during) == (80, 40)
-    assert not summarise(PLAN, tallies, ledgers, ["an error"], 20.0).ok
+    assert not summarise(PLAN, all_counters, checks, ["an error"], 20.0).ok
 
 
 @pytest.mark.parametrize("second", [range(7, 12), range(5, 12), range(6, 13)])
 def test_a_loss_a_repeat_or_a_corrupt_record_alone_fails_a_run(second):
-    ledgers = sound_ledgers()
-    ledgers[1].enter(receipt(1, range(6)))
-    ledgers[1].enter(receipt(1, second))
-    summary = summarise(PLAN, [Tally()] * 5, ledgers, [], 20.0)
+    checks = sound_ledgers()
+    checks[1].add(report(1, range(6)))
+    checks[1].add(report(1, second))
+    summary = summarise(PLAN, [ClientCounters()] * 5, checks, [], 20.0)
     assert not summary.ok
     assert summary.lost + summary.repeated + summary.corrupt == 1
 
 
 @pytest.mark.parametrize(("every", "shown"), [(None, False), (100.0, True)])
 def test_faults_that_were_asked_for_are_reported_even_if_none_struck(every, shown):
-    summary = summarise(PLAN, [Tally()] * 5, sound_ledgers(), [], 20.0)
+    summary = summarise(PLAN, [ClientCounters()] * 5, sound_ledgers(), [], 20.0)
     outcome = Outcome(summary, 1, {}, dict.fromkeys(_faults.KINDS, 0), None)
     text = describe(PLAN, replace(POOL, kill_every=every), outcome)
     assert ("0 kills, 0 pauses, 0 broker restarts" in text) == shown

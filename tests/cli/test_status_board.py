@@ -36,7 +36,7 @@ def answer(monkeypatch):
 
     def set_to(given):
         asked = []
-        monkeypatch.setattr(probe, "inquire", lambda at, *_: asked.append(str(at)) or given)
+        monkeypatch.setattr(probe, "fetch_report", lambda at, *_: asked.append(str(at)) or given)
         return asked
 
     return set_to

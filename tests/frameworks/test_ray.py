@@ -133,7 +133,7 @@ def commands(name):
 
 def hosts(service):
     key = Key.of(service.auth_key, "a test")
-    return probe.inquire(Address.parse(service.address), key, 90).hosts
+    return probe.fetch_report(Address.parse(service.address), key, 90).hosts
 
 
 def wait_for_workers(service, count):

@@ -83,7 +83,7 @@ def test_bytes_stay_narrow_on_the_wire_and_in_the_buffer(tmp_path, monkeypatch):
 
     def measuring(columns, count):
         packed = pack(columns, count)
-        sizes.add((packed.heads.shape[1], len(packed.tails)))
+        sizes.add((packed.fixed.shape[1], len(packed.variable)))
         return packed
 
     monkeypatch.setattr(read, "pack", measuring)

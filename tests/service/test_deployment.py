@@ -38,8 +38,9 @@ print(rows, digest.hexdigest())
 """
 REPORT = """
 import json, msgspec, os
-from shardline_loader import addresses, contact, keys
-report = contact.inquire(addresses.Address.parse(os.environ["SHARDLINE_ADDRESS"]), keys.find(), 60)
+from shardline_loader.net import addresses, auth, probe
+address = addresses.Address.parse(os.environ["SHARDLINE_ADDRESS"])
+report = probe.fetch_report(address, auth.find(), 60)
 print(json.dumps(msgspec.to_builtins({"broker": report.broker, "hosts": report.hosts})))
 """
 PROBE = """

@@ -145,7 +145,7 @@ def test_a_silent_broker_is_alive_but_not_ready(monkeypatch, caplog):
 
 def test_many_requests_share_one_inquiry(monkeypatch):
     asked = []
-    monkeypatch.setattr(probe, "inquire", lambda *_: asked.append(1) or report())
+    monkeypatch.setattr(probe, "fetch_report", lambda *_: asked.append(1) or report())
     monkeypatch.setattr(_health, "_FRESH_SECONDS", 3600)
     health = _health.BrokerHealth(Address("127.0.0.1", 1), Key.of(KEY, "a test"))
     assert len({health.metrics() for _ in range(20)}) == len(asked) == 1

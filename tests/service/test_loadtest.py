@@ -97,14 +97,14 @@ def test_its_own_service_loses_nothing_through_faults_and_a_stall(tmp_path):
 def test_a_stalled_rank_takes_nothing_and_holds_back_only_a_rank_that_is_too_far_ahead(
     cluster, monkeypatch
 ):
-    monkeypatch.setattr(_clients, "_LEDGER_BYTES", 0)
-    leads, enter = [], _clients.Ledger.enter
+    monkeypatch.setattr(_clients, "_CHECK_BYTES", 0)
+    leads, add = [], _clients.DeliveryCheck.add
 
-    def entering(ledger, receipt):
-        leads.append(receipt.epoch - ledger.epochs)
-        enter(ledger, receipt)
+    def entering(check, report):
+        leads.append(report.epoch - check.epochs)
+        add(check, report)
 
-    monkeypatch.setattr(_clients.Ledger, "enter", entering)
+    monkeypatch.setattr(_clients.DeliveryCheck, "add", entering)
     arguments = ("--clients", 2, "--stalled", 1, "--duration", 2, "--step-time", 0)
     (report,) = run_json("loadtest", *SMALL, *arguments)
     assert max(leads) <= 1 and report["checked"] == RECORDS * report["epochs"] > 0

@@ -57,8 +57,8 @@ class Service(Network):
 
 _ASK = f"""
 import msgspec
-from shardline_loader import addresses, contact, keys
-report = contact.inquire(addresses.Address("127.0.0.1", {PORT}), keys.find(None), 60)
+from shardline_loader.net import addresses, auth, probe
+report = probe.fetch_report(addresses.Address("127.0.0.1", {PORT}), auth.find(None), 60)
 print(msgspec.json.encode(report.broker).decode())
 """
 

@@ -32,7 +32,7 @@ def test_they_outlast_their_terminal_under_nohup_and_take_a_root_in_the_home_fol
     (tmp_path / "my data").mkdir()
     write_numbered(tmp_path / "my data", [30])
     monkeypatch.setenv("HOME", str(tmp_path))
-    monkeypatch.setenv("SHARDLINE_AUTH_KEY", auth.new_text())
+    monkeypatch.setenv("SHARDLINE_AUTH_KEY", auth.new_key_text())
     monkeypatch.setenv("SHARDLINE_DATA_ROOT", "~/my data")
     with ExitStack() as stack:
         broker = start("broker", "--bind", "127.0.0.1:0", "--log-level", "error")

@@ -286,7 +286,7 @@ def test_format_version_1_still_loads():
 def test_a_later_format_is_not_guessed_at(tmp_path):
     head, *rest = sl.read(SAVED_V1)
     later = write_file(tmp_path / "later", [head.replace(b'"version":1', b'"version":99'), *rest])
-    with pytest.raises(index.Unusable):
+    with pytest.raises(index.UnusableIndex):
         list(index.load(later, SAVED_SHARD))
 
 

@@ -51,7 +51,7 @@ class Cluster(ExitStack):
         return host
 
     def report(self):
-        return probe.inquire(Address.parse(self.address), Key.of(self.key, "a test"), 60)
+        return probe.fetch_report(Address.parse(self.address), Key.of(self.key, "a test"), 60)
 
     def wait_for_workers(self, count):
         wait_until(lambda: sum(host.workers for host in self.report().hosts) == count)

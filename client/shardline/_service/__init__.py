@@ -9,7 +9,7 @@ statistics sent to the broker. `launch.py` starts the service's commands as chil
 from . import launch, remote
 from .base import Backend, InlineBackend, JobHandle, Request
 from .client_stats import ClientStatsSampler
-from .connection import Connection, Trainer
+from .connection import Connection, TrainerState
 from .local import LocalChannel
 from .remote import ADDRESS_VARIABLE, Remote, RemoteChannel
 
@@ -24,7 +24,7 @@ __all__ = [
     "Remote",
     "RemoteChannel",
     "Request",
-    "Trainer",
+    "TrainerState",
     "launch",
     "remote",
 ]

@@ -32,11 +32,11 @@ class JobHandle(ABC):
     """Submits the tasks of one job (one dataset), and collects their results."""
 
     @abstractmethod
-    def ask(self, request: Request) -> None:
+    def submit(self, request: Request) -> None:
         """Queues a request, which the next `exchange` sends."""
 
     @abstractmethod
-    def forget(self, request: Request) -> None:
+    def cancel(self, request: Request) -> None:
         """Cancels a request whose result is no longer needed."""
 
     @abstractmethod
@@ -102,10 +102,10 @@ class InlineBackend(Backend):
 class _InlineJob(JobHandle):
     job: WorkerJob
 
-    def ask(self, request: Request) -> None:
+    def submit(self, request: Request) -> None:
         pass
 
-    def forget(self, request: Request) -> None:
+    def cancel(self, request: Request) -> None:
         pass
 
     def exchange(self, needed: Request | None = None) -> None:
@@ -113,4 +113,4 @@ class _InlineJob(JobHandle):
             needed.answer = run_task(self.job, needed.task, needed.progress)
 
     def close(self) -> None:
-        self.job.workspace.parked.clear()
+        self.job.workspace.cache.clear()

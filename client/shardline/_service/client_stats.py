@@ -9,7 +9,7 @@ from shardline_loader.protocol import ClientStats
 from shardline_workers.sources import Source
 
 from .._stats import LoaderStats
-from .connection import Trainer
+from .connection import TrainerState
 
 _SECONDS = 1.0  # the shortest interval over which a rate is measured
 
@@ -17,7 +17,7 @@ _SECONDS = 1.0  # the shortest interval over which a rate is measured
 class ClientStatsSampler:
     """Turns a loader's running totals into recent rates."""
 
-    def __init__(self, stats: LoaderStats, trainer: Trainer) -> None:
+    def __init__(self, stats: LoaderStats, trainer: TrainerState) -> None:
         self._stats, self._trainer = stats, trainer
         self._previous = self._counters()
         self._rate, self._wait_share = 0.0, 1.0

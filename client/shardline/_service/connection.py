@@ -87,7 +87,7 @@ class Abandoned(Exception):
 
 
 @dataclass
-class Trainer:
+class TrainerState:
     """The training loop's state, shared with whichever thread waits for results.
 
     `waiting` is true while the loop is blocked on a batch, which is when timeouts run. Setting
@@ -105,7 +105,7 @@ class Connection(Backend):
         self,
         channel: Channel,
         options: Options,
-        trainer: Trainer,
+        trainer: TrainerState,
         max_workers: int,
         expected: int,
         sample_stats: Callable[[Source], ClientStats],
@@ -257,14 +257,14 @@ class _RemoteJob(JobHandle):
         self.as_of = 0.0
         self.endpoints: list[str] = []
 
-    def ask(self, request: Request) -> None:
+    def submit(self, request: Request) -> None:
         request.number, self._next_number = self._next_number, self._next_number + 1
         self.pending[request.number] = request
         self.unsent.add(request.number)
         self.reading |= not isinstance(request.task, ListShards)
         self.changed = True
 
-    def forget(self, request: Request) -> None:
+    def cancel(self, request: Request) -> None:
         if self.pending.pop(request.number, None):
             self.changed = True
 

@@ -71,7 +71,7 @@ class Catalog:
     @cached_property
     def _shard_list(self) -> ShardList:
         with closing(self._service().open(self.pipeline, b"", self._settings)) as job:
-            job.ask(request := Request(ListShards()))
+            job.submit(request := Request(ListShards()))
             return job.result(request, ShardList)[0]
 
     @cached_property

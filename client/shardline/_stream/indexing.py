@@ -36,7 +36,7 @@ def range_table(
                 while len(pending) < at_once and (shards := next(groups, None)):
                     request = Request(IndexShards(shards, cut), progress=partial(report, shards[0]))
                     pending.append((request, sum(shard.size for shard in shards)))
-                    job.ask(request)
+                    job.submit(request)
                 if not pending:
                     break
                 parts.append(job.result(pending[0][0], ShardRanges)[0])
@@ -44,7 +44,7 @@ def range_table(
                 request.progress(size)
         finally:
             for request, _ in pending:
-                job.forget(request)
+                job.cancel(request)
     return RangeTable.of(
         [count for part in parts for count in part.per_shard],
         np.frombuffer(b"".join(part.counts for part in parts), "<i8"),

@@ -112,7 +112,7 @@ class Prefetcher:
     def close(self) -> None:
         """Cancel the pending tasks."""
         for task in self._pending:
-            self._job.forget(task.request)
+            self._job.cancel(task.request)
         self._pending.clear()
         self._open.clear()
 
@@ -208,7 +208,7 @@ class Prefetcher:
         """Cancel the lane's tasks after `last`, and submit again from range `number`, if any."""
         while queue.tasks[-1] is not last:
             task = queue.tasks.pop()
-            self._job.forget(task.request)
+            self._job.cancel(task.request)
             self._pending.pop(task, None)
             self._release(task)
         queue.next = number
@@ -272,7 +272,7 @@ class Prefetcher:
             # With more workers than lanes, several decompress each shard and split its other work.
             readers = -(-self._service.workers // len(queue.group.lanes)) or 1
             request.stream += (queue.submitted % readers) << 32
-        self._job.ask(request)
+        self._job.submit(request)
         task = _Task(numbers, request, credit)
         queue.tasks.append(task)
         queue.seek(numbers[-1] + 1)

@@ -24,7 +24,7 @@ from .._service import (
     LocalChannel,
     Remote,
     RemoteChannel,
-    Trainer,
+    TrainerState,
 )
 from .._stats import LoaderStats
 from . import batches, row_size
@@ -62,7 +62,7 @@ class Session:
         self.weights = [weight for _, weight in parts]
         self.workers, self._remote = workers, remote
         self._pid = os.getpid()
-        self.trainer = Trainer(waiting=False)
+        self.trainer = TrainerState(waiting=False)
         self._service: Backend | None = None
         self._streams: list[DatasetStream] = []
         self._ahead: ReadAhead[Step] | None = None

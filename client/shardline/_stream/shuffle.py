@@ -248,10 +248,10 @@ class ShuffleBuffer:
         rules, rows = self._rules, block.rows
         if rows is not None:
             self._check_layout(rows, block)
-            head_bytes = rows.heads.shape[1] + SLOT_BYTES
-            at_least = max(window.bytes, head_bytes * min(rules.size, rules.rows_expected))
+            fixed_bytes = rows.fixed.shape[1] + SLOT_BYTES
+            at_least = max(window.bytes, fixed_bytes * min(rules.size, rules.rows_expected))
             if at_least > rules.max_bytes:
-                row_bytes = max(window.bytes / count, head_bytes)
+                row_bytes = max(window.bytes / count, fixed_bytes)
                 raise Refused(
                     f"a shuffle buffer of {rules.size:,} rows of about {row_bytes:,.0f} bytes "
                     f"would pass its limit of {rules.max_bytes:,} bytes. Use at most "

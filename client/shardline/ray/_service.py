@@ -80,7 +80,7 @@ class Service:
         self._session = session
         self._lock = threading.Lock()
         self._workers: list[Any] = []
-        self.auth_key = auth.new_text()
+        self.auth_key = auth.new_key_text()
         deadline = time.monotonic() + timeout
         with ExitStack() as cleanup:
             self._start_broker(cleanup, deadline)
@@ -187,7 +187,7 @@ class Service:
         """How many workers the broker has, or None if it does not answer."""
         key = auth.Key.of(self.auth_key, "the service")
         try:
-            report = probe.inquire(Address.parse(self.address), key, _ANSWER_SECONDS)
+            report = probe.fetch_report(Address.parse(self.address), key, _ANSWER_SECONDS)
         except probe.NoBroker:
             return None
         return sum(host.workers for host in report.hosts if not host.draining)

@@ -13,7 +13,7 @@ import numpy as np
 
 from shardline_loader.data import Array, Spans, objects
 from shardline_workers.features import Fixed, VarLen
-from shardline_workers.parsing import BYTES, KIND_DTYPES, UNSET, parse, room
+from shardline_workers.parsing import BYTES, KIND_DTYPES, UNSET, allocate, parse
 
 _KINDS = {dtype: kind for kind, dtype in KIND_DTYPES.items()}
 _ZERO = np.zeros(1, np.int64)
@@ -62,7 +62,7 @@ def _read(
     requests = []
     for (name, spec), width in zip(features.items(), widths, strict=True):
         key, kind = name if spec.key is None else spec.key, _KINDS[spec.dtype]
-        requests.append((key.encode(), kind, width, room(kind, 1, width)))
+        requests.append((key.encode(), kind, width, allocate(kind, 1, width)))
     return parse(record, requests)[0].tolist(), requests
 
 

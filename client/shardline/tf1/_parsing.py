@@ -75,7 +75,7 @@ def parse_single_example(
 def _pipeline_row(serialized: bytes, features: Mapping[str, FeatureSpec]) -> dict[str, Any]:
     """The general path: parses the record as a Dataset would, for any feature spec."""
     ((pipeline, _),) = parts_of(Dataset((), features))
-    records = Records(_NOWHERE, _ONE_RANGE, _ZERO, 0, wording=lambda *_: _where(serialized))
+    records = Records(_NOWHERE, _ONE_RANGE, _ZERO, 0, format_place=lambda *_: _where(serialized))
     # The parsed columns may be views of this buffer, so they get a copy that they can own.
     spans = Spans(np.frombuffer(bytearray(serialized), np.uint8), _ZERO, _ZERO + len(serialized))
     chunk, fault = pipeline.process(Chunk({RECORD: spans}, _ZERO, records)).until_fault()

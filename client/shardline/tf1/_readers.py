@@ -11,7 +11,7 @@ from shardline_loader.checks import whole_number
 from shardline_loader.data import Array, objects
 from shardline_loader.errors import Error, printable
 from shardline_workers.chunk import RECORD
-from shardline_workers.functions import shown
+from shardline_workers.functions import as_plain
 from shardline_workers.sources import FixedRecords, Source, TFRecords, chunks
 from shardline_workers.storage import as_patterns, read_bytes
 
@@ -206,8 +206,8 @@ def _records_with_locations(source: Source, file: str) -> Iterator[tuple[bytes, 
         key_path = os.fsencode(file) if shard.path == os.path.abspath(file) else shard.location
         for chunk in chunks(source, shard):
             good, fault = chunk.until_fault()
-            _, numbers, offsets = chunk.records.whereabouts
-            for origin, payload in zip(good.origins, shown(good.columns[RECORD]), strict=True):
+            _, numbers, offsets = chunk.records.locations
+            for origin, payload in zip(good.origins, as_plain(good.columns[RECORD]), strict=True):
                 record = Record(payload)
                 record.place = shard.path, numbers[origin], offsets[origin]
                 yield key_path, numbers[origin], offsets[origin], record

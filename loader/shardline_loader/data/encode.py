@@ -25,13 +25,13 @@ _WORTH_NARROWING = 64
 class Packed:
     """The packed rows of one chunk (a read task's result), as they are sent to the trainer.
 
-    `heads` has the fixed parts, as uint8 of shape [rows, bytes]. `tails` has a pair for each column
-    with variable parts: their offsets, and their concatenated bytes.
+    `fixed` has the fixed parts, as uint8 of shape [rows, bytes]. `variable` has a pair for each
+    column with variable parts: their offsets, and their concatenated bytes.
     """
 
     layout: Layout
-    heads: Array
-    tails: list[tuple[Ints, Any]]
+    fixed: Array
+    variable: list[tuple[Ints, Any]]
 
     @classmethod
     def received(cls, layout: Layout, count: int, frames: Sequence[Any]) -> Self:
@@ -41,31 +41,31 @@ class Packed:
         corrupt variable part of objects may also raise DecodeError, TypeError or RecursionError.
         """
         first, *rest = frames
-        heads = np.frombuffer(first, np.uint8).reshape(count, fixed_offsets(layout)[-1])
-        tails = []
+        fixed = np.frombuffer(first, np.uint8).reshape(count, fixed_offsets(layout)[-1])
+        variable = []
         for (column, at), frame, data in zip(
             _variable_columns(layout), rest[::2], rest[1::2], strict=True
         ):
             offsets = np.frombuffer(frame, np.int64).reshape(count + 1).copy()  # aligned
             if column.has_lengths:
                 # A batch is allocated by the lengths, and each value takes at least one byte.
-                longest = int(heads[:, at : at + 8].view(np.uint64).max(initial=0))
+                longest = int(fixed[:, at : at + 8].view(np.uint64).max(initial=0))
                 if longest * column.values > len(data):
                     raise ValueError(f"a chunk has too few bytes for the rows of {column.name!r}")
-            tails.append((offsets, data))
-        return cls(layout, heads, tails)
+            variable.append((offsets, data))
+        return cls(layout, fixed, variable)
 
     def size(self, rows: Ints) -> Ints:
         """For each n in `rows`, the size in bytes of the frames for the first n rows."""
-        sizes: Ints = rows * self.heads.shape[1]
-        for offsets, _ in self.tails:
+        sizes: Ints = rows * self.fixed.shape[1]
+        for offsets, _ in self.variable:
             sizes += offsets[rows] + 8 * (rows + 1)
         return sizes
 
     def frames(self, rows: int) -> list[Array]:
         """The frames for the first `rows` rows. They are views of this object's arrays."""
-        frames = [self.heads[:rows].reshape(-1)]
-        for offsets, data in self.tails:
+        frames = [self.fixed[:rows].reshape(-1)]
+        for offsets, data in self.variable:
             frames += [offsets[: rows + 1].view(np.uint8), data[: offsets[rows]]]
         return frames
 
@@ -73,12 +73,16 @@ class Packed:
 @lru_cache(maxsize=64)
 def _variable_columns(layout: Layout) -> list[tuple[ColumnLayout, int]]:
     """The columns that have variable parts, each with its offset in the fixed part."""
-    return [each for each in zip(layout, fixed_offsets(layout), strict=False) if each[0].has_tail]
+    return [
+        each
+        for each in zip(layout, fixed_offsets(layout), strict=False)
+        if each[0].has_variable_part
+    ]
 
 
 def pack(columns: Mapping[str, Column], count: int) -> Packed:
     """Pack columns of `count` rows each."""
-    layouts, fields, tails, offset = [], [], [], 0
+    layouts, fields, variable, offset = [], [], [], 0
     for name in sorted(columns):  # so that the order of a transform's keys does not matter
         column = columns[name]
         if type(column) is np.ndarray and column.ndim == 1 and not column.dtype.hasobject:
@@ -88,15 +92,15 @@ def pack(columns: Mapping[str, Column], count: int) -> Packed:
             column = _narrowest(column)
             layouts.append(_layout_of(name, column))
             parts = _fixed_parts(column)
-            if layouts[-1].has_tail:
-                tails.append(_variable_parts(column))
+            if layouts[-1].has_variable_part:
+                variable.append(_variable_parts(column))
         for part in parts:
             size = part[:1].nbytes
             fields.append((contiguous_rows(part), offset, size))
             offset += size
     rows = np.empty((count, offset), np.uint8)
     _core.pack_fields(rows, offset, count, fields)
-    return Packed(tuple(layouts), rows, tails)
+    return Packed(tuple(layouts), rows, variable)
 
 
 @lru_cache(maxsize=4096)

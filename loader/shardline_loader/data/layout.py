@@ -1,8 +1,8 @@
 """The byte layout of a packed row, in which all of one row's columns are stored together.
 
 Rows are sent and kept in the shuffle buffer in this form, because fetching a random row of forty
-columns then costs a few cache lines and not forty. A row has a *fixed part* (`head` in names),
-which has the same size in every row. It also has a *variable part* (`tail`), a bytes object, for
+columns then costs a few cache lines and not forty. A row has a *fixed part*,
+which has the same size in every row. It also has a *variable part*, a bytes object, for
 each column whose size varies.
 """
 
@@ -49,14 +49,14 @@ class ColumnLayout(Struct, frozen=True, array_like=True):
         return self.kind in ("ragged", "padded")
 
     @property
-    def has_tail(self) -> bool:
+    def has_variable_part(self) -> bool:
         """Whether the column has a variable part."""
         return self.has_lengths or self.dtype == "object"
 
     @property
-    def head_bytes(self) -> int:
+    def fixed_bytes(self) -> int:
         """The column's size in the fixed part."""
-        if self.has_tail:
+        if self.has_variable_part:
             return 8 if self.has_lengths else 0
         if self.kind == "scaled":
             return self.values + 8 * self.channels
@@ -84,7 +84,7 @@ Layout: TypeAlias = tuple[ColumnLayout, ...]
 @lru_cache(maxsize=64)
 def fixed_offsets(layout: Layout) -> tuple[int, ...]:
     """Where each column starts in a row's fixed part, and then the size of that part."""
-    return tuple(accumulate((column.head_bytes for column in layout), initial=0))
+    return tuple(accumulate((column.fixed_bytes for column in layout), initial=0))
 
 
 def difference(one: Layout, other: Layout) -> str | None:

@@ -80,7 +80,9 @@ def scale_rows(
 def narrow_rows(values: _Array, offsets: _Array, out: _Array, sizes: _Array, /) -> int:
     """Write rows of int64 with as few bytes per value as each needs; return the bytes written."""
 
-def store_tails(tails: list[bytes], index: _Array, data: _Buffer, offsets: _Array, /) -> None:
+def store_variable_parts(
+    tails: list[bytes], index: _Array, data: _Buffer, offsets: _Array, /
+) -> None:
     """Copy rows' variable parts: `tails[index[i]] = data[offsets[i]:offsets[i + 1]]`."""
 
 def widen_rows(

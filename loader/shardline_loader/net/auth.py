@@ -50,7 +50,7 @@ class Key:
         return zmq.curve_public(self.secret)
 
 
-def new_text() -> str:
+def new_key_text() -> str:
     """Returns the text of a new random key."""
     return secrets.token_hex()
 
@@ -92,7 +92,7 @@ def create(path: Path) -> bool:
             raise OSError(0, "no home folder is known")
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile("w", dir=path.parent) as file, suppress(FileExistsError):
-            print(new_text(), file=file, flush=True)
+            print(new_key_text(), file=file, flush=True)
             os.fsync(file.fileno())  # NFS reports a full disk only here
             os.link(file.name, path)
             return True

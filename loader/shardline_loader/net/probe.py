@@ -37,7 +37,7 @@ def reach(address: Address, key: Key, seconds: float) -> None:
     _ask(address, key, Probe(), seconds)
 
 
-def inquire(address: Address, key: Key, seconds: float) -> Report:
+def fetch_report(address: Address, key: Key, seconds: float) -> Report:
     """Fetches the broker's status report, waiting up to `seconds`. Raises like `reach`."""
     report = _ask(address, key, ReportRequest(), seconds)
     assert isinstance(report, Report)

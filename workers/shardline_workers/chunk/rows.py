@@ -45,7 +45,7 @@ class Records:
     seconds: dict[str, float] = field(default_factory=dict)  # by stage
     crash_marker: CrashMarker = field(default_factory=CrashMarker)
     settings: Settings = field(default_factory=Settings)
-    wording: Callable[[str, int, int], str] = place  # formats the result of `locate`
+    format_place: Callable[[str, int, int], str] = place  # formats the result of `locate`
     parsed_keys: ParsedKeys | None = None  # set once the records are parsed as Examples
     _reserved: dict[str, int] = field(default_factory=dict)  # bytes, by feature key
     _all_reserved: int = 0
@@ -75,13 +75,13 @@ class Records:
         return derive(start, self.shard_of.astype(np.uint64), self.numbers.astype(np.uint64))
 
     @cached_property
-    def whereabouts(self) -> tuple[list[int], list[int], list[int]]:
+    def locations(self) -> tuple[list[int], list[int], list[int]]:
         """The records' shards, numbers and offsets, as lists for the crash marker."""
         return self.shard_of.tolist(), self.numbers.tolist(), self.offsets.tolist()
 
     def mark_record(self, origin: int) -> None:
         """Note the record being processed, so that a crash of the worker can be traced to it."""
-        shards, numbers, offsets = self.whereabouts
+        shards, numbers, offsets = self.locations
         self.crash_marker.at_record(shards[origin], numbers[origin], offsets[origin])
 
     def clear_mark(self) -> None:
@@ -95,7 +95,7 @@ class Records:
 
     def place(self, origin: int) -> str:
         """The record's location as text, for an error message."""
-        return self.wording(*self.locate(origin))
+        return self.format_place(*self.locate(origin))
 
     def fail(self, origin: int, kind: type[Error], message: str) -> None:
         """Mark a record as bad. Only its first error is kept, for the trainer to raise or skip."""

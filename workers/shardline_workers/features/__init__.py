@@ -7,7 +7,7 @@ The specs are in `values.py` (Fixed, VarLen), `raw.py`, `image.py`, `tensor.py` 
 To add a spec, write a frozen dataclass of `PrintedAsCode` and `FeatureSpec` (`base.py`) in a new
 file. Set `_kind` and `_width` to say which list to parse, and write `_decode`, which returns the
 column and reports bad records with `ValueLists.reject`. Export it here and from
-`shardline/__init__.py`. "Extending it" in docs/architecture.md has an example.
+`shardline/__init__.py`. docs/extending.md has an example.
 """
 
 from .base import Features, FeatureSpec

@@ -22,10 +22,10 @@ from ..parsing import (
     UNSET,
     OtherKeys,
     ParsedKeys,
+    allocate,
     flat,
     has_key,
     parse,
-    room,
     value_bytes,
 )
 from .base import FeatureSpec
@@ -105,9 +105,9 @@ class Parse(Op):
         values, requests = [], []
         for name, _, key, kind, width, _ in self._requests:
             field = self._fields.get(name)
-            values.append(scalars[field] if field else room(kind, rows, width or 0))
+            values.append(scalars[field] if field else allocate(kind, rows, width or 0))
             requests.append((key.encode(), kind, width or 0, values[-1]))
-        others = OtherKeys.room(rows) if self._inferred else None
+        others = OtherKeys.allocate(rows) if self._inferred else None
         counts = parse(records, requests, others)
         absent = self._absent(counts)
         chunk.records.parsed_keys = ParsedKeys.of(records, chunk.origins, absent, others)
@@ -144,7 +144,7 @@ class Parse(Op):
         for n in self._varying:
             _, _, key, kind, _, _ = self._requests[n]
             offsets[n] = offsets_of(np.maximum(counts[:, n], 0))
-            values[n] = room(kind, offsets[n][-1], 1)
+            values[n] = allocate(kind, offsets[n][-1], 1)
             requests.append((key.encode(), kind, offsets[n], values[n]))
         if requests:
             counts[:, self._varying] = parse(records, requests)

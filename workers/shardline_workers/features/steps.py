@@ -171,7 +171,7 @@ def _dense(lists: ValueLists, steps: Ragged, width: int) -> Array:
         return steps.values
     kind = lists.kind
     lists.chunk.records.reserve(lists.key, len(steps) * width * native_parser.value_bytes(kind))
-    dense = native_parser.room(kind, len(steps), width)
+    dense = native_parser.allocate(kind, len(steps), width)
     dense[~whole] = 0
     dense[whole] = take(steps, np.flatnonzero(whole)).values.reshape(-1, *dense.shape[1:])
     return native_parser.flat(kind, dense)

@@ -152,7 +152,7 @@ class ValueLists:
 
     def suggest_spec(self, row: int, kind: int) -> str:
         """The code for a spec that would read the record's flat list, which is of this kind."""
-        request = (self.key.encode(), kind, 0, native_parser.room(kind, 1, 0))
+        request = (self.key.encode(), kind, 0, native_parser.allocate(kind, 1, 0))
         counts = native_parser.parse(take(self.records, np.array([row])), [request])[0]
         varies = self.siblings[self.name]._width is None
         return self.code(_plain_spec(kind, counts[:0] if varies else counts), False)

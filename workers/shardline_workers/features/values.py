@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from shardline_loader.checks import (
+    changed_by_cast,
     feature_key,
     holds,
     shape_of,
-    spoilt,
     true_or_false,
     value_dtype,
     whole_number,
@@ -77,7 +77,7 @@ class _Values(PrintedAsCode, FeatureSpec):
             typed = lists.values.astype(self.dtype)
         if self.dtype not in ("float64", "uint64"):  # writers store a uint64 by its bits
             lists.reject(
-                lists.rows_of(np.flatnonzero(spoilt(lists.values, typed))),
+                lists.rows_of(np.flatnonzero(changed_by_cast(lists.values, typed))),
                 lambda _: (
                     f"has a value that {self.dtype} can't hold. "
                     f"Use {self._code(lists, dtype=KIND_DTYPES[self._kind])}."

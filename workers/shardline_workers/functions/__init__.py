@@ -14,7 +14,7 @@ from .carried_generators import CarriedGenerators
 from .global_generators import globals_by_name
 from .outputs import ApplyOutputs, Outputs
 from .padding import CheckStepPadding, ProtectPadding, columns_of
-from .views import Views, shown
+from .views import Views, as_plain
 from .wrappers import Batched, Filter, FlatMap, Map, RowFunction
 
 __all__ = [
@@ -32,7 +32,7 @@ __all__ = [
     "RowCalls",
     "RowFunction",
     "Views",
+    "as_plain",
     "columns_of",
     "globals_by_name",
-    "shown",
 ]

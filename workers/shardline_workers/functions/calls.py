@@ -25,7 +25,7 @@ from . import global_generators, padding
 from .carried_generators import CarriedGenerators
 from .outputs import Outputs
 from .stacking import Stacker, column_names
-from .views import Row, Views, holds_arrays, shown
+from .views import Row, Views, as_plain, holds_arrays
 from .wrappers import Batched, Call, RowFunction, as_dict, fail_records
 
 _Ranges: TypeAlias = Iterator[tuple[int, int, int]]
@@ -135,7 +135,7 @@ class RowCalls(FunctionCall):
         """Call one function on the rows of one range, and drop the rows of bad records."""
         began, rows_from = perf_counter(), self.functions[label]._rows
         # `records.mark_record`, inlined to save a method call for each row.
-        at_record, (shards, numbers, offsets) = records.crash_marker.at_record, records.whereabouts
+        at_record, (shards, numbers, offsets) = records.crash_marker.at_record, records.locations
         kept: list[int] = []
         rows: list[Row] = []
         for number, row in zip(*given, strict=True):
@@ -188,7 +188,7 @@ class ColumnCall(FunctionCall):
     def _call(self, part: Chunk, key: int) -> _Columns | None:
         """Call the function on one range. If it raises, fail all the records and return None."""
         origins, records = part.origins, part.records
-        given = {name: shown(column) for name, column in part.columns.items()}
+        given = {name: as_plain(column) for name, column in part.columns.items()}
         # A column that is returned as the same object stays ragged, padded or an object array.
         passed = {id(given[n]): c for n, c in part.columns.items() if holds_arrays(given[n])}
         try:

@@ -12,7 +12,7 @@ from shardline_loader.errors import TransformError
 from ..chunk import Chunk, Op
 from ..features import TEXT, Fixed, VarLen
 from ..ops import cast
-from .views import holds_arrays, shown
+from .views import as_plain, holds_arrays
 
 Outputs: TypeAlias = Mapping[str, Fixed | VarLen]
 
@@ -38,7 +38,7 @@ class ApplyOutputs(Op):
 
     def _conform(self, name: str, chunk: Chunk) -> Column:
         spec, column = self.outputs[name], chunk.column(name, self)
-        column = shown(unpadded(column) if isinstance(spec, VarLen) else column)
+        column = as_plain(unpadded(column) if isinstance(spec, VarLen) else column)
         if isinstance(spec, Fixed):
             if isinstance(column, Ragged):
                 raise self._mismatch(name, "is ragged", chunk)

@@ -40,7 +40,7 @@ from ..chunk import Chunk, Op
 from ..features import VarLen
 from ..ops import ColumnOp, GeometricOp, Reshape, Transpose, require_pad, widened
 from .outputs import ApplyOutputs, ragged_of
-from .views import shown
+from .views import as_plain
 
 _REAL, _PADDING, _DOUBTFUL, _MIXED = np.arange(4, dtype=np.int8)
 
@@ -62,7 +62,7 @@ def snapshots_of(columns: Mapping[str, Column]) -> dict[str, Snapshot]:
     for name, column in columns.items():
         if isinstance(column, Padded) and column.length is not None:
             beyond = np.arange(column.length) >= column.rows.lengths[:, None]
-            column = Marked(shown(column), ragged_of(beyond * _PADDING), column.pad)
+            column = Marked(as_plain(column), ragged_of(beyond * _PADDING), column.pad)
         if isinstance(column, Marked):
             items, pad = _ragged(column.rows), column.pad
             found[name] = Snapshot(
@@ -227,7 +227,7 @@ class ProtectPadding(Op):
         """The op's result with the padding put back. Raises if it may have changed padding."""
         result, marks = chunk.columns[name], old.marks.values
         if self._takes_whole_rows(name, old):
-            return _rearranged(old, shown(result))
+            return _rearranged(old, as_plain(result))
         assert isinstance(result, Ragged)
         items, padding = widened(result.values), marks == _PADDING
         values = np.empty((len(marks), *items.shape[1:]), items.dtype)

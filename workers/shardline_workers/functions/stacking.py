@@ -32,7 +32,7 @@ from ..chunk import Chunk, Records
 from ..features import TEXT, Fixed, VarLen
 from ..ops import cast
 from .outputs import no_items, ragged_of
-from .views import Views, holds_arrays, shown
+from .views import Views, as_plain, holds_arrays
 
 _NUMBERS = "biufc"
 _DTYPE, _SHAPE = attrgetter("dtype"), attrgetter("shape")
@@ -113,7 +113,7 @@ class Stacker:
         if len(set(map(_signature, parts))) > 1:
             views = Views()
             return self.of_rows([value for part in parts for value in views.values(part)], views)
-        joined: Column = concatenate(list(map(shown, parts)))
+        joined: Column = concatenate(list(map(as_plain, parts)))
         return padded_like(parts[0], joined) if isinstance(joined, Ragged) else joined
 
     def _error(self, row: int, problem: str) -> TransformError:
@@ -268,7 +268,7 @@ def _boxed(item: Any) -> bytes | str | Array:
 
 def _signature(column: Column) -> tuple[Any, ...]:
     """A value that is equal for columns that can be concatenated."""
-    seen = shown(column)
+    seen = as_plain(column)
     values = seen.values if isinstance(seen, Ragged) else seen
     pad = repr(column.pad) if isinstance(column, Padded) else None
     return type(column), pad, holds_arrays(seen), values.dtype, values.shape[1:]

@@ -15,7 +15,7 @@ Row: TypeAlias = dict[str, Any]
 _ALONE = 2  # references to a value that only its dict holds: that one, and getrefcount's argument
 
 
-def shown(column: Column) -> Array | Ragged:
+def as_plain(column: Column) -> Array | Ragged:
     """The column as a function sees it: an array or a Ragged.
 
     A column that is padded to the batch's longest row stays ragged, since there is no batch yet.
@@ -54,7 +54,7 @@ class Views:
 
     def values(self, column: Column) -> list[Any]:
         """The column's value for each row."""
-        values = list(seen := shown(column))
+        values = list(seen := as_plain(column))
         if holds_arrays(seen):
             self._sources |= {id(value): (value, column) for value in values}
         return values

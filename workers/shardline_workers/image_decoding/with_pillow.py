@@ -9,7 +9,7 @@ import numpy as np
 from shardline_loader.data import Array
 
 from ..extras import require
-from ..storage import stand_in
+from ..storage import download_placeholder
 from . import tiff_layouts, wide_samples
 
 # Only some of Pillow's formats, since for others it runs external programs.
@@ -39,7 +39,7 @@ def opened(data: Any) -> Any:
             "Shrink it."
         ) from None
     except Exception:
-        if other := stand_in(bytes(data[:_SNIFF_BYTES])):
+        if other := download_placeholder(bytes(data[:_SNIFF_BYTES])):
             raise BadImage(f"is {other[0]}. {other[1]}") from None
         if bytes(data[:4]) in tiff_layouts.SIGNATURES:
             raise BadImage(

@@ -33,7 +33,7 @@ class UndecodableImages(Error):
 class Inference:
     """The inferred specs, and what to tell the user about them."""
 
-    basis: str  # the words that follow "inferred from"
+    inferred_from: str  # the words that follow "inferred from"
     sampled: bool = True  # False if the features come from TFDS metadata
     holds: Holds = "Example"
     features: dict[str, FeatureSpec] = field(default_factory=dict)

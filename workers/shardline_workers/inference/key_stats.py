@@ -111,7 +111,9 @@ def _feature_stats(records: Spans, keys: list[str]) -> list[KeyStats]:
     requests = []
     for key, found in zip(keys, kinds, strict=True):
         kind, width = found[0] if found else BYTES, int(found == [BYTES])
-        requests.append((key.encode(), kind, width, native_parser.room(kind, len(records), width)))
+        requests.append(
+            (key.encode(), kind, width, native_parser.allocate(kind, len(records), width))
+        )
     counts = native_parser.parse(records, requests)
     valid = (counts != MALFORMED).all(axis=1)
     per_key = []

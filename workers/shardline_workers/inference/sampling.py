@@ -15,7 +15,7 @@ from shardline_loader.tasks import ReadStream, Settings
 
 from ..chunk import RECORD, Chunk
 from ..sources import TFRecords, Workspace, chunks, payloads_in
-from ..storage import each
+from ..storage import map_concurrently
 
 _RECORDS = 2**17
 _DAMAGED_RECORDS = 2**10  # stop sampling a shard after this many
@@ -100,7 +100,7 @@ def _sample(manifest: Manifest, read: Callable[[Shard], Iterator[Chunk]]) -> Sam
         share = (shard.size / total + 1 / len(shards)) / 2
         return _start(read(shard), int(_RECORDS * share), int(budget * share))
 
-    starts = each(start, shards, any(shard.remote for shard in shards))
+    starts = map_concurrently(start, shards, any(shard.remote for shard in shards))
     turns = chain.from_iterable(zip_longest(*(start.payloads for start in starts)))
     payloads = [payload for payload in turns if payload is not None]
     if not payloads and (damage := next((s.damage for s in starts if s.damage), None)):

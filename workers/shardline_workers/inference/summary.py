@@ -155,7 +155,7 @@ def inspect(
         (2, 10, 'Example', ['id'])
     """
     source = Examples(as_patterns(path), split, partial=partial)
-    listed, diagnostics = source.listed(all_splits=True)
+    listed, diagnostics = source.list_shards(all_splits=True)
     raise_errors(diagnostics, partial)
     manifest, prepared = source.manifest_of(listed), source.named_tfds()
     if source.tfds(manifest):  # the rest comes from metadata, so check that a shard is readable
@@ -185,7 +185,7 @@ def inspect(
         features=Features(found.features),
         label_names=source.label_names(),
         splits=prepared.splits if prepared else {},
-        inferred_from=found.basis,
+        inferred_from=found.inferred_from,
         notes=[diagnostic.problem for diagnostic in diagnostics]
         + found.conflicts
         + found.warnings

@@ -13,7 +13,7 @@ from collections.abc import Collection, Iterator, Mapping
 from shardline_loader.errors import Error
 from shardline_loader.shards import is_url
 
-from ..storage import FileInfo, each, storage_of
+from ..storage import FileInfo, map_concurrently, storage_of
 from .diagnostics import PARTIAL_HINT, Diagnostic, skipped_note
 from .non_shards import KnownShards, Probe
 from .shard_names import (
@@ -118,7 +118,7 @@ def _copies_among(pairs: list[tuple[str, str]]) -> list[str]:
         except Error:  # reading the file raises this again
             return False
 
-    verdicts = each(is_copy, pairs, any(is_url(path) for path, _ in pairs))
+    verdicts = map_concurrently(is_copy, pairs, any(is_url(path) for path, _ in pairs))
     return [path for (path, _), verdict in zip(pairs, verdicts, strict=True) if verdict]
 
 

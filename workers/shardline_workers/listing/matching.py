@@ -12,7 +12,7 @@ from pathlib import Path
 
 from shardline_loader.shards import is_url
 
-from ..storage import each, storage_of
+from ..storage import map_concurrently, storage_of
 from .diagnostics import Diagnostic, skipped_note
 from .shard_names import is_temporary_folder, mark_of, parse_shard_name
 from .shard_sets import FolderMatch
@@ -93,7 +93,7 @@ def _walk(
         yield from _walk(rest, diagnostics, folder) if rest else [(folder, entries)]
         part, rest = "*", parts
     inner = [path for path in folders_in(folder, entries, part, diagnostics) if not _is_loop(path)]
-    for found in each(partial(_walked, rest, diagnostics), inner, is_url(folder)):
+    for found in map_concurrently(partial(_walked, rest, diagnostics), inner, is_url(folder)):
         yield from found
 
 

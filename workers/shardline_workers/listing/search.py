@@ -16,7 +16,7 @@ from typing import TypeAlias
 from shardline_loader.errors import Error, NoFiles, Refused, printable
 from shardline_loader.shards import is_url
 
-from ..storage import Content, FileInfo, each, file_types, storage_of
+from ..storage import Content, FileInfo, file_types, map_concurrently, storage_of
 from . import copies, matching, shard_names
 from .diagnostics import Diagnostic, join_first, raise_errors
 from .non_shards import KnownShards, only_shards
@@ -69,7 +69,7 @@ def find(
             f"the list of files has '{printable(name)}' {times:,} times, but each file is read "
             "once. Remove the repeats. To draw from some files more often, use sl.Mix."
         )
-    searches = each(partial(_Search, classify, only), names, any(map(is_url, names)))
+    searches = map_concurrently(partial(_Search, classify, only), names, any(map(is_url, names)))
     _merge_links(searches)
     paths = list(dict.fromkeys(path for search in searches for path in search.paths))
     diagnostics = [diagnostic for search in searches for diagnostic in sorted(search.diagnostics)]
@@ -109,7 +109,7 @@ class _Search:
 
     def _in_folders(self, folders: list[str]) -> list[FolderMatch]:
         """The shards in these folders. Raises if one mixes splits, or has shards in a subfolder."""
-        listings = each(matching.entries_of, folders, any(map(is_url, folders)))
+        listings = map_concurrently(matching.entries_of, folders, any(map(is_url, folders)))
         entries = dict(zip(folders, listings, strict=True))
         found = self._shards(
             [matching.files_in(f, e, matching.matcher(e, "*")) for f, e in entries.items()]
@@ -184,7 +184,9 @@ class _Search:
         return found
 
     def _probe(self, paths: list[str]) -> dict[str, Content]:
-        contents = each(partial(_content, self._classify), paths, any(map(is_url, paths)))
+        contents = map_concurrently(
+            partial(_content, self._classify), paths, any(map(is_url, paths))
+        )
         return dict(zip(paths, contents, strict=True))
 
 
@@ -241,14 +243,16 @@ def _refuse_mixed_folder(folder: str, names: list[str], inner: list[str]) -> Non
 def _holding_shards(folders: list[str]) -> list[str]:
     """The names of the folders that hold shards."""
     folders = [path for path in folders if os.path.basename(path) != _INDEXES]
-    held = each(partial(_any_file, _is_shard), folders, any(map(is_url, folders)))
+    held = map_concurrently(partial(_any_file, _is_shard), folders, any(map(is_url, folders)))
     return [os.path.basename(path) + "/" for path, has in zip(folders, held, strict=True) if has]
 
 
 def _is_shard(path: str, head: bytes) -> bool:
     name = os.path.basename(path)
     named = shard_names.has_tfrecord_extension(name) or shard_names.parse_shard_name(name)
-    return file_types.starts_like_shard(head) or bool(named and file_types.stand_in(head))
+    return file_types.starts_like_shard(head) or bool(
+        named and file_types.download_placeholder(head)
+    )
 
 
 def _any_file(test: Callable[[str, bytes], bool], folder: str, depth: int = _PROBED_DEPTH) -> bool:

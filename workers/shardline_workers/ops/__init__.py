@@ -10,7 +10,7 @@ To add an op, write a frozen dataclass on one of these bases:
 - `ColumnOp` (`base.py`): write `_apply`, from chunk to chunk.
 
 For random numbers, set `_draws` and use the `draws` argument, or call `chunk.draws`. Export the op
-here and from `shardline/ops.py`. "Extending it" in docs/architecture.md has an example.
+here and from `shardline/ops.py`. docs/extending.md has an example.
 """
 
 from .base import ColumnOp

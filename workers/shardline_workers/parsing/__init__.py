@@ -18,10 +18,10 @@ from .native_parser import (
     MALFORMED,
     UNSET,
     OtherKeys,
+    allocate,
     flat,
     has_key,
     parse,
-    room,
     value_bytes,
 )
 from .parsed_keys import ParsedKeys
@@ -39,11 +39,11 @@ __all__ = [
     "UNSET",
     "OtherKeys",
     "ParsedKeys",
+    "allocate",
     "flat",
     "has_key",
     "native_parser",
     "parse",
     "protos",
-    "room",
     "value_bytes",
 ]

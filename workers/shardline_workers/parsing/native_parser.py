@@ -30,11 +30,11 @@ class OtherKeys(NamedTuple):
     rows: Array  # for each record, bit i is set if it has key i
 
     @classmethod
-    def room(cls, rows: int) -> "OtherKeys":
+    def allocate(cls, rows: int) -> "OtherKeys":
         return cls(np.zeros((_OTHER_KEYS, 2), np.int64), np.zeros(rows, np.uint64))
 
 
-def room(kind: int, rows: int, width: int) -> Array:
+def allocate(kind: int, rows: int, width: int) -> Array:
     """Allocate the parser's output array. A bytes value is stored as its start and stop offsets."""
     if kind == BYTES:
         return np.zeros((rows, width, 2), np.int64)  # so that a value never written is a valid span
@@ -67,7 +67,7 @@ def parse(records: Spans, requests: list[Any], others: OtherKeys | None = None) 
 
 def count(records: Spans, keys: Iterable[str]) -> Array:
     """Count each key's bytes values without reading them. Other kinds of list give their code."""
-    nothing = room(BYTES, len(records), 0)
+    nothing = allocate(BYTES, len(records), 0)
     return parse(records, [(key.encode(), BYTES, 0, nothing) for key in keys])
 
 
@@ -91,9 +91,9 @@ def parse_steps(steps: Spans, kind: int) -> tuple[Array, Ragged]:
 def _read(reader: Callable[..., None], rows: Spans, key: str, kind: int) -> tuple[Array, Ragged]:
     """Read in two passes: count the values, then allocate the output and fill it."""
     where, counts = (rows.data, rows.starts, rows.stops), np.empty(len(rows), np.int32)
-    reader(*where, (key.encode(), kind, 0, room(kind, len(rows), 0)), counts)
+    reader(*where, (key.encode(), kind, 0, allocate(kind, len(rows), 0)), counts)
     offsets = offsets_of(np.maximum(counts, 0))
-    values = room(kind, offsets[-1], 1)
+    values = allocate(kind, offsets[-1], 1)
     if len(values):
         reader(*where, (key.encode(), kind, offsets, values), counts)
     return counts, Ragged(flat(kind, values), offsets)

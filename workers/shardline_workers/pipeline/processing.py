@@ -63,7 +63,7 @@ class Pipeline:
         changes = {
             "features": found.features,
             "parser": partial(Parse, inferred=True, sampled=found.sampled),
-            "inferred_from": found.basis,
+            "inferred_from": found.inferred_from,
             "warnings": tuple(found.warnings),
         }
         return pickle.dumps(changes)

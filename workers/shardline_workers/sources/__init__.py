@@ -9,7 +9,7 @@
 To add a file format, subclass `ShardFiles` as `fixed_size.py` does, or `Table` if records can be
 fetched by number. Add a `from_...` method to `Dataset` that passes the source to `Dataset._of`,
 with the parser that turns its records into columns. Then add the source to
-`tests/sources/test_source_promises.py`. "Extending it" in `docs/architecture.md` has an example.
+`tests/sources/test_source_promises.py`. docs/extending.md has an example.
 """
 
 from .arrays import Arrays
@@ -22,7 +22,7 @@ from .tfrecord import (
     Examples,
     Scan,
     TFRecords,
-    Unusable,
+    UnusableIndex,
     chunks,
     frame,
     framing,
@@ -47,7 +47,7 @@ __all__ = [
     "Scan",
     "Source",
     "TFRecords",
-    "Unusable",
+    "UnusableIndex",
     "Workspace",
     "chunks",
     "frame",

@@ -33,7 +33,7 @@ class Workspace:
     settings: Settings = field(default_factory=Settings)
     # A cache for the source's own use: open streams, least recently used first, or a table of its
     # ranges.
-    parked: dict[Any, Any] = field(default_factory=dict)
+    cache: dict[Any, Any] = field(default_factory=dict)
 
 
 class Source(ABC):
@@ -75,7 +75,7 @@ class Source(ABC):
         If this scans the file, it calls `progress` with the number of bytes scanned so far.
         """
 
-    def expect(self, task: Read) -> None:  # noqa: B027 - optional
+    def prefetch(self, task: Read) -> None:  # noqa: B027 - optional
         """Start prefetching remote data for a task that is next. Called from another thread."""
 
     @abstractmethod

@@ -71,7 +71,7 @@ def _read_stream(
     task: ReadStream, workspace: Workspace, blocks: Blocks
 ) -> tuple[Array, Array, bool]:
     ((number, shard),) = task.shards.items()
-    streams = workspace.parked
+    streams = workspace.cache
     stream: Stream | None = streams.pop((number, task.cut), None)  # the ranges depend on the cut
     if stream is None or stream.position > task.numbers[0]:
         stream = Stream(cut_ranges(blocks(shard), task.cut))

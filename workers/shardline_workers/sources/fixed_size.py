@@ -27,9 +27,9 @@ from ..storage import (
     ShardFile,
     compression_of,
     describe_file,
+    download_placeholder,
     is_text_or_image,
     split_version,
-    stand_in,
 )
 from .base import Workspace, range_sizes, same_sizes
 from .byte_ranges import fetch, prefetch
@@ -54,7 +54,7 @@ class FixedRecords(ShardFiles):
 
     def _content(self, file_info: FileInfo) -> Content:
         """Raw records can look like anything, so only a size that does not fit rules a file out."""
-        if stand_in(file_info.head):
+        if download_placeholder(file_info.head):
             return "damaged"
         if not is_text_or_image(file_info.head):
             return "possible"
@@ -66,7 +66,7 @@ class FixedRecords(ShardFiles):
 
     def _identify(self, path: str) -> Shard:
         size, stamp, digest, head = describe_file(path)
-        if other := stand_in(head):
+        if other := download_placeholder(head):
             raise CorruptRecord(f"{printable(path)} is {other[0]}. {other[1]}", path, 0)
         # Other sizes split the same bytes into other records, so a saved state must not match.
         framing = digest, self.record_bytes, self.header_bytes, self.footer_bytes
@@ -92,7 +92,7 @@ class FixedRecords(ShardFiles):
         truncated = [np.zeros(1, np.int64)] if fault else []
         return range_sizes([*same_sizes(count, self.record_bytes), *truncated], cut)
 
-    def expect(self, task: Read) -> None:
+    def prefetch(self, task: Read) -> None:
         prefetch(task, self.header_bytes)
 
     def read(self, task: Read, workspace: Workspace) -> tuple[Chunk, bool]:

@@ -10,7 +10,7 @@ from shardline_loader.checks import true_or_false
 from shardline_loader.shards import Manifest, Shard, is_url
 
 from ..listing import Diagnostic, check_empty, raise_errors, search
-from ..storage import Content, FileInfo, each
+from ..storage import Content, FileInfo, map_concurrently
 from .base import Source
 
 
@@ -29,11 +29,11 @@ class ShardFiles(Source):
         return self if len(self.patterns) < 2 or self.by_path else replace(self, by_path=True)
 
     def manifest(self) -> Manifest:
-        shards, diagnostics = self.listed()
+        shards, diagnostics = self.list_shards()
         raise_errors(diagnostics, self.partial)
         return self.manifest_of(shards)
 
-    def listed(self) -> tuple[list[Shard], list[Diagnostic]]:
+    def list_shards(self) -> tuple[list[Shard], list[Diagnostic]]:
         """The shards that exist, and diagnostics for missing, ambiguous and skipped files."""
         found = self._find()
         shards = self._shards(sorted(found.paths) if self.by_path else found.paths)
@@ -51,7 +51,7 @@ class ShardFiles(Source):
         return search.find(self.patterns, self._content)
 
     def _shards(self, paths: list[str]) -> list[Shard]:
-        return each(self._identify, paths, any(map(is_url, paths)))
+        return map_concurrently(self._identify, paths, any(map(is_url, paths)))
 
     @abstractmethod
     def manifest_of(self, shards: list[Shard]) -> Manifest:

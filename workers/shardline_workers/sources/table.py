@@ -56,16 +56,16 @@ class Table(Source):
         return chunk, ends and len(chunk.records.ranges) == len(ranges)
 
     def _table(self, cut: Cut, workspace: Workspace) -> RangeTable:
-        if cut not in workspace.parked:
+        if cut not in workspace.cache:
             counts, sizes = range_sizes(self.record_sizes(), cut)
-            workspace.parked = {cut: RangeTable.of([len(counts)], counts, sizes)}
-        table: RangeTable = workspace.parked[cut]
+            workspace.cache = {cut: RangeTable.of([len(counts)], counts, sizes)}
+        table: RangeTable = workspace.cache[cut]
         return table
 
     def records(self, task: Read, ranges: Array) -> Records:
         """The `Records` for a chunk of these ranges, whose `numbers` say which records to read."""
         offsets = np.zeros(ranges["count"].sum(), np.int64)
-        return Records(task.shards, ranges, offsets, task.key, wording=self.place)
+        return Records(task.shards, ranges, offsets, task.key, format_place=self.place)
 
 
 def digest_of(parts: Iterable[Any]) -> int:

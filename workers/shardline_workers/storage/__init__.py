@@ -13,13 +13,13 @@ from . import decompress, file_types
 from .atomic_file import PendingFile
 from .base import FileInfo, Forbidden, split_version
 from .decompress import REMEDY, Decompressed
-from .dispatch import each, is_folder, list_folder, read_bytes, storage_of
+from .dispatch import is_folder, list_folder, map_concurrently, read_bytes, storage_of
 from .file_types import (
     Content,
     compression_of,
+    download_placeholder,
     is_image,
     is_text_or_image,
-    stand_in,
     starts_like_shard,
 )
 from .local import LOCAL, is_unchanged, reading, save, writing
@@ -41,7 +41,7 @@ __all__ = [
     "compression_of",
     "decompress",
     "describe_file",
-    "each",
+    "download_placeholder",
     "file_types",
     "is_folder",
     "is_image",
@@ -49,11 +49,11 @@ __all__ = [
     "is_text_or_image",
     "is_unchanged",
     "list_folder",
+    "map_concurrently",
     "read_bytes",
     "reading",
     "save",
     "split_version",
-    "stand_in",
     "starts_like_shard",
     "storage_of",
     "writing",

@@ -43,7 +43,9 @@ def is_folder(path: str) -> bool:
     return storage_of(path).kind(path) == "folder"
 
 
-def each(function: Callable[[Item], Result], items: Iterable[Item], remote: bool) -> list[Result]:
+def map_concurrently(
+    function: Callable[[Item], Result], items: Iterable[Item], remote: bool
+) -> list[Result]:
     """Like `list(map(function, items))`, but in a thread pool if `remote` is true.
 
     Requests to remote storage mostly wait for the network, so running them concurrently saves time.

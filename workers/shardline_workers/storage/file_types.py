@@ -89,7 +89,7 @@ def tfrecord_content(file_info: FileInfo) -> Content:
     head, size = file_info.head, file_info.size
     if starts_like_shard(head):
         return "shard"
-    if stand_in(head):
+    if download_placeholder(head):
         return "damaged"
     if is_text_or_image(head):
         return "other"
@@ -117,7 +117,7 @@ def other_format(head: bytes) -> tuple[str, str] | None:
     return _first_match(_FORMATS, head)
 
 
-def stand_in(head: bytes) -> tuple[str, str] | None:
+def download_placeholder(head: bytes) -> tuple[str, str] | None:
     """Like `other_format`, but only for placeholders that a download leaves instead of a file.
 
     Examples are a Git LFS pointer and an error page. Real data never starts like these, so the

@@ -10,7 +10,7 @@ import numpy as np
 from shardline_loader.data import Array
 from shardline_loader.tasks import IndexShards, ShardRanges
 
-from ..storage import each
+from ..storage import map_concurrently
 from .job import WorkerJob
 
 
@@ -32,7 +32,7 @@ def index_shards(job: WorkerJob, task: IndexShards, progress: Callable[[int], No
         return cut
 
     try:
-        found = each(ranges, range(len(shards)), any(shard.remote for shard in shards))
+        found = map_concurrently(ranges, range(len(shards)), any(shard.remote for shard in shards))
     finally:
         with lock:  # if one shard fails, the other threads must stop reporting progress
             over.set()

@@ -118,7 +118,7 @@ class Runner:
         if (cached := self._jobs.get(lease.job)) and cached.job:
             with suppress(Exception):  # the task will raise the error again, and report it
                 if isinstance(task := tasks.decode_task(lease.body), Read):
-                    cached.job.pipeline.source.expect(task)
+                    cached.job.pipeline.source.prefetch(task)
 
     def _load(self, encoded: bytes) -> WorkerJob:
         _require_same_versions(tasks.decode_versions(encoded))

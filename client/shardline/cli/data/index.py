@@ -16,7 +16,14 @@ from shardline_loader.data import Array
 from shardline_loader.errors import printable
 from shardline_loader.shards import Shard
 from shardline_workers.listing import raise_errors
-from shardline_workers.sources import Examples, Unusable, framing, load_stored, store, stored_path
+from shardline_workers.sources import (
+    Examples,
+    UnusableIndex,
+    framing,
+    load_stored,
+    store,
+    stored_path,
+)
 from shardline_workers.storage import as_patterns, decompress
 
 from .. import _options
@@ -72,8 +79,10 @@ def index(
       shardline index 's3://bucket/train-*'
       shardline index tensorflow_datasets/mnist --split train
     """
-    shards, notices = Examples(as_patterns(files), split, partial=partial).listed(all_splits=True)
-    raise_errors(notices, partial)
+    shards, diagnostics = Examples(as_patterns(files), split, partial=partial).list_shards(
+        all_splits=True
+    )
+    raise_errors(diagnostics, partial)
     outcomes = in_parallel("Indexing", functools.partial(_index_one, force=force), shards, threads)
     records = sum(outcome.records for outcome in outcomes)
     if as_json:
@@ -102,7 +111,7 @@ def _index_one(shard: Shard, advance: Callable[[int], None], force: bool) -> _In
             yield sizes
 
     if not force:
-        with suppress(Unusable):
+        with suppress(UnusableIndex):
             outcome = _IndexResult(shard.path, stored_path(shard), built=False)
             for _ in outcome.counting(load_stored(shard)):
                 pass

@@ -51,9 +51,9 @@ def verify(
       shardline verify 'data/train-*'
       shardline verify data --copy-to repaired
     """
-    shards, notices = Examples(as_patterns(files), split, partial=partial).listed()
-    errors = [notice for notice in notices if notice.is_error(partial)]
-    notes = [notice.problem for notice in notices if not notice.is_error(partial)]
+    shards, diagnostics = Examples(as_patterns(files), split, partial=partial).list_shards()
+    errors = [diagnostic for diagnostic in diagnostics if diagnostic.is_error(partial)]
+    notes = [diagnostic.problem for diagnostic in diagnostics if not diagnostic.is_error(partial)]
     copies = [] if copy_to is None else _copy_paths(shards, copy_to)
     results = _check_all(shards, copies, threads)
     records = sum(good for good, _ in results)

@@ -15,26 +15,35 @@ from shardline_loader import children
 from shardline_loader.children import Child
 
 from . import _messages
-from ._delivery_check import Ledger, Receipt
-from ._messages import Access, Assignment, Failed, Note, Orders, Ready, Stopped, Tally
-from ._settings import Plan, Seat, Span
+from ._delivery_check import DeliveryCheck, EpochReport
+from ._messages import (
+    Assignment,
+    ClientCounters,
+    Failed,
+    Message,
+    Ready,
+    Schedule,
+    ServiceAccess,
+    Stopped,
+)
+from ._settings import ClientRole, TimedPeriod, Workload
 
-_LEDGER_BYTES = 32 * 2**20  # of all jobs together
+_CHECK_BYTES = 32 * 2**20  # of all jobs together
 
 
 @dataclass(eq=False)
 class Client:
     """One client process, and the latest that it has reported."""
 
-    seat: Seat
+    client_role: ClientRole
     process: "subprocess.Popen[bytes]"
     pipe: "Connection[bytes, bytes]"
-    tally: Tally = field(default_factory=Tally)
+    counters: ClientCounters = field(default_factory=ClientCounters)
     ready: bool = False
     stopped_after: int | None = None  # epochs
-    receipts: int = 0
+    reports: int = 0
 
-    def tell(self, note: Note) -> None:
+    def tell(self, note: Message) -> None:
         with suppress(BrokenPipeError, ConnectionResetError):  # the next read detects the exit
             _messages.send(self.pipe, note)
 
@@ -44,7 +53,7 @@ class TrainingRun:
     """The ranks of one simulated training job, and the check of the records that they received."""
 
     ranks: list[Client]
-    ledger: Ledger
+    check: DeliveryCheck
 
     @property
     def final_epochs(self) -> int | None:
@@ -52,38 +61,38 @@ class TrainingRun:
         stops = [rank.stopped_after for rank in self.ranks if rank.stopped_after is not None]
         return max(stops) if len(stops) == len(self.ranks) else None
 
-    def send_limits(self, span: Span) -> None:
+    def send_limits(self, span: TimedPeriod) -> None:
         final = self.final_epochs
-        orders = Orders(span, self.ledger.limit if final is None else final, final is not None)
+        schedule = Schedule(span, self.check.limit if final is None else final, final is not None)
         for rank in self.ranks:
-            rank.tell(orders)
+            rank.tell(schedule)
 
 
-class Fleet(ExitStack):
+class ClientProcesses(ExitStack):
     """All the client processes. They end with the `with` block, or with this process."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Workload) -> None:
         super().__init__()
         self._plan, self._last_message_at = plan, time.monotonic()
-        self._span: Span | None = None
+        self._span: TimedPeriod | None = None
         self.clients: list[Client] = []
         self.running: dict[object, Client] = {}  # by pipe
         self.jobs: list[TrainingRun] = []
         self.errors: list[str] = []
 
-    def start(self, access: Access, prefix: str) -> None:
+    def start(self, access: ServiceAccess, prefix: str) -> None:
         plan = self._plan
-        for seat in plan.seats():
-            self.clients.append(client := self._start_client(seat))
+        for client_role in plan.client_roles():
+            self.clients.append(client := self._start_client(client_role))
             self.running[client.pipe] = client
-            client.tell(Assignment(plan, seat, access, os.fsencode(prefix)))
+            client.tell(Assignment(plan, client_role, access, os.fsencode(prefix)))
         for job in range(plan.jobs):
-            ranks = [client for client in self.clients if client.seat.job == job]
-            ledger = Ledger(plan.records, len(ranks), _LEDGER_BYTES // plan.jobs)
-            self.jobs.append(TrainingRun(ranks, ledger))
+            ranks = [client for client in self.clients if client.client_role.job == job]
+            check = DeliveryCheck(plan.records, len(ranks), _CHECK_BYTES // plan.jobs)
+            self.jobs.append(TrainingRun(ranks, check))
         self._last_message_at = time.monotonic()
 
-    def _start_client(self, seat: Seat) -> Client:
+    def _start_client(self, client_role: ClientRole) -> Client:
         ours, theirs = Pipe()
         self.enter_context(ours)
         # Not a worker's whole environment: a trainer keeps the allocator's default settings.
@@ -98,9 +107,9 @@ class Fleet(ExitStack):
                 pass_fds=[theirs.fileno()],
             )
         self.callback(child.stop)
-        return Client(seat, child.process, ours)
+        return Client(client_role, child.process, ours)
 
-    def begin(self, span: Span) -> None:
+    def begin(self, span: TimedPeriod) -> None:
         self._span = span
         for job in self.jobs:
             job.send_limits(span)
@@ -117,7 +126,9 @@ class Fleet(ExitStack):
             > max(self._last_message_at, self._span.end if self._span else 0) + limit_seconds
         ):
             for client in self._awaited():
-                self.errors.append(f"{client.seat}: it has been silent for {limit_seconds:g} s")
+                self.errors.append(
+                    f"{client.client_role}: it has been silent for {limit_seconds:g} s"
+                )
 
     def _awaited(self) -> list[Client]:
         """Returns the clients that owe a message, leaving out those that only wait for others."""
@@ -126,18 +137,18 @@ class Fleet(ExitStack):
             return [client for client in running if not client.ready]
         return [client for client in running if client.stopped_after is None] or running
 
-    def _take(self, client: Client, note: Note | None) -> None:
-        job = self.jobs[client.seat.job]
+    def _take(self, client: Client, note: Message | None) -> None:
+        job = self.jobs[client.client_role.job]
         match note:
             case Ready():
                 client.ready = True
-            case Tally():
-                client.tally = note
-            case Receipt():
-                limit = job.ledger.limit
-                job.ledger.enter(note)
-                client.receipts += 1
-                if self._span and job.ledger.limit != limit:
+            case ClientCounters():
+                client.counters = note
+            case EpochReport():
+                limit = job.check.limit
+                job.check.add(note)
+                client.reports += 1
+                if self._span and job.check.limit != limit:
                     job.send_limits(self._span)
             case Stopped():
                 client.stopped_after = note.epochs
@@ -145,8 +156,10 @@ class Fleet(ExitStack):
                     job.send_limits(self._span)
             case Failed():
                 del self.running[client.pipe]
-                self.errors.append(f"{client.seat}: {note.message}")
+                self.errors.append(f"{client.client_role}: {note.message}")
             case None:
                 del self.running[client.pipe]
-                if (code := client.process.wait()) or client.receipts != job.final_epochs:
-                    self.errors.append(f"{client.seat}: it has ended ({children.cause_of(code)})")
+                if (code := client.process.wait()) or client.reports != job.final_epochs:
+                    self.errors.append(
+                        f"{client.client_role}: it has ended ({children.cause_of(code)})"
+                    )

@@ -1,7 +1,7 @@
 """Checks that each job of a load test gets every record exactly once per epoch.
 
-Each rank marks the ids that it receives in an `EpochTracker`, and sends a `Receipt` when its epoch
-ends. The main process merges the ranks' bitmaps in the job's `Ledger`.
+Each rank marks the ids that it receives in an `EpochTracker`, and sends an `EpochReport` when its
+epoch ends. The main process merges the ranks' bitmaps in the job's `DeliveryCheck`.
 """
 
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from ._records import payloads
 _OPEN_EPOCH_BYTES = 256  # memory for an unfinished epoch, besides its bitmap
 
 
-class Receipt(Struct, frozen=True, tag=True):
+class EpochReport(Struct, frozen=True, tag=True):
     """A rank's report of the records that it received in one epoch."""
 
     epoch: int
@@ -40,8 +40,10 @@ class EpochTracker:
         self._rows += int(known.sum())
         self._corrupt += int((~(known & intact)).sum())
 
-    def receipt(self) -> Receipt:
-        return Receipt(self._epoch, np.packbits(self._seen).tobytes(), self._rows, self._corrupt)
+    def report(self) -> EpochReport:
+        return EpochReport(
+            self._epoch, np.packbits(self._seen).tobytes(), self._rows, self._corrupt
+        )
 
 
 @dataclass(slots=True)
@@ -50,7 +52,7 @@ class _Epoch:
     ranks: int = 0
 
 
-class Ledger:
+class DeliveryCheck:
     """Counts one job's lost, repeated and corrupt records.
 
     An epoch's bitmap is kept only until the last rank has finished that epoch. `most_bytes` limits
@@ -70,20 +72,20 @@ class Ledger:
         """The first epoch that no rank may begin yet, so that the bitmaps stay within the limit."""
         return self.epochs + self._most_open
 
-    def enter(self, receipt: Receipt) -> None:
+    def add(self, report: EpochReport) -> None:
         """Adds one rank's epoch. Lost records are counted once all ranks have reported it."""
-        epoch = self._open.setdefault(receipt.epoch, _Epoch())
-        seen = int.from_bytes(receipt.seen)
-        repeated, lost = receipt.rows - (seen & ~epoch.seen).bit_count(), 0
+        epoch = self._open.setdefault(report.epoch, _Epoch())
+        seen = int.from_bytes(report.seen)
+        repeated, lost = report.rows - (seen & ~epoch.seen).bit_count(), 0
         epoch.seen |= seen
         epoch.ranks += 1
         if epoch.ranks == self._world_size:
-            lost = self._records - self._open.pop(receipt.epoch).seen.bit_count()
+            lost = self._records - self._open.pop(report.epoch).seen.bit_count()
             self.epochs += 1
-        self.rows += receipt.rows
+        self.rows += report.rows
         self.lost += lost
         self.repeated += repeated
-        self.corrupt += receipt.corrupt
-        earliest = self.first_bad_epoch is None or receipt.epoch < self.first_bad_epoch
-        if (lost or repeated or receipt.corrupt) and earliest:
-            self.first_bad_epoch = receipt.epoch
+        self.corrupt += report.corrupt
+        earliest = self.first_bad_epoch is None or report.epoch < self.first_bad_epoch
+        if (lost or repeated or report.corrupt) and earliest:
+            self.first_bad_epoch = report.epoch

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import psutil
 
 from ._service import OwnService
-from ._settings import Pool, Span
+from ._settings import ServiceConfig, TimedPeriod
 
 KINDS = KILL, PAUSE, RESTART = "kills", "pauses", "broker_restarts"
 
@@ -23,7 +23,7 @@ class Fault(NamedTuple):
     choice: float  # from 0 to 1; selects which worker is hit
 
 
-def schedule(pool: Pool, seed: int) -> Iterator[Fault]:
+def schedule(pool: ServiceConfig, seed: int) -> Iterator[Fault]:
     """Yields faults in order of time. Each gap is 0.5 to 1.5 times the mean for its kind."""
 
     def series(kind: str, every: float) -> Iterator[Fault]:
@@ -42,7 +42,7 @@ class Faults:
     Only workers are paused, because their supervisor ends them even if the load test is killed.
     """
 
-    def __init__(self, service: OwnService, seed: int, span: Span) -> None:
+    def __init__(self, service: OwnService, seed: int, span: TimedPeriod) -> None:
         self._service, self._span = service, span
         self._schedule = schedule(service.pool, seed)
         self._next = next(self._schedule, None)

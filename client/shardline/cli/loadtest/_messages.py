@@ -1,10 +1,10 @@
 """The messages between a load test's main process and its clients, sent as msgpack over pipes.
 
 1. The main process sends an `Assignment`. The client answers `Ready` after its first batch.
-2. When all are ready, the main process sends `Orders`, which starts the timed part.
-3. The client sends a `Tally` about once a second, and a `Receipt` after each epoch.
-4. When the time is up, the client sends `Stopped`. The last `Orders` then says how many epochs all
-ranks of the job must finish.
+2. When all are ready, the main process sends `Schedule`, which starts the timed part.
+3. The client sends a `ClientCounters` about once a second, and a `EpochReport` after each epoch.
+4. When the time is up, the client sends `Stopped`. The last `Schedule` then says how many epochs
+all ranks of the job must finish.
 
 A client that hits an error sends `Failed`.
 """
@@ -14,12 +14,12 @@ from typing import TypeAlias
 
 from msgspec import Struct, field, msgpack
 
-from ._delivery_check import Receipt
-from ._settings import TENTHS, Plan, Seat, Span
+from ._delivery_check import EpochReport
+from ._settings import TENTHS, ClientRole, TimedPeriod, Workload
 from ._statistics import WaitHistogram
 
 
-class Access(Struct, frozen=True):
+class ServiceAccess(Struct, frozen=True):
     """How a client connects to the broker. With no `key` or `key_file`, it uses the default key."""
 
     address: str
@@ -30,16 +30,16 @@ class Access(Struct, frozen=True):
 class Assignment(Struct, frozen=True, tag=True):
     """The first message to a client: the settings, its job and rank, and where the data is."""
 
-    plan: Plan
-    seat: Seat
-    access: Access
+    plan: Workload
+    client_role: ClientRole
+    access: ServiceAccess
     prefix: bytes  # of the shards' paths
 
 
-class Orders(Struct, frozen=True, tag=True):
+class Schedule(Struct, frozen=True, tag=True):
     """Tells a client when the timed part is, and how far it may read. Replaces any earlier one."""
 
-    span: Span
+    span: TimedPeriod
     limit: int  # the first epoch that the client may not begin
     final: bool  # if true, the client must read every epoch before `limit`, and then exit
 
@@ -48,7 +48,7 @@ class Ready(Struct, frozen=True, tag=True):
     """The client has received its first batch, and waits for the timed part to start."""
 
 
-class Tally(Struct, tag=True):
+class ClientCounters(Struct, tag=True):
     """A client's row counts and wait times, from the start of the timed part until now."""
 
     rows: list[int] = field(default_factory=lambda: [0] * TENTHS)  # by tenth of the run
@@ -68,16 +68,16 @@ class Failed(Struct, frozen=True, tag=True):
     message: str
 
 
-Note: TypeAlias = Assignment | Orders | Ready | Tally | Receipt | Stopped | Failed
+Message: TypeAlias = Assignment | Schedule | Ready | ClientCounters | EpochReport | Stopped | Failed
 
-_decoder: "msgpack.Decoder[Note]" = msgpack.Decoder(Note)
+_decoder: "msgpack.Decoder[Message]" = msgpack.Decoder(Message)
 
 
-def send(pipe: "Connection[bytes, bytes]", note: Note) -> None:
+def send(pipe: "Connection[bytes, bytes]", note: Message) -> None:
     pipe.send_bytes(msgpack.encode(note))
 
 
-def receive(pipe: "Connection[bytes, bytes]") -> Note | None:
+def receive(pipe: "Connection[bytes, bytes]") -> Message | None:
     """Returns the next message, or None once the other end has closed the pipe."""
     try:
         return _decoder.decode(pipe.recv_bytes())

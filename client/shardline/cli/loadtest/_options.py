@@ -12,7 +12,7 @@ from shardline._service import ADDRESS_VARIABLE
 
 from .. import _options
 from .._options import number, seconds
-from ._settings import Plan, Pool
+from ._settings import ServiceConfig, Workload
 
 _OPTIONS = [
     number("--clients", default=4, help="Trainer processes, each with a Loader."),
@@ -67,9 +67,9 @@ def options(command: Any) -> Any:
     return command
 
 
-def plan_of(given: Mapping[str, Any]) -> Plan:
+def workload_of(given: Mapping[str, Any]) -> Workload:
     """Returns the workload's settings from the parsed options."""
-    plan = Plan(**{name: given[name] for name in Plan.__struct_fields__})
+    plan = Workload(**{name: given[name] for name in Workload.__struct_fields__})
     if plan.jobs > plan.clients:
         raise click.UsageError(f"--jobs {plan.jobs} needs at least as many --clients.")
     if plan.stalled >= plan.clients:
@@ -79,11 +79,11 @@ def plan_of(given: Mapping[str, Any]) -> Plan:
     return plan
 
 
-def pool_of(given: Mapping[str, Any]) -> Pool | None:
+def service_config_of(given: Mapping[str, Any]) -> ServiceConfig | None:
     """Returns the settings of the service to start, or None if --address names a running one."""
     if given["address"]:
         _refuse(
-            Pool.__struct_fields__,
+            ServiceConfig.__struct_fields__,
             f"is for a service that the load test starts, but --address or {ADDRESS_VARIABLE} "
             "names a running one. Leave it out, or give --address ''.",
         )
@@ -92,7 +92,10 @@ def pool_of(given: Mapping[str, Any]) -> Pool | None:
     workers = given["workers"] or max(usable_cpus(), given["hosts"])
     if workers < given["hosts"]:
         raise click.UsageError(f"--hosts {given['hosts']} needs at least as many --workers.")
-    return replace(Pool(**{name: given[name] for name in Pool.__struct_fields__}), workers=workers)
+    return replace(
+        ServiceConfig(**{name: given[name] for name in ServiceConfig.__struct_fields__}),
+        workers=workers,
+    )
 
 
 def _refuse(names: tuple[str, ...], why: str) -> None:

@@ -14,7 +14,7 @@ from shardline_loader.tasks import MAX_RECORD_BYTES
 from shardline_workers.sources import TFRecords, framing, index
 from shardline_workers.storage import as_patterns
 
-from ._settings import Plan
+from ._settings import Workload
 
 _SHARDS = 8
 _WRITE_BYTES = 2**20
@@ -31,7 +31,7 @@ def payloads(ids: Array, size: int) -> Array:
     return rows
 
 
-def write(folder: Path, plan: Plan, advance: Callable[[int], object]) -> str:
+def write(folder: Path, plan: Workload, advance: Callable[[int], object]) -> str:
     """Writes the shards and returns their prefix. Calls `advance` with each count of new records.
 
     Indexes are stored beside the shards, so that workers leave none in their caches.
@@ -48,7 +48,7 @@ def write(folder: Path, plan: Plan, advance: Callable[[int], object]) -> str:
     return prefix
 
 
-def dataset(prefix: str, plan: Plan) -> sl.Dataset:
+def dataset(prefix: str, plan: Workload) -> sl.Dataset:
     """Returns the dataset, with a transform that simulates the cost set by --work."""
     features = {"id": sl.Fixed("int64"), "payload": sl.Raw("uint8", (plan.record_bytes,))}
     work = partial(_compute if plan.work_kind == "cpu" else _sleep, seconds=plan.work)

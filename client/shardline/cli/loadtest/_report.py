@@ -6,14 +6,14 @@ from .._terminal import counted
 from ._faults import KILL, PAUSE, RESTART
 from ._memory import Memory
 from ._run import Outcome
-from ._settings import Plan, Pool
+from ._settings import ServiceConfig, Workload
 from ._summary import Summary, WaitSummary
 
 _FAULTS = {KILL: "kill", PAUSE: "pause", RESTART: "broker restart"}
 _MEMORY_HEADER = "Memory, MiB      peak     early      late    change"
 
 
-def describe(plan: Plan, pool: Pool | None, outcome: Outcome) -> str:
+def describe(plan: Workload, pool: ServiceConfig | None, outcome: Outcome) -> str:
     """Returns the report: the main figures, then a table of memory by role."""
     lines = [f"{label:11}{text}" for label, text in _figures(plan, pool, outcome)]
     lines += ["", _MEMORY_HEADER, *(_memory(*each) for each in outcome.memory.items())]
@@ -31,7 +31,9 @@ def failures(summary: Summary) -> str:
     return "\n".join(["the load test has failed.", *lines, *summary.errors])
 
 
-def _figures(plan: Plan, pool: Pool | None, outcome: Outcome) -> Iterator[tuple[str, str]]:
+def _figures(
+    plan: Workload, pool: ServiceConfig | None, outcome: Outcome
+) -> Iterator[tuple[str, str]]:
     summary = outcome.summary
     who = f"{counted(plan.clients, 'client')} of {counted(plan.jobs, 'job')}"
     yield "Load:", f"{who} on {counted(outcome.workers, 'worker')}, for {summary.seconds:.4g} s"

@@ -12,11 +12,11 @@ from msgspec import Struct
 
 from shardline_loader.errors import ServiceError
 
-from ._clients import Fleet
+from ._clients import ClientProcesses
 from ._faults import Faults
 from ._memory import Memory, MemorySampler, resident_bytes
 from ._service import OwnService, ServiceUnderTest
-from ._settings import TENTHS, Plan, Span
+from ._settings import TENTHS, TimedPeriod, Workload
 from ._summary import Summary, summarise
 
 _TICK = 0.05
@@ -38,31 +38,34 @@ class Outcome(Struct, frozen=True):
 
 
 def run(
-    plan: Plan, service: ServiceUnderTest, prefix: str, show: Callable[[float, str], None]
+    plan: Workload, service: ServiceUnderTest, prefix: str, show: Callable[[float, str], None]
 ) -> Outcome:
     """Runs the test on the shards at `prefix`. Calls `show(seconds, status)` with its progress."""
-    with Fleet(plan) as fleet:
-        fleet.start(service.access, prefix)
-        _await_clients(fleet, show)
+    with ClientProcesses(plan) as processes:
+        processes.start(service.access, prefix)
+        _await_clients(processes, show)
         service.begin_counting()
-        span = Span(time.monotonic(), plan.duration)
+        span = TimedPeriod(time.monotonic(), plan.duration)
         faults = Faults(service, plan.seed, span) if isinstance(service, OwnService) else None
         samplers: dict[str, MemorySampler] = defaultdict(MemorySampler)
-        fleet.begin(span)
+        processes.begin(span)
         sample_at = span.start
-        while fleet.running and not fleet.errors:
+        while processes.running and not processes.errors:
             if (now := time.monotonic()) >= sample_at:
                 sample_at = now + min(_SAMPLE_SECONDS, plan.duration / TENTHS / 2)
-                for role, pids in _processes(service, fleet).items():
+                for role, pids in _processes(service, processes).items():
                     samplers[role].add(span.tenth(now), resident_bytes(pids))
-                show(min(now - span.start, plan.duration), _status_text(fleet, now >= span.end))
+                show(min(now - span.start, plan.duration), _status_text(processes, now >= span.end))
             if faults:
                 faults.tick(now)
-            fleet.listen(_TICK)
+            processes.listen(_TICK)
         seconds = min(time.monotonic() - span.start, plan.duration)
-    tallies, ledgers = [c.tally for c in fleet.clients], [job.ledger for job in fleet.jobs]
+    all_counters, checks = (
+        [c.counters for c in processes.clients],
+        [job.check for job in processes.jobs],
+    )
     return Outcome(
-        summary=summarise(plan, tallies, ledgers, fleet.errors, seconds),
+        summary=summarise(plan, all_counters, checks, processes.errors, seconds),
         workers=service.workers,
         memory={role: sampler.reading() for role, sampler in samplers.items()},
         faults=faults.done if faults else None,
@@ -70,20 +73,20 @@ def run(
     )
 
 
-def _await_clients(fleet: Fleet, show: Callable[[float, str], None]) -> None:
-    while (ready := sum(client.ready for client in fleet.clients)) < len(fleet.clients):
-        show(0, f"{ready} of {len(fleet.clients)} clients have started")
-        fleet.listen(_SAMPLE_SECONDS)
-        if fleet.errors:
-            raise StartupFailed(f"a client got no first batch: {fleet.errors[0]}")
+def _await_clients(processes: ClientProcesses, show: Callable[[float, str], None]) -> None:
+    while (ready := sum(client.ready for client in processes.clients)) < len(processes.clients):
+        show(0, f"{ready} of {len(processes.clients)} clients have started")
+        processes.listen(_SAMPLE_SECONDS)
+        if processes.errors:
+            raise StartupFailed(f"a client got no first batch: {processes.errors[0]}")
 
 
-def _processes(service: ServiceUnderTest, fleet: Fleet) -> dict[str, list[int]]:
-    clients = [client.process.pid for client in fleet.running.values()]
+def _processes(service: ServiceUnderTest, processes: ClientProcesses) -> dict[str, list[int]]:
+    clients = [client.process.pid for client in processes.running.values()]
     return service.processes() | {"clients": clients, "loadtest": [os.getpid()]}
 
 
-def _status_text(fleet: Fleet, over: bool) -> str:
-    rows = sum(sum(client.tally.rows) for client in fleet.clients)
-    wrong = sum(job.ledger.lost + job.ledger.repeated + job.ledger.corrupt for job in fleet.jobs)
+def _status_text(processes: ClientProcesses, over: bool) -> str:
+    rows = sum(sum(client.counters.rows) for client in processes.clients)
+    wrong = sum(job.check.lost + job.check.repeated + job.check.corrupt for job in processes.jobs)
     return f"{'finishing epochs' if over else f'{rows:,} records'}, {wrong:,} wrong"

@@ -14,8 +14,8 @@ from shardline_loader.errors import ServiceError
 from shardline_loader.net import LOOPBACK, Address, Key, auth, probe
 from shardline_loader.protocol import Report
 
-from ._messages import Access
-from ._settings import Pool
+from ._messages import ServiceAccess
+from ._settings import ServiceConfig
 
 _QUIET = ("--log-level", "warning")
 _ASK_SECONDS = 10.0
@@ -26,7 +26,7 @@ _COUNTS = ("tasks", "tasks_repeated", "workers_lost", "relayed_bytes")
 class ServiceUnderTest(ExitStack):
     """Gives clients the broker's address and key, and sums its counters across restarts."""
 
-    access: Access
+    access: ServiceAccess
     _address: Address
     _key: Key
 
@@ -42,7 +42,7 @@ class ServiceUnderTest(ExitStack):
         return {}
 
     def begin_counting(self) -> None:
-        self._before = probe.inquire(self._address, self._key, _ASK_SECONDS)
+        self._before = probe.fetch_report(self._address, self._key, _ASK_SECONDS)
         self.workers = _workers(self._before)
 
     def counts(self) -> dict[str, int] | None:
@@ -54,7 +54,7 @@ class ServiceUnderTest(ExitStack):
         """Adds the current broker's counts to the totals. The next broker's start from 0."""
         before, self._before = self._before, None
         try:
-            now = probe.inquire(self._address, self._key, _ASK_SECONDS).broker
+            now = probe.fetch_report(self._address, self._key, _ASK_SECONDS).broker
         except ServiceError:
             self._complete = False
             return
@@ -65,7 +65,7 @@ class ServiceUnderTest(ExitStack):
 
     def _await_workers(self, least: int, seconds: float) -> None:
         deadline = time.monotonic() + seconds
-        while (found := _workers(probe.inquire(self._address, self._key, seconds))) < least:
+        while (found := _workers(probe.fetch_report(self._address, self._key, seconds))) < least:
             if time.monotonic() > deadline:
                 raise ServiceError(self._lack_of_workers(found, seconds))
             time.sleep(_ASK_AGAIN_SECONDS)
@@ -79,7 +79,9 @@ class RunningService(ServiceUnderTest):
 
     def __init__(self, address: Address, key_file: Path | None, seconds: float) -> None:
         super().__init__()
-        self.access = Access(str(address), key_file=os.fsencode(key_file) if key_file else None)
+        self.access = ServiceAccess(
+            str(address), key_file=os.fsencode(key_file) if key_file else None
+        )
         self._address, self._key = address, auth.find(key_file)
         self._await_workers(1, seconds)
 
@@ -96,13 +98,13 @@ class OwnService(ServiceUnderTest):
     It ends with the `with` block, or with this process.
     """
 
-    def __init__(self, pool: Pool, folder: Path, seconds: float) -> None:
+    def __init__(self, pool: ServiceConfig, folder: Path, seconds: float) -> None:
         super().__init__()
-        self.pool, secret = pool, auth.new_text()
+        self.pool, secret = pool, auth.new_key_text()
         with ExitStack() as stack:
             self._broker, address = launch.start_broker(str(Address(LOOPBACK, 0)), secret, *_QUIET)
             stack.callback(lambda: self._broker.stop())
-            self.access, self._secret = Access(address, secret), secret
+            self.access, self._secret = ServiceAccess(address, secret), secret
             self._address, self._key = Address.parse(address), Key.of(secret, "the load test")
             options = [*_QUIET, "--data-root", folder, "--connect-timeout", seconds]
             options += ["--advertise", "none"] if pool.relay else []

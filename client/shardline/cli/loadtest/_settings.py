@@ -11,7 +11,7 @@ BEFORE_STALL, STALL, AFTER_STALL = range(1, 4), range(4, 7), range(7, 10)
 EARLY, LATE = range(1, 3), range(8, 10)
 
 
-class Seat(Struct, frozen=True):
+class ClientRole(Struct, frozen=True):
     """One client's job and rank, and whether it stalls (stops taking batches) mid-run."""
 
     job: int
@@ -23,7 +23,7 @@ class Seat(Struct, frozen=True):
         return f"rank {self.rank} of job {self.job}"
 
 
-class Plan(Struct, frozen=True, kw_only=True):
+class Workload(Struct, frozen=True, kw_only=True):
     """The workload. Each field is the command-line option of that name. Times are in seconds."""
 
     clients: int
@@ -40,17 +40,19 @@ class Plan(Struct, frozen=True, kw_only=True):
     seed: int
     timeout: float
 
-    def seats(self) -> list[Seat]:
+    def client_roles(self) -> list[ClientRole]:
         """Assigns the clients to jobs round-robin. The last `stalled` clients stall."""
-        seats = []
+        client_roles = []
         for client in range(self.clients):
             rank, job = divmod(client, self.jobs)
             world_size = len(range(job, self.clients, self.jobs))
-            seats.append(Seat(job, rank, world_size, client >= self.clients - self.stalled))
-        return seats
+            client_roles.append(
+                ClientRole(job, rank, world_size, client >= self.clients - self.stalled)
+            )
+        return client_roles
 
 
-class Pool(Struct, frozen=True, kw_only=True):
+class ServiceConfig(Struct, frozen=True, kw_only=True):
     """The settings of a service that the load test starts itself, and the faults to inject."""
 
     workers: int
@@ -66,7 +68,7 @@ class Pool(Struct, frozen=True, kw_only=True):
         return bool(self.kill_every or self.pause_every or self.restart_broker_every)
 
 
-class Span(Struct, frozen=True):
+class TimedPeriod(Struct, frozen=True):
     """The timed part of a run, on the monotonic clock, which all of a machine's processes share."""
 
     start: float

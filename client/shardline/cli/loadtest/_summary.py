@@ -8,9 +8,9 @@ from statistics import fmean
 
 from msgspec import Struct
 
-from ._delivery_check import Ledger
-from ._messages import Tally
-from ._settings import AFTER_STALL, BEFORE_STALL, STALL, TENTHS, Plan
+from ._delivery_check import DeliveryCheck
+from ._messages import ClientCounters
+from ._settings import AFTER_STALL, BEFORE_STALL, STALL, TENTHS, Workload
 from ._statistics import WaitHistogram, jain_index
 
 
@@ -77,42 +77,46 @@ class Summary(Struct, frozen=True, kw_only=True):
 
 
 def summarise(
-    plan: Plan,
-    tallies: Sequence[Tally],
-    ledgers: Sequence[Ledger],
+    plan: Workload,
+    all_counters: Sequence[ClientCounters],
+    checks: Sequence[DeliveryCheck],
     errors: list[str],
     seconds: float,
 ) -> Summary:
-    """Combines the measurements. `tallies` has one entry per client, and `ledgers` one per job.
+    """Combines the measurements. `all_counters` has one entry per client, and `checks` one per job.
 
     `seconds` is how long the timed part ran, which is less than the duration after an error.
     """
-    clients = list(zip(plan.seats(), tallies, strict=True))
+    clients = list(zip(plan.client_roles(), all_counters, strict=True))
     jobs, steady_rates = [], []
-    for job, ledger in enumerate(ledgers):
-        rates = {seat: sum(tally.rows) / seconds for seat, tally in clients if seat.job == job}
-        jobs.append(_job(list(rates.values()), ledger))
-        steady_rates.append([rate for seat, rate in rates.items() if not seat.stalls])
-    steady = [tally for seat, tally in clients if not seat.stalls]
+    for job, check in enumerate(checks):
+        rates = {
+            client_role: sum(counters.rows) / seconds
+            for client_role, counters in clients
+            if client_role.job == job
+        }
+        jobs.append(_job(list(rates.values()), check))
+        steady_rates.append([rate for client_role, rate in rates.items() if not client_role.stalls])
+    steady = [counters for client_role, counters in clients if not client_role.stalls]
     phases = (_rate(plan, steady, tenths) for tenths in (BEFORE_STALL, STALL, AFTER_STALL))
-    waits = WaitHistogram.merged(tally.waits for tally in tallies)
+    waits = WaitHistogram.merged(counters.waits for counters in all_counters)
     # A job without a finished epoch has not been checked, and so has not passed.
     passed = all(job.epochs and not (job.lost or job.repeated or job.corrupt) for job in jobs)
     return Summary(
         ok=passed and not errors,
         errors=errors,
         epochs=sum(job.epochs for job in jobs),
-        checked=sum(ledger.rows for ledger in ledgers),
+        checked=sum(check.rows for check in checks),
         lost=sum(job.lost for job in jobs),
         repeated=sum(job.repeated for job in jobs),
         corrupt=sum(job.corrupt for job in jobs),
         seconds=seconds,
         records_per_second=sum(job.records_per_second for job in jobs),
         batches_per_second=waits.count / seconds,
-        records_per_second_by_tenth=[_rate(plan, tallies, [tenth]) for tenth in range(TENTHS)],
+        records_per_second_by_tenth=[_rate(plan, all_counters, [tenth]) for tenth in range(TENTHS)],
         wait=WaitSummary.of(waits),
         first_batch_wait=WaitSummary.of(
-            WaitHistogram.merged(tally.first_waits for tally in tallies)
+            WaitHistogram.merged(counters.first_waits for counters in all_counters)
         ),
         wait_share=min(1.0, waits.total / (seconds * plan.clients)),
         fairness=Fairness(
@@ -124,18 +128,18 @@ def summarise(
     )
 
 
-def _rate(plan: Plan, tallies: Sequence[Tally], tenths: Sequence[int]) -> float:
-    rows = sum(tally.rows[tenth] for tally in tallies for tenth in tenths)
+def _rate(plan: Workload, all_counters: Sequence[ClientCounters], tenths: Sequence[int]) -> float:
+    rows = sum(counters.rows[tenth] for counters in all_counters for tenth in tenths)
     return rows / (len(tenths) * plan.duration / TENTHS)
 
 
-def _job(rates: list[float], ledger: Ledger) -> JobSummary:
+def _job(rates: list[float], check: DeliveryCheck) -> JobSummary:
     return JobSummary(
         records_per_second=sum(rates),
         records_per_second_by_rank=rates,
-        epochs=ledger.epochs,
-        lost=ledger.lost,
-        repeated=ledger.repeated,
-        corrupt=ledger.corrupt,
-        first_bad_epoch=ledger.first_bad_epoch,
+        epochs=check.epochs,
+        lost=check.lost,
+        repeated=check.repeated,
+        corrupt=check.corrupt,
+        first_bad_epoch=check.first_bad_epoch,
     )

@@ -16,44 +16,44 @@ import shardline as sl
 
 from . import _messages, _records
 from ._delivery_check import EpochTracker
-from ._messages import Assignment, Failed, Orders, Ready, Stopped, Tally
-from ._settings import STALL, TENTHS, Span
+from ._messages import Assignment, ClientCounters, Failed, Ready, Schedule, Stopped
+from ._settings import STALL, TENTHS, TimedPeriod
 
 _TALLY_SECONDS = 1.0
 
 
 class _Inbox:
-    """Holds the latest `Orders`. Its thread exits this process once the main process is gone."""
+    """Holds the latest `Schedule`. Its thread exits this process once the main process is gone."""
 
     def __init__(self, pipe: "Connection[bytes, bytes]") -> None:
         self._pipe, self._changed = pipe, threading.Condition()
-        self._orders: Orders | None = None
+        self._schedule: Schedule | None = None
         threading.Thread(target=self._listen, daemon=True).start()
 
     def _listen(self) -> None:
-        while isinstance(orders := _messages.receive(self._pipe), Orders):
+        while isinstance(schedule := _messages.receive(self._pipe), Schedule):
             with self._changed:
-                self._orders = orders
+                self._schedule = schedule
                 self._changed.notify()
         os._exit(1)
 
-    def wait(self, accept: Callable[[Orders], bool], seconds: float | None = None) -> Orders:
-        """Returns the latest `Orders` once `accept` is true of it, or after `seconds`.
+    def wait(self, accept: Callable[[Schedule], bool], seconds: float | None = None) -> Schedule:
+        """Returns the latest `Schedule` once `accept` is true of it, or after `seconds`.
 
         The first call must have no time limit, since there may be nothing to return yet.
         """
         with self._changed:
-            self._changed.wait_for(lambda: self._orders and accept(self._orders), seconds)
-            assert self._orders is not None
-            return self._orders
+            self._changed.wait_for(lambda: self._schedule and accept(self._schedule), seconds)
+            assert self._schedule is not None
+            return self._schedule
 
 
 class _Trainer:
     def __init__(self, pipe: "Connection[bytes, bytes]", assignment: Assignment) -> None:
         self._pipe, self._inbox = pipe, _Inbox(pipe)
-        self._plan, self._seat = assignment.plan, assignment.seat
+        self._plan, self._seat = assignment.plan, assignment.client_role
         self._loader = _loader(assignment)
-        self._tally, self._last_sent = Tally(), 0.0
+        self._tally, self._last_sent = ClientCounters(), 0.0
         self._epochs = 0
 
     def run(self) -> None:
@@ -67,16 +67,16 @@ class _Trainer:
             _messages.send(self._pipe, self._tally)
             _messages.send(self._pipe, Stopped(self._epochs))
             # An epoch can be checked only if all ranks read it, so those behind catch up.
-            for _ in range(self._epochs, self._inbox.wait(lambda orders: orders.final).limit):
+            for _ in range(self._epochs, self._inbox.wait(lambda schedule: schedule.final).limit):
                 self._read_epoch(span)
 
-    def _may_begin(self, span: Span) -> bool:
+    def _may_begin(self, span: TimedPeriod) -> bool:
         """Waits until the next epoch is allowed. Returns False if the time is up first."""
         left = span.end - time.monotonic()
-        orders = self._inbox.wait(lambda orders: self._epochs < orders.limit, max(0.0, left))
-        return self._epochs < orders.limit and time.monotonic() < span.end
+        schedule = self._inbox.wait(lambda schedule: self._epochs < schedule.limit, max(0.0, left))
+        return self._epochs < schedule.limit and time.monotonic() < span.end
 
-    def _read_epoch(self, span: Span) -> None:
+    def _read_epoch(self, span: TimedPeriod) -> None:
         plan, rows = self._plan, 0
         tracker = EpochTracker(self._epochs, plan.records, plan.record_bytes)
         self._loader.set_epoch(self._epochs)
@@ -89,10 +89,10 @@ class _Trainer:
                 raise sl.Error(f"an epoch of {plan.records:,} records goes on after {rows:,}")
             self._step(span, got)
             asked = time.monotonic()
-        _messages.send(self._pipe, tracker.receipt())
+        _messages.send(self._pipe, tracker.report())
         self._epochs += 1
 
-    def _count(self, span: Span, asked: float, got: float, rows: int, first: bool) -> None:
+    def _count(self, span: TimedPeriod, asked: float, got: float, rows: int, first: bool) -> None:
         """Records one batch's wait and rows, and sends the totals about once a second."""
         if asked < span.end:
             self._tally.waits.add(got - asked)
@@ -104,7 +104,7 @@ class _Trainer:
             _messages.send(self._pipe, self._tally)
             self._last_sent = got
 
-    def _step(self, span: Span, began: float) -> None:
+    def _step(self, span: TimedPeriod, began: float) -> None:
         """Sleeps for the rest of a simulated training step or stall, unless the time is up."""
         end = min(began + self._plan.step_time, span.end)
         if self._seat.stalls and span.tenth(end) in STALL:
@@ -114,16 +114,16 @@ class _Trainer:
 
 
 def _loader(assignment: Assignment) -> sl.Loader:
-    plan, seat, access = assignment.plan, assignment.seat, assignment.access
+    plan, client_role, access = assignment.plan, assignment.client_role, assignment.access
     return sl.Loader(
         _records.dataset(os.fsdecode(assignment.prefix), plan),
         plan.batch_size,
         shuffle=plan.shuffle,
-        seed=plan.seed + seat.job,
+        seed=plan.seed + client_role.job,
         address=access.address,
         auth_key=Path(os.fsdecode(access.key_file)) if access.key_file else access.key,
-        rank=seat.rank,
-        world_size=seat.world_size,
+        rank=client_role.rank,
+        world_size=client_role.world_size,
         even=plan.batch_size > 1,  # batches of one row can't be split to equalize step counts
         options=sl.Options(timeout=plan.timeout, connect_timeout=plan.timeout, progress=False),
     )

@@ -12,8 +12,8 @@ from shardline_loader.net import transport
 
 from .._scratch import scratch_folder
 from .._terminal import echo, echo_json, progress
-from ._options import options, plan_of, pool_of
-from ._settings import Plan, Pool
+from ._options import options, service_config_of, workload_of
+from ._settings import ServiceConfig, Workload
 
 if TYPE_CHECKING:
     from ._run import Outcome
@@ -41,7 +41,7 @@ def loadtest(as_json: bool, **given: Any) -> None:
     """
     from . import _report
 
-    plan, pool = plan_of(given), pool_of(given)
+    plan, pool = workload_of(given), service_config_of(given)
     outcome = _run(plan, pool, given)
     if as_json:
         figures = msgspec.to_builtins(outcome)
@@ -53,7 +53,7 @@ def loadtest(as_json: bool, **given: Any) -> None:
         raise Error(_report.failures(outcome.summary))
 
 
-def _run(plan: Plan, pool: Pool | None, given: dict[str, Any]) -> "Outcome":
+def _run(plan: Workload, pool: ServiceConfig | None, given: dict[str, Any]) -> "Outcome":
     """Starts or connects to the service, writes the test data, and runs the clients."""
     from . import _records
     from . import _run as run

@@ -50,7 +50,7 @@ class BrokerHealth:
             if time.monotonic() - self._answered > _FRESH_SECONDS:
                 self._metrics = None
                 with suppress(ServiceError):
-                    report = probe.inquire(self._address, self._key, _ANSWER_SECONDS)
+                    report = probe.fetch_report(self._address, self._key, _ANSWER_SECONDS)
                     self._metrics = broker_metrics(report)
                 self._answered = time.monotonic()
             if self._metrics is None:

@@ -43,7 +43,7 @@ def status(
     while True:
         answer: Overview | probe.NoBroker
         try:
-            answer = overview_of(probe.inquire(address, key, connect_timeout))
+            answer = overview_of(probe.fetch_report(address, key, connect_timeout))
         except probe.NoBroker as error:
             if not watch:
                 raise

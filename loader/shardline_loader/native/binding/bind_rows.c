@@ -146,7 +146,7 @@ static bool holds_values(size_t size, size_t count, size_t to_size) {
     return to_size == 8 && (size == count || size == 2 * count || size == 4 * count);
 }
 
-static PyObject *py_store_tails(PyObject *Py_UNUSED(module), PyObject *args) {
+static PyObject *py_store_variable_parts(PyObject *Py_UNUSED(module), PyObject *args) {
     PyObject *list, *index_object, *data_object, *offsets_object;
     if (!PyArg_ParseTuple(args, "OOOO", &list, &index_object, &data_object, &offsets_object))
         return NULL;
@@ -219,7 +219,7 @@ PyMethodDef row_methods[] = {
     {"gather_bytes", py_gather_bytes, METH_VARARGS, NULL},
     {"scale_rows", py_scale_rows, METH_VARARGS, NULL},
     {"narrow_rows", py_narrow_rows, METH_VARARGS, NULL},
-    {"store_tails", py_store_tails, METH_VARARGS, NULL},
+    {"store_variable_parts", py_store_variable_parts, METH_VARARGS, NULL},
     {"widen_rows", py_widen_rows, METH_VARARGS, NULL},
     {"permute", py_permute, METH_VARARGS, NULL},
     {0},

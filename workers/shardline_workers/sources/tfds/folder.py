@@ -23,9 +23,9 @@ from shardline_workers.listing import (
 )
 from shardline_workers.storage import (
     describe_file,
-    each,
     is_folder,
     list_folder,
+    map_concurrently,
     read_bytes,
     starts_like_shard,
     storage_of,
@@ -203,7 +203,7 @@ def _at_or_above(folders: list[str]) -> list[Folder]:
 
     parents = {os.path.dirname(f) for f in folders if not is_url(f) or f.count("/") > 2}
     places = sorted({*folders, *parents})
-    return list(filter(None, each(described, places, any(map(is_url, places)))))
+    return list(filter(None, map_concurrently(described, places, any(map(is_url, places)))))
 
 
 def _is_named_like_shard(path: str) -> bool:

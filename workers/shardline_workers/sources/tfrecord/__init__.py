@@ -10,7 +10,7 @@
 from . import framing, index
 from .examples import Examples
 from .framing import frame
-from .index import Unusable, load_stored, store, stored_path
+from .index import UnusableIndex, load_stored, store, stored_path
 from .recovery import Damage, Scan
 from .sequential import chunks, payloads, payloads_in, read
 from .source import TFRecords
@@ -20,7 +20,7 @@ __all__ = [
     "Examples",
     "Scan",
     "TFRecords",
-    "Unusable",
+    "UnusableIndex",
     "chunks",
     "frame",
     "framing",

@@ -73,10 +73,10 @@ class Examples(TFRecords):
     def label_names(self) -> dict[str, list[str]]:
         return schema.label_names(prepared) if (prepared := self.tfds()) else {}
 
-    def listed(self, all_splits: bool = False) -> tuple[list[Shard], list[Diagnostic]]:
+    def list_shards(self, all_splits: bool = False) -> tuple[list[Shard], list[Diagnostic]]:
         """The shards and diagnostics. With `all_splits`, a TFDS folder needs no `split`."""
         if not (prepared := self.named_tfds()):
-            return super().listed()
+            return super().list_shards()
         paths, diagnostics = [], []
         for split in list(prepared.splits) if all_splits and not self.split else [self.split]:
             present, reported = prepared.present(split)

@@ -23,7 +23,7 @@ from msgspec.structs import replace
 from shardline_loader.data import Array
 from shardline_loader.errors import NoFiles
 from shardline_loader.shards import Shard
-from shardline_workers.storage import Forbidden, each, save, split_version, storage_of
+from shardline_workers.storage import Forbidden, map_concurrently, save, split_version, storage_of
 
 from .framing import FOOTER_BYTES, HEADER_BYTES, OVERHEAD, frame
 
@@ -39,11 +39,11 @@ _WORTH_CACHING_BYTES = 64 * 1024
 _log = logging.getLogger("shardline")
 
 
-class Unusable(Exception):
+class UnusableIndex(Exception):
     """The index is absent, damaged, in another format version, or for another file."""
 
 
-class Absent(Unusable):
+class Absent(UnusableIndex):
     """No index is stored for this shard."""
 
 
@@ -79,7 +79,9 @@ def without_stored_index(shards: list[Shard]) -> list[Shard]:
     """The shards that have no up-to-date stored index."""
     paths = [os.path.split(stored_path(shard)) for shard in shards]
     folders = list({folder for folder, _ in paths})
-    listed = dict(zip(folders, each(_listed, folders, remote=len(folders) > 1), strict=True))
+    listed = dict(
+        zip(folders, map_concurrently(_listed, folders, remote=len(folders) > 1), strict=True)
+    )
     return [
         s for s, (folder, name) in zip(shards, paths, strict=True) if name not in listed[folder]
     ]
@@ -122,29 +124,29 @@ def _header(shard: Shard) -> bytes:
 
 
 def load(path: str, shard: Shard) -> Iterator[Array]:
-    """Yield the record sizes of a cached index in blocks. May raise Unusable after some blocks."""
+    """Yield a cached index's record sizes in blocks. May raise UnusableIndex after some."""
     try:
         with open(path, "rb") as file:
             yield from _sizes(file, shard)
     except OSError as error:
-        raise Unusable from error
+        raise UnusableIndex from error
 
 
 def _sizes(file: BinaryIO, shard: Shard) -> Iterator[Array]:
     payloads = _payloads(file)
     if next(payloads) != _header(shard):
-        raise Unusable
+        raise UnusableIndex
     total, cut_short = 0, False
     while block := next(payloads):
         sizes = _inflated(block)
         if cut_short or sizes[:-1].min(initial=OVERHEAD) < OVERHEAD or 0 < sizes[-1] < OVERHEAD:
-            raise Unusable
+            raise UnusableIndex
         total, cut_short = total + int(sizes.sum()), not sizes[-1]
         yield sizes
     # Each block has its own CRC, so only the total shows that a whole block is missing.
     covered = total < shard.size if cut_short else total == shard.size
     if shard.compression == "none" and not covered:
-        raise Unusable
+        raise UnusableIndex
 
 
 def _inflated(block: bytes) -> Array:
@@ -152,9 +154,9 @@ def _inflated(block: bytes) -> Array:
     try:
         sizes = np.frombuffer(inflater.decompress(block, _MAX_BLOCK_BYTES), "<u4")
     except (zlib.error, ValueError):
-        raise Unusable from None
+        raise UnusableIndex from None
     if not (inflater.eof and len(sizes)):
-        raise Unusable
+        raise UnusableIndex
     return sizes
 
 
@@ -164,7 +166,7 @@ def _payloads(file: BinaryIO) -> Iterator[bytes]:
         length = min(int.from_bytes(header[:8], "little"), _MAX_BLOCK_BYTES)
         payload = file.read(length)
         if frame(payload) != header + payload + file.read(FOOTER_BYTES):
-            raise Unusable
+            raise UnusableIndex
         yield payload
 
 

@@ -55,7 +55,7 @@ class TFRecords(ShardFiles):
 
         try:
             return _ranges(shard, index.load_stored(shard), cut, settings)
-        except index.Unusable as error:
+        except index.UnusableIndex as error:
             # Scanning a remote shard instead would download all of it, which the user did not ask
             # for.
             if shard.remote and not isinstance(error, index.Absent):
@@ -66,11 +66,11 @@ class TFRecords(ShardFiles):
         path = index.cache_path(shard, settings.index_cache)
         if path is None:
             return _ranges(shard, walked(), cut, settings)
-        with suppress(index.Unusable):
+        with suppress(index.UnusableIndex):
             return _ranges(shard, index.load(path, shard), cut, settings)
         return _ranges(shard, index.cache_while_reading(path, shard, walked()), cut, settings)
 
-    def expect(self, task: Read) -> None:
+    def prefetch(self, task: Read) -> None:
         prefetch(task)
 
     def read(self, task: Read, workspace: Workspace) -> tuple[Chunk, bool]:
