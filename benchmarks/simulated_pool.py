@@ -15,7 +15,7 @@ from collections.abc import Callable
 import zmq
 
 from shardline._service.remote import DEFAULT_WORKERS
-from shardline._stream.prefetch import TASKS_PER_WORKER, TOP_UPS_PER_ROUND
+from shardline._stream.prefetch import TASKS_PER_WORKER, TOP_UP_DIVISOR
 from shardline_loader.broker.scheduler import HEARTBEAT_SECONDS
 from shardline_loader.net import transport
 from shardline_loader.protocol.messages import (
@@ -107,7 +107,7 @@ class Client(Peer):
         if task in self._pending:
             del self._pending[task]
             self.delivered += 1
-            if (free := _TASKS - len(self._pending)) >= _TASKS // TOP_UPS_PER_ROUND:
+            if (free := _TASKS - len(self._pending)) >= _TASKS // TOP_UP_DIVISOR:
                 self._request(free)
 
     def handle(self, message: object) -> None:

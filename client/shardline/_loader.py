@@ -64,8 +64,8 @@ class Loader:
         last: What to do with a final short batch: "keep" it, "drop" it, or "pad" it with copies of
             real rows. With "pad", every batch has a boolean column "_valid".
         workers: The number of worker processes; by default the CPUs divided among this host's
-            ranks. 0 runs everything in the calling process. With an address, the most of the
-            service's workers to use; by default 32.
+            ranks. 0 runs everything in the calling process. With an address, the limit on
+            how many remote workers to use; by default 32.
         address: A running broker's tcp://HOST:PORT; by default SHARDLINE_ADDRESS. Pass "" to ignore
             that variable and use local workers.
         auth_key: The broker's key, or the Path of a key file; by default SHARDLINE_AUTH_KEY, or

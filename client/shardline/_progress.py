@@ -23,7 +23,7 @@ class Cursor:
 
     positions: Sequence[Position]  # one for each dataset
     mixed: int = 0  # the rows that each rank has taken from a Mix
-    reached_as: Ranks | tuple[int, int] | None = None  # the rank and world size that read it
+    reached_as: Ranks | tuple[int, int] | None = None  # the (rank, world size) that got here
     restored: bool = False  # whether it comes from load_state_dict()
 
     @property
@@ -43,7 +43,8 @@ class Progress:
     beginning: Cursor
     jumped: bool
     _batches: int  # since the beginning
-    _unconfirmed: tuple[Cursor, bool] | None  # a batch taken in advance, and if it ends the epoch
+    # A batch that Lightning fetched in advance of its use, and whether it ends the epoch.
+    _unconfirmed: tuple[Cursor, bool] | None
 
     def __init__(self, datasets: int, repeat: bool, shuffled: bool) -> None:
         self._datasets, self._repeat, self._shuffled = datasets, repeat, shuffled

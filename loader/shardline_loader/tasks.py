@@ -86,7 +86,8 @@ class _Read(_Tagged, frozen=True):
     shards: dict[int, Shard]  # by their numbers in the manifest
     key: int  # seeds the random draws of the records' transforms
     credit: int  # the most bytes that the chunk may have
-    kept: dict[int, bytes]  # for the task's nth range, if only part is wanted: its records (uint32)
+    # For partly wanted ranges: the range's index in this task -> its records' indexes (uint32).
+    kept: dict[int, bytes]
 
 
 class ReadRanges(_Read, frozen=True):

@@ -122,8 +122,8 @@ def test_a_ledger_keeps_to_its_bytes_when_one_rank_leads_as_far_as_it_may():
 
 @pytest.mark.parametrize("kind", ["cpu", "sleep"])
 def test_the_shards_hold_each_record_and_the_work_is_done(tmp_path, kind):
-    plan = replace(PLAN, work=0.002, work_kind=kind)
-    dataset = _records.dataset(_records.write(tmp_path, plan, lambda _: None), plan)
+    workload = replace(PLAN, work=0.002, work_kind=kind)
+    dataset = _records.dataset(_records.write(tmp_path, workload, lambda _: None), workload)
     (batch,) = batches(dataset, 12)
     assert sorted(ids([batch])) == list(range(12))
     assert (batch["payload"] == _records.payloads(batch["id"], 13)).all()
@@ -180,7 +180,7 @@ def test_clients_are_dealt_to_jobs_as_ranks():
 
 
 def sound_ledgers():
-    """One for each job of the plan, after an epoch in which nothing went wrong."""
+    """One for each job of the workload, after an epoch in which nothing went wrong."""
     checks = [DeliveryCheck(12, 3, 2**20), DeliveryCheck(12, 2, 2**20)]
     for check, ranks in zip(checks, (3, 2), strict=True):
         for rank in range(ranks):

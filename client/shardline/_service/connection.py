@@ -42,7 +42,7 @@ from .._options import Options
 from .base import Backend, JobHandle, Request
 
 _POLL_SECONDS = 0.05
-_REMIND_SECONDS = 0.5  # a blocked client repeats its requests this often
+_REMIND_SECONDS = 0.5  # a blocked client resends its task list (a *reminder*) this often
 _STATS_SECONDS = 1.0
 _OUTAGE_SECONDS = 60.0
 _SILENT_SECONDS = 3.0  # a running broker answers each reminder, so longer silence means an outage

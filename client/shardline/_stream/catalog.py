@@ -115,7 +115,7 @@ class Catalog:
     def table(self, shuffle: int) -> RangeTable:
         """The dataset's ranges for this shuffle buffer size. The first call indexes the shards."""
         if (download := self.manifest.unindexed_bytes) > _MAX_COUNTED_DOWNLOAD:
-            raise Uncounted(
+            raise TooCostlyToCount(
                 "the records must be counted (for len(), for several ranks, or to restore this "
                 f"state), which would download {download / 1e6:,.0f} MB. "
                 "Run `shardline index` on the shards once, to store the counts with them."
@@ -169,7 +169,7 @@ class Catalog:
         )
 
 
-class Uncounted(Refused, TypeError):
+class TooCostlyToCount(Refused, TypeError):
     """Raised when counting the records would download too much.
 
     It is a TypeError, so that list() and progress bars carry on without a len().

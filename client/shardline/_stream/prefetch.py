@@ -28,7 +28,7 @@ from .task_size import TaskSizer
 TASKS_PER_WORKER = 4
 _TASKS_PER_LANE = 2
 _FEW_WORKERS = 4
-TOP_UPS_PER_ROUND = 16  # wait until 1/16 of the tasks are done, to submit several at once
+TOP_UP_DIVISOR = 16  # submit more once 1/16 of the task slots are free, so several go at once
 
 
 @dataclass
@@ -126,7 +126,7 @@ class Prefetcher:
             self._open.popleft()
 
     def _interleave(self, queues: list[_LaneQueue]) -> Iterator[Block]:
-        """Yield a group's blocks, taking a turn's worth of ranges from each lane in rotation."""
+        """Yield a group's blocks. Lanes take turns, each covering `group.turn` range numbers."""
         while heads := [head for queue in queues if (head := queue.head) is not None]:
             turn = queues[0].group.turn
             limit = (min(heads) // turn + 1) * turn if len(heads) > 1 else sys.maxsize
@@ -224,7 +224,7 @@ class Prefetcher:
     def _top_up(self) -> None:
         """Submit tasks until the limit on their number, or the budget, is reached."""
         most = self._max_tasks()
-        if self._task_count > most - most // TOP_UPS_PER_ROUND:
+        if self._task_count > most - most // TOP_UP_DIVISOR:
             return
         while self._service.workers and self._task_count < self._max_tasks():
             queue = self._earliest()
@@ -257,7 +257,7 @@ class Prefetcher:
         """Submit the lane's next task. Returns False if it is over budget and not `forced`."""
         assert queue.next is not None
         chunk_bytes = self._sizer.chunk_bytes // (1 if self._lanes == 1 else 4)
-        # With many workers, large rows make fewer tasks rather than smaller ones, which cost more.
+        # Small tasks are inefficient, so if the budget is tight, submit fewer, not smaller, ones.
         chunk_bytes = min(chunk_bytes, self._budget // (2 * self._max_tasks(_FEW_WORKERS) + 2))
         least = min(chunk_bytes, self._budget // (2 * self._max_tasks() + 2))
         numbers = queue.lane.numbers(queue.next, self._sizer.ranges(chunk_bytes))
@@ -269,7 +269,8 @@ class Prefetcher:
             numbers = numbers[: bisect_left(numbers, limit)]
         request = Request(queue.lane.task(numbers, queue.group.key, credit), queue.lane.stream)
         if request.stream is not None:
-            # With more workers than lanes, several decompress each shard and split its other work.
+            # With more workers than lanes, several take turns at a shard. Each decompresses it,
+            # but parses only its own tasks. The high bits give each one its own stream number.
             readers = -(-self._service.workers // len(queue.group.lanes)) or 1
             request.stream += (queue.submitted % readers) << 32
         self._job.submit(request)

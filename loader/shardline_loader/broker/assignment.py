@@ -12,7 +12,10 @@ from .state import BrokerJob, Worker
 
 
 class Assignments:
-    """Keeps every job's `assigned` list up to date, and calls `on_change` when one changes."""
+    """Keeps every job's `assigned` list up to date, and calls `on_change` when one changes.
+
+    A worker's assigned jobs are the keys of its `next_turn`, which this class also updates.
+    """
 
     def __init__(self, on_change: Callable[[BrokerJob], None]) -> None:
         self._on_change = on_change

@@ -248,7 +248,8 @@ class Scheduler:
             and waited > _TASKS_WORTH_WAITING * job.cost
             and not all(other.in_long_task for other in job.assigned)
         ]
-        stuck = waited > WORKER_TIMEOUT  # streams are costly to move
+        # A stream (one sequential read of a shard) starts over if moved, so it waits longer.
+        stuck = waited > WORKER_TIMEOUT
         for lease, (task, since) in list(worker.leases.items()):
             if task.worker and task.job in others and (stuck or task.spec.stream is None):
                 # The worker will still run this lease, so a placeholder keeps its slot taken.
@@ -282,7 +283,7 @@ class Scheduler:
             self.lost += 1
             _log.info("a worker of %s %s", printable(worker.host.label or worker.host.name), why)
         # Results that it reported as sent may have been lost in its outgoing queue, so they run
-        # again. A drain waits for that queue, so a drained worker's results don't.
+        # again, unless its host was draining (shutting down cleanly), which empties that queue.
         for job in self.jobs.values():
             for task in job.tasks.values():
                 if task.worker is worker and (task.sent_at is None or not worker.host.draining):
@@ -322,7 +323,7 @@ class Scheduler:
     def _serve_job(self, job: BrokerJob) -> None:
         """Leases the job's queued tasks, to idle workers first.
 
-        This is fair to other jobs, because a worker with room has none waiting for it.
+        This is fair: if another job had a task for a free slot, it would already have taken it.
         """
         for load in range(MAX_LEASES):
             for worker in job.assigned:

@@ -98,7 +98,7 @@ class BrokerJob:
     def _place_stream(self, stream: int) -> "Worker":
         if len(self.affinity) >= _STREAMS_REMEMBERED:
             del self.affinity[next(iter(self.affinity))]
-        # RateCounter all of a worker's streams: one that is between two tasks is still open.
+        # Count all of a worker's streams: one that is between two tasks is still open.
         busy = Counter(self.affinity.values())
         self.affinity[stream] = min(
             self.assigned, key=lambda w: (w.in_long_task, busy[w], len(w.leases))

@@ -17,7 +17,7 @@ from . import object_codec
 from .columns import Array, Column, Ints, Padded, Ragged, Scaled, Spans, contiguous_rows, offsets_of
 from .layout import ColumnLayout, Layout, fixed_offsets
 
-# From this many values a row, narrowing int64 saves more than a variable part costs.
+# With this many values per row or more, storing int64 in fewer bytes is worth a variable part.
 _WORTH_NARROWING = 64
 
 

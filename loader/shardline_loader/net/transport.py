@@ -1,7 +1,7 @@
 """Creates ZeroMQ sockets, and sends and receives messages on them.
 
 Every TCP socket is encrypted and requires the shared key. Task results are subject to no high-water
-mark, because ZeroMQ's counts messages and drops the excess silently. Instead, each client limits
+mark (queue limit), which would count messages and silently drop the excess. Each client limits
 the bytes that it has in flight.
 """
 

@@ -8,7 +8,7 @@ communicate, and a checkpoint is a few numbers.
 - position.py: the position that is saved, and how many rows each rank gets.
 - selection.py: a compact sequence of records, which the files above slice and merge.
 - lanes.py: turns a rank's share into read tasks.
-- mix_schedule.py: which dataset of a Mix supplies each row.
+- mix_schedule.py: which dataset of a Mix (a weighted blend of datasets) supplies each row.
 - seeds.py: derived seeds and permutations.
 
 A worked example: one shard has records 0 to 19, and two ranks read it with batch_size=3,

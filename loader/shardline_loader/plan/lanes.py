@@ -1,7 +1,8 @@
 """Lanes: numbered sequences of ranges, which build the read tasks that go to workers.
 
 A range is a run of consecutive records in a shard. A rank has one lane for all its seekable ranges,
-or else one for each streamed shard. Any consecutive ranges of a lane can form a task.
+or else one for each *streamed* shard: one that is read from its start, such as a compressed file.
+Any consecutive ranges of a lane can form a task.
 """
 
 from abc import ABC, abstractmethod
@@ -27,7 +28,7 @@ class Lane(ABC):
 
     @abstractmethod
     def task(self, numbers: Sequence[int], key: int, credit: int) -> Read:
-        """The task that reads these consecutive ranges of the lane, within `credit` bytes."""
+        """The task that reads these ranges, within `credit` bytes. `key` seeds the transforms."""
 
 
 class RangeLane(Lane):

@@ -5,7 +5,7 @@ count determines all the others. This file deals only with counts; rank_shares.p
 a rank gets. A row is *delivered* once the training loop has received its batch.
 
 In a Mix, the ranks take slightly different numbers of rows from each dataset. The position then
-counts the rows that all ranks have taken, and lists how far each rank is ahead of that.
+counts rows as if every rank had taken the fewest, and lists each rank's extra rows.
 """
 
 from collections.abc import Sequence
@@ -23,7 +23,7 @@ class Segment(Struct, frozen=True, array_like=True, forbid_unknown_fields=True):
     """The part of an epoch that was read at one world size. A resize starts a new segment."""
 
     world_size: Annotated[int, Meta(ge=1, le=2**24)]
-    first_rank: Count = 0  # gets the first row; with repeat=True, the rotation spans epochs
+    first_rank: Count = 0  # gets the first row; repeat=True carries the round-robin across epochs
     rows: Count = 0  # delivered so far, by all ranks together
     # In a Mix, each rank's rows beyond its part of `rows`. They may reach into later epochs.
     ahead: tuple[Annotated[int, Meta(ge=0, le=2**16)], ...] = ()

@@ -40,7 +40,7 @@ class Records:
     shards: dict[int, Shard]
     ranges: Array  # of dtype shards.RANGE
     offsets: Ints  # of each record in its shard
-    key: int  # the epoch's random key, from which all draws are derived
+    key: int  # the epoch's random key (a seed, not a feature key), from which all draws derive
     faults: dict[int, Error] = field(default_factory=dict)  # by origin
     seconds: dict[str, float] = field(default_factory=dict)  # by stage
     crash_marker: CrashMarker = field(default_factory=CrashMarker)
@@ -105,8 +105,8 @@ class Records:
     def reserve(self, key: str, size: int) -> None:
         """Reserve `size` bytes in total for a feature's column, or raise TooLarge.
 
-        Call this before allocating more than the records themselves hold. A task of several ranges
-        is retried with fewer, so the user only sees the error for a single range.
+        Call this before allocating a column that is larger than the stored records. On TooLarge,
+        the task is retried with fewer ranges, so users see the error only if one range is too big.
         """
         if (more := size - self._reserved.get(key, 0)) <= 0:
             return

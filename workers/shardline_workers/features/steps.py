@@ -49,7 +49,7 @@ class Steps(PrintedAsCode, FeatureSpec):
     _: KW_ONLY
     key: str | None = None
 
-    _width = None
+    _width = None  # a spec's width is its number of values per row; None means that it varies
 
     def __post_init__(self) -> None:
         spec, key = self.spec, feature_key(self.key)
@@ -69,7 +69,7 @@ class Steps(PrintedAsCode, FeatureSpec):
         return int(self.spec._kind)
 
     def _check(self, lists: ValueLists) -> None:
-        """Left to `_decode`, since a flat list matters only where there is no feature list."""
+        """Do nothing: `_decode` checks the records, once it knows which form each one uses."""
 
     def _decode(self, lists: ValueLists) -> Column:
         lengths, counts, values = self._steps(lists)

@@ -33,8 +33,10 @@ class ValueLists:
     records: Spans  # serialized
     name: str  # of the column
     key: str
-    kind: int
-    counts: Array  # each row's number of values, or a negative code such as ABSENT
+    kind: int  # the type of list that the spec expects: BYTES, FLOAT or INT64
+    # Each row's number of values, or a negative code: ABSENT (no such key), UNSET (no list),
+    # MALFORMED, IN_STEPS (a feature list), or `UNSET - kind` for a list of another kind.
+    counts: Array
     values: Array  # of all rows, end to end
     offsets: Ints | None  # each row's start in `values`; None if the spec has a fixed width
     siblings: Mapping[str, "FeatureSpec"]  # all columns' specs, this one included

@@ -20,12 +20,17 @@ from ..chunk import Chunk
 from . import global_generators
 from .references import search
 
-_WATCHED_ROWS = 1024  # within the first rows, a chunk that creates a generator is run again
+# A function may create its generator on first use. For this many rows, the caller checks for that
+# after a chunk, and runs the chunk again with the new generator seeded.
+_WATCHED_ROWS = 1024
 _OBJECTS_PER_CHUNK = 50  # the search budget: a larger object graph is searched less often
 
 
 class CarriedGenerators:
-    """Finds and seeds the generators of one stage's functions. `earlier` has earlier stages'."""
+    """Finds and seeds the generators of the functions in one stage (step) of the pipeline.
+
+    `earlier` holds the CarriedGenerators of the stages before it.
+    """
 
     def __init__(self, functions: Sequence[object], earlier: Sequence["CarriedGenerators"]) -> None:
         self._functions, self._earlier = list(functions), list(earlier)

@@ -49,9 +49,9 @@ class Snapshot(NamedTuple):
     """A column's padding before a function runs, since the function may change it in place."""
 
     marks: Ragged
-    equals_pad: Ragged  # for each item
+    equals_pad: Ragged  # for each item, whether all of its values equal the pad
     pad: Any
-    pad_values: Ragged  # for each value
+    pad_values: Ragged  # for each single value, whether it equals the pad
     item_shape: tuple[int, ...]
     is_mask: bool
 
@@ -134,6 +134,7 @@ def _marks(items: Ragged, old: Snapshot, rows: Ints) -> Array:
     now, then = np.repeat(same_length, items.lengths), np.repeat(same_length, old_marks.lengths)
     marks, differs = np.full(len(equal), _REAL), np.zeros(len(equal), bool)
     marks[now], differs[now] = old_marks.values[then], equal[now] != equalled.values[then]
+    # Per row: the items that became or stopped being pad values, or all marked ones if resized.
     lost = np.where(same_length, _counts(differs, items), _counts(old_marks.values, old_marks))
     # If the padding has only moved, the items in its old places are real.
     moved = (lost > 0) & (_counts(equal, items) >= _counts(equalled.values, equalled))

@@ -2,8 +2,8 @@
 
 A column keeps its container (ragged, padded or an object array) only if the function passed its
 values through unchanged. Any other result becomes a plain array, unless `outputs=` declares
-otherwise. So a result never depends on which rows happen to share a chunk. An error can: rows that
-differ in shape or dtype before a later transform are only detected if they are in the same chunk.
+otherwise. So a result never depends on which rows happen to share a chunk. Errors may depend on it:
+between two transforms, rows that differ in shape or dtype are noticed only if they share a chunk.
 """
 
 from collections.abc import Mapping, Sequence

@@ -14,7 +14,7 @@ from ..parsing import ABSENT, BYTES, KIND_DTYPES, MALFORMED, UNSET, native_parse
 from .sampling import Sample
 
 _VOTERS = 32  # the first records, whose majority decides whether these are Examples
-# Limits on the work: this many records times keys, and this many features parsed by protobuf.
+# Limits on the work: cells (records times keys) counted in C, and features parsed by protobuf.
 _MAX_CELLS, _MAX_PARSED_FEATURES = 2**22, 2**17
 _BLOCK = 4096  # records that the C parser gets at once
 

@@ -2,7 +2,8 @@
 
 A *leftover* is a file that its name alone rules out, such as `x.bak` or `x.part`. Other names only
 suggest a copy, such as `x (1)` or `x_old`. Such a file is compared with its *original*, the file
-that it is named after, by size and by its first and last bytes.
+that it is named after, by size and by its first and last bytes. A `Mark` is what a name suggests:
+"unfinished", "backup" or "copy". `marks` and `leftovers` map a name to its mark and original.
 """
 
 import os

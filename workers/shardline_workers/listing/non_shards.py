@@ -20,7 +20,8 @@ from .shard_names import (
     parse_shard_name,
 )
 
-# Reads the first bytes of each path, and classifies the file.
+# Classifies each file by its first bytes: "shard", "damaged" (a broken shard), "possible" (no
+# evidence), "unlikely" (looks like another format, but would be read) or "other" (not a shard).
 Probe: TypeAlias = Callable[[list[str]], Mapping[str, Content]]
 
 
@@ -30,7 +31,7 @@ class KnownShards:
     def __init__(self, paths: Iterable[str]) -> None:
         split = list(map(os.path.split, paths))
         self._patterns = {name_pattern(name) for _, name in split}
-        # Lacking an extension is weak evidence beside `-of-N` shards, whose names say much more.
+        # A `-of-N` shard with no extension doesn't make every file without one look like a shard.
         self._extensions = {
             extension(n) for _, n in split if extension(n) or not parse_shard_name(n)
         }
@@ -59,7 +60,8 @@ def only_shards(paths: list[str], probe: Probe) -> tuple[list[str], list[Diagnos
         return list(names), []
     ordinary = [path for path in contents if not _is_sidecar(names[path])]
     shards |= {p for p in contents if contents[p] == "shard" and not _may_be_other(names[p])}
-    if not shards:  # raw records, or else files for which the reader gives the best error
+    # No clear shard: keep the likeliest files. If they are wrong, the reader will say why.
+    if not shards:
         kinds = ({p for p in ordinary if contents[p] == kind} for kind in ("possible", "unlikely"))
         shards = next(filter(None, kinds), set(ordinary))
     if not shards:
@@ -112,6 +114,7 @@ def _is_data(path: str, content: Content, known: KnownShards) -> bool | None:
 
 
 def _is_sidecar(name: str) -> bool:
+    """Whether it is named like a file to skip without a note, such as `info.json` or `_stats`."""
     return is_metadata(name) or name.startswith("_")
 
 

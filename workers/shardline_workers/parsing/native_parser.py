@@ -1,4 +1,4 @@
-"""Calls the compiled Example parser (native/example.h), and defines its result codes.
+"""Calls the compiled Example parser (native/records/example.h), and defines its result codes.
 
 A *request* is a tuple (key, kind, width, output array). The kind is the type of list: BYTES, FLOAT
 or INT64. The width is the number of values to store per record, or an array of offsets if that

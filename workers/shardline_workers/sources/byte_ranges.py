@@ -1,7 +1,7 @@
 """Fetches the bytes for a read task, for any format that stores its records end to end.
 
 A task names *ranges*, which are runs of consecutive records. A `ReadRanges` task has their byte
-offsets, so they are read directly. A `ReadStream` task has only their numbers, because its shard is
+offsets, so they are read directly. A `ReadStream` task has only range numbers, as its shard is
 compressed or not indexed. That shard is read from its start, and kept open for the next task.
 """
 
@@ -72,7 +72,8 @@ def _read_stream(
 ) -> tuple[Array, Array, bool]:
     ((number, shard),) = task.shards.items()
     streams = workspace.cache
-    stream: Stream | None = streams.pop((number, task.cut), None)  # the ranges depend on the cut
+    # `task.cut` is the rule that divides the shard into ranges, so each cut needs its own stream.
+    stream: Stream | None = streams.pop((number, task.cut), None)
     if stream is None or stream.position > task.numbers[0]:
         stream = Stream(cut_ranges(blocks(shard), task.cut))
     found = stream.read(task.numbers, MAX_TASK_BYTES)

@@ -1,4 +1,4 @@
-"""Network addresses for local and remote workers: the broker's, and their own for clients."""
+"""The addresses that a worker uses: the broker's, and the one where it listens for clients."""
 
 import os
 import socket

@@ -62,6 +62,7 @@ def read_chunk(job: WorkerJob, task: Read) -> Answer:
     chunk, origins, filtered = _select_rows(chunk, wanted)
     per_range = np.bincount(records.range_of[origins], minlength=len(records.ranges))
     row_ends = offsets_of(per_range)
+    # `covered` ranges fit in the credit. `needs` is the credit that the next one would need, or 0.
     layout, frames, covered, needs = None, [], len(per_range), 0
     if len(chunk):
         packed = pack(chunk.columns, len(chunk))
@@ -94,7 +95,7 @@ def read_chunk(job: WorkerJob, task: Read) -> Answer:
 
 
 def _wanted(records: Records, task: Read) -> Array:
-    """For each record, whether the task asks for it."""
+    """For each record, whether it is wanted. `task.kept` lists them for partly wanted ranges."""
     wanted = np.ones(len(records), bool)
     starts = offsets_of(records.ranges["count"])
     for entry, kept in task.kept.items():

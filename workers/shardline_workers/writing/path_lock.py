@@ -120,7 +120,7 @@ class PathLock:
         return latest + 1
 
     def _remove_old_shards(self) -> None:
-        """The first rank to close removes those of all ranks.
+        """Remove the old shards of all ranks, unless another rank of this run has done so.
 
         Several may do so at once. Each moves the shards into its own trash folder, and all these
         folders are removed before any rank publishes, so a slow rank can't move a new shard.
@@ -135,7 +135,7 @@ class PathLock:
             shutil.rmtree(self._inside(name), ignore_errors=True)
 
     def _remove(self, run: int) -> None:
-        # First, so that a run that reuses this folder clears old shards again.
+        # Remove the "cleared" flag first, so that a run that reuses this folder clears old shards.
         with suppress(OSError):
             os.unlink(os.path.join(self._folder(run), _CLEARED))
         shutil.rmtree(self._folder(run), ignore_errors=True)

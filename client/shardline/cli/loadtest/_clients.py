@@ -61,7 +61,8 @@ class TrainingRun:
         stops = [rank.stopped_after for rank in self.ranks if rank.stopped_after is not None]
         return max(stops) if len(stops) == len(self.ranks) else None
 
-    def send_limits(self, span: TimedPeriod) -> None:
+    def send_schedule(self, span: TimedPeriod) -> None:
+        """Tells each rank the timed period, and the first epoch that it may not begin."""
         final = self.final_epochs
         schedule = Schedule(span, self.check.limit if final is None else final, final is not None)
         for rank in self.ranks:
@@ -71,9 +72,9 @@ class TrainingRun:
 class ClientProcesses(ExitStack):
     """All the client processes. They end with the `with` block, or with this process."""
 
-    def __init__(self, plan: Workload) -> None:
+    def __init__(self, workload: Workload) -> None:
         super().__init__()
-        self._plan, self._last_message_at = plan, time.monotonic()
+        self._workload, self._last_message_at = workload, time.monotonic()
         self._span: TimedPeriod | None = None
         self.clients: list[Client] = []
         self.running: dict[object, Client] = {}  # by pipe
@@ -81,14 +82,14 @@ class ClientProcesses(ExitStack):
         self.errors: list[str] = []
 
     def start(self, access: ServiceAccess, prefix: str) -> None:
-        plan = self._plan
-        for client_role in plan.client_roles():
+        workload = self._workload
+        for client_role in workload.client_roles():
             self.clients.append(client := self._start_client(client_role))
             self.running[client.pipe] = client
-            client.tell(Assignment(plan, client_role, access, os.fsencode(prefix)))
-        for job in range(plan.jobs):
+            client.tell(Assignment(workload, client_role, access, os.fsencode(prefix)))
+        for job in range(workload.jobs):
             ranks = [client for client in self.clients if client.client_role.job == job]
-            check = DeliveryCheck(plan.records, len(ranks), _CHECK_BYTES // plan.jobs)
+            check = DeliveryCheck(workload.records, len(ranks), _CHECK_BYTES // workload.jobs)
             self.jobs.append(TrainingRun(ranks, check))
         self._last_message_at = time.monotonic()
 
@@ -112,7 +113,7 @@ class ClientProcesses(ExitStack):
     def begin(self, span: TimedPeriod) -> None:
         self._span = span
         for job in self.jobs:
-            job.send_limits(span)
+            job.send_schedule(span)
 
     def listen(self, seconds: float) -> None:
         """Handles the clients' pending messages, waiting up to `seconds` for the first."""
@@ -120,7 +121,7 @@ class ClientProcesses(ExitStack):
             client, self._last_message_at = self.running[pipe], time.monotonic()
             self._take(client, _messages.receive(client.pipe))
         # A loader's own timeouts give better messages, so let them fire first.
-        limit_seconds = 2 * self._plan.timeout
+        limit_seconds = 2 * self._workload.timeout
         if (
             time.monotonic()
             > max(self._last_message_at, self._span.end if self._span else 0) + limit_seconds
@@ -149,11 +150,11 @@ class ClientProcesses(ExitStack):
                 job.check.add(note)
                 client.reports += 1
                 if self._span and job.check.limit != limit:
-                    job.send_limits(self._span)
+                    job.send_schedule(self._span)
             case Stopped():
                 client.stopped_after = note.epochs
                 if self._span and job.final_epochs is not None:
-                    job.send_limits(self._span)
+                    job.send_schedule(self._span)
             case Failed():
                 del self.running[client.pipe]
                 self.errors.append(f"{client.client_role}: {note.message}")

@@ -2,7 +2,7 @@
 
 1. The main process sends an `Assignment`. The client answers `Ready` after its first batch.
 2. When all are ready, the main process sends `Schedule`, which starts the timed part.
-3. The client sends a `ClientCounters` about once a second, and a `EpochReport` after each epoch.
+3. The client sends a `ClientCounters` about once a second, and an `EpochReport` after each epoch.
 4. When the time is up, the client sends `Stopped`. The last `Schedule` then says how many epochs
 all ranks of the job must finish.
 
@@ -30,7 +30,7 @@ class ServiceAccess(Struct, frozen=True):
 class Assignment(Struct, frozen=True, tag=True):
     """The first message to a client: the settings, its job and rank, and where the data is."""
 
-    plan: Workload
+    workload: Workload
     client_role: ClientRole
     access: ServiceAccess
     prefix: bytes  # of the shards' paths

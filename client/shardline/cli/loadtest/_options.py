@@ -69,14 +69,14 @@ def options(command: Any) -> Any:
 
 def workload_of(given: Mapping[str, Any]) -> Workload:
     """Returns the workload's settings from the parsed options."""
-    plan = Workload(**{name: given[name] for name in Workload.__struct_fields__})
-    if plan.jobs > plan.clients:
-        raise click.UsageError(f"--jobs {plan.jobs} needs at least as many --clients.")
-    if plan.stalled >= plan.clients:
+    workload = Workload(**{name: given[name] for name in Workload.__struct_fields__})
+    if workload.jobs > workload.clients:
+        raise click.UsageError(f"--jobs {workload.jobs} needs at least as many --clients.")
+    if workload.stalled >= workload.clients:
         raise click.UsageError("--stalled must be less than --clients, so that some go on.")
-    if plan.records < (ranks := -(-plan.clients // plan.jobs)):
+    if workload.records < (ranks := -(-workload.clients // workload.jobs)):
         raise click.UsageError(f"--records must be at least {ranks}, one for each rank of a job.")
-    return plan
+    return workload
 
 
 def service_config_of(given: Mapping[str, Any]) -> ServiceConfig | None:

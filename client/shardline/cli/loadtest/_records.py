@@ -31,16 +31,18 @@ def payloads(ids: Array, size: int) -> Array:
     return rows
 
 
-def write(folder: Path, plan: Workload, advance: Callable[[int], object]) -> str:
+def write(folder: Path, workload: Workload, advance: Callable[[int], object]) -> str:
     """Writes the shards and returns their prefix. Calls `advance` with each count of new records.
 
     Indexes are stored beside the shards, so that workers leave none in their caches.
     """
-    prefix, step = str(folder / "loadtest"), max(1, _WRITE_BYTES // plan.record_bytes)
-    with sl.Writer(prefix, shards=min(_SHARDS, plan.records)) as writer:
-        for start in range(0, plan.records, step):
-            ids = np.arange(start, min(start + step, plan.records))
-            for number, payload in zip(ids.tolist(), payloads(ids, plan.record_bytes), strict=True):
+    prefix, step = str(folder / "loadtest"), max(1, _WRITE_BYTES // workload.record_bytes)
+    with sl.Writer(prefix, shards=min(_SHARDS, workload.records)) as writer:
+        for start in range(0, workload.records, step):
+            ids = np.arange(start, min(start + step, workload.records))
+            for number, payload in zip(
+                ids.tolist(), payloads(ids, workload.record_bytes), strict=True
+            ):
                 writer.write({"id": number, "payload": payload.tobytes()})
             advance(len(ids))
     for shard in TFRecords(as_patterns(writer.paths)).manifest().shards:
@@ -48,11 +50,11 @@ def write(folder: Path, plan: Workload, advance: Callable[[int], object]) -> str
     return prefix
 
 
-def dataset(prefix: str, plan: Workload) -> sl.Dataset:
+def dataset(prefix: str, workload: Workload) -> sl.Dataset:
     """Returns the dataset, with a transform that simulates the cost set by --work."""
-    features = {"id": sl.Fixed("int64"), "payload": sl.Raw("uint8", (plan.record_bytes,))}
-    work = partial(_compute if plan.work_kind == "cpu" else _sleep, seconds=plan.work)
-    return sl.Dataset(prefix, features, transform=[sl.Batched(work)] if plan.work else [])
+    features = {"id": sl.Fixed("int64"), "payload": sl.Raw("uint8", (workload.record_bytes,))}
+    work = partial(_compute if workload.work_kind == "cpu" else _sleep, seconds=workload.work)
+    return sl.Dataset(prefix, features, transform=[sl.Batched(work)] if workload.work else [])
 
 
 def _compute(columns: dict[str, Any], seconds: float) -> dict[str, Any]:

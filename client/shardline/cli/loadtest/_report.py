@@ -13,9 +13,9 @@ _FAULTS = {KILL: "kill", PAUSE: "pause", RESTART: "broker restart"}
 _MEMORY_HEADER = "Memory, MiB      peak     early      late    change"
 
 
-def describe(plan: Workload, pool: ServiceConfig | None, outcome: Outcome) -> str:
+def describe(workload: Workload, pool: ServiceConfig | None, outcome: Outcome) -> str:
     """Returns the report: the main figures, then a table of memory by role."""
-    lines = [f"{label:11}{text}" for label, text in _figures(plan, pool, outcome)]
+    lines = [f"{label:11}{text}" for label, text in _figures(workload, pool, outcome)]
     lines += ["", _MEMORY_HEADER, *(_memory(*each) for each in outcome.memory.items())]
     return "\n".join(lines)
 
@@ -32,14 +32,16 @@ def failures(summary: Summary) -> str:
 
 
 def _figures(
-    plan: Workload, pool: ServiceConfig | None, outcome: Outcome
+    workload: Workload, pool: ServiceConfig | None, outcome: Outcome
 ) -> Iterator[tuple[str, str]]:
     summary = outcome.summary
-    who = f"{counted(plan.clients, 'client')} of {counted(plan.jobs, 'job')}"
+    who = f"{counted(workload.clients, 'client')} of {counted(workload.jobs, 'job')}"
     yield "Load:", f"{who} on {counted(outcome.workers, 'worker')}, for {summary.seconds:.4g} s"
     rate = f"{summary.records_per_second:,.0f} records/s"
-    if plan.step_time:
-        rate += f" (with no waits, {plan.clients * plan.batch_size / plan.step_time:,.0f})"
+    if workload.step_time:
+        rate += (
+            f" (with no waits, {workload.clients * workload.batch_size / workload.step_time:,.0f})"
+        )
     yield "Rate:", f"{rate}, {summary.batches_per_second:,.1f} batches/s"
     yield "Wait:", f"{_wait(summary.wait)}; {summary.wait_share:.1%} of the clients' time"
     yield "", f"{_wait(summary.first_batch_wait)} for an epoch's first batch"

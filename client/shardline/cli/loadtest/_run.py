@@ -38,34 +38,37 @@ class Outcome(Struct, frozen=True):
 
 
 def run(
-    plan: Workload, service: ServiceUnderTest, prefix: str, show: Callable[[float, str], None]
+    workload: Workload, service: ServiceUnderTest, prefix: str, show: Callable[[float, str], None]
 ) -> Outcome:
     """Runs the test on the shards at `prefix`. Calls `show(seconds, status)` with its progress."""
-    with ClientProcesses(plan) as processes:
+    with ClientProcesses(workload) as processes:
         processes.start(service.access, prefix)
         _await_clients(processes, show)
         service.begin_counting()
-        span = TimedPeriod(time.monotonic(), plan.duration)
-        faults = Faults(service, plan.seed, span) if isinstance(service, OwnService) else None
+        span = TimedPeriod(time.monotonic(), workload.duration)
+        faults = Faults(service, workload.seed, span) if isinstance(service, OwnService) else None
         samplers: dict[str, MemorySampler] = defaultdict(MemorySampler)
         processes.begin(span)
         sample_at = span.start
         while processes.running and not processes.errors:
             if (now := time.monotonic()) >= sample_at:
-                sample_at = now + min(_SAMPLE_SECONDS, plan.duration / TENTHS / 2)
+                sample_at = now + min(_SAMPLE_SECONDS, workload.duration / TENTHS / 2)
                 for role, pids in _processes(service, processes).items():
                     samplers[role].add(span.tenth(now), resident_bytes(pids))
-                show(min(now - span.start, plan.duration), _status_text(processes, now >= span.end))
+                show(
+                    min(now - span.start, workload.duration),
+                    _status_text(processes, now >= span.end),
+                )
             if faults:
                 faults.tick(now)
             processes.listen(_TICK)
-        seconds = min(time.monotonic() - span.start, plan.duration)
+        seconds = min(time.monotonic() - span.start, workload.duration)
     all_counters, checks = (
         [c.counters for c in processes.clients],
         [job.check for job in processes.jobs],
     )
     return Outcome(
-        summary=summarise(plan, all_counters, checks, processes.errors, seconds),
+        summary=summarise(workload, all_counters, checks, processes.errors, seconds),
         workers=service.workers,
         memory={role: sampler.reading() for role, sampler in samplers.items()},
         faults=faults.done if faults else None,

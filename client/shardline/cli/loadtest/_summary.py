@@ -77,7 +77,7 @@ class Summary(Struct, frozen=True, kw_only=True):
 
 
 def summarise(
-    plan: Workload,
+    workload: Workload,
     all_counters: Sequence[ClientCounters],
     checks: Sequence[DeliveryCheck],
     errors: list[str],
@@ -87,7 +87,7 @@ def summarise(
 
     `seconds` is how long the timed part ran, which is less than the duration after an error.
     """
-    clients = list(zip(plan.client_roles(), all_counters, strict=True))
+    clients = list(zip(workload.client_roles(), all_counters, strict=True))
     jobs, steady_rates = [], []
     for job, check in enumerate(checks):
         rates = {
@@ -98,7 +98,7 @@ def summarise(
         jobs.append(_job(list(rates.values()), check))
         steady_rates.append([rate for client_role, rate in rates.items() if not client_role.stalls])
     steady = [counters for client_role, counters in clients if not client_role.stalls]
-    phases = (_rate(plan, steady, tenths) for tenths in (BEFORE_STALL, STALL, AFTER_STALL))
+    phases = (_rate(workload, steady, tenths) for tenths in (BEFORE_STALL, STALL, AFTER_STALL))
     waits = WaitHistogram.merged(counters.waits for counters in all_counters)
     # A job without a finished epoch has not been checked, and so has not passed.
     passed = all(job.epochs and not (job.lost or job.repeated or job.corrupt) for job in jobs)
@@ -113,24 +113,28 @@ def summarise(
         seconds=seconds,
         records_per_second=sum(job.records_per_second for job in jobs),
         batches_per_second=waits.count / seconds,
-        records_per_second_by_tenth=[_rate(plan, all_counters, [tenth]) for tenth in range(TENTHS)],
+        records_per_second_by_tenth=[
+            _rate(workload, all_counters, [tenth]) for tenth in range(TENTHS)
+        ],
         wait=WaitSummary.of(waits),
         first_batch_wait=WaitSummary.of(
             WaitHistogram.merged(counters.first_waits for counters in all_counters)
         ),
-        wait_share=min(1.0, waits.total / (seconds * plan.clients)),
+        wait_share=min(1.0, waits.total / (seconds * workload.clients)),
         fairness=Fairness(
             jobs=jain_index([fmean(rates) for rates in steady_rates if rates]),
             clients=jain_index([rate for rates in steady_rates for rate in rates]),
         ),
-        stall=Stall(*phases) if plan.stalled and seconds == plan.duration else None,
+        stall=Stall(*phases) if workload.stalled and seconds == workload.duration else None,
         jobs=jobs,
     )
 
 
-def _rate(plan: Workload, all_counters: Sequence[ClientCounters], tenths: Sequence[int]) -> float:
+def _rate(
+    workload: Workload, all_counters: Sequence[ClientCounters], tenths: Sequence[int]
+) -> float:
     rows = sum(counters.rows[tenth] for counters in all_counters for tenth in tenths)
-    return rows / (len(tenths) * plan.duration / TENTHS)
+    return rows / (len(tenths) * workload.duration / TENTHS)
 
 
 def _job(rates: list[float], check: DeliveryCheck) -> JobSummary:

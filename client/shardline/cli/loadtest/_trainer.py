@@ -51,7 +51,7 @@ class _Inbox:
 class _Trainer:
     def __init__(self, pipe: "Connection[bytes, bytes]", assignment: Assignment) -> None:
         self._pipe, self._inbox = pipe, _Inbox(pipe)
-        self._plan, self._seat = assignment.plan, assignment.client_role
+        self._workload, self._role = assignment.workload, assignment.client_role
         self._loader = _loader(assignment)
         self._tally, self._last_sent = ClientCounters(), 0.0
         self._epochs = 0
@@ -77,16 +77,16 @@ class _Trainer:
         return self._epochs < schedule.limit and time.monotonic() < span.end
 
     def _read_epoch(self, span: TimedPeriod) -> None:
-        plan, rows = self._plan, 0
-        tracker = EpochTracker(self._epochs, plan.records, plan.record_bytes)
+        workload, rows = self._workload, 0
+        tracker = EpochTracker(self._epochs, workload.records, workload.record_bytes)
         self._loader.set_epoch(self._epochs)
         asked = time.monotonic()
         for batch in self._loader:
             got, ids = time.monotonic(), batch["id"]
             self._count(span, asked, got, len(ids), first=not rows)
             tracker.add_batch(ids, batch["payload"])
-            if (rows := rows + len(ids)) > 2 * plan.records:
-                raise sl.Error(f"an epoch of {plan.records:,} records goes on after {rows:,}")
+            if (rows := rows + len(ids)) > 2 * workload.records:
+                raise sl.Error(f"an epoch of {workload.records:,} records goes on after {rows:,}")
             self._step(span, got)
             asked = time.monotonic()
         _messages.send(self._pipe, tracker.report())
@@ -105,27 +105,32 @@ class _Trainer:
             self._last_sent = got
 
     def _step(self, span: TimedPeriod, began: float) -> None:
-        """Sleeps for the rest of a simulated training step or stall, unless the time is up."""
-        end = min(began + self._plan.step_time, span.end)
-        if self._seat.stalls and span.tenth(end) in STALL:
+        """Sleeps for the rest of a simulated training step or stall, unless the time is up.
+
+        A client that stalls takes no batches during the STALL tenths of the timed period.
+        """
+        end = min(began + self._workload.step_time, span.end)
+        if self._role.stalls and span.tenth(end) in STALL:
             end = span.start_of(STALL.stop)
         if (left := end - time.monotonic()) > 0:
             time.sleep(left)
 
 
 def _loader(assignment: Assignment) -> sl.Loader:
-    plan, client_role, access = assignment.plan, assignment.client_role, assignment.access
+    workload, client_role, access = assignment.workload, assignment.client_role, assignment.access
     return sl.Loader(
-        _records.dataset(os.fsdecode(assignment.prefix), plan),
-        plan.batch_size,
-        shuffle=plan.shuffle,
-        seed=plan.seed + client_role.job,
+        _records.dataset(os.fsdecode(assignment.prefix), workload),
+        workload.batch_size,
+        shuffle=workload.shuffle,
+        seed=workload.seed + client_role.job,
         address=access.address,
         auth_key=Path(os.fsdecode(access.key_file)) if access.key_file else access.key,
         rank=client_role.rank,
         world_size=client_role.world_size,
-        even=plan.batch_size > 1,  # batches of one row can't be split to equalize step counts
-        options=sl.Options(timeout=plan.timeout, connect_timeout=plan.timeout, progress=False),
+        even=workload.batch_size > 1,  # batches of one row can't be split to equalize step counts
+        options=sl.Options(
+            timeout=workload.timeout, connect_timeout=workload.timeout, progress=False
+        ),
     )
 
 

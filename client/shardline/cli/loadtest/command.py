@@ -41,19 +41,19 @@ def loadtest(as_json: bool, **given: Any) -> None:
     """
     from . import _report
 
-    plan, pool = workload_of(given), service_config_of(given)
-    outcome = _run(plan, pool, given)
+    workload, pool = workload_of(given), service_config_of(given)
+    outcome = _run(workload, pool, given)
     if as_json:
         figures = msgspec.to_builtins(outcome)
-        settings = msgspec.to_builtins({"settings": plan, "pool": pool})
+        settings = msgspec.to_builtins({"settings": workload, "pool": pool})
         echo_json(figures.pop("summary") | figures | settings)
     else:
-        echo(_report.describe(plan, pool, outcome))
+        echo(_report.describe(workload, pool, outcome))
     if not outcome.summary.ok:
         raise Error(_report.failures(outcome.summary))
 
 
-def _run(plan: Workload, pool: ServiceConfig | None, given: dict[str, Any]) -> "Outcome":
+def _run(workload: Workload, pool: ServiceConfig | None, given: dict[str, Any]) -> "Outcome":
     """Starts or connects to the service, writes the test data, and runs the clients."""
     from . import _records
     from . import _run as run
@@ -63,14 +63,14 @@ def _run(plan: Workload, pool: ServiceConfig | None, given: dict[str, Any]) -> "
     with ExitStack() as stack:
         folder = stack.enter_context(scratch_folder(given["folder"]))
         service: ServiceUnderTest = stack.enter_context(
-            OwnService(pool, folder, plan.timeout)
+            OwnService(pool, folder, workload.timeout)
             if pool
             else RunningService(given["address"], given["key_file"], given["connect_timeout"])
         )
-        with progress("Writing", plan.records) as written:
-            prefix = _records.write(folder, plan, written.update)
+        with progress("Writing", workload.records) as written:
+            prefix = _records.write(folder, workload, written.update)
         bar = stack.enter_context(
-            tqdm(total=plan.duration, bar_format=_BAR, leave=False, disable=None)
+            tqdm(total=workload.duration, bar_format=_BAR, leave=False, disable=None)
         )
 
         def show(seconds: float, state: str) -> None:
@@ -78,7 +78,7 @@ def _run(plan: Workload, pool: ServiceConfig | None, given: dict[str, Any]) -> "
             bar.set_description_str(state)
 
         try:
-            return run.run(plan, service, prefix, show)
+            return run.run(workload, service, prefix, show)
         except run.StartupFailed as error:
             if pool:
                 raise

@@ -81,8 +81,8 @@ class _ImageArray(Images):
 
     def render(self, regions: Regions) -> Array | Scaled:
         column = self._column
-        # A pending multiply-add can only stay pending if bytes are just moved. Resizing would round
-        # them, and zero bytes as padding would not become zero floats.
+        # A Scaled column is uint8 with a multiply-add still to apply. That can wait only if pixels
+        # are just moved: resizing would round them, and zero padding would not stay zero.
         exact = regions.antialias is None and not regions.may_pad
         if isinstance(column, Scaled) and exact and self._same_for_each_pixel(column):
             return replace(column, values=self._render(column.values, regions))

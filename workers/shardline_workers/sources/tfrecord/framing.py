@@ -19,7 +19,7 @@ from shardline_workers.storage import REMEDY, Decompressed, ShardFile, describe_
 HEADER_BYTES, FOOTER_BYTES = 12, 4
 OVERHEAD = HEADER_BYTES + FOOTER_BYTES
 
-_BAD_HEADER = 1  # a WalkStop of native/framing.h
+_BAD_HEADER = 1  # a WalkStop of native/records/framing.h
 _HEAD_BYTES = 1024  # enough to recognise another file format
 _WALK_BYTES = 2**20
 _SEEK_PAST_BYTES = 32 * 1024  # records this large are cheaper to jump over than to read
