@@ -6,7 +6,7 @@ Rows pass through these files in order:
 - shuffle.py is the shuffle buffer.
 - stream.py connects the plan, the prefetcher and the buffer, for one dataset.
 - batches.py cuts one dataset's rows into batches, and mix.py does so for a Mix.
-- read_ahead.py runs all of that in a background thread.
+- batch_thread.py runs all of that in a background thread.
 
 session.py owns these parts and the connection to the workers. catalog.py caches what is known about
 a dataset, with indexing.py to find its ranges. row_size.py estimates the size of a row, for

@@ -28,10 +28,10 @@ from .._service import (
 )
 from .._stats import LoaderStats
 from . import batches, row_size
+from .batch_thread import ReadAhead
 from .batches import Step
 from .catalog import Catalog, Listing, NoRecords
 from .mix import mixed_steps
-from .read_ahead import ReadAhead
 from .shuffle import SLOT_BYTES
 from .stream import Batching, DatasetStream
 

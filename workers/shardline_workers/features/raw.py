@@ -16,9 +16,9 @@ from ..parsing import BYTES
 from ..printed_as_code import PrintedAsCode
 from ..storage import is_image
 from .base import FeatureSpec
+from .fixed_varlen import Fixed
 from .image import Image
 from .value_lists import ValueLists
-from .values import Fixed
 
 
 @dataclass(frozen=True, repr=False)

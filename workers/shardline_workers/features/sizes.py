@@ -5,10 +5,10 @@ import math
 import numpy as np
 
 from .base import FeatureSpec
+from .fixed_varlen import Fixed, VarLen
 from .image import Image
 from .raw import Raw
 from .tensor import Tensor
-from .values import Fixed, VarLen
 
 
 def declared_bytes(spec: FeatureSpec) -> int:

@@ -17,12 +17,12 @@ from shardline_loader.data import Array, Column, Padded, Ragged, concatenate, of
 from ..parsing import ABSENT, IN_STEPS, KIND_DTYPES, MALFORMED, UNSET, native_parser
 from ..printed_as_code import PrintedAsCode
 from .base import FeatureSpec
+from .fixed_varlen import Fixed, VarLen, arrays_as_items
 from .image import EncodedImages, Image
 from .raw import Raw
 from .sizes import declared_bytes
 from .tensor import Tensor
 from .value_lists import ValueLists
-from .values import Fixed, VarLen, arrays_as_items
 
 
 @dataclass(frozen=True, repr=False)

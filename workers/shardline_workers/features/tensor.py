@@ -20,8 +20,8 @@ from ..chunk import MAX_GROWTH
 from ..parsing import BYTES, protos
 from ..printed_as_code import PrintedAsCode
 from .base import FeatureSpec
+from .fixed_varlen import TEXT, arrays_as_items
 from .value_lists import ValueLists
-from .values import TEXT, arrays_as_items
 
 
 class _Type(NamedTuple):

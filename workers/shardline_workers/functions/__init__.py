@@ -5,13 +5,13 @@
 - `views.py` converts columns to what a function sees, and `stacking.py` converts its results back.
 - `outputs.py`: the last stage, which applies `outputs=`.
 - `padding.py`: tracks padding through a function, so that later ops leave it alone.
-- `global_generators.py` and `carried_generators.py` seed the random generators that functions use.
+- `global_rngs.py` and `carried_rngs.py` seed the random generators that functions use.
   `references.py` finds the generators that a function holds.
 """
 
 from .calls import ColumnCall, FunctionCall, RowCalls
-from .carried_generators import CarriedGenerators
-from .global_generators import globals_by_name
+from .carried_rngs import CarriedGenerators
+from .global_rngs import globals_by_name
 from .outputs import ApplyOutputs, Outputs
 from .padding import CheckStepPadding, ProtectPadding, columns_of
 from .views import Views, as_plain

@@ -21,8 +21,8 @@ from shardline_loader.data import Column, Ints, Marked, Spans
 from shardline_loader.plan import derive
 
 from ..chunk import Chunk, Op, Records
-from . import global_generators, padding
-from .carried_generators import CarriedGenerators
+from . import global_rngs, padding
+from .carried_rngs import CarriedGenerators
 from .outputs import Outputs
 from .stacking import Stacker, column_names
 from .views import Row, Views, as_plain, holds_arrays
@@ -68,7 +68,7 @@ class FunctionCall(Op):
         plain: dict[str, Column] = {
             n: c.rows for n, c in chunk.columns.items() if isinstance(c, Marked)
         }
-        with global_generators.preserved(), self.carried.seeding() as seed:
+        with global_rngs.preserved(), self.carried.seeding() as seed:
             return self._called(chunk.replaced(plain), _ranges(chunk, stage, seed), snapshots)
 
     @abstractmethod
@@ -215,6 +215,6 @@ def _ranges(chunk: Chunk, stage: int, seed_carried: Callable[..., None]) -> _Ran
     for start, stop in pairwise(bounds):
         shard, record, *_ = records.ranges[ranges[start]].tolist()
         key = derive(records.key, shard, record, stage)
-        global_generators.seed_globals(key)
+        global_rngs.seed_globals(key)
         seed_carried(records.key, shard, record)
         yield start, stop, key

@@ -17,7 +17,7 @@ import numpy as np
 from shardline_loader.plan import derive
 
 from ..chunk import Chunk
-from . import global_generators
+from . import global_rngs
 from .references import search
 
 # A function may create its generator on first use. For this many rows, the caller checks for that
@@ -61,7 +61,7 @@ class CarriedGenerators:
             kinds.append(torch_kind)
         known, (found, size) = self._found, search(self._functions, tuple(kinds))
         self._chunks_until_search = size // _OBJECTS_PER_CHUNK
-        self._found, seen = {}, set(map(id, global_generators.globals_by_name().values()))
+        self._found, seen = {}, set(map(id, global_rngs.globals_by_name().values()))
         for path, each in found.items():
             each = each.bit_generator if isinstance(each, np.random.Generator) else each
             if id(each) not in seen and not isinstance(each, random.SystemRandom):

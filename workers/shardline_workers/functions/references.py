@@ -1,6 +1,6 @@
 """Finds the objects of given types that a function refers to, directly or indirectly.
 
-`carried_generators.py` uses this to find random generators. The search is breadth-first through
+`carried_rngs.py` uses this to find random generators. The search is breadth-first through
 closures, globals, attributes and containers, and avoids running any of the user's code.
 """
 

@@ -12,7 +12,7 @@ import numpy as np
 from shardline_loader.errors import TransformError
 
 from ..chunk import Records
-from . import global_generators
+from . import global_rngs
 from .views import Row, Views
 
 Call: TypeAlias = Callable[[Row], Any]
@@ -53,7 +53,7 @@ class Function:
         position among consecutive row functions.
         """
         if self._wants_rng:
-            return partial(self.function, rng=global_generators.function_rng(key, step))
+            return partial(self.function, rng=global_rngs.function_rng(key, step))
         return self.function
 
 

@@ -3,8 +3,8 @@
 - `base.py` is the `Source` interface, and explains ranges and chunks.
 - `tfrecord/`, `fixed_size.py`, `images/` and `arrays/` are the sources. `tfds/` reads the metadata
   of TensorFlow Datasets folders.
-- `shard_files.py`, `byte_ranges.py` and `stream.py` serve the sources that read shard files, and
-  `table.py` those that can fetch any record by its number.
+- `file_source.py`, `byte_ranges.py` and `stream.py` serve the sources that read shard files, and
+  `random_access.py` those that can fetch any record by its number.
 
 To add a file format, subclass `ShardFiles` as `fixed_size.py` does, or `Table` if records can be
 fetched by number. Add a `from_...` method to `Dataset` that passes the source to `Dataset._of`,

@@ -33,7 +33,7 @@ from ..storage import (
 )
 from .base import Workspace, range_sizes, same_sizes
 from .byte_ranges import fetch, prefetch
-from .shard_files import ShardFiles
+from .file_source import ShardFiles
 
 _COMPRESSED_NAMES = (".gz", ".gzip", ".z", ".zz", ".zlib")
 _GZIP_TRAILER_BYTES, _ZLIB_HEADER_BYTES, _ZLIB_TRAILER_BYTES = 8, 2, 4

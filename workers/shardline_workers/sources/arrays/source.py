@@ -14,7 +14,7 @@ from shardline_workers.chunk import Chunk
 from shardline_workers.features import FeatureSpec, Fixed, VarLen
 
 from ..base import same_sizes
-from ..table import Table, digest_of
+from ..random_access import Table, digest_of
 from .columns import Values, owned_columns
 from .memory_maps import Mapped
 

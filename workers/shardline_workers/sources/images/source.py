@@ -19,7 +19,7 @@ from shardline_workers.features import EncodedImages, FeatureSpec, Fixed, Image
 from shardline_workers.storage import reading
 
 from ..base import MAX_TASK_BYTES, same_sizes
-from ..table import Table, digest_of
+from ..random_access import Table, digest_of
 from .search import ImageList
 
 IMAGE, LABEL = "image", "label"

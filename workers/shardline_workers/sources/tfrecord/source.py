@@ -20,7 +20,7 @@ from shardline_workers.storage import REMEDY, Decompressed, FileInfo, describe_f
 
 from ..base import Workspace, range_sizes
 from ..byte_ranges import fetch, prefetch
-from ..shard_files import ShardFiles
+from ..file_source import ShardFiles
 from . import framing, index
 from .framing import FOOTER_BYTES, HEADER_BYTES
 
