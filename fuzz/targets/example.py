@@ -155,7 +155,7 @@ def check_lists(record, width):
     spans, expected = spans_of([USUAL, record, record]), lists_in(record, WANTED)
     rooms = [native_parser.allocate(kind, 3, width) for kind in WANTED.values()]
     requests = [(key.encode(), WANTED[key], width, rooms[n]) for n, key in enumerate(WANTED)]
-    counts = native_parser.parse(spans, requests, others := native_parser.OtherKeys.room(3))
+    counts = native_parser.parse(spans, requests, others := native_parser.OtherKeys.allocate(3))
     if counts[1, 0] != MALFORMED:
         check_others(record, spans, others)
     for row in (1, 2):
