@@ -21,6 +21,7 @@ from shardline_loader.net.addresses import Address
 from shardline_loader.net.auth import Key
 from shardline_workers import extras
 from support import ID, batches, plain, write_numbered
+from support.docstrings import run_docstring
 from support.imports import imported_by
 from support.manual import run_examples
 from support.processes import ended, wait_until
@@ -297,6 +298,10 @@ def test_the_examples_of_the_manual(cluster, tmp_path):
     assert list(chain(*noted("driver"))) == list(range(600))
     assert sorted(chain(*noted("0"), *noted("1"))) == list(range(600))
     assert len(noted("0")) == len(noted("1")) == 2
+
+
+def test_the_docstrings_example_runs(cluster):
+    assert run_docstring(Service)
 
 
 def test_a_missing_data_root_is_named(cluster, tmp_path):

@@ -7,6 +7,7 @@ from torch.utils.data import DataLoader, IterableDataset
 
 import shardline as sl
 from support import batches, ids, write_numbered
+from support.docstrings import run_docstring
 
 ROWS = 40
 
@@ -22,6 +23,10 @@ def shards(tmp_path_factory):
         }
 
     return write_numbered(tmp_path_factory.mktemp("shards"), [3, ROWS - 3], more=more)
+
+
+def test_the_docstrings_example_runs():
+    assert run_docstring(sl.to_torch)
 
 
 @pytest.mark.filterwarnings("error")  # torch only warns of an array that is read-only
