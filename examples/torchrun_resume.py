@@ -13,6 +13,10 @@ from mnist import mnist
 try:
     import torch
     import torch.distributed as dist
+
+    # DistributedDataParallel imports this. If a process group exists by then, the module keeps it
+    # for good, and the group's threads can abort the process as Python shuts down.
+    import torch.distributed.nn
     from torch import nn
 except ImportError as error:
     sys.exit(f"This example needs PyTorch ({error}). Run: pip install torch")
@@ -100,6 +104,7 @@ def main(
 
     with torch.no_grad():
         say(evaluate(model, mnist(folder, "test")))
+    del parallel  # it holds the process group, whose threads must end before Python does
     dist.destroy_process_group()
 
 

@@ -11,6 +11,7 @@ import psutil
 import pytest
 
 SCRIPTS = Path(__file__).parent / "scripts"
+CLEAN_EXIT = SCRIPTS / "clean_exit.py"
 
 TENSORFLOW_PYTHON = os.environ.get("TENSORFLOW_PYTHON")
 needs_tensorflow = pytest.mark.skipif(not TENSORFLOW_PYTHON, reason="TENSORFLOW_PYTHON is not set")
@@ -55,7 +56,7 @@ def torchrun(*arguments, cwd):
     """As `run_python`, with two ranks."""
     launcher = ["-m", "torch.distributed.run", "--nproc-per-node=2"]
     rendezvous = ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
-    return run_python(*launcher, *rendezvous, *arguments, cwd=cwd)
+    return run_python(*launcher, *rendezvous, CLEAN_EXIT, *arguments, cwd=cwd)
 
 
 def run_tensorflow(*arguments):

@@ -4,7 +4,7 @@ import json
 from itertools import islice
 
 import pytest
-from launching import SCRIPTS, run_python
+from launching import CLEAN_EXIT, SCRIPTS, run_python
 from lightning.pytorch.callbacks import ModelCheckpoint
 from scripts.lightning_job import Recorder, loader, trainer
 from scripts.scenarios import KINDS, reports
@@ -78,7 +78,7 @@ def test_lightnings_checkpoints_resume_with_the_next_batch(shards, tmp_path, whe
 @pytest.fixture(scope="module")
 def two_ranks(shards, tmp_path_factory):
     folder = tmp_path_factory.mktemp("job")
-    code, output = run_python(SCRIPTS / "lightning_job.py", shards, cwd=folder)
+    code, output = run_python(CLEAN_EXIT, SCRIPTS / "lightning_job.py", shards, cwd=folder)
     assert code == 0, output
     return [json.loads((folder / f"result-{rank}.json").read_text()) for rank in range(2)]
 
@@ -142,7 +142,7 @@ def in_a_pod(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("RANK", "0")
         patch.setenv("WORLD_SIZE", "1")
-        code, output = run_python(SCRIPTS / "lightning_scenarios.py", cwd=folder)
+        code, output = run_python(CLEAN_EXIT, SCRIPTS / "lightning_scenarios.py", cwd=folder)
     assert code == 0, output
     return reports(folder)
 

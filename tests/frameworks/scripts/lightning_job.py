@@ -3,6 +3,7 @@
 Lightning starts the second process by running the script again, with WORLD_SIZE but no RANK.
 """
 
+import gc
 import json
 import sys
 from collections import defaultdict
@@ -66,5 +67,12 @@ def main(shards):
     Path(f"result-{fit.global_rank}.json").write_text(json.dumps(result))
 
 
+def leave_process_group():
+    """Lightning leaves the group running, and its finished trainers hold it in cycles."""
+    gc.collect()
+    torch.distributed.destroy_process_group()
+
+
 if __name__ == "__main__":
     main(*sys.argv[1:])
+    leave_process_group()

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
-from lightning_job import Recorder, trainer
+from lightning_job import Recorder, leave_process_group, trainer
 from scenarios import KINDS, new_loader, numbers, outcome, report
 
 import shardline as sl
@@ -42,3 +42,4 @@ def main():
 
 if __name__ == "__main__":
     main()
+    leave_process_group()
