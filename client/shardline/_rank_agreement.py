@@ -47,7 +47,7 @@ def require_agreement(ranks: Ranks, name: str, state: State, starts: Sequence[Po
         return
     # torchrun's store outlives the ranks that it restarts.
     key = f"shardline/{os.environ.get('TORCHELASTIC_RESTART_COUNT')}/{ranks.world_size}/{name}"
-    first_in = _first_in_torch if ranks.found_in == "torch" else _first_in_jax
+    first_in = _first_in_torch if ranks.found_in == "torch" else first_in_jax
     settings = _settings(state, starts)
     first = own = msgspec.json.encode([ranks.rank, settings]).decode()
     # The store may have gone with a rank that has finished, and an MPI process group has none.
@@ -93,7 +93,8 @@ def _first_in_torch(key: str, value: str) -> str:
     return bytes(store.compare_set(key, "", value)).decode()
 
 
-def _first_in_jax(key: str, value: str) -> Any:
+def first_in_jax(key: str, value: str) -> Any:
+    """Set the key unless it is already set, and return its stored value, or None with no store."""
     if (client := jax_client()) is None:
         return None
     with suppress(RuntimeError):  # another rank has set it

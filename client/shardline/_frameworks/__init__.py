@@ -3,6 +3,7 @@
 Only `to_torch` imports a framework. The rest uses those that the user has already imported.
 
 - torch.py: converts batches to tensors, and refuses to run in a DataLoader's worker.
+- columns.py: finds and replaces the numeric arrays in a batch.
 - lightning.py: lets Lightning set the epoch, and save and restore the position.
 - accelerate.py: refuses the uses of Accelerate that would lose rows.
 - registration.py: registers Loader with torch, and Ragged with JAX.
@@ -10,6 +11,7 @@ Only `to_torch` imports a framework. The rest uses those that the user has alrea
 """
 
 from .accelerate import accelerate_wrapper, divides_batches, read_ahead_error, sharded_twice_error
+from .columns import is_numeric, map_arrays
 from .lightning import (
     BatchSampler,
     Sampler,
@@ -27,8 +29,10 @@ __all__ = [
     "Sampler",
     "accelerate_wrapper",
     "divides_batches",
+    "is_numeric",
     "lightning_is_launching",
     "lightning_reads_ahead",
+    "map_arrays",
     "own_state",
     "read_ahead_error",
     "refuse_in_torch_worker",

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-import numpy as np
-
-from shardline_loader.data import Ragged
+from shardline_loader.data import Array
 from shardline_loader.errors import Refused
+
+from .columns import map_arrays
 
 
 def to_torch(
@@ -41,20 +41,14 @@ def to_torch(
         )
     import torch
 
-    def convert(column: Any) -> Any:
-        if isinstance(column, Ragged):
-            if column.values.dtype == object:
-                return column
-            return Ragged(convert(column.values), convert(column.offsets))
-        if not isinstance(column, np.ndarray) or column.dtype == object:
-            return column
-        tensor = torch.from_numpy(column)
+    def convert(_: str, array: Array) -> Any:
+        tensor = torch.from_numpy(array)
         if pinned := pin_memory and torch.cuda.is_available():
             tensor = tensor.pin_memory()
         # A copy that doesn't block may read unpinned memory after it has been freed.
         return tensor if device is None else tensor.to(device, non_blocking=pinned)
 
-    return {name: convert(column) for name, column in batch.items()}
+    return map_arrays(batch, convert)
 
 
 def refuse_in_torch_worker() -> None:
