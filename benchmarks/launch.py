@@ -21,13 +21,25 @@ _NO_CLOUD_PROBES = {"AWS_EC2_METADATA_DISABLED": "true", "NO_GCE_CHECK": "true"}
 
 
 def run_program(
-    program: str, keywords: Mapping[str, object], *, peer_python: Path | None, deadline_s: float
+    program: str,
+    keywords: Mapping[str, object],
+    *,
+    peer_python: Path | None = None,
+    release_python: Path | None = None,
+    deadline_s: float,
 ) -> dict[str, Any]:
-    """Run a module of `programs` in a fresh process, and return what its `main` returned."""
+    """Run a module of `programs` in a fresh process, and return what its `main` returned.
+
+    The program runs in this environment, unless `peer_python` names a peer's or `release_python`
+    one with another release of Shardline.
+    """
     if peer_python is None:
-        python = [sys.executable]
+        python = [str(release_python or sys.executable)]
         # With an address, Shardline would use that broker in place of workers of its own.
         variables = {key: value for key, value in os.environ.items() if key != "SHARDLINE_ADDRESS"}
+        if release_python:
+            # PYTHONPATH could put this checkout's packages in front of the release's.
+            variables.pop("PYTHONPATH", None)
     else:
         # -E keeps PYTHONPATH from mixing the project's packages into the peer's.
         python = [*_offline_prefix(), str(peer_python), "-E"]

@@ -1,6 +1,5 @@
 """The command `python -m benchmarks.memory`: whether each Shardline process's RSS stays flat."""
 
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,16 +11,12 @@ from benchmarks.launch import run_program
 from benchmarks.machine import describe_machine
 from benchmarks.output import markdown_table, megabytes, progress
 from benchmarks.process_tree import ProcessMemory
+from benchmarks.roles import role_of
 from benchmarks.work_folder import WorkFolder, open_work_folder, work_option
 from benchmarks.workloads import MNIST, MNIST_TENTH, ShardSet
 
 EPOCH_DEADLINE_S = 120
 
-_ROLES = {
-    "shardline_workers.supervisor": "supervisor",
-    "shardline_loader.broker": "broker",
-    "shardline_workers.worker": "worker",
-}
 _HEADER = ("Scenario", "Process", "Early MB", "Final MB", "Peak MB")
 
 # The process tree at two moments, "early" and "final", as `watch_memory` returns it.
@@ -100,9 +95,7 @@ def _rows(title: str, snapshots: Snapshots) -> Iterator[list[str]]:
 
 
 def _role(process: ProcessMemory) -> str:
-    # The first module named is the one that runs; a later one is only an argument to it.
-    module = re.search("|".join(map(re.escape, _ROLES)), process.command)
-    return _ROLES[module[0]] if module else f"other (pid {process.pid})"
+    return role_of(process.command) or f"other (pid {process.pid})"
 
 
 if __name__ == "__main__":

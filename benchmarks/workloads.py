@@ -13,6 +13,9 @@ from benchmarks import records
 # Of every loader that is told how many processes or threads to use.
 WORKERS = 2
 CROP_SIZE = (224, 224)
+# Of ImageNet's red, green and blue values, on a scale of 0 to 255.
+IMAGENET_MEAN = (123.675, 116.28, 103.53)
+IMAGENET_STD = (58.395, 57.12, 57.375)
 
 # A dtype and the shape of one row, in which None is as long as the batch's longest.
 Column = tuple[str, tuple[int | None, ...]]
@@ -77,6 +80,7 @@ _LABEL: dict[str, Column] = {"label": ("int64", ())}
 _DIGITS: dict[str, Column] = {"image": ("float32", (records.MNIST_PIXELS,)), **_LABEL}
 _THUMBNAILS: dict[str, Column] = {"image": ("float32", (32, 32, 3)), "label": ("uint8", ())}
 _CROPS: dict[str, Column] = {"image": ("uint8", (*CROP_SIZE, 3)), **_LABEL}
+_PLANES: dict[str, Column] = {"image": ("float32", (3, *CROP_SIZE)), **_LABEL}
 _TEXTS: dict[str, Column] = {"tokens": ("int64", (None,)), **_LABEL}
 _CLICKS: dict[str, Column] = {
     **dict.fromkeys(records.DENSE_KEYS, ("float32", ())),
@@ -92,6 +96,7 @@ WORKLOADS = {
         Workload("tabular", TABULAR, shuffle=100_000, batch_size=4_096, columns=_CLICKS),
         Workload("tokens", TOKENS, shuffle=10_000, batch_size=64, columns=_TEXTS),
         Workload("jpeg", JPEG, shuffle=1_024, batch_size=128, columns=_CROPS),
+        Workload("jpeg-normalized", JPEG, shuffle=1_024, batch_size=128, columns=_PLANES),
         Workload("tabular-gzip", TABULAR_GZIP, shuffle=100_000, batch_size=4_096, columns=_CLICKS),
         Workload("mnist-python", MNIST, shuffle=10_000, batch_size=100, columns=_DIGITS),
     )

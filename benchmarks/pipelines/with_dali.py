@@ -24,7 +24,7 @@ from benchmarks.records import (
     JPEG_KEY,
     JPEG_LABEL_KEY,
 )
-from benchmarks.workloads import CROP_SIZE, WORKERS, Workload
+from benchmarks.workloads import CROP_SIZE, IMAGENET_MEAN, IMAGENET_STD, WORKERS, Workload
 
 VERSION = dali.__version__
 _LENGTH = struct.Struct("<Q")
@@ -124,12 +124,21 @@ def _jpeg(workload: Workload, paths: list[str]) -> Graph:
     return {"image": image, "label": row[JPEG_LABEL_KEY]}
 
 
+def _jpeg_normalized(workload: Workload, paths: list[str]) -> Graph:
+    graph = _jpeg(workload, paths)
+    image = fn.crop_mirror_normalize(
+        graph["image"], mean=IMAGENET_MEAN, std=IMAGENET_STD, output_layout="CHW"
+    )
+    return graph | {"image": image}
+
+
 _GRAPHS: dict[str, Callable[[Workload, list[str]], Graph]] = {
     "mnist": _mnist,
     "cifar": _cifar,
     "tabular": _tabular,
     "tokens": _tokens,
     "jpeg": _jpeg,
+    "jpeg-normalized": _jpeg_normalized,
 }
 
 

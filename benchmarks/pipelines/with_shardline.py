@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from importlib import metadata
+from typing import Any
 
 import shardline as sl
 from benchmarks.pipelines.row_function import scale_pixels
@@ -14,7 +15,7 @@ from benchmarks.records import (
     JPEG_LABEL_KEY,
     MNIST_PIXELS,
 )
-from benchmarks.workloads import CROP_SIZE, WORKERS, Workload
+from benchmarks.workloads import CROP_SIZE, IMAGENET_MEAN, IMAGENET_STD, WORKERS, Workload
 from shardline import ops
 
 VERSION = metadata.version("shardline")
@@ -51,14 +52,23 @@ def _cifar(paths: list[str]) -> sl.Dataset:
     )
 
 
-def _jpeg(paths: list[str]) -> sl.Dataset:
+def _jpeg(paths: list[str], *further_ops: Any) -> sl.Dataset:
     return sl.Dataset(
         paths,
         features={"image": sl.Image(key=JPEG_KEY), "label": sl.Fixed("int64", key=JPEG_LABEL_KEY)},
         transform=[
             ops.RandomResizedCrop("image", size=CROP_SIZE, antialias=False),
             ops.RandomFlip("image"),
+            *further_ops,
         ],
+    )
+
+
+def _jpeg_normalized(paths: list[str]) -> sl.Dataset:
+    return _jpeg(
+        paths,
+        ops.Normalize("image", mean=IMAGENET_MEAN, std=IMAGENET_STD),
+        ops.Transpose("image", axes=(2, 0, 1)),
     )
 
 
@@ -80,6 +90,7 @@ _DATASETS: dict[str, Callable[[list[str]], sl.Dataset]] = {
     "tabular": _tabular,
     "tokens": _tokens,
     "jpeg": _jpeg,
+    "jpeg-normalized": _jpeg_normalized,
     "tabular-gzip": _tabular,
     "mnist-python": _mnist_python,
 }
@@ -89,16 +100,16 @@ def open_batches(
     workload: Workload,
     paths: list[str],
     *,
+    workers: int = WORKERS,
     repeat: bool = True,
-    address: str | None = None,
-    auth_key: str | None = None,
+    **keywords: Any,
 ) -> sl.Loader:
+    """Makes the workload's Loader. Any other `keywords` are passed to `sl.Loader`."""
     return sl.Loader(
         _DATASETS[workload.name](paths),
         batch_size=workload.batch_size,
         shuffle=workload.shuffle,
-        workers=WORKERS,
+        workers=workers,
         repeat=repeat,
-        address=address,
-        auth_key=auth_key,
+        **keywords,
     )

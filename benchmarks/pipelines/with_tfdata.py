@@ -18,7 +18,7 @@ from benchmarks.records import (
     JPEG_KEY,
     JPEG_LABEL_KEY,
 )
-from benchmarks.workloads import CROP_SIZE, Workload
+from benchmarks.workloads import CROP_SIZE, IMAGENET_MEAN, IMAGENET_STD, Workload
 
 VERSION = tf.__version__
 LANES = 3  # whole pipelines that run side by side
@@ -69,6 +69,14 @@ def _jpeg(payload: tf.Tensor) -> Batch:
     return {"image": tf.image.random_flip_left_right(resized), "label": features[JPEG_LABEL_KEY]}
 
 
+def _jpeg_normalized(payload: tf.Tensor) -> Batch:
+    row = _jpeg(payload)
+    # Channels go first at the start, because broadcasts are faster over whole planes.
+    planes = tf.cast(tf.transpose(row["image"], (2, 0, 1)), tf.float32)
+    mean, std = (tf.constant(values, shape=(3, 1, 1)) for values in (IMAGENET_MEAN, IMAGENET_STD))
+    return row | {"image": (planes - mean) * (1 / std)}
+
+
 def _tabular(payloads: tf.Tensor) -> Batch:
     floats = dict.fromkeys(DENSE_KEYS, _FLOAT)
     integers = dict.fromkeys((*CATEGORY_KEYS, "label"), _INTEGER)
@@ -87,7 +95,10 @@ _BATCH_DECODERS: dict[str, Callable[[tf.Tensor], Batch]] = {
     "tokens": _tokens,
     "tabular-gzip": _tabular,
 }
-_RECORD_DECODERS: dict[str, Callable[[tf.Tensor], Batch]] = {"jpeg": _jpeg}
+_RECORD_DECODERS: dict[str, Callable[[tf.Tensor], Batch]] = {
+    "jpeg": _jpeg,
+    "jpeg-normalized": _jpeg_normalized,
+}
 
 
 def _lane(workload: Workload, paths: list[str]) -> tf.data.Dataset:

@@ -23,7 +23,7 @@ from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
 from benchmarks.pipelines.row_function import scale_pixels
 from benchmarks.records import CIFAR_PLANES, JPEG_KEY, JPEG_LABEL_KEY
-from benchmarks.workloads import CROP_SIZE, WORKERS, Workload
+from benchmarks.workloads import CROP_SIZE, IMAGENET_MEAN, IMAGENET_STD, WORKERS, Workload
 
 VERSION = str(torch.__version__)
 READ_BUFFER_BYTES = 2**20
@@ -94,6 +94,15 @@ def _jpeg(payloads: list[bytes]) -> Batch:
     return {"image": np.stack(crops), "label": _scalars(rows, JPEG_LABEL_KEY)}
 
 
+def _jpeg_normalized(payloads: list[bytes]) -> Batch:
+    batch = _jpeg(payloads)
+    # Channels go first at the start, because broadcasts are faster over whole planes.
+    planes = batch["image"].transpose(0, 3, 1, 2).astype(np.float32, order="C")
+    planes -= np.array(IMAGENET_MEAN, np.float32).reshape(3, 1, 1)
+    planes *= 1 / np.array(IMAGENET_STD, np.float32).reshape(3, 1, 1)
+    return batch | {"image": planes}
+
+
 def _tabular(payloads: list[bytes]) -> Batch:
     rows = _parse(payloads)
     return {key: _scalars(rows, key) for key in rows[0]}
@@ -113,6 +122,7 @@ _COLLATORS: dict[str, Callable[[list[bytes]], Batch]] = {
     "tabular": _tabular,
     "tokens": _tokens,
     "jpeg": _jpeg,
+    "jpeg-normalized": _jpeg_normalized,
     "tabular-gzip": _tabular,
     "mnist-python": _mnist_python,
 }
@@ -123,9 +133,11 @@ class _Shards(IterableDataset):
         self._workload, self._paths = workload, paths
 
     def __iter__(self) -> Iterator[bytes]:
-        own = cycle(self._paths[get_worker_info().id :: WORKERS])
+        worker = get_worker_info()
+        # With more workers than shards, several workers read the same shard.
+        own = cycle(self._paths[worker.id % len(self._paths) :: worker.num_workers])
         payloads = (payload for path in own for payload in self._read(path))
-        return shuffle_iterator(payloads, self._workload.shuffle // WORKERS)
+        return shuffle_iterator(payloads, self._workload.shuffle // worker.num_workers)
 
     def _read(self, path: str) -> Iterator[bytes]:
         data = self._workload.data
@@ -138,17 +150,28 @@ class _Shards(IterableDataset):
             yield from map(bytes, tfrecord_iterator(path, compression_type=compression))
 
 
-def _collate(name: str, payloads: list[bytes]) -> dict[str, Any]:
-    """Tensors reach the trainer in shared memory, which repays its set-up only for large ones."""
+def _collate(name: str, pinned: bool, payloads: list[bytes]) -> dict[str, Any]:
+    """Tensors reach the trainer in shared memory, which repays its set-up only for large ones.
+
+    DataLoader pins only tensors, so with `pinned` the small columns become tensors too.
+    """
     return {
-        key: torch.from_numpy(column) if column.nbytes > SHARED_FROM_BYTES else column
+        key: torch.from_numpy(column) if pinned or column.nbytes > SHARED_FROM_BYTES else column
         for key, column in _COLLATORS[name](payloads).items()
     }
 
 
-def open_batches(workload: Workload, paths: list[str]) -> AbstractContextManager[DataLoader]:
-    collate = partial(_collate, workload.name)
+def open_batches(
+    workload: Workload, paths: list[str], *, workers: int = WORKERS, pin_memory: bool = False
+) -> AbstractContextManager[DataLoader]:
+    collate = partial(_collate, workload.name, pin_memory)
     shards = _Shards(workload, paths)
     return nullcontext(
-        DataLoader(shards, workload.batch_size, num_workers=WORKERS, collate_fn=collate)
+        DataLoader(
+            shards,
+            workload.batch_size,
+            num_workers=workers,
+            collate_fn=collate,
+            pin_memory=pin_memory,
+        )
     )

@@ -9,7 +9,9 @@ from benchmarks import report
 from benchmarks.figures import Figures, Series
 
 
-@pytest.mark.parametrize("name", ["broker", "memory", "recovery", "remote", "service"])
+@pytest.mark.parametrize(
+    "name", ["broker", "latency", "memory", "recovery", "remote", "scaling", "service", "training"]
+)
 def test_a_command_finds_the_parts_of_shardline_that_it_uses(name):
     result = CliRunner().invoke(importlib.import_module(f"benchmarks.{name}").main, ["--help"])
     assert result.exit_code == 0 and "Usage" in result.output
