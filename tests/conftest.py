@@ -1,10 +1,17 @@
-"""Keeps every test apart from the user's cache and environment, and property tests repeatable."""
+"""Keeps every test apart from the user's cache and environment, and property tests repeatable.
+
+Loaders in the tests' own process also pass even small results through shared memory, and overwrite
+each block when it is released. So any test fails if it reads memory that it no longer owns.
+"""
 
 import os
 import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+from shardline._service import connection
+from shardline_loader.memory import Pool
 
 settings.register_profile(
     "seeded",
@@ -29,4 +36,21 @@ def isolated(tmp_path_factory):
         found = [name for name in os.environ if name.startswith(PREFIXES)]
         for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", *found):
             patch.delenv(name, raising=False)
+        yield
+
+
+@pytest.fixture(autouse=True, scope="session")
+def overwriting_freed_memory():
+    release = Pool._release
+
+    def overwrite_and_release(pool, key, reference):
+        block = pool._in_use[key]
+        if os.getpid() == pool._pid:
+            start = block.place.offset
+            block.segment[start : start + block.size_now] = b"\xa5" * block.size_now
+        release(pool, key, reference)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(connection, "_WORTH_A_BLOCK", 1)
+        patch.setattr(Pool, "_release", overwrite_and_release)
         yield

@@ -4,7 +4,8 @@ A `Dataset` names the files and says how a record becomes a row of named columns
 it in worker processes, and yields batches as dicts of NumPy arrays.
 
 - Features: `Fixed`, `VarLen`, `Image`, `Raw`, `Tensor` and `Steps` say how to parse a key.
-- Transforms: the built-in `ops`, your own functions, and `Batched`, `Filter` and `FlatMap`.
+- Transforms: the built-in `ops`, your own functions, and `Batched`, `Filter`, `FlatMap` and
+  `AfterShuffle`.
 - `Mix` combines datasets by weight, and `to_torch` converts a batch to tensors.
 - `Writer` writes TFRecords, and `inspect` and `read` show what files hold.
 
@@ -21,7 +22,7 @@ from shardline_loader.data import Ragged
 from shardline_loader.errors import CorruptRecord, Error, SchemaError, ServiceError, TransformError
 from shardline_workers.dataset import Dataset, Mix
 from shardline_workers.features import Fixed, Image, Raw, Steps, Tensor, VarLen
-from shardline_workers.functions import Batched, Filter, FlatMap
+from shardline_workers.functions import AfterShuffle, Batched, Filter, FlatMap
 from shardline_workers.inference import inspect
 from shardline_workers.pipeline import publish as _publish
 from shardline_workers.sources import read
@@ -33,6 +34,7 @@ from ._loader import Loader
 from ._options import Options
 
 __all__ = [
+    "AfterShuffle",
     "Batched",
     "CorruptRecord",
     "Dataset",

@@ -8,6 +8,7 @@ import logging
 import warnings
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from time import perf_counter
 from typing import Any, Literal, Self
 
@@ -15,12 +16,13 @@ import cloudpickle
 
 from shardline_loader.checks import whole_number
 from shardline_loader.errors import Error, Refused
-from shardline_loader.plan import Segment
+from shardline_loader.plan import Position, Segment
 from shardline_workers.dataset import Dataset, Mix, parts_of
+from shardline_workers.functions import BatchTransform
 from shardline_workers.pipeline import pickling
 from shardline_workers.storage import Files
 
-from . import _rank_agreement, _ranks, _state
+from . import _devices, _rank_agreement, _ranks, _state
 from ._frameworks import (
     BatchSampler,
     Sampler,
@@ -39,10 +41,10 @@ from ._options import Options
 from ._progress import Cursor, Progress
 from ._service import remote
 from ._stats import LoaderStats
-from ._stream import Batching, Catalog, Listing, Session, Step, step_count
+from ._stream import Batching, Catalog, Events, Listing, Session, Step, step_count
 
-# Seconds. A shorter training step leaves a read-ahead thread no time to work in.
-_WORTH_READING_AHEAD = 0.001
+# Seconds. A shorter training step is not worth using to prepare the next batches.
+_WORTH_WORKING_AHEAD = 0.001
 
 _log = logging.getLogger("shardline")
 
@@ -75,8 +77,13 @@ class Loader:
             MPI started several tasks and neither source is available.
         even: Whether all ranks must take the same number of steps.
         skip_errors: How many bad records this rank may skip in an epoch.
-        collate: A function to call on each batch, in the training loop's thread. The loop gets its
-            result.
+        batch_transform: A function from a batch to a batch, which the workers call, as for Mixup.
+            If it has a parameter named `rng`, that gets a `numpy.random.Generator` that is seeded
+            by the seed, epoch, rank and step.
+        device: A torch device or its name, or a JAX device or sharding. Batches are copied there
+            ahead of their step, and then hold tensors or JAX arrays.
+        collate: A function to call last on each batch, in the training loop's thread. The loop gets
+            its result.
         options: An Options, with memory limits and timeouts.
 
     Example:
@@ -105,6 +112,8 @@ class Loader:
         world_size: int | None = None,
         even: bool = True,
         skip_errors: int = 0,
+        batch_transform: Callable[..., Any] | None = None,
+        device: Any = None,
         collate: Callable[[dict[str, Any]], Any] | None = None,
         options: Options | None = None,
     ) -> None:
@@ -112,12 +121,18 @@ class Loader:
             raise ValueError(f"last must be 'keep', 'drop' or 'pad', not {last!r}")
         if isinstance(dataset, Mix) and not repeat:
             raise Refused("a Mix is endless, so it needs repeat=True")
-        if collate is not None and not callable(collate):
-            raise TypeError(f"collate must be a function, not {collate!r}")
+        for name, function in {"batch_transform": batch_transform, "collate": collate}.items():
+            if function is not None and not callable(function):
+                raise TypeError(f"{name} must be a function, not {function!r}")
+        if device is not None:
+            _devices.check(device)
         if options is not None and not isinstance(options, Options):
             raise TypeError(f"options must be an sl.Options, not {options!r}")
         self._mix = isinstance(dataset, Mix)
         self._parts = parts_of(dataset if isinstance(dataset, Dataset | Mix) else Dataset(dataset))
+        if batch_transform is not None:
+            first, weight = self._parts[0]
+            self._parts[0] = replace(first, batch_transform=BatchTransform(batch_transform)), weight
         self._filtered = any(pipeline.changes_row_count for pipeline, _ in self._parts)
         self._batching = Batching(
             batch_size=whole_number("batch_size", batch_size, 1),
@@ -136,7 +151,8 @@ class Loader:
         self._workers = None if workers is None else whole_number("workers", workers)
         self._remote = remote.remote_of(address, auth_key, self._workers)
         self._ranks = self._given_ranks = _ranks.given(rank, world_size)
-        self._collate = collate
+        self._collate, self._device_spec = collate, device
+        self._device: _devices.Device | None = None
         self._windows: list[int] | None = None
         self._inherited: list[Listing | None] = [None] * len(self._parts)
         self._stats = LoaderStats()
@@ -264,7 +280,7 @@ class Loader:
         "wait_share" is the fraction of the time that the training loop waited for batches, and
         "bottleneck" is a sentence that names the slowest stage and a remedy.
         """
-        return self._stats.report(self._session.rows_held if self._session else 0)
+        return self._stats.report(self._session.buffer_use() if self._session else 0)
 
     def close(self) -> None:
         """Stop the local workers, or leave the service. `state_dict()` and `stats()` still work."""
@@ -283,6 +299,7 @@ class Loader:
         """A copy keeps the position, but detects its own rank and starts its own workers."""
         own: dict[str, Any] = {
             "_session": None,
+            "_device": None,
             "_stats": LoaderStats(),
             "_ranks": self._given_ranks,
         }
@@ -369,10 +386,13 @@ class Loader:
         return self._rank_and_world_size()
 
     def _follow_progress(self) -> None:
-        """Discard what was read ahead, if the position has jumped."""
+        """Discard what was read ahead, if the position has jumped to another place than it has."""
         if self._progress.jumped:
             self._progress.jumped = self._under_accelerate = False
-            self._stop_reading()
+            cursor = self._progress.cursor
+            epoch = self._session.next_epoch if self._session else None
+            if epoch is None or cursor.restored or list(cursor.positions) != [Position(epoch)]:
+                self._stop_reading()
 
     def _begin_epoch(self, epoch: int) -> None:
         """set_epoch() for Lightning: it restarts an unfinished epoch without a warning."""
@@ -414,16 +434,17 @@ class Loader:
             _rank_agreement.require_agreement(self._ranks, name, state, positions)
             self._agreed = True
         self._stats.rank, self._stats.world_size = rank, world_size
-        session.start(positions, self._window_sizes(), cursor.mixed, rank)
+        if self._device is None and self._device_spec is not None:
+            self._device = _devices.device_of(self._device_spec)
+        session.start(positions, self._window_sizes(), cursor.mixed, rank, self._device)
 
-    def _next_step(self, session: Session) -> Step:
-        try:
-            if not session.reading:
-                self._start_reading(session)
-            return session.next_step()
-        except Error as error:  # the message has the location; a long traceback would bury it
-            error.__traceback__ = None
-            raise
+    def _first_step(self, session: Session, now: float) -> Step:
+        """The first of an epoch, or after reading has stopped."""
+        if session.delivery is not None and (step := session.first_step(now)):
+            return step
+        self._start_reading(session)
+        assert session.delivery is not None
+        return session.delivery.next_step(now, has_time=True)
 
     def _deliver(self, in_advance: bool) -> tuple[Step, Any]:
         """Get the next batch, and update the position and the statistics.
@@ -438,7 +459,14 @@ class Loader:
         began, stats, session = perf_counter(), self._stats, self._live_session()
         stepping = 0.0 if self._returned_at is None else began - self._returned_at
         try:
-            step = self._next_step(session)
+            try:
+                if session.delivery is None or session.next_epoch is not None:
+                    step = self._first_step(session, began)
+                else:
+                    step = session.delivery.next_step(began, stepping > _WORTH_WORKING_AHEAD)
+            except Error as error:  # its message has the location; a long traceback would bury it
+                error.__traceback__ = None
+                raise
             batch = step.batch
             if self._collate is not None and batch:
                 before = perf_counter()
@@ -447,22 +475,24 @@ class Loader:
         except BaseException as error:
             session.recover(error)
             raise
-        for hole in step.holes:
-            _log.warning("skipped a bad record: %s", hole.message)
-        if step.dropped and not step.batch and not stats.batches:
-            _log.warning('the epoch has no full step, so last="drop" leaves out all its rows')
-        cursor = Cursor(step.positions, step.mixed, self._ranks)
-        self._progress.deliver(cursor, step.ends_epoch, in_advance)
-        if step.ends_epoch:
-            self._stop_reading()
-        elif stepping > _WORTH_READING_AHEAD or self._returned_at is None:
-            session.work_ahead()
+        ends_epoch = step.events is not None and self._note_events(session, step, step.events)
+        self._progress.deliver((step.reached, step.number, self._ranks), ends_epoch, in_advance)
         self._returned_at = perf_counter()
-        stats.skipped += len(step.holes)
-        stats.dropped += step.dropped
         if step.batch:
             stats.count_batch(step.rows, stepping, self._returned_at - began)
         return step, batch
+
+    def _note_events(self, session: Session, step: Step, events: Events) -> bool:
+        """Returns whether the step ends its epoch."""
+        for hole in events.holes:
+            _log.warning("skipped a bad record: %s", hole.message)
+        if events.dropped and not step.batch and not self._stats.batches:
+            _log.warning('the epoch has no full step, so last="drop" leaves out all its rows')
+        self._stats.skipped += len(events.holes)
+        self._stats.dropped += events.dropped
+        if events.ends_epoch:
+            session.end_epoch(step.reached(step.number)[0][0].epoch)
+        return events.ends_epoch
 
 
 class _Loop:
@@ -491,7 +521,8 @@ class _Loop:
                     "moved its Loader. Start a new loop, or use a Loader for each."
                 )
             step, batch = loader._deliver(self._in_advance)
-            self._ended, loader._under_accelerate = step.ends_epoch, self._under_accelerate
+            self._ended = step.events is not None and step.events.ends_epoch
+            loader._under_accelerate = self._under_accelerate
             if step.batch:
                 return batch
         loader._end_loop(self._number)

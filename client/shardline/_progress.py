@@ -6,8 +6,9 @@ next epoch, as PyTorch's does.
 """
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 from shardline_loader.errors import Refused
 from shardline_loader.plan import Position
@@ -31,26 +32,40 @@ class Cursor:
         return min(position.epoch for position in self.positions)
 
 
+# A cursor that has not been worked out: a function, its argument, and who got there. The function
+# returns the positions and `mixed`. Most batches never need theirs.
+LazyCursor: TypeAlias = tuple[Callable[[int], tuple[Sequence[Position], int]], int, Ranks]
+
+
 class Progress:
     """The state machine for loops and epochs. It does no I/O.
 
     `cursor` is the position after the last delivered batch, and `beginning` is where that batch's
     loop began. `loop` numbers the only loop that may continue. `jumped` is set whenever the cursor
-    moves other than by a batch, which invalidates whatever was read ahead.
+    moves other than by a batch, which may invalidate what was read ahead.
     """
 
-    cursor: Cursor
+    _cursor: Cursor | LazyCursor
     beginning: Cursor
     jumped: bool
     _batches: int  # since the beginning
     # A batch that Lightning fetched in advance of its use, and whether it ends the epoch.
-    _unconfirmed: tuple[Cursor, bool] | None
+    _unconfirmed: tuple[Cursor | LazyCursor, bool] | None
 
     def __init__(self, datasets: int, repeat: bool, shuffled: bool) -> None:
         self._datasets, self._repeat, self._shuffled = datasets, repeat, shuffled
         self.loop = self._peeks = 0
         self._chosen = self._quietly = False  # whether the user has said where the next loop begins
         self._move_to(self._start_of(0))
+
+    def __getstate__(self) -> dict[str, Any]:
+        unconfirmed = self._unconfirmed and (_known(self._unconfirmed[0]), self._unconfirmed[1])
+        return self.__dict__ | {"_cursor": self.cursor, "_unconfirmed": unconfirmed}
+
+    @property
+    def cursor(self) -> Cursor:
+        self._cursor = _known(self._cursor)
+        return self._cursor
 
     @property
     def epoch(self) -> int:
@@ -85,13 +100,13 @@ class Progress:
             self._peeks = 0
             self._move_to(self.beginning)
 
-    def deliver(self, cursor: Cursor, ends_epoch: bool, in_advance: bool) -> None:
+    def deliver(self, cursor: Cursor | LazyCursor, ends_epoch: bool, in_advance: bool) -> None:
         """Record a batch that ends at `cursor`. One taken `in_advance` waits for `confirm()`."""
         self._chosen = self._quietly = False
         if in_advance:
             self._unconfirmed = cursor, ends_epoch
             return
-        self.cursor, self._unconfirmed = cursor, None
+        self._cursor, self._unconfirmed = cursor, None
         self._batches += 1
         # A loop's first batch may be a peek, so its epoch ends only if the loop asks for more.
         if ends_epoch and self._batches > 1:
@@ -138,7 +153,14 @@ class Progress:
 
     def _move_to(self, cursor: Cursor) -> None:
         """Make this the place where the epoch, or what is left of it, begins."""
-        self.cursor = self.beginning = cursor
+        self._cursor = self.beginning = cursor
         self._batches, self._unconfirmed = 0, None
         self.loop += 1
         self.jumped = True
+
+
+def _known(cursor: Cursor | LazyCursor) -> Cursor:
+    if isinstance(cursor, Cursor):
+        return cursor
+    reached, batch, ranks = cursor
+    return Cursor(*reached(batch), ranks)

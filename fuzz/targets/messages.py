@@ -2,10 +2,10 @@
 
 A decoded header must survive a round trip through its encoder. A chunk must unpack to the same
 values as a simple row-by-row decoder gives. Any other input must raise one of the errors that
-`decode` and `Packed.received` document.
+`decode` and `gather.py` document.
 
 An input is a message header, or a zero byte followed by msgpack of a chunk's layout, row count and
-frames.
+bytes.
 """
 
 import inspect
@@ -20,15 +20,16 @@ from shardline_loader import tasks
 from shardline_loader.data import object_codec
 from shardline_loader.data.columns import Padded, Ragged, Scaled, objects
 from shardline_loader.data.encode import Packed, pack
-from shardline_loader.data.gather import Rows
+from shardline_loader.data.gather import repack, unpack
 from shardline_loader.data.layout import ColumnLayout, Layout
+from shardline_loader.data.refs import Refs
 from shardline_loader.protocol import messages
 
 from ..inputs import exact
 
 MAX_INPUT_BYTES = 600
-COVERED = [messages, object_codec, *map(inspect.getmodule, (ColumnLayout, Packed, Rows))]
-CHUNK = msgpack.Decoder(tuple[Layout, int, list[bytes]])
+COVERED = [messages, object_codec, *map(inspect.getmodule, (ColumnLayout, Packed, unpack))]
+CHUNK = msgpack.Decoder(tuple[Layout, int, bytes])
 SIMPLE = {"Bool": True, "Bytes": b"ab", "Float": 0.5, "Int": 3, "Str": "uint8"}
 
 
@@ -41,6 +42,8 @@ def instance(kind):
             return instance(kind.types[0])
         case "List" | "VarTuple":
             return [instance(kind.item_type)]
+        case "Tuple":
+            return tuple(map(instance, kind.item_types))
         case "Dict":
             return {instance(kind.key_type): instance(kind.value_type)}
         case "Literal":
@@ -69,7 +72,7 @@ def seeds():
     for column in columns:
         for others in ({}, {"y": numbers[:3, 0]}):
             packed = pack({"x": column} | others, 3)
-            yield b"\0" + msgpack.encode((packed.layout, 3, list(map(bytes, packed.frames(3)))))
+            yield b"\0" + msgpack.encode((packed.layout, 3, bytes(packed.data)))
 
 
 def check_header(decode, encode, data):
@@ -115,30 +118,30 @@ def check_column(form, column, heads, tails):
 
 def check_chunk(data):
     try:
-        layout, count, frames = CHUNK.decode(data)
+        layout, count, chunk = CHUNK.decode(data)
     except (DecodeError, UnicodeDecodeError):
         return
     names = [form.name for form in layout]
-    # The header says how large a batch is, as the user's specs do. The frames must add little.
+    # The header says how large a batch is, as the user's specs do. The chunk must add little.
     sizes = (math.prod(max(1, n) for n in (*form.shape, form.length or 1)) for form in layout)
     if not 0 < count < 100 or max(sizes, default=0) > 1000 or len(set(names)) < len(names):
         return
     try:
-        packed = Packed.received(layout, count, list(map(exact, frames)))
-        batch = Rows.of(packed, names).unpack(np.arange(count))
+        refs = Refs.of(Packed(layout, names, count, np.frombuffer(exact(chunk), np.uint8)))
+        (batch,) = unpack(Refs.of(repack(refs)) if count % 2 else refs, [count]).split()
     except ValueError:
         return
     except (DecodeError, TypeError, RecursionError):
         assert any(form.dtype == "object" for form in layout)
         return
-    row_bytes, at, rest = len(frames[0]) // count, 0, frames[1:]
+    row_bytes, at = sum(form.fixed_bytes for form in layout), 0
     for form in layout:
-        heads = [frames[0][row * row_bytes + at :][: form.fixed_bytes] for row in range(count)]
+        heads = [chunk[row * row_bytes + at :][: form.fixed_bytes] for row in range(count)]
         tails, at = [b""] * count, at + form.fixed_bytes
         if form.has_variable_part:
-            offsets, joined, *rest = rest
-            ends = np.frombuffer(offsets, "i8").tolist()
-            tails = [joined[ends[row] : ends[row + 1]] for row in range(count)]
+            spans = [np.frombuffer(head[-16:], "i8").tolist() for head in heads]
+            heads = [head[:-16] for head in heads]
+            tails = [chunk[start : start + size] for start, size in spans]
         check_column(form, batch[form.name], heads, tails)
 
 

@@ -1,8 +1,8 @@
 """The tasks that a trainer sends to workers, and their results. The broker relays both unparsed.
 
-ListShards returns a ShardList, and IndexShards returns ShardRanges. ReadRanges and ReadStream
-return a *chunk*: a ChunkHeader, followed by frames of packed rows. Any task may return Failed. A
-range is a run of consecutive records in a shard.
+ListShards returns a ShardList, and IndexShards returns ShardRanges. ReadRanges, ReadStream and
+RunLate return a *chunk*: a ChunkHeader, followed by an array of packed rows. Assemble returns
+Assembled. Any task may return Failed. A range is a run of consecutive records in a shard.
 """
 
 import sys
@@ -11,8 +11,9 @@ from typing import Any, TypeAlias
 from msgspec import Struct, msgpack
 
 from . import VERSION
-from .data import Layout
+from .data import BatchesHeader, Layout
 from .errors import Fault
+from .protocol import SharedBlock
 from .shards import Cut, Manifest, Shard
 
 MAX_RECORD_BYTES = 2**30
@@ -59,10 +60,16 @@ class ListShards(_Tagged, frozen=True):
 
 
 class ShardList(_Tagged, frozen=True):
-    """The result of ListShards. `inferred` has the inferred features, which only workers decode."""
+    """The result of ListShards. `inferred` has the inferred features, which only workers decode.
+
+    `splits` has the numbers of stages that could run before the shuffle, with the rest after it.
+    None stands for all stages. The last entry is the usual one, and any other leaves images
+    encoded.
+    """
 
     manifest: Manifest
     inferred: bytes
+    splits: list[int | None]
 
 
 class IndexShards(_Tagged, frozen=True):
@@ -85,7 +92,7 @@ class _Read(_Tagged, frozen=True):
 
     shards: dict[int, Shard]  # by their numbers in the manifest
     key: int  # seeds the random draws of the records' transforms
-    credit: int  # the most bytes that the chunk may have
+    credit: int  # the bytes that the trainer has room for
     # For partly wanted ranges: the range's index in this task -> its records' indexes (uint32).
     kept: dict[int, bytes]
 
@@ -94,6 +101,7 @@ class ReadRanges(_Read, frozen=True):
     """Read ranges of seekable shards."""
 
     ranges: bytes  # an array of shards.RANGE
+    split: int | None = None  # how many stages to run, if not all
 
 
 class ReadStream(_Read, frozen=True):
@@ -101,6 +109,59 @@ class ReadStream(_Read, frozen=True):
 
     numbers: list[int]
     cut: Cut
+    split: int | None = None
+
+
+class InputChunk(Struct, frozen=True, array_like=True, gc=False):
+    """A chunk that a task reads: either the bytes in `data`, or a part of a shared block."""
+
+    id: int
+    layout: int  # an index into the task's layouts
+    count: int
+    data: memoryview | None
+    shared: tuple[SharedBlock, int, int] | None  # with the offset and size
+
+
+class InputRows(Struct, frozen=True, array_like=True):
+    """The rows that a task reads, as in a Refs without holes."""
+
+    layouts: list[Layout]
+    names: list[str]
+    chunks: list[InputChunk]
+    index: bytes
+
+
+class RunLate(_Tagged, frozen=True):
+    """Run the stages after `split` on shuffled rows. The chunk may hold only the first few."""
+
+    rows: InputRows
+    split: int
+    containers: bytes  # copied from a ChunkHeader
+    shards: dict[int, Shard]  # those that the rows are from
+
+
+class BatchSpec(Struct, frozen=True, array_like=True):
+    """How to divide rows into batches, and which columns to add."""
+
+    sizes: list[int]
+    valid: list[int] | None = None  # with last="pad": how many rows of each batch are real
+    sources: bytes | None = None  # in a Mix: each row's dataset, as int64
+    keys: list[int] | None = None  # with a batch_transform: the seed for each batch
+    widen: bool = True  # False if the device will turn Scaled columns into float32
+
+
+class Assemble(_Tagged, frozen=True):
+    """Gather rows into batches, and call the batch_transform on each."""
+
+    rows: InputRows
+    spec: BatchSpec
+
+
+class Assembled(_Tagged, frozen=True):
+    """The result of Assemble, which describes the arrays that follow it."""
+
+    batches: list[BatchesHeader]
+    seconds: dict[str, float]  # by stage
 
 
 class KeyReport(Struct, frozen=True, array_like=True):
@@ -114,26 +175,27 @@ class KeyReport(Struct, frozen=True, array_like=True):
 
 
 class ChunkHeader(_Tagged, frozen=True):
-    """Describes the packed rows in the frames that follow it.
+    """Describes the packed rows in the array that follows it.
 
-    A bad record leaves a *hole*: a placeholder row, which keeps the other rows in their places.
+    A bad record leaves a *hole*, which counts as a row here, but takes no room in the array.
     """
 
-    layout: Layout | None  # None if there are only holes, and so no frames
+    layout: Layout | None  # None if there are only holes, and so no array
     names: list[str]  # the columns, in the order that a batch shows them
     where: str  # names the first row's record, for error messages
     rows: list[int]  # per range
     filtered: list[int]  # per range: the records that Filter or FlatMap dropped
     holes: dict[int, Fault]  # by row
-    ended: bool  # the stream has no range after these
-    needs: int  # the size of the range that did not fit in the credit, or 0
-    bytes_read: int
-    bytes_decoded: int  # the columns' size in the worker, before packing shrank them
+    bytes_decoded: int  # the most that the columns took in the worker, which packing may shrink
     seconds: dict[str, float]  # by stage
+    ended: bool = False  # the stream has no range after these
+    needs: int = 0  # the expected size of the next range, if the credit was too little for it
+    bytes_read: int = 0
     remote: bool = False  # read time was mostly network latency, which doesn't grow with ranges
     # With Filter or FlatMap, a uint64 for each row that tells which record it came from.
     record_keys: bytes = b""
     key_report: KeyReport | None = None  # None if no Example was parsed
+    containers: bytes = b""  # for late stages: pickled, and only workers decode it
 
 
 class IndexProgress(_Tagged, frozen=True):
@@ -149,9 +211,9 @@ class Failed(_Tagged, frozen=True):
 
 
 Read: TypeAlias = ReadRanges | ReadStream
-Task: TypeAlias = ListShards | IndexShards | Read
-Header: TypeAlias = ShardList | ShardRanges | ChunkHeader | IndexProgress | Failed
-Answer: TypeAlias = tuple[Header, list[Any]]  # and the frames that follow the header
+Task: TypeAlias = ListShards | IndexShards | Read | RunLate | Assemble
+Header: TypeAlias = ShardList | ShardRanges | ChunkHeader | Assembled | IndexProgress | Failed
+Answer: TypeAlias = tuple[Header, list[Any]]  # and the arrays of bytes that follow it
 
 encode = msgpack.Encoder().encode
 decode_versions = msgpack.Decoder(Versions).decode

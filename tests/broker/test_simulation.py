@@ -19,6 +19,7 @@ from support.simulation import Weather, World
 
 SEEDS = int(os.environ.get("SIMULATION_SEEDS", 9))  # set it higher for a long search
 FEATURES = {"id": sl.Fixed("int64"), "blob": sl.Fixed("bytes")}
+LARGEST_RANGE = 2 * 3 * 40_000  # three large records, and a FlatMap that doubles them
 
 
 def wild(number):
@@ -96,6 +97,7 @@ def test_any_schedule_gives_the_same_batches_within_the_budget(folder, simulate,
         loss=random.choice([0, 0.02, 0.15]),
         calm=random.choice([None, 2, 6]),
         direct=random.random() < 0.8,
+        shared=seed % 2 == 0,
     )
     world_size = random.choice([1, 1, 3])
     settings = {"shuffle": random.choice([0, 5, 300, 2000]), "seed": seed}
@@ -121,7 +123,8 @@ def test_any_schedule_gives_the_same_batches_within_the_budget(folder, simulate,
             found.append(batch)
             world.pass_time(random.choices([0, 0.1, 3, 70], [30, 30, 6, 1])[0])
     assert plain(found) == expected
-    assert scales.most_beside_largest <= budget
+    # Where rows grow more than in a worker's last task, it may send more than it had credit for.
+    assert scales.most_beside_largest <= budget + workers * LARGEST_RANGE
 
 
 def test_the_worst_weather_has_every_mishap(dataset, simulate):
@@ -130,6 +133,33 @@ def test_the_worst_weather_has_every_mishap(dataset, simulate):
     options = sl.Options(prefetch_bytes=3000, prefetch_batches=0, timeout=3000, connect_timeout=600)
     assert plain(batches(dataset, 9, shuffle=5, workers=3, options=options)) == expected
     assert set(world.mishaps) == {"loss", "death", "pause", "restart"}
+
+
+def late_draw(row, rng):
+    return row | {"late": np.full(50, rng.integers(1000))}
+
+
+def reversed_ids(batch, rng):
+    return batch | {"id": batch["id"][::-1], "noise": rng.random(len(batch["id"]))}
+
+
+@pytest.mark.parametrize("seed", range(SEEDS // 3))
+@pytest.mark.parametrize("batch_transform", [None, reversed_ids])
+def test_a_worker_that_is_paused_in_mid_write_changes_nothing(
+    folder, simulate, seed, batch_transform
+):
+    dataset = sl.Dataset(folder, FEATURES, transform=[draw, sl.AfterShuffle(late_draw)])
+    settings = {"shuffle": 20, "batch_transform": batch_transform}
+    expected = plain(batches(dataset, 9, **settings))
+    world = simulate(Random(seed), 3, Weather(delay=0.02, loss=0.02, calm=0.7, shared=True))
+    options = sl.Options(prefetch_bytes=20_000, timeout=3000, connect_timeout=600)
+    with sl.Loader(dataset, 9, workers=3, options=options, **settings) as loader:
+        for _ in range(50):
+            loader.set_epoch(0)
+            assert plain(list(iter(loader))) == expected
+            if world.mishaps["pause in mid-write"] >= 3:
+                return
+    pytest.fail("too few workers were paused in mid-write")
 
 
 @pytest.mark.parametrize("delay", [0.001, 0.6])

@@ -5,10 +5,18 @@ import numpy as np
 import pytest
 
 import shardline as sl
-from shardline_loader.data import object_codec
+from shardline_loader.data import (
+    Refs,
+    decode_batches,
+    encode_batches,
+    object_codec,
+    private_bytes,
+    repack,
+    unpack,
+    unpack_spans,
+)
 from shardline_loader.data.columns import Padded, Ragged, Scaled, Spans, objects, offsets_of, take
 from shardline_loader.data.encode import Packed, pack
-from shardline_loader.data.gather import Rows
 from shardline_loader.data.layout import ColumnLayout, Layout
 from support import plain
 from support.framed import code_paths, one_batch
@@ -79,31 +87,68 @@ def as_sent(layout):
     return msgspec.msgpack.decode(msgspec.msgpack.encode(layout), type=Layout)
 
 
-def round_trip(columns, count, sent, index):
+def received(columns, count):
+    """As the trainer has them: at any alignment, and with a layout that was in a message."""
     packed = pack(columns, count)
-    frames = [np.asarray(frame).tobytes() for frame in packed.frames(sent)]
-    return Rows.of(Packed.received(as_sent(packed.layout), sent, frames), [*columns]).unpack(index)
+    data = np.frombuffer(b"." + packed.data.tobytes(), np.uint8)[1:]
+    return Refs.of(Packed(as_sent(packed.layout), packed.names, count, data))
 
 
-@pytest.mark.parametrize(("count", "sent", "taken"), [(1, 1, 1), (7, 4, 9), (150, 150, 131)])
-def test_every_kind_of_column(count, sent, taken):
+def round_trip(columns, count, index):
+    return unpack(received(columns, count)[index], [len(index)]).split()[0]
+
+
+@pytest.mark.parametrize(("count", "taken"), [(1, 1), (7, 9), (150, 131)])
+def test_every_kind_of_column(count, taken):
     rng = np.random.default_rng(count)
-    columns, index = every_column(rng, count), rng.integers(0, sent, taken)
-    batch = round_trip(columns, count, sent, index)
+    columns, index = every_column(rng, count), rng.integers(0, count, taken)
+    batch = round_trip(columns, count, index)
     assert list(batch) == list(columns)
     for name, column in columns.items():
         expected = plain(in_a_batch(take(column, index)))
         assert plain(batch[name]) == expected, name
-        assert plain(round_trip({name: column}, count, sent, index)[name]) == expected, name
+        assert plain(round_trip({name: column}, count, index)[name]) == expected, name
         values = batch[name].values if isinstance(batch[name], Ragged) else batch[name]
         assert values.flags.writeable and values.flags.c_contiguous and values.flags.aligned
+
+
+@pytest.mark.parametrize("sizes", [[5, 5, 5], [0, 4, 4, 0, 1, 9, 0]], ids=str)
+@pytest.mark.parametrize("way", ["direct", "repacked", "in a message", "not widened"])
+def test_several_batches_from_several_chunks(sizes, way):
+    rng = np.random.default_rng(0)
+    columns = every_column(rng, 60)
+    parts = [{n: take(c, rows) for n, c in columns.items()} for rows in np.split(np.arange(60), 20)]
+    index = rng.integers(0, 60, sum(sizes))
+    refs = Refs.joined([received(part, 3) for part in parts])[index]
+    if way == "repacked":
+        refs = Refs.of(repack(refs))
+    results = [unpack(Refs(refs.index, refs.used_chunks()), sizes, widen=way != "not widened")]
+    if way == "in a message":
+        headers, arrays = encode_batches(results, private_bytes)
+        headers = msgspec.msgpack.decode(
+            msgspec.msgpack.encode(headers), type=list[type(headers[0])]
+        )
+        results = decode_batches(headers, [np.frombuffer(a.tobytes(), np.uint8) for a in arrays])
+    found = results[0].split()
+    assert isinstance(found[0]["scaled"], Scaled) == (way == "not widened")
+    for batch, rows in zip(found, np.split(index, np.cumsum(sizes)[:-1]), strict=True):
+        expected = {name: in_a_batch(take(column, rows)) for name, column in columns.items()}
+        assert plain({name: in_a_batch(c) for name, c in batch.items()}) == plain(expected)
+
+
+def test_spans_are_packed_as_bytes_objects_are():
+    items = [bytes([size % 251]) * size for size in (0, 1, 253, 255, 256, 65533, 65535, 65536)]
+    offsets = offsets_of(list(map(len, items)))
+    spans = Spans(np.frombuffer(b"".join(items), np.uint8), offsets[:-1], offsets[1:])
+    assert pack({"x": spans}, 8).data.tobytes() == pack({"x": objects(items)}, 8).data.tobytes()
+    assert in_a_batch(unpack_spans(received({"x": spans}, 8)[::-1], "x")).tolist() == items[::-1]
 
 
 def test_integers_survive_narrowing_at_each_edge():
     edges = [*EDGES, 2**63 - 1, -(2**63)]
     rows = [[low] * size + [high] for low in edges for high in edges for size in (1, 37)]
     column = Ragged(np.concatenate(rows), offsets_of(list(map(len, rows))))
-    batch = round_trip({"x": column}, len(rows), len(rows), np.arange(len(rows)))
+    batch = round_trip({"x": column}, len(rows), np.arange(len(rows)))
     assert [row.tolist() for row in batch["x"]] == rows
 
 
@@ -120,7 +165,7 @@ def test_every_dtype_of_numbers_is_sent():
     codes = "?" + np.typecodes["AllInteger"] + np.typecodes["AllFloat"]
     columns = {code: np.zeros(1, code) for code in codes}
     columns["boxed"] = objects([list(columns.values())])
-    batch = round_trip(columns, 1, 1, np.arange(1))
+    batch = round_trip(columns, 1, np.arange(1))
     assert plain(batch) == plain(columns)
 
 
@@ -138,22 +183,25 @@ def int64s(*values):
 
 
 @pytest.mark.parametrize(
-    ("pad", "frames"),
+    ("pad", "data"),
     [
-        (b"", []),
-        (b"", [int64s(2)]),
-        (b"", [int64s(2), int64s(0), bytes(8)]),
-        (b"", [int64s(2**40), int64s(0, 8), bytes(8)]),
-        (b"", [int64s(-1), int64s(0, 8), bytes(8)]),
-        (b"", [int64s(2), int64s(0, 9), bytes(8)]),
-        (b"\0", [int64s(2), int64s(0, 2), bytes(2)]),  # it would leave most of the batch unwritten
+        (b"", b""),
+        (b"", int64s(2, 24)),
+        (b"", int64s(2, 24, 8)),
+        (b"", int64s(2**40, 24, 8, 0)),
+        (b"", int64s(-1, 24, 8, 0)),
+        (b"", int64s(2, 24, 9, 0)),
+        (b"", int64s(2, 25, 8, 0)),
+        (b"", int64s(2, -8, 8, 0)),
+        (b"\0", int64s(2, 24, 2, 0)),  # it would leave most of the batch unwritten
     ],
 )
-def test_frames_that_do_not_fit_their_layout_are_refused(pad, frames):
-    def unpack(pad, frames):
+def test_chunks_that_do_not_fit_their_layout_are_refused(pad, data):
+    def column(pad, data):
         layout = (ColumnLayout("x", "padded", "int32", (), pad),)
-        return Rows.of(Packed.received(layout, 1, frames), ["x"]).unpack(np.arange(1))["x"]
+        refs = Refs.of(Packed(layout, ["x"], 1, np.frombuffer(data, np.uint8)))
+        return unpack(refs, [1]).split()[0]["x"]
 
-    assert unpack(b"", [int64s(2), int64s(0, 8), bytes(8)]).tolist() == [[0, 0]]
+    assert column(b"", int64s(2, 24, 8, 0)).tolist() == [[0, 0]]
     with pytest.raises(ValueError):
-        unpack(pad, frames)
+        column(pad, data)

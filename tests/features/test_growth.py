@@ -11,7 +11,7 @@ import pytest
 
 import shardline as sl
 from shardline_workers.chunk import rows
-from shardline_workers.tasks import read
+from shardline_workers.tasks import chunks
 from support import batches, plain, write_file
 from support.example_wire import example, field, ints
 from support.inference import features_of, picture
@@ -115,10 +115,10 @@ def test_a_task_that_is_too_large_is_cut_short(tmp_path, monkeypatch, compressio
     records = [{"id": n, "x": zlib.compress(bytes(1000 * (n >= 300)))} for n in range(2000)]
     features = {"id": sl.Fixed("int64"), "x": sl.Raw("uint8", None, compression="zlib")}
     dataset = sl.Dataset(write_file(tmp_path / "data", records, compression), features)
-    expected, sizes, pack = plain(batches(dataset, 100, shuffle=shuffle)), [], read.pack
+    expected, sizes, pack = plain(batches(dataset, 100, shuffle=shuffle)), [], chunks.pack
     monkeypatch.setattr(rows, "MAX_RECORD_BYTES", 300_000)
     monkeypatch.setattr(
-        read, "pack", lambda columns, n: sizes.append(len(columns["x"].values)) or pack(columns, n)
+        chunks, "pack", lambda own, *rest: sizes.append(len(own["x"].values)) or pack(own, *rest)
     )
     assert plain(batches(dataset, 100, shuffle=shuffle)) == expected
     assert 0 < max(sizes) <= 300_000

@@ -332,7 +332,7 @@ def test_a_slow_first_window_is_mentioned_once(make, monkeypatch, caplog, progre
 def test_an_error_is_not_buried_under_the_loader_s_frames():
     with pytest.raises(sl.SchemaError) as caught:
         next(iter(loader(sl.Dataset(folder_of(FEW), {"ids": sl.Fixed("int64")}), 4)))
-    assert [entry.name for entry in caught.traceback][1:] == ["__next__", "_deliver"]
+    assert [entry.name for entry in caught.traceback][1:] == ["__next__"]
 
 
 def test_a_path_stands_for_a_dataset():

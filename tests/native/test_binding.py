@@ -1,5 +1,7 @@
 """The compiled core checks each size and index before it touches a buffer."""
 
+import mmap
+
 import numpy as np
 import pytest
 
@@ -16,6 +18,14 @@ def room(*shape):
 
 def request(kind=3, width=1, values=(1, 8)):
     return [(b"key", kind, width, room(*values))]
+
+
+def rows(chunk, count, row_size, row):
+    return [(7, chunk, count)], row_size, i64((7 << 32) + row)
+
+
+def spanning(start, size):
+    return rows(i64(start, size, 0), 1, 16, 0)
 
 
 DATA = bytes(16)
@@ -72,48 +82,55 @@ CALLS = {
             ],
         },
     ),
-    "unpack_fields": (
-        [room(16), 8, i64(1), [(room(4), 4, 4)]],
-        {0: [room(15)], 1: [-8], 2: [i64(2), i64(-1)], 3: [[(room(3), 4, 4)], [(room(4), 5, 4)]]},
+    "pack_spans": (
+        [DATA, i64(4), i64(16), room(14)],
+        {1: [i64(-1), i64(3)], 2: [i64(17)], 3: [room(13), room(15), bytes(14)]},
     ),
-    "scatter_rows": (
-        [room(16), 8, i64(1), room(8)],
-        {0: [room(15), DATA], 2: [i64(2), i64(-1)], 3: [room(7)]},
+    "unpack_fields": (
+        [rows(room(16), 2, 8, 1), [(room(4), 4, 4)]],
+        {
+            0: [
+                rows(room(15), 2, 8, 1),
+                rows(room(16), -1, 8, 1),
+                rows(room(16), 2, -8, 1),
+                *(rows(room(16), 2, 8, row) for row in (2, -1, 2**32, 2**33)),
+                ([], 8, i64(0)),
+                ([None], 8, i64(0)),
+            ],
+            1: [[(room(3), 4, 4)], [(room(4), 5, 4)]],
+        },
     ),
     "scale_rows": (
-        [room(12), 12, i64(0), (0, 4, 4, 1, 1), room(16)],
+        [rows(room(12), 1, 12, 0), (0, 4, 4, 1, 1), room(16)],
         {
-            2: [i64(1)],
-            3: [
+            0: [rows(room(12), 1, 12, 1)],
+            1: [
                 (9, 4, 4, 1, 1),
                 (0, 4, 5, 1, 1),
                 (0, 4, 4, 2, 1),
                 (0, 4, 4, 0, 1),
                 (0, 4, 4, 1, 0),
             ],
-            4: [room(15), room(17)[1:]],
+            2: [room(15), room(17)[1:]],
         },
     ),
     "narrow_rows": (
         [i64(1, 2), i64(0, 2), room(16), i64(0)],
         {1: [i64(0, 3), i64(2, 1), i64()], 2: [room(1)], 3: [i64()]},
     ),
-    "store_variable_parts": (
-        [[b""], i64(0), DATA, i64(0, 16)],
-        {0: [[], (b"",)], 1: [i64(1), i64(-1)], 3: [i64(0, 17), i64(2, 1), i64(0), i64()]},
-    ),
     "widen_rows": (
-        [[b"ab"], i64(0), i64(2), 1, 3, bytes(8), room(24)],
+        [spanning(16, 2), 0, i64(2), i64(3), 1, bytes(8), room(24)],
         {
-            0: [[b"abc"], [], ["ab"]],
-            1: [i64(1), i64(-1)],
+            0: [spanning(*span) for span in [(16, 3), (23, 2), (-1, 2), (25, 0), (16, -2)]],
+            1: [1, -1],
             2: [i64(3), i64(-2), i64()],
-            3: [-1, 2, 2**62],
-            4: [1, 4, 2**61 + 3],
+            3: [i64(1), i64(4), i64(-3), i64(2**61 + 3), i64()],
+            4: [-1, 2, 2**62],
             5: [b""],
             6: [room(23), room(32)],
         },
     ),
+    "compare_and_swap": ([i64(0), 0, 1], {0: [room(7), room(9)[1:], i64(0, 0), bytes(8)]}),
     "crop_images": (
         [room(1, 12), (2, 2), 3, i64(-1, 1, 1), (1, 2), room(6)],
         {
@@ -165,7 +182,17 @@ def test_wrong_buffers_are_refused(name):
 
 def test_every_function_with_a_size_to_check_is_tried():
     functions = {name for name in dir(_core) if not name.startswith("_")}
-    assert functions - set(CALLS) == {"masked_crc", "use_portable_code"}
+    on_pages = {"make_private", "make_shared"}
+    assert functions - set(CALLS) == {"masked_crc", "use_portable_code", "memory_file", *on_pages}
+
+
+@pytest.mark.parametrize("part", [slice(1, None), slice(100), slice(0)])
+def test_only_whole_pages_are_mapped_anew(part):
+    pages = memoryview(mmap.mmap(-1, 2 * mmap.PAGESIZE))[part]
+    with pytest.raises(ValueError, match="whole pages"):
+        _core.make_private(pages)
+    with pytest.raises(ValueError, match="whole pages"):
+        _core.make_shared(pages, 0, 0)
 
 
 def test_a_refused_call_lets_go_of_its_buffers():

@@ -11,7 +11,7 @@ import shardline as sl
 from shardline import ops
 from shardline_workers.chunk.stage import Op
 from shardline_workers.ops.values import widened
-from shardline_workers.tasks import read
+from shardline_workers.tasks import chunks
 from support import plain
 from support.framed import code_paths
 from support.images import (
@@ -79,14 +79,14 @@ def test_a_flip_takes_along_numbers_that_vary_with_the_column(tmp_path):
 
 
 def test_bytes_stay_narrow_on_the_wire_and_in_the_buffer(tmp_path, monkeypatch):
-    pack, sizes = read.pack, set()
+    pack, sizes = chunks.pack, set()
 
-    def measuring(columns, count):
-        packed = pack(columns, count)
-        sizes.add((packed.fixed.shape[1], len(packed.variable)))
+    def measuring(columns, count, empty):
+        packed = pack(columns, count, empty)
+        sizes.add((len(packed.data) / count, sum(c.has_variable_part for c in packed.layout)))
         return packed
 
-    monkeypatch.setattr(read, "pack", measuring)
+    monkeypatch.setattr(chunks, "pack", measuring)
     transform = [
         ops.Cast("x", dtype="float32"),
         ops.RandomCrop("x", size=30),

@@ -245,7 +245,9 @@ def test_the_next_tasks_ranges_are_fetched_during_this_one(server, data):
 def test_waiting_does_not_shrink_tasks():
     def ranges_after(read_seconds):
         sizer, seconds = TaskSizer(), {"read": read_seconds, "parse": 0.001}
-        header = ChunkHeader(None, [], "", [1] * 4, [0] * 4, {}, False, 0, 2**22, 0, seconds, True)
+        header = ChunkHeader(
+            None, [], "", [1] * 4, [0] * 4, {}, 0, seconds, bytes_read=2**22, remote=True
+        )
         sizer.observe(header, 2**22)
         return sizer.ranges(sizer.chunk_bytes)
 

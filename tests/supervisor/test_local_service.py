@@ -156,13 +156,14 @@ def test_reading_ahead_changes_no_batch_and_no_state(tmp_path, compression):
             loader.load_state_dict(saved)
             train(loader)
             broken.touch()
+            loader.load_state_dict(loader.state_dict())  # or the next epoch may be read already
             with pytest.raises(sl.TransformError, match="KeyError") as caught:
                 train(loader)
             told.append((str(caught.value), loader.state_dict()))
             broken.unlink()
             loader.load_state_dict(loader.state_dict())
             train(loader)
-        assert ("shardline" in threads) == bool(workers)
+        assert ("shardline_0" in threads) == bool(workers)
         return told
 
     assert story(workers=1) == story(workers=0)

@@ -4,10 +4,12 @@ import heapq
 import itertools
 import signal
 from collections import Counter, deque
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 from shardline._service.connection import Channel
 from shardline_loader import tasks
+from shardline_loader.memory import Mapping, Pool
 from shardline_loader.net.transport import Received
 from shardline_loader.protocol import messages
 from shardline_loader.protocol.messages import (
@@ -15,7 +17,6 @@ from shardline_loader.protocol.messages import (
     Lease,
     Relay,
     Reply,
-    TaskRequest,
     WorkerExit,
 )
 from shardline_workers.crash_marker import CrashMarker
@@ -31,12 +32,32 @@ class Weather:
     loss: float = 0.0
     calm: float | None = None  # mean seconds between mishaps
     direct: bool = True  # whether the client can reach the workers
+    shared: bool = False  # whether they have shared memory
+
+
+class SlowMapping(Mapping):
+    """Claims a block when its task begins, and writes when it ends. A mishap may come between."""
+
+    def claim(self, block):
+        self._claim = ExitStack()
+        self._output = self._claim.enter_context(super().writing(block))
+        self.has_block = block is not None and self._output.split([])[0] is not None
+
+    @contextmanager
+    def writing(self, block):
+        yield self._output
+        self.finish()
+
+    def finish(self):
+        self._claim.close()
+        self.has_block = False
 
 
 class Worker(Link):
     def __init__(self, world, name):
         self.world, self.name = world, name
-        self.runner = Runner(self, HOST, name.decode(), CrashMarker())
+        self.memory = world.memory and SlowMapping(world.memory.descriptor)
+        self.runner = Runner(self, HOST, name.decode(), CrashMarker(), None, self.memory)
         self.inbox = deque()
         self.lease = None
         self.alive, self.paused_until, self.due = True, 0.0, 0.0
@@ -71,12 +92,16 @@ class Worker(Link):
         due = self.due
         if world.time >= due:
             self.runner.handle(self.lease)
+            if self.memory and self.lease:
+                self.memory.finish()  # if the task could not be run
             world.tasks_run += self.lease is not None
             self.lease, self.due = None, world.time + IDLE_SECONDS
         while self.inbox and self.lease is None and not isinstance(self.inbox[0], Lease):
             self.runner.handle(self.inbox.popleft())
         if self.inbox and self.lease is None:
             self.lease = self.inbox.popleft()
+            if self.memory:
+                self.memory.claim(self.lease.into)
             self.due = world.time + world.random.expovariate(50)
         if self.due != due:
             world.at(self.due, self.wake)
@@ -90,6 +115,7 @@ class World(Channel):
 
     def __init__(self, random, workers, weather):
         self.random, self.weather = random, weather
+        self.memory = Pool() if weather.shared else None
         self.time, self.tasks_run = 0.0, 0
         self.connected_workers, self.inbox = [], deque()
         self.mishaps = Counter()
@@ -97,7 +123,6 @@ class World(Channel):
         self._arrivals = {}  # each link keeps its order
         self._scheduler = CheckedScheduler()
         self._workers, self._exits = {}, []
-        self._credits = {}  # by job and task
         self.on_chunk = lambda task, size: None
         for _ in range(workers):
             self.at(random.random(), self.start_worker)
@@ -110,10 +135,6 @@ class World(Channel):
         return self.time
 
     def send(self, message):
-        if isinstance(message, TaskRequest):
-            for spec in message.specs:
-                task = tasks.decode_task(spec.body)
-                self._credits[message.job, spec.task] = getattr(task, "credit", 0)
         self.to_broker(CLIENT, message)
 
     def receive(self, timeout):
@@ -125,7 +146,8 @@ class World(Channel):
         self.connected_workers = endpoints
 
     def close(self):
-        pass
+        if self.memory:
+            self.memory.close()
 
     def at(self, time, action):
         heapq.heappush(self._events, (time, next(self._numbers), action))
@@ -144,10 +166,8 @@ class World(Channel):
 
     def carry(self, sender, receiver, message, frames=()):
         encoded, frames = messages.encode(message), [bytearray(frame) for frame in frames]
-        # A reply with no range in it only asks for more credit.
         if isinstance(message, Reply) and getattr(tasks.decode_header(frames[0]), "rows", None):
-            size = sum(map(len, frames[1:]))
-            assert size <= self._credits[message.job, message.task]
+            size = sum(map(len, frames[1:])) + sum(at[1] for at in message.stored or () if at)
             self.on_chunk((message.job, message.task), size)
         if self.random.random() < self.weather.loss:
             self.mishaps["loss"] += 1
@@ -198,7 +218,10 @@ class World(Channel):
         elif not (running := self._running()):
             return
         elif kind == "pause":
-            self.random.choice(running).paused_until = self.time + self.random.choice([0.3, 2, 12])
+            worker = self.random.choice([w for w in running if w.lease] or running)
+            worker.paused_until = self.time + self.random.choice([0.3, 2, 12])
+            if worker.lease and worker.memory and worker.memory.has_block:
+                self.mishaps["pause in mid-write"] += 1
         else:
             worker = self.random.choice(running)
             worker.alive = False

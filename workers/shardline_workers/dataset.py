@@ -5,10 +5,10 @@ transforms), which a Loader sends to the workers.
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import replace
 from functools import cached_property
-from itertools import islice
+from itertools import islice, pairwise
 from numbers import Real
 from typing import Any, Self, TypeAlias
 
@@ -17,7 +17,7 @@ from shardline_loader.plan import Purpose, derive
 
 from .chunk import Op
 from .features import Features, FeatureSpec, Fixed, Image, Parse, Raw, VarLen
-from .functions import Batched, Map, Outputs, RowFunction, Views
+from .functions import AfterShuffle, Batched, Map, Outputs, RowFunction, Views
 from .pipeline import Parser, Pipeline
 from .sources import (
     Arrays,
@@ -351,6 +351,17 @@ def _transform(given: Any) -> Op | RowFunction | Batched:
     return Map(given)
 
 
+def _check_order(transforms: Sequence[Op | RowFunction | Batched]) -> None:
+    functions = [each for each in transforms if not isinstance(each, Op)]
+    for first, second in pairwise(functions):
+        if isinstance(first, AfterShuffle) and not isinstance(second, AfterShuffle):
+            raise ValueError(
+                f"transform= has {second!r} after {first!r}, where only built-in ops and "
+                "sl.AfterShuffle can run. Put it earlier or, if it turns one row into one row, "
+                "wrap it in sl.AfterShuffle."
+            )
+
+
 def _pipeline(
     source: Source,
     features: Mapping[str, FeatureSpec] | None,
@@ -363,5 +374,6 @@ def _pipeline(
     single = callable(transform) or isinstance(transform, str | Mapping | Set)
     listed = transform if isinstance(transform, Iterable) and not single else [transform]
     transforms = tuple(map(_transform, listed))
+    _check_order(transforms)
     declared = _specs("outputs", outputs or {}, Fixed | VarLen)
     return Pipeline(source, features, transforms, declared, parser)

@@ -1,68 +1,94 @@
 """The interface through which a loader runs tasks, and the in-process backend for `workers=0`."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from enum import IntEnum
+from typing import TypeVar
 
+from shardline_loader.data import Array, Refs
 from shardline_loader.errors import Fault
-from shardline_loader.tasks import Answer, Failed, Settings, Task
+from shardline_loader.memory import Pool
+from shardline_loader.protocol import SharedBlock
+from shardline_loader.tasks import Answer, Failed, InputRows, Settings, Task
 from shardline_workers.pipeline import Pipeline
 from shardline_workers.sources import Workspace
 from shardline_workers.tasks import WorkerJob, run_task
 
+from . import task_inputs
+
 Expected = TypeVar("Expected")
+
+
+class Priority(IntEnum):
+    """Workers take a job's tasks in this order, and then in the order of submission."""
+
+    ASSEMBLE = 0
+    SOON = 1  # late stages, and ranges that an earlier task has left out
+    READ = 2
 
 
 @dataclass(eq=False)
 class Request:
-    """A submitted task, like a future: `answer` is filled in when the result arrives."""
+    """A submitted task, like a future: `answer` is filled in when the result arrives.
+
+    Keep the Refs that a task reads until it is answered or cancelled.
+    """
 
     task: Task
     stream: int | None = None  # tasks with the same stream run on the same worker
     progress: Callable[[int], None] = lambda _: None  # called with the bytes indexed so far
+    priority: Priority = Priority.READ
+    expected_bytes: int = 0  # of the result, which sizes its block of shared memory
     answer: Answer | None = None
-    number: int = -1  # within its job; set on submission
+    # These are the backend's.
+    number: int = -1  # within its job
+    block: tuple[Array, SharedBlock] | None = None
+    waited: float = 0.0  # seconds
 
     def fail(self, fault: Fault) -> None:
         self.answer = Failed(fault), []
 
+    def result(self, expected: type[Expected]) -> tuple[Expected, list[Array]]:
+        """The answer's header and arrays. If the task has failed, this raises its error."""
+        assert self.answer is not None
+        header, arrays = self.answer
+        if isinstance(header, Failed):
+            raise header.fault.error()
+        assert isinstance(header, expected)
+        return header, arrays
+
 
 class JobHandle(ABC):
-    """Submits the tasks of one job (one dataset), and collects their results."""
+    """Submits the tasks of one job (one dataset)."""
 
     @abstractmethod
     def submit(self, request: Request) -> None:
-        """Queues a request, which the next `exchange` sends."""
+        """Queues a request, which the backend's next `send` or `wait` sends."""
 
     @abstractmethod
     def cancel(self, request: Request) -> None:
         """Cancels a request whose result is no longer needed."""
 
     @abstractmethod
-    def exchange(self, needed: Request | None = None) -> None:
-        """Sends the submitted requests, and fills in the answers that have arrived.
-
-        If `needed` is given, blocks until that request has its answer.
-        """
+    def wait(self, needed: Request) -> None:
+        """The backend's `wait`."""
 
     @abstractmethod
     def close(self) -> None: ...
 
-    def result(self, request: Request, expected: type[Expected]) -> tuple[Expected, list[Any]]:
-        """Waits for a request's result, and returns its header and frames, or raises its error."""
-        if request.answer is None:
-            self.exchange(request)
-        assert request.answer is not None
-        header, frames = request.answer
-        if isinstance(header, Failed):
-            raise header.fault.error()
-        assert isinstance(header, expected)
-        return header, frames
+    def result(self, request: Request, expected: type[Expected]) -> tuple[Expected, list[Array]]:
+        """Waits for a request's answer, and returns `request.result`."""
+        while request.answer is None:
+            self.wait(request)
+        return request.result(expected)
 
 
 class Backend(ABC):
     """Runs a loader's tasks, either in this process or on workers."""
+
+    memory: Pool | None = None  # shared with the workers, if they are local
 
     @property
     @abstractmethod
@@ -74,6 +100,25 @@ class Backend(ABC):
         """Starts a job. `inferred` holds the encoded features that were inferred from the data."""
 
     @abstractmethod
+    def input_rows(self, refs: Refs) -> InputRows:
+        """These rows, in the form in which a task of this backend can read them."""
+
+    @abstractmethod
+    def send(self) -> None:
+        """Sends the requests that were submitted or cancelled."""
+
+    @abstractmethod
+    def receive(self) -> None:
+        """Fills in the answers that have arrived."""
+
+    @abstractmethod
+    def wait(self, needed: Request, patience: float = math.inf) -> None:
+        """Sends, and blocks until some request is answered, or `needed.waited` passes `patience`.
+
+        The loader's timeouts apply to `needed`.
+        """
+
+    @abstractmethod
     def close(self) -> None: ...
 
 
@@ -81,6 +126,7 @@ class InlineBackend(Backend):
     """Runs each task in the calling thread, at the moment its result is needed."""
 
     def __init__(self) -> None:
+        self._pending: dict[Request, WorkerJob] = {}
         self._jobs: list[JobHandle] = []
 
     @property
@@ -88,29 +134,44 @@ class InlineBackend(Backend):
         return 0
 
     def open(self, pipeline: Pipeline, inferred: bytes, settings: Settings) -> JobHandle:
-        self._jobs.append(
-            _InlineJob(WorkerJob(pipeline.with_inferred(inferred), Workspace(settings)))
-        )
+        job = WorkerJob(pipeline.with_inferred(inferred), Workspace(settings))
+        self._jobs.append(_InlineJob(job, self._pending))
         return self._jobs[-1]
+
+    def input_rows(self, refs: Refs) -> InputRows:
+        return task_inputs.whole_chunks(refs)
+
+    def send(self) -> None:
+        pass
+
+    def receive(self) -> None:
+        pass
+
+    def wait(self, needed: Request, patience: float = math.inf) -> None:
+        _run(needed, self._pending)
 
     def close(self) -> None:
         for job in self._jobs:
             job.close()
 
 
+def _run(request: Request, pending: dict[Request, WorkerJob]) -> None:
+    request.answer = run_task(pending.pop(request), request.task, request.progress)
+
+
 @dataclass
 class _InlineJob(JobHandle):
     job: WorkerJob
+    pending: dict[Request, WorkerJob]  # of all the backend's jobs
 
     def submit(self, request: Request) -> None:
-        pass
+        self.pending[request] = self.job
 
     def cancel(self, request: Request) -> None:
-        pass
+        self.pending.pop(request, None)
 
-    def exchange(self, needed: Request | None = None) -> None:
-        if needed is not None:
-            needed.answer = run_task(self.job, needed.task, needed.progress)
+    def wait(self, needed: Request) -> None:
+        _run(needed, self.pending)
 
     def close(self) -> None:
-        self.job.workspace.cache.clear()
+        self.job.workspace = Workspace(self.job.workspace.settings)

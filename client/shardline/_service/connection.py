@@ -6,14 +6,19 @@ special handling. This module also enforces the loader's timeouts. Sockets and c
 """
 
 import logging
+import math
 import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
 
 from shardline_loader import tasks
 from shardline_loader.children import cause_of
+from shardline_loader.data import Array, Refs
 from shardline_loader.errors import Error, Fault, ServiceError, TransformError, printable
+from shardline_loader.memory import Pool
 from shardline_loader.net import Received
 from shardline_loader.protocol import (
     ClientStats,
@@ -28,10 +33,13 @@ from shardline_loader.protocol import (
 )
 from shardline_loader.tasks import (
     VERSIONS,
+    Assemble,
     IndexProgress,
     IndexShards,
+    InputRows,
     JobSpec,
     ListShards,
+    RunLate,
     Settings,
     Task,
 )
@@ -39,6 +47,7 @@ from shardline_workers.pipeline import Pipeline, pickling
 from shardline_workers.sources import Source
 
 from .._options import Options
+from . import task_inputs
 from .base import Backend, JobHandle, Request
 
 _POLL_SECONDS = 0.05
@@ -47,6 +56,8 @@ _STATS_SECONDS = 1.0
 _OUTAGE_SECONDS = 60.0
 _SILENT_SECONDS = 3.0  # a running broker answers each reminder, so longer silence means an outage
 _WARN_SECONDS = 10.0  # an outage this long is logged
+_WORTH_A_BLOCK = 32 * 2**10  # bytes; a smaller result is cheaper to send as a frame
+_TASKS_PER_PRIORITY = 2**40
 
 _log = logging.getLogger("shardline")
 
@@ -55,6 +66,7 @@ class Channel(ABC):
     """A client's sockets and clock."""
 
     first_connect_timeout = _OUTAGE_SECONDS  # the default wait for the first worker
+    memory: Pool | None = None  # shared with the workers, if they are local
 
     @abstractmethod
     def now(self) -> float: ...
@@ -82,22 +94,6 @@ class Channel(ABC):
         )
 
 
-class Abandoned(Exception):
-    """Raised in a read-ahead thread that is waiting for a result that is no longer needed."""
-
-
-@dataclass
-class TrainerState:
-    """The training loop's state, shared with whichever thread waits for results.
-
-    `waiting` is true while the loop is blocked on a batch, which is when timeouts run. Setting
-    `abandoned` makes a waiting thread raise Abandoned.
-    """
-
-    waiting: bool = True
-    abandoned: bool = False
-
-
 class Connection(Backend):
     """The backend that runs tasks on a broker's workers, whether local or remote."""
 
@@ -105,19 +101,21 @@ class Connection(Backend):
         self,
         channel: Channel,
         options: Options,
-        trainer: TrainerState,
         max_workers: int,
         expected: int,
-        sample_stats: Callable[[Source], ClientStats],
+        sample_stats: Callable[[Source, bool], ClientStats],
     ) -> None:
         """Uses up to `max_workers` workers, of which `expected` are certain to join."""
-        self._channel, self._options, self._trainer = channel, options, trainer
+        self._channel, self._options, self.memory = channel, options, channel.memory
         self._max_workers, self._expected, self._sample_stats = max_workers, expected, sample_stats
         self._jobs: dict[str, _RemoteJob] = {}
         self._present = 0  # the assigned workers, according to the last Status
         self._connect_timeout = options.connect_timeout or channel.first_connect_timeout
         self._served = False  # whether the last poll showed that there are workers
-        self._silent = 0.0  # seconds spent waiting since the broker's last Status
+        self._answers = 0
+        # Seconds spent waiting: since the broker's last Status, without any sign of workers, and
+        # since the last reminder.
+        self._silent = self._unserved = self._quiet = 0.0
 
     @property
     def workers(self) -> int:
@@ -149,36 +147,41 @@ class Connection(Backend):
         if self._jobs.pop(job.name, None):
             self._channel.send(Leave(job.name))
 
-    def exchange(self, needed: Request | None) -> None:
-        """Sends and receives for all jobs. If `needed` is given, blocks until it is answered."""
-        self._receive(0)
+    def input_rows(self, refs: Refs) -> InputRows:
+        shared = self.memory and task_inputs.in_shared_memory(refs, self.memory)
+        return shared or task_inputs.copied(refs)
+
+    def send(self) -> None:
         self._send_requests(waiting=False)
-        # Three timers: `waited` for this task, `unserved` without any sign of workers, and `quiet`
-        # since the last reminder. The first two run only while the training loop is blocked. Each
-        # poll's time is capped, since this process may have been suspended during it.
-        waited = unserved = quiet = 0.0
-        while needed is not None and needed.answer is None:
+
+    def receive(self) -> None:
+        self._receive(0)
+
+    def wait(self, needed: Request, patience: float = math.inf) -> None:
+        self._send_requests(waiting=False)
+        if not needed.waited:
+            self._quiet = self._unserved = 0.0
+        answers = self._answers
+        while self._answers == answers and needed.waited <= patience:
             before = self._channel.now()
             self._served = False
             if self._receive(_POLL_SECONDS) is needed:
-                waited = 0.0
-            if self._trainer.abandoned:
-                raise Abandoned
+                needed.waited = 0.0
+            # Capped, since this process may have been suspended during the poll.
             elapsed = min(self._channel.now() - before, 4 * _POLL_SECONDS)
-            counted = elapsed if self._trainer.waiting else 0.0
             # Start-up and broker outages count against the connect timeout instead.
-            waited += counted if self._present and self._silent < _SILENT_SECONDS else 0.0
-            unserved = 0.0 if self._served else unserved + counted
-            if unserved - counted <= _WARN_SECONDS < unserved:
+            needed.waited += elapsed if self._present and self._silent < _SILENT_SECONDS else 0.0
+            self._unserved = 0.0 if self._served else self._unserved + elapsed
+            if self._unserved - elapsed <= _WARN_SECONDS < self._unserved:
                 _log.warning(
                     "waiting for the broker or its workers, for up to %g s", self._connect_timeout
                 )
             self._silent += elapsed
             if needed.answer is None:
-                self._check_deadlines(needed, waited, unserved)
-                quiet += elapsed
-                self._send_requests(waiting=quiet > _REMIND_SECONDS)
-                quiet %= _REMIND_SECONDS
+                self._check_deadlines(needed, needed.waited, self._unserved)
+                self._quiet += elapsed
+                self._send_requests(waiting=self._quiet > _REMIND_SECONDS)
+                self._quiet %= _REMIND_SECONDS
 
     def _check_deadlines(self, needed: Request, waited: float, unserved: float) -> None:
         if waited > self._options.timeout:
@@ -197,7 +200,7 @@ class Connection(Backend):
             if job.changed or (waiting and job.pending):
                 stats = None
                 if job.reading and now - job.stats_sent_at > _STATS_SECONDS:
-                    stats, job.stats_sent_at = self._sample_stats(job.source), now
+                    stats, job.stats_sent_at = self._sample_stats(job.source, waiting), now
                 self._channel.send(job.next_message(waiting, self._max_workers, stats))
 
     def _receive(self, timeout: float) -> Request | None:
@@ -222,9 +225,19 @@ class Connection(Backend):
                     progressed.append(request)
                     continue
                 else:
-                    request.answer = header, frames[1:]
+                    request.answer = header, self._arrays(request, message, frames[1:])
                 job.complete(request)
+                self._answers += 1
         return min(progressed, key=lambda request: request.number, default=None)
+
+    def _arrays(self, request: Request, reply: Reply, frames: list[Any]) -> list[Array]:
+        """A result's arrays. Those in the request's block keep that block from being reused."""
+        sent = [np.frombuffer(frame, np.uint8) for frame in frames]
+        if not (reply.stored and request.block and self.memory):
+            return sent
+        block, rest = request.block[0], iter(sent)
+        self.memory.note_filled(block, max(map(sum, filter(None, reply.stored)), default=0))
+        return [block[at[0] : at[0] + at[1]] if at else next(rest) for at in reply.stored]
 
     def _on_status(self, job: "_RemoteJob", status: Status) -> None:
         self._silent, job.as_of = 0.0, status.time
@@ -258,7 +271,11 @@ class _RemoteJob(JobHandle):
         self.endpoints: list[str] = []
 
     def submit(self, request: Request) -> None:
-        request.number, self._next_number = self._next_number, self._next_number + 1
+        # The broker leases the lowest number first.
+        request.number = request.priority * _TASKS_PER_PRIORITY + self._next_number
+        self._next_number += 1
+        if (memory := self._connection.memory) and request.expected_bytes >= _WORTH_A_BLOCK:
+            request.block = memory.allocate(request.expected_bytes * 5 // 4)
         self.pending[request.number] = request
         self.unsent.add(request.number)
         self.reading |= not isinstance(request.task, ListShards)
@@ -266,7 +283,7 @@ class _RemoteJob(JobHandle):
 
     def cancel(self, request: Request) -> None:
         if self.pending.pop(request.number, None):
-            self.changed = True
+            self.changed, request.block = True, None
 
     def complete(self, request: Request) -> None:
         """Drops an answered request. The broker can learn of it later, with the next message.
@@ -274,12 +291,16 @@ class _RemoteJob(JobHandle):
         That is safe because the broker repeats a task only after a reminder that lists it.
         """
         del self.pending[request.number]
+        request.block = None
 
     def next_message(
         self, waiting: bool, max_workers: int, stats: ClientStats | None
     ) -> TaskRequest:
         unsent = [request for number, request in self.pending.items() if number in self.unsent]
-        specs = [TaskSpec(r.number, tasks.encode(r.task), r.stream) for r in unsent]
+        specs = [
+            TaskSpec(r.number, tasks.encode(r.task), r.stream, r.block and r.block[1])
+            for r in unsent
+        ]
         job_spec = self._job_spec if self.job_spec_unsent else None
         self.unsent.clear()
         self.job_spec_unsent = self.changed = False
@@ -296,8 +317,8 @@ class _RemoteJob(JobHandle):
             stats,
         )
 
-    def exchange(self, needed: Request | None = None) -> None:
-        self._connection.exchange(needed)
+    def wait(self, needed: Request) -> None:
+        self._connection.wait(needed)
 
     def close(self) -> None:
         self._connection.leave(self)
@@ -306,15 +327,25 @@ class _RemoteJob(JobHandle):
 def _describe(task: Task) -> str:
     if isinstance(task, ListShards):
         return "listing the files"
+    if isinstance(task, Assemble):
+        return "assembling batches"
     shards = task.shards if isinstance(task, IndexShards) else list(task.shards.values())
     others = f" and {len(shards) - 1} more" if len(shards) > 1 else ""
-    doing = "indexing" if isinstance(task, IndexShards) else "reading"
+    doing = {IndexShards: "indexing", RunLate: "transforming rows of"}.get(type(task), "reading")
     return f"{doing} {printable(shards[0].path)}{others}"
 
 
 def _crash_error(source: Source, task: Task, worker_exit: WorkerExit) -> Error:
     how = cause_of(worker_exit.code)
-    if isinstance(task, ListShards | IndexShards) or worker_exit.shard not in task.shards:
+    if isinstance(task, Assemble) and task.spec.keys:
+        return TransformError(
+            f"batch_transform crashes every worker ({how}). "
+            "Run it with workers=0 and `python -X faulthandler` to see where."
+        )
+    if (
+        isinstance(task, ListShards | IndexShards | Assemble)
+        or worker_exit.shard not in task.shards
+    ):
         return ServiceError(
             f"workers keep dying ({how}) at the task of {_describe(task)}. "
             "Run it with workers=0 and `python -X faulthandler` to see where."

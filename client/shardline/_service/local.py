@@ -12,6 +12,7 @@ from contextlib import ExitStack, suppress
 from shardline_loader import children
 from shardline_loader.children import Child
 from shardline_loader.errors import ServiceError, printable
+from shardline_loader.memory import Pool
 from shardline_loader.net import Received
 from shardline_workers.supervisor import LocalEndpoints
 
@@ -34,8 +35,15 @@ class LocalChannel(SocketChannel):
             folder = _new_folder()
             stack.callback(shutil.rmtree, folder, ignore_errors=True)
             stack.callback(os.close, _lock(folder))
+            with suppress(OSError):  # without shared memory, results are sent as frames
+                self.memory = Pool()
+                stack.callback(self.memory.close)
+            files = [self.memory.descriptor] if self.memory else []
             self._supervisor = Child(
-                children.command("shardline_workers.supervisor", folder, workers, os.getpid()),
+                children.command(
+                    "shardline_workers.supervisor", folder, workers, os.getpid(), *files
+                ),
+                pass_fds=files,
                 env=children.environment(),
                 stop_seconds=_STOP_SECONDS,
             )

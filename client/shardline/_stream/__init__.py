@@ -1,21 +1,25 @@
-"""The trainer's data path, from read tasks to batches.
+"""The trainer's data path, from read tasks to batches. It moves references, not rows.
 
 Rows pass through these files in order:
 
-- prefetch.py submits read tasks to the workers, and task_size.py sizes those tasks.
-- shuffle.py is the shuffle buffer.
-- stream.py connects the plan, the prefetcher and the buffer, for one dataset.
-- batches.py cuts one dataset's rows into batches, and mix.py does so for a Mix.
-- batch_thread.py runs all of that in a background thread.
+- prefetch.py submits read tasks, task_size.py sizes them, and chunks.py opens their results.
+- shuffle.py is the shuffle buffer, and bookmarks.py finds positions within it.
+- late.py submits the stages that run after the shuffle.
+- stream.py connects those for one dataset, through the queues of runs.py.
+- batches.py cuts one dataset's rows into the BatchPlans of plans.py, and mix.py does so for a Mix.
+- assembly.py has the planned batches assembled.
+- delivery.py drives all of that, and lookahead.py limits its work on the next epoch.
 
 session.py owns these parts and the connection to the workers. catalog.py caches what is known about
 a dataset, with indexing.py to find its ranges. row_size.py estimates the size of a row, for
 shuffle=True.
 """
 
-from .batches import Step, step_count
+from .batches import step_count
 from .catalog import Catalog, Listing
+from .delivery import Step
+from .plans import Events
 from .session import Session
 from .stream import Batching
 
-__all__ = ["Batching", "Catalog", "Listing", "Session", "Step", "step_count"]
+__all__ = ["Batching", "Catalog", "Events", "Listing", "Session", "Step", "step_count"]

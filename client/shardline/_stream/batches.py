@@ -1,35 +1,20 @@
-"""Cuts one dataset's rows into batches, and records the loader's position after each.
+"""Cuts one dataset's rows into batches, several at a time, and says where the loader is after each.
 
-A *step* is a batch together with that position. This file picks the batch sizes, so that all ranks
-take the same number of steps, and keeps, drops or pads an epoch's last batch.
+This file picks the batch sizes, so that all ranks take the same number of steps, and keeps or drops
+an epoch's last batch. Positions are worked out only when a state asks for one.
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from bisect import bisect_right
+from collections.abc import Callable, Iterator
+from itertools import accumulate, chain, islice, repeat
 
-import numpy as np
-
-from shardline_loader.errors import Error, Fault, Refused
+from shardline_loader.data import Refs
+from shardline_loader.errors import Error, Refused
 from shardline_loader.plan import Position
 
-from .shuffle import Taken
+from .plans import BatchPlan, Events, Reached
+from .runs import Waiting, locate
 from .stream import Batching, DatasetStream
-
-VALID = "_valid"
-
-
-@dataclass(slots=True)
-class Step:
-    """A batch, and where the loader is once it has been handed over."""
-
-    batch: dict[str, Any]
-    rows: int
-    holes: list[Fault]
-    positions: Sequence[Position] = ()
-    mixed: int = 0
-    ends_epoch: bool = False
-    dropped: int = 0
 
 
 def step_count(left: int, own: int, world_size: int, batching: Batching) -> int:
@@ -51,72 +36,139 @@ def step_sizes(left: int, own: int, world_size: int, batching: Batching) -> Iter
             f"{left:,} rows in batches of {size} leave some of the {world_size} ranks an empty "
             'last step. Use last="pad", or last="drop", or even=False.'
         )
-    for step in range(steps):
-        rows = min(own, size - (spread and step == steps - 2))
-        own -= rows
-        yield rows
+    full = max(0, steps - 2)
+    own -= full * size
+    before_last = min(own, size - spread) if steps > 1 else 0
+    ending = [before_last, min(own - before_last, size)][max(0, 2 - steps) :]
+    return chain(repeat(size, full), ending)
 
 
-def steps(reader: DatasetStream, batching: Batching) -> Iterator[Step]:
-    """A rank with no step ends its epoch with one whose batch is an empty dict."""
-    if not reader.counted:
-        yield from _uncounted_steps(reader, batching)
-        return
-    while batching.repeat:
-        step = _assemble(reader, reader.take(batching.batch_size), batching)
-        step.positions = [reader.position()]
-        yield step
-    start, (left, own) = reader.position(), reader.left()
-    sizes = step_sizes(left, own, start.segment.world_size, batching)
-    step, size = Step({}, 0, []), next(sizes, None)
-    while size is not None:
-        step = _assemble(reader, reader.take(size), batching)
-        own, size = own - size, next(sizes, None)
-        if size is not None:
-            step.positions = [reader.position()]
-            yield step
-    yield _ending(step, start, own)
-
-
-def _ending(step: Step, start: Position, dropped: int) -> Step:
-    step.positions, step.ends_epoch, step.dropped = [Position(start.epoch + 1)], True, dropped
-    return step
-
-
-def _uncounted_steps(reader: DatasetStream, batching: Batching) -> Iterator[Step]:
-    """It reads one batch ahead, since only that shows which is the epoch's last."""
-    start, step = reader.position(), Step({}, 0, [])
+def plans(
+    stream: DatasetStream, rank: int, batching: Batching, most: Callable[[], int]
+) -> Iterator[BatchPlan | Waiting]:
+    """Plans of up to `most()` batches each, through all epochs."""
+    start, rows = stream.start, stream.rows
     while True:
-        try:
-            reader.buffer.more()
-            step.positions = [reader.position()]
-            taken = reader.take(batching.batch_size)
-        except Error:
-            if step.batch:
-                yield step
-            raise
-        if not taken.size or (taken.size < batching.batch_size and batching.last == "drop"):
-            yield _ending(step, start, taken.size)
+        if stream.counted:
+            yield from _counted(stream, start, rank, batching, most)
+        else:
+            yield from _uncounted(stream, start.epoch, batching, most)
+        while rows.fill(batching.batch_size) or not rows.ended:  # pass over the dropped rows
+            if not len(rows.pop(rows.count)):
+                yield rows.waiting()
+        rows.ended = False
+        start = Position(start.epoch + 1).at_world_size(start.segment.world_size)
+
+
+def too_few_records() -> Error:
+    return Error(
+        "the shards hold fewer records than their indexes say, so one was changed in "
+        "place. Touch it, or run `shardline index --force` if its index is stored with it."
+    )
+
+
+def _counted(
+    stream: DatasetStream, start: Position, rank: int, batching: Batching, most: Callable[[], int]
+) -> Iterator[BatchPlan | Waiting]:
+    """One epoch or, with repeat, all of them."""
+    segment, rows, total = start.segment, stream.rows, start.rows_in_segment(stream.records)
+    own = segment.rows_for(rank, total) - segment.rows_for(rank, segment.rows)
+    sizes: Iterator[int] = repeat(batching.batch_size)
+    if not batching.repeat:
+        sizes = step_sizes(total - segment.rows, own, segment.world_size, batching)
+    upcoming: list[int] = []
+    while True:
+        count = most()
+        upcoming += islice(sizes, max(0, count + 1 - len(upcoming)))
+        ends = [0, *accumulate(upcoming[:count])]
+        count = bisect_right(ends, rows.fill(ends[-1])) - 1
+        if upcoming and not count:
+            if rows.ended:
+                raise too_few_records()
+            yield rows.waiting()
+            continue
+        taken, upcoming, own = upcoming[:count], upcoming[count:], own - ends[count]
+        yield _counted_plan(stream, start, taken, batching, None if upcoming else own)
+        if not upcoming:
             return
-        previous, step = step, _assemble(reader, taken, batching)
-        step.positions = [reader.position()]
-        if previous.batch:
-            yield previous
+        start = start.advanced(ends[count] * segment.world_size, stream.records)
 
 
-def _assemble(reader: DatasetStream, taken: Taken, batching: Batching) -> Step:
-    rows, index, real = taken.rows, taken.index, len(taken.index)
-    if batching.last == "pad" and real < batching.batch_size:
-        if not real:
-            rows, index = reader.catalog.sample(), np.zeros(1, np.int64)
-        index = np.resize(index, batching.batch_size)
-    batch = (reader.catalog.sample() if rows is None else rows).unpack(index)
-    if batching.last == "pad":
-        add_column(batch, VALID, np.arange(batching.batch_size) < real)
-    return Step(batch, real, taken.holes)
+def _counted_plan(
+    stream: DatasetStream,
+    start: Position,
+    sizes: list[int],
+    batching: Batching,
+    dropped: int | None,
+) -> BatchPlan:
+    """Its positions assume that all ranks took as many rows. `dropped` is set if the epoch ends."""
+    records, world_size = stream.records, start.segment.world_size
+
+    def at(batch: int) -> Position:
+        return start.advanced(sum(sizes[:batch]) * world_size, records)
+
+    return _plan(
+        stream, stream.rows.pop(sum(sizes)).refs, sizes, at, batching, start.epoch, dropped
+    )
 
 
-def add_column(batch: dict[str, Any], name: str, column: Any) -> None:
-    if name in batch:
-        raise Refused(f"the loader adds a column {name!r}, and the dataset has one. Rename that.")
-    batch[name] = column
+def _uncounted(
+    stream: DatasetStream, epoch: int, batching: Batching, most: Callable[[], int]
+) -> Iterator[BatchPlan | Waiting]:
+    """It reads past each batch, since only that shows whether it is the epoch's last."""
+    size, rows, drops = batching.batch_size, stream.rows, batching.last == "drop"
+    beyond = size if drops and not batching.repeat else 1
+    while True:
+        count = most()
+        have = rows.fill(count * size + beyond)
+        if rows.ended:
+            sizes, rest = [size] * (have // size), have % size
+            sizes += [rest] if rest and not drops else []
+            yield _uncounted_plan(stream, sizes, batching, epoch, have - sum(sizes))
+            return
+        count = min(count, (have if rows.failure else have - beyond) // size)
+        if count > 0:
+            yield _uncounted_plan(stream, [size] * count, batching, epoch, None)
+        else:
+            yield rows.waiting()
+
+
+def _uncounted_plan(
+    stream: DatasetStream, sizes: list[int], batching: Batching, epoch: int, dropped: int | None
+) -> BatchPlan:
+    run = stream.rows.pop(count := sum(sizes))
+    following = stream.rows.runs[0].spans[:1] if stream.rows.runs else []
+    spans = run.spans + following
+
+    def at(batch: int) -> Position:
+        row = sum(sizes[:batch])
+        past = row == count and not following
+        window, emitted = locate(spans, row - past)
+        return window.position(emitted, past)
+
+    return _plan(stream, run.refs, sizes, at, batching, epoch, dropped)
+
+
+def _plan(
+    stream: DatasetStream,
+    refs: Refs,
+    sizes: list[int],
+    at: Callable[[int], Position],
+    batching: Batching,
+    epoch: int,
+    dropped: int | None,
+) -> BatchPlan:
+    """`at` gives the position after any number of the batches."""
+    last = None if dropped is None else max(0, len(sizes) - 1)
+
+    def reached(batch: int) -> Reached:
+        return [Position(epoch + 1) if batch == last else at(batch + 1)], 0
+
+    def before(batch: int) -> tuple[int, ...]:
+        position = at(batch)
+        return position.epoch, len(position.history), position.segment.rows
+
+    plan = BatchPlan(refs, sizes, sizes.copy(), None, reached, before)
+    if last is not None:
+        plan.events[last] = Events(ends_epoch=True, dropped=dropped or 0)
+    return plan.settle(batching, stream.catalog)

@@ -4,17 +4,18 @@ A range is a run of consecutive records in a shard. The workers do the listing, 
 reading, each on first use.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
-from shardline_loader.data import Rows
-from shardline_loader.errors import Refused, TransformError
-from shardline_loader.plan import Plan, Position, Segment
+from shardline_loader.data import Refs, repack, row_sizes
+from shardline_loader.errors import Error, Refused, ServiceError, TransformError
+from shardline_loader.plan import Group, PartialStreamLane, Plan, Position, Segment
 from shardline_loader.shards import Access, Cut, Manifest, RangeTable
 from shardline_loader.tasks import ListShards, Settings, ShardList
 from shardline_workers.pipeline import Pipeline
@@ -24,9 +25,15 @@ from .._service import Backend, JobHandle, Request
 from .._state import Files
 from .._stats import LoaderStats
 from .indexing import range_table
-from .prefetch import Block, Prefetcher
+from .lookahead import Lookahead
+from .prefetch import ChunkSlice, Prefetcher, Reading
+from .runs import Waiting
 
 _MAX_COUNTED_DOWNLOAD = 256 * 2**20
+_SAMPLED_IMAGES = 8
+# Remote workers get the rows for late stages through the broker. Unless decoding makes them this
+# many times larger, it is quicker to decode them before the shuffle.
+_WORTH_SENDING_BACK = 3
 
 
 class Listing(NamedTuple):
@@ -50,27 +57,27 @@ class Catalog:
     ) -> None:
         """For a copied loader, `listing` is the original's, which the files must still match."""
         source = pipeline.source.in_sorted_order() if sorted_files else pipeline.source
-        self.pipeline, self._service = replace(pipeline, source=source), service
+        self.pipeline, self.service = replace(pipeline, source=source), service
         self._as_given, self._sorted_files = pipeline, sorted_files
         self._settings, self._options = settings, options
         self._job: tuple[Backend, JobHandle] | None = None
         self._tables: dict[int, RangeTable] = {}
         self.listing = listing  # None until the shards have been listed
         self._manifest: Manifest | None = None
-        self._sample: Rows | None = None
+        self._sample: Refs | None = None
 
     def in_order(self, sorted_files: bool) -> "Catalog":
         """The catalog of the same files, sorted or as the user listed them."""
         if sorted_files == self._sorted_files:
             return self
         other = Catalog(
-            self._as_given, self._service, self._settings, self._options, None, sorted_files
+            self._as_given, self.service, self._settings, self._options, None, sorted_files
         )
         return self if other.pipeline.source is self.pipeline.source else other
 
     @cached_property
     def _shard_list(self) -> ShardList:
-        with closing(self._service().open(self.pipeline, b"", self._settings)) as job:
+        with closing(self.service().open(self.pipeline, b"", self._settings)) as job:
             job.submit(request := Request(ListShards()))
             return job.result(request, ShardList)[0]
 
@@ -104,7 +111,7 @@ class Catalog:
 
     def job(self) -> JobHandle:
         """The handle for submitting this dataset's tasks. It is reopened if the backend is new."""
-        service = self._service()
+        service = self.service()
         if self._job is None or self._job[0] is not service:
             self._job = (
                 service,
@@ -126,35 +133,81 @@ class Catalog:
 
     def index(self, manifest: Manifest, cut: Cut) -> RangeTable:
         """Have the workers cut these shards into ranges. The result is not cached here."""
-        workers, progress = self._service().workers, self._options.progress
+        workers, progress = self.service().workers, self._options.progress
         return range_table(self.job(), manifest, cut, workers, progress)
 
-    def prefetch(self, plan: Iterator[Any], weight: float, stats: LoaderStats) -> Prefetcher:
-        """A Prefetcher for `plan`, with the fraction `weight` of the loader's prefetch budget."""
-        budget = int(self._options.prefetch_bytes * weight)
-        return Prefetcher(self._service(), self.job(), plan, budget, stats)
+    def read(
+        self, groups: Iterator[Group], reading: Reading, stats: LoaderStats | None = None
+    ) -> Generator[ChunkSlice, None, None]:
+        """Read these groups for a sample, and wait for each result."""
+        service, stats = self.service(), stats or LoaderStats()
+        prefetcher = Prefetcher(service, self.job(), groups, reading, stats, Lookahead(None))
+        with closing(prefetcher):
+            for item in prefetcher:
+                if isinstance(item, ChunkSlice):
+                    yield item
+                elif isinstance(item, Waiting) and item.request:
+                    service.wait(item.request)
+                    prefetcher.top_up()
 
-    def sample(self) -> Rows:
+    @cached_property
+    def _row_bytes_by_split(self) -> dict[int | None, float]:
+        """The mean size of the first few rows at each possible split, with the usual split first.
+
+        If there is nothing to choose, or those rows are bad, there is only the usual one.
+        """
+        *others, usual = self._shard_list.splits
+        try:
+            sizes = {split: self._first_row_bytes(split) for split in (usual, *others) if others}
+        except ServiceError:
+            raise
+        except Error:  # reading will meet it again, and report it in its turn
+            sizes = {}
+        return sizes if sizes and all(sizes.values()) else {usual: 0.0}
+
+    def _first_row_bytes(self, split: int | None) -> float:
+        shards = self.manifest.shards
+        first = next((number for number, shard in enumerate(shards) if shard.size), 0)
+        lane = PartialStreamLane(
+            self.manifest, first, Cut(_SAMPLED_IMAGES), np.zeros(1, np.int64), np.empty(1, object)
+        )
+        found = self.read(iter([Group(0, {0: lane}, {0: 0}, 1, 0)]), Reading(split, 0))
+        refs = Refs.joined([each.refs for each in found]).without_holes()
+        return float(row_sizes(refs).mean()) if len(refs) else 0.0
+
+    def smallest_split(self) -> int | None:
+        """How many stages to run before the shuffle, so that the buffer's rows are smallest."""
+        sizes = self._row_bytes_by_split
+        return min(sizes, key=sizes.__getitem__)
+
+    def split_to_read(self, shuffle: int, max_bytes: float) -> int | None:
+        """The split for a buffer of `shuffle` rows. The batches are the same at any split."""
+        sizes, smallest, service = self._row_bytes_by_split, self.smallest_split(), self.service()
+        if service.workers and not service.memory and None in sizes:
+            whole = sizes[None]
+            if whole < _WORTH_SENDING_BACK * sizes[smallest] and 2 * shuffle * whole < max_bytes:
+                return None
+        return smallest
+
+    def sample(self) -> Refs:
         """The good rows of the first range that has any, in file order. Raises if there is none."""
         if self._sample is None:
             self._sample = self._first_rows()
         return self._sample
 
-    def _first_rows(self) -> Rows:
+    def in_file_order(self) -> Iterator[Group]:
+        """The groups that read all records, without an index."""
         plan = Plan(Manifest(self.manifest.shards, streamed=True), None, shuffle=0, seed=0)
+        return plan.open(Position(0, (Segment(1),)), 0)[1]
+
+    def _first_rows(self) -> Refs:
         stats, fault = LoaderStats(), None
-        with closing(
-            self.prefetch(plan.open(Position(0, (Segment(1),)), 0)[1], 1.0, stats)
-        ) as prefetcher:
-            for block in prefetcher:
-                assert isinstance(block, Block)
-                holes = block.header.holes
-                good = [row for row in range(block.start, block.stop) if row not in holes]
-                if good and block.rows is not None:
-                    stop = next(offset for offset in block.offsets if offset > good[0])
-                    rows = Rows.of(block.rows, block.header.names)
-                    return rows[np.array([row for row in good if row < stop])]
-                fault = fault or next(iter(holes.values()), None)
+        with closing(self.read(self.in_file_order(), Reading(None, 0), stats)) as found:
+            for each in found:
+                for start, stop in pairwise(each.places.offsets):
+                    if len(good := each.refs[start:stop].without_holes()):
+                        return Refs.of(repack(good))
+                fault = fault or next(iter(each.refs.faults.values()), None)
                 if fault and self._settings.strict:
                     break
         if fault:

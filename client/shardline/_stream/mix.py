@@ -1,69 +1,97 @@
-"""Builds the batches of a Mix, taking each row from the dataset that the MixSchedule names."""
+"""Cuts the batches of a Mix, taking each row from the dataset that the MixSchedule names."""
 
-from collections.abc import Iterator, Sequence
-from itertools import count
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from shardline_loader.data import (
-    Array,
-    ColumnLayout,
-    Layout,
-    concatenate,
-    difference,
-    object_codec,
-    take,
-)
+from shardline_loader.data import Ints, Layout, Refs, difference
 from shardline_loader.errors import SchemaError, TransformError
-from shardline_loader.plan import MixSchedule
+from shardline_loader.plan import MixSchedule, Position
 
-from .batches import VALID, Step, add_column
+from .plans import BatchPlan, Reached
+from .runs import Waiting, locate
 from .stream import Batching, DatasetStream
 
-SOURCE = "_source"
 
-
-def mixed_steps(
-    readers: Sequence[DatasetStream],
+def mixed_plans(
+    streams: Sequence[DatasetStream],
     schedule: MixSchedule,
     rank: int,
     mixed: int,
     batching: Batching,
-) -> Iterator[Step]:
+    most: Callable[[], int],
+) -> Iterator[BatchPlan | Waiting]:
+    """Plans of up to `most()` batches each, from the Mix's row number `mixed` on."""
     size = batching.batch_size
-    layouts = [reader.catalog.sample().layout for reader in readers]
+    positions: Sequence[Position] = [stream.start for stream in streams]
+    layouts = [stream.catalog.sample().layouts()[0] for stream in streams]
     for number, layout in enumerate(layouts):
         if problem := difference(layouts[0], layout):
             raise SchemaError(
                 f"datasets 0 and {number} of the Mix can't share a batch: {problem}. "
                 "Give them the same columns, with features= or a transform."
             )
-    for start in count(mixed, size):
-        sources = schedule.sources(rank, start, start + size)
-        parts, places, holes = [], [], []
-        for number, reader in enumerate(readers):
-            wanted = np.flatnonzero(sources == number)
-            taken = reader.take(len(wanted))
-            if taken.rows:
-                _require_unchanged(number, layouts[number], taken.rows.layout)
-            parts.append((taken.rows or reader.catalog.sample()).unpack(taken.index))
-            places.append(wanted[: len(taken.index)])
-            holes += taken.holes
-        order, sources = np.argsort(np.concatenate(places)), sources[np.concatenate(places)]
-        real = len(order)
-        if batching.last == "pad":
-            if not real:
-                parts[0] = readers[0].catalog.sample().unpack(order := np.zeros(1, np.int64))
-                sources = order
-            order = np.resize(order, size)
-        batch = {name: take(_joined(name, parts, layouts), order) for name in parts[0]}
-        add_column(batch, SOURCE, sources[order])
-        if batching.last == "pad":
-            add_column(batch, VALID, np.arange(size) < real)
-        counts = schedule.counts(start, start + size).tolist()
-        positions = list(map(DatasetStream.position_after, readers, counts))
-        yield Step(batch, real, holes, positions, start + size)
+    while True:
+        sources = schedule.sources(rank, mixed, mixed + most() * size)
+        rows, short = len(sources), None
+        for number, wanted in enumerate(np.bincount(sources, minlength=len(streams)).tolist()):
+            if (have := streams[number].rows.fill(wanted)) < wanted:
+                lacking = int(np.flatnonzero(sources == number)[have])
+                rows, short = min((rows, short), (lacking, streams[number]), key=lambda x: x[0])
+        if short and rows < size:
+            yield short.rows.waiting()
+            continue
+        sources = sources[: rows - rows % size]
+        plans = [_plan(streams, layouts, schedule, positions, mixed, sources, batching)]
+        positions, mixed = plans[0].reached(len(sources) // size - 1)
+        yield plans.pop()  # so that this frame doesn't keep its rows alive
+
+
+def _plan(
+    streams: Sequence[DatasetStream],
+    layouts: Sequence[Layout],
+    schedule: MixSchedule,
+    starts: Sequence[Position],
+    mixed: int,
+    sources: Ints,
+    batching: Batching,
+) -> BatchPlan:
+    size, refs = batching.batch_size, Refs(np.empty(len(sources), np.int64))
+    (first,) = streams[0].catalog.sample().chunks.values()
+    counted = [stream.records if stream.counted else None for stream in streams]
+    spans = []
+    for number, stream in enumerate(streams):
+        places = np.flatnonzero(sources == number)
+        run = stream.rows.pop(len(places))
+        for layout in run.refs.layouts():
+            _require_unchanged(number, layouts[number], layout)
+        for chunk in run.refs.chunks.values():
+            chunk.names = first.names
+        refs.index[places] = run.refs.index
+        refs.chunks |= run.refs.chunks
+        refs.faults |= run.refs.faults
+        spans.append(run.spans)
+
+    def position(number: int, rows: int, counts: list[int]) -> Position:
+        if (records := counted[number]) is not None:
+            return starts[number].advanced_by_rank(counts, records)
+        if not (taken := np.count_nonzero(sources[:rows] == number)):
+            return starts[number]
+        window, emitted = locate(spans[number], int(taken) - 1)
+        return window.position(emitted, past=True)
+
+    def reached(batch: int) -> Reached:
+        rows = (batch + 1) * size
+        counts = schedule.counts(mixed, mixed + rows).tolist()
+        return [position(number, rows, own) for number, own in enumerate(counts)], mixed + rows
+
+    def before(batch: int) -> tuple[int, ...]:
+        positions, rows = reached(batch - 1)
+        return min(each.epoch for each in positions), rows
+
+    sizes = [size] * (len(sources) // size)
+    plan = BatchPlan(refs, sizes, sizes.copy(), sources, reached, before)
+    return plan.settle(batching, streams[0].catalog)
 
 
 def _require_unchanged(number: int, first: Layout, now: Layout) -> None:
@@ -72,20 +100,3 @@ def _require_unchanged(number: int, first: Layout, now: Layout) -> None:
             f"the rows of dataset {number} of the Mix can't share a batch: {problem}. "
             "Make the transform's results alike, or declare them with outputs=."
         )
-
-
-def _joined(name: str, parts: Sequence[dict[str, Any]], layouts: Sequence[Layout]) -> Any:
-    columns = [part[name] for part in parts]
-    forms = [next(form for form in layout if form.name == name) for layout in layouts]
-    if forms[0].kind == "padded" and forms[0].length is None:
-        longest = max(column.shape[1] for column in columns)
-        columns = [_padded(c, form, longest) for c, form in zip(columns, forms, strict=True)]
-    return concatenate(columns)
-
-
-def _padded(column: Array, form: ColumnLayout, length: int) -> Array:
-    padded = np.empty((len(column), length, *form.shape), column.dtype)
-    boxed = form.dtype == "object"
-    padded.fill(object_codec.decode(form.pad) if boxed else np.frombuffer(form.pad, form.dtype)[0])
-    padded[:, : column.shape[1]] = column
-    return padded

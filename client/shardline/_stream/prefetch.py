@@ -3,26 +3,32 @@
 The plan gives groups of *lanes*: sequences of ranges (runs of consecutive records), which are read
 interleaved. A task reads consecutive ranges of one lane, and its result is a *chunk* of rows.
 
-Each task reserves *credit* from a budget of bytes, and the worker sends no more than that. The task
-whose rows are needed next is submitted even if the budget is used up, so there is no deadlock.
+Each task reserves *credit* from a budget of bytes, and the worker leaves out the ranges that it
+expects to pass that. They become a *gap* in the lane, which new tasks fill. The task whose rows are
+needed next is submitted even if the budget is used up, so there is no deadlock.
 """
 
 import sys
-from bisect import bisect_left, bisect_right
+from bisect import bisect_left
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import accumulate
-from time import perf_counter
 
-from shardline_loader.data import Packed
-from shardline_loader.errors import Fault
-from shardline_loader.plan import Group, Lane, Place, Position
+import numpy as np
+
+from shardline_loader.data import Refs
+from shardline_loader.plan import Group, Lane, Position
 from shardline_loader.tasks import ChunkHeader
 
 from .._key_counts import DatasetKeys
-from .._service import Backend, JobHandle, Request
+from .._service import Backend, JobHandle, Priority, Request
 from .._stats import LoaderStats
+from .bookmarks import ChunkPlaces
+from .chunks import ChunkOpener
+from .lookahead import Lookahead
+from .runs import Waiting
 from .task_size import TaskSizer
 
 TASKS_PER_WORKER = 4
@@ -31,31 +37,29 @@ _FEW_WORKERS = 4
 TOP_UP_DIVISOR = 16  # submit more once 1/16 of the task slots are free, so several go at once
 
 
-@dataclass
-class Block:
-    """Rows `start` to `stop` of a chunk. `rows` is None if all the chunk's records were bad."""
+@dataclass(frozen=True)
+class Reading:
+    """What a Prefetcher reads, and how far ahead."""
 
-    header: ChunkHeader
-    rows: Packed | None
+    split: int | None  # how many stages its tasks run, if not all
+    budget: int  # bytes; with 0, a task is submitted only when it is needed
+    batch_rows: float = 0.0  # rows to have on the way besides, since one step may take them all
+
+
+@dataclass(slots=True)
+class ChunkSlice:
+    """Rows `start` to `stop` of a chunk. `refs` has all its rows and holes."""
+
+    refs: Refs
+    places: ChunkPlaces
+    opener: ChunkOpener
+    containers: bytes  # as in its header
     row_bytes: float
     start: int
     stop: int
-    lane: tuple[int, int]  # the numbers of its group and lane
-    numbers: Sequence[int]  # of the chunk's ranges
-    offsets: list[int]  # the first row of each of those ranges, and then the total
-
-    def place(self) -> Place:
-        """Where the block's first row is in the plan."""
-        entry = bisect_right(self.offsets, self.start) - 1
-        return Place(*self.lane, self.numbers[entry], self.start - self.offsets[entry])
-
-    def holes(self, count: int) -> list[tuple[int, Fault]]:
-        """The bad records among the block's first `count` rows, numbered from `start`."""
-        found = self.header.holes.items()
-        return [(row - self.start, f) for row, f in found if 0 <= row - self.start < count]
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class _Task:
     """A submitted task whose rows have not all been yielded."""
 
@@ -63,50 +67,62 @@ class _Task:
     request: Request
     held: int  # bytes of the budget: its credit at first, and then its chunk's actual size
     taken: int = 0  # how many of its ranges have been yielded
-    rows: Packed | None = None
-    offsets: list[int] = field(default_factory=list)
+    opened: tuple[Refs, ChunkPlaces] | None = None
+
+    @property
+    def head(self) -> int:
+        return self.numbers[self.taken]
+
+
+@dataclass(eq=False, slots=True)
+class _Gap:
+    """The lane's ranges from `head` up to `stop`, which no task covers yet."""
+
+    head: int
+    stop: int = sys.maxsize
+    stream: int | None = None  # that of the task that left them out, whose worker has kept them
+    needs: int = 0  # the size of its first range, if that was too much for a task's credit
 
 
 @dataclass(eq=False)
 class _LaneQueue:
-    """A lane's submitted tasks. `next` is the first range not yet submitted, or None."""
+    """A lane's tasks and gaps, in order. The ranges after its last task are a gap too."""
 
     group: Group
     number: int
     lane: Lane
-    next: int | None
-    tasks: deque[_Task] = field(default_factory=deque)
-    needs: int = 0  # the size of its next range, if that was too much for a task's credit
+    epoch: int
+    entries: list[_Task | _Gap] = field(default_factory=list)
     submitted: int = 0
 
-    def seek(self, number: int) -> None:
-        self.next = next(iter(self.lane.numbers(number, 1)), None)
+    def first_from(self, number: int) -> int:
+        return next(iter(self.lane.numbers(number, 1)), sys.maxsize)
 
     @property
-    def head(self) -> int | None:
-        """The first range not yet yielded."""
-        return self.tasks[0].numbers[self.tasks[0].taken] if self.tasks else self.next
+    def gap(self) -> _Gap | None:
+        return next((entry for entry in self.entries if isinstance(entry, _Gap)), None)
 
 
 class Prefetcher:
-    """Yields Blocks in plan order. Positions in `plan`, which start epochs, are passed through."""
+    """Yields ChunkSlices in plan order. Positions in `plan`, which start epochs, pass through."""
 
     def __init__(
         self,
         service: Backend,
         job: JobHandle,
         plan: Iterator[Group | Position],
-        budget: int,
+        reading: Reading,
         stats: LoaderStats,
+        lookahead: Lookahead,
     ) -> None:
         self._service, self._job, self._plan = service, job, plan
-        self._budget, self._stats = budget, stats
+        self._reading, self._stats, self._lookahead = reading, stats, lookahead
         self._open: deque[list[_LaneQueue] | Position] = deque()
+        self._epoch = -1  # of the last position in the plan; a plan without any only samples rows
         self._pending: dict[_Task, _LaneQueue] = {}
-        self._task_count = self.held = 0
+        self._task_count = self._held = 0
         self._lanes = 1
-        self._sizer = TaskSizer()
-        self._in_epoch = False  # stays False for a plan without positions, which only samples rows
+        self._sizer, self._opener = TaskSizer(), ChunkOpener()
         self._keys: DatasetKeys | None = None
 
     def close(self) -> None:
@@ -116,70 +132,84 @@ class Prefetcher:
         self._pending.clear()
         self._open.clear()
 
-    def __iter__(self) -> Iterator[Block | Position]:
-        while self._open or self._open_next():
-            if isinstance(item := self._open[0], Position):
-                self._in_epoch = True
-                yield item
+    def __iter__(self) -> Iterator[ChunkSlice | Position | Waiting]:
+        while True:
+            if self._open or self._open_next():
+                if isinstance(self._open[0], Position):
+                    yield self._open[0]
+                else:
+                    yield from self._interleave(self._open[0])
+                self._open.popleft()
+            elif self._lookahead.may_read(self._epoch):
+                return
             else:
-                yield from self._interleave(item)
-            self._open.popleft()
+                yield Waiting(None)
 
-    def _interleave(self, queues: list[_LaneQueue]) -> Iterator[Block]:
-        """Yield a group's blocks. Lanes take turns, each covering `group.turn` range numbers."""
-        while heads := [head for queue in queues if (head := queue.head) is not None]:
+    def _interleave(self, queues: list[_LaneQueue]) -> Iterator[ChunkSlice | Waiting]:
+        """Yield a group's slices. Lanes take turns, each covering `group.turn` range numbers."""
+        while heads := [queue.entries[0].head for queue in queues if queue.entries]:
             turn = queues[0].group.turn
             limit = (min(heads) // turn + 1) * turn if len(heads) > 1 else sys.maxsize
             for queue in queues:
-                while (head := queue.head) is not None and head < limit:
-                    block = self._take(queue, limit)
-                    # Before the last block is yielded, since the caller may never ask for more.
-                    if self._keys and self._keys.unwarned and self._epoch_is_read(queues):
-                        self._keys.warn_of_absent()
-                    if block:
-                        yield block
+                while queue.entries and queue.entries[0].head < limit:
+                    if waiting := self._prepare(queue, limit):
+                        yield waiting
+                    elif queue.entries and queue.entries[0].head < limit:
+                        yield self._take(queue, limit, queues)
+                    else:
+                        self._note_end_of_epoch(queues)
 
-    def _epoch_is_read(self, queues: list[_LaneQueue]) -> bool:
-        if any(queue.head is not None for queue in queues):
-            return False
-        return not (len(self._open) > 1 or self._open_next()) or isinstance(self._open[1], Position)
+    def _prepare(self, queue: _LaneQueue, limit: int) -> Waiting | None:
+        """Unless the lane ends, or its next result is in, submit and wait for that."""
+        while queue.entries and (entry := queue.entries[0]).head < limit:
+            if isinstance(entry, _Gap):
+                self._submit(queue, entry, limit)
+                self.top_up()
+            elif entry.request.answer is None:
+                return Waiting(entry.request)
+            elif entry in self._pending:
+                self._process_results()
+            else:
+                break
+        return None
 
-    def _take(self, queue: _LaneQueue, limit: int) -> Block | None:
-        """The lane's next ranges below `limit`, or None if its task turns out to have none."""
-        if not queue.tasks:
-            self._submit(queue, limit, forced=True)
-        task = queue.tasks[0]
-        if not task.taken:
-            self._await(task)
-            if not queue.tasks or queue.tasks[0] is not task:
-                return None
-        assert task.request.answer is not None
-        header = task.request.answer[0]
-        assert isinstance(header, ChunkHeader)
-        first, task.taken = task.taken, bisect_left(task.numbers, limit)
-        self._stats.filtered += sum(header.filtered[first : task.taken])
-        # Counted here and not on arrival, since some results are discarded and read again.
-        if self._in_epoch and not first and header.key_report:
-            self._keys = self._stats.keys.observe(header.key_report)
+    def _take(self, queue: _LaneQueue, limit: int, queues: list[_LaneQueue]) -> ChunkSlice:
+        """The lane's next ranges below `limit`."""
+        task = queue.entries[0]
+        assert isinstance(task, _Task)
+        header, arrays = task.request.result(ChunkHeader)
+        if task.opened is None:
+            lane, keys = (
+                (queue.group.number, queue.number),
+                np.frombuffer(header.record_keys, "<u8"),
+            )
+            places = ChunkPlaces(lane, task.numbers, [0, *accumulate(header.rows)], keys)
+            task.opened = self._opener.refs(header, arrays), places
+        (refs, places), first = task.opened, task.taken
+        task.taken = bisect_left(task.numbers, limit)
+        self._report(queue, partial(self._count, header, first, task.taken))
         if task.taken == len(task.numbers):
-            self._release(queue.tasks.popleft())
-        offsets, lane = task.offsets, (queue.group.number, queue.number)
-        row_bytes = task.held / max(1, offsets[-1])
-        start, stop = offsets[first], offsets[task.taken]
-        return Block(header, task.rows, row_bytes, start, stop, lane, task.numbers, offsets)
+            self._release(task)
+            del queue.entries[0]
+            # Before the last slice is yielded, since the caller may never ask for more.
+            self._note_end_of_epoch(queues)
+        row_bytes = max(0, task.held / max(1, len(refs)) - self._opener.uncounted_bytes)
+        start, stop = places.offsets[first], places.offsets[task.taken]
+        return ChunkSlice(refs, places, self._opener, header.containers, row_bytes, start, stop)
 
-    def _await(self, task: _Task) -> None:
-        self._process_results()
-        self._top_up()
-        began = perf_counter()
-        self._job.exchange(task.request if task.request.answer is None else None)
-        self._stats.starved += perf_counter() - began
-        header, frames = self._job.result(task.request, ChunkHeader)
-        self._process_results()
-        task.offsets = [0, *accumulate(header.rows)]
-        if header.layout is not None:
-            task.rows = Packed.received(header.layout, task.offsets[-1], frames)
-        frames.clear()
+    def _report(self, queue: _LaneQueue, action: Callable[[], None]) -> None:
+        self._lookahead.report(queue.epoch, action)
+
+    def _count(self, header: ChunkHeader, first: int, stop: int) -> None:
+        self._stats.filtered += sum(header.filtered[first:stop])
+        if self._epoch >= 0 and not first and header.key_report:
+            self._keys = self._stats.keys.observe(header.key_report)
+
+    def _note_end_of_epoch(self, queues: list[_LaneQueue]) -> None:
+        if not (self._keys and self._keys.unwarned) or any(queue.entries for queue in queues):
+            return
+        if not (len(self._open) > 1 or self._open_next()) or isinstance(self._open[1], Position):
+            self._report(queues[0], self._keys.warn_of_absent)
 
     def _process_results(self) -> None:
         """Account for new results: their sizes, ends of shards, and ranges that did not fit."""
@@ -187,98 +217,126 @@ class Prefetcher:
             if task.request.answer is None or task not in self._pending:
                 continue
             del self._pending[task]
-            header, frames = task.request.answer
+            header, arrays = task.request.answer
             if not isinstance(header, ChunkHeader):
-                self._rewind(queue, task, None)  # an error, raised when its rows are needed
+                self._end_lane(queue, task)  # an error, raised when its rows are needed
                 continue
-            size = sum(map(len, frames))
-            self.held += size - task.held
+            size = sum(map(len, arrays))
+            self._held += size - task.held
             task.held = size
             self._sizer.observe(header, size)
-            self._stats.observe(header)
+            self._report(queue, partial(self._stats.observe, header.seconds, header.bytes_read))
             self._stats.workers = self._service.workers
-            if header.ended or len(header.rows) < len(task.numbers):
-                self._rewind(queue, task, None if header.ended else task.numbers[len(header.rows)])
-                queue.needs = header.needs
-                task.numbers = task.numbers[: len(header.rows)]
-                if not task.numbers:
-                    self._release(queue.tasks.pop())
+            if header.ended:
+                self._end_lane(queue, task)
+            elif rest := task.numbers[len(header.rows) :]:
+                gap = _Gap(rest[0], rest[-1] + 1, task.request.stream, header.needs)
+                queue.entries.insert(queue.entries.index(task) + 1, gap)
+            task.numbers = task.numbers[: len(header.rows)]
+            if not task.numbers:
+                self._release(task)
+                queue.entries.remove(task)
 
-    def _rewind(self, queue: _LaneQueue, last: _Task, number: int | None) -> None:
-        """Cancel the lane's tasks after `last`, and submit again from range `number`, if any."""
-        while queue.tasks[-1] is not last:
-            task = queue.tasks.pop()
-            self._job.cancel(task.request)
-            self._pending.pop(task, None)
-            self._release(task)
-        queue.next = number
+    def _end_lane(self, queue: _LaneQueue, last: _Task) -> None:
+        while queue.entries[-1] is not last:
+            if isinstance(task := queue.entries.pop(), _Task):
+                self._job.cancel(task.request)
+                self._pending.pop(task, None)
+                self._release(task)
 
     def _release(self, task: _Task) -> None:
-        self.held -= task.held
+        self._held -= task.held
         self._task_count -= 1
 
     def _max_tasks(self, workers: int = sys.maxsize) -> int:
         workers = min(workers, self._service.workers)
         return TASKS_PER_WORKER * workers + _TASKS_PER_LANE * (self._lanes - 1)
 
-    def _top_up(self) -> None:
+    def _chunk_bytes(self) -> int:
+        size = self._sizer.chunk_bytes // (1 if self._lanes == 1 else 4)
+        # Small tasks are inefficient, so if the budget is tight, submit fewer, not smaller, ones.
+        budget = self._reading.budget or sys.maxsize
+        return min(size, budget // (2 * self._max_tasks(_FEW_WORKERS) + 2))
+
+    def top_up(self) -> None:
         """Submit tasks until the limit on their number, or the budget, is reached."""
-        most = self._max_tasks()
-        if self._task_count > most - most // TOP_UP_DIVISOR:
+        if not (self._service.workers and self._reading.budget):
             return
-        while self._service.workers and self._task_count < self._max_tasks():
-            queue = self._earliest()
-            if queue is None or not self._submit(queue, sys.maxsize, forced=False):
+        self._process_results()
+        ranges = self._sizer.ranges_for(self._reading.batch_rows)
+        extra = min(int(ranges) // self._sizer.ranges(self._chunk_bytes()), 4 * self._max_tasks())
+        most = self._max_tasks() + extra
+        if len(self._pending) > most - most // TOP_UP_DIVISOR:
+            return
+        budget = self._reading.budget + self._sizer.expected_bytes(ranges)
+        while len(self._pending) < self._max_tasks() + extra and (found := self._earliest()):
+            # The results behind a gap must not keep it from being filled in parallel.
+            slots = (self._max_tasks() + extra) * (1 if found[1].stop == sys.maxsize else 2)
+            if self._task_count >= slots or not self._submit(*found, sys.maxsize, budget):
                 return
 
-    def _earliest(self) -> _LaneQueue | None:
-        """The lane whose next task will be needed first."""
+    def _earliest(self) -> tuple[_LaneQueue, _Gap] | None:
+        """The gap whose ranges will be needed first."""
         looked = 0
         while looked < len(self._open) or (looked < 2 * self._max_tasks() and self._open_next()):
             item, looked = self._open[looked], looked + 1
-            if isinstance(item, list) and (queues := [q for q in item if q.next is not None]):
-                return min(queues, key=lambda queue: (queue.next or 0) // queue.group.turn)
+            if isinstance(item, list) and (gaps := [(q, gap) for q in item if (gap := q.gap)]):
+                return min(gaps, key=lambda found: found[1].head // found[0].group.turn)
         return None
 
     def _open_next(self) -> bool:
-        """Fetch the plan's next group or position. Returns False at the plan's end."""
-        item = next(self._plan, None)
+        """Fetch the plan's next group or position. Returns False if there is none for now."""
+        item = next(self._plan, None) if self._lookahead.may_read(self._epoch) else None
         if isinstance(item, Group):
-            queues = [_LaneQueue(item, number, lane, None) for number, lane in item.lanes.items()]
+            queues = [_LaneQueue(item, n, lane, self._epoch) for n, lane in item.lanes.items()]
             for queue in queues:
-                queue.seek(item.starts[queue.number])
+                if (head := queue.first_from(item.starts[queue.number])) < sys.maxsize:
+                    queue.entries.append(_Gap(head))
             self._lanes = max(self._lanes, len(queues))
             self._open.append(queues)
         elif item is not None:
             self._open.append(item)
+            self._epoch = item.epoch
         return item is not None
 
-    def _submit(self, queue: _LaneQueue, limit: int, forced: bool) -> bool:
-        """Submit the lane's next task. Returns False if it is over budget and not `forced`."""
-        assert queue.next is not None
-        chunk_bytes = self._sizer.chunk_bytes // (1 if self._lanes == 1 else 4)
-        # Small tasks are inefficient, so if the budget is tight, submit fewer, not smaller, ones.
-        chunk_bytes = min(chunk_bytes, self._budget // (2 * self._max_tasks(_FEW_WORKERS) + 2))
-        least = min(chunk_bytes, self._budget // (2 * self._max_tasks() + 2))
-        numbers = queue.lane.numbers(queue.next, self._sizer.ranges(chunk_bytes))
-        credit = max(self._sizer.credit(len(numbers), least), 2 * queue.needs)
-        if self.held + credit > self._budget:
-            if not forced:
-                return False
+    def _submit(self, queue: _LaneQueue, gap: _Gap, limit: int, budget: int | None = None) -> bool:
+        """Submit a task for the gap's first ranges, unless that would pass a given `budget`."""
+        chunk_bytes, sizer = self._chunk_bytes(), self._sizer
+        least = min(
+            chunk_bytes, (self._reading.budget or sys.maxsize) // (2 * self._max_tasks() + 2)
+        )
+        numbers = queue.lane.numbers(gap.head, sizer.ranges(chunk_bytes))
+        numbers = numbers[: bisect_left(numbers, gap.stop)]
+        credit = max(sizer.credit(len(numbers), least), 2 * gap.needs)
+        if budget is not None and self._held + credit > budget:
+            return False
+        if self._held + credit > self._reading.budget:
             # Take only what this turn uses up, so that one chunk at most is beyond the budget.
             numbers = numbers[: bisect_left(numbers, limit)]
-        request = Request(queue.lane.task(numbers, queue.group.key, credit), queue.lane.stream)
-        if request.stream is not None:
-            # With more workers than lanes, several take turns at a shard. Each decompresses it,
-            # but parses only its own tasks. The high bits give each one its own stream number.
-            readers = -(-self._service.workers // len(queue.group.lanes)) or 1
-            request.stream += (queue.submitted % readers) << 32
+        request = Request(
+            queue.lane.task(numbers, queue.group.key, credit, self._reading.split),
+            gap.stream if gap.stream is not None else self._stream_for(queue),
+            priority=Priority.READ if gap.stop == sys.maxsize else Priority.SOON,
+            expected_bytes=sizer.expected_bytes(len(numbers)),
+        )
         self._job.submit(request)
         task = _Task(numbers, request, credit)
-        queue.tasks.append(task)
-        queue.seek(numbers[-1] + 1)
-        queue.needs, queue.submitted = 0, queue.submitted + 1
+        queue.entries.insert(queue.entries.index(gap), task)
+        gap.head, gap.needs = queue.first_from(numbers[-1] + 1), 0
+        if gap.head >= gap.stop:
+            queue.entries.remove(gap)
         self._pending[task] = queue
-        self.held += credit
+        self._held += credit
         self._task_count += 1
         return True
+
+    def _stream_for(self, queue: _LaneQueue) -> int | None:
+        """With more workers than lanes, several take turns at a shard that can't seek.
+
+        Each decompresses it, but parses only its own tasks. The high bits tell their streams apart.
+        """
+        if queue.lane.stream is None:
+            return None
+        readers = -(-self._service.workers // len(queue.group.lanes)) or 1
+        queue.submitted += 1
+        return queue.lane.stream + (((queue.submitted - 1) % readers) << 32)

@@ -11,40 +11,39 @@ from itertools import pairwise
 
 import numpy as np
 
-from shardline_loader.data import Ints, Rows
+from shardline_loader.data import Ints, row_sizes
 from shardline_loader.plan import Group, Lane, PartialStreamLane, RangeLane, Selection
 from shardline_loader.shards import Cut, Manifest
 
-from .._stats import LoaderStats
 from .catalog import Catalog
-from .prefetch import Block
+from .prefetch import ChunkSlice, Reading
 
 _SHARDS, _RANGES = 8, 16
 # A stream can't seek, so only the last and the largest are sampled past the start, up to 64 MiB.
 _STREAM_START, _STREAM_DEPTHS = np.zeros(1, np.int64), np.array([0, *2 ** np.arange(9)])
 
 
-def row_bytes(catalog: Catalog) -> float:
-    """Mean row size in the largest quarter of the sampled ranges, as those may fill a buffer."""
-    sizes = sorted(_mean_row_bytes(catalog))
-    if not sizes:  # a Filter has left no row of the sample
-        rows = catalog.sample()
-        return rows.nbytes / len(rows)
-    return float(np.mean(sizes[len(sizes) * 3 // 4 :]))
+def row_bytes(catalog: Catalog, budget: int) -> float:
+    """Mean row size in the largest quarter of the sampled ranges, as those may fill a buffer.
 
-
-def _mean_row_bytes(catalog: Catalog) -> Iterator[float]:
-    """The mean row size of each sampled range that has a good row."""
+    The rows are those that the buffer holds, before any late stage. `budget` is a Reading's.
+    """
     groups = (Group(n, {0: lane}, {0: 0}, 1, 0) for n, lane in enumerate(_lanes(catalog)))
-    with closing(catalog.prefetch(groups, 1.0, LoaderStats())) as prefetcher:
-        for block in prefetcher:
-            assert isinstance(block, Block)
-            if block.rows is None:
-                continue
-            rows = Rows.of(block.rows, block.header.names)
-            for start, stop in pairwise(block.offsets):
-                if good := [row for row in range(start, stop) if row not in block.header.holes]:
-                    yield rows[np.array(good)].nbytes / len(good)
+    split = catalog.smallest_split()
+    if sizes := sorted(_means(catalog.read(groups, Reading(split, budget)))):
+        return float(np.mean(sizes[len(sizes) * 3 // 4 :]))
+    # A Filter has left no row of the sample, so find the first range in which it leaves any.
+    catalog.sample()
+    with closing(catalog.read(catalog.in_file_order(), Reading(split, 0))) as found:
+        return next(_means(found))
+
+
+def _means(found: Iterator[ChunkSlice]) -> Iterator[float]:
+    """The mean row size of each range that has a good row."""
+    for each in found:
+        for start, stop in pairwise(each.places.offsets):
+            if count := len(good := each.refs[start:stop].without_holes()):
+                yield (int(row_sizes(good).sum()) - count * each.opener.uncounted_bytes) / count
 
 
 def _lanes(catalog: Catalog) -> Iterator[Lane]:

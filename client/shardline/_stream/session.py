@@ -1,38 +1,38 @@
-"""Owns everything that a loader has running: its workers, dataset streams and read-ahead thread.
+"""Owns everything that a loader has running: its workers, dataset streams and background thread.
 
-This is separate from Loader so that the thread holds no reference to it. An unused Loader can then
-be garbage collected, which closes its session.
+This is separate from Loader so that nothing running refers to it. An unused Loader can then be
+garbage collected, which closes its session.
 """
 
 import os
-import threading
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext
-from time import perf_counter
+from contextlib import ExitStack, contextmanager
 
 from shardline_loader.errors import Error, ServiceError
 from shardline_loader.plan import MixSchedule, Position
 from shardline_loader.shards import Access
 from shardline_workers.pipeline import Pipeline
 
+from .._devices import Device
 from .._options import worker_settings
 from .._service import (
     Backend,
+    Channel,
     ClientStatsSampler,
     Connection,
     InlineBackend,
     LocalChannel,
     Remote,
     RemoteChannel,
-    TrainerState,
 )
 from .._stats import LoaderStats
 from . import batches, row_size
-from .batch_thread import ReadAhead
-from .batches import Step
+from .assembly import Assembler
 from .catalog import Catalog, Listing, NoRecords
-from .mix import mixed_steps
-from .shuffle import SLOT_BYTES
+from .delivery import Delivery, Step
+from .lookahead import Lookahead
+from .mix import mixed_plans
+from .shuffle import REF_BYTES
 from .stream import Batching, DatasetStream
 
 # What shuffle=True aims for. Saved states keep their own size, so these may change.
@@ -62,10 +62,12 @@ class Session:
         self.weights = [weight for _, weight in parts]
         self.workers, self._remote = workers, remote
         self._pid = os.getpid()
-        self.trainer = TrainerState(waiting=False)
         self._service: Backend | None = None
         self._streams: list[DatasetStream] = []
-        self._ahead: ReadAhead[Step] | None = None
+        self.delivery: Delivery | None = None  # set while it reads
+        self._lookahead = Lookahead(None)
+        self.next_epoch: int | None = None  # set between two epochs, if it reads on
+        self._rows_before = 0
 
     @property
     def inherited(self) -> bool:
@@ -79,23 +81,16 @@ class Session:
 
     def _connect(self) -> Connection:
         options, max_workers = self._batching.options, self.workers
-        client_stats = ClientStatsSampler(self._stats, self.trainer).take
+        sample_stats = ClientStatsSampler(self._stats).take
         if self._remote is None:
-            return Connection(
-                LocalChannel(max_workers),
-                options,
-                self.trainer,
-                max_workers,
-                max_workers,
-                client_stats,
-            )
+            channel: Channel = LocalChannel(max_workers)
+            return Connection(channel, options, max_workers, max_workers, sample_stats)
         channel = RemoteChannel(self._remote, options.connect_timeout)
-        return Connection(channel, options, self.trainer, max_workers, 0, client_stats)
+        return Connection(channel, options, max_workers, 0, sample_stats)
 
     def listings(self, catalogs: Sequence[Catalog]) -> list[Listing]:
         """Each dataset's listing. Shards that have not been listed yet are listed now."""
-        # A state may be taken at every step, which must not hold up the reading ahead.
-        with nullcontext() if all(catalog.listing for catalog in catalogs) else self.asking():
+        with self.asking():
             return [catalog.listed() for catalog in catalogs]
 
     def read_as(self, catalogs: list[Catalog], accesses: Sequence[Access]) -> None:
@@ -113,7 +108,9 @@ class Session:
 
     def _fitting_window(self, catalog: Catalog, weight: float) -> int:
         try:
-            row_bytes = SLOT_BYTES + row_size.row_bytes(catalog)
+            row_bytes = REF_BYTES + row_size.row_bytes(
+                catalog, self._batching.options.prefetch_bytes
+            )
         except NoRecords:
             return 1
         # The margin is for rows that turn out larger than the sample's.
@@ -122,79 +119,82 @@ class Session:
 
     @contextmanager
     def asking(self) -> Iterator[None]:
-        """Pause the read-ahead thread, so that the calling thread can safely use the catalogs."""
-        self.trainer.waiting = True
+        """Wraps a use of the catalogs, to clean up if it fails."""
         try:
-            if self._ahead is not None:
-                self._ahead.pause()
             yield
         except BaseException as error:
             self.recover(error)
             raise
-        finally:
-            self.trainer.waiting = False
 
-    @property
-    def reading(self) -> bool:
-        return self._ahead is not None
-
-    @property
-    def rows_held(self) -> int:
-        """The rows now in the shuffle buffers."""
-        return sum(stream.buffer.rows_held for stream in self._streams)
+    def buffer_use(self) -> int:
+        """Update the statistics of the buffers, and return the rows read but not yet delivered."""
+        buffers = [stream.buffer for stream in self._streams]
+        stats = self._stats
+        stats.buffer_bytes = sum(buffer.window_bytes for buffer in buffers) or stats.buffer_bytes
+        stats.buffer_limited |= any(buffer.limited for buffer in buffers)
+        rows = sum(buffer.rows_read for buffer in buffers) - (stats.rows_used - self._rows_before)
+        return max(0, rows)
 
     def start(
-        self, positions: Sequence[Position], windows: Sequence[int], mixed: int, rank: int
+        self,
+        positions: Sequence[Position],
+        windows: Sequence[int],
+        mixed: int,
+        rank: int,
+        device: Device | None,
     ) -> None:
         """Start reading at these positions. `mixed` counts the rows already taken from a Mix."""
-        batching = self._batching
-        with self.asking():
-            for catalog, weight, window, position in zip(
-                self.catalogs, self.weights, windows, positions, strict=True
-            ):
-                self._streams.append(
-                    DatasetStream(catalog, weight, window, position, rank, batching, self._stats)
-                )
+        batching, stats, streams = self._batching, self._stats, self._streams
+        self._lookahead = lookahead = Lookahead(None if batching.repeat else positions[0].epoch)
+        for catalog, weight, window, position in zip(
+            self.catalogs, self.weights, windows, positions, strict=True
+        ):
+            streams.append(
+                DatasetStream(catalog, weight, window, position, rank, batching, stats, lookahead)
+            )
+        assembler = Assembler(streams, batching, rank, not (device and device.widens), stats)
         if self._mix:
             schedule = MixSchedule(self.weights, batching.seed, positions[0].segment.world_size)
-            steps = mixed_steps(self._streams, schedule, rank, mixed, batching)
+            plans = mixed_plans(streams, schedule, rank, mixed, batching, assembler.most_batches)
         else:
-            steps = batches.steps(self._streams[0], batching)
-        self._stats.buffer_size = sum(windows)
-        depth = batching.options.prefetch_batches if self.workers else 0
-        self._ahead = ReadAhead(self._timed(steps), depth)
+            plans = batches.plans(streams[0], rank, batching, assembler.most_batches)
+        stats.buffer_size, self._rows_before = sum(windows), stats.rows_used
+        stats.local = self._remote is None
+        self.delivery = Delivery(
+            streams, plans, assembler, device, lookahead, batching.options, stats
+        )
 
-    def _timed(self, steps: Iterator[Step]) -> Iterator[Step]:
-        stats = self._stats
-        began = perf_counter()
-        for step in steps:
-            stats.making += perf_counter() - began
-            yield step
-            began = perf_counter()
+    def end_epoch(self, following: int) -> None:
+        """Note that an epoch's last batch has been delivered."""
+        self.next_epoch = following
+        if self._service and self._service.memory and not self._lookahead.allowed:
+            self._service.memory.trim()
 
-    def next_step(self) -> Step:
-        """Wait for the next batch, and return it with the position after it."""
-        assert self._ahead is not None
-        self.trainer.waiting = True
+    def first_step(self, now: float) -> Step | None:
+        """Go on into the next epoch. Returns None, and stops reading, if its data has an error.
+
+        That error may have been found long ago, and its cause mended since.
+        """
+        assert self.delivery is not None and self.next_epoch is not None
+        self._lookahead.begin(self.next_epoch)
+        self.next_epoch = None
         try:
-            return self._ahead.take()
-        finally:
-            self.trainer.waiting = False
-
-    def work_ahead(self) -> None:
-        """Let the background thread assemble the next batches."""
-        if self._ahead is not None:
-            self._ahead.work_ahead()
+            return self.delivery.next_step(now, has_time=True)
+        except ServiceError:
+            raise
+        except Error:
+            self.stop_reading()
+            return None
 
     def stop_reading(self) -> None:
         """Discard everything that was read ahead, but keep the workers."""
-        if self._ahead is not None:
-            self.trainer.abandoned = True
-            self._ahead.close()
-            self._ahead, self.trainer.abandoned = None, False
-        for stream in self._streams:
+        self.buffer_use()
+        delivery, streams = self.delivery, self._streams
+        self.delivery, self._streams, self.next_epoch = None, [], None
+        if delivery is not None:
+            delivery.close()
+        for stream in streams:
             stream.close()
-        self._streams = []
 
     def recover(self, error: BaseException) -> None:
         """Clean up after an error, so that reading can start again.
@@ -210,9 +210,6 @@ class Session:
     def close(self) -> None:
         """Stop reading, and stop or disconnect from the workers. The session can be used again."""
         if self.inherited:
-            return
-        if self._ahead is not None and self._ahead.in_own_thread:  # by the garbage collector
-            threading.Thread(target=self.close).start()
             return
         with ExitStack() as stack:
             service, self._service = self._service, None

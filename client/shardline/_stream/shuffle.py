@@ -1,201 +1,124 @@
 """The shuffle buffer, which takes rows in the plan's order and emits them in shuffled order.
 
-Rows are shuffled in *windows*, each the size of the buffer. One window is emitted in a seeded
-permutation while the next window's rows fill the slots just vacated. So memory holds one window,
-and a position is a few numbers. A window never spans two epochs. Without shuffling, a window is one
-batch, emitted in order. A bad record is a *hole*: it takes up a slot, but gives no row.
+Rows are shuffled in *windows*, each the size of the buffer and emitted in a seeded permutation. So
+a position is a few numbers. A window never spans two epochs. Without shuffling, a window is a slice
+of one chunk, emitted in order. A bad record is a *hole*: it takes a place, but gives no row.
 
-With Filter or FlatMap, a position counts the rows that the user's function let through. The
-position therefore carries a checksum of their records, and a resume that finds different records is
-refused.
+The buffer holds references, so a window's chunks stay in memory until its last row is used. The
+next window fills meanwhile, at twice the pace, and as far as the limit on bytes allows.
 """
 
+from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
-import numpy as np
+from shardline_loader.data import Ints, Refs
+from shardline_loader.errors import Error, Refused
+from shardline_loader.plan import Bookmark, Position
 
-from shardline_loader.data import Array, Ints, Packed, Rows, difference
-from shardline_loader.errors import Error, Fault, Refused, TransformError
-from shardline_loader.plan import Bookmark, Place, Position
+from .bookmarks import CHECKSUM_VALUES, Window
+from .chunks import HoleCounter
+from .prefetch import ChunkSlice
+from .runs import Run, Waiting
 
-from .prefetch import Block
-
-_NO_ROWS = np.empty(0, np.int64)
-SLOT_BYTES = 16  # two int64 of bookkeeping
-_REFILL_BYTES = 2**20  # vacated slots are filled this much at a time, to spread the overhead
-_CHECKSUM_VALUES = 2**48
-
-
-@dataclass(slots=True)
-class Taken:
-    """`rows[index]`, valid until the buffer is next used, and the holes that were among them."""
-
-    rows: Rows | None
-    index: Ints
-    holes: list[Fault]
-
-    @property
-    def size(self) -> int:
-        return len(self.index) + len(self.holes)
+REF_BYTES = 16  # a row's reference, and its place in the permutation
+_MOST_FILLED = 2  # windows that may wait for their turn
 
 
 @dataclass(frozen=True)
 class Rules:
-    size: int
+    size: int  # of a window, or 0 without shuffling
     order: Callable[[Position, int, int], Ints]  # of an epoch's start, rows before, and rows
-    on_empty_epoch: Callable[[], None]
+    on_epoch_end: Callable[[int], None]  # hears how many rows the epoch had
     on_filling: Callable[[int], None]  # hears how many rows the first window has so far
-    on_row_size: Callable[[int], None]  # hears the least that a row takes, once that is known
     max_bytes: float
     rows_expected: int  # in an epoch, or 0 if that is unknown
     skip_errors: int
-    shuffled: bool
+    repeat: bool
 
 
-@dataclass
-class _Window:
-    start: Position
-    rows_before: int = 0
-    place: Place = field(default_factory=Place)
-    count: int = 0
+@dataclass(slots=True)
+class _Contents:
+    window: Window
+    parts: list[Refs] = field(default_factory=list)
     bytes: float = 0.0
     last: bool = False  # of its epoch
-    # With Filter or FlatMap: its rows' record keys, and the sum of those before it in its range.
-    keys: list[Array] = field(default_factory=list)
-    keys_before: int = 0
-    keys_sum: int = 0
-
-    def kept(self, emitted: int, shuffled: bool) -> int:
-        """The sum of the record keys that decide which rows are the first `emitted`."""
-        if not emitted or not self.keys:
-            return 0
-        return self.keys_sum if shuffled else _sum(np.concatenate(self.keys)[:emitted])
-
-
-def _sum(keys: Array) -> int:
-    """Keys are random, so the sums of different records differ."""
-    return int(keys.sum()) % _CHECKSUM_VALUES
-
-
-def _record_keys(block: Block) -> Array:
-    return np.frombuffer(block.header.record_keys, "<u8")
 
 
 class ShuffleBuffer:
-    def __init__(self, feed: Iterator[Block | Position], bookmark: Bookmark, rules: Rules) -> None:
+    def __init__(
+        self, feed: Iterator[ChunkSlice | Position | Waiting], bookmark: Bookmark, rules: Rules
+    ) -> None:
         self._feed, self._rules = feed, rules
         start = next(feed)
         assert isinstance(start, Position)
-        self._window = _Window(start, bookmark.rows_before, bookmark.place)
-        self._next: _Window | None = _Window(start, bookmark.rows_before, bookmark.place)
-        self._upcoming: Position | None = None
-        self._block: Block | None = None
+        self._filling = _Contents(Window(start, bookmark.rows_before, bool(rules.size)))
+        self._filled: deque[_Contents] = deque()
+        self._current = _Contents(Window(start, 0, False))
+        self._rest = Refs.joined([])  # the current window's rows that are still to be emitted
+        self._slice: ChunkSlice | None = None
         self._failure: Error | None = None
-        self._store: Rows | None = None
-        self._first_row = ""
-        # The window's slots in the order of emission. The next window's nth row takes the nth.
-        self._slots = _NO_ROWS
-        self._holes: dict[int, Fault] = {}
-        self._emitted = self._holes_in_epoch = 0
-        self._refill_rows = rules.size
+        self._holes = HoleCounter(rules.skip_errors)
         self._rows_to_skip, self._to_discard = bookmark.place.row, bookmark.emitted
         # The restored checksum, until the rows that it covers have been read again.
         self._expected, self._found = bookmark.kept, 0
+        self.containers = b""  # for late stages, from a chunk's header
+        self.rows_read = -bookmark.emitted
+        self.window_bytes = 0  # of the largest window so far
+        self.limited = False  # whether the limit on bytes has kept a window from filling early
 
-    def close(self) -> None:
-        """Free the rows now: its owner is in a cycle, which the collector may leave for long."""
-        self._feed, self._store, self._block, self._slots = iter(()), None, None, _NO_ROWS
+    def take(self, most: int) -> Run | Waiting | None:
+        """Up to `most` rows of one window. Without repeat, None marks the end of each epoch."""
+        while not len(self._rest):
+            if self._current.last:
+                window, self._current.last = self._current.window, False
+                self._rules.on_epoch_end(window.rows_before + window.count)
+                if not self._rules.repeat:
+                    return None
+            while not self._filled:
+                if self._failure:
+                    raise self._failure
+                if waiting := self._read(self._rules.size):
+                    return waiting
+            self._begin(self._filled.popleft())
+        window, rest = self._current.window, self._rest
+        start, refs = window.count - len(rest), rest[:most]
+        self._rest = rest[most:] if most < len(rest) else Refs(rest.index[:0].copy())
+        return Run(refs, [(window, start, start + len(refs))])
 
-    @property
-    def rows_held(self) -> int:
-        return self._window.count - self._emitted + (self._next.count if self._next else 0)
+    def read_ahead(self) -> None:
+        """Fill the next windows with rows that have arrived, in step with those emitted."""
+        rules, current = self._rules, self._current
+        while rules.size and len(self._filled) < _MOST_FILLED and not self._failure:
+            held = [self._filling, *self._filled, *[current] * bool(len(self._rest))]
+            emitted = current.window.count - len(self._rest)
+            rows = min(rules.size + 2 * emitted, 2 * rules.size)
+            rows -= sum(each.window.count for each in held)
+            if sum(each.bytes for each in held) >= rules.max_bytes:
+                self.limited = True
+                return
+            if rows <= 0 or self._read(rows):
+                return
 
-    def position(self) -> Position:
-        window, emitted = self._window, self._emitted + self._to_discard
-        kept = self._expected
-        if window.keys:
-            kept = (
-                window.keys_before + window.kept(emitted, self._rules.shuffled)
-            ) % _CHECKSUM_VALUES
-        bookmark = Bookmark(window.place, window.rows_before, emitted, kept)
-        return window.start.with_rows(window.rows_before + emitted, bookmark)
+    def _begin(self, contents: _Contents) -> None:
+        window = contents.window
+        if self._expected is not None:
+            self._require_same_records(contents)
+        refs, contents.parts = Refs.joined(contents.parts), []
+        if window.shuffled:
+            refs = refs[self._rules.order(window.start, window.rows_before, window.count)]
+            self.window_bytes = max(self.window_bytes, int(contents.bytes))
+        self._current, self._rest = contents, refs[self._to_discard :]
+        # A bookmark lies within its epoch, whatever the state says.
+        self._to_discard = 0 if contents.last else max(0, self._to_discard - window.count)
 
-    def more(self) -> bool:
-        """Wait until there is a row to emit. False if the feed has ended."""
-        while self._emitted == self._window.count:
-            if not self._advance():
-                return False
-            self._emitted = min(self._to_discard, self._window.count)
-            # A bookmark lies within its epoch, whatever the state says.
-            self._to_discard = 0 if self._window.last else self._to_discard - self._emitted
-            self._pop_holes(self._slots[: self._emitted])
-        return True
-
-    def take(self, count: int) -> Taken:
-        """The next rows. There are fewer only where the feed ends."""
-        self._refill()
-        parts: list[Rows] = []
-        holes: list[Fault] = []
-        index = _NO_ROWS
-        while count:
-            if len(index):  # its slots are about to be filled again
-                assert self._store is not None
-                parts.append(self._store[index])
-                index = _NO_ROWS
-            if not self.more():
-                break
-            index = self._slots[self._emitted : min(self._emitted + count, self._window.count)]
-            self._emitted += len(index)
-            count -= len(index)
-            if self._holes:
-                index, found = self._pop_holes(index)
-                holes += found
-        if not parts:
-            return Taken(self._store, index, holes)
-        assert self._store is not None
-        rows = Rows.joined([*parts, self._store[index]])
-        return Taken(rows, np.arange(len(rows)), holes)
-
-    def _pop_holes(self, slots: Ints) -> tuple[Ints, list[Fault]]:
-        found = np.isin(slots, list(self._holes)) if self._holes else np.zeros(len(slots), bool)
-        return slots[~found], [self._holes.pop(slot) for slot in slots[found].tolist()]
-
-    def _refill(self) -> None:
-        window = self._next
-        if window and self._emitted - window.count >= self._refill_rows and not self._failure:
-            try:
-                self._fill(window, self._emitted)
-            except Error as error:  # the rows in hand are sound, so they go first
-                self._failure = error
-
-    def _advance(self) -> bool:
-        if self._failure:
-            raise self._failure
-        while window := self._next:
-            self._fill(window, self._rules.size)
-            if self._expected is not None:
-                self._require_same_records(window)
-            if not window.last:
-                self._next = _Window(window.start, window.rows_before + window.count)
-            else:
-                self._next = _Window(self._upcoming) if self._upcoming else None
-                self._holes_in_epoch = 0
-                if not window.rows_before + window.count:
-                    self._rules.on_empty_epoch()
-            if window.count:
-                order = self._rules.order(window.start, window.rows_before, window.count)
-                self._slots[: window.count] = self._slots[order]
-                self._window = window
-                return True
-        return False
-
-    def _require_same_records(self, window: _Window) -> None:
-        """Unshuffled windows follow the batch size, so the restored one may now be several."""
-        self._found += window.kept(self._to_discard, self._rules.shuffled)
-        if self._to_discard > window.count and not window.last:
+    def _require_same_records(self, contents: _Contents) -> None:
+        """Unshuffled windows vary in length, so the restored one may now be several."""
+        window = contents.window
+        self._found += window.kept(self._to_discard)
+        if self._to_discard > window.count and not contents.last:
             return
-        if self._found % _CHECKSUM_VALUES != self._expected:
+        if self._found % CHECKSUM_VALUES != self._expected:
             raise Refused(
                 "the state was saved when Filter or FlatMap gave other rows than now, so going on "
                 "would repeat some records and lose others. Restore the earlier transform, or go "
@@ -203,79 +126,69 @@ class ShuffleBuffer:
             )
         self._expected = None
 
-    def _fill(self, window: _Window, count: int) -> None:
-        while window.count < count and not window.last:
-            block = self._block
-            if block is None or block.start >= block.stop:
-                self._block = block = None  # frees its chunk before the next is admitted
-                if not self._window.count:
-                    self._rules.on_filling(window.count)
-                item = next(self._feed, None)
-                if isinstance(item, Block):
-                    if self._rows_to_skip:
-                        self._found = _sum(_record_keys(item)[item.start :][: self._rows_to_skip])
-                    item.start += self._rows_to_skip
-                    self._block, self._rows_to_skip = item, 0
-                else:
-                    window.last, self._upcoming = True, item
-            else:
-                self._put(window, block, min(count - window.count, block.stop - block.start))
+    def _read(self, most: int) -> Waiting | None:
+        """Take one item from the feed, or put rows into the next window. An error is kept."""
+        try:
+            if self._slice is not None:
+                self._put(self._slice, most)
+                return None
+            if not self._current.window.count:
+                self._rules.on_filling(self._filling.window.count)
+            item = next(self._feed)
+        except Error as error:  # the windows before it are sound, so they go first
+            self._failure = error
+            return None
+        if isinstance(item, Position):
+            self._filling.last = True
+            self._close_window(Window(item, 0, bool(self._rules.size)))
+        elif isinstance(item, ChunkSlice):
+            if skipped := min(self._rows_to_skip, item.stop - item.start):
+                self._found = item.places.checksum(item.start, self._rows_to_skip)
+            item.start, self._rows_to_skip = item.start + skipped, 0
+            self.containers = self.containers or item.containers
+            self._slice = item if item.start < item.stop else None
+        else:
+            return item
+        return None
 
-    def _put(self, window: _Window, block: Block, count: int) -> None:
+    def _close_window(self, following: Window) -> None:
+        self._filled.append(self._filling)
+        self._filling = _Contents(following)
+
+    def _put(self, source: ChunkSlice, most: int) -> None:
+        contents, size = self._filling, self._rules.size
+        window, count = contents.window, source.stop - source.start
+        count = min(count, most, size - window.count) if size else count
+        refs = source.refs[source.start : source.start + count]
+        if size:
+            contents.bytes += count * (source.row_bytes + REF_BYTES)
+            self._check_size(source, contents.bytes, window.count + count)
+        for place, fault in refs.holes():
+            if error := self._holes.count(window.start.epoch, fault):
+                if size or not place:
+                    raise error
+                refs, count, self._failure = refs[:place], place, error
+                break
         if not window.count:
-            window.place = block.place()
-        if block.header.record_keys:
-            keys, start = _record_keys(block), block.start
-            if not window.count:
-                window.keys_before = _sum(keys[start - window.place.row : start])
-            window.keys.append(keys[start : start + count])
-            window.keys_sum += _sum(window.keys[-1])
-        window.bytes += count * (block.row_bytes + SLOT_BYTES)
-        self._make_room(window, block, window.count + count)
-        slots = self._slots[window.count : window.count + count]
-        for row, fault in block.holes(count) if block.header.holes else ():
-            self._holes_in_epoch += 1
-            if self._holes_in_epoch > (allowed := self._rules.skip_errors):
-                note = f"\nThis epoch has more bad records than skip_errors={allowed}."
-                raise fault.error(note if allowed else "")
-            self._holes[int(slots[row])] = fault
-        if block.rows is not None and self._store is not None:
-            self._store.put(slots, block.rows, block.start)
-        window.count += count
-        block.start += count
+            window.places, window.first = source.places, source.start
+        window.checksum += source.places.checksum(source.start, count)
+        contents.parts.append(refs)
+        window.count, self.rows_read = window.count + count, self.rows_read + count
+        source.start += count
+        if source.start == source.stop:
+            self._slice = None
+        if window.count >= size:
+            before = window.rows_before + window.count
+            self._close_window(Window(window.start, before, window.shuffled))
 
-    def _make_room(self, window: _Window, block: Block, count: int) -> None:
-        rules, rows = self._rules, block.rows
-        if rows is not None:
-            self._check_layout(rows, block)
-            fixed_bytes = rows.fixed.shape[1] + SLOT_BYTES
-            at_least = max(window.bytes, fixed_bytes * min(rules.size, rules.rows_expected))
-            if at_least > rules.max_bytes:
-                row_bytes = max(window.bytes / count, fixed_bytes)
-                raise Refused(
-                    f"a shuffle buffer of {rules.size:,} rows of about {row_bytes:,.0f} bytes "
-                    f"would pass its limit of {rules.max_bytes:,} bytes. Use at most "
-                    f"shuffle={int(rules.max_bytes / row_bytes)}, or raise "
-                    "Options(max_buffer_bytes=)."
-                )
-        if count > len(self._slots):
-            capacity = max(count, min(rules.size, len(self._slots) * 5 // 4))
-            self._slots = np.append(self._slots, np.arange(len(self._slots), capacity))
-        if self._store is not None and len(self._store) < len(self._slots):
-            self._store.grow(len(self._slots))
-
-    def _check_layout(self, rows: Packed, block: Block) -> None:
-        if self._store is None:
-            self._rules.on_row_size(SLOT_BYTES + sum(f.least_batch_bytes for f in rows.layout))
-            self._store = Rows.empty(rows.layout, block.header.names)
-            self._first_row = block.header.where
-            self._refill_rows = max(
-                1, min(self._rules.size // 8, int(_REFILL_BYTES // (block.row_bytes + 1)))
-            )
-        elif rows.layout != self._store.layout:
-            raise TransformError(
-                f"{self._first_row} and {block.header.where} can't share a batch: "
-                f"{difference(self._store.layout, rows.layout) or 'their containers differ'}. "
-                "Make the transform's results alike, or declare them with outputs=, such as "
-                "outputs={'name': sl.VarLen('int64')}."
+    def _check_size(self, source: ChunkSlice, size: float, count: int) -> None:
+        rules, fixed_bytes = self._rules, source.opener.fixed_bytes + REF_BYTES
+        at_least = max(size, fixed_bytes * min(rules.size, rules.rows_expected))
+        if source.refs.chunks and at_least > rules.max_bytes:
+            row_bytes = max(size / count, fixed_bytes)
+            raise Refused(
+                f"a shuffle buffer of {rules.size:,} rows of about {row_bytes:,.0f} bytes "
+                f"would pass its limit of {rules.max_bytes:,} bytes. Use at most "
+                f"shuffle={int(rules.max_bytes / row_bytes)}, or raise "
+                "Options(max_buffer_bytes=)."
             )

@@ -1,8 +1,9 @@
-"""Picks the size of read tasks, from the sizes and timings of the results so far.
+"""Picks the size of read tasks and late tasks, from the sizes and timings of the results so far.
 
 A task reads some ranges (runs of consecutive records) into one *chunk* of rows. Its *credit* is the
-most bytes that the chunk may have. Batches don't depend on where tasks start and end, so the sizes
-can safely depend on timing.
+room that is reserved for the chunk. In a late task, each row counts as a range.
+
+Batches don't depend on where tasks start and end, so the sizes can safely depend on timing.
 """
 
 from shardline_loader.tasks import ChunkHeader
@@ -23,7 +24,7 @@ class TaskSizer:
 
     def __init__(self) -> None:
         self._most = self._factor = 1
-        self._bytes_in = self._bytes_out = self._seconds = 0.0  # per range
+        self._bytes_in = self._bytes_out = self._seconds = self._rows = 0.0  # per range
 
     @property
     def chunk_bytes(self) -> int:
@@ -36,11 +37,12 @@ class TaskSizer:
             weight = 1.0 if self._most == 1 else 0.3
             held = max(header.bytes_read, header.bytes_decoded)
             self._bytes_in += weight * (held / ranges - self._bytes_in)
+            self._rows += weight * (sum(header.rows) / ranges - self._rows)
             waited = header.seconds.get("read", 0.0) if header.remote else 0.0
             working = sum(header.seconds.values()) - waited
             self._seconds += weight * (working / ranges - self._seconds)
             self._factor = _REMOTE_FACTOR if header.remote else self._factor
-            # Follow a rise at once, since rows beyond the credit are computed and thrown away.
+            # Follow a rise at once, since ranges beyond the credit must be asked for again.
             self._bytes_out = max(size / ranges, 0.7 * self._bytes_out + 0.3 * size / ranges)
             self._most = min(_MAX_RANGES, max(self._most, _GROWTH * ranges))
         self._bytes_out = max(self._bytes_out, header.needs)
@@ -52,6 +54,14 @@ class TaskSizer:
         by_time = self._factor * _TASK_SECONDS / max(self._seconds, 1e-9)
         return max(1, int(min(self._most, by_size, by_input, by_time)))
 
+    def ranges_for(self, rows: float) -> float:
+        """About how many ranges give this many rows, or 0 while that is unknown."""
+        return rows / self._rows if self._rows else 0.0
+
+    def expected_bytes(self, ranges: float) -> int:
+        """The likely size of a chunk of this many ranges, or 0 while that is unknown."""
+        return int(ranges * self._bytes_out)
+
     def credit(self, ranges: int, least: int) -> int:
         """The credit for a task: twice its expected size, or twice `least` if that is more."""
-        return int(2 * max(least, ranges * self._bytes_out))
+        return 2 * max(least, self.expected_bytes(ranges))

@@ -353,7 +353,8 @@ class Scheduler:
         task.worker, worker.leases[self._number] = worker, (task, self._now)
         job_spec = None if job.name in worker.job_specs else job.job_spec
         worker.job_specs.add(job.name)
-        lease = Lease(self._number, job.client, job.name, task.spec.task, task.spec.body, job_spec)
+        spec = task.spec
+        lease = Lease(self._number, job.client, job.name, spec.task, spec.body, job_spec, spec.into)
         self._out.append((worker.name, lease))
         return True
 

@@ -2,12 +2,15 @@
 
 - columns.py: the types that a column can have, such as Ragged, and operations on all of them.
 - layout.py: the byte layout of a packed row.
-- encode.py: packs columns into rows in a worker, and converts those to and from message frames.
-- gather.py: stores packed rows in the trainer, and unpacks chosen rows into a batch.
+- encode.py: packs columns into a chunk of rows.
+- refs.py: references to packed rows, which the trainer shuffles.
+- gather.py: unpacks referenced rows into batches.
+- batches.py: holds several batches column by column, and converts them to and from messages.
 - object_codec.py: serializes the values of object columns, such as bytes and text.
 """
 
 from . import object_codec
+from .batches import Batches, BatchesHeader, Series, decode_batches, encode_batches, shapes_of
 from .columns import (
     Array,
     Column,
@@ -28,12 +31,17 @@ from .columns import (
     take,
     unpadded,
 )
-from .encode import Packed, pack
-from .gather import Rows
-from .layout import ColumnLayout, Layout, difference
+from .encode import Allocate, Packed, pack, private_bytes
+from .gather import repack, row_sizes, unpack, unpack_spans
+from .layout import SPAN_BYTES, ColumnLayout, Layout, difference
+from .refs import Refs
 
 __all__ = [
+    "SPAN_BYTES",
+    "Allocate",
     "Array",
+    "Batches",
+    "BatchesHeader",
     "Column",
     "ColumnLayout",
     "Ints",
@@ -42,20 +50,29 @@ __all__ = [
     "Packed",
     "Padded",
     "Ragged",
-    "Rows",
+    "Refs",
     "Scaled",
+    "Series",
     "Spans",
     "as_array",
     "concatenate",
     "contiguous_rows",
+    "decode_batches",
     "difference",
+    "encode_batches",
     "nbytes",
     "object_codec",
     "objects",
     "offsets_of",
     "pack",
     "padded_like",
+    "private_bytes",
+    "repack",
+    "row_sizes",
     "runs",
+    "shapes_of",
     "take",
+    "unpack",
+    "unpack_spans",
     "unpadded",
 ]

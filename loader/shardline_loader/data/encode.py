@@ -1,86 +1,38 @@
-"""Packs columns into rows, and converts packed rows to and from message frames.
-
-layout.py describes a packed row: a fixed part, and a variable part for each column whose size
-varies.
-"""
+"""Packs columns into a chunk of rows, in the form that layout.py describes."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import lru_cache
-from typing import Any, Self
+from functools import lru_cache, partial
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from ..native import _core
 from . import object_codec
 from .columns import Array, Column, Ints, Padded, Ragged, Scaled, Spans, contiguous_rows, offsets_of
-from .layout import ColumnLayout, Layout, fixed_offsets
+from .layout import SPAN_BYTES, ColumnLayout, Layout
 
 # With this many values per row or more, storing int64 in fewer bytes is worth a variable part.
 _WORTH_NARROWING = 64
 
+Allocate: TypeAlias = Callable[[int], Array]  # returns that many uninitialised bytes
+_Writer: TypeAlias = Callable[[Array], None]  # fills an array with a column's variable parts
 
-@dataclass
+private_bytes: Allocate = partial(np.empty, dtype=np.uint8)
+
+
+@dataclass(eq=False, slots=True)
 class Packed:
-    """The packed rows of one chunk (a read task's result), as they are sent to the trainer.
-
-    `fixed` has the fixed parts, as uint8 of shape [rows, bytes]. `variable` has a pair for each
-    column with variable parts: their offsets, and their concatenated bytes.
-    """
+    """A chunk of `count` packed rows, which never change. `data` may be in shared memory."""
 
     layout: Layout
-    fixed: Array
-    variable: list[tuple[Ints, Any]]
-
-    @classmethod
-    def received(cls, layout: Layout, count: int, frames: Sequence[Any]) -> Self:
-        """Wrap received frames without copying the rows. The result keeps the frames alive.
-
-        Frames that don't fit the layout raise ValueError, here or when their rows are unpacked. A
-        corrupt variable part of objects may also raise DecodeError, TypeError or RecursionError.
-        """
-        first, *rest = frames
-        fixed = np.frombuffer(first, np.uint8).reshape(count, fixed_offsets(layout)[-1])
-        variable = []
-        for (column, at), frame, data in zip(
-            _variable_columns(layout), rest[::2], rest[1::2], strict=True
-        ):
-            offsets = np.frombuffer(frame, np.int64).reshape(count + 1).copy()  # aligned
-            if column.has_lengths:
-                # A batch is allocated by the lengths, and each value takes at least one byte.
-                longest = int(fixed[:, at : at + 8].view(np.uint64).max(initial=0))
-                if longest * column.values > len(data):
-                    raise ValueError(f"a chunk has too few bytes for the rows of {column.name!r}")
-            variable.append((offsets, data))
-        return cls(layout, fixed, variable)
-
-    def size(self, rows: Ints) -> Ints:
-        """For each n in `rows`, the size in bytes of the frames for the first n rows."""
-        sizes: Ints = rows * self.fixed.shape[1]
-        for offsets, _ in self.variable:
-            sizes += offsets[rows] + 8 * (rows + 1)
-        return sizes
-
-    def frames(self, rows: int) -> list[Array]:
-        """The frames for the first `rows` rows. They are views of this object's arrays."""
-        frames = [self.fixed[:rows].reshape(-1)]
-        for offsets, data in self.variable:
-            frames += [offsets[: rows + 1].view(np.uint8), data[: offsets[rows]]]
-        return frames
+    names: list[str]  # the columns, in the order that a batch shows them
+    count: int
+    data: Array
 
 
-@lru_cache(maxsize=64)
-def _variable_columns(layout: Layout) -> list[tuple[ColumnLayout, int]]:
-    """The columns that have variable parts, each with its offset in the fixed part."""
-    return [
-        each
-        for each in zip(layout, fixed_offsets(layout), strict=False)
-        if each[0].has_variable_part
-    ]
-
-
-def pack(columns: Mapping[str, Column], count: int) -> Packed:
+def pack(columns: Mapping[str, Column], count: int, empty: Allocate = private_bytes) -> Packed:
     """Pack columns of `count` rows each."""
     layouts, fields, variable, offset = [], [], [], 0
     for name in sorted(columns):  # so that the order of a transform's keys does not matter
@@ -93,14 +45,20 @@ def pack(columns: Mapping[str, Column], count: int) -> Packed:
             layouts.append(_layout_of(name, column))
             parts = _fixed_parts(column)
             if layouts[-1].has_variable_part:
-                variable.append(_variable_parts(column))
+                parts.append(np.empty((count, SPAN_BYTES // 8), np.int64))
+                variable.append((parts[-1], *_variable_parts(column)))
         for part in parts:
             size = part[:1].nbytes
             fields.append((contiguous_rows(part), offset, size))
             offset += size
-    rows = np.empty((count, offset), np.uint8)
-    _core.pack_fields(rows, offset, count, fields)
-    return Packed(tuple(layouts), rows, variable)
+    start = count * offset
+    data = empty(start + sum(int(offsets[-1]) for _, offsets, _ in variable))
+    for spans, offsets, write in variable:
+        spans[:, 0], spans[:, 1] = start + offsets[:-1], np.diff(offsets)
+        write(data[start : start + offsets[-1]])
+        start += int(offsets[-1])
+    _core.pack_fields(data[: count * offset], offset, count, fields)
+    return Packed(tuple(layouts), list(columns), count, data)
 
 
 @lru_cache(maxsize=4096)
@@ -152,22 +110,34 @@ def _fixed_parts(column: Column) -> list[Array]:
     return [column] if isinstance(column, np.ndarray) and not column.dtype.hasobject else []
 
 
-def _variable_parts(column: Column) -> tuple[Ints, Array]:
-    """Encode a column's variable parts. Returns their offsets and their concatenated bytes."""
+def _variable_parts(column: Column) -> tuple[Ints, _Writer]:
+    """The offsets of a column's variable parts, from 0, and the function that writes them."""
     rows = column.rows if isinstance(column, Padded) else column
+    if isinstance(rows, Spans):
+        sizes = rows.stops - rows.starts
+        offsets = offsets_of(sizes + object_codec.header_sizes(sizes))
+        return offsets, partial(_core.pack_spans, rows.data, rows.starts, rows.stops)
     if isinstance(rows, Ragged) and not rows.values.dtype.hasobject:
-        values = np.ascontiguousarray(rows.values).reshape(-1)
-        offsets = rows.offsets.astype(np.int64) * math.prod(rows.values.shape[1:])
-        if values.dtype != np.int64:
-            return offsets * values.itemsize, values.view(np.uint8)
-        data, sizes = np.empty(values.nbytes, np.uint8), np.empty(len(rows), np.int64)
-        size = _core.narrow_rows(values, offsets, data, sizes)
-        return offsets_of(sizes), data[:size]
+        offsets, data = _number_parts(rows)
+    else:
+        offsets, data = _object_parts(rows)
+    return offsets, partial(np.copyto, src=data)
+
+
+def _number_parts(rows: Ragged) -> tuple[Ints, Array]:
+    values = np.ascontiguousarray(rows.values[rows.offsets[0] : rows.offsets[-1]]).reshape(-1)
+    offsets = (rows.offsets - rows.offsets[0]).astype(np.int64) * math.prod(rows.values.shape[1:])
+    if values.dtype != np.int64:
+        return offsets * values.itemsize, values.view(np.uint8)
+    data, sizes = np.empty(values.nbytes, np.uint8), np.empty(len(rows), np.int64)
+    size = _core.narrow_rows(values, offsets, data, sizes)
+    return offsets_of(sizes), data[:size]
+
+
+def _object_parts(rows: Column) -> tuple[Ints, Array]:
     items: list[Any]
     if isinstance(rows, Ragged):
         items = [row.reshape(-1).tolist() for row in rows]
-    elif isinstance(rows, Spans):
-        items = _core.slice_bytes(rows.data, rows.starts, rows.stops)
     else:
         assert isinstance(rows, np.ndarray)
         items = (rows if rows.ndim == 1 else rows.reshape(len(rows), -1)).tolist()

@@ -1,9 +1,10 @@
 """The byte layout of a packed row, in which all of one row's columns are stored together.
 
-Rows are sent and kept in the shuffle buffer in this form, because fetching a random row of forty
-columns then costs a few cache lines and not forty. A row has a *fixed part*,
-which has the same size in every row. It also has a *variable part*, a bytes object, for
-each column whose size varies.
+Rows are sent and kept in this form, because fetching a random row of forty columns then costs a few
+cache lines and not forty. A row has a *fixed part*, which has the same size in every row. It also
+has a *variable part* for each column whose size varies. A *chunk* of rows is one buffer: all the
+fixed parts, and then the variable parts. A fixed part holds the *span* of each of its variable
+parts: a start within the chunk and a size, both int64.
 """
 
 import math
@@ -17,8 +18,10 @@ from msgspec import Meta, Struct
 # Dtype names are validated when a header is decoded. If another name for objects, such as "O", were
 # accepted, bytes from the network would be copied into an array of pointers.
 _NUMBERS = "bool|u?int(8|16|32|64)|float(16|32|64|128)|complex(64|128|256)"
-_Dtype = Annotated[str, Meta(pattern=rf"\A({_NUMBERS}|object)\Z")]
-_Size = Annotated[int, Meta(ge=0, lt=2**62)]
+Dtype = Annotated[str, Meta(pattern=rf"\A({_NUMBERS}|object)\Z")]
+Size = Annotated[int, Meta(ge=0, lt=2**62)]
+
+SPAN_BYTES = 16
 
 
 class ColumnLayout(Struct, frozen=True, array_like=True):
@@ -31,12 +34,12 @@ class ColumnLayout(Struct, frozen=True, array_like=True):
 
     name: str
     kind: Literal["array", "scaled", "ragged", "padded"]
-    dtype: _Dtype
-    shape: tuple[_Size, ...]
+    dtype: Dtype
+    shape: tuple[Size, ...]
     pad: bytes = b""
-    length: _Size | None = None
-    channels: _Size = 1
-    run: _Size = 1
+    length: Size | None = None
+    channels: Size = 1
+    run: Size = 1
 
     @property
     def values(self) -> int:
@@ -55,9 +58,9 @@ class ColumnLayout(Struct, frozen=True, array_like=True):
 
     @property
     def fixed_bytes(self) -> int:
-        """The column's size in the fixed part."""
+        """The column's size in the fixed part. A span comes last."""
         if self.has_variable_part:
-            return 8 if self.has_lengths else 0
+            return 8 * self.has_lengths + SPAN_BYTES
         if self.kind == "scaled":
             return self.values + 8 * self.channels
         return self.values * np.dtype(self.dtype).itemsize

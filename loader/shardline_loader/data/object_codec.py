@@ -8,6 +8,8 @@ from typing import Annotated, Any
 import numpy as np
 from msgspec import Meta, msgpack
 
+from .columns import Ints
+
 _ARRAY = 1
 _Dtype = Annotated[str, Meta(pattern=r"\A[<>|](b1|[iu][1248]|f(2|4|8|16)|c(8|16|32))\Z")]
 _decode_parts = msgpack.Decoder(tuple[_Dtype, tuple[int, ...], bytearray]).decode
@@ -26,6 +28,17 @@ def _encode_other(value: Any) -> Any:
 def _decode_array(_: int, data: memoryview) -> Any:
     dtype, shape, content = _decode_parts(data)
     return np.frombuffer(content, dtype).reshape(shape)
+
+
+def header_sizes(sizes: Ints) -> Ints:
+    """How many bytes `encode` puts before bytes objects of these sizes."""
+    return np.where(sizes < 2**8, 2, np.where(sizes < 2**16, 3, 5))
+
+
+def contents_sizes(sizes: Ints) -> Ints:
+    """The sizes of the bytes objects whose encodings have these sizes."""
+    contents: Ints = sizes - header_sizes(sizes - 3)
+    return contents
 
 
 encode = msgpack.Encoder(enc_hook=_encode_other).encode

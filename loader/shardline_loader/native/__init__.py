@@ -4,5 +4,6 @@
 - rows/: packing and unpacking of rows, and permutations.
 - image/: cropping, resizing and other pixel loops.
 - jpeg/: cropping a JPEG before it is decoded.
-- binding/: checks the Python arguments and releases the GIL. The other folders are plain C.
+- binding/: checks the Python arguments and releases the GIL. The other folders are plain C. It also
+  has the system calls for shared memory.
 """

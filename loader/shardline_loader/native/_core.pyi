@@ -11,6 +11,8 @@ _Array: TypeAlias = NDArray[Any]
 _Buffer: TypeAlias = bytes | bytearray | memoryview | _Array
 _Request: TypeAlias = tuple[bytes, int, int | _Array, _Array]
 _Field: TypeAlias = tuple[_Array, int, int]  # a column, its offset in a row, its bytes per row
+# Chunks as (id, buffer, number of rows), the size of a fixed part, and references: see refs.h.
+_Rows: TypeAlias = tuple[list[tuple[int, _Array, int]], int, _Array]
 
 def use_portable_code(portable: bool, /) -> None:
     """Turn the CPU's optional instructions off, or back on."""
@@ -66,40 +68,38 @@ def gather_bytes(data: _Buffer, starts: _Array, size: int, out: _Array, /) -> No
 def pack_fields(rows: _Array, row_size: int, count: int, fields: list[_Field], /) -> None:
     """Copy columns, whose rows may be any distance apart, into packed rows."""
 
-def unpack_fields(rows: _Array, row_size: int, index: _Array, fields: list[_Field], /) -> None:
-    """Copy the indexed rows into columns."""
+def pack_spans(data: _Buffer, starts: _Array, stops: _Array, out: _Array, /) -> None:
+    """Write each span as a msgpack bin, one after another. They must fill `out`."""
 
-def scatter_rows(slots: _Array, row_size: int, index: _Array, rows: _Array, /) -> None:
-    """Copy rows to the indexed slots."""
+def unpack_fields(rows: _Rows, fields: list[_Field], /) -> None:
+    """Copy rows' fixed parts into columns."""
 
-def scale_rows(
-    rows: _Array, row_size: int, index: _Array, scaling: tuple[int, ...], out: _Array, /
-) -> None:
-    """Turn the indexed rows' bytes into float32. `scaling` holds the fields of scale.h's struct."""
+def scale_rows(rows: _Rows, scaling: tuple[int, ...], out: _Array, /) -> None:
+    """Turn rows' bytes into float32. `scaling` holds the fields of scale.h's struct."""
 
 def narrow_rows(values: _Array, offsets: _Array, out: _Array, sizes: _Array, /) -> int:
     """Write rows of int64 with as few bytes per value as each needs; return the bytes written."""
 
-def store_variable_parts(
-    tails: list[bytes], index: _Array, data: _Buffer, offsets: _Array, /
-) -> None:
-    """Copy rows' variable parts: `tails[index[i]] = data[offsets[i]:offsets[i + 1]]`."""
-
 def widen_rows(
-    tails: list[bytes],
-    index: _Array,
-    counts: _Array,
-    item: int,
-    room: int,
-    pad: bytes,
-    out: _Array,
-    /,
+    rows: _Rows, span_at: int, counts: _Array, rooms: _Array, item: int, pad: bytes, out: _Array, /
 ) -> None:
-    """Unpack the indexed variable parts into `out`, undoing `narrow_rows`.
+    """Unpack rows' variable parts into `out`, undoing `narrow_rows`.
 
-    Row i has `counts[i]` items of `item` values each. Unless `room` is -1, each row is padded to
-    that many items with `pad`, the bytes of one value.
+    A row holds its part's start and size at `span_at`. Row i has `counts[i]` items of `item` values
+    each, and is padded to `rooms[i]` items with `pad`, the bytes of one value.
     """
+
+def memory_file(name: str, /) -> int:
+    """Open an empty file in memory, which has no path. Raises OSError except on Linux."""
+
+def compare_and_swap(word: _Buffer, expected: int, wanted: int, /) -> int:
+    """Atomically set an int64 to `wanted` if it is `expected`. Return what it was before."""
+
+def make_private(pages: _Buffer, /) -> None:
+    """Replace mapped pages with a private copy of them, at the same address."""
+
+def make_shared(pages: _Buffer, descriptor: int, offset: int, /) -> None:
+    """Undo `make_private`: map the file there again, and free the copy."""
 
 def permute(out: _Array, seed: int, /) -> None:
     """Fill `out` with a permutation of its indexes."""

@@ -27,8 +27,11 @@ class Lane(ABC):
         """The lane's first `count` range numbers that are `start` or more."""
 
     @abstractmethod
-    def task(self, numbers: Sequence[int], key: int, credit: int) -> Read:
-        """The task that reads these ranges, within `credit` bytes. `key` seeds the transforms."""
+    def task(self, numbers: Sequence[int], key: int, credit: int, split: int | None) -> Read:
+        """The task that reads these ranges, within `credit` bytes. `key` seeds the transforms.
+
+        It runs the first `split` stages, or all of them.
+        """
 
 
 class RangeLane(Lane):
@@ -40,11 +43,13 @@ class RangeLane(Lane):
     def numbers(self, start: int, count: int) -> Sequence[int]:
         return range(len(self._share.ids))[start : start + count]
 
-    def task(self, numbers: Sequence[int], key: int, credit: int) -> Read:
+    def task(self, numbers: Sequence[int], key: int, credit: int, split: int | None) -> Read:
         entries = slice(numbers[0], numbers[-1] + 1)
         ranges = self._table.describe(self._share.ids[entries])
-        shards = {shard: self._manifest.shards[shard] for shard in ranges["shard"].tolist()}
-        return ReadRanges(shards, key, credit, _kept(self._share.kept[entries]), ranges.tobytes())
+        used = dict.fromkeys(ranges["shard"].tolist())
+        shards = {shard: self._manifest.shards[shard] for shard in used}
+        kept = _kept(self._share.kept[entries])
+        return ReadRanges(shards, key, credit, kept, ranges.tobytes(), split)
 
 
 class StreamLane(Lane):
@@ -58,8 +63,9 @@ class StreamLane(Lane):
     def numbers(self, start: int, count: int) -> Sequence[int]:
         return range(start, start + count)
 
-    def task(self, numbers: Sequence[int], key: int, credit: int) -> Read:
-        return ReadStream(self._shards, key, credit, self._kept(numbers), list(numbers), self._cut)
+    def task(self, numbers: Sequence[int], key: int, credit: int, split: int | None) -> Read:
+        kept = self._kept(numbers)
+        return ReadStream(self._shards, key, credit, kept, list(numbers), self._cut, split)
 
     def _kept(self, numbers: Sequence[int]) -> dict[int, bytes]:
         return {}

@@ -26,6 +26,7 @@ class Purpose(IntEnum):
     RECORD = 3
     MIX = 4
     SHARE = 5
+    BATCH = 6
 
 
 def derive(key: Key, *parts: Any) -> Key:

@@ -8,9 +8,9 @@ On the wire, a message is a header followed by any data frames. The header is on
 protocol version, which every release will keep, and then msgpack. Any message may be lost.
 """
 
-from typing import TypeAlias
+from typing import Annotated, TypeAlias
 
-from msgspec import DecodeError, Struct, msgpack
+from msgspec import DecodeError, Meta, Struct, msgpack
 
 from .reports import BrokerReport, ClientStats, HostReport, JobReport
 
@@ -21,12 +21,22 @@ class _Message(Struct, frozen=True, tag=True, array_like=True):
     pass
 
 
+class SharedBlock(Struct, frozen=True, array_like=True, gc=False):
+    """Locates a block in a local service's shared memory: see memory/blocks.py."""
+
+    segment: tuple[int, int]  # the offset and size of the part of the file to map
+    offset: int  # within the segment
+    size: int
+    stamp: int  # differs for each use of the block
+
+
 class TaskSpec(Struct, frozen=True, array_like=True):
     """One task: its number within the job, and an encoded body that only workers decode."""
 
     task: int
     body: bytes
     stream: int | None  # tasks that continue one sequential read share a stream, and a worker
+    into: SharedBlock | None = None  # where the worker may write the result
 
 
 class TaskRequest(_Message, frozen=True):
@@ -50,7 +60,7 @@ class TaskRequest(_Message, frozen=True):
     job_spec: bytes | None
     assignment_version: int
     waiting: bool
-    max_workers: int
+    max_workers: Annotated[int, Meta(ge=0)]
     as_of: float
     stats: ClientStats | None = None
 
@@ -107,6 +117,7 @@ class Lease(_Message, frozen=True):
     task: int
     body: bytes
     job_spec: bytes | None
+    into: SharedBlock | None = None
 
 
 class Ready(_Message, frozen=True):
@@ -125,10 +136,15 @@ class Forget(_Message, frozen=True):
 
 
 class Reply(_Message, frozen=True):
-    """Worker to client: a task's result, which is in the frames after this header."""
+    """Worker to client: a task's result, which is in the frames after this header.
+
+    If the lease came with a block of shared memory, `stored` has the (offset, size) of each of the
+    result's arrays in that block, or None for an array that is sent as a frame.
+    """
 
     job: str
     task: int
+    stored: list[tuple[int, int] | None] | None = None
 
 
 class Relay(_Message, frozen=True):

@@ -5,6 +5,7 @@ drop or multiply rows, so each row keeps its *origin*: the index of its record w
 record that can't be processed is marked as bad with a *fault*, and the other records carry on.
 """
 
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -47,6 +48,14 @@ class Records:
     settings: Settings = field(default_factory=Settings)
     format_place: Callable[[str, int, int], str] = place  # formats the result of `locate`
     parsed_keys: ParsedKeys | None = None  # set once the records are parsed as Examples
+    # After the shuffle, each row is a record and a range of its own. These are then its epoch's
+    # key, and its index among the rows that a FlatMap made from its record.
+    epoch_keys: NDArray[np.uint64] | None = None
+    siblings: Ints | None = None
+    # A function is not called on further ranges once its results have passed `max_bytes`.
+    max_bytes: int = sys.maxsize
+    peak_bytes: int = 0  # the most that one function's results took
+    covered: int = sys.maxsize  # the ranges from here on were left out for that reason
     _reserved: dict[str, int] = field(default_factory=dict)  # bytes, by feature key
     _all_reserved: int = 0
 
@@ -71,7 +80,9 @@ class Records:
     @cached_property
     def keys(self) -> NDArray[np.uint64]:
         """Each record's random key, derived from the epoch's key, its shard and its number."""
-        start = np.full(len(self), self.key, np.uint64)
+        start = self.epoch_keys
+        if start is None:
+            start = np.full(len(self), self.key, np.uint64)
         return derive(start, self.shard_of.astype(np.uint64), self.numbers.astype(np.uint64))
 
     @cached_property
@@ -170,10 +181,19 @@ class Chunk:
         """
         if not count:
             return np.empty((len(self), 0))
-        # Rows that a FlatMap made from one record are told apart by their index among them.
-        siblings = np.arange(len(self)) - np.searchsorted(self.origins, self.origins)
-        keys = derive(self.records.keys[self.origins], stage, siblings.astype(np.uint64))
-        return (derive(keys[:, None], np.arange(count, dtype=np.uint64)) >> 11) / 2.0**53
+        return (
+            derive(self.keys(stage)[:, None], np.arange(count, dtype=np.uint64)) >> 11
+        ) / 2.0**53
+
+    def keys(self, stage: int) -> NDArray[np.uint64]:
+        """Each row's random key for this stage."""
+        return derive(self.records.keys[self.origins], stage, self.siblings().astype(np.uint64))
+
+    def siblings(self) -> Ints:
+        """Each row's index among those that a FlatMap made from its record."""
+        if self.records.siblings is not None:
+            return self.records.siblings[self.origins]
+        return np.arange(len(self)) - np.searchsorted(self.origins, self.origins)
 
     def fail(self, row: int, kind: type[Error], message: str) -> None:
         """Mark the row's record as bad."""

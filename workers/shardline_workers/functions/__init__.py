@@ -1,7 +1,7 @@
 """Runs users' transform functions, and turns their results back into columns.
 
-- `wrappers.py`: Filter, FlatMap, Batched and Map, which say how a function is called.
-- `calls.py`: the pipeline stages that make the calls.
+- `wrappers.py`: Map, Filter, FlatMap, Batched and AfterShuffle, which say how to call a function.
+- `calls.py`: the pipeline stages that make the calls. `batch_transform.py` calls one on batches.
 - `views.py` converts columns to what a function sees, and `stacking.py` converts its results back.
 - `outputs.py`: the last stage, which applies `outputs=`.
 - `padding.py`: tracks padding through a function, so that later ops leave it alone.
@@ -9,16 +9,19 @@
   `references.py` finds the generators that a function holds.
 """
 
+from .batch_transform import BatchTransform
 from .calls import ColumnCall, FunctionCall, RowCalls
 from .carried_rngs import CarriedGenerators
 from .global_rngs import globals_by_name
 from .outputs import ApplyOutputs, Outputs
 from .padding import CheckStepPadding, ProtectPadding, columns_of
 from .views import Views, as_plain
-from .wrappers import Batched, Filter, FlatMap, Map, RowFunction
+from .wrappers import AfterShuffle, Batched, Filter, FlatMap, Map, RowFunction
 
 __all__ = [
+    "AfterShuffle",
     "ApplyOutputs",
+    "BatchTransform",
     "Batched",
     "CarriedGenerators",
     "CheckStepPadding",

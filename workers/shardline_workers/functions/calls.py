@@ -2,7 +2,8 @@
 
 Functions run on one *range* at a time (a run of consecutive records in a shard), with the random
 generators seeded for that range. Seeding every row would be too slow, and ranges are the same in
-every task, rank and run, so the draws are reproducible.
+every task, rank and run, so the draws are reproducible. AfterShuffle functions have no such
+neighbours, and are seeded for each row.
 """
 
 from abc import abstractmethod
@@ -17,7 +18,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from shardline_loader.data import Column, Ints, Marked, Spans
+from shardline_loader.data import Column, Ints, Marked, Spans, nbytes
 from shardline_loader.plan import derive
 
 from ..chunk import Chunk, Op, Records
@@ -26,7 +27,7 @@ from .carried_rngs import CarriedGenerators
 from .outputs import Outputs
 from .stacking import Stacker, column_names
 from .views import Row, Views, as_plain, holds_arrays
-from .wrappers import Batched, Call, RowFunction, as_dict, fail_records
+from .wrappers import AfterShuffle, Batched, Call, RowFunction, as_dict, fail_records
 
 _Ranges: TypeAlias = Iterator[tuple[int, int, int]]
 
@@ -51,7 +52,9 @@ class FunctionCall(Op):
     carried: CarriedGenerators
 
     def _apply(self, chunk: Chunk, stage: int) -> Chunk:
-        if not self.carried.start_chunk(chunk):
+        # With workers=0 the trainer may replace a generator between two epochs, or two loaders.
+        # Each loader then has its own crash marker, which tells them apart.
+        if not self.carried.start(len(chunk), (chunk.records.key, chunk.records.crash_marker)):
             return self._seeded(chunk, stage)
         # If a function creates a generator during this chunk, the chunk is run again with that one
         # seeded too. Functions may change arrays in place, so the second run needs a copy.
@@ -69,7 +72,13 @@ class FunctionCall(Op):
             n: c.rows for n, c in chunk.columns.items() if isinstance(c, Marked)
         }
         with global_rngs.preserved(), self.carried.seeding() as seed:
-            return self._called(chunk.replaced(plain), _ranges(chunk, stage, seed), snapshots)
+            ranges = (_single_rows if self.after_shuffle else _ranges)(chunk, stage, seed)
+            return self._called(chunk.replaced(plain), ranges, snapshots)
+
+    @property
+    def after_shuffle(self) -> bool:
+        """Whether the functions are AfterShuffle."""
+        return False
 
     @abstractmethod
     def _called(
@@ -91,6 +100,10 @@ class RowCalls(FunctionCall):
     functions: dict[str, RowFunction]
     any_size: frozenset[str]  # image columns whose sizes may vary, since a later op fixes the size
 
+    @property
+    def after_shuffle(self) -> bool:
+        return isinstance(next(iter(self.functions.values())), AfterShuffle)
+
     def _called(
         self, chunk: Chunk, ranges: _Ranges, snapshots: dict[str, padding.Snapshot]
     ) -> Chunk:
@@ -98,12 +111,17 @@ class RowCalls(FunctionCall):
         given = views.rows(chunk.columns)
         kept: list[int] = []
         rows: list[Row] = []
+        size = 0
         for start, stop, key in ranges:
+            if _is_full(chunk, start, size):
+                break
             part = _Rows(range(start, stop), given[start:stop])
             for step, (label, function) in enumerate(self.functions.items()):
                 part = self._run(label, function._bound(key, step), part, origin_of, records, views)
             kept += part.numbers
             rows += part.rows
+            size += len(part.rows) and len(part.rows) * sum(map(_size, part.rows[0].values()))
+        records.peak_bytes = max(records.peak_bytes, size)
         records.clear_mark()
         numbers = np.array(kept, np.int64)
         origins = chunk.origins[numbers]
@@ -166,14 +184,19 @@ class ColumnCall(FunctionCall):
     ) -> Chunk:
         records, results, parts = chunk.records, [], []
         sources: dict[str, list[str]] = defaultdict(list)
+        size = 0
         for start, stop, key in ranges:
+            if _is_full(chunk, start, size):
+                break
             part = chunk.take(np.arange(start, stop))
             records.mark_record(part.origins[0])
             if (called := self._call(part, key)) is not None:
                 results.append(called.columns)
+                size += sum(map(nbytes, called.columns.values()))
                 parts.append(np.arange(start, stop))
                 for name, source in called.sources.items() if snapshots else ():
                     sources[name] += [source] * len(part)
+        records.peak_bytes = max(records.peak_bytes, size)
         records.clear_mark()
         if not results:
             return Chunk({}, chunk.origins[:0], records)
@@ -218,3 +241,30 @@ def _ranges(chunk: Chunk, stage: int, seed_carried: Callable[..., None]) -> _Ran
         global_rngs.seed_globals(key)
         seed_carried(records.key, shard, record)
         yield start, stop, key
+
+
+def _single_rows(chunk: Chunk, stage: int, seed_carried: Callable[..., None]) -> _Ranges:
+    """Like `_ranges`, for one row at a time."""
+    # Carried generators that the user seeded alike must draw alike, in whichever stage they are.
+    keys = zip(chunk.keys(stage).tolist(), chunk.keys(0).tolist(), strict=True)
+    for row, (key, shared) in enumerate(keys):
+        global_rngs.seed_globals(key)
+        seed_carried(shared)
+        yield row, row + 1, key
+
+
+def _is_full(chunk: Chunk, row: int, size: int) -> bool:
+    """Whether results of `size` bytes end the task before this row, which must start a range."""
+    records = chunk.records
+    if size <= records.max_bytes:
+        return False
+    before, number = records.range_of[chunk.origins[row - 1 : row + 1]].tolist()
+    if before != number:
+        records.covered = min(records.covered, number)
+    return bool(before != number)
+
+
+def _size(value: object) -> int:
+    if isinstance(value, np.ndarray):
+        return value.nbytes
+    return len(value) if isinstance(value, bytes | str) else 0

@@ -16,7 +16,6 @@ import numpy as np
 
 from shardline_loader.plan import derive
 
-from ..chunk import Chunk
 from . import global_rngs
 from .references import search
 
@@ -42,12 +41,13 @@ class CarriedGenerators:
         """A copy searches again, since the generators of an imported module are not copied."""
         return CarriedGenerators, (self._functions, self._earlier)
 
-    def start_chunk(self, chunk: Chunk) -> bool:
-        """Search for generators if it is due. Return whether to call `found_more` afterwards."""
-        early, self._rows = self._rows < _WATCHED_ROWS, self._rows + len(chunk)
-        # With workers=0 the trainer may replace a generator between two epochs, or two loaders.
-        # Each loader then has its own crash marker, which tells them apart.
-        last, self._epoch = self._epoch, (chunk.records.key, chunk.records.crash_marker)
+    def start(self, rows: int, epoch: object) -> bool:
+        """Search for generators if it is due, as it is when `epoch` changes.
+
+        Call this before each task's `rows`. Returns whether to call `found_more` afterwards.
+        """
+        early, self._rows = self._rows < _WATCHED_ROWS, self._rows + rows
+        last, self._epoch = self._epoch, epoch
         if self._chunks_until_search and self._epoch == last:
             self._chunks_until_search -= 1
             return False

@@ -6,8 +6,9 @@ otherwise. So a result never depends on which rows happen to share a chunk. Erro
 between two transforms, rows that differ in shape or dtype are noticed only if they share a chunk.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from operator import attrgetter
 from typing import Any
 
@@ -139,39 +140,11 @@ class Stacker:
         return first
 
     def _checked(self, value: Any, row: int) -> Array:
-        """Convert the value to an array that a column can hold, or raise."""
-        try:
-            array = value if type(value) is np.ndarray else as_array(value)
-            if array.dtype.kind in _NUMBERS:
-                native = array.dtype.isnative
-                return array if native else array.astype(array.dtype.newbyteorder("="))
-            array = as_array(array)
-            if array.dtype == object:
-                return objects(list(map(_boxed, array.flat))).reshape(array.shape)
-        except UnicodeEncodeError:
-            raise self._error(row, "text that UTF-8 can't encode. Return bytes") from None
-        except (TypeError, ValueError, RuntimeError):
-            pass
-        if isinstance(value, Mapping):
-            raise self._error(row, "a dict. Make each of its values a column, as in 'outer/inner'")
-        found = "None" if value is None else f"this {type(value).__name__}"
-        raise self._error(
-            row,
-            f"a value that can't be batched. In place of {found}, return numbers, bytes or text, "
-            "or a regular array of one of these; outputs= declares rows of different lengths",
-        )
+        return checked_array(value, partial(self._error, row))
 
     def _checked_ragged(self, rows: Ragged) -> Column:
-        values, offsets = self._checked(rows.values, 0), self._checked(rows.offsets, 0)
-        if not (
-            values.ndim
-            and offsets.ndim == 1
-            and offsets.dtype.kind in "iu"
-            and (np.diff(offsets.astype(np.int64), prepend=0, append=len(values)) >= 0).all()
-        ):
-            raise self._error(0, "wrong offsets. They must be whole, in order and within `values`")
-        self._require_count(len(offsets) - 1)
-        copy: Ragged = take(Ragged(values, offsets.astype(np.int64)), np.arange(len(offsets) - 1))
+        copy = checked_ragged(rows, partial(self._error, 0))
+        self._require_count(len(copy))
         return copy
 
     def _require_count(self, count: int | None) -> None:
@@ -233,6 +206,44 @@ class Stacker:
 
     def _declaration(self, spec: Fixed | VarLen) -> str:
         return f"outputs={{{self.name!r}: sl.{spec!r}}}"
+
+
+def checked_array(value: Any, error: Callable[[str], TransformError]) -> Array:
+    """Convert the value to an array that a column can hold, or raise `error(the problem)`."""
+    try:
+        array = value if type(value) is np.ndarray else as_array(value)
+        if array.dtype.kind in _NUMBERS:
+            native = array.dtype.isnative
+            return array if native else array.astype(array.dtype.newbyteorder("="))
+        array = as_array(array)
+        if array.dtype == object:
+            return objects(list(map(_boxed, array.flat))).reshape(array.shape)
+    except UnicodeEncodeError:
+        raise error("text that UTF-8 can't encode. Return bytes") from None
+    except (TypeError, ValueError, RuntimeError):
+        pass
+    if isinstance(value, Mapping):
+        raise error("a dict. Make each of its values a column, as in 'outer/inner'")
+    found = "None" if value is None else f"this {type(value).__name__}"
+    raise error(
+        f"a value that can't be batched. In place of {found}, return numbers, bytes or text, "
+        "or a regular array of one of these; outputs= declares rows of different lengths"
+    )
+
+
+def checked_ragged(rows: Ragged, error: Callable[[str], TransformError]) -> Ragged:
+    """Like `checked_array`. The result is a copy, whose offsets start at 0."""
+    values, offsets = checked_array(rows.values, error), checked_array(rows.offsets, error)
+    if not (
+        values.ndim
+        and offsets.ndim == 1
+        and offsets.size
+        and offsets.dtype.kind in "iu"
+        and (np.diff(offsets.astype(np.int64), prepend=0, append=len(values)) >= 0).all()
+    ):
+        raise error("wrong offsets. They must be whole, in order and within `values`")
+    copy: Ragged = take(Ragged(values, offsets.astype(np.int64)), np.arange(len(offsets) - 1))
+    return copy
 
 
 def _of_simple(values: Sequence[Any]) -> Array | None:

@@ -1,4 +1,4 @@
-"""Map, Filter, FlatMap and Batched: wrappers that call a user's function and check its result."""
+"""Map, Filter and the other wrappers, which call a user's function and check its result."""
 
 import inspect
 import traceback
@@ -89,6 +89,28 @@ class Map(RowFunction):
         raise _WrongResult(result, "a dict", remedy)
 
 
+class AfterShuffle(Map):
+    """A transform that calls a row function after the shuffle, on the workers.
+
+    Use it for a function that makes rows larger, as decoding does. The shuffle buffer then holds
+    the small rows, so it can hold more of them. The function's random draws depend only on the
+    seed, the epoch and the row. Only built-in ops and further AfterShuffle functions may follow it.
+
+    Args:
+        function: Takes a row as a dict, and returns a row. If it has a parameter named `rng`, that
+            gets a seeded `numpy.random.Generator`.
+
+    Example:
+        >>> expand = sl.AfterShuffle(lambda row: {"x": np.full(1000, row["x"])})
+        >>> dataset = sl.Dataset.from_arrays({"x": np.arange(6)}, transform=expand)
+        >>> with sl.Loader(dataset, 4, shuffle=True, workers=0) as loader:
+        ...     [batch["x"].shape for batch in loader]
+        [(4, 1000), (2, 1000)]
+    """
+
+    __repr__ = Function.__repr__
+
+
 class Filter(RowFunction):
     """A transform that keeps only the rows for which a function returns True.
 
@@ -166,14 +188,16 @@ def fail_records(
     label: str, error: Exception, records: Records, origins: Iterable[int], what: str = ""
 ) -> None:
     """Mark records as bad because a function raised, or returned the wrong type."""
-    if isinstance(error, _WrongResult):
-        message = f"{label} {error}"
-    else:
-        assert error.__traceback__ is not None
-        lines = traceback.format_exception(type(error), error, error.__traceback__.tb_next)
-        message = (
-            f"{label} raised {type(error).__name__}{what}. Correct it; or if the record is at "
-            f"fault, let skip_errors= leave it out.\n\n{''.join(lines).rstrip()}"
-        )
+    remedy = "Correct it; or if the record is at fault, let skip_errors= leave it out"
+    message = describe_failure(label, error, what, remedy)
     for origin in origins:
         records.fail(origin, TransformError, message)
+
+
+def describe_failure(label: str, error: Exception, what: str, remedy: str) -> str:
+    """The message for an error that the caller of a function has caught."""
+    if isinstance(error, _WrongResult):
+        return f"{label} {error}"
+    assert error.__traceback__ is not None
+    lines = traceback.format_exception(type(error), error, error.__traceback__.tb_next)
+    return f"{label} raised {type(error).__name__}{what}. {remedy}.\n\n{''.join(lines).rstrip()}"

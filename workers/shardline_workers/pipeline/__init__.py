@@ -2,12 +2,13 @@
 
 - `processing.py`: `Pipeline`, which describes a dataset to workers and runs its stages.
 - `compile.py`: builds and fuses the list of stages.
+- `handover.py`: carries rows across the shuffle, from the early stages to the late ones.
 - `pickling.py`: serializes a pipeline, with users' functions, for the workers.
 """
 
-from . import pickling
+from . import handover, pickling
 from .compile import Parser
 from .pickling import publish
 from .processing import Pipeline
 
-__all__ = ["Parser", "Pipeline", "pickling", "publish"]
+__all__ = ["Parser", "Pipeline", "handover", "pickling", "publish"]

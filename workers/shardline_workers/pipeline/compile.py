@@ -1,6 +1,7 @@
 """Builds a pipeline's stages from its features and transforms, and fuses adjacent ones.
 
-The order is: parse, decode images, the transforms, then `outputs=`.
+The order is: parse, decode images, the transforms, then `outputs=`. A shuffled loader may *split*
+the stages: the *early* ones run as records are read, and the *late* ones after the shuffle.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -9,8 +10,9 @@ from typing import Any, NamedTuple, TypeAlias
 from shardline_loader.errors import printable
 
 from ..chunk import Op
-from ..features import FeatureSpec, Steps, VarLen
+from ..features import FeatureSpec, Image, Steps, VarLen
 from ..functions import (
+    AfterShuffle,
     ApplyOutputs,
     Batched,
     CarriedGenerators,
@@ -27,6 +29,8 @@ from ..ops import ColumnOp, GeometricOp, RandomFlip, RandomResizedCrop, Resize, 
 
 Transform: TypeAlias = Op | RowFunction | Batched
 Parser: TypeAlias = Callable[[Mapping[str, Any]], Op]  # builds the parsing op from the features
+
+_PARSE = "parse"
 
 
 class Stage(NamedTuple):
@@ -45,7 +49,7 @@ def stages(
     parser: Parser | None,
 ) -> list[Stage]:
     """The stages in order. `prefix` starts the transforms' labels, to name a Mix's dataset."""
-    decoding = [Stage("parse", parser(features), 0)] if features and parser else []
+    decoding = [Stage(_PARSE, parser(features), 0)] if features and parser else []
     for name, feature in features.items():
         # A geometric op takes images still encoded, and decodes only what it needs.
         if (deferred := feature._deferred_op(name)) and not _leading_geometry(name, transforms):
@@ -61,6 +65,20 @@ def stages(
         else protected
         for stage, protected in zip(fused, _with_padding_protected(fused), strict=True)
     ]
+
+
+def splits(features: Mapping[str, FeatureSpec], stages: Sequence[Stage]) -> list[int | None]:
+    """The choices for the number of early stages, as a ShardList has them.
+
+    AfterShuffle functions are always late. Image decoding may be, unless a plain function follows:
+    that one's draws depend on the rows that are read with it. Built-in ops draw row by row.
+    """
+    calls = {n: stage.op for n, stage in enumerate(stages) if isinstance(stage.op, FunctionCall)}
+    usual = next((number for number, call in calls.items() if call.after_shuffle), None)
+    has_images = any(isinstance(feature, Image) for feature in features.values())
+    if has_images and all(call.after_shuffle for call in calls.values()):
+        return [sum(stage.label == _PARSE for stage in stages), usual]
+    return [usual]
 
 
 def _step_pads(features: Mapping[str, FeatureSpec], names: Sequence[str]) -> dict[str, Any]:
@@ -101,7 +119,7 @@ def _with_flips_fused(stages: list[Stage]) -> list[Stage]:
 def _transform_ops(
     transforms: Sequence[Transform], outputs: Outputs, prefix: str
 ) -> list[tuple[str, Op]]:
-    """Each op with its label. Consecutive row functions become one op."""
+    """Each op with its label. Consecutive row functions of one kind become one op."""
     ops: list[tuple[str, Op]] = []
     functions: dict[str, RowFunction] = {}
     carried: list[CarriedGenerators] = []
@@ -118,7 +136,7 @@ def _transform_ops(
             ops.append((label, call))
         else:
             functions[label] = transform
-            if not later or not isinstance(later[0], RowFunction):
+            if not later or not _share_a_stage(transform, later[0]):
                 carried.append(
                     CarriedGenerators([each.function for each in functions.values()], carried)
                 )
@@ -127,6 +145,11 @@ def _transform_ops(
                 ops.append(("rows to and from dicts", calls))
                 functions = {}
     return ops
+
+
+def _share_a_stage(function: RowFunction, following: Transform) -> bool:
+    late = isinstance(function, AfterShuffle), isinstance(following, AfterShuffle)
+    return isinstance(following, RowFunction) and late[0] == late[1]
 
 
 def _leading_geometry(name: str, transforms: Sequence[Transform]) -> list[GeometricOp]:

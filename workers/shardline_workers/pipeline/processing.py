@@ -13,10 +13,10 @@ from shardline_loader.tasks import Settings
 
 from ..chunk import Chunk, Records, TooLarge
 from ..features import FeatureSpec, Parse
-from ..functions import Filter, FlatMap, Outputs
+from ..functions import BatchTransform, Filter, FlatMap, Outputs
 from ..inference import check_spelling, infer_to_load
 from ..sources import Examples, Source
-from .compile import Parser, Stage, Transform, stages
+from .compile import Parser, Stage, Transform, splits, stages
 
 _log = logging.getLogger("shardline")
 
@@ -36,6 +36,7 @@ class Pipeline:
     in_mix: int | None = None  # the dataset's index in a Mix
     inferred_from: str = ""  # what the features were inferred from, in words; empty if given
     warnings: tuple[str, ...] = ()  # from inference
+    batch_transform: BatchTransform | None = None  # the loader's, which its first dataset carries
 
     @property
     def changes_row_count(self) -> bool:
@@ -77,15 +78,19 @@ class Pipeline:
         owner = "" if self.in_mix is None else f"dataset {self.in_mix}'s "
         return stages(self.features or {}, self.transforms, self.outputs, owner, self.parser)
 
-    def process(self, chunk: Chunk) -> Chunk:
-        """Run all stages. Bad records lose their rows, and their errors go to `records.faults`.
+    def splits(self) -> list[int | None]:
+        """The numbers of stages that could run before the shuffle. The features must be known."""
+        return splits(self.features or {}, self._stages)
+
+    def process(self, chunk: Chunk, start: int = 0, stop: int | None = None) -> Chunk:
+        """Run these stages. Bad records lose their rows, and their errors go to `records.faults`.
 
         If the memory limit is exceeded, a chunk of several ranges of records raises TooLarge, so
         that the caller can retry with fewer. In a chunk of one range, all records are marked as
         bad.
         """
         records = chunk.records
-        for label, op, stage in self._stages:
+        for label, op, stage in self._stages[start:stop]:
             if not len(chunk := chunk.without_faults()):
                 break
             began = _unattributed_time(records)

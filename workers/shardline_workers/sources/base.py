@@ -19,6 +19,7 @@ from shardline_loader.shards import Cut, Cutter, Manifest, Shard
 from shardline_loader.tasks import Read, Settings
 
 from ..chunk import Chunk
+from .stream import OpenStreams
 
 # A task stops reading after this many bytes, however many ranges it was given.
 MAX_TASK_BYTES = 16 * 2**20
@@ -31,9 +32,8 @@ class Workspace:
     """The state that a worker keeps for one job between its read tasks."""
 
     settings: Settings = field(default_factory=Settings)
-    # A cache for the source's own use: open streams, least recently used first, or a table of its
-    # ranges.
-    cache: dict[Any, Any] = field(default_factory=dict)
+    streams: OpenStreams = field(default_factory=OpenStreams)
+    cache: dict[Any, Any] = field(default_factory=dict)  # for the source's own use
 
 
 class Source(ABC):

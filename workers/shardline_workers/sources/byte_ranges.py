@@ -17,12 +17,10 @@ from shardline_loader.tasks import Read, ReadRanges, ReadStream
 
 from ..storage import ShardFile, storage_of
 from .base import MAX_TASK_BYTES, Workspace, first_ranges
-from .stream import Stream, cut_ranges
+from .stream import cut_ranges
 
 # Reads a shard from its start, and yields blocks of whole records, each with its records' sizes.
 Blocks: TypeAlias = Callable[[Shard], Iterable[tuple[memoryview, Ints]]]
-
-_MAX_OPEN_STREAMS = 40  # over twice the number of shards that a loader interleaves
 
 
 def fetch(
@@ -71,15 +69,13 @@ def _read_stream(
     task: ReadStream, workspace: Workspace, blocks: Blocks
 ) -> tuple[Array, Array, bool]:
     ((number, shard),) = task.shards.items()
-    streams = workspace.cache
     # `task.cut` is the rule that divides the shard into ranges, so each cut needs its own stream.
-    stream: Stream | None = streams.pop((number, task.cut), None)
-    if stream is None or stream.position > task.numbers[0]:
-        stream = Stream(cut_ranges(blocks(shard), task.cut))
-    found = stream.read(task.numbers, MAX_TASK_BYTES)
-    streams[number, task.cut] = stream
-    if len(streams) > _MAX_OPEN_STREAMS:
-        del streams[next(iter(streams))]
+    found, ended = workspace.streams.read(
+        (number, task.cut),
+        lambda: cut_ranges(blocks(shard), task.cut),
+        task.numbers,
+        MAX_TASK_BYTES,
+    )
     ranges = np.array([(number, r.record, r.count, r.offset, r.size) for r in found], RANGE)
     data = bytearray().join(buffer for found_range in found for buffer in found_range.buffers)
-    return ranges, np.frombuffer(data, np.uint8), stream.ended
+    return ranges, np.frombuffer(data, np.uint8), ended

@@ -1,15 +1,20 @@
 """Reads a shard that allows no random access, such as a compressed one, range by range.
 
 A *range* is a run of consecutive records. `cut_ranges` groups the records into ranges as they are
-read, and `Stream` returns the ranges that a task asks for by number.
+read, and `Stream` returns the ranges that a task asks for by number. A task may deliver only some
+of its ranges, and a later task may run before the rest are asked for again. So a stream keeps the
+ranges that it *owes*, and need not start over for them.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 
 from shardline_loader.data import Ints
 from shardline_loader.errors import Error
 from shardline_loader.shards import Cut, Cutter
+
+_MAX_OPEN = 40  # over twice the number of shards that a loader interleaves
+_MAX_KEPT_BYTES = 128 * 2**20
 
 
 @dataclass(slots=True)
@@ -55,28 +60,82 @@ class Stream:
     def __init__(self, ranges: Iterator[Range]) -> None:
         self._ranges = ranges
         self._failure: Error | None = None
-        self.position = 0  # the number of the next range
-        self.ended = False
+        self._position = 0  # the number of the next range
+        self._owed: set[int] = set()  # numbers from the position on
+        self.kept: dict[int, Range] = {}  # the owed ranges before the position
 
-    def read(self, numbers: list[int], max_bytes: int) -> list[Range]:
+    def can_read(self, numbers: list[int]) -> bool:
+        return all(number >= self._position or number in self.kept for number in numbers)
+
+    def read(self, numbers: list[int], max_bytes: int) -> tuple[dict[int, Range], bool]:
         """Return the ranges with these ascending numbers, and stop once `max_bytes` is reached.
 
-        If an error follows some of the ranges, they are returned, and the next call raises it.
+        Also returns whether the shard ended before the next of them. If an error follows some of
+        the ranges, they are returned, and a call that starts with the next one raises it.
         """
-        found: list[Range] = []
-        while len(found) < len(numbers) and max_bytes > 0 and not self._failure:
-            try:
-                next_range = next(self._ranges)
-            except StopIteration:
-                self.ended = True
+        found: dict[int, Range] = {}
+        self._owed.update(number for number in numbers if number >= self._position)
+        for number in numbers:
+            if max_bytes <= 0:
                 break
-            except Error as error:
-                self._failure = error
-                break
-            if self.position == numbers[len(found)]:
-                found.append(next_range)
-                max_bytes -= next_range.size
-            self.position += 1
-        if self._failure and not found:
-            raise self._failure
-        return found
+            while number >= self._position and self._advance():
+                pass
+            if number not in self.kept:
+                if self._failure and not found:
+                    raise self._failure
+                self._owed.clear()
+                return found, not self._failure
+            found[number] = self.kept.pop(number)
+            max_bytes -= found[number].size
+        return found, False
+
+    def _advance(self) -> bool:
+        """Read one more range, if there is one."""
+        try:
+            next_range = next(self._ranges)
+        except StopIteration:
+            return False
+        except Error as error:
+            self._failure = error
+            return False
+        if self._position in self._owed:
+            self._owed.remove(self._position)
+            self.kept[self._position] = next_range
+        self._position += 1
+        return True
+
+
+class OpenStreams:
+    """A job's open streams in one worker. Both they and their kept ranges are limited."""
+
+    def __init__(self) -> None:
+        self._streams: dict[Hashable, Stream] = {}  # the least recently used first
+        self._last: tuple[Stream, dict[int, Range]] | None = None
+
+    def read(
+        self,
+        key: Hashable,
+        start: Callable[[], Iterator[Range]],
+        numbers: list[int],
+        max_bytes: int,
+    ) -> tuple[list[Range], bool]:
+        """Like `Stream.read`. `start` reads the shard from its start, if that is needed."""
+        self._last, stream = None, self._streams.pop(key, None)
+        if stream is None or not stream.can_read(numbers):
+            stream = Stream(start())
+        found, ended = stream.read(numbers, max_bytes)
+        self._streams[key], self._last = stream, (stream, found)
+        if len(self._streams) > _MAX_OPEN:
+            del self._streams[next(iter(self._streams))]
+        return list(found.values()), ended
+
+    def put_back(self, delivered: int) -> None:
+        """Keep the ranges of the last read, except for the first `delivered`."""
+        if self._last is not None:
+            (stream, found), self._last = self._last, None
+            stream.kept.update(list(found.items())[delivered:])
+        total = sum(each.size for own in self._streams.values() for each in own.kept.values())
+        for stream in self._streams.values():
+            if total > _MAX_KEPT_BYTES:
+                total -= sum(each.size for each in stream.kept.values())
+                stream.kept.clear()

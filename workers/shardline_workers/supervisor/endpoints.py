@@ -19,6 +19,7 @@ class WorkerConfig(Struct, frozen=True):
     host: str  # the supervisor's name at the broker
     parent: int  # the supervisor's pid
     marker_fd: int  # the file descriptor of the crash marker's shared memory
+    memory_fd: int | None  # that of the memory that it shares with the trainer
     broker: str
     key: Key | None
     listen: str  # the endpoint to bind; empty if the broker relays all results
@@ -34,6 +35,7 @@ class Endpoints(ABC):
     advertise: str = ""
     root: str | None = None  # the data root, which becomes the workers' working folder
     folder: str | None = None  # for temporary files
+    memory_fd: int | None = None  # of the memory that local workers share with the trainer
 
     @abstractmethod
     def listen(self, slot: int, name: str) -> str:
@@ -46,8 +48,9 @@ class Endpoints(ABC):
 class LocalEndpoints(Endpoints):
     """Unix sockets in a folder that only this user can enter."""
 
-    def __init__(self, folder: str) -> None:
+    def __init__(self, folder: str, memory_fd: int | None = None) -> None:
         self.folder: str = folder
+        self.memory_fd = memory_fd
         self.broker = transport.endpoint_in(folder, "broker")
 
     def listen(self, slot: int, name: str) -> str:

@@ -12,7 +12,6 @@ import secrets
 import select
 import shutil
 import signal
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
@@ -25,6 +24,7 @@ from msgspec import msgpack
 from shardline_loader import children
 from shardline_loader.broker import HEARTBEAT_SECONDS, WORKER_TIMEOUT
 from shardline_loader.children import Child
+from shardline_loader.native import _core
 from shardline_loader.net import other_protocol, transport
 from shardline_loader.process import Parent, ending_signals, label
 from shardline_loader.protocol import Echo, Heartbeat, OtherProtocol, WorkerExit
@@ -168,6 +168,7 @@ class Supervisor:
                 host=self._host,
                 parent=os.getpid(),
                 marker_fd=file.fileno(),
+                memory_fd=endpoints.memory_fd,
                 broker=endpoints.broker,
                 key=endpoints.key,
                 listen=endpoints.listen(slot, name),
@@ -175,7 +176,8 @@ class Supervisor:
                 has_data_root=endpoints.root is not None,
             )
             command = children.command("shardline_workers.worker")
-            child = _start(command, msgpack.encode(config), [file.fileno()], endpoints.root)
+            files = [each for each in (config.marker_fd, config.memory_fd) if each is not None]
+            child = _start(command, msgpack.encode(config), files, endpoints.root)
         return _Worker(child, name, marker)
 
 
@@ -200,9 +202,8 @@ def _may_restart(child: Child) -> bool:
 
 def _memory_file(folder: str | None) -> IO[bytes]:
     """Opens an unnamed file, in memory where possible, so that a full disk stops no worker."""
-    if sys.platform == "linux":
-        with suppress(AttributeError, OSError):  # conda's Python lacks it
-            return open(os.memfd_create("crash-marker"), "r+b")
+    with suppress(OSError):
+        return open(_core.memory_file("crash-marker"), "r+b")
     return tempfile.TemporaryFile(dir=folder)
 
 
@@ -216,9 +217,10 @@ def _signal_pipe() -> int:
     return readable
 
 
-def main(folder: str, workers: str, parent: str) -> None:
+def main(folder: str, workers: str, parent: str, memory_fd: str | None = None) -> None:
     """Runs a local service, with its sockets in `folder`, until the process `parent` ends."""
     try:
-        Supervisor(LocalEndpoints(folder)).serve(int(workers), Parent(int(parent)).alive)
+        endpoints = LocalEndpoints(folder, None if memory_fd is None else int(memory_fd))
+        Supervisor(endpoints).serve(int(workers), Parent(int(parent)).alive)
     finally:
         shutil.rmtree(folder, ignore_errors=True)

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from shardline_loader.memory import Mapping
+
 from ..crash_marker import CrashMarker
 from ..pipeline import Pipeline
 from ..sources import Workspace
@@ -15,3 +17,5 @@ class WorkerJob:
     workspace: Workspace
     crash_marker: CrashMarker = field(default_factory=CrashMarker)
     root: bytes | None = None  # a remote worker's working folder
+    memory: Mapping | None = None  # a local worker's
+    growth: float = 0.0  # in the last read task, the bytes of packed rows for each stored byte

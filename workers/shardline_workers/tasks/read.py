@@ -1,9 +1,9 @@
 """Runs a read task: reads records, runs the pipeline on them, and packs the rows for sending.
 
-A task names *ranges*, which are runs of consecutive records in a shard. The answer covers as many
-of the leading ranges as fit in the task's *credit*, its limit in bytes. A bad record is sent as a
-*hole*: a placeholder row with an error, which the trainer raises or skips. A row's *origin* is the
-index of its record within the task.
+A task names *ranges*, which are runs of consecutive records in a shard. Its *credit* is the number
+of bytes that the trainer has room for. Before any transform runs, the task drops the ranges that
+would pass the credit if rows grow as they did in the last task. The rest are always sent, so no
+transform runs twice on a record.
 """
 
 from contextlib import suppress
@@ -12,86 +12,65 @@ from time import perf_counter
 import numpy as np
 from msgspec.structs import replace
 
-from shardline_loader.data import (
-    Array,
-    Column,
-    Ints,
-    Ragged,
-    Spans,
-    nbytes,
-    offsets_of,
-    pack,
-    padded_like,
-    runs,
-    take,
-    unpadded,
-)
-from shardline_loader.errors import Fault
+from shardline_loader.data import Allocate, Array, offsets_of
 from shardline_loader.shards import RANGE
 from shardline_loader.tasks import Answer, ChunkHeader, KeyReport, Read, ReadStream
 
 from ..chunk import Chunk, Records, TooLarge
 from ..pipeline import Pipeline
+from .chunks import packed_answer, prepare
 from .job import WorkerJob
 
 
-def _read_and_process(job: WorkerJob, task: Read) -> tuple[Chunk, bool]:
-    """Read and process the ranges, halving their number until they fit the memory limit.
-
-    Also returns whether the end of a sequentially read shard was reached.
-    """
+def read_chunk(job: WorkerJob, task: Read, empty: Allocate) -> Answer:
+    """Run a read task, and return the chunk's header and its packed rows."""
     began = perf_counter()
     chunk, ended = job.pipeline.source.read(task, job.workspace)
-    records = chunk.records
-    records.crash_marker, records.settings = job.crash_marker, job.workspace.settings
+    records, sizes = chunk.records, chunk.records.ranges["size"]
+    prepare(records, job, task.credit)
     records.add_time("read", perf_counter() - began)
-    with suppress(TooLarge):
-        return job.pipeline.process(chunk), ended
-    half = len(records.ranges) // 2
+    expected = np.cumsum(sizes) * job.growth
+    fitting = int(np.searchsorted(expected, task.credit, "right"))
+    if fitting == len(sizes):
+        with suppress(TooLarge):
+            chunk = job.pipeline.process(chunk, stop=task.split)
+            return _answer(job, task, chunk, ended, empty)
+        fitting //= 2
+    job.workspace.streams.put_back(0)
+    if not fitting:
+        return ChunkHeader(None, [], "", [], [], {}, 0, {}, needs=int(expected[0]) + 1), []
     del chunk, records
+    return read_chunk(job, _shortened(task, fitting), empty)
+
+
+def _shortened(task: Read, ranges: int) -> Read:
     if isinstance(task, ReadStream):
-        return _read_and_process(job, replace(task, numbers=task.numbers[:half]))
-    return _read_and_process(job, replace(task, ranges=task.ranges[: half * RANGE.itemsize]))
+        return replace(task, numbers=task.numbers[:ranges])
+    return replace(task, ranges=task.ranges[: ranges * RANGE.itemsize])
 
 
-def read_chunk(job: WorkerJob, task: Read) -> Answer:
-    """Run a read task, and return the chunk's header and its frames of packed rows."""
-    chunk, ended = _read_and_process(job, task)
-    began, records = perf_counter(), chunk.records
+def _answer(job: WorkerJob, task: Read, chunk: Chunk, ended: bool, empty: Allocate) -> Answer:
+    pipeline, records = job.pipeline, chunk.records
     wanted = _wanted(records, task)
-    chunk, origins, filtered = _select_rows(chunk, wanted)
-    per_range = np.bincount(records.range_of[origins], minlength=len(records.ranges))
-    row_ends = offsets_of(per_range)
-    # `covered` ranges fit in the credit. `needs` is the credit that the next one would need, or 0.
-    layout, frames, covered, needs = None, [], len(per_range), 0
-    if len(chunk):
-        packed = pack(chunk.columns, len(chunk))
-        byte_ends = packed.size(row_ends)
-        covered = int(np.searchsorted(byte_ends[1:], task.credit, "right"))
-        if covered < len(per_range):
-            needs = int(byte_ends[covered + 1] - byte_ends[covered] + byte_ends[0])
-        layout, frames = packed.layout, packed.frames(row_ends[covered])
-    rows = np.flatnonzero(np.isin(origins[: row_ends[covered]], list(records.faults)))
-    holes = {row: Fault.of(records.faults[origins[row]]) for row in rows.tolist()}
-    keys = records.keys[origins[: row_ends[covered]]] if job.pipeline.changes_row_count else None
-    records.add_time("pack", perf_counter() - began)
-    header = ChunkHeader(
-        layout=layout,
-        names=list(chunk.columns),
-        where=records.place(origins[0]) if len(origins) else "",
-        rows=per_range[:covered].tolist(),
-        filtered=filtered[:covered].tolist(),
-        holes=holes,
-        ended=ended and not needs,
-        needs=needs,
-        bytes_read=int(records.ranges["size"][:covered].sum()),
-        bytes_decoded=sum(map(nbytes, chunk.columns.values())),
-        seconds=records.seconds,
-        remote=any(shard.remote for shard in task.shards.values()),
-        record_keys=b"" if keys is None else keys.astype("<u8").tobytes(),
-        key_report=_key_report(job.pipeline, records, wanted, covered),
+    header, arrays = packed_answer(
+        chunk,
+        wanted,
+        empty,
+        unfinished=task.split is not None,
+        with_keys=pipeline.changes_row_count,
     )
-    return header, frames
+    covered = len(header.rows)
+    job.workspace.streams.put_back(covered)
+    if bytes_read := int(records.ranges["size"][:covered].sum()):
+        job.growth = sum(map(len, arrays)) / bytes_read
+    header = replace(
+        header,
+        ended=ended and covered == len(records.ranges),
+        bytes_read=bytes_read,
+        remote=any(shard.remote for shard in task.shards.values()),
+        key_report=_key_report(pipeline, records, wanted, covered),
+    )
+    return header, arrays
 
 
 def _wanted(records: Records, task: Read) -> Array:
@@ -118,39 +97,3 @@ def _key_report(
     return KeyReport(
         pipeline.in_mix, total, keys.absent, keys.others_in(counted), list(pipeline.warnings)
     )
-
-
-def _select_rows(chunk: Chunk, wanted: Array) -> tuple[Chunk, Array, Array]:
-    """Keep the rows of the wanted records, and insert a hole for each bad record.
-
-    Returns the chunk (empty if there is no good row to copy into the holes), the rows' origins, and
-    for each range the number of wanted records that were filtered out.
-    """
-    records, origins = chunk.records, chunk.origins
-    if records.faults or not wanted.all():
-        good = np.flatnonzero(wanted[origins])
-        bad = np.array([origin for origin in records.faults if wanted[origin]], np.int64)
-        origins = np.concatenate([origins[good], bad])
-        order = np.argsort(origins, kind="stable")
-        origins = origins[order]
-        if len(chunk):
-            rows, holes = np.concatenate([good, np.zeros_like(bad)])[order], order >= len(good)
-            columns = {name: _with_holes(own, rows, holes) for name, own in chunk.columns.items()}
-            chunk = Chunk(columns, origins, records)
-    rowless = wanted.copy()
-    rowless[origins] = False
-    return chunk, origins, np.bincount(records.range_of[rowless], minlength=len(records.ranges))
-
-
-def _with_holes(column: Column, rows: Ints, holes: Array) -> Column:
-    """Take the column's rows. Values of varying size are emptied in holes, as they may be huge."""
-    if isinstance(ragged := unpadded(column), Ragged):
-        lengths = np.where(holes, 0, ragged.lengths[rows])
-        values = ragged.values[runs(ragged.offsets[rows], lengths)]
-        return padded_like(column, Ragged(values, offsets_of(lengths)))
-    taken: Column = take(column, rows)
-    if isinstance(taken, Spans):
-        taken.stops[holes] = taken.starts[holes]
-    elif isinstance(taken, np.ndarray) and taken.dtype.hasobject:
-        taken[holes] = b""
-    return taken

@@ -3,32 +3,61 @@
 import sys
 from collections.abc import Callable
 
+from shardline_loader.data import Allocate, private_bytes
 from shardline_loader.errors import Error, Fault
-from shardline_loader.tasks import Answer, Failed, IndexShards, ListShards, ShardList, Task
+from shardline_loader.tasks import (
+    Answer,
+    Assemble,
+    Failed,
+    IndexShards,
+    ListShards,
+    Read,
+    RunLate,
+    ShardList,
+    Task,
+)
 
 from ..storage import is_relative
+from .assemble import run_assemble
 from .index import index_shards
 from .job import WorkerJob
+from .late import run_late
 from .read import read_chunk
 
 
-def run_task(job: WorkerJob, task: Task, progress: Callable[[int], None]) -> Answer:
+def run_task(
+    job: WorkerJob, task: Task, progress: Callable[[int], None], empty: Allocate = private_bytes
+) -> Answer:
     """Run the task, and return its answer. A Shardline error is returned as a `Failed` answer.
 
     `progress` is called with the number of bytes that an IndexShards task has scanned so far.
+    `empty` allocates the answer's arrays.
     """
     try:
         if isinstance(task, ListShards):
-            manifest = job.pipeline.manifest(job.workspace.settings)
-            inferred = job.pipeline.inferred(manifest, log=False)
-            if job.root and all(map(is_relative, job.pipeline.source.patterns)):
-                manifest = manifest.relative_to(job.root)
-            return ShardList(manifest, inferred), []
+            return _list_shards(job), []
         if isinstance(task, IndexShards):
             return index_shards(job, task, progress), []
         had_torch = "torch" in sys.modules
-        answer = read_chunk(job, task)
-        # If a transform imported torch during this task, its draws were unseeded, so run it again.
-        return answer if had_torch or "torch" not in sys.modules else read_chunk(job, task)
+        answer = _process(job, task, empty)
+        # If a function imported torch during this task, its draws were unseeded, so run it again.
+        return answer if had_torch or "torch" not in sys.modules else _process(job, task, empty)
     except Error as error:
         return Failed(Fault.of(error)), []
+
+
+def _list_shards(job: WorkerJob) -> ShardList:
+    pipeline = job.pipeline
+    manifest = pipeline.manifest(job.workspace.settings)
+    inferred = pipeline.inferred(manifest, log=False)
+    if job.root and all(map(is_relative, pipeline.source.patterns)):
+        manifest = manifest.relative_to(job.root)
+    return ShardList(manifest, inferred, pipeline.with_inferred(inferred).splits())
+
+
+def _process(job: WorkerJob, task: Read | RunLate | Assemble, empty: Allocate) -> Answer:
+    if isinstance(task, Assemble):
+        return run_assemble(job, task, empty)
+    if isinstance(task, RunLate):
+        return run_late(job, task, empty)
+    return read_chunk(job, task, empty)

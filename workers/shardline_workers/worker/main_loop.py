@@ -18,6 +18,7 @@ from typing import Any
 import zmq
 from msgspec import msgpack
 
+from shardline_loader.memory import Mapping
 from shardline_loader.net import Address, transport
 from shardline_loader.process import Parent
 from shardline_loader.protocol import Forget, Lease, Message, Reply
@@ -101,7 +102,8 @@ def main() -> None:
     with transport.Network(config.key) as network:
         sockets = _Sockets(network, config)
         root = os.getcwdb() if config.has_data_root else None
-        runner = Runner(sockets, config.host, sockets.endpoint, marker, root)
+        memory = None if config.memory_fd is None else Mapping(config.memory_fd)
+        runner = Runner(sockets, config.host, sockets.endpoint, marker, root, memory)
         runner.handle(None)
         while owner.alive():
             runner.handle(message := sockets.next_message())

@@ -17,9 +17,19 @@ from typing import Any
 
 from shardline_loader import tasks
 from shardline_loader.errors import Fault, ServiceError, printable
+from shardline_loader.memory import Mapping, Output
 from shardline_loader.process import label
 from shardline_loader.protocol import Forget, Lease, Message, Ready, Relay, Reply
-from shardline_loader.tasks import VERSIONS, Answer, Failed, IndexProgress, Read, Task, Versions
+from shardline_loader.tasks import (
+    VERSIONS,
+    Answer,
+    Failed,
+    Header,
+    IndexProgress,
+    Read,
+    Task,
+    Versions,
+)
 
 from ..crash_marker import CrashMarker
 from ..sources import Workspace
@@ -64,14 +74,21 @@ class _CachedJob:
 class Runner:
     """Runs leases one at a time, and tells the broker when it is ready for more.
 
-    `root` is a remote worker's data root, from which relative shard paths start.
+    `root` is a remote worker's data root, from which relative shard paths start. `memory` is a
+    local worker's shared memory.
     """
 
     def __init__(
-        self, link: Link, host: str, endpoint: str, marker: CrashMarker, root: bytes | None = None
+        self,
+        link: Link,
+        host: str,
+        endpoint: str,
+        marker: CrashMarker,
+        root: bytes | None = None,
+        memory: Mapping | None = None,
     ) -> None:
         self._link, self._host, self._endpoint = link, host, endpoint
-        self._marker, self._root = marker, root
+        self._marker, self._root, self._memory = marker, root, memory
         self._jobs: dict[str, _CachedJob] = {}
 
     def handle(self, message: Lease | Forget | None) -> None:
@@ -91,27 +108,31 @@ class Runner:
         if (cached := self._jobs.get(lease.job)) is None:
             return  # the next Ready shows the broker that the job spec is missing
         self._marker.at_lease(lease.lease)
-        answer: Answer
+        with self._memory.writing(lease.into) if self._memory else nullcontext(Output()) as output:
+            answer = self._answer(lease, cached, output)
+        self._marker.at_lease(-1)
+        if self._root and isinstance(answer[0], Failed):
+            headline = answer[0].fault.message.partition("\n")[0]
+            _log.warning("a task of job %s has failed: %s", printable(lease.job), headline)
+        self._send(lease, answer[0], *output.split(answer[1]))
+
+    def _answer(self, lease: Lease, cached: _CachedJob, output: Output) -> Answer:
         try:
             if self._root:
                 os.chdir(self._root)  # a transform may have changed folder, or it was remounted
             cached.job = cached.job or self._load(cached.job_spec)
             task = tasks.decode_task(lease.body)
             with self._link.watching(self._prefetch) if _is_remote(task) else nullcontext():
-                answer = run_task(cached.job, task, self._reporter(lease))
+                answer = run_task(cached.job, task, self._reporter(lease), output.empty)
             if self._root and isinstance(answer[0], Failed):
-                answer = Failed(Fault.of(answer[0].fault.error(), _location_note(self._root))), []
+                return Failed(Fault.of(answer[0].fault.error(), _location_note(self._root))), []
+            return answer
         except ServiceError as error:
-            answer = Failed(Fault.of(error)), []
+            return Failed(Fault.of(error)), []
         except Exception:
             what = _NOT_RUN if cached.job else _NOT_LOADED
             message = f"{_this_worker()} {what}\n\n{traceback.format_exc()}"
-            answer = Failed(Fault.of(ServiceError(message))), []
-        self._marker.at_lease(-1)
-        if self._root and isinstance(answer[0], Failed):
-            headline = answer[0].fault.message.partition("\n")[0]
-            _log.warning("a task of job %s has failed: %s", printable(lease.job), headline)
-        self._send(lease, answer)
+            return Failed(Fault.of(ServiceError(message))), []
 
     def _prefetch(self, lease: Lease) -> None:
         """Starts the next task's remote reads, so that they overlap with the current task."""
@@ -131,7 +152,9 @@ class Runner:
                 "Install it there, or put it on the workers' PYTHONPATH. One of your own can "
                 "travel with the job: call cloudpickle.register_pickle_by_value(module) first."
             ) from None
-        return WorkerJob(pipeline, Workspace(job_spec.settings), self._marker, self._root)
+        return WorkerJob(
+            pipeline, Workspace(job_spec.settings), self._marker, self._root, self._memory
+        )
 
     def _reporter(self, lease: Lease) -> Callable[[int], None]:
         reported = self._link.now()
@@ -140,12 +163,18 @@ class Runner:
             nonlocal reported
             if self._link.now() - reported > _PROGRESS_SECONDS:
                 reported = self._link.now()
-                self._send(lease, (IndexProgress(done), []))
+                self._send(lease, IndexProgress(done), None, [])
 
         return report
 
-    def _send(self, lease: Lease, answer: Answer) -> None:
-        reply, frames = Reply(lease.job, lease.task), [tasks.encode(answer[0]), *answer[1]]
+    def _send(
+        self,
+        lease: Lease,
+        header: Header,
+        stored: list[tuple[int, int] | None] | None,
+        arrays: list[Any],
+    ) -> None:
+        reply, frames = Reply(lease.job, lease.task, stored), [tasks.encode(header), *arrays]
         if not self._link.to_client(lease.client, reply, frames):
             self._link.to_broker(Relay(lease.client, reply), frames)
 

@@ -2,13 +2,36 @@
 #include "arguments.h"
 #include "rows/narrow.h"
 #include "rows/permute.h"
+#include "rows/refs.h"
 #include "rows/rows.h"
 #include "rows/scale.h"
 
-/* The number of rows in a buffer. Rows of no bytes fit any index. */
-static size_t row_count(Call *call, Bytes rows, Py_ssize_t row_size) {
+/* A list of (id, buffer, number of rows). */
+static Chunks chunks_argument(Call *call, PyObject *list, Py_ssize_t row_size) {
+    size_t count = list_argument(call, list), slots = 2;
+    while (slots < 2 * count) slots *= 2;
+    Chunks chunks = {allocate(call, slots, sizeof(Chunk)), slots - 1};
     require(call, row_size >= 0, "a row size");
-    return row_size > 0 ? rows.size / (size_t)row_size : INT64_MAX;
+    for (size_t i = 0; i < count && !call->failed; i++) {
+        PyObject *tuple = PyList_GetItem(list, i), *buffer;
+        Py_ssize_t id, rows;
+        if (!require(call, tuple && PyTuple_Check(tuple), "a tuple") ||
+            !succeeded(call, PyArg_ParseTuple(tuple, "nOn", &id, &buffer, &rows)))
+            break;
+        Bytes bytes = bytes_argument(call, buffer, READ);
+        require(call, rows >= 0 && (!row_size || (size_t)rows <= bytes.size / (size_t)row_size),
+                "rows within their chunk");
+        *slot_of(chunks, id) = (Chunk){bytes.at, bytes.size, rows, id, true};
+    }
+    return chunks;
+}
+
+static Rows rows_argument(Call *call, PyObject *chunks, Py_ssize_t row_size, PyObject *refs) {
+    Ints index = ints_argument(call, refs, READ);
+    Rows rows = {chunks_argument(call, chunks, row_size), index.at, NULL, index.count};
+    rows.at = allocate(call, rows.count, sizeof *rows.at);
+    require(call, !call->failed && locate_rows(rows, row_size), "references to rows");
+    return rows;
 }
 
 static bool within_row(Py_ssize_t offset, Py_ssize_t size, Py_ssize_t row_size) {
@@ -50,34 +73,36 @@ static PyObject *py_pack_fields(PyObject *Py_UNUSED(module), PyObject *args) {
     return finish_none(&call);
 }
 
-static PyObject *py_unpack_fields(PyObject *Py_UNUSED(module), PyObject *args) {
-    PyObject *rows_object, *index_object, *list;
-    Py_ssize_t row_size;
-    if (!PyArg_ParseTuple(args, "OnOO", &rows_object, &row_size, &index_object, &list)) return NULL;
+static PyObject *py_pack_spans(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *data, *starts, *stops, *out_object;
+    if (!PyArg_ParseTuple(args, "OOOO", &data, &starts, &stops, &out_object)) return NULL;
     Call call = {0};
-    Bytes rows = bytes_argument(&call, rows_object, READ);
-    Ints index = index_argument(&call, index_object, 1, row_count(&call, rows, row_size));
-    size_t field_count = list_argument(&call, list);
-    Field *fields = fields_argument(&call, list, field_count, WRITE, index.count, row_size);
+    Spans spans = spans_argument(&call, data, starts, stops, 0);
+    size_t total = 0;
+    for (size_t i = 0; i < spans.count; i++) {
+        require(&call, spans.stops[i] - spans.starts[i] <= UINT32_MAX, "spans under 4 GiB");
+        total += bin_size(spans.stops[i] - spans.starts[i]);
+    }
+    uint8_t *out = array_argument(&call, out_object, WRITE, total, 1, 1);
     if (call.failed) return finish_none(&call);
     Py_BEGIN_ALLOW_THREADS;
-    unpack_fields(rows.at, row_size, index.at, index.count, fields, field_count);
+    for (size_t i = 0; i < spans.count; i++)
+        out = write_bin(out, spans.data.at + spans.starts[i], spans.stops[i] - spans.starts[i]);
     Py_END_ALLOW_THREADS;
     return finish_none(&call);
 }
 
-static PyObject *py_scatter_rows(PyObject *Py_UNUSED(module), PyObject *args) {
-    PyObject *slots_object, *index_object, *rows_object;
+static PyObject *py_unpack_fields(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *chunks, *refs, *list;
     Py_ssize_t row_size;
-    if (!PyArg_ParseTuple(args, "OnOO", &slots_object, &row_size, &index_object, &rows_object))
-        return NULL;
+    if (!PyArg_ParseTuple(args, "(OnO)O", &chunks, &row_size, &refs, &list)) return NULL;
     Call call = {0};
-    Bytes slots = bytes_argument(&call, slots_object, WRITE);
-    Ints index = index_argument(&call, index_object, 1, row_count(&call, slots, row_size));
-    const uint8_t *rows = array_argument(&call, rows_object, READ, index.count, row_size, 1);
+    Rows rows = rows_argument(&call, chunks, row_size, refs);
+    size_t field_count = list_argument(&call, list);
+    Field *fields = fields_argument(&call, list, field_count, WRITE, rows.count, row_size);
     if (call.failed) return finish_none(&call);
     Py_BEGIN_ALLOW_THREADS;
-    scatter_rows(slots.at, rows, row_size, index.at, index.count);
+    unpack_fields(rows.at, rows.count, fields, field_count);
     Py_END_ALLOW_THREADS;
     return finish_none(&call);
 }
@@ -100,24 +125,23 @@ static PyObject *py_gather_bytes(PyObject *Py_UNUSED(module), PyObject *args) {
 }
 
 static PyObject *py_scale_rows(PyObject *Py_UNUSED(module), PyObject *args) {
-    PyObject *rows_object, *index_object, *out_object;
+    PyObject *chunks, *refs, *out_object;
     Py_ssize_t row_size, values_at, value_count, coefficients_at, channels, run;
-    if (!PyArg_ParseTuple(args, "OnO(nnnnn)O", &rows_object, &row_size, &index_object, &values_at,
+    if (!PyArg_ParseTuple(args, "(OnO)(nnnnn)O", &chunks, &row_size, &refs, &values_at,
                           &value_count, &coefficients_at, &channels, &run, &out_object))
         return NULL;
     Call call = {0};
-    Bytes rows = bytes_argument(&call, rows_object, READ);
-    Ints index = index_argument(&call, index_object, 1, row_count(&call, rows, row_size));
+    Rows rows = rows_argument(&call, chunks, row_size, refs);
     require(&call,
             channels >= 1 && channels <= MAX_CHANNELS && run >= 1 && value_count % run == 0 &&
                 within_row(values_at, value_count, row_size) &&
                 within_row(coefficients_at, 8 * channels, row_size),
             "values and coefficients within the row");
-    float *out = array_argument(&call, out_object, WRITE, index.count, 4 * (size_t)value_count, 4);
+    float *out = array_argument(&call, out_object, WRITE, rows.count, 4 * (size_t)value_count, 4);
     if (call.failed) return finish_none(&call);
     Scaling scaling = {values_at, value_count, coefficients_at, channels, run};
     Py_BEGIN_ALLOW_THREADS;
-    scale_rows(out, rows.at, row_size, index.at, index.count, scaling);
+    scale_rows(out, rows.at, rows.count, scaling);
     Py_END_ALLOW_THREADS;
     return finish_none(&call);
 }
@@ -140,63 +164,27 @@ static PyObject *py_narrow_rows(PyObject *Py_UNUSED(module), PyObject *args) {
     return finish(&call, PyLong_FromSize_t(written));
 }
 
-/* Whether a row of `size` bytes can be `count` values of `to_size`, narrowed or not. */
-static bool holds_values(size_t size, size_t count, size_t to_size) {
-    if (size == count * to_size) return true;
-    return to_size == 8 && (size == count || size == 2 * count || size == 4 * count);
-}
-
-static PyObject *py_store_variable_parts(PyObject *Py_UNUSED(module), PyObject *args) {
-    PyObject *list, *index_object, *data_object, *offsets_object;
-    if (!PyArg_ParseTuple(args, "OOOO", &list, &index_object, &data_object, &offsets_object))
-        return NULL;
-    Call call = {0};
-    Ints index = index_argument(&call, index_object, 1, list_argument(&call, list));
-    Bytes data = bytes_argument(&call, data_object, READ);
-    Ints offsets = offsets_argument(&call, offsets_object, data.size);
-    require(&call, offsets.count == index.count + 1, "an offset per row");
-    for (size_t i = 0; i < index.count && !call.failed; i++) {
-        if (i + 4 < index.count) __builtin_prefetch(PyList_GetItem(list, index.at[i + 4]));
-        PyObject *tail = PyBytes_FromStringAndSize((char *)data.at + offsets.at[i],
-                                                   offsets.at[i + 1] - offsets.at[i]);
-        succeeded(&call, tail && PyList_SetItem(list, index.at[i], tail) == 0);
-    }
-    return finish_none(&call);
-}
-
-/* Holds the GIL throughout, so that the list's items stay alive. */
 static PyObject *py_widen_rows(PyObject *Py_UNUSED(module), PyObject *args) {
-    PyObject *list, *index_object, *counts_object, *pad_object, *out_object;
-    Py_ssize_t item, room;
-    if (!PyArg_ParseTuple(args, "OOOnnOO", &list, &index_object, &counts_object, &item, &room,
-                          &pad_object, &out_object))
+    PyObject *chunks, *refs, *counts_object, *rooms_object, *pad_object, *out_object;
+    Py_ssize_t row_size, span_at, item;
+    if (!PyArg_ParseTuple(args, "(OnO)nOOnOO", &chunks, &row_size, &refs, &span_at, &counts_object,
+                          &rooms_object, &item, &pad_object, &out_object))
         return NULL;
     Call call = {0};
-    Ints index = index_argument(&call, index_object, 1, list_argument(&call, list));
-    const int64_t *counts = array_argument(&call, counts_object, READ, index.count, 8, 8);
+    Rows rows = rows_argument(&call, chunks, row_size, refs);
+    const int64_t *counts = array_argument(&call, counts_object, READ, rows.count, 8, 8);
+    const int64_t *rooms = array_argument(&call, rooms_object, READ, rows.count, 8, 8);
     Bytes pad = bytes_argument(&call, pad_object, READ);
     Bytes out = bytes_argument(&call, out_object, WRITE);
+    require(&call, within_row(span_at, 16, row_size), "a span within the row");
     require(&call, pad.size > 0 && item >= 0, "a pad value and an item size");
-    for (size_t i = 0; i < index.count && !call.failed; i++) {
-        char *tail;
-        Py_ssize_t size;
-        size_t used = 0, whole = 0;
-        if (i + 2 < index.count)
-            prefetch_bytes((uint8_t *)PyList_GetItem(list, index.at[i + 2]), 512);
-        if (!succeeded(&call, PyBytes_AsStringAndSize(PyList_GetItem(list, index.at[i]), &tail,
-                                                      &size) == 0))
-            break;
-        bool fits = !__builtin_mul_overflow(counts[i], item, &used) &&
-                    !__builtin_mul_overflow(room < 0 ? counts[i] : room, item, &whole) &&
-                    used <= whole && whole <= out.size / pad.size &&
-                    holds_values(size, used, pad.size);
-        if (!require(&call, fits, "rows that match their counts")) break;
-        if (used) widen_row(out.at, pad.size, (uint8_t *)tail, size / used, used);
-        fill_values(out.at + used * pad.size, whole - used, pad.at, pad.size);
-        out.at += whole * pad.size;
-        out.size -= whole * pad.size;
-    }
-    require(&call, out.size == 0, "rows that fill the output");
+    if (call.failed) return finish_none(&call);
+    Widening widening = {span_at, item, counts, rooms, pad.at, pad.size};
+    bool matched;
+    Py_BEGIN_ALLOW_THREADS;
+    matched = widen_rows(out.at, out.size, rows, widening);
+    Py_END_ALLOW_THREADS;
+    require(&call, matched, "rows that match their counts, and fill the output");
     return finish_none(&call);
 }
 
@@ -214,12 +202,11 @@ static PyObject *py_permute(PyObject *Py_UNUSED(module), PyObject *args) {
 
 PyMethodDef row_methods[] = {
     {"pack_fields", py_pack_fields, METH_VARARGS, NULL},
+    {"pack_spans", py_pack_spans, METH_VARARGS, NULL},
     {"unpack_fields", py_unpack_fields, METH_VARARGS, NULL},
-    {"scatter_rows", py_scatter_rows, METH_VARARGS, NULL},
     {"gather_bytes", py_gather_bytes, METH_VARARGS, NULL},
     {"scale_rows", py_scale_rows, METH_VARARGS, NULL},
     {"narrow_rows", py_narrow_rows, METH_VARARGS, NULL},
-    {"store_variable_parts", py_store_variable_parts, METH_VARARGS, NULL},
     {"widen_rows", py_widen_rows, METH_VARARGS, NULL},
     {"permute", py_permute, METH_VARARGS, NULL},
     {0},

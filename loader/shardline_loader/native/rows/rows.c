@@ -52,19 +52,18 @@ KERNEL void unpack_tile(const uint8_t *const *tile, size_t start, size_t count, 
         memcpy(field.column + (start + i) * size, tile[i] + field.offset, size);
 }
 
-void unpack_fields(const uint8_t *rows, size_t row_size, const int64_t *index, size_t count,
-                   const Field *fields, size_t field_count) {
+void unpack_fields(const uint8_t *const *rows, size_t count, const Field *fields,
+                   size_t field_count) {
     if (!field_count) return;
     const Field *last = &fields[field_count - 1];
     size_t head = fields->offset, span = last->offset + last->size - head;
     for (size_t start = 0; start < count; start += TILE) {
         size_t stop = tile_stop(start, count), ahead = stop, until = tile_stop(stop, count);
-        const uint8_t *tile[TILE];
-        for (size_t i = start; i < stop; i++) tile[i - start] = rows + index[i] * row_size;
+        const uint8_t *const *tile = rows + start;
         for (size_t f = 0; f < field_count; f++) {
             /* Prefetch the next tile gradually, as a burst of requests would stall. */
             for (; ahead < until && (ahead - stop) * field_count < (f + 1) * TILE; ahead++)
-                prefetch_bytes(rows + index[ahead] * row_size + head, span);
+                prefetch_bytes(rows[ahead] + head, span);
             if (fields[f].size == 8) unpack_tile(tile, start, stop - start, fields[f], 8);
             else if (fields[f].size == 4) unpack_tile(tile, start, stop - start, fields[f], 4);
             else unpack_tile(tile, start, stop - start, fields[f], fields[f].size);
@@ -72,12 +71,12 @@ void unpack_fields(const uint8_t *rows, size_t row_size, const int64_t *index, s
     }
 }
 
-void scatter_rows(uint8_t *slots, const uint8_t *rows, size_t row_size, const int64_t *index,
-                  size_t count) {
-    for (size_t i = 0; i < count; i++) {
-        if (i + 4 < count) prefetch_bytes(slots + index[i + 4] * row_size, row_size);
-        copy_value(slots + index[i] * row_size, rows + i * row_size, row_size);
-    }
+uint8_t *write_bin(uint8_t *out, const uint8_t *data, size_t size) {
+    size_t size_bytes = bin_size(size) - size - 1;
+    *out++ = (uint8_t)(0xc4 + size_bytes / 2);
+    while (size_bytes--) *out++ = (uint8_t)(size >> 8 * size_bytes);
+    if (size) memcpy(out, data, size);
+    return out + size;
 }
 
 void gather_bytes(uint8_t *out, const uint8_t *data, const int64_t *starts, size_t count,

@@ -12,13 +12,15 @@ typedef struct {
 /* Overwrites `fields`. */
 void pack_fields(uint8_t *rows, size_t row_size, size_t count, Field *fields, size_t field_count);
 
-/* Fills the columns, which must be contiguous, from rows[index[0]], rows[index[1]], ... */
-void unpack_fields(const uint8_t *rows, size_t row_size, const int64_t *index, size_t count,
-                   const Field *fields, size_t field_count);
+/* Fills the columns, which must be contiguous, from these rows. */
+void unpack_fields(const uint8_t *const *rows, size_t count, const Field *fields,
+                   size_t field_count);
 
-/* Copies consecutive rows to slots[index[0]], slots[index[1]], ... */
-void scatter_rows(uint8_t *slots, const uint8_t *rows, size_t row_size, const int64_t *index,
-                  size_t count);
+/* The size of a msgpack bin of `size` bytes, which must be under 2**32. */
+static inline size_t bin_size(size_t size) { return size + (size >> 16 ? 5 : size >> 8 ? 3 : 2); }
+
+/* Writes `size` bytes as a msgpack bin, and returns the end of what it wrote. */
+uint8_t *write_bin(uint8_t *out, const uint8_t *data, size_t size);
 
 /* Copies `size` bytes from each of `starts`, one after another. */
 void gather_bytes(uint8_t *out, const uint8_t *data, const int64_t *starts, size_t count,

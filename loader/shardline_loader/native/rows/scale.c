@@ -41,13 +41,10 @@ WITH_VECTORS static void scale_row_vectors(float *out, const uint8_t *row, Scali
     scale_row(out, row, scaling);
 }
 
-void scale_rows(float *out, const uint8_t *rows, size_t row_size, const int64_t *index,
-                size_t count, Scaling scaling) {
+void scale_rows(float *out, const uint8_t *const *rows, size_t count, Scaling scaling) {
     for (size_t i = 0; i < count; i++, out += scaling.value_count) {
-        if (i + 2 < count)
-            prefetch_bytes(rows + index[i + 2] * row_size + scaling.values_at, scaling.value_count);
-        const uint8_t *row = rows + index[i] * row_size;
-        if (cpu_has_vectors) scale_row_vectors(out, row, scaling);
-        else scale_row(out, row, scaling);
+        if (i + 2 < count) prefetch_bytes(rows[i + 2] + scaling.values_at, scaling.value_count);
+        if (cpu_has_vectors) scale_row_vectors(out, rows[i], scaling);
+        else scale_row(out, rows[i], scaling);
     }
 }

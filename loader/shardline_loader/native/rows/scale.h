@@ -11,6 +11,5 @@ typedef struct {
     size_t values_at, value_count, coefficients_at, channels, run;
 } Scaling;
 
-/* Writes the scaled values of rows[index[0]], rows[index[1]], ... */
-void scale_rows(float *out, const uint8_t *rows, size_t row_size, const int64_t *index,
-                size_t count, Scaling scaling);
+/* Writes the scaled values of these rows. */
+void scale_rows(float *out, const uint8_t *const *rows, size_t count, Scaling scaling);

@@ -1,0 +1,192 @@
+"""Allocates blocks of shared memory in the trainer, and reuses each when its last view has died.
+
+Only the trainer's thread may allocate. A view may die in any thread, or after `close()`.
+
+A block is *lent* if it holds batches, which the user owns. Shared pages are not copied on write, so
+lent blocks are made private before a fork. Otherwise a child would see its batches change.
+"""
+
+import mmap
+import os
+import sys
+import weakref
+from collections import defaultdict, deque
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from ..data import Array
+from ..native import _core
+from ..protocol import SharedBlock
+from .blocks import DONE, FREE, OPEN, PAGE, change_state, open_block
+
+_SEGMENT_BYTES = 256 * 2**20  # each mapping takes a file descriptor, so they are large
+_SPARE_BYTES = 64 * 2**20
+_LENT_BYTES, _LENT_BLOCKS = 256 * 2**20, 6
+_LEAST_COST = 4 * 2**20  # of a lent block, since even a small one keeps its pool's files open
+
+_pools: set["Pool"] = set()  # those that are open, or have a block in use
+
+
+@dataclass(eq=False, slots=True)
+class _Block:
+    segment: mmap.mmap
+    place: SharedBlock
+    filled: int = 0  # the bytes that have been written since it was last emptied, as far as known
+    address: int = 0
+    array: "weakref.ref[Array] | None" = None
+    size_now: int = 0  # the bytes that it holds in this use
+    lent: int = 0  # the same, once it is lent
+    private: bool = False
+
+    def empty(self) -> None:
+        """Return its pages to the system."""
+        self.filled = 0
+        if sys.platform == "linux":
+            with suppress(OSError):  # some sandboxes lack this, and then free it with the file
+                self.segment.madvise(mmap.MADV_REMOVE, self.place.offset, self.place.size)
+
+
+class Pool:
+    """A local service's shared memory. The constructor raises OSError if the system has none."""
+
+    def __init__(self) -> None:
+        self.descriptor = _core.memory_file("shardline")
+        self._pid, self._closed = os.getpid(), False
+        self._segments: list[mmap.mmap] = []
+        self._file_size = self._unused_from = self._stamp = 0
+        self._in_use: dict[int, _Block] = {}  # by the id of the array that owns it
+        self._released: deque[_Block] = deque()
+        self._claimed: list[_Block] = []  # released, while a worker may still write to them
+        self._spare: dict[int, list[_Block]] = defaultdict(list)  # by size
+        _pools.add(self)
+
+    def allocate(self, size: int) -> tuple[Array, SharedBlock] | None:
+        """An array of at least `size` bytes and its place, or None if a limit forbids mapping it.
+
+        Pages take memory only once they are written, so asking for too much costs little.
+        """
+        self._collect()
+        size = max(PAGE, 1 << (size - 1).bit_length())
+        try:
+            block = self._spare[size].pop() if self._spare[size] else self._new_block(size)
+        except OSError:
+            return None
+        if not block.filled:
+            self.trim(_SPARE_BYTES)
+        self._stamp += 1
+        block.place = place = SharedBlock(
+            block.place.segment, block.place.offset, size, self._stamp
+        )
+        open_block(block.segment, place)
+        array = np.frombuffer(block.segment, np.uint8, size, place.offset)
+        block.address = block.address or array.ctypes.data
+        block.array = weakref.ref(array, partial(self._release, id(array)))
+        self._in_use[id(array)] = block
+        return array, place
+
+    def note_filled(self, array: Array, size: int) -> None:
+        """Record that the first `size` bytes of an allocated array now hold data."""
+        block = self._in_use[id(array)]
+        block.filled, block.size_now = max(block.filled, size), size
+
+    def lend(self, views: Iterable[Array]) -> None:
+        """Record that the user gets these views of one result. Some may be private memory."""
+        for view in views:
+            if block := self._in_use.get(id(view.base)):
+                block.lent = block.size_now
+                return
+
+    def locate(self, view: Array) -> tuple[SharedBlock, int] | None:
+        """The block that holds this view, and its offset there. None if it is private memory."""
+        block = self._in_use.get(id(view.base))
+        return (block.place, view.ctypes.data - block.address) if block else None
+
+    def trim(self, most: int = 0) -> None:
+        """Empty spare blocks, the longest unused first, until they hold at most `most` bytes."""
+        self._collect()
+        filled = [block for blocks in self._spare.values() for block in blocks if block.filled]
+        excess = sum(block.filled for block in filled) - most
+        for block in sorted(filled, key=lambda block: block.place.stamp):
+            if excess > 0:
+                excess -= block.filled
+                block.empty()
+
+    def close(self) -> None:
+        """Free the memory, except for the blocks in use. The workers must have ended."""
+        self._closed = True
+        self._collect()
+
+    def _new_block(self, size: int) -> _Block:
+        if not self._segments or self._unused_from + PAGE + size > len(self._segments[-1]):
+            length = max(_SEGMENT_BYTES, PAGE + size)
+            os.ftruncate(self.descriptor, self._file_size + length)
+            self._segments.append(mmap.mmap(self.descriptor, length, offset=self._file_size))
+            self._file_size, self._unused_from = self._file_size + length, 0
+        segment, offset = self._segments[-1], self._unused_from + PAGE
+        self._unused_from = offset + size
+        mapped = self._file_size - len(segment), len(segment)
+        return _Block(segment, SharedBlock(mapped, offset, size, 0))
+
+    def _release(self, key: int, _: object) -> None:
+        self._released.append(self._in_use.pop(key))
+        if self._closed:
+            self._collect()
+
+    def _collect(self) -> None:
+        """Make released blocks spare, as far as no worker may still write to them."""
+        if os.getpid() != self._pid:
+            return
+        claimed, self._claimed = self._claimed, []
+        for block in claimed:
+            self._reuse(block)
+        with suppress(IndexError):  # after close(), several threads may get here
+            while self._released:
+                self._reuse(self._released.popleft())
+        if self._closed:
+            self._free_unused()
+
+    def _reuse(self, block: _Block) -> None:
+        segment, place = block.segment, block.place
+        if block.private:
+            pages = memoryview(segment)[place.offset :][: place.size]
+            _core.make_shared(pages, self.descriptor, place.segment[0] + place.offset)
+        block.lent, block.private = 0, False
+        if change_state(segment, place, DONE, FREE) or change_state(segment, place, OPEN, FREE):
+            self._spare[place.size].append(block)
+        else:
+            block.empty()
+            self._claimed.append(block)
+
+    def _free_unused(self) -> None:
+        spare, self._spare, self._claimed = self._spare, defaultdict(list), []
+        self._segments = []
+        for blocks in spare.values():
+            for block in blocks:
+                block.empty()
+        if not (self._in_use or self._released):
+            with suppress(KeyError):
+                _pools.remove(self)
+                os.close(self.descriptor)
+
+    def _lent(self) -> list[_Block]:
+        return [block for block in list(self._in_use.values()) if block.lent]
+
+
+def too_much_is_lent() -> bool:
+    """Whether the user keeps so many batches that further ones should be copied out."""
+    sizes = [max(block.lent, _LEAST_COST) for pool in list(_pools) for block in pool._lent()]
+    return len(sizes) >= _LENT_BLOCKS and sum(sizes) > _LENT_BYTES
+
+
+def _before_fork() -> None:
+    for block in (block for pool in list(_pools) for block in pool._lent()):
+        if not block.private and block.array and (array := block.array()) is not None:
+            _core.make_private(array[: -(-block.lent // PAGE) * PAGE])
+            block.private = True
+
+
+os.register_at_fork(before=_before_fork, after_in_child=_pools.clear)
