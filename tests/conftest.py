@@ -12,6 +12,7 @@ from hypothesis import HealthCheck, settings
 
 from shardline._service import connection
 from shardline_loader.memory import Pool
+from shardline_loader.memory import pool as pool_module
 
 settings.register_profile(
     "seeded",
@@ -45,7 +46,7 @@ def overwriting_freed_memory():
 
     def overwrite_and_release(pool, key, reference):
         block = pool._in_use[key]
-        if os.getpid() == pool._pid:
+        if pool in pool_module._pools:
             start = block.place.offset
             block.segment[start : start + block.size_now] = b"\xa5" * block.size_now
         release(pool, key, reference)

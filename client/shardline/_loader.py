@@ -456,7 +456,9 @@ class Loader:
         # A framework may be initialised between two batches of one loop.
         if self._ranks.found_in in _ranks.PROVISIONAL and (found := _ranks.from_framework()):
             self._set_ranks(found)
-        began, stats, session = perf_counter(), self._stats, self._live_session()
+        began, stats, session = perf_counter(), self._stats, self._session
+        if session is None or session.inherited or self._closed:
+            session = self._live_session()
         stepping = 0.0 if self._returned_at is None else began - self._returned_at
         try:
             try:

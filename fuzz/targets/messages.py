@@ -128,7 +128,7 @@ def check_chunk(data):
         return
     try:
         refs = Refs.of(Packed(layout, names, count, np.frombuffer(exact(chunk), np.uint8)))
-        (batch,) = unpack(Refs.of(repack(refs)) if count % 2 else refs, [count]).split()
+        batch = unpack(Refs.of(repack(refs)) if count % 2 else refs)
     except ValueError:
         return
     except (DecodeError, TypeError, RecursionError):

@@ -22,7 +22,7 @@ _DEFAULTS = {
     "PYTHONUNBUFFERED": "1",
     # Otherwise glibc returns each task's buffers to the system, and page-faults them in again.
     "MALLOC_MMAP_THRESHOLD_": str(32 * 2**20),
-    "MALLOC_TRIM_THRESHOLD_": str(32 * 2**20),
+    "MALLOC_TRIM_THRESHOLD_": str(96 * 2**20),
 }
 
 

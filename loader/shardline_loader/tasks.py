@@ -112,14 +112,20 @@ class ReadStream(_Read, frozen=True):
     split: int | None = None
 
 
-class InputChunk(Struct, frozen=True, array_like=True, gc=False):
-    """A chunk that a task reads: either the bytes in `data`, or a part of a shared block."""
+class SharedBytes(Struct, frozen=True, array_like=True, gc=False):
+    block: SharedBlock
+    offset: int
+    size: int
 
+
+InputBytes: TypeAlias = memoryview | SharedBytes  # in the task itself, or in shared memory
+
+
+class InputChunk(Struct, frozen=True, array_like=True, gc=False):
     id: int
     layout: int  # an index into the task's layouts
     count: int
-    data: memoryview | None
-    shared: tuple[SharedBlock, int, int] | None  # with the offset and size
+    data: InputBytes
 
 
 class InputRows(Struct, frozen=True, array_like=True):
@@ -128,7 +134,7 @@ class InputRows(Struct, frozen=True, array_like=True):
     layouts: list[Layout]
     names: list[str]
     chunks: list[InputChunk]
-    index: bytes
+    index: InputBytes
 
 
 class RunLate(_Tagged, frozen=True):

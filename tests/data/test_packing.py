@@ -7,6 +7,7 @@ import pytest
 import shardline as sl
 from shardline_loader.data import (
     Refs,
+    Unpacker,
     decode_batches,
     encode_batches,
     object_codec,
@@ -95,7 +96,7 @@ def received(columns, count):
 
 
 def round_trip(columns, count, index):
-    return unpack(received(columns, count)[index], [len(index)]).split()[0]
+    return unpack(received(columns, count)[index])
 
 
 @pytest.mark.parametrize(("count", "taken"), [(1, 1), (7, 9), (150, 131)])
@@ -122,14 +123,15 @@ def test_several_batches_from_several_chunks(sizes, way):
     refs = Refs.joined([received(part, 3) for part in parts])[index]
     if way == "repacked":
         refs = Refs.of(repack(refs))
-    results = [unpack(Refs(refs.index, refs.used_chunks()), sizes, widen=way != "not widened")]
+    unpacker = Unpacker(Refs(refs.index, refs.used_chunks()), sizes, widen=way != "not widened")
+    results = [unpacker.batches(0, 1), unpacker.batches(1, len(sizes))]
     if way == "in a message":
         headers, arrays = encode_batches(results, private_bytes)
         headers = msgspec.msgpack.decode(
             msgspec.msgpack.encode(headers), type=list[type(headers[0])]
         )
         results = decode_batches(headers, [np.frombuffer(a.tobytes(), np.uint8) for a in arrays])
-    found = results[0].split()
+    found = [batch for each in results for batch in each.split()]
     assert isinstance(found[0]["scaled"], Scaled) == (way == "not widened")
     for batch, rows in zip(found, np.split(index, np.cumsum(sizes)[:-1]), strict=True):
         expected = {name: in_a_batch(take(column, rows)) for name, column in columns.items()}
@@ -200,7 +202,7 @@ def test_chunks_that_do_not_fit_their_layout_are_refused(pad, data):
     def column(pad, data):
         layout = (ColumnLayout("x", "padded", "int32", (), pad),)
         refs = Refs.of(Packed(layout, ["x"], 1, np.frombuffer(data, np.uint8)))
-        return unpack(refs, [1]).split()[0]["x"]
+        return unpack(refs)["x"]
 
     assert column(b"", int64s(2, 24, 8, 0)).tolist() == [[0, 0]]
     with pytest.raises(ValueError):

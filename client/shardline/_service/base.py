@@ -88,12 +88,8 @@ class JobHandle(ABC):
 class Backend(ABC):
     """Runs a loader's tasks, either in this process or on workers."""
 
+    workers = 0  # how many tasks can run while the client does something else
     memory: Pool | None = None  # shared with the workers, if they are local
-
-    @property
-    @abstractmethod
-    def workers(self) -> int:
-        """How many tasks can run while the client does something else."""
 
     @abstractmethod
     def open(self, pipeline: Pipeline, inferred: bytes, settings: Settings) -> JobHandle:
@@ -113,9 +109,10 @@ class Backend(ABC):
 
     @abstractmethod
     def wait(self, needed: Request, patience: float = math.inf) -> None:
-        """Sends, and blocks until some request is answered, or `needed.waited` passes `patience`.
+        """Sends, and blocks until `needed` is answered, or `needed.waited` passes `patience`.
 
-        The loader's timeouts apply to `needed`.
+        Also returns when other answers leave the workers short of tasks. The loader's timeouts
+        apply to `needed`.
         """
 
     @abstractmethod
@@ -128,10 +125,6 @@ class InlineBackend(Backend):
     def __init__(self) -> None:
         self._pending: dict[Request, WorkerJob] = {}
         self._jobs: list[JobHandle] = []
-
-    @property
-    def workers(self) -> int:
-        return 0
 
     def open(self, pipeline: Pipeline, inferred: bytes, settings: Settings) -> JobHandle:
         job = WorkerJob(pipeline.with_inferred(inferred), Workspace(settings))

@@ -109,6 +109,7 @@ class Connection(Backend):
         self._channel, self._options, self.memory = channel, options, channel.memory
         self._max_workers, self._expected, self._sample_stats = max_workers, expected, sample_stats
         self._jobs: dict[str, _RemoteJob] = {}
+        self.workers = max(expected, 1)
         self._present = 0  # the assigned workers, according to the last Status
         self._connect_timeout = options.connect_timeout or channel.first_connect_timeout
         self._served = False  # whether the last poll showed that there are workers
@@ -116,10 +117,6 @@ class Connection(Backend):
         # Seconds spent waiting: since the broker's last Status, without any sign of workers, and
         # since the last reminder.
         self._silent = self._unserved = self._quiet = 0.0
-
-    @property
-    def workers(self) -> int:
-        return max(self._expected, self._present, 1)
 
     def open(self, pipeline: Pipeline, inferred: bytes, settings: Settings) -> JobHandle:
         try:
@@ -148,8 +145,9 @@ class Connection(Backend):
             self._channel.send(Leave(job.name))
 
     def input_rows(self, refs: Refs) -> InputRows:
-        shared = self.memory and task_inputs.in_shared_memory(refs, self.memory)
-        return shared or task_inputs.copied(refs)
+        if self.memory is None:
+            return task_inputs.copied(refs)
+        return task_inputs.in_shared_memory(refs, self.memory)
 
     def send(self) -> None:
         self._send_requests(waiting=False)
@@ -162,7 +160,7 @@ class Connection(Backend):
         if not needed.waited:
             self._quiet = self._unserved = 0.0
         answers = self._answers
-        while self._answers == answers and needed.waited <= patience:
+        while needed.answer is None and needed.waited <= patience:
             before = self._channel.now()
             self._served = False
             if self._receive(_POLL_SECONDS) is needed:
@@ -182,6 +180,11 @@ class Connection(Backend):
                 self._quiet += elapsed
                 self._send_requests(waiting=self._quiet > _REMIND_SECONDS)
                 self._quiet %= _REMIND_SECONDS
+            if self._answers != answers and self._pending() <= self.workers:
+                return
+
+    def _pending(self) -> int:
+        return sum(len(job.pending) for job in self._jobs.values())
 
     def _check_deadlines(self, needed: Request, waited: float, unserved: float) -> None:
         if waited > self._options.timeout:
@@ -242,7 +245,7 @@ class Connection(Backend):
     def _on_status(self, job: "_RemoteJob", status: Status) -> None:
         self._silent, job.as_of = 0.0, status.time
         if not status.lacks_job_spec:  # otherwise the job is unknown, and has no workers
-            self._present = status.workers
+            self._present, self.workers = status.workers, max(self._expected, status.workers, 1)
             job.assignment_version, job.endpoints = status.assignment_version, status.endpoints
             self._channel.connect_workers(
                 {each for job in self._jobs.values() for each in job.endpoints}

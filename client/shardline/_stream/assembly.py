@@ -4,13 +4,14 @@ Both places run the same function. The trainer does it where that costs less tha
 with one or two workers, or when the rows would have to cross the network again.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass
+from itertools import islice
 from time import perf_counter
 from typing import Any
 
-from shardline_loader.data import Batches, decode_batches
+from shardline_loader.data import Batches, decode_batches, private_bytes
 from shardline_loader.memory import too_much_is_lent
 from shardline_loader.plan import Purpose, derive
 from shardline_loader.tasks import Assemble, Assembled, BatchSpec
@@ -22,8 +23,9 @@ from .plans import BatchPlan
 from .stream import Batching, DatasetStream
 
 WORKERS_WORTH_ASKING = 3
-# A task must be large to be worth its messages. The trainer's own results should stay in its cache.
-_TASK_BYTES, _OWN_BYTES = 16 * 2**20, 2**20
+_TASK_BYTES = 64 * 2**20  # each task costs the trainer about a millisecond, so they are large
+# The trainer plans less at once, and assembles that in parts, which stay in its cache.
+_OWN_BYTES, _PART_BYTES = 16 * 2**20, 2 * 2**20
 _MOST_BATCHES = 256
 _TRANSFORM_SECONDS = 0.1  # for one task, so that a slow batch_transform spreads over the workers
 # An assemble task can't overtake the tasks that a worker already has. If those are this slow, the
@@ -33,12 +35,17 @@ PATIENCE_SECONDS = 0.25
 
 @dataclass(slots=True)
 class Assembly:
-    """A plan in progress: as a worker's `request`, in a thread as `future`, or not yet begun."""
+    """A plan in progress: as a worker's `request`, in a thread as `future`, or as `parts`.
+
+    `parts` assembles a few batches each time that the trainer needs more.
+    """
 
     plan: BatchPlan
     spec: BatchSpec
     request: Request | None = None
     future: Future[list[Batches]] | None = None
+    parts: Iterator[Batches] | None = None
+    taken: int = 0  # batches
 
     @property
     def done(self) -> bool:
@@ -64,15 +71,22 @@ class Assembler:
         self.transforms = catalog.pipeline.batch_transform is not None
         self._widen = widen or self.transforms
         many = self._service.workers >= WORKERS_WORTH_ASKING or any(each.late for each in streams)
-        self._shared = self._service.memory is not None
-        self.on_workers = self.transforms or (self._shared and many)
+        self.on_workers = self.transforms or (self._service.memory is not None and many)
         self.batch_bytes = self._batch_seconds = 0.0  # as recently seen
+        # Until it has freed a large array, glibc returns each batch's pages to the system, and then
+        # faults them in again for the next.
+        private_bytes(_OWN_BYTES)
+
+    def most_tasks(self) -> int:
+        """How many assemble tasks keep the workers busy. Reading takes most of their time."""
+        return 2 + self._service.workers // (1 if self.transforms else 2)
 
     def most_batches(self) -> int:
         """How many batches the next plan may have."""
         if not self.batch_bytes or (self.transforms and not self._service.workers):
             return 1
-        most = (_TASK_BYTES if self.on_workers and self._shared else _OWN_BYTES) / self.batch_bytes
+        room = self._batching.options.prefetch_bytes / self.most_tasks()
+        most = min(_TASK_BYTES if self.on_workers else _OWN_BYTES, room) / self.batch_bytes
         if self._batch_seconds:
             most = min(most, _TRANSFORM_SECONDS / self._batch_seconds)
         return max(1, min(int(most), _MOST_BATCHES))
@@ -104,7 +118,7 @@ class Assembler:
     def run_in(self, thread: Executor, assembly: Assembly) -> None:
         """Assemble during the training step, unless that has begun or is left to a worker."""
         if not (assembly.request or assembly.future or assembly.done):
-            assembly.future = thread.submit(self._assemble, assembly.plan, assembly.spec)
+            assembly.future = thread.submit(self._assemble, assembly, None)
 
     def cancel(self, assembly: Assembly) -> None:
         """Withdraw it from the workers. It can still be finished, in the trainer."""
@@ -112,26 +126,28 @@ class Assembler:
             self._job.cancel(assembly.request)
             assembly.request = None
 
-    def finish(self, assembly: Assembly) -> list[dict[str, Any]]:
-        """The batches. A request must have been answered; other work is done or waited for here."""
-        count, copy = len(assembly.plan.sizes), False
-        if not count:
-            return []
+    def take(self, assembly: Assembly) -> list[dict[str, Any]]:
+        """Its next batches. A request must have been answered; other work is done or awaited."""
+        copy = False
         if assembly.request:
-            results, copy = self._received(assembly.request, count)
+            results, copy = self._received(assembly.request, len(assembly.plan.sizes))
         elif assembly.future:
             results = assembly.future.result()
         else:
-            results = self._assemble(assembly.plan, assembly.spec)
-        size = sum(series.flat.nbytes for each in results for series in each.series())
-        if any(series.flat.dtype.hasobject for series in results[0].series()):
-            size += _stored_bytes(assembly.plan)
-        self.batch_bytes = max(size / count, 0.7 * self.batch_bytes + 0.3 * size / count, 1)
-        return [batch for each in results for batch in each.split(copy)]
+            results = self._assemble(assembly, 1)
+        batches = [batch for each in results for batch in each.split(copy)]
+        if not assembly.taken:
+            size = _bytes_per_batch(results[0], assembly.plan)
+            self.batch_bytes = max(size, 0.7 * self.batch_bytes + 0.3 * size, 1)
+        assembly.taken += len(batches)
+        return batches
 
-    def _assemble(self, plan: BatchPlan, spec: BatchSpec) -> list[Batches]:
+    def _assemble(self, assembly: Assembly, parts: int | None) -> list[Batches]:
         began = perf_counter()
-        results = assemble(plan.refs, spec)
+        if assembly.parts is None:
+            at_once = max(1, int(_PART_BYTES / (self.batch_bytes or _PART_BYTES)))
+            assembly.parts = assemble(assembly.plan.refs, assembly.spec, at_once)
+        results = list(islice(assembly.parts, parts))
         self._stats.assembling += perf_counter() - began
         return results
 
@@ -148,7 +164,12 @@ class Assembler:
         return decode_batches(header.batches, arrays), copy
 
 
-def _stored_bytes(plan: BatchPlan) -> int:
-    """About what the plan's rows take in their chunks, which stands in for the size of objects."""
-    chunks = plan.refs.chunks.values()
-    return len(plan.refs) * max(len(chunk.data) // chunk.count for chunk in chunks)
+def _bytes_per_batch(batches: Batches, plan: BatchPlan) -> float:
+    """Objects are taken to be as large as the rows in their chunks."""
+    arrays = [series.flat for series in batches.series()]
+    size = sum(array.nbytes for array in arrays) / batches.count
+    if any(array.dtype.hasobject for array in arrays):
+        size += plan.sizes[0] * max(
+            len(each.data) // each.count for each in plan.refs.chunks.values()
+        )
+    return size

@@ -12,12 +12,14 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import islice, repeat
+from time import perf_counter
 from typing import Any
 
 from shardline_loader.errors import Error
 
 from .._devices import Device
 from .._options import Options
+from .._service import Request
 from .._stats import LoaderStats
 from .assembly import PATIENCE_SECONDS, Assembler, Assembly
 from .lookahead import Lookahead
@@ -25,7 +27,9 @@ from .plans import BatchPlan, Events, Reached
 from .runs import Waiting
 from .stream import DatasetStream
 
-_SECONDS_BETWEEN_POLLS = 0.02  # while enough batches are ready
+# Results are taken in at most this often: when a worker's batches are due, and while some are
+# ready.
+_SHORT_SECONDS, _LONG_SECONDS = 0.005, 0.02
 
 
 @dataclass(slots=True)
@@ -61,7 +65,7 @@ class Delivery:
         self._planned = 0  # the batches in those
         self._ready: deque[Step] = deque()
         self._failure: Error | None = None
-        self._next_poll = 0.0
+        self._polled = 0.0  # when results were last taken in
         self._thread_ids: set[int] = set()
         self._thread = ThreadPoolExecutor(1, "shardline", _note_thread, (self._thread_ids,))
 
@@ -77,14 +81,16 @@ class Delivery:
     def next_step(self, now: float, has_time: bool) -> Step:
         """Wait for the next batch. `has_time` says that the step after it will be worth using."""
         if not self._ready:
-            self._wait_for_batches()
+            self._wait_for_batches(now)
         step = self._ready.popleft()
         if self._device:
             self._receive_on(self._device, step)
         elif not has_time:
             return step
-        if self._service.workers and (len(self._ready) <= self._depth or now > self._next_poll):
-            self._next_poll = now + _SECONDS_BETWEEN_POLLS
+        if self._service.workers and (
+            len(self._ready) <= self._depth or now > self._polled + _LONG_SECONDS
+        ):
+            self._polled = now
             self._work_ahead()
         if self._device:
             for later in islice(self._ready, self._depth):
@@ -96,35 +102,51 @@ class Delivery:
         if step.batch:
             step.batch = (step.sent.result() if step.sent else device.send(step.batch))()
 
-    def _wait_for_batches(self) -> None:
-        service, assembler = self._service, self._assembler
-        service.receive()
+    def _wait_for_batches(self, now: float) -> None:
+        """Each pass over the data path has a fixed cost, so this makes as few as it can."""
+        service, assembler, assemblies = self._service, self._assembler, self._assemblies
+        if assemblies and assemblies[0].taken:
+            self._take_first()
+            return
+        if not assemblies or (assemblies[0].done and now > self._polled + _SHORT_SECONDS):
+            service.receive()
+        depth = self._depth if assembler.on_workers else 0
         while not self._ready:
-            waiting = self._plan(self._depth if assembler.on_workers else 0)
-            if not self._assemblies:
-                if self._failure:
-                    raise self._failure
-                assert waiting and waiting.request
-                service.wait(waiting.request)
-            elif (head := self._assemblies[0]).request and not head.done:
-                patience = math.inf if assembler.transforms else PATIENCE_SECONDS
-                service.wait(head.request, patience)
-                if not head.done and head.request.waited > patience:
-                    assembler.cancel(head)
+            if not assemblies:
+                waiting = self._plan(depth)
+                if not assemblies:
+                    self._wait_for_rows(waiting)
+            elif (head := assemblies[0]).request and not head.done:
+                self._wait_for_assembly(head, head.request)
+                if not head.done:
+                    self._plan(depth)
             else:
                 if not head.request:
                     service.send()  # so that the workers are busy meanwhile
-                self._finish_first()
+                self._take_first()
         if assembler.on_workers:
-            self._plan(self._depth)
+            self._plan(depth)
         service.send()
+
+    def _wait_for_rows(self, waiting: Waiting | None) -> None:
+        if self._failure:
+            raise self._failure
+        assert waiting and waiting.request
+        self._service.wait(waiting.request)
+
+    def _wait_for_assembly(self, assembly: Assembly, request: Request) -> None:
+        patience = math.inf if self._assembler.transforms else PATIENCE_SECONDS
+        self._service.wait(request, patience)
+        self._polled = perf_counter()
+        if not assembly.done and request.waited > patience:
+            self._assembler.cancel(assembly)
 
     def _work_ahead(self) -> None:
         self._service.receive()
         # A batch must be ready one step before it can be sent to a device.
         depth = self._depth + bool(self._depth and self._device)
         while len(self._ready) < depth and self._assemblies and self._assemblies[0].done:
-            self._finish_first()
+            self._take_first()
         self._plan(depth)
         self._service.send()
         for assembly in self._assemblies if depth else ():
@@ -153,26 +175,26 @@ class Delivery:
             return len(self._ready) + self._planned < max(depth, not self._ready)
         if len(self._ready) + self._planned <= depth + workers // 4:
             return True
-        most = 2 + (workers if assembler.transforms else workers // 2)
-        return len(self._assemblies) < most and self._planned * assembler.batch_bytes < self._budget
+        size = self._planned * assembler.batch_bytes
+        return len(self._assemblies) < assembler.most_tasks() and size < self._budget
 
-    def _finish_first(self) -> None:
-        assembly = self._assemblies.popleft()
-        plan = assembly.plan
-        self._planned -= len(plan.sizes) or 1
+    def _take_first(self) -> None:
+        """Make the first assembly's next batches ready."""
+        assembly = self._assemblies[0]
+        plan, first = assembly.plan, assembly.taken
         try:
-            batches = self._assembler.finish(assembly) or [{}]
+            batches = self._assembler.take(assembly) if plan.sizes else [{}]
         except Error as error:
             self._failure = error
             while self._assemblies:
                 self._assembler.cancel(self._assemblies.pop())
             return
-        steps = list(
-            map(Step, batches, plan.real or [0], repeat(plan.reached), range(len(batches)))
-        )
-        for number, events in plan.events.items():
-            steps[number].events = events
-        self._ready += steps
+        numbers = range(first, first + len(batches))
+        real, events = plan.real[first:] or [0], map(plan.events.get, numbers)
+        self._ready.extend(map(Step, batches, real, repeat(plan.reached), numbers, events))
+        self._planned -= len(batches)
+        if assembly.taken == len(plan.sizes):
+            self._assemblies.popleft()
 
 
 def _note_thread(ids: set[int]) -> None:

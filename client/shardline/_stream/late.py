@@ -28,6 +28,7 @@ _TASKS_PER_WORKER = 3
 class _Task:
     run: Run
     request: Request | None  # None if the run has only holes
+    inputs: Refs | None = None
 
 
 class LateStages:
@@ -114,7 +115,7 @@ class LateStages:
             expected_bytes=self._sizer.expected_bytes(len(refs)),
         )
         self._job.submit(request)
-        return _Task(run, request)
+        return _Task(run, request, refs)
 
     def _finished(self, task: _Task) -> Run:
         """The task's run, with the results in the place of its rows."""

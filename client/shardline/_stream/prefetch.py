@@ -29,9 +29,9 @@ from .bookmarks import ChunkPlaces
 from .chunks import ChunkOpener
 from .lookahead import Lookahead
 from .runs import Waiting
-from .task_size import TaskSizer
+from .task_size import CREDIT_FACTOR, TaskSizer
 
-TASKS_PER_WORKER = 4
+TASKS_PER_WORKER = 3
 _TASKS_PER_LANE = 2
 _FEW_WORKERS = 4
 TOP_UP_DIVISOR = 16  # submit more once 1/16 of the task slots are free, so several go at once
@@ -121,7 +121,8 @@ class Prefetcher:
         self._epoch = -1  # of the last position in the plan; a plan without any only samples rows
         self._pending: dict[_Task, _LaneQueue] = {}
         self._task_count = self._held = 0
-        self._lanes = 1
+        self._lanes = self._task_ranges = 1
+        self._gaps = 0  # those that tasks have left
         self._sizer, self._opener = TaskSizer(), ChunkOpener()
         self._keys: DatasetKeys | None = None
 
@@ -232,6 +233,7 @@ class Prefetcher:
             elif rest := task.numbers[len(header.rows) :]:
                 gap = _Gap(rest[0], rest[-1] + 1, task.request.stream, header.needs)
                 queue.entries.insert(queue.entries.index(task) + 1, gap)
+                self._gaps += 1
             task.numbers = task.numbers[: len(header.rows)]
             if not task.numbers:
                 self._release(task)
@@ -243,6 +245,8 @@ class Prefetcher:
                 self._job.cancel(task.request)
                 self._pending.pop(task, None)
                 self._release(task)
+            else:
+                self._gaps -= task.stop < sys.maxsize
 
     def _release(self, task: _Task) -> None:
         self._held -= task.held
@@ -252,21 +256,27 @@ class Prefetcher:
         workers = min(workers, self._service.workers)
         return TASKS_PER_WORKER * workers + _TASKS_PER_LANE * (self._lanes - 1)
 
+    def _budget_per_task(self, workers: int = sys.maxsize) -> int:
+        return int(
+            (self._reading.budget or sys.maxsize) / CREDIT_FACTOR / (self._max_tasks(workers) + 1)
+        )
+
     def _chunk_bytes(self) -> int:
         size = self._sizer.chunk_bytes // (1 if self._lanes == 1 else 4)
         # Small tasks are inefficient, so if the budget is tight, submit fewer, not smaller, ones.
-        budget = self._reading.budget or sys.maxsize
-        return min(size, budget // (2 * self._max_tasks(_FEW_WORKERS) + 2))
+        return min(size, self._budget_per_task(_FEW_WORKERS))
 
     def top_up(self) -> None:
         """Submit tasks until the limit on their number, or the budget, is reached."""
         if not (self._service.workers and self._reading.budget):
             return
         self._process_results()
-        ranges = self._sizer.ranges_for(self._reading.batch_rows)
-        extra = min(int(ranges) // self._sizer.ranges(self._chunk_bytes()), 4 * self._max_tasks())
-        most = self._max_tasks() + extra
-        if len(self._pending) > most - most // TOP_UP_DIVISOR:
+        usual, ranges = self._max_tasks(), self._sizer.ranges_for(self._reading.batch_rows)
+        extra = min(int(ranges) // self._task_ranges, 4 * usual)
+        most = usual + extra
+        if (
+            len(self._pending) if self._gaps else self._task_count
+        ) + most // TOP_UP_DIVISOR >= most:
             return
         budget = self._reading.budget + self._sizer.expected_bytes(ranges)
         while len(self._pending) < self._max_tasks() + extra and (found := self._earliest()):
@@ -302,10 +312,11 @@ class Prefetcher:
     def _submit(self, queue: _LaneQueue, gap: _Gap, limit: int, budget: int | None = None) -> bool:
         """Submit a task for the gap's first ranges, unless that would pass a given `budget`."""
         chunk_bytes, sizer = self._chunk_bytes(), self._sizer
-        least = min(
-            chunk_bytes, (self._reading.budget or sys.maxsize) // (2 * self._max_tasks() + 2)
+        least, self._task_ranges = (
+            min(chunk_bytes, self._budget_per_task()),
+            sizer.ranges(chunk_bytes),
         )
-        numbers = queue.lane.numbers(gap.head, sizer.ranges(chunk_bytes))
+        numbers = queue.lane.numbers(gap.head, self._task_ranges)
         numbers = numbers[: bisect_left(numbers, gap.stop)]
         credit = max(sizer.credit(len(numbers), least), 2 * gap.needs)
         if budget is not None and self._held + credit > budget:
@@ -325,6 +336,7 @@ class Prefetcher:
         gap.head, gap.needs = queue.first_from(numbers[-1] + 1), 0
         if gap.head >= gap.stop:
             queue.entries.remove(gap)
+            self._gaps -= gap.stop < sys.maxsize
         self._pending[task] = queue
         self._held += credit
         self._task_count += 1

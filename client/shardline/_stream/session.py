@@ -5,6 +5,7 @@ garbage collected, which closes its session.
 """
 
 import os
+import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
@@ -38,6 +39,8 @@ from .stream import Batching, DatasetStream
 # What shuffle=True aims for. Saved states keep their own size, so these may change.
 _AUTO_BUFFER_BYTES, _AUTO_BUFFER_ROWS = 256 * 2**20, 100_000
 
+_sessions: "weakref.WeakSet[Session]" = weakref.WeakSet()
+
 
 class Session:
     """A loader's running parts. They start on first use, and can start again after `close()`."""
@@ -61,18 +64,14 @@ class Session:
         ]
         self.weights = [weight for _, weight in parts]
         self.workers, self._remote = workers, remote
-        self._pid = os.getpid()
+        self.inherited = False  # whether this process is a fork of the one that owns the session
+        _sessions.add(self)
         self._service: Backend | None = None
         self._streams: list[DatasetStream] = []
         self.delivery: Delivery | None = None  # set while it reads
         self._lookahead = Lookahead(None)
         self.next_epoch: int | None = None  # set between two epochs, if it reads on
         self._rows_before = 0
-
-    @property
-    def inherited(self) -> bool:
-        """Whether this process is a fork of the one that owns the session."""
-        return os.getpid() != self._pid
 
     def _started(self) -> Backend:
         if self._service is None:
@@ -216,3 +215,11 @@ class Session:
             if service is not None:
                 stack.callback(service.close)
             self.stop_reading()
+
+
+def _after_fork() -> None:
+    for session in _sessions:
+        session.inherited = True
+
+
+os.register_at_fork(after_in_child=_after_fork)

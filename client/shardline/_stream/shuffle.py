@@ -28,7 +28,7 @@ _MOST_FILLED = 2  # windows that may wait for their turn
 @dataclass(frozen=True)
 class Rules:
     size: int  # of a window, or 0 without shuffling
-    order: Callable[[Position, int, int], Ints]  # of an epoch's start, rows before, and rows
+    shuffle: Callable[[Ints, Position, int], None]  # in place, by the epoch's start and rows before
     on_epoch_end: Callable[[int], None]  # hears how many rows the epoch had
     on_filling: Callable[[int], None]  # hears how many rows the first window has so far
     max_bytes: float
@@ -106,7 +106,8 @@ class ShuffleBuffer:
             self._require_same_records(contents)
         refs, contents.parts = Refs.joined(contents.parts), []
         if window.shuffled:
-            refs = refs[self._rules.order(window.start, window.rows_before, window.count)]
+            # This may change a part of a chunk's references, but no other window has that part.
+            self._rules.shuffle(refs.index, window.start, window.rows_before)
             self.window_bytes = max(self.window_bytes, int(contents.bytes))
         self._current, self._rest = contents, refs[self._to_discard :]
         # A bookmark lies within its epoch, whatever the state says.

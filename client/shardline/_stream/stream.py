@@ -103,7 +103,7 @@ class DatasetStream:
         self._quiet_until = time.monotonic() + _QUIET_SECONDS if logs_filling else math.inf
         rules = Rules(
             size=shuffle,
-            order=lambda start, before, count: plan.window_order(start, rank, before, count),
+            shuffle=lambda rows, start, before: plan.shuffle_window(rows, start, rank, before),
             on_epoch_end=self._on_epoch_end,
             on_filling=self._on_filling,
             max_bytes=int(options.max_buffer_bytes * weight),

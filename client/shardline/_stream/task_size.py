@@ -10,11 +10,13 @@ from shardline_loader.tasks import ChunkHeader
 from shardline_workers.sources import MAX_TASK_BYTES
 
 # A task costs a few milliseconds of overhead, so it should be large enough to hide that.
-_CHUNK_BYTES = 8 * 2**20
+_CHUNK_BYTES = 12 * 2**20
 # Short enough that slow transforms spread over all workers, and a lost task is quickly redone.
 _TASK_SECONDS = 0.2
 # Remote tasks are larger: each must last long enough to hide the download for the next.
 _REMOTE_FACTOR = 2
+_DECODED_FACTOR = 2  # the columns in a worker may be this many times a chunk's size
+CREDIT_FACTOR = 1.5
 _MAX_RANGES = 4096
 _GROWTH = 8  # a task has at most this many times the ranges of the largest finished one
 
@@ -35,7 +37,7 @@ class TaskSizer:
         """Update the averages with a chunk of `size` bytes."""
         if ranges := len(header.rows):
             weight = 1.0 if self._most == 1 else 0.3
-            held = max(header.bytes_read, header.bytes_decoded)
+            held = max(header.bytes_read, header.bytes_decoded / _DECODED_FACTOR)
             self._bytes_in += weight * (held / ranges - self._bytes_in)
             self._rows += weight * (sum(header.rows) / ranges - self._rows)
             waited = header.seconds.get("read", 0.0) if header.remote else 0.0
@@ -63,5 +65,5 @@ class TaskSizer:
         return int(ranges * self._bytes_out)
 
     def credit(self, ranges: int, least: int) -> int:
-        """The credit for a task: twice its expected size, or twice `least` if that is more."""
-        return 2 * max(least, self.expected_bytes(ranges))
+        """The credit for a task: its expected size, or `least` if that is more, and a margin."""
+        return int(CREDIT_FACTOR * max(least, self.expected_bytes(ranges)))

@@ -32,7 +32,7 @@ from .columns import (
     unpadded,
 )
 from .encode import Allocate, Packed, pack, private_bytes
-from .gather import repack, row_sizes, unpack, unpack_spans
+from .gather import Unpacker, repack, row_sizes, unpack, unpack_spans
 from .layout import SPAN_BYTES, ColumnLayout, Layout, difference
 from .refs import Refs
 
@@ -54,6 +54,7 @@ __all__ = [
     "Scaled",
     "Series",
     "Spans",
+    "Unpacker",
     "as_array",
     "concatenate",
     "contiguous_rows",

@@ -8,7 +8,7 @@ RecursionError.
 import math
 from collections.abc import Container, Sequence
 from itertools import chain, pairwise
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -20,6 +20,10 @@ from .encode import Allocate, Packed, private_bytes
 from .layout import SPAN_BYTES, ColumnLayout, fixed_offsets
 from .refs import Refs
 
+_ALL = slice(None)
+_Native: TypeAlias = tuple[list[tuple[int, Array, int]], int, Ints]
+_Field: TypeAlias = tuple[np.dtype, tuple[int, ...], int, int]  # with its offset and size in a row
+
 
 class _Rows:
     """Referenced rows, as the compiled core takes them."""
@@ -28,23 +32,20 @@ class _Rows:
         first = next(iter(refs.chunks.values()))
         self.layout, self.names, self.count = first.layout, first.names, len(refs)
         self.offsets = fixed_offsets(self.layout)
-        chunks = [(number, chunk.data, chunk.count) for number, chunk in refs.chunks.items()]
-        self.native = chunks, self.offsets[-1], np.ascontiguousarray(refs.index)
+        self._chunks = [(number, chunk.data, chunk.count) for number, chunk in refs.chunks.items()]
+        self._index = np.ascontiguousarray(refs.index)
 
-    def int64s(self, at: int, width: int) -> Ints:
-        """`width` numbers from each row's fixed part."""
-        out = np.empty((self.count, width), np.int64)
-        _core.unpack_fields(self.native, [(out, at, 8 * width)])
-        return out
+    def native(self, part: slice = _ALL) -> _Native:
+        return self._chunks, self.offsets[-1], self._index[part]
 
     def lengths_and_sizes(self, number: int) -> tuple[Ints, Ints]:
         """For a column with variable parts: each row's number of items, and its part's size."""
         form = self.layout[number]
-        found = self.int64s(self.offsets[number], form.fixed_bytes // 8)
-        lengths = found[:, 0].copy() if form.has_lengths else np.ones(self.count, np.int64)
-        sizes = found[:, -1].copy()
+        lengths, sizes = np.ones(self.count, np.int64), np.empty(self.count, np.int64)
+        fields = [(lengths, self.offsets[number], 8)] if form.has_lengths else []
+        _core.unpack_fields(self.native(), [*fields, (sizes, self.span_at(number) + 8, 8)])
         # Memory is allocated by these numbers, and each value takes at least one byte.
-        largest = max(len(data) for _, data, _ in self.native[0])
+        largest = max(len(data) for _, data, _ in self._chunks)
         if self.count and (
             sizes.view(np.uint64).max() > largest
             or int(lengths.view(np.uint64).max()) * form.values > largest
@@ -55,53 +56,82 @@ class _Rows:
     def span_at(self, number: int) -> int:
         return self.offsets[number + 1] - SPAN_BYTES
 
-    def copy_parts(self, number: int, sizes: Ints, out: Array) -> None:
+    def copy_parts(self, number: int, sizes: Ints, out: Array, part: slice = _ALL) -> None:
         """Copy a column's variable parts as they are, one after another."""
-        _core.widen_rows(self.native, self.span_at(number), sizes, sizes, 1, b"\0", out)
+        _core.widen_rows(self.native(part), self.span_at(number), sizes, sizes, 1, b"\0", out)
 
     def variable_columns(self) -> list[int]:
         return [number for number, form in enumerate(self.layout) if form.has_variable_part]
 
 
-def unpack(
-    refs: Refs,
-    sizes: Sequence[int],
-    empty: Allocate = private_bytes,
-    widen: bool = True,
-    leave_out: Container[str] = (),
-) -> Batches:
-    """Unpack the rows into batches of these sizes. Scaled columns become float32 if `widen`."""
-    rows, counts = _Rows(refs), shapes_of((size,) for size in sizes)
-    columns: dict[str, Any] = dict.fromkeys(name for name in rows.names if name not in leave_out)
-    fields: list[tuple[Array, int, int]] = []
+class Unpacker:
+    """Unpacks rows into batches of these sizes. Scaled columns become float32 if `widen`.
 
-    def series(dtype: str, shape: tuple[int, ...], at: int | None = None) -> Series:
-        """With `at`, it is filled from that offset of the fixed parts."""
-        size = math.prod(shape) * np.dtype(dtype).itemsize
-        flat = empty(rows.count * size).view(dtype)
-        if at is not None:
-            fields.append((flat, at, size))
-        return Series(flat, _with_axes(counts, shape))
+    What all the batches need is worked out once, so that unpacking a few at a time is cheap.
+    """
 
-    for number, (form, at) in enumerate(zip(rows.layout, rows.offsets, strict=False)):
-        if form.name in leave_out:
-            continue
-        if form.has_variable_part:
-            columns[form.name] = _variable(rows, number, sizes, empty)
-        elif form.kind != "scaled":
-            columns[form.name] = "array", [series(form.dtype, form.shape, at)]
-        elif widen:
-            columns[form.name] = "array", [wide := series("float32", form.shape)]
-            scaling = (at, form.values, at + form.values, form.channels, form.run)
-            _core.scale_rows(rows.native, scaling, wide.flat)
-        else:
-            values, shape = series("uint8", form.shape, at), _coefficients_shape(form)
-            factor = series("float32", shape, at + form.values)
-            term = series("float32", shape, at + form.values + 4 * form.channels)
-            columns[form.name] = "scaled", [values, factor, term]
-    if fields:
-        _core.unpack_fields(rows.native, fields)
-    return Batches(len(sizes), columns)
+    def __init__(
+        self, refs: Refs, sizes: Sequence[int], widen: bool = True, leave_out: Container[str] = ()
+    ) -> None:
+        self._rows = rows = _Rows(refs)
+        self._sizes, bounds = sizes, offsets_of(sizes)
+        self._bounds: list[int] = bounds.tolist()
+        self._names = [name for name in rows.names if name not in leave_out]
+        self._copied: list[tuple[str, Kind, list[_Field]]] = []
+        self._scaled: list[tuple[ColumnLayout, tuple[int, ...]]] = []
+        self._variable: list[_VariableColumn] = []
+        for number, (form, at) in enumerate(zip(rows.layout, rows.offsets, strict=False)):
+            if form.name in leave_out:
+                continue
+            if form.has_variable_part:
+                self._variable.append(_VariableColumn(rows, number, bounds))
+            elif form.kind != "scaled":
+                self._copied.append((form.name, "array", [_field(form.dtype, form.shape, at)]))
+            elif widen:
+                self._scaled.append(
+                    (form, (at, form.values, at + form.values, form.channels, form.run))
+                )
+            else:
+                shape, factor_at = _coefficients_shape(form), at + form.values
+                parts = [
+                    _field("uint8", form.shape, at),
+                    _field("float32", shape, factor_at),
+                    _field("float32", shape, factor_at + 4 * form.channels),
+                ]
+                self._copied.append((form.name, "scaled", parts))
+
+    def batches(self, first: int, stop: int, empty: Allocate = private_bytes) -> Batches:
+        """The batches with these numbers."""
+        part = slice(self._bounds[first], self._bounds[stop])
+        native, count = self._rows.native(part), part.stop - part.start
+        leading = shapes_of(zip(self._sizes[first:stop]))
+        columns: dict[str, Any] = dict.fromkeys(self._names)
+        fields = []
+        for name, kind, own in self._copied:
+            series = []
+            for dtype, shape, at, size in own:
+                fields.append((flat := empty(count * size).view(dtype), at, size))
+                series.append(Series(flat, _with_axes(leading, shape) if shape else leading))
+            columns[name] = kind, series
+        if fields:
+            _core.unpack_fields(native, fields)
+        for form, scaling in self._scaled:
+            _core.scale_rows(
+                native, scaling, flat := empty(4 * count * scaling[1]).view(np.float32)
+            )
+            columns[form.name] = "array", [Series(flat, _with_axes(leading, form.shape))]
+        for column in self._variable:
+            columns[column.form.name] = column.unpack(first, stop, part, empty)
+        return Batches(stop - first, columns)
+
+
+def unpack(refs: Refs, leave_out: Container[str] = ()) -> dict[str, Any]:
+    """The rows as one batch."""
+    return Unpacker(refs, [len(refs)], leave_out=leave_out).batches(0, 1).split()[0]
+
+
+def _field(dtype: str, shape: tuple[int, ...], at: int) -> _Field:
+    return (own := np.dtype(dtype)), shape, at, math.prod(shape) * own.itemsize
 
 
 def _with_axes(shapes: Shapes, axes: tuple[int, ...]) -> Shapes:
@@ -116,60 +146,65 @@ def _coefficients_shape(form: ColumnLayout) -> tuple[int, ...]:
     )
 
 
-def _variable(
-    rows: _Rows, number: int, sizes: Sequence[int], empty: Allocate
-) -> tuple[Kind, list[Series]]:
-    form, bounds = rows.layout[number], offsets_of(sizes)
-    lengths, part_sizes = rows.lengths_and_sizes(number)
-    rooms = lengths  # each row's number of items, with its padding
-    leading: list[tuple[int, ...]] = [
-        (size,) for size in sizes
-    ]  # each batch's axes before an item's
-    if form.kind == "padded":
-        widths = (
-            [form.length] * len(sizes) if form.length is not None else _longest(lengths, bounds)
-        )
-        rooms, leading = np.repeat(widths, sizes), list(zip(sizes, widths, strict=True))
-    elif form.kind == "ragged":
-        ends = offsets_of(lengths)
-        leading = [(items,) for items in np.diff(ends[bounds]).tolist()]
-    if form.dtype == "object":
-        flat = _objects(rows, number, lengths, rooms, part_sizes)
-    else:
-        item_size = np.dtype(form.dtype).itemsize
-        flat = empty(int(rooms.sum()) * form.values * item_size).view(form.dtype)
-        pad = form.pad or bytes(item_size)
-        _core.widen_rows(rows.native, rows.span_at(number), lengths, rooms, form.values, pad, flat)
-    values = Series(flat, _with_axes(shapes_of(leading), form.shape))
-    if form.kind != "ragged":
-        return "array", [values]
-    offsets = empty(8 * (rows.count + len(sizes))).view(np.int64)
-    np.concatenate([ends[a : b + 1] - ends[a] for a, b in pairwise(bounds.tolist())], out=offsets)
-    return "ragged", [values, Series(offsets, shapes_of((size + 1,) for size in sizes))]
+class _VariableColumn:
+    """A column with variable parts. `bounds` has each batch's first row, and then the total."""
 
+    def __init__(self, rows: _Rows, number: int, bounds: Ints) -> None:
+        self._rows, self._number, self._bounds = rows, number, bounds
+        self.form = form = rows.layout[number]
+        self._lengths, self._part_sizes = rows.lengths_and_sizes(number)
+        self._rooms, sizes = (
+            self._lengths,
+            np.diff(bounds),
+        )  # rooms: a row's items, with its padding
+        axes = [sizes]  # each batch's axes, before those of an item
+        if form.kind == "padded":
+            longest = np.maximum.reduceat(np.append(self._lengths, 0), bounds[:-1]) * (sizes > 0)
+            axes.append(longest if form.length is None else np.full(len(sizes), form.length))
+            self._rooms = np.repeat(axes[1], sizes)
+        self._ends = offsets_of(self._rooms)
+        if form.kind == "ragged":
+            axes = [np.diff(self._ends[bounds])]
+        self._shapes = [
+            (*own, *form.shape) for own in zip(*(a.tolist() for a in axes), strict=True)
+        ]
+        self._dtype, self._values = np.dtype(form.dtype), form.values
 
-def _longest(lengths: Ints, bounds: Ints) -> list[int]:
-    """The greatest length in each batch, or 0 in an empty one."""
-    longest = np.maximum.reduceat(np.append(lengths, 0), bounds[:-1])
-    found: list[int] = np.where(np.diff(bounds), longest, 0).tolist()
-    return found
+    def unpack(
+        self, first: int, stop: int, part: slice, empty: Allocate
+    ) -> tuple[Kind, list[Series]]:
+        """These batches, whose rows are `part`."""
+        rows, ends, lengths, rooms = self._rows, self._ends, self._lengths[part], self._rooms[part]
+        if self._dtype.hasobject:
+            flat = self._objects(part, lengths, rooms)
+        else:
+            size, span_at = self._dtype.itemsize, rows.span_at(self._number)
+            flat = empty(int(ends[part.stop] - ends[part.start]) * self._values * size)
+            pad = self.form.pad or bytes(size)
+            _core.widen_rows(rows.native(part), span_at, lengths, rooms, self._values, pad, flat)
+            flat = flat.view(self._dtype)
+        values = Series(flat, shapes_of(self._shapes[first:stop]))
+        if self.form.kind != "ragged":
+            return "array", [values]
+        own = [ends[a : b + 1] - ends[a] for a, b in pairwise(self._bounds[first : stop + 1])]
+        offsets = np.concatenate(own, out=empty(8 * sum(map(len, own))).view(np.int64))
+        return "ragged", [values, Series(offsets, shapes_of(each.shape for each in own))]
 
-
-def _objects(rows: _Rows, number: int, lengths: Ints, rooms: Ints, sizes: Ints) -> Array:
-    form, data = rows.layout[number], private_bytes(int(sizes.sum()))
-    rows.copy_parts(number, sizes, data)
-    view = data.data
-    items = [object_codec.decode(view[a:b]) for a, b in pairwise(offsets_of(sizes).tolist())]
-    if form.shape or form.has_lengths:
-        items = list(chain.from_iterable(items))
-    flat = objects(items).reshape(int(lengths.sum()) * form.values)
-    if form.kind != "padded":
-        return flat
-    if (lengths > rooms).any():
-        raise ValueError(f"a row of {form.name!r} is longer than its padded length")
-    pads = objects([object_codec.decode(form.pad)])
-    ends = offsets_of(lengths)[1:] * form.values
-    return np.insert(flat, np.repeat(ends, (rooms - lengths) * form.values), pads)
+    def _objects(self, part: slice, lengths: Ints, rooms: Ints) -> Array:
+        form, sizes = self.form, self._part_sizes[part]
+        self._rows.copy_parts(self._number, sizes, data := private_bytes(int(sizes.sum())), part)
+        view = data.data
+        items = [object_codec.decode(view[a:b]) for a, b in pairwise(offsets_of(sizes).tolist())]
+        if form.shape or form.has_lengths:
+            items = list(chain.from_iterable(items))
+        flat = objects(items).reshape(int(lengths.sum()) * form.values)
+        if form.kind != "padded":
+            return flat
+        if (lengths > rooms).any():
+            raise ValueError(f"a row of {form.name!r} is longer than its padded length")
+        pads = objects([object_codec.decode(form.pad)])
+        ends = offsets_of(lengths)[1:] * form.values
+        return np.insert(flat, np.repeat(ends, (rooms - lengths) * form.values), pads)
 
 
 def unpack_spans(refs: Refs, name: str) -> Spans:
@@ -197,7 +232,7 @@ def repack(refs: Refs) -> Packed:
     start = rows.count * row_size
     data = private_bytes(start + sum(int(own.sum()) for own in sizes.values()))
     fixed = data[:start].reshape(rows.count, row_size)
-    _core.unpack_fields(rows.native, [(fixed, 0, row_size)])
+    _core.unpack_fields(rows.native(), [(fixed, 0, row_size)])
     for number, own in sizes.items():
         starts, at = start + offsets_of(own), rows.span_at(number)
         fixed[:, at : at + 8] = starts[:-1, None].view(np.uint8)

@@ -10,15 +10,21 @@ parts: a start within the chunk and a size, both int64.
 import math
 from functools import lru_cache
 from itertools import accumulate
-from typing import Annotated, Literal, TypeAlias
+from typing import TYPE_CHECKING, Annotated, Literal, TypeAlias
 
 import numpy as np
 from msgspec import Meta, Struct
 
 # Dtype names are validated when a header is decoded. If another name for objects, such as "O", were
 # accepted, bytes from the network would be copied into an array of pointers.
-_NUMBERS = "bool|u?int(8|16|32|64)|float(16|32|64|128)|complex(64|128|256)"
-Dtype = Annotated[str, Meta(pattern=rf"\A({_NUMBERS}|object)\Z")]
+_Names = Literal[
+    "bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "float16",
+    "float32", "float64", "float128", "complex64", "complex128", "complex256", "object",
+]  # fmt: skip
+if TYPE_CHECKING:  # NumPy gives the names as plain text
+    Dtype: TypeAlias = str
+else:
+    Dtype = _Names
 Size = Annotated[int, Meta(ge=0, lt=2**62)]
 
 SPAN_BYTES = 16

@@ -15,7 +15,7 @@ from .columns import Array, Ints
 from .encode import Packed
 from .layout import Layout
 
-_FEW_CHUNKS = 16  # listing this many costs less than finding out which are used
+_ROWS_PER_CHUNK = 4  # with this many, nearly all chunks are used, so it is not worth checking
 _chunk_ids, _hole_refs = count(), count(-1, -1)
 
 
@@ -66,9 +66,9 @@ class Refs:
 
     def used_chunks(self) -> dict[int, Packed]:
         """The chunks that a task on these rows must list. There must be no holes."""
-        if len(self.chunks) <= _FEW_CHUNKS or not len(self):
+        if not 0 < len(self.index) < _ROWS_PER_CHUNK * len(self.chunks):
             return self.chunks
-        return {number: self.chunks[number] for number in np.unique(self.index >> 32).tolist()}
+        return {number: self.chunks[number] for number in set((self.index >> 32).tolist())}
 
     def layouts(self) -> list[Layout]:
         """The chunks' distinct layouts. Only a Mix has several."""

@@ -1,8 +1,9 @@
 """A worker's access to the trainer's shared memory, under the rules of blocks.py."""
 
 import mmap
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,22 +11,27 @@ import numpy as np
 from ..data import Array
 from ..errors import ServiceError
 from ..protocol import SharedBlock
-from .blocks import CLAIMED, DONE, OPEN, change_state, in_use
+from .blocks import CLAIMED, DONE, OPEN, PAGE, change_state, in_use
 
 _ALIGNMENT = 64  # a cache line, which is also what JAX needs to use an array without a copy
+_MADV_POPULATE_WRITE = 23
 
 
 class Output:
     """Allocates a result's arrays in a claimed block, or privately once that is full."""
 
-    def __init__(self, block: Array | None = None) -> None:
-        self._block, self._used = block, 0
+    def __init__(
+        self, block: Array | None = None, prepare: Callable[[int], None] = lambda _: None
+    ) -> None:
+        """`prepare` hears how many of the block's bytes are about to be in use."""
+        self._block, self._prepare, self._used = block, prepare, 0
 
     def empty(self, size: int) -> Array:
         """An uninitialised array of `size` bytes."""
         if self._block is None or self._used + size > len(self._block):
             return np.empty(size, np.uint8)
         start, self._used = self._used, self._used + -(-size // _ALIGNMENT) * _ALIGNMENT
+        self._prepare(start + size)
         return self._block[start : start + size]
 
     def split(self, arrays: Sequence[Any]) -> tuple[list[tuple[int, int] | None] | None, list[Any]]:
@@ -46,6 +52,7 @@ class Mapping:
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
         self._segments: dict[tuple[int, int], mmap.mmap] = {}
+        self._mapped: dict[tuple[tuple[int, int], int], int] = {}  # each block's bytes so far
 
     def _segment(self, block: SharedBlock) -> mmap.mmap:
         if block.segment not in self._segments:
@@ -77,6 +84,14 @@ class Mapping:
             yield Output()
             return
         try:
-            yield Output(self.array(block))
+            yield Output(self.array(block), partial(self._map_pages, block))
         finally:
             change_state(self._segment(block), block, CLAIMED, DONE)
+
+    def _map_pages(self, block: SharedBlock, size: int) -> None:
+        """One call for many pages costs a fraction of a page fault for each."""
+        key = block.segment, block.offset
+        if size > (done := self._mapped.get(key, 0)):
+            self._mapped[key] = size = -(-size // PAGE) * PAGE
+            with suppress(OSError):  # before Linux 5.14
+                self._segment(block).madvise(_MADV_POPULATE_WRITE, block.offset + done, size - done)

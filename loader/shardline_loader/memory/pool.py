@@ -24,7 +24,9 @@ from ..protocol import SharedBlock
 from .blocks import DONE, FREE, OPEN, PAGE, change_state, open_block
 
 _SEGMENT_BYTES = 256 * 2**20  # each mapping takes a file descriptor, so they are large
-_SPARE_BYTES = 64 * 2**20
+_IDLE_ALLOCATIONS = (
+    64  # a spare block that was not needed for this many is of a size no longer used
+)
 _LENT_BYTES, _LENT_BLOCKS = 256 * 2**20, 6
 _LEAST_COST = 4 * 2**20  # of a lent block, since even a small one keeps its pool's files open
 
@@ -41,6 +43,7 @@ class _Block:
     size_now: int = 0  # the bytes that it holds in this use
     lent: int = 0  # the same, once it is lent
     private: bool = False
+    spare_since: int = 0  # as a stamp
 
     def empty(self) -> None:
         """Return its pages to the system."""
@@ -55,7 +58,7 @@ class Pool:
 
     def __init__(self) -> None:
         self.descriptor = _core.memory_file("shardline")
-        self._pid, self._closed = os.getpid(), False
+        self._closed = False
         self._segments: list[mmap.mmap] = []
         self._file_size = self._unused_from = self._stamp = 0
         self._in_use: dict[int, _Block] = {}  # by the id of the array that owns it
@@ -76,7 +79,7 @@ class Pool:
         except OSError:
             return None
         if not block.filled:
-            self.trim(_SPARE_BYTES)
+            self.trim(_IDLE_ALLOCATIONS)
         self._stamp += 1
         block.place = place = SharedBlock(
             block.place.segment, block.place.offset, size, self._stamp
@@ -100,20 +103,31 @@ class Pool:
                 block.lent = block.size_now
                 return
 
-    def locate(self, view: Array) -> tuple[SharedBlock, int] | None:
-        """The block that holds this view, and its offset there. None if it is private memory."""
-        block = self._in_use.get(id(view.base))
-        return (block.place, view.ctypes.data - block.address) if block else None
+    def holds(self, view: Array) -> bool:
+        """Whether this is a view of one of this pool's blocks."""
+        return id(view.base) in self._in_use
 
-    def trim(self, most: int = 0) -> None:
-        """Empty spare blocks, the longest unused first, until they hold at most `most` bytes."""
+    def locate(self, view: Array) -> tuple[SharedBlock, int]:
+        """The block that holds this view, and its offset there."""
+        block = self._in_use[id(view.base)]
+        return block.place, view.__array_interface__["data"][0] - block.address
+
+    def moved(self, data: Array) -> Array:
+        """The same bytes in shared memory, or else, if there is no room, `data` itself."""
+        if self.holds(data) or (allocated := self.allocate(len(data))) is None:
+            return data
+        array = allocated[0]
+        array[: len(data)] = data
+        self.note_filled(array, len(data))
+        return array[: len(data)]
+
+    def trim(self, idle: int = 0) -> None:
+        """Empty the blocks that have been spare for `idle` allocations or more."""
         self._collect()
-        filled = [block for blocks in self._spare.values() for block in blocks if block.filled]
-        excess = sum(block.filled for block in filled) - most
-        for block in sorted(filled, key=lambda block: block.place.stamp):
-            if excess > 0:
-                excess -= block.filled
-                block.empty()
+        for blocks in self._spare.values():
+            for block in blocks:
+                if block.filled and self._stamp - block.spare_since >= idle:
+                    block.empty()
 
     def close(self) -> None:
         """Free the memory, except for the blocks in use. The workers must have ended."""
@@ -138,7 +152,7 @@ class Pool:
 
     def _collect(self) -> None:
         """Make released blocks spare, as far as no worker may still write to them."""
-        if os.getpid() != self._pid:
+        if self not in _pools:  # this process is a fork
             return
         claimed, self._claimed = self._claimed, []
         for block in claimed:
@@ -154,7 +168,7 @@ class Pool:
         if block.private:
             pages = memoryview(segment)[place.offset :][: place.size]
             _core.make_shared(pages, self.descriptor, place.segment[0] + place.offset)
-        block.lent, block.private = 0, False
+        block.lent, block.private, block.spare_since = 0, False, self._stamp
         if change_state(segment, place, DONE, FREE) or change_state(segment, place, OPEN, FREE):
             self._spare[place.size].append(block)
         else:

@@ -101,8 +101,8 @@ def make_private(pages: _Buffer, /) -> None:
 def make_shared(pages: _Buffer, descriptor: int, offset: int, /) -> None:
     """Undo `make_private`: map the file there again, and free the copy."""
 
-def permute(out: _Array, seed: int, /) -> None:
-    """Fill `out` with a permutation of its indexes."""
+def permute(values: _Array, seed: int, /) -> None:
+    """Shuffle `values` in place."""
 
 def crop_images(
     images: _Array,

@@ -11,9 +11,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..data import Array, Ints
-from ..shards import Cut, Manifest, RangeTable
+from ..shards import RANGE, Cut, Manifest, RangeTable
 from ..tasks import Read, ReadRanges, ReadStream
 from .selection import Selection
+
+_PAGE_RANGES = 4096  # described at once, which costs little more than one task's ranges do
 
 
 class Lane(ABC):
@@ -39,16 +41,23 @@ class RangeLane(Lane):
 
     def __init__(self, manifest: Manifest, table: RangeTable, share: Selection) -> None:
         self._manifest, self._table, self._share = manifest, table, share
+        self._page = 0, np.empty(0, RANGE), dict[int, bytes]()
 
     def numbers(self, start: int, count: int) -> Sequence[int]:
         return range(len(self._share.ids))[start : start + count]
 
     def task(self, numbers: Sequence[int], key: int, credit: int, split: int | None) -> Read:
-        entries = slice(numbers[0], numbers[-1] + 1)
-        ranges = self._table.describe(self._share.ids[entries])
-        used = dict.fromkeys(ranges["shard"].tolist())
-        shards = {shard: self._manifest.shards[shard] for shard in used}
-        kept = _kept(self._share.kept[entries])
+        start, stop = numbers[0], numbers[-1] + 1
+        first, page, kept = self._page
+        if not first <= start < stop <= first + len(page):
+            entries = slice(start, max(stop, start + _PAGE_RANGES))
+            described = self._table.describe(self._share.ids[entries])
+            first, page, kept = self._page = start, described, _kept(self._share.kept[entries])
+        ranges, skipped = page[start - first : stop - first], start - first
+        shards = {
+            shard: self._manifest.shards[shard] for shard in dict.fromkeys(ranges["shard"].tolist())
+        }
+        kept = {n - skipped: own for n, own in kept.items() if 0 <= n - skipped < len(ranges)}
         return ReadRanges(shards, key, credit, kept, ranges.tobytes(), split)
 
 

@@ -15,6 +15,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..data import Array, Ints, runs
+from ..native import _core
 from ..shards import Manifest, RangeTable
 from .lanes import Lane, PartialStreamLane, RangeLane, StreamLane
 from .position import Bookmark, Place, Position
@@ -57,12 +58,10 @@ class Plan:
         self._lanes = _LANES if shuffle else 1
         self._turn = max(4, 32 // self._cut.records)
 
-    def window_order(self, start: Position, rank: int, rows_before: int, count: int) -> Ints:
-        """The permutation in which the shuffle buffer emits a window of `count` rows."""
-        if not self.shuffle:
-            return np.arange(count)
+    def shuffle_window(self, rows: Ints, start: Position, rank: int, rows_before: int) -> None:
+        """Put a window's `rows` into the order in which they are emitted, in place."""
         parts = (Purpose.WINDOW, start.epoch, len(start.history), rank, rows_before)
-        return permutation(count, derive(self._seed, *parts))
+        _core.permute(rows, derive(self._seed, *parts))
 
     def open(self, position: Position, rank: int) -> tuple[Bookmark, Iterator[Group]]:
         """Return where this rank's current window starts, and the groups to read from there."""
@@ -133,7 +132,8 @@ class Plan:
         """The records of a rank's share that it has not yet delivered."""
         delivered = min(position.segment.taken(rank), share.rows)
         before, emitted = self._window_at(delivered)
-        order = self.window_order(position, rank, before, min(self.shuffle, share.rows - before))
+        order = np.arange(min(self.shuffle, share.rows - before))
+        self.shuffle_window(order, position, rank, before)
         gone = np.zeros(len(order), bool)
         gone[order[:emitted]] = True
         return self._in_read_order(share, shards).without(before, gone)

@@ -47,6 +47,6 @@ def _scramble(bits: Any) -> Any:
 
 def permutation(count: int, key: int) -> NDArray[np.int64]:
     """A permutation of `range(count)` that depends only on `key`."""
-    order = np.empty(count, np.int64)
+    order = np.arange(count, dtype=np.int64)
     _core.permute(order, key)
     return order

@@ -81,8 +81,7 @@ def _has_rows(field: str, value: object) -> bool:
 def shards_of(refs: Refs) -> list[int]:
     """The numbers of the shards that these rows came from."""
     others = {name for chunk in refs.chunks.values() for name in chunk.names} - {_ORIGIN}
-    (batch,) = unpack(refs, [len(refs)], leave_out=others).split()
-    return sorted(set(batch[_ORIGIN][:, 1].tolist()))
+    return sorted(set(unpack(refs, leave_out=others)[_ORIGIN][:, 1].tolist()))
 
 
 def put_together(
@@ -91,7 +90,7 @@ def put_together(
     """Copy the rows into a chunk for the late stages, in which each row is a range of its own."""
     found: dict[str, _Part | _Container] = pickle.loads(containers)
     spans = {each.spans for each in found.values() if isinstance(each, _Container) and each.spans}
-    (packed,) = unpack(refs, [len(refs)], leave_out=spans).split()
+    packed = unpack(refs, leave_out=spans)
 
     def column(own: _Part | _Container) -> Any:
         if isinstance(own, _Container):

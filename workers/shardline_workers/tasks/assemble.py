@@ -1,6 +1,6 @@
 """Assembles shuffled rows into batches. A worker and the trainer both do it with `assemble`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from time import perf_counter
 from typing import Any
@@ -14,6 +14,7 @@ from shardline_loader.data import (
     ColumnLayout,
     Refs,
     Series,
+    Unpacker,
     concatenate,
     encode_batches,
     object_codec,
@@ -39,7 +40,7 @@ def run_assemble(job: WorkerJob, task: Assemble, empty: Allocate) -> Answer:
     def gather(empty: Allocate) -> list[Batches]:
         before = perf_counter()
         with opened(task.rows, job.memory) as refs:
-            results = assemble(refs, task.spec, empty)
+            results = list(assemble(refs, task.spec, len(task.spec.sizes), empty))
         seconds["assemble"] += perf_counter() - before
         return results
 
@@ -57,8 +58,10 @@ def run_assemble(job: WorkerJob, task: Assemble, empty: Allocate) -> Answer:
     return Assembled(headers, seconds), arrays
 
 
-def assemble(refs: Refs, spec: BatchSpec, empty: Allocate = private_bytes) -> list[Batches]:
-    """Gather the rows into batches, and add the loader's own columns."""
+def assemble(
+    refs: Refs, spec: BatchSpec, at_once: int, empty: Allocate = private_bytes
+) -> Iterator[Batches]:
+    """Gather the rows into batches, up to `at_once` at a time, and add the loader's own columns."""
     added: dict[str, Array] = {}
     if spec.sources is not None:
         added[_SOURCE] = np.frombuffer(spec.sources, np.int64)
@@ -67,24 +70,29 @@ def assemble(refs: Refs, spec: BatchSpec, empty: Allocate = private_bytes) -> li
     names = next(iter(refs.chunks.values())).names
     for name in added.keys() & names:
         raise Refused(f"the loader adds a column {name!r}, and the dataset has one. Rename that.")
+    bounds, count = offsets_of(spec.sizes).tolist(), len(spec.sizes)
     if len(refs.layouts()) > 1:
-        return [
-            Batches.of(_joined(refs[a:b], names) | {n: c[a:b] for n, c in added.items()}, empty)
-            for a, b in pairwise(offsets_of(spec.sizes).tolist())
-        ]
-    batches = unpack(refs, spec.sizes, empty, spec.widen)
-    for name, column in added.items():
-        flat = empty(column.nbytes).view(column.dtype)
-        flat[:] = column
-        batches.columns[name] = "array", [Series(flat, shapes_of((n,) for n in spec.sizes))]
-    return [batches]
+        for a, b in pairwise(bounds):
+            yield Batches.of(
+                _joined(refs[a:b], names) | {n: c[a:b] for n, c in added.items()}, empty
+            )
+        return
+    unpacker = Unpacker(refs, spec.sizes, spec.widen)
+    for first, stop in pairwise([*range(0, count, at_once), count]):
+        batches = unpacker.batches(first, stop, empty)
+        for name, column in added.items():
+            own = column[bounds[first] : bounds[stop]]
+            flat = empty(own.nbytes).view(own.dtype)
+            flat[:] = own
+            batches.columns[name] = "array", [Series(flat, shapes_of(zip(spec.sizes[first:stop])))]
+        yield batches
 
 
 def _joined(refs: Refs, names: list[str]) -> dict[str, Any]:
     """One batch of a Mix whose datasets pack the same columns in different ways."""
     places, parts = zip(*refs.by_layout(), strict=True)
     order = np.argsort(np.concatenate(places))
-    batches = [unpack(part, [len(part)]).split()[0] for part in parts]
+    batches = list(map(unpack, parts))
     layouts = [{form.name: form for form in layout} for layout in refs.layouts()]
     return {
         name: take(_column([b[name] for b in batches], [forms[name] for forms in layouts]), order)

@@ -195,7 +195,7 @@ static PyObject *py_permute(PyObject *Py_UNUSED(module), PyObject *args) {
     Call call = {0};
     Ints out = ints_argument(&call, out_object, WRITE);
     Py_BEGIN_ALLOW_THREADS;
-    permutation(out.at, out.count, seed);
+    shuffle(out.at, out.count, seed);
     Py_END_ALLOW_THREADS;
     return finish_none(&call);
 }

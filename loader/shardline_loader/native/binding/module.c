@@ -2,6 +2,7 @@
 #include "arguments.h"
 #include "cpu.h"
 #include "records/crc32c.h"
+#include "records/varints.h"
 
 extern PyMethodDef record_methods[], row_methods[], memory_methods[], pixel_methods[],
     jpeg_methods[];
@@ -19,6 +20,7 @@ static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_core"
 PyMODINIT_FUNC PyInit__core(void) {
     cpu_select(false);
     crc32c_prepare();
+    varints_prepare();
     PyObject *module = PyModule_Create(&definition);
     PyMethodDef *tables[] = {record_methods, row_methods, memory_methods, pixel_methods,
                              jpeg_methods};

@@ -4,7 +4,7 @@
 #include "cpu.h"
 
 #if defined(__x86_64__)
-#include <emmintrin.h>
+#include <immintrin.h>
 #endif
 
 enum { BLOCK = 64, SHORT_BYTES = 4 };
@@ -76,8 +76,58 @@ KERNEL int64_t read_run(Cursor run, uint8_t *out, size_t room) {
     return rest < 0 ? -1 : (int64_t)count + rest;
 }
 
+#if defined(__x86_64__)
+/* For each set of starts among eight bytes, the shuffle that gives each start's four bytes a lane. */
+static _Alignas(32) uint32_t words_at[256][8];
+
+void varints_prepare(void) {
+    for (unsigned starts = 0; starts < 256; starts++)
+        for (unsigned at = 0, lane = 0; at < 8; at++)
+            if (starts >> at & 1) words_at[starts][lane++] = 0x03020100u + at * 0x01010101u;
+}
+
+/* Reads leading varints of up to four bytes, eight bytes at a time, and returns how many. It may
+ * write up to seven values more, within `room`. */
+WITH_VECTORS static size_t read_short_values(Cursor *run, uint8_t *out, size_t room) {
+    const uint8_t *at = run->at;
+    size_t count = 0;
+    unsigned within = 0; /* whether `at` is within a varint that has been read */
+    for (; run->end - at >= 16 && room - count >= 8; at += 8) {
+        __m128i bytes = _mm_loadu_si128((const __m128i *)at);
+        unsigned continues = (unsigned)_mm_movemask_epi8(bytes);
+        if (continues & continues >> 1 & continues >> 2 & continues >> 3 & 0xFF) break;
+        unsigned starts = ~(continues << 1 | within) & 0xFF;
+        __m256i words = _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(bytes),
+                                            _mm256_load_si256((const __m256i *)words_at[starts]));
+        __m256i last = _mm256_andnot_si256(words, _mm256_set1_epi8((char)0x80));
+        __m256i own = _mm256_xor_si256(last, _mm256_sub_epi32(last, _mm256_set1_epi32(1)));
+        words = _mm256_and_si256(_mm256_and_si256(words, _mm256_set1_epi8(0x7F)), own);
+        /* Multiply-adds join the groups of 7 bits into 14, and then into 28. */
+        words = _mm256_maddubs_epi16(_mm256_set1_epi16((short)0x8001), words);
+        words = _mm256_madd_epi16(words, _mm256_set1_epi32(0x40000001));
+        __m256i *to = (__m256i *)(out + 8 * count);
+        _mm256_storeu_si256(to, _mm256_cvtepu32_epi64(_mm256_castsi256_si128(words)));
+        _mm256_storeu_si256(to + 1, _mm256_cvtepu32_epi64(_mm256_extracti128_si256(words, 1)));
+        count += (size_t)__builtin_popcount(starts);
+        within = continues >> 7 & 1;
+    }
+    while (within) within = *at++ >> 7;
+    run->at = at;
+    return count;
+}
+#else
+void varints_prepare(void) {}
+
+static size_t read_short_values(Cursor *run, uint8_t *out, size_t room) {
+    (void)run, (void)out, (void)room;
+    return 0;
+}
+#endif
+
 WITH_VECTORS static int64_t read_run_vectors(Cursor run, uint8_t *out, size_t room) {
-    return read_run(run, out, room);
+    size_t count = read_short_values(&run, out, room);
+    int64_t rest = read_run(run, count ? out + 8 * count : out, room - count);
+    return rest < 0 ? -1 : (int64_t)count + rest;
 }
 
 int64_t read_varints(Cursor run, uint8_t *out, size_t room) {

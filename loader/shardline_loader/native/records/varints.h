@@ -14,6 +14,9 @@ static inline uint64_t join_groups(uint64_t word) {
     return (word & 0x000000000FFFFFFFu) | (word & 0x0FFFFFFF00000000u) >> 4;
 }
 
+/* Call this once, before read_varints. */
+void varints_prepare(void);
+
 /* Stores the run's first `room` values in `out` as int64 and returns how many it holds, or -1 if
  * it is malformed. Values past the room are only counted, so an overlong one may go unnoticed. */
 int64_t read_varints(Cursor run, uint8_t *out, size_t room);

@@ -8,11 +8,12 @@ static uint64_t next_random(uint64_t *state) {
     return bits ^ (bits >> 31);
 }
 
-/* Fisher and Yates, inside out. */
-void permutation(int64_t *out, size_t count, uint64_t seed) {
+/* Fisher and Yates, from the front. */
+void shuffle(int64_t *values, size_t count, uint64_t seed) {
     for (size_t i = 0; i < count; i++) {
         size_t other = (size_t)(((__uint128_t)next_random(&seed) * (i + 1)) >> 64);
-        if (other != i) out[i] = out[other];
-        out[other] = (int64_t)i;
+        int64_t value = values[i];
+        values[i] = values[other];
+        values[other] = value;
     }
 }

@@ -3,4 +3,4 @@
 #include <stddef.h>
 #include <stdint.h>
 
-void permutation(int64_t *out, size_t count, uint64_t seed);
+void shuffle(int64_t *values, size_t count, uint64_t seed);
