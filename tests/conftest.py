@@ -48,7 +48,7 @@ def overwriting_freed_memory():
         block = pool._in_use[key]
         if pool in pool_module._pools:
             start = block.place.offset
-            block.segment[start : start + block.size_now] = b"\xa5" * block.size_now
+            block.segment[start : start + block.filled] = b"\xa5" * block.filled
         release(pool, key, reference)
 
     with pytest.MonkeyPatch.context() as patch:

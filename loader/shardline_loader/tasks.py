@@ -168,6 +168,7 @@ class Assembled(_Tagged, frozen=True):
 
     batches: list[BatchesHeader]
     seconds: dict[str, float]  # by stage
+    fault: Fault | None = None  # the batch_transform's error on the batch after these
 
 
 class KeyReport(Struct, frozen=True, array_like=True):

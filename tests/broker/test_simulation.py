@@ -11,7 +11,8 @@ import pytest
 import shardline as sl
 from shardline._service import connection
 from shardline._stream import session
-from shardline_loader.tasks import ChunkHeader
+from shardline_loader.broker.scheduler import Scheduler
+from shardline_loader.tasks import Assemble, ChunkHeader, decode_task
 from shardline_workers.tasks import run_task
 from shardline_workers.worker import runner
 from support import batches, plain, write_numbered
@@ -203,3 +204,20 @@ def test_a_lost_broker_is_not_taken_for_a_stuck_transform(dataset, simulate):
         world.weather = Weather(loss=1)
         with pytest.raises(sl.ServiceError, match="the broker is silent after 20 s"):
             list(iter(loader))
+
+
+def test_assembly_does_not_queue_behind_reads(dataset, simulate, monkeypatch):
+    world, overtaken = simulate(Random(0), 3, Weather(shared=True)), []
+    lease = Scheduler._lease
+
+    def noted(scheduler, job, worker):
+        queued = {n: type(decode_task(job.tasks[n].spec.body)) for n in job.queue}
+        if leased := lease(scheduler, job, worker):
+            (number,) = queued.keys() - set(job.queue)
+            if {Assemble} < set(queued.values()):
+                overtaken.append(queued[number] is Assemble)
+        return leased
+
+    monkeypatch.setattr(Scheduler, "_lease", noted)
+    batches(dataset, 2, shuffle=5, workers=3, options=sl.Options(prefetch_bytes=10**5))
+    assert overtaken and all(overtaken) and world.tasks_run

@@ -7,10 +7,13 @@ from collections import Counter
 
 import pytest
 
+from shardline._stream import assembly
 from support import batches, ids
 from support.recorded_runs import (
     FILES,
     RUNS,
+    STEPS,
+    described,
     first_steps,
     following,
     loaders,
@@ -42,6 +45,15 @@ def test_a_version_2_state_goes_on_with_the_same_batches(name):
 def test_a_released_state_goes_on_with_the_same_batches(name):
     example = VERSION_1[name]
     assert following(RUNS[name], example["states"]) == example["following"]
+
+
+# The remote runs' files are in this process's memory, where no worker can read them.
+@pytest.mark.parametrize("name", [name for name in NAMES if "remote" not in name])
+def test_it_does_so_when_workers_assemble_in_shared_memory(name, monkeypatch):
+    monkeypatch.setattr(assembly, "WORKERS_WORTH_ASKING", 1)
+    run, example = RUNS[name], VERSION_1[name]
+    with loaders(run, run.ranks, example["states"], workers=1)[-1] as last_rank:
+        assert described(first_steps(last_rank, STEPS)) == example["following"][-1]
 
 
 @pytest.mark.parametrize("name", NAMES)

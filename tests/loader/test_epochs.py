@@ -352,6 +352,8 @@ def test_a_path_stands_for_a_dataset():
         ({"workers": -1}, ValueError, "workers must be at least 0"),
         ({"skip_errors": True}, TypeError, "skip_errors must be a whole number"),
         ({"collate": "torch"}, TypeError, "collate must be a function"),
+        ({"batch_transform": 1}, TypeError, "batch_transform must be a function"),
+        ({"device": 0}, TypeError, "device must be a torch device"),
         ({"options": {"timeout": 1}}, TypeError, r"options must be an sl\.Options"),
         ({"rank": 0}, ValueError, "both rank= and world_size="),
         ({"world_size": 2}, ValueError, "both rank= and world_size="),

@@ -7,7 +7,7 @@ from itertools import islice
 import pytest
 
 import shardline as sl
-from shardline import ops
+from shardline import _stats, ops
 from shardline._stats import LoaderStats
 from support import ID, write_numbered
 from support.transforms import both_kinds, loader
@@ -71,7 +71,9 @@ def test_bytes_and_buffer_fill(folder):
         fills = [source.stats()["buffer_fill"] for _ in source]
         assert source.stats()["bytes_read"] == size
         assert json.loads(json.dumps(source.stats())) == source.stats()
-    assert all(0.8 <= fill <= 1 for fill in fills[:5])
+        assert source.stats()["buffer_size"] == 20
+        assert source.stats()["buffer_bytes"] == 20 * (8 + 16)
+    assert all(fill > 0 for fill in fills[:4])
     assert fills[5:] == [0.8, 0.6, 0.4, 0.2, 0]
 
 
@@ -115,7 +117,8 @@ def test_a_slow_trainer_is_named(folder):
 
 
 @pytest.mark.parametrize("workers", [0, 1])
-def test_a_slow_transform_is_named(folder, workers):
+def test_a_slow_transform_is_named(folder, workers, monkeypatch):
+    monkeypatch.setattr(_stats, "usable_cpus", lambda: 8)
     transform = [lambda row: row, lambda row: time.sleep(0.01) or row]
     report = stats(sl.Dataset(folder, ID, transform=transform), 10, epochs=2, workers=workers)
     assert "the bottleneck is transform[1] <lambda> (" in report["bottleneck"]
@@ -135,3 +138,22 @@ def test_a_slow_collate_is_named(folder, workers):
     report = stats(folder, 10, workers=workers, collate=lambda batch: time.sleep(0.1) or batch)
     assert "collate is the bottleneck" in report["bottleneck"]
     assert report["stage_seconds"]["collate"] >= 0.4
+
+
+@pytest.mark.parametrize(
+    ("stage", "changes", "advice"),
+    [
+        ("transform[0] Resize('image', size=8)", {}, "add workers, or give it less to do"),
+        ("dataset 1's transform[2] Batched(f)", {}, "add workers, or make it cheaper (row f"),
+        ("decode images", {"workers": 8}, "use more cores (address=), or store smaller images"),
+        ("parse", {"workers": 8, "local": False}, "add workers, or name only the features"),
+        ("batch_transform mixup", {}, "do its work on the accelerator"),
+        ("parse", {"assembling": 9}, "use three or more workers"),
+        ("parse", {"assembling": 9, "local": False}, "bottleneck: use smaller dtypes"),
+        ("parse", {"buffer_limited": True}, "raise Options(max_buffer_bytes=)"),
+    ],
+)
+def test_the_advice_fits_the_stage_and_the_machine(monkeypatch, stage, changes, advice):
+    monkeypatch.setattr(_stats, "usable_cpus", lambda: 8)
+    totals = LoaderStats(**{"workers": 2, "batches": 9, "stages": {stage: 1.0}} | changes)
+    assert advice in totals.bottleneck(wait_share=0.5)

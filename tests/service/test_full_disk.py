@@ -131,3 +131,21 @@ def test_a_broker_leaves_no_part_of_a_key(disk):
     error = disk.run(broker, code=1, XDG_CONFIG_HOME=disk.path).stderr
     assert f"no key can be made at {disk.path}/shardline/key: No space left" in error
     assert disk.files() == {}
+
+
+def test_a_window_of_200_mb_needs_no_room_in_dev_shm(tmp_path):
+    code = """
+import os, numpy as np, shardline as sl
+grow = sl.Batched(lambda rows: rows | {"x": np.ones((len(rows["id"]), 100_000), np.uint8)})
+dataset = sl.Dataset.from_arrays({"id": np.arange(4000)}, transform=grow)
+assert os.statvfs("/dev/shm").f_blocks * os.statvfs("/dev/shm").f_frsize == 64 * 2**20
+with sl.Loader(dataset, 100, shuffle=2000, workers=3) as loader:
+    for batch in loader:
+        assert batch["x"].all() and not os.listdir("/dev/shm")
+    print(loader.stats()["rows"], "memfd:shardline" in open("/proc/self/maps").read())
+"""
+    _require_namespaces()
+    with ExitStack() as owner:
+        namespace = Namespace(owner)
+        namespace.mount("-t", "tmpfs", "-o", "size=64m", "small", "/dev/shm")
+        assert namespace.run([sys.executable, "-c", code]).stdout == "4000 True\n"

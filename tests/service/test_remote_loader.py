@@ -13,6 +13,7 @@ import shardline as sl
 from shardline_loader.net.transport import PIECE_BYTES
 from support import ID, batches, ids, plain, write_numbered
 from support.cluster import Cluster
+from support.images import encoded, noise
 from support.processes import wait_until
 
 
@@ -59,6 +60,41 @@ def test_batches_and_states_are_those_of_a_local_run(cluster, name, tmp_path, mo
     assert all(a.tasks > b.tasks for a, b in zip(after.hosts, before.hosts, strict=True))
     assert after.broker.relayed_bytes > before.broker.relayed_bytes
     wait_until(lambda: not cluster.report().jobs)
+
+
+def test_late_stages_and_batch_transforms_run_on_the_workers(cluster):
+    def late(row, rng):
+        return draw(row, rng) | {"pid": os.getpid()}
+
+    def whole(batch, rng):
+        return {
+            "id": batch["id"],
+            "draw": batch["draw"] + rng.random(),
+            "pid": batch["pid"] * 0 + (batch["pid"] == here) + (os.getpid() == here),
+        }
+
+    here, settings = os.getpid(), {"shuffle": 200, "batch_transform": whole}
+    expected = batches(
+        sl.Dataset(cluster.root / "gzip", transform=sl.AfterShuffle(late)), 50, **settings
+    )
+    with cluster.loader(
+        sl.Dataset("gzip", transform=sl.AfterShuffle(late)), 50, **settings
+    ) as loader:
+        found = list(iter(loader))
+    for some, in_trainer in [(expected, 2), (found, 0)]:
+        assert {n for batch in some for n in batch.pop("pid").tolist()} == {in_trainer}
+    assert plain(found) == plain(expected)
+
+
+@pytest.mark.parametrize(("size", "encoded_in_buffer"), [(32, False), (96, True)])
+def test_images_go_back_to_the_workers_only_if_they_grow_much(cluster, size, encoded_in_buffer):
+    (folder := cluster.root / f"images-{size}").mkdir()
+    write_numbered(folder, [40], more=lambda n: {"image": encoded(noise(24, 24, 3, seed=n))})
+    features, resize = ID | {"image": sl.Image()}, sl.ops.Resize("image", size=(size, size))
+    dataset = sl.Dataset(folder, features, transform=resize)
+    with cluster.loader(dataset, 8, shuffle=20) as loader:
+        assert plain(list(iter(loader))) == plain(batches(dataset, 8, shuffle=20))
+        assert (loader.stats()["buffer_bytes"] < 20 * size * size * 3) == encoded_in_buffer
 
 
 def test_the_environment_is_enough(cluster, monkeypatch):

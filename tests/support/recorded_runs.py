@@ -218,12 +218,12 @@ RUNS = {
 }
 
 
-def loaders(run, world_size, states=()):
+def loaders(run, world_size, states=(), workers=0):
     """Each rank's, restored from its own state, or else from the only one."""
     dataset, made = run.dataset(), []
     for rank in range(world_size):
         made.append(
-            sl.Loader(dataset, **run.arguments, workers=0, rank=rank, world_size=world_size)
+            sl.Loader(dataset, **run.arguments, workers=workers, rank=rank, world_size=world_size)
         )
         if states:
             made[-1].load_state_dict(states[rank % len(states)])

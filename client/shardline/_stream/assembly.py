@@ -12,6 +12,7 @@ from time import perf_counter
 from typing import Any
 
 from shardline_loader.data import Batches, decode_batches, private_bytes
+from shardline_loader.errors import Error
 from shardline_loader.memory import too_much_is_lent
 from shardline_loader.plan import Purpose, derive
 from shardline_loader.tasks import Assemble, Assembled, BatchSpec
@@ -46,6 +47,7 @@ class Assembly:
     future: Future[list[Batches]] | None = None
     parts: Iterator[Batches] | None = None
     taken: int = 0  # batches
+    failure: Error | None = None  # of the batch after those
 
     @property
     def done(self) -> bool:
@@ -130,13 +132,13 @@ class Assembler:
         """Its next batches. A request must have been answered; other work is done or awaited."""
         copy = False
         if assembly.request:
-            results, copy = self._received(assembly.request, len(assembly.plan.sizes))
+            results, copy = self._received(assembly, assembly.request)
         elif assembly.future:
             results = assembly.future.result()
         else:
             results = self._assemble(assembly, 1)
         batches = [batch for each in results for batch in each.split(copy)]
-        if not assembly.taken:
+        if results and not assembly.taken:
             size = _bytes_per_batch(results[0], assembly.plan)
             self.batch_bytes = max(size, 0.7 * self.batch_bytes + 0.3 * size, 1)
         assembly.taken += len(batches)
@@ -151,12 +153,13 @@ class Assembler:
         self._stats.assembling += perf_counter() - began
         return results
 
-    def _received(self, request: Request, count: int) -> tuple[list[Batches], bool]:
+    def _received(self, assembly: Assembly, request: Request) -> tuple[list[Batches], bool]:
         """A worker's result, and whether its batches should be copied out of shared memory."""
         header, arrays = request.result(Assembled)
         self._stats.observe(header.seconds)
+        assembly.failure = header.fault.error() if header.fault else None
         if self.transforms:
-            self._batch_seconds = sum(header.seconds.values()) / count
+            self._batch_seconds = sum(header.seconds.values()) / len(assembly.plan.sizes)
         memory = self._service.memory
         copy = memory is not None and too_much_is_lent()
         if memory and not copy:

@@ -185,15 +185,16 @@ class Delivery:
         try:
             batches = self._assembler.take(assembly) if plan.sizes else [{}]
         except Error as error:
-            self._failure = error
-            while self._assemblies:
-                self._assembler.cancel(self._assemblies.pop())
-            return
+            batches, assembly.failure = [], error
         numbers = range(first, first + len(batches))
         real, events = plan.real[first:] or [0], map(plan.events.get, numbers)
         self._ready.extend(map(Step, batches, real, repeat(plan.reached), numbers, events))
         self._planned -= len(batches)
-        if assembly.taken == len(plan.sizes):
+        if assembly.failure:
+            self._failure = assembly.failure
+            while self._assemblies:
+                self._assembler.cancel(self._assemblies.pop())
+        elif assembly.taken == len(plan.sizes):
             self._assemblies.popleft()
 
 

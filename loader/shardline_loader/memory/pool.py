@@ -37,17 +37,17 @@ _pools: set["Pool"] = set()  # those that are open, or have a block in use
 class _Block:
     segment: mmap.mmap
     place: SharedBlock
-    filled: int = 0  # the bytes that have been written since it was last emptied, as far as known
+    has_pages: bool = False  # whether it may have been written since it was last emptied
     address: int = 0
     array: "weakref.ref[Array] | None" = None
-    size_now: int = 0  # the bytes that it holds in this use
+    filled: int = 0  # the bytes that it holds in this use
     lent: int = 0  # the same, once it is lent
     private: bool = False
     spare_since: int = 0  # as a stamp
 
     def empty(self) -> None:
         """Return its pages to the system."""
-        self.filled = 0
+        self.has_pages = False
         if sys.platform == "linux":
             with suppress(OSError):  # some sandboxes lack this, and then free it with the file
                 self.segment.madvise(mmap.MADV_REMOVE, self.place.offset, self.place.size)
@@ -78,8 +78,9 @@ class Pool:
             block = self._spare[size].pop() if self._spare[size] else self._new_block(size)
         except OSError:
             return None
-        if not block.filled:
+        if not block.has_pages:
             self.trim(_IDLE_ALLOCATIONS)
+        block.has_pages, block.filled = True, 0
         self._stamp += 1
         block.place = place = SharedBlock(
             block.place.segment, block.place.offset, size, self._stamp
@@ -93,14 +94,13 @@ class Pool:
 
     def note_filled(self, array: Array, size: int) -> None:
         """Record that the first `size` bytes of an allocated array now hold data."""
-        block = self._in_use[id(array)]
-        block.filled, block.size_now = max(block.filled, size), size
+        self._in_use[id(array)].filled = size
 
     def lend(self, views: Iterable[Array]) -> None:
         """Record that the user gets these views of one result. Some may be private memory."""
         for view in views:
             if block := self._in_use.get(id(view.base)):
-                block.lent = block.size_now
+                block.lent = block.filled
                 return
 
     def holds(self, view: Array) -> bool:
@@ -126,7 +126,7 @@ class Pool:
         self._collect()
         for blocks in self._spare.values():
             for block in blocks:
-                if block.filled and self._stamp - block.spare_since >= idle:
+                if block.has_pages and self._stamp - block.spare_since >= idle:
                     block.empty()
 
     def close(self) -> None:
@@ -176,11 +176,10 @@ class Pool:
             self._claimed.append(block)
 
     def _free_unused(self) -> None:
-        spare, self._spare, self._claimed = self._spare, defaultdict(list), []
-        self._segments = []
-        for blocks in spare.values():
-            for block in blocks:
-                block.empty()
+        unused = [*self._claimed, *(block for own in self._spare.values() for block in own)]
+        self._spare, self._claimed, self._segments = defaultdict(list), [], []
+        for block in unused:
+            block.empty()
         if not (self._in_use or self._released):
             with suppress(KeyError):
                 _pools.remove(self)

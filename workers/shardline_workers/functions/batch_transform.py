@@ -1,7 +1,7 @@
 """Calls a loader's `batch_transform` on whole batches, and checks its results."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from shardline_loader.data import Allocate, Array, Batches, Ragged
 from shardline_loader.errors import TransformError, printable
@@ -11,7 +11,8 @@ from .carried_rngs import CarriedGenerators
 from .stacking import checked_array, checked_ragged
 from .wrappers import Function, as_dict, describe_failure
 
-Batch = dict[str, Any]
+Batch: TypeAlias = dict[str, Any]
+_Results: TypeAlias = tuple[list[Batches], TransformError | None]
 
 
 class BatchTransform(Function):
@@ -26,8 +27,11 @@ class BatchTransform(Function):
 
     def apply(
         self, gather: Callable[[], list[Batch]], keys: Sequence[int], empty: Allocate
-    ) -> list[Batches]:
-        """Transform the batches that `gather` makes, each with its key as the seed."""
+    ) -> _Results:
+        """Transform the batches that `gather` makes, each with its key as the seed.
+
+        Returns the results up to the first error, and that error.
+        """
         # With workers=0 the trainer may replace a generator at any time, so always search.
         watched = self._carried.start(len(keys), keys)
         results = self._seeded(gather(), keys, empty)
@@ -36,15 +40,18 @@ class BatchTransform(Function):
             return self._seeded(gather(), keys, empty)
         return results
 
-    def _seeded(self, batches: list[Batch], keys: Sequence[int], empty: Allocate) -> list[Batches]:
-        results = []
+    def _seeded(self, batches: list[Batch], keys: Sequence[int], empty: Allocate) -> _Results:
+        results: list[Batches] = []
         with global_rngs.preserved(), self._carried.seeding() as seed_carried:
             for batch, key in zip(batches, keys, strict=True):
                 global_rngs.seed_globals(key)
                 seed_carried(key)
-                # Copied at once, since the function may reuse the arrays that it returns.
-                results.append(Batches.of(self._call(batch, key), empty))
-        return results
+                try:
+                    # Copied at once, since the function may reuse the arrays that it returns.
+                    results.append(Batches.of(self._call(batch, key), empty))
+                except TransformError as error:
+                    return results, error
+        return results, None
 
     def _call(self, batch: Batch, key: int) -> dict[str, Array | Ragged]:
         try:

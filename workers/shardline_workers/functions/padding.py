@@ -107,6 +107,14 @@ def marked(
     return Marked(result, Ragged(marks, items.offsets), pad)
 
 
+def with_marks(column: Array | Ragged, marks: Sequence[bytes | None], pad: Any) -> Marked:
+    """Rebuild a Marked from each row's marks as bytes. In a row without any, all items are real."""
+    items = _ragged(column)
+    rows = zip(marks, items.lengths.tolist(), strict=True)
+    joined = b"".join(_REAL.tobytes() * length if own is None else own for own, length in rows)
+    return Marked(column, Ragged(np.frombuffer(joined, np.int8).copy(), items.offsets), pad)
+
+
 def _marked_if_copied(
     result: Array | Ragged, rows: Ints, snapshots: Mapping[str, Snapshot]
 ) -> Column:

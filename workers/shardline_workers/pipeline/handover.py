@@ -6,6 +6,7 @@ which seeds the late stages' draws and locates their errors.
 """
 
 import pickle
+from collections import ChainMap
 from collections.abc import Callable
 from dataclasses import fields, is_dataclass
 from typing import Any, NamedTuple
@@ -16,9 +17,11 @@ from shardline_loader.data import (
     Array,
     Column,
     Ints,
+    Marked,
     Ragged,
     Refs,
     Spans,
+    offsets_of,
     row_sizes,
     unpack,
     unpack_spans,
@@ -26,9 +29,13 @@ from shardline_loader.data import (
 from shardline_loader.shards import RANGE, Shard
 
 from ..chunk import Chunk, Records
+from ..functions import with_marks
 
 # Int64s for each row: its epoch's key, shard, record, byte offset, and index among its siblings.
 _ORIGIN = "\0origin"
+# Whether a column is Marked differs from chunk to chunk, so each row has its own pickle of its
+# marks.
+_MARKS = "\0marks"
 
 
 class _Part(NamedTuple):
@@ -53,6 +60,8 @@ def take_apart(chunk: Chunk) -> tuple[dict[str, Column], bytes]:
     key = np.full(len(chunk), records.key, np.uint64).view(np.int64)
     places = (each[origins] for each in (records.shard_of, records.numbers, records.offsets))
     packed: dict[str, Column] = {_ORIGIN: np.column_stack([key, *places, chunk.siblings()])}
+    packed[_MARKS] = _pickled_marks(chunk)
+    columns = {n: c.rows if isinstance(c, Marked) else c for n, c in chunk.columns.items()}
 
     def part(name: str, rows: Array | Ragged) -> _Part:
         packed[name] = rows
@@ -69,9 +78,35 @@ def take_apart(chunk: Chunk) -> tuple[dict[str, Column], bytes]:
 
     containers = {
         name: container(name, column) if is_dataclass(column) else part(name, column)
-        for name, column in chunk.columns.items()
+        for name, column in columns.items()
     }
     return packed, pickle.dumps(containers)
+
+
+def _pickled_marks(chunk: Chunk) -> Ragged:
+    marked = {name: own for name, own in chunk.columns.items() if isinstance(own, Marked)}
+    rows = [
+        pickle.dumps(
+            {
+                name: (own.marks[row].astype(np.int8).tobytes(), own.pad)
+                for name, own in marked.items()
+            }
+        )
+        if marked
+        else b""
+        for row in range(len(chunk))
+    ]
+    return Ragged(np.frombuffer(b"".join(rows), np.uint8), offsets_of(list(map(len, rows))))
+
+
+def _with_marks(columns: dict[str, Any], pickled: Ragged) -> dict[str, Column]:
+    if not len(pickled.values):
+        return columns
+    rows: list[dict[str, Any]] = [pickle.loads(row.data) if len(row) else {} for row in pickled]
+    for name, (_, pad) in ChainMap(*rows).items():
+        marks = [row[name][0] if name in row else None for row in rows]
+        columns[name] = with_marks(columns[name], marks, pad)
+    return columns
 
 
 def _has_rows(field: str, value: object) -> bool:
@@ -101,7 +136,7 @@ def put_together(
             return Ragged(_with_metadata(rows.values, own.dtype), rows.offsets)
         return _with_metadata(rows, own.dtype)
 
-    columns = {name: column(own) for name, own in found.items()}
+    columns = _with_marks({name: column(own) for name, own in found.items()}, packed[_MARKS])
     records = _records(packed[_ORIGIN], row_sizes(refs), shards)
     records.format_place = place
     return Chunk(columns, np.arange(len(refs)), records)

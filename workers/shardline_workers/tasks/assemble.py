@@ -24,7 +24,7 @@ from shardline_loader.data import (
     take,
     unpack,
 )
-from shardline_loader.errors import Refused
+from shardline_loader.errors import Fault, Refused
 from shardline_loader.tasks import Answer, Assemble, Assembled, BatchSpec
 
 from .inputs import opened
@@ -45,17 +45,17 @@ def run_assemble(job: WorkerJob, task: Assemble, empty: Allocate) -> Answer:
         return results
 
     if transform is None:
-        results = gather(empty)
+        results, error = gather(empty), None
     else:
         began = perf_counter()
-        results = transform.apply(
+        results, error = transform.apply(
             lambda: [batch for each in gather(private_bytes) for batch in each.split()],
             task.spec.keys or [],
             empty,
         )
         seconds[repr(transform)] = perf_counter() - began - seconds["assemble"]
     headers, arrays = encode_batches(results, empty)
-    return Assembled(headers, seconds), arrays
+    return Assembled(headers, seconds, Fault.of(error) if error else None), arrays
 
 
 def assemble(
