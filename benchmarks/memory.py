@@ -92,6 +92,8 @@ def _rows(title: str, snapshots: Snapshots) -> Iterator[list[str]]:
             for snapshot in (early, final)
         ]
         yield [title, role, *sizes, megabytes(process.peak_rss_bytes)]
+    shared = [megabytes(snapshot[trainer.pid].shared_bytes) for snapshot in (early, final)]
+    yield [title, "shared memory", *shared, ""]
 
 
 def _role(process: ProcessMemory) -> str:

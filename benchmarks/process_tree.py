@@ -2,13 +2,18 @@
 
 Peaks are the kernel's own high-water marks. Nothing polls, so measuring takes no CPU from the
 loader and misses no brief spike. A process that has already exited is not seen.
+
+Shardline's shared memory is in the RSS of every process that has touched it. So it is left out of
+those figures, and counted once, at its present size.
 """
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import psutil
+
+_MEMORY_FILE = "memfd:shardline"
 
 
 @dataclass(frozen=True)
@@ -17,12 +22,13 @@ class ProcessMemory:
     command: str
     rss_bytes: int
     peak_rss_bytes: int
+    shared_bytes: int = 0  # given only for the first process
 
 
 def snapshot() -> list[ProcessMemory]:
     """This process first, then its living descendants."""
     root = psutil.Process()
-    tree = [_read(root)]
+    tree = [replace(_read(root), shared_bytes=_shared_bytes())]
     for process in root.children(recursive=True):
         # A process can exit at any point of the reading, and a zombie has no memory fields.
         with suppress(psutil.NoSuchProcess, FileNotFoundError, ProcessLookupError, KeyError):
@@ -37,4 +43,20 @@ def _read(process: psutil.Process) -> ProcessMemory:
         for words in map(str.split, status.splitlines())
         if words[-1] == "kB"
     }
-    return ProcessMemory(process.pid, " ".join(process.cmdline()), sizes["VmRSS:"], sizes["VmHWM:"])
+    shared = _mapped_bytes(process)
+    own, peak = sizes["VmRSS:"] - shared, sizes["VmHWM:"] - shared
+    return ProcessMemory(process.pid, " ".join(process.cmdline()), own, peak)
+
+
+def _mapped_bytes(process: psutil.Process) -> int:
+    return sum(each.rss for each in process.memory_maps() if _MEMORY_FILE in each.path)
+
+
+def _shared_bytes() -> int:
+    """The size of the memory files, each of which may be open several times."""
+    sizes = {}
+    for link in Path("/proc/self/fd").iterdir():
+        with suppress(FileNotFoundError):
+            if _MEMORY_FILE in link.readlink().name:
+                sizes[link.stat().st_ino] = link.stat().st_blocks * 512
+    return sum(sizes.values())

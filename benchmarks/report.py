@@ -96,7 +96,7 @@ def _method(results: Results) -> str:
         f"Figures are medians. Runs per loader: {lengths}.",
         "A lead is the median ratio to Shardline's run in the same round.",
         "CPU is the whole machine's, and the trainer's share is the part in the calling process.",
-        "Peak memory is the sum of every process's own peak RSS.",
+        "Peak memory is the sum of every process's own peak RSS, with shared memory counted once.",
         f"{versions}; {_distinct(' or ', (series.machine for series in every))}.",
     ]
     if any(len(one.runs) < ENOUGH_RUNS or one.seconds < ENOUGH_SECONDS for one in every):

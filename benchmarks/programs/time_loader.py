@@ -45,7 +45,7 @@ def main(pipeline: str, name: str, folder: str, warm_up_s: float, seconds: float
         machine_cpu_s=machine_after - machine_before,
         trainer_cpu_s=trainer_after - trainer_before,
         first_batch_s=first_batch_s,
-        peak_rss_bytes=sum(process.peak_rss_bytes for process in tree),
+        peak_rss_bytes=sum(process.peak_rss_bytes + process.shared_bytes for process in tree),
         version=module.VERSION,
     )
     return asdict(figures)

@@ -20,6 +20,7 @@ def main(name: str, folder: str, epochs: int, stall_s: float) -> dict[str, list[
     paths = [str(path) for path in data.paths(Path(folder))]
     records = 0
     early: list[process_tree.ProcessMemory] = []
+    final = early
 
     with open_batches(WORKLOADS["mnist"], paths, repeat=False) as loader:
         for _ in range(epochs):
@@ -28,7 +29,8 @@ def main(name: str, folder: str, epochs: int, stall_s: float) -> dict[str, list[
                 if not early and records >= SETTLING_RECORDS:
                     early = process_tree.snapshot()
                     time.sleep(stall_s)
-        final = process_tree.snapshot()
+                if records == epochs * data.count - WORKLOADS["mnist"].shuffle:
+                    final = process_tree.snapshot()  # before the last epoch frees its memory
 
     if records != epochs * data.count:
         raise RuntimeError(f"{epochs} epochs of {data.count:,} records delivered {records:,}.")

@@ -16,13 +16,13 @@ class Options:
     `shuffle=True` picks.
 
     Args:
-        max_buffer_bytes: The size limit of the shuffle buffer. With repeat=True or last="pad", it
-            also limits a batch.
+        max_buffer_bytes: The size limit of the shuffle buffer, which holds one window and as much
+            of the next as fits. With repeat=True or last="pad", it also limits a batch.
         max_record_bytes: The largest record to read. It must be under 2 GiB, protobuf's own limit.
         max_image_pixels: The largest image to decode, as height times width.
-        prefetch_bytes: The most data that may be requested from the workers and not yet be in the
-            shuffle buffer.
-        prefetch_batches: How many batches a background thread assembles during the training step.
+        prefetch_bytes: The most data that may be requested from the workers and not yet be used. It
+            applies to reads, to stages after the shuffle and to assembly, each on its own.
+        prefetch_batches: How many batches, at least, are prepared during the training step.
         timeout: Seconds to wait for the result of one task.
         connect_timeout: Seconds to wait while there is no broker, or no worker. By default 60, but
             5 until a service at an address has first been seen to have workers.
