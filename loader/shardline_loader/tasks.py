@@ -62,14 +62,13 @@ class ListShards(_Tagged, frozen=True):
 class ShardList(_Tagged, frozen=True):
     """The result of ListShards. `inferred` has the inferred features, which only workers decode.
 
-    `splits` has the numbers of stages that could run before the shuffle, with the rest after it.
-    None stands for all stages. The last entry is the usual one, and any other leaves images
-    encoded.
+    `late_starts` has the numbers of the stages that could be the first to run after the shuffle, or
+    None for no such stage. The last entry is the usual choice, and any other leaves images encoded.
     """
 
     manifest: Manifest
     inferred: bytes
-    splits: list[int | None]
+    late_starts: list[int | None]
 
 
 class IndexShards(_Tagged, frozen=True):
@@ -101,7 +100,7 @@ class ReadRanges(_Read, frozen=True):
     """Read ranges of seekable shards."""
 
     ranges: bytes  # an array of shards.RANGE
-    split: int | None = None  # how many stages to run, if not all
+    late_start: int | None = None  # the first stage not to run
 
 
 class ReadStream(_Read, frozen=True):
@@ -109,7 +108,7 @@ class ReadStream(_Read, frozen=True):
 
     numbers: list[int]
     cut: Cut
-    split: int | None = None
+    late_start: int | None = None
 
 
 class SharedBytes(Struct, frozen=True, array_like=True, gc=False):
@@ -138,10 +137,10 @@ class InputRows(Struct, frozen=True, array_like=True):
 
 
 class RunLate(_Tagged, frozen=True):
-    """Run the stages after `split` on shuffled rows. The chunk may hold only the first few."""
+    """Run the stages from `late_start` on. The chunk may hold only the first few rows."""
 
     rows: InputRows
-    split: int
+    late_start: int
     containers: bytes  # copied from a ChunkHeader
     shards: dict[int, Shard]  # those that the rows are from
 

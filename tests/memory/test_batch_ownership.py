@@ -26,7 +26,7 @@ DATASET = sl.Dataset.from_arrays(
 @pytest.fixture
 def loader(monkeypatch):
     """Its worker assembles two batches at a time, so that blocks are reused many times."""
-    monkeypatch.setattr(assembly, "WORKERS_WORTH_ASKING", 1)
+    monkeypatch.setattr(assembly, "MIN_ASSEMBLING_WORKERS", 1)
     monkeypatch.setattr(assembly, "_MOST_BATCHES", 2)
     with sl.Loader(DATASET, 10, shuffle=50, repeat=True, workers=1) as loader:
         yield loader

@@ -29,7 +29,7 @@ def write(output, value):
     """Returns whether the bytes went into the block."""
     array = output.empty(SIZE)
     array[:] = value
-    stored, frames = output.split([array])
+    stored, frames = output.for_reply([array])
     assert (stored, len(frames)) in [([(0, SIZE)], 0), (None, 1)]
     return stored is not None
 
@@ -93,7 +93,7 @@ def test_a_result_beyond_its_block_is_sent_as_frames(pool, worker):
     _array, block = pool.allocate(SIZE)
     with worker.writing(block) as output:
         arrays = [output.empty(size) for size in (10, SIZE, 0, 20)]
-    stored, frames = output.split(arrays)
+    stored, frames = output.for_reply(arrays)
     assert stored == [(0, 10), None, None, (64, 20)]
     assert list(map(len, frames)) == [SIZE, 0]
 

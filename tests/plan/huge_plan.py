@@ -45,7 +45,7 @@ def main(files, ratio, *world_sizes):
     bookmark, groups = Plan(manifest, table, SHUFFLE, seed=0).open(Position(0, history), rank=0)
     group = next(groups)
     lane = group.lanes[bookmark.place.lane]
-    lane.task(lane.numbers(bookmark.place.number, 8), group.key, credit=2**20, split=None)
+    lane.task(lane.numbers(bookmark.place.number, 8), group.key, credit=2**20, late_start=None)
     report = {
         "records": table.total,
         "ranges": int(table.firsts[-1]),

@@ -45,7 +45,7 @@ def damaged(tmp_path_factory):
 
 def early(monkeypatch, *arguments, **keywords):
     with monkeypatch.context() as patch:
-        patch.setattr(Catalog, "split_to_read", lambda *_: None)
+        patch.setattr(Catalog, "late_start_for", lambda *_: None)
         return batches(*arguments, **keywords)
 
 
@@ -106,7 +106,7 @@ def test_shuffle_true_is_sized_by_the_encoded_rows(photos):
 
 @pytest.fixture
 def late_damage(damaged, monkeypatch):
-    monkeypatch.setattr(Catalog, "split_to_read", lambda *_: 1)
+    monkeypatch.setattr(Catalog, "late_start_for", lambda *_: 1)
     return sl.Dataset(damaged, IMAGE, transform=CROP)
 
 
@@ -133,6 +133,18 @@ def test_one_bad_image_too_many_raises_after_the_batches_before_it(late_damage, 
         found.extend(iter(source))
     holes = [step for step, batch in enumerate(whole) if not len(batch["id"])]
     assert plain(found) == plain(whole[: holes[allowed]])
+
+
+@pytest.mark.parametrize("prefetch_bytes", [1, 2**20])
+def test_records_that_were_bad_before_the_shuffle_stay_holes_after_it(tmp_path, prefetch_bytes):
+    write_numbered(tmp_path, [40], more=lambda n: {"x": [1.5, 2.5] if n % 3 == 0 else 0.5})
+    halve = sl.AfterShuffle(lambda row: row | {"x": np.float16(row["x"])})
+    dataset = sl.Dataset(tmp_path, ID | {"x": sl.Fixed("float32")}, transform=halve)
+    options = sl.Options(prefetch_bytes=prefetch_bytes)
+    for seed in range(6):
+        found = batches(dataset, 4, shuffle=40, seed=seed, skip_errors=14, options=options)
+        assert sorted(ids(found)) == [n for n in range(40) if n % 3]
+        assert {batch["x"].dtype.name for batch in found} == {"float16"}
 
 
 def draws(row, rng):
@@ -200,7 +212,9 @@ def test_every_kind_of_column_reaches_the_late_stages_as_it_was(tmp_path, monkey
     for first in (copy_some, ops.Normalize("pixels", mean=(1, 2, 3))):
         dataset = sl.Dataset(tmp_path, features, transform=[first, *late])
         with monkeypatch.context() as patch:
-            patch.setattr(Catalog, "split_to_read", lambda own, *_: own._shard_list.splits[-1])
+            patch.setattr(
+                Catalog, "late_start_for", lambda own, *_: own._shard_list.late_starts[-1]
+            )
             found = batches(dataset, 7, shuffle=30, options=sl.Options(prefetch_bytes=9000))
         assert plain(found) == plain(early(monkeypatch, dataset, 7, shuffle=30))
         assert -1 in np.concatenate([batch["tags"] for batch in found])

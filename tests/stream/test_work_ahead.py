@@ -1,7 +1,11 @@
 """The loader works ahead across epochs, within bounds, and throws no work away."""
 
 import gzip
+import math
+import subprocess
+import sys
 import time
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -106,15 +110,14 @@ def test_a_jump_discards_the_epoch_that_was_read_early():
 
 @compressions
 @pytest.mark.parametrize("workers", [0, 2])
-@pytest.mark.parametrize("grows_from", [0, 3000])
-def test_rows_that_grow_are_made_once(tmp_path, calls, compression, workers, grows_from):
+@pytest.mark.parametrize(("grows_from", "later"), [(0, False), (3000, False), (3000, True)])
+def test_rows_that_grow_are_made_once(tmp_path, calls, compression, workers, grows_from, later):
     def grow(row):
-        return row | {"x": np.ones(9000 if row["id"] >= grows_from else 1, np.uint8)}
+        return row | {"x": np.ones(30_000 if row["id"] >= grows_from else 1, np.uint8)}
 
     write_numbered(tmp_path, [5000], compression)
-    dataset = sl.Dataset(
-        tmp_path, ID, transform=counted(calls, grow), outputs={"x": sl.VarLen("uint8")}
-    )
+    transform = [counted(calls), sl.Batched(dict), grow] if later else counted(calls, grow)
+    dataset = sl.Dataset(tmp_path, ID, transform=transform, outputs={"x": sl.VarLen("uint8")})
     with loader(dataset, 50, workers=workers, options=sl.Options(prefetch_bytes=2**21)) as source:
         source._stats.waiting = 1000
         assert [n for batch in source for n in batch["id"].tolist()] == list(range(5000))
@@ -178,10 +181,29 @@ def test_batches_do_not_wait_behind_workers_in_slow_reads(tmp_path, monkeypatch)
             time.sleep(0.01)
         return row
 
-    monkeypatch.setattr(assembly, "WORKERS_WORTH_ASKING", 1)
+    monkeypatch.setattr(assembly, "MIN_ASSEMBLING_WORKERS", 1)
     dataset = numbered((40, 40), None, stuck_after_the_first_shard)
     with loader(dataset, 10, workers=1, options=sl.Options(timeout=20)) as source:
         loop = iter(source)
         found = [next(loop) for _ in range(4)]
         (tmp_path / "go").touch()
         assert ids([*found, *loop]) == list(range(80))
+
+
+def test_a_loop_may_run_in_a_thread_that_outlives_the_main_one():
+    code = """
+import threading, time, numpy as np, shardline as sl
+def train():
+    threading.main_thread().join()
+    with sl.Loader(sl.Dataset.from_arrays({"x": np.arange(90)}), 9, workers=1) as loader:
+        print(sum(len(batch["x"]) for batch in loader if not time.sleep(0.005)))
+threading.Thread(target=train).start()
+"""
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True).stdout == b"90\n"
+
+
+def test_only_the_first_window_is_said_to_fill_slowly(monkeypatch, caplog):
+    source = loader(numbered((100,)), 10, shuffle=50, repeat=True)
+    next(loop := iter(source))
+    monkeypatch.setattr(time, "monotonic", lambda: math.inf)
+    assert len(list(islice(loop, 30))) == 30 and not caplog.messages

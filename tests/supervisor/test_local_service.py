@@ -163,7 +163,7 @@ def test_reading_ahead_changes_no_batch_and_no_state(tmp_path, compression):
             broken.unlink()
             loader.load_state_dict(loader.state_dict())
             train(loader)
-        assert ("shardline_0" in threads) == bool(workers)
+        assert ("shardline" in threads) == bool(workers)
         return told
 
     assert story(workers=1) == story(workers=0)

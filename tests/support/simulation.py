@@ -39,9 +39,9 @@ class SlowMapping(Mapping):
     """Claims a block when its task begins, and writes when it ends. A mishap may come between."""
 
     def claim(self, block):
-        self._claim = ExitStack()
-        self._output = self._claim.enter_context(super().writing(block))
-        self.has_block = block is not None and self._output.split([])[0] is not None
+        self._held = ExitStack()
+        self._output = self._held.enter_context(super().writing(block))
+        self.has_block = block is not None and self._output.for_reply([])[0] is not None
 
     @contextmanager
     def writing(self, block):
@@ -49,7 +49,7 @@ class SlowMapping(Mapping):
         self.finish()
 
     def finish(self):
-        self._claim.close()
+        self._held.close()
         self.has_block = False
 
 

@@ -63,6 +63,8 @@ class Request:
 class JobHandle(ABC):
     """Submits the tasks of one job (one dataset)."""
 
+    backend: "Backend"
+
     @abstractmethod
     def submit(self, request: Request) -> None:
         """Queues a request, which the backend's next `send` or `wait` sends."""
@@ -72,16 +74,12 @@ class JobHandle(ABC):
         """Cancels a request whose result is no longer needed."""
 
     @abstractmethod
-    def wait(self, needed: Request) -> None:
-        """The backend's `wait`."""
-
-    @abstractmethod
     def close(self) -> None: ...
 
     def result(self, request: Request, expected: type[Expected]) -> tuple[Expected, list[Array]]:
         """Waits for a request's answer, and returns `request.result`."""
         while request.answer is None:
-            self.wait(request)
+            self.backend.wait(request)
         return request.result(expected)
 
 
@@ -123,12 +121,12 @@ class InlineBackend(Backend):
     """Runs each task in the calling thread, at the moment its result is needed."""
 
     def __init__(self) -> None:
-        self._pending: dict[Request, WorkerJob] = {}
+        self.pending: dict[Request, WorkerJob] = {}
         self._jobs: list[JobHandle] = []
 
     def open(self, pipeline: Pipeline, inferred: bytes, settings: Settings) -> JobHandle:
         job = WorkerJob(pipeline.with_inferred(inferred), Workspace(settings))
-        self._jobs.append(_InlineJob(job, self._pending))
+        self._jobs.append(_InlineJob(self, job))
         return self._jobs[-1]
 
     def input_rows(self, refs: Refs) -> InputRows:
@@ -141,30 +139,23 @@ class InlineBackend(Backend):
         pass
 
     def wait(self, needed: Request, patience: float = math.inf) -> None:
-        _run(needed, self._pending)
+        needed.answer = run_task(self.pending.pop(needed), needed.task, needed.progress)
 
     def close(self) -> None:
         for job in self._jobs:
             job.close()
 
 
-def _run(request: Request, pending: dict[Request, WorkerJob]) -> None:
-    request.answer = run_task(pending.pop(request), request.task, request.progress)
-
-
 @dataclass
 class _InlineJob(JobHandle):
+    backend: InlineBackend
     job: WorkerJob
-    pending: dict[Request, WorkerJob]  # of all the backend's jobs
 
     def submit(self, request: Request) -> None:
-        self.pending[request] = self.job
+        self.backend.pending[request] = self.job
 
     def cancel(self, request: Request) -> None:
-        self.pending.pop(request, None)
-
-    def wait(self, needed: Request) -> None:
-        _run(needed, self.pending)
+        self.backend.pending.pop(request, None)
 
     def close(self) -> None:
         self.job.workspace = Workspace(self.job.workspace.settings)

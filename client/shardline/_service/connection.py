@@ -262,9 +262,11 @@ class Connection(Backend):
 class _RemoteJob(JobHandle):
     """One job's pending requests, and what the broker has yet to be told about them."""
 
+    backend: Connection
+
     def __init__(self, connection: Connection, source: Source, job_spec: bytes) -> None:
         self.name, self.source = secrets.token_hex(8), source
-        self._connection, self._job_spec = connection, job_spec
+        self.backend, self._job_spec = connection, job_spec
         self._next_number = 0
         self.pending: dict[int, Request] = {}
         self.unsent: set[int] = set()  # the tasks whose bodies the broker needs
@@ -277,7 +279,7 @@ class _RemoteJob(JobHandle):
         # The broker leases the lowest number first.
         request.number = request.priority * _TASKS_PER_PRIORITY + self._next_number
         self._next_number += 1
-        if (memory := self._connection.memory) and request.expected_bytes >= _WORTH_A_BLOCK:
+        if (memory := self.backend.memory) and request.expected_bytes >= _WORTH_A_BLOCK:
             request.block = memory.allocate(request.expected_bytes * 5 // 4)
         self.pending[request.number] = request
         self.unsent.add(request.number)
@@ -320,11 +322,8 @@ class _RemoteJob(JobHandle):
             stats,
         )
 
-    def wait(self, needed: Request) -> None:
-        self._connection.wait(needed)
-
     def close(self) -> None:
-        self._connection.leave(self)
+        self.backend.leave(self)
 
 
 def _describe(task: Task) -> str:

@@ -5,8 +5,9 @@ with one or two workers, or when the rows would have to cross the network again.
 """
 
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Executor, Future
+from concurrent.futures import Future
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from time import perf_counter
 from typing import Any
@@ -20,10 +21,11 @@ from shardline_workers.tasks import assemble
 
 from .._service import Priority, Request
 from .._stats import LoaderStats
-from .plans import BatchPlan
+from .background import Background
+from .batch_plan import BatchPlan
 from .stream import Batching, DatasetStream
 
-WORKERS_WORTH_ASKING = 3
+MIN_ASSEMBLING_WORKERS = 3  # with fewer, the trainer has time to assemble
 _TASK_BYTES = 64 * 2**20  # each task costs the trainer about a millisecond, so they are large
 # The trainer plans less at once, and assembles that in parts, which stay in its cache.
 _OWN_BYTES, _PART_BYTES = 16 * 2**20, 2 * 2**20
@@ -51,6 +53,7 @@ class Assembly:
 
     @property
     def done(self) -> bool:
+        """Whether taking its batches would neither wait nor assemble."""
         if self.request:
             return self.request.answer is not None
         return self.future.done() if self.future else not self.plan.sizes
@@ -72,12 +75,10 @@ class Assembler:
         self._service, self._job, self._stats = catalog.service(), catalog.job(), stats
         self.transforms = catalog.pipeline.batch_transform is not None
         self._widen = widen or self.transforms
-        many = self._service.workers >= WORKERS_WORTH_ASKING or any(each.late for each in streams)
+        many = self._service.workers >= MIN_ASSEMBLING_WORKERS or any(each.late for each in streams)
         self.on_workers = self.transforms or (self._service.memory is not None and many)
         self.batch_bytes = self._batch_seconds = 0.0  # as recently seen
-        # Until it has freed a large array, glibc returns each batch's pages to the system, and then
-        # faults them in again for the next.
-        private_bytes(_OWN_BYTES)
+        _keep_freed_pages()
 
     def most_tasks(self) -> int:
         """How many assemble tasks keep the workers busy. Reading takes most of their time."""
@@ -117,13 +118,13 @@ class Assembler:
         seed, batches = self._batching.seed, range(len(plan.sizes))
         return [derive(seed, Purpose.BATCH, self._rank, *plan.before(batch)) for batch in batches]
 
-    def run_in(self, thread: Executor, assembly: Assembly) -> None:
+    def run_in(self, thread: Background, assembly: Assembly) -> None:
         """Assemble during the training step, unless that has begun or is left to a worker."""
         if not (assembly.request or assembly.future or assembly.done):
-            assembly.future = thread.submit(self._assemble, assembly, None)
+            assembly.future = thread.submit(partial(self._assemble, assembly, None))
 
-    def cancel(self, assembly: Assembly) -> None:
-        """Withdraw it from the workers. It can still be finished, in the trainer."""
+    def withdraw(self, assembly: Assembly) -> None:
+        """Cancel its task, if it has one. The trainer can still assemble it."""
         if assembly.request:
             self._job.cancel(assembly.request)
             assembly.request = None
@@ -176,3 +177,11 @@ def _bytes_per_batch(batches: Batches, plan: BatchPlan) -> float:
             len(each.data) // each.count for each in plan.refs.chunks.values()
         )
     return size
+
+
+def _keep_freed_pages() -> None:
+    """Allocate and free a large array, which raises glibc's thresholds for doing that by mmap.
+
+    Until then it returns each batch's pages to the system, and faults them in again for the next.
+    """
+    private_bytes(_OWN_BYTES)

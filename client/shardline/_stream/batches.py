@@ -12,7 +12,7 @@ from shardline_loader.data import Refs
 from shardline_loader.errors import Error, Refused
 from shardline_loader.plan import Position
 
-from .plans import BatchPlan, Events, Reached
+from .batch_plan import BatchPlan, Events, Reached
 from .runs import Waiting, locate
 from .stream import Batching, DatasetStream
 
@@ -60,13 +60,6 @@ def plans(
         start = Position(start.epoch + 1).at_world_size(start.segment.world_size)
 
 
-def too_few_records() -> Error:
-    return Error(
-        "the shards hold fewer records than their indexes say, so one was changed in "
-        "place. Touch it, or run `shardline index --force` if its index is stored with it."
-    )
-
-
 def _counted(
     stream: DatasetStream, start: Position, rank: int, batching: Batching, most: Callable[[], int]
 ) -> Iterator[BatchPlan | Waiting]:
@@ -84,7 +77,11 @@ def _counted(
         count = bisect_right(ends, rows.fill(ends[-1])) - 1
         if upcoming and not count:
             if rows.ended:
-                raise too_few_records()
+                raise Error(
+                    "the shards hold fewer records than their indexes say, so one was changed in "
+                    "place. Touch it, or run `shardline index --force` if its index is stored "
+                    "with it."
+                )
             yield rows.waiting()
             continue
         taken, upcoming, own = upcoming[:count], upcoming[count:], own - ends[count]
@@ -171,4 +168,4 @@ def _plan(
     plan = BatchPlan(refs, sizes, sizes.copy(), None, reached, before)
     if last is not None:
         plan.events[last] = Events(ends_epoch=True, dropped=dropped or 0)
-    return plan.settle(batching, stream.catalog)
+    return plan.remove_holes_and_pad(batching, stream.catalog)

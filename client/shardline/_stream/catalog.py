@@ -151,38 +151,39 @@ class Catalog:
                     prefetcher.top_up()
 
     @cached_property
-    def _row_bytes_by_split(self) -> dict[int | None, float]:
-        """The mean size of the first few rows at each possible split, with the usual split first.
+    def _row_bytes_by_late_start(self) -> dict[int | None, float]:
+        """The mean size of the first few rows before each stage at which the late ones may start.
 
-        If there is nothing to choose, or those rows are bad, there is only the usual one.
+        The usual choice comes first. It is alone if there is no other, or those rows are bad.
         """
-        *others, usual = self._shard_list.splits
+        *others, usual = self._shard_list.late_starts
         try:
-            sizes = {split: self._first_row_bytes(split) for split in (usual, *others) if others}
+            sizes = {start: self._first_row_bytes(start) for start in (usual, *others) if others}
         except ServiceError:
             raise
         except Error:  # reading will meet it again, and report it in its turn
             sizes = {}
         return sizes if sizes and all(sizes.values()) else {usual: 0.0}
 
-    def _first_row_bytes(self, split: int | None) -> float:
+    def _first_row_bytes(self, late_start: int | None) -> float:
         shards = self.manifest.shards
         first = next((number for number, shard in enumerate(shards) if shard.size), 0)
         lane = PartialStreamLane(
             self.manifest, first, Cut(_SAMPLED_IMAGES), np.zeros(1, np.int64), np.empty(1, object)
         )
-        found = self.read(iter([Group(0, {0: lane}, {0: 0}, 1, 0)]), Reading(split, 0))
+        found = self.read(iter([Group(0, {0: lane}, {0: 0}, 1, 0)]), Reading(late_start, 0))
         refs = Refs.joined([each.refs for each in found]).without_holes()
         return float(row_sizes(refs).mean()) if len(refs) else 0.0
 
-    def smallest_split(self) -> int | None:
-        """How many stages to run before the shuffle, so that the buffer's rows are smallest."""
-        sizes = self._row_bytes_by_split
+    def leanest_late_start(self) -> int | None:
+        """The first late stage, or None, that leaves the smallest rows in the buffer."""
+        sizes = self._row_bytes_by_late_start
         return min(sizes, key=sizes.__getitem__)
 
-    def split_to_read(self, shuffle: int, max_bytes: float) -> int | None:
-        """The split for a buffer of `shuffle` rows. The batches are the same at any split."""
-        sizes, smallest, service = self._row_bytes_by_split, self.smallest_split(), self.service()
+    def late_start_for(self, shuffle: int, max_bytes: float) -> int | None:
+        """The first late stage for a buffer of `shuffle` rows. Any choice gives the same rows."""
+        sizes, smallest = self._row_bytes_by_late_start, self.leanest_late_start()
+        service = self.service()
         if service.workers and not service.memory and None in sizes:
             whole = sizes[None]
             if whole < _WORTH_SENDING_BACK * sizes[smallest] and 2 * shuffle * whole < max_bytes:

@@ -6,11 +6,11 @@ batches or to send them to a device, are done in one background thread if the st
 """
 
 import math
-import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice, repeat
 from time import perf_counter
 from typing import Any
@@ -22,8 +22,9 @@ from .._options import Options
 from .._service import Request
 from .._stats import LoaderStats
 from .assembly import PATIENCE_SECONDS, Assembler, Assembly
+from .background import Background
+from .batch_plan import BatchPlan, Events, Reached
 from .lookahead import Lookahead
-from .plans import BatchPlan, Events, Reached
 from .runs import Waiting
 from .stream import DatasetStream
 
@@ -66,14 +67,12 @@ class Delivery:
         self._ready: deque[Step] = deque()
         self._failure: Error | None = None
         self._polled = 0.0  # when results were last taken in
-        self._thread_ids: set[int] = set()
-        self._thread = ThreadPoolExecutor(1, "shardline", _note_thread, (self._thread_ids,))
+        self._thread = Background()
 
     def close(self) -> None:
-        # The garbage collector may close a loader from within that very thread.
-        self._thread.shutdown(threading.get_ident() not in self._thread_ids, cancel_futures=True)
+        self._thread.close()
         for assembly in self._assemblies:
-            self._assembler.cancel(assembly)
+            self._assembler.withdraw(assembly)
         self._assemblies.clear()
         self._ready.clear()
         self._plans = iter(())
@@ -95,7 +94,7 @@ class Delivery:
         if self._device:
             for later in islice(self._ready, self._depth):
                 if later.batch and not later.sent:
-                    later.sent = self._thread.submit(self._device.send, later.batch)
+                    later.sent = self._thread.submit(partial(self._device.send, later.batch))
         return step
 
     def _receive_on(self, device: Device, step: Step) -> None:
@@ -113,19 +112,19 @@ class Delivery:
         depth = self._depth if assembler.on_workers else 0
         while not self._ready:
             if not assemblies:
-                waiting = self._plan(depth)
+                waiting = self._start_assemblies(depth)
                 if not assemblies:
                     self._wait_for_rows(waiting)
             elif (head := assemblies[0]).request and not head.done:
                 self._wait_for_assembly(head, head.request)
                 if not head.done:
-                    self._plan(depth)
+                    self._start_assemblies(depth)
             else:
                 if not head.request:
                     service.send()  # so that the workers are busy meanwhile
                 self._take_first()
         if assembler.on_workers:
-            self._plan(depth)
+            self._start_assemblies(depth)
         service.send()
 
     def _wait_for_rows(self, waiting: Waiting | None) -> None:
@@ -139,7 +138,7 @@ class Delivery:
         self._service.wait(request, patience)
         self._polled = perf_counter()
         if not assembly.done and request.waited > patience:
-            self._assembler.cancel(assembly)
+            self._assembler.withdraw(assembly)
 
     def _work_ahead(self) -> None:
         self._service.receive()
@@ -147,12 +146,12 @@ class Delivery:
         depth = self._depth + bool(self._depth and self._device)
         while len(self._ready) < depth and self._assemblies and self._assemblies[0].done:
             self._take_first()
-        self._plan(depth)
+        self._start_assemblies(depth)
         self._service.send()
         for assembly in self._assemblies if depth else ():
             self._assembler.run_in(self._thread, assembly)
 
-    def _plan(self, depth: int) -> Waiting | None:
+    def _start_assemblies(self, depth: int) -> Waiting | None:
         """Start assemblies while there are rows and room. Returns what the next one waits for."""
         stats, waiting = self._stats, None
         self._lookahead.allowed = bool(self._service.workers) and stats.stepping > stats.waiting
@@ -193,10 +192,6 @@ class Delivery:
         if assembly.failure:
             self._failure = assembly.failure
             while self._assemblies:
-                self._assembler.cancel(self._assemblies.pop())
+                self._assembler.withdraw(self._assemblies.pop())
         elif assembly.taken == len(plan.sizes):
             self._assemblies.popleft()
-
-
-def _note_thread(ids: set[int]) -> None:
-    ids.add(threading.get_ident())

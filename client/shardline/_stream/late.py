@@ -28,7 +28,7 @@ _TASKS_PER_WORKER = 3
 class _Task:
     run: Run
     request: Request | None  # None if the run has only holes
-    inputs: Refs | None = None
+    inputs: Refs | None = None  # keeps the shared memory that the task reads from being reused
 
 
 class LateStages:
@@ -107,10 +107,10 @@ class LateStages:
             return _Task(run, None)
         refs = Refs(refs.index, refs.used_chunks())
         shards = {number: self._shards[number] for number in handover.shards_of(refs)}
-        assert self._reading.split is not None
+        assert self._reading.late_start is not None
         rows, containers = self._service.input_rows(refs), self._buffer.containers
         request = Request(
-            RunLate(rows, self._reading.split, containers, shards),
+            RunLate(rows, self._reading.late_start, containers, shards),
             priority=Priority.SOON,
             expected_bytes=self._sizer.expected_bytes(len(refs)),
         )
@@ -122,7 +122,7 @@ class LateStages:
         run = task.run
         self._rows -= len(run)
         if task.request is None:
-            return run
+            return Run(Refs(run.refs.index, {}, run.refs.faults), run.spans)  # no unfinished chunk
         header, arrays = task.request.result(ChunkHeader)
         self._sizer.observe(header, sum(map(len, arrays)))
         self._stats.observe(header.seconds)

@@ -8,7 +8,7 @@ from shardline_loader.data import Ints, Layout, Refs, difference
 from shardline_loader.errors import SchemaError, TransformError
 from shardline_loader.plan import MixSchedule, Position
 
-from .plans import BatchPlan, Reached
+from .batch_plan import BatchPlan, Reached
 from .runs import Waiting, locate
 from .stream import Batching, DatasetStream
 
@@ -36,8 +36,9 @@ def mixed_plans(
         rows, short = len(sources), None
         for number, wanted in enumerate(np.bincount(sources, minlength=len(streams)).tolist()):
             if (have := streams[number].rows.fill(wanted)) < wanted:
-                lacking = int(np.flatnonzero(sources == number)[have])
-                rows, short = min((rows, short), (lacking, streams[number]), key=lambda x: x[0])
+                first_lacking = int(np.flatnonzero(sources == number)[have])
+                if first_lacking < rows:
+                    rows, short = first_lacking, streams[number]
         if short and rows < size:
             yield short.rows.waiting()
             continue
@@ -91,7 +92,7 @@ def _plan(
 
     sizes = [size] * (len(sources) // size)
     plan = BatchPlan(refs, sizes, sizes.copy(), sources, reached, before)
-    return plan.settle(batching, streams[0].catalog)
+    return plan.remove_holes_and_pad(batching, streams[0].catalog)
 
 
 def _require_unchanged(number: int, first: Layout, now: Layout) -> None:

@@ -41,7 +41,7 @@ TOP_UP_DIVISOR = 16  # submit more once 1/16 of the task slots are free, so seve
 class Reading:
     """What a Prefetcher reads, and how far ahead."""
 
-    split: int | None  # how many stages its tasks run, if not all
+    late_start: int | None  # the first stage that is left for after the shuffle, if any
     budget: int  # bytes; with 0, a task is submitted only when it is needed
     batch_rows: float = 0.0  # rows to have on the way besides, since one step may take them all
 
@@ -82,6 +82,11 @@ class _Gap:
     stop: int = sys.maxsize
     stream: int | None = None  # that of the task that left them out, whose worker has kept them
     needs: int = 0  # the size of its first range, if that was too much for a task's credit
+
+    @property
+    def left_out(self) -> bool:
+        """Whether a task left these ranges out. Otherwise they are the rest of the lane."""
+        return self.stop < sys.maxsize
 
 
 @dataclass(eq=False)
@@ -241,12 +246,12 @@ class Prefetcher:
 
     def _end_lane(self, queue: _LaneQueue, last: _Task) -> None:
         while queue.entries[-1] is not last:
-            if isinstance(task := queue.entries.pop(), _Task):
-                self._job.cancel(task.request)
-                self._pending.pop(task, None)
-                self._release(task)
+            if isinstance(entry := queue.entries.pop(), _Gap):
+                self._gaps -= entry.left_out
             else:
-                self._gaps -= task.stop < sys.maxsize
+                self._job.cancel(entry.request)
+                self._pending.pop(entry, None)
+                self._release(entry)
 
     def _release(self, task: _Task) -> None:
         self._held -= task.held
@@ -281,7 +286,7 @@ class Prefetcher:
         budget = self._reading.budget + self._sizer.expected_bytes(ranges)
         while len(self._pending) < self._max_tasks() + extra and (found := self._earliest()):
             # The results behind a gap must not keep it from being filled in parallel.
-            slots = (self._max_tasks() + extra) * (1 if found[1].stop == sys.maxsize else 2)
+            slots = (self._max_tasks() + extra) * (2 if found[1].left_out else 1)
             if self._task_count >= slots or not self._submit(*found, sys.maxsize, budget):
                 return
 
@@ -325,9 +330,9 @@ class Prefetcher:
             # Take only what this turn uses up, so that one chunk at most is beyond the budget.
             numbers = numbers[: bisect_left(numbers, limit)]
         request = Request(
-            queue.lane.task(numbers, queue.group.key, credit, self._reading.split),
+            queue.lane.task(numbers, queue.group.key, credit, self._reading.late_start),
             gap.stream if gap.stream is not None else self._stream_for(queue),
-            priority=Priority.READ if gap.stop == sys.maxsize else Priority.SOON,
+            priority=Priority.SOON if gap.left_out else Priority.READ,
             expected_bytes=sizer.expected_bytes(len(numbers)),
         )
         self._job.submit(request)
@@ -336,7 +341,7 @@ class Prefetcher:
         gap.head, gap.needs = queue.first_from(numbers[-1] + 1), 0
         if gap.head >= gap.stop:
             queue.entries.remove(gap)
-            self._gaps -= gap.stop < sys.maxsize
+            self._gaps -= gap.left_out
         self._pending[task] = queue
         self._held += credit
         self._task_count += 1

@@ -29,12 +29,12 @@ def row_bytes(catalog: Catalog, budget: int) -> float:
     The rows are those that the buffer holds, before any late stage. `budget` is a Reading's.
     """
     groups = (Group(n, {0: lane}, {0: 0}, 1, 0) for n, lane in enumerate(_lanes(catalog)))
-    split = catalog.smallest_split()
-    if sizes := sorted(_means(catalog.read(groups, Reading(split, budget)))):
+    late_start = catalog.leanest_late_start()
+    if sizes := sorted(_means(catalog.read(groups, Reading(late_start, budget)))):
         return float(np.mean(sizes[len(sizes) * 3 // 4 :]))
     # A Filter has left no row of the sample, so find the first range in which it leaves any.
     catalog.sample()
-    with closing(catalog.read(catalog.in_file_order(), Reading(split, 0))) as found:
+    with closing(catalog.read(catalog.in_file_order(), Reading(late_start, 0))) as found:
         return next(_means(found))
 
 

@@ -27,10 +27,12 @@ _MOST_FILLED = 2  # windows that may wait for their turn
 
 @dataclass(frozen=True)
 class Rules:
+    """A ShuffleBuffer's settings and callbacks."""
+
     size: int  # of a window, or 0 without shuffling
     shuffle: Callable[[Ints, Position, int], None]  # in place, by the epoch's start and rows before
-    on_epoch_end: Callable[[int], None]  # hears how many rows the epoch had
-    on_filling: Callable[[int], None]  # hears how many rows the first window has so far
+    on_epoch_end: Callable[[int], None]  # called with the epoch's number of rows
+    on_filling: Callable[[int], None]  # called with the first window's rows so far
     max_bytes: float
     rows_expected: int  # in an epoch, or 0 if that is unknown
     skip_errors: int
@@ -57,6 +59,7 @@ class ShuffleBuffer:
         self._current = _Contents(Window(start, 0, False))
         self._rest = Refs.joined([])  # the current window's rows that are still to be emitted
         self._slice: ChunkSlice | None = None
+        self._starting = True
         self._failure: Error | None = None
         self._holes = HoleCounter(rules.skip_errors)
         self._rows_to_skip, self._to_discard = bookmark.place.row, bookmark.emitted
@@ -90,7 +93,7 @@ class ShuffleBuffer:
         """Fill the next windows with rows that have arrived, in step with those emitted."""
         rules, current = self._rules, self._current
         while rules.size and len(self._filled) < _MOST_FILLED and not self._failure:
-            held = [self._filling, *self._filled, *[current] * bool(len(self._rest))]
+            held = [self._filling, *self._filled] + ([current] if len(self._rest) else [])
             emitted = current.window.count - len(self._rest)
             rows = min(rules.size + 2 * emitted, 2 * rules.size)
             rows -= sum(each.window.count for each in held)
@@ -109,6 +112,7 @@ class ShuffleBuffer:
             # This may change a part of a chunk's references, but no other window has that part.
             self._rules.shuffle(refs.index, window.start, window.rows_before)
             self.window_bytes = max(self.window_bytes, int(contents.bytes))
+        self._starting = False
         self._current, self._rest = contents, refs[self._to_discard :]
         # A bookmark lies within its epoch, whatever the state says.
         self._to_discard = 0 if contents.last else max(0, self._to_discard - window.count)
@@ -133,7 +137,7 @@ class ShuffleBuffer:
             if self._slice is not None:
                 self._put(self._slice, most)
                 return None
-            if not self._current.window.count:
+            if self._starting:
                 self._rules.on_filling(self._filling.window.count)
             item = next(self._feed)
         except Error as error:  # the windows before it are sound, so they go first

@@ -93,7 +93,7 @@ class DatasetStream:
         self.start = start if self.counted else start.with_rows(rows, bookmark)
         options, service, job = batching.options, catalog.service(), catalog.job()
         reading = Reading(
-            catalog.split_to_read(shuffle, options.max_buffer_bytes * weight) if shuffle else None,
+            catalog.late_start_for(shuffle, options.max_buffer_bytes * weight) if shuffle else None,
             max(1, int(options.prefetch_bytes * weight)),
             options.prefetch_batches * batching.batch_size * weight,
         )
@@ -113,7 +113,7 @@ class DatasetStream:
         )
         self.buffer = ShuffleBuffer(iter(self._prefetcher), bookmark, rules)
         self.late: LateStages | None = None
-        if reading.split is not None:
+        if reading.late_start is not None:
             shards, allowed = catalog.manifest.shards, batching.skip_errors
             self.late = LateStages(self.buffer, service, job, shards, reading, allowed, stats)
         self.rows = RowQueue(self._take)

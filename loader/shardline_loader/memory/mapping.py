@@ -23,7 +23,7 @@ class Output:
     def __init__(
         self, block: Array | None = None, prepare: Callable[[int], None] = lambda _: None
     ) -> None:
-        """`prepare` hears how many of the block's bytes are about to be in use."""
+        """`prepare` is called with how many of the block's bytes are about to be in use."""
         self._block, self._prepare, self._used = block, prepare, 0
 
     def empty(self, size: int) -> Array:
@@ -34,7 +34,9 @@ class Output:
         self._prepare(start + size)
         return self._block[start : start + size]
 
-    def split(self, arrays: Sequence[Any]) -> tuple[list[tuple[int, int] | None] | None, list[Any]]:
+    def for_reply(
+        self, arrays: Sequence[Any]
+    ) -> tuple[list[tuple[int, int] | None] | None, list[Any]]:
         """Returns a Reply's `stored`, and the arrays that must be sent as frames."""
         if self._block is None:
             return None, list(arrays)
@@ -80,13 +82,19 @@ class Mapping:
     @contextmanager
     def writing(self, block: SharedBlock | None) -> Iterator[Output]:
         """Claims the block, if that is possible. Nothing may write to the Output afterwards."""
-        if block is None or not change_state(self._segment(block), block, OPEN, CLAIMED):
+        if block is None or not self._claim(block):
             yield Output()
             return
         try:
             yield Output(self.array(block), partial(self._map_pages, block))
         finally:
             change_state(self._segment(block), block, CLAIMED, DONE)
+
+    def _claim(self, block: SharedBlock) -> bool:
+        try:
+            return change_state(self._segment(block), block, OPEN, CLAIMED)
+        except OSError:  # a limit on this process's address space
+            return False
 
     def _map_pages(self, block: SharedBlock, size: int) -> None:
         """One call for many pages costs a fraction of a page fault for each."""

@@ -37,7 +37,7 @@ _pools: set["Pool"] = set()  # those that are open, or have a block in use
 class _Block:
     segment: mmap.mmap
     place: SharedBlock
-    has_pages: bool = False  # whether it may have been written since it was last emptied
+    has_pages: bool = False  # whether it may have been written since its pages were freed
     address: int = 0
     array: "weakref.ref[Array] | None" = None
     filled: int = 0  # the bytes that it holds in this use
@@ -45,7 +45,7 @@ class _Block:
     private: bool = False
     spare_since: int = 0  # as a stamp
 
-    def empty(self) -> None:
+    def free_pages(self) -> None:
         """Return its pages to the system."""
         self.has_pages = False
         if sys.platform == "linux":
@@ -99,13 +99,16 @@ class Pool:
     def lend(self, views: Iterable[Array]) -> None:
         """Record that the user gets these views of one result. Some may be private memory."""
         for view in views:
-            if block := self._in_use.get(id(view.base)):
+            if self.holds(view):
+                block = self._in_use[id(view.base)]
                 block.lent = block.filled
                 return
 
     def holds(self, view: Array) -> bool:
         """Whether this is a view of one of this pool's blocks."""
-        return id(view.base) in self._in_use
+        block = self._in_use.get(id(view.base))
+        # An id may have been reused, if an interrupt kept its block from being released.
+        return bool(block and block.array and block.array() is view.base)
 
     def locate(self, view: Array) -> tuple[SharedBlock, int]:
         """The block that holds this view, and its offset there."""
@@ -122,12 +125,12 @@ class Pool:
         return array[: len(data)]
 
     def trim(self, idle: int = 0) -> None:
-        """Empty the blocks that have been spare for `idle` allocations or more."""
+        """Free the pages of blocks that have been spare for `idle` allocations or more."""
         self._collect()
         for blocks in self._spare.values():
             for block in blocks:
                 if block.has_pages and self._stamp - block.spare_since >= idle:
-                    block.empty()
+                    block.free_pages()
 
     def close(self) -> None:
         """Free the memory, except for the blocks in use. The workers must have ended."""
@@ -172,14 +175,14 @@ class Pool:
         if change_state(segment, place, DONE, FREE) or change_state(segment, place, OPEN, FREE):
             self._spare[place.size].append(block)
         else:
-            block.empty()
+            block.free_pages()
             self._claimed.append(block)
 
     def _free_unused(self) -> None:
         unused = [*self._claimed, *(block for own in self._spare.values() for block in own)]
         self._spare, self._claimed, self._segments = defaultdict(list), [], []
         for block in unused:
-            block.empty()
+            block.free_pages()
         if not (self._in_use or self._released):
             with suppress(KeyError):
                 _pools.remove(self)

@@ -29,10 +29,10 @@ class Lane(ABC):
         """The lane's first `count` range numbers that are `start` or more."""
 
     @abstractmethod
-    def task(self, numbers: Sequence[int], key: int, credit: int, split: int | None) -> Read:
+    def task(self, numbers: Sequence[int], key: int, credit: int, late_start: int | None) -> Read:
         """The task that reads these ranges, within `credit` bytes. `key` seeds the transforms.
 
-        It runs the first `split` stages, or all of them.
+        It runs the stages before `late_start`, or all of them.
         """
 
 
@@ -46,7 +46,7 @@ class RangeLane(Lane):
     def numbers(self, start: int, count: int) -> Sequence[int]:
         return range(len(self._share.ids))[start : start + count]
 
-    def task(self, numbers: Sequence[int], key: int, credit: int, split: int | None) -> Read:
+    def task(self, numbers: Sequence[int], key: int, credit: int, late_start: int | None) -> Read:
         start, stop = numbers[0], numbers[-1] + 1
         first, page, kept = self._page
         if not first <= start < stop <= first + len(page):
@@ -58,7 +58,7 @@ class RangeLane(Lane):
             shard: self._manifest.shards[shard] for shard in dict.fromkeys(ranges["shard"].tolist())
         }
         kept = {n - skipped: own for n, own in kept.items() if 0 <= n - skipped < len(ranges)}
-        return ReadRanges(shards, key, credit, kept, ranges.tobytes(), split)
+        return ReadRanges(shards, key, credit, kept, ranges.tobytes(), late_start)
 
 
 class StreamLane(Lane):
@@ -72,9 +72,9 @@ class StreamLane(Lane):
     def numbers(self, start: int, count: int) -> Sequence[int]:
         return range(start, start + count)
 
-    def task(self, numbers: Sequence[int], key: int, credit: int, split: int | None) -> Read:
+    def task(self, numbers: Sequence[int], key: int, credit: int, late_start: int | None) -> Read:
         kept = self._kept(numbers)
-        return ReadStream(self._shards, key, credit, kept, list(numbers), self._cut, split)
+        return ReadStream(self._shards, key, credit, kept, list(numbers), self._cut, late_start)
 
     def _kept(self, numbers: Sequence[int]) -> dict[int, bytes]:
         return {}

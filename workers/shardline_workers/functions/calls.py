@@ -31,6 +31,10 @@ from .wrappers import AfterShuffle, Batched, Call, RowFunction, as_dict, fail_re
 
 _Ranges: TypeAlias = Iterator[tuple[int, int, int]]
 
+# If a later stage ends the task early, the functions before it must run again on the ranges that it
+# leaves out. So it does that only to save the worker's memory.
+_LATER_STAGE_BYTES = 512 * 2**20
+
 
 class _Rows(NamedTuple):
     numbers: Sequence[int]  # for each row, the index of the input row that it came from
@@ -73,7 +77,9 @@ class FunctionCall(Op):
         }
         with global_rngs.preserved(), self.carried.seeding() as seed:
             ranges = (_single_rows if self.after_shuffle else _ranges)(chunk, stage, seed)
-            return self._called(chunk.replaced(plain), ranges, snapshots)
+            result = self._called(chunk.replaced(plain), ranges, snapshots)
+        chunk.records.max_bytes = max(chunk.records.max_bytes, _LATER_STAGE_BYTES)
+        return result
 
     @property
     def after_shuffle(self) -> bool:

@@ -1,6 +1,6 @@
 """Builds a pipeline's stages from its features and transforms, and fuses adjacent ones.
 
-The order is: parse, decode images, the transforms, then `outputs=`. A shuffled loader may *split*
+The order is: parse, decode images, the transforms, then `outputs=`. A shuffled loader may divide
 the stages: the *early* ones run as records are read, and the *late* ones after the shuffle.
 """
 
@@ -67,8 +67,8 @@ def stages(
     ]
 
 
-def splits(features: Mapping[str, FeatureSpec], stages: Sequence[Stage]) -> list[int | None]:
-    """The choices for the number of early stages, as a ShardList has them.
+def late_starts(features: Mapping[str, FeatureSpec], stages: Sequence[Stage]) -> list[int | None]:
+    """The choices for the first late stage, as a ShardList has them.
 
     AfterShuffle functions are always late. Image decoding may be, unless a plain function follows:
     that one's draws depend on the rows that are read with it. Built-in ops draw row by row.

@@ -16,7 +16,7 @@ from ..features import FeatureSpec, Parse
 from ..functions import BatchTransform, Filter, FlatMap, Outputs
 from ..inference import check_spelling, infer_to_load
 from ..sources import Examples, Source
-from .compile import Parser, Stage, Transform, splits, stages
+from .compile import Parser, Stage, Transform, late_starts, stages
 
 _log = logging.getLogger("shardline")
 
@@ -78,9 +78,9 @@ class Pipeline:
         owner = "" if self.in_mix is None else f"dataset {self.in_mix}'s "
         return stages(self.features or {}, self.transforms, self.outputs, owner, self.parser)
 
-    def splits(self) -> list[int | None]:
-        """The numbers of stages that could run before the shuffle. The features must be known."""
-        return splits(self.features or {}, self._stages)
+    def late_starts(self) -> list[int | None]:
+        """The stages that could be the first after the shuffle. The features must be known."""
+        return late_starts(self.features or {}, self._stages)
 
     def process(self, chunk: Chunk, start: int = 0, stop: int | None = None) -> Chunk:
         """Run these stages. Bad records lose their rows, and their errors go to `records.faults`.

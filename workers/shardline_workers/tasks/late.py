@@ -27,7 +27,7 @@ def run_late(job: WorkerJob, task: RunLate, empty: Allocate, most: int | None = 
     prepare(chunk.records, job)
     chunk.records.add_time("pack", perf_counter() - began)
     with suppress(TooLarge):
-        chunk = pipeline.process(chunk, start=task.split)
+        chunk = pipeline.process(chunk, start=task.late_start)
         header, arrays = packed_answer(
             chunk, np.ones(rows, bool), empty, unfinished=False, with_keys=False
         )

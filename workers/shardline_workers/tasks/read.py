@@ -2,8 +2,8 @@
 
 A task names *ranges*, which are runs of consecutive records in a shard. Its *credit* is the number
 of bytes that the trainer has room for. Before any transform runs, the task drops the ranges that
-would pass the credit if rows grow as they did in the last task. The rest are always sent, so no
-transform runs twice on a record.
+would pass the credit if rows grow as they did in the last task. A function whose results
+grow more than that may end the task early. Rows that have been made are always sent.
 """
 
 from contextlib import suppress
@@ -33,7 +33,7 @@ def read_chunk(job: WorkerJob, task: Read, empty: Allocate) -> Answer:
     fitting = int(np.searchsorted(expected, task.credit, "right"))
     if fitting == len(sizes):
         with suppress(TooLarge):
-            chunk = job.pipeline.process(chunk, stop=task.split)
+            chunk = job.pipeline.process(chunk, stop=task.late_start)
             return _answer(job, task, chunk, ended, empty)
         fitting //= 2
     job.workspace.streams.put_back(0)
@@ -56,7 +56,7 @@ def _answer(job: WorkerJob, task: Read, chunk: Chunk, ended: bool, empty: Alloca
         chunk,
         wanted,
         empty,
-        unfinished=task.split is not None,
+        unfinished=task.late_start is not None,
         with_keys=pipeline.changes_row_count,
     )
     covered = len(header.rows)

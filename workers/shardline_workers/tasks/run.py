@@ -52,7 +52,7 @@ def _list_shards(job: WorkerJob) -> ShardList:
     inferred = pipeline.inferred(manifest, log=False)
     if job.root and all(map(is_relative, pipeline.source.patterns)):
         manifest = manifest.relative_to(job.root)
-    return ShardList(manifest, inferred, pipeline.with_inferred(inferred).splits())
+    return ShardList(manifest, inferred, pipeline.with_inferred(inferred).late_starts())
 
 
 def _process(job: WorkerJob, task: Read | RunLate | Assemble, empty: Allocate) -> Answer:

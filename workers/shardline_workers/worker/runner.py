@@ -114,7 +114,7 @@ class Runner:
         if self._root and isinstance(answer[0], Failed):
             headline = answer[0].fault.message.partition("\n")[0]
             _log.warning("a task of job %s has failed: %s", printable(lease.job), headline)
-        self._send(lease, answer[0], *output.split(answer[1]))
+        self._send(lease, answer[0], *output.for_reply(answer[1]))
 
     def _answer(self, lease: Lease, cached: _CachedJob, output: Output) -> Answer:
         try:

@@ -42,8 +42,8 @@ class BatchPlan:
     before: Callable[[int], tuple[int, ...]]  # identifies that batch's place among this rank's
     events: dict[int, Events] = field(default_factory=dict)  # by batch
 
-    def settle(self, batching: Batching, catalog: Catalog) -> "BatchPlan":
-        """Remove the holes and add the padding. `catalog` gives a row where there is none."""
+    def remove_holes_and_pad(self, batching: Batching, catalog: Catalog) -> "BatchPlan":
+        """Changes this plan, and returns it. `catalog` gives a row for a batch that has none."""
         padded = batching.batch_size if batching.last == "pad" else 0
         if self.sizes and (self.refs.holes() or min(self.sizes) < padded):
             self._rewrite(padded, catalog)
