@@ -22,6 +22,7 @@ OVERHEAD = HEADER_BYTES + FOOTER_BYTES
 _BAD_HEADER = 1  # a WalkStop of native/records/framing.h
 _HEAD_BYTES = 1024  # enough to recognise another file format
 _WALK_BYTES = 2**20
+_BLOCK_BYTES = 16 * 2**20
 _SEEK_PAST_BYTES = 32 * 1024  # records this large are cheaper to jump over than to read
 
 
@@ -143,16 +144,34 @@ def record_sizes(shard: Shard, limit: int) -> Iterator[tuple[Ints, int]]:
         contents = Decompressed(shard)
         yield from ((sizes, contents.bytes_read) for _, sizes in blocks(shard, contents, limit))
         return
+    # Large records are found one by one, and a block for each would cost more than finding it.
+    found: list[Ints] = []
+    reported = 0
+    try:
+        for sizes, offset in _local_record_sizes(shard, limit):
+            found.append(sizes)
+            if len(sizes) > 1 or offset - reported > _BLOCK_BYTES or offset == shard.size:
+                block, found, reported = np.concatenate(found), [], offset
+                yield block, offset
+    except Error:
+        if found:
+            yield np.concatenate(found), offset
+        raise
+
+
+def _local_record_sizes(shard: Shard, limit: int) -> Iterator[tuple[Ints, int]]:
     record, offset, step = 0, 0, _WALK_BYTES
     with ShardFile(shard) as file:
         while offset < shard.size:
             ends, error = walk(shard, file.read(offset, step), record, offset, limit)
             if error:
                 raise error
-            sizes = np.diff(ends[offset + ends <= shard.size], prepend=0)
-            if not len(sizes):
+            if len(ends) and offset + ends[-1] > shard.size:
+                ends = ends[:-1]
+            if not len(ends):
                 yield np.zeros(1, np.int64), shard.size
                 return
-            record, offset = record + len(sizes), offset + int(sizes.sum())
+            sizes = np.diff(ends, prepend=0) if len(ends) > 1 else ends
+            record, offset = record + len(sizes), offset + int(ends[-1])
             step = HEADER_BYTES if sizes.min() > _SEEK_PAST_BYTES else _WALK_BYTES
             yield sizes, offset
