@@ -124,3 +124,12 @@ def test_a_block_may_be_larger_than_a_segment(pool, worker):
     array, block = pool.allocate(300 * SIZE)
     worker.array(block)[-1] = 5
     assert len(array) >= 300 * SIZE and array[-1] == 5
+
+
+def test_a_window_s_blocks_keep_their_pages_while_their_size_is_in_use(pool):
+    window = [pool.allocate(SIZE)[0] for _ in range(20)]
+    for array in window:
+        array[:] = 1
+    del window, array
+    kept = [pool.allocate(SIZE if number % 10 == 0 else 1) for number in range(150)]
+    assert megabytes(pool.descriptor) == 20 and len(kept) == 150

@@ -24,9 +24,7 @@ from ..protocol import SharedBlock
 from .blocks import DONE, FREE, OPEN, PAGE, change_state, open_block
 
 _SEGMENT_BYTES = 256 * 2**20  # each mapping takes a file descriptor, so they are large
-_IDLE_ALLOCATIONS = (
-    64  # a spare block that was not needed for this many is of a size no longer used
-)
+_IDLE_ALLOCATIONS = 64  # after this many of other sizes, a size counts as no longer in use
 _LENT_BYTES, _LENT_BLOCKS = 256 * 2**20, 6
 _LEAST_COST = 4 * 2**20  # of a lent block, since even a small one keeps its pool's files open
 
@@ -43,7 +41,6 @@ class _Block:
     filled: int = 0  # the bytes that it holds in this use
     lent: int = 0  # the same, once it is lent
     private: bool = False
-    spare_since: int = 0  # as a stamp
 
     def free_pages(self) -> None:
         """Return its pages to the system."""
@@ -65,6 +62,7 @@ class Pool:
         self._released: deque[_Block] = deque()
         self._claimed: list[_Block] = []  # released, while a worker may still write to them
         self._spare: dict[int, list[_Block]] = defaultdict(list)  # by size
+        self._last_stamps: dict[int, int] = {}  # likewise
         _pools.add(self)
 
     def allocate(self, size: int) -> tuple[Array, SharedBlock] | None:
@@ -78,10 +76,10 @@ class Pool:
             block = self._spare[size].pop() if self._spare[size] else self._new_block(size)
         except OSError:
             return None
+        self._last_stamps[size] = self._stamp = self._stamp + 1
         if not block.has_pages:
             self.trim(_IDLE_ALLOCATIONS)
         block.has_pages, block.filled = True, 0
-        self._stamp += 1
         block.place = place = SharedBlock(
             block.place.segment, block.place.offset, size, self._stamp
         )
@@ -125,11 +123,11 @@ class Pool:
         return array[: len(data)]
 
     def trim(self, idle: int = 0) -> None:
-        """Free the pages of blocks that have been spare for `idle` allocations or more."""
+        """Free the pages of spare blocks, if none of the last `idle` allocations had their size."""
         self._collect()
-        for blocks in self._spare.values():
+        for size, blocks in self._spare.items():
             for block in blocks:
-                if block.has_pages and self._stamp - block.spare_since >= idle:
+                if block.has_pages and self._stamp - self._last_stamps[size] >= idle:
                     block.free_pages()
 
     def close(self) -> None:
@@ -171,7 +169,7 @@ class Pool:
         if block.private:
             pages = memoryview(segment)[place.offset :][: place.size]
             _core.make_shared(pages, self.descriptor, place.segment[0] + place.offset)
-        block.lent, block.private, block.spare_since = 0, False, self._stamp
+        block.lent, block.private = 0, False
         if change_state(segment, place, DONE, FREE) or change_state(segment, place, OPEN, FREE):
             self._spare[place.size].append(block)
         else:
