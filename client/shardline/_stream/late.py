@@ -22,6 +22,7 @@ from .shuffle import ShuffleBuffer
 from .task_size import TaskSizer
 
 _TASKS_PER_WORKER = 3
+_CHUNK_BYTES = 4 * 2**20  # small, so that all workers share the rows of one batch
 
 
 @dataclass(slots=True)
@@ -90,7 +91,7 @@ class LateStages:
                 return
 
     def _chunk_bytes(self) -> int:
-        return min(self._sizer.chunk_bytes, self._reading.budget // 4)
+        return min(_CHUNK_BYTES, self._reading.budget // 4)
 
     def _has_room(self) -> bool:
         most, size = (
