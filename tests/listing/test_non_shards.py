@@ -129,7 +129,7 @@ def test_a_damaged_shard_is_never_passed_over(tmp_path, names, damage):
         read(tmp_path)
 
 
-@pytest.mark.parametrize("data", [b"Access denied", NOISE, gzip.compress(NOISE)[:15]])
+@pytest.mark.parametrize("data", [b"Access denied", NOISE, gzip.compress(NOISE, mtime=0)[:15]])
 @pytest.mark.parametrize("names", [("0a.tfrecord", "_0.tfrecord"), ("a.bin", "b.bin"), "ab"])
 def test_nor_is_anything_else_that_is_named_like_the_shards(tmp_path, names, data):
     shards(tmp_path, *names)[1].write_bytes(data)
