@@ -207,11 +207,12 @@ def test_the_deadline_runs_only_while_the_trainer_waits(tmp_path):
         loop = iter(loader)
         next(loop)
         wait_until((tmp_path / "at-10").exists)
-        time.sleep(2.3)  # a step longer than the deadline, with the read-ahead thread waiting
+        time.sleep(2.3)  # a step longer than the deadline, with a task pending
         (tmp_path / "open-10").touch()
         assert ids(loop) == list(range(10, 30))
 
         (tmp_path / "open-20").unlink()
+        loader.set_epoch(5)  # the next epoch may have been read already
         (worker,) = running("worker")
         with pytest.raises(sl.ServiceError, match=r"no answer after 2 s .*part-0000.*timeout="):
             list(iter(loader))
