@@ -5,7 +5,7 @@ it in worker processes, and yields batches as dicts of NumPy arrays.
 
 - Features: `Fixed`, `VarLen`, `Image`, `Raw`, `Tensor` and `Steps` say how to parse a key.
 - Transforms: the built-in `ops`, your own functions, and `Batched`, `Filter`, `FlatMap` and
-  `AfterShuffle`.
+  `AfterShuffle`. `Pack` fills rows of one length with several documents each.
 - `Mix` combines datasets by weight, and `to_torch` converts a batch to tensors.
 - `Writer` writes TFRecords, and `inspect` and `read` show what files hold.
 
@@ -24,6 +24,7 @@ from shardline_workers.dataset import Dataset, Mix
 from shardline_workers.features import Fixed, Image, Raw, Steps, Tensor, VarLen
 from shardline_workers.functions import AfterShuffle, Batched, Filter, FlatMap
 from shardline_workers.inference import inspect
+from shardline_workers.packing import Pack
 from shardline_workers.pipeline import publish as _publish
 from shardline_workers.sources import read
 from shardline_workers.writing import Writer
@@ -46,6 +47,7 @@ __all__ = [
     "Loader",
     "Mix",
     "Options",
+    "Pack",
     "Ragged",
     "Raw",
     "SchemaError",

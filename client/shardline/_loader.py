@@ -5,16 +5,17 @@ This file has the public methods, and ties together the position (_progress.py),
 """
 
 import logging
+import math
 import warnings
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from time import perf_counter
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import cloudpickle
 
-from shardline_loader.checks import whole_number
+from shardline_loader.checks import true_or_false, whole_number
 from shardline_loader.errors import Error, Refused
 from shardline_loader.plan import Position, Segment
 from shardline_workers.dataset import Dataset, Mix, parts_of
@@ -22,7 +23,7 @@ from shardline_workers.functions import BatchTransform
 from shardline_workers.pipeline import pickling
 from shardline_workers.storage import Files
 
-from . import _devices, _rank_agreement, _ranks, _state
+from . import _devices, _grouping, _rank_agreement, _ranks, _state
 from ._frameworks import (
     BatchSampler,
     Sampler,
@@ -41,12 +42,19 @@ from ._options import Options
 from ._progress import Cursor, Progress
 from ._service import remote
 from ._stats import LoaderStats
-from ._stream import Batching, Catalog, Events, Listing, Session, Step, step_count
+from ._stream import Batching, Catalog, Events, Listing, Session, Start, Step, step_count
 
 # Seconds. A shorter training step is not worth using to prepare the next batches.
 _WORTH_WORKING_AHEAD = 0.001
 
 _log = logging.getLogger("shardline")
+
+
+class _Window(NamedTuple):
+    """A dataset's shuffle buffer size, and the weight in the Mix for which it was chosen."""
+
+    rows: int
+    weight: float
 
 
 class Loader:
@@ -77,6 +85,12 @@ class Loader:
             MPI started several tasks and neither source is available.
         even: Whether all ranks must take the same number of steps.
         skip_errors: How many bad records this rank may skip in an epoch.
+        bucket_by: A column's name. Within the shuffle buffer, rows of similar length in it share a
+            batch, which then needs little padding.
+        interleave: Whether unshuffled ranks take turns through the data, a batch at a time. By
+            default each reads one part of it.
+        origin: Whether to add the columns "_path" and "_record": each row's file, and its record's
+            number there.
         batch_transform: A function from a batch to a batch, which the workers call, as for Mixup.
             If it has a parameter named `rng`, that gets a `numpy.random.Generator` that is seeded
             by the seed, epoch, rank and step.
@@ -112,6 +126,9 @@ class Loader:
         world_size: int | None = None,
         even: bool = True,
         skip_errors: int = 0,
+        bucket_by: str | None = None,
+        interleave: bool = False,
+        origin: bool = False,
         batch_transform: Callable[..., Any] | None = None,
         device: Any = None,
         collate: Callable[[dict[str, Any]], Any] | None = None,
@@ -130,9 +147,11 @@ class Loader:
             raise TypeError(f"options must be an sl.Options, not {options!r}")
         self._mix = isinstance(dataset, Mix)
         self._parts = parts_of(dataset if isinstance(dataset, Dataset | Mix) else Dataset(dataset))
+        weights = [weight for _, weight in self._parts]
         if batch_transform is not None:
-            first, weight = self._parts[0]
-            self._parts[0] = replace(first, batch_transform=BatchTransform(batch_transform)), weight
+            first, weight = self._parts[number := list(map(bool, weights)).index(True)]
+            own = replace(first, batch_transform=BatchTransform(batch_transform))
+            self._parts[number] = own, weight
         self._filtered = any(pipeline.changes_row_count for pipeline, _ in self._parts)
         self._batching = Batching(
             batch_size=whole_number("batch_size", batch_size, 1),
@@ -142,9 +161,19 @@ class Loader:
             even=bool(even),
             skip_errors=whole_number("skip_errors", skip_errors),
             options=options or Options(),
+            origin=true_or_false("origin", origin),
         )
         self._shuffle = (
             shuffle if isinstance(shuffle, bool) else whole_number("shuffle", shuffle) or False
+        )
+        if not isinstance(bucket_by, str | None):
+            raise TypeError(f"bucket_by takes a column's name, not {bucket_by!r}")
+        if bucket_by is not None and not self._shuffle:
+            raise Refused("bucket_by sorts the rows in the shuffle buffer, so it needs shuffle=")
+        if true_or_false("interleave", interleave) and self._shuffle:
+            raise Refused("interleave=True keeps the files' order, so it can't go with shuffle=")
+        self._groupings = _grouping.groupings(
+            bucket_by, interleave, self._batching.batch_size, weights, self._mix
         )
         # A shuffled order must not depend on the order of a list of files, such as glob.glob()'s.
         self._sorted_files = bool(self._shuffle)
@@ -153,13 +182,13 @@ class Loader:
         self._ranks = self._given_ranks = _ranks.given(rank, world_size)
         self._collate, self._device_spec = collate, device
         self._device: _devices.Device | None = None
-        self._windows: list[int] | None = None
+        self._windows: list[_Window | None] = [None] * len(self._parts)
         self._inherited: list[Listing | None] = [None] * len(self._parts)
         self._stats = LoaderStats()
         self._session: Session | None = None
         self._closed = False
         self._returned_at: float | None = None
-        self._progress = Progress(len(self._parts), self._batching.repeat, bool(self._shuffle))
+        self._progress = Progress(weights, self._batching.repeat, bool(self._shuffle))
         self._name = _rank_agreement.name_new_loader() if rank is None else ""
         self._restores, self._agreed = 0, False
         self._under_accelerate = False
@@ -167,7 +196,7 @@ class Loader:
 
     @property
     def epoch(self) -> int:
-        """The epoch in progress, or else the next one. In a Mix, the lowest of its datasets'."""
+        """The epoch in progress, or else the next one. In a Mix, the lowest of those read."""
         return self._progress.epoch
 
     @property
@@ -209,14 +238,15 @@ class Loader:
         """The number of batches that this rank gets in a whole epoch.
 
         Compressed shards are decompressed once to count their records. Raises TypeError with
-        repeat=True, Filter or FlatMap.
+        repeat=True, Filter, FlatMap, or Pack after a function.
         """
         if self._batching.repeat or self._filtered:
-            why = "repeats endlessly" if self._batching.repeat else "has a Filter or FlatMap"
+            uncounted = "has a Filter or FlatMap, or Pack after a function,"
+            why = "repeats endlessly" if self._batching.repeat else uncounted
             raise TypeError(f"a Loader that {why} has no len()")
         session, (window,) = self._live_session(), self._window_sizes()
         with session.asking():
-            rows = session.catalogs[0].table(window).total
+            rows = session.catalogs[0].table(window.rows).total
         rank, world_size = self._rank_and_world_size()
         return step_count(
             rows, Segment(world_size).rows_for(rank, rows), world_size, self._batching
@@ -230,10 +260,11 @@ class Loader:
                 where the last one did, so a restored position is kept.
         """
         beginning = self._progress.beginning
-        if whole_number("epoch", epoch) < beginning.epoch and beginning.restored:
+        begun_in = self._progress.epoch_of(beginning)
+        if whole_number("epoch", epoch) < begun_in and beginning.restored:
             warnings.warn(
                 f"set_epoch({epoch}) goes back behind the restored state, which is at epoch "
-                f"{beginning.epoch}. To go on from there, loop over range(loader.epoch, epochs).",
+                f"{begun_in}. To go on from there, loop over range(loader.epoch, epochs).",
                 stacklevel=2,
             )
         self._progress.set_epoch(int(epoch))
@@ -257,7 +288,7 @@ class Loader:
 
         The files, `seed`, `shuffle` and `repeat` must be the same as when it was saved, or this
         raises Error. The batch size may differ. So may the rank and world size, except with Filter
-        or FlatMap.
+        or FlatMap. A Mix may have other weights, and more datasets at its end.
 
         Args:
             state: What `state_dict()` returned.
@@ -266,10 +297,19 @@ class Loader:
         saved, session = _state.from_dict(own_state(state), owner), self._own_session()
         sorted_files = saved.sorted_files or bool(self._shuffle)
         catalogs = [catalog.in_order(sorted_files) for catalog in session.catalogs]
-        _state.require_match(saved, self._state(catalogs, [0] * len(catalogs), owner))
-        self._windows, self._sorted_files = [part.window for part in saved.parts], sorted_files
+        _state.require_match(saved, self._state(catalogs, [_Window(0, 0)] * len(catalogs), owner))
+        positions = [Position(0)] * len(catalogs)
+        windows: list[_Window | None] = [None] * len(catalogs)
+        for number, part in enumerate(saved.parts):
+            positions[number] = part.position
+            if part.grouping != self._groupings[number]:
+                ended = _grouping.at_row(part.grouping, saved.repeat, saved.mixed)
+                positions[number] = _grouping.regrouped(part.position, ended, owner is not None)
+            # A position within an epoch holds only for the buffer's size.
+            if part.position.begun or math.isclose(part.weight, session.weights[number]):
+                windows[number] = _Window(part.window, part.window_weight or part.weight)
+        self._windows, self._sorted_files = windows, sorted_files
         self._restores, self._agreed = self._restores + 1, False
-        positions = [part.position for part in saved.parts]
         self._progress.restore(Cursor(positions, saved.mixed, saved.owner, restored=True))
         self._follow_progress()
         session.read_as(catalogs, [part.access for part in saved.parts])
@@ -356,19 +396,38 @@ class Loader:
             raise ValueError("this Loader is closed")
         return self._own_session()
 
-    def _window_sizes(self) -> list[int]:
-        """Each dataset's shuffle buffer size, in rows."""
-        self._windows = self._windows or self._own_session().windows(self._shuffle)
-        return self._windows
+    def _window_sizes(self) -> list[_Window]:
+        """Each dataset's shuffle buffer size, which is chosen now unless it is known."""
+        session = self._own_session()
+        windows = [
+            known or _Window(session.window(number, self._shuffle), session.weights[number])
+            for number, known in enumerate(self._windows)
+        ]
+        self._windows = list(windows)
+        return windows
 
     def _state(
-        self, catalogs: Sequence[Catalog], windows: Sequence[int], owner: tuple[int, int] | None
+        self, catalogs: Sequence[Catalog], windows: Sequence[_Window], owner: tuple[int, int] | None
     ) -> _state.State:
         session, cursor = self._own_session(), self._progress.cursor
         parts = [
-            _state.Part(listing.files, weight, window, position, listing.access)
-            for listing, weight, window, position in zip(
-                session.listings(catalogs), session.weights, windows, cursor.positions, strict=True
+            _state.Part(
+                listing.files,
+                weight,
+                window.rows,
+                position,
+                listing.access,
+                pipeline.row_settings,
+                grouping,
+                window.weight if window.weight > weight else None,
+            )
+            for listing, (pipeline, weight), window, position, grouping in zip(
+                session.listings(catalogs),
+                self._parts,
+                windows,
+                cursor.positions,
+                self._groupings,
+                strict=True,
             )
         ]
         settings = self._batching.seed, self._shuffle, self._batching.repeat
@@ -417,8 +476,9 @@ class Loader:
         batching = self._batching
         if self._filtered and world_size > 1 and batching.even and not batching.repeat:
             raise Refused(
-                "with Filter or FlatMap, ranks can't know their numbers of steps. "
-                "Use repeat=True and count the steps yourself, or even=False."
+                "with Filter or FlatMap, or Pack after a function, ranks can't know their numbers "
+                "of steps. Use repeat=True and count the steps yourself, or even=False, or write "
+                "the rows once with sl.save."
             )
         if (owner := self._owner()) and owner != (rank, world_size):
             raise Refused(
@@ -427,7 +487,11 @@ class Loader:
                 "another's position. Take the earlier batches from a Loader of their own."
             )
         cursor = self._progress.cursor
-        positions = [position.at_world_size(world_size) for position in cursor.positions]
+        groupings = [_grouping.at_row(g, batching.repeat, cursor.mixed) for g in self._groupings]
+        positions = [
+            position.at_world_size(world_size, grouping)
+            for position, grouping in zip(cursor.positions, groupings, strict=True)
+        ]
         if not self._agreed:
             state = self._state(session.catalogs, self._window_sizes(), None)
             name = f"{self._name}/{self._restores}/{self.epoch}"
@@ -436,7 +500,13 @@ class Loader:
         self._stats.rank, self._stats.world_size = rank, world_size
         if self._device is None and self._device_spec is not None:
             self._device = _devices.device_of(self._device_spec)
-        session.start(positions, self._window_sizes(), cursor.mixed, rank, self._device)
+        starts = [
+            Start(position, window.rows, max(window.weight, weight), grouping)
+            for position, window, weight, grouping in zip(
+                positions, self._window_sizes(), session.weights, groupings, strict=True
+            )
+        ]
+        session.start(starts, cursor.mixed, rank, world_size, self._device)
 
     def _first_step(self, session: Session, now: float) -> Step:
         """The first of an epoch, or after reading has stopped."""

@@ -8,6 +8,7 @@ next epoch, as PyTorch's does.
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any, TypeAlias
 
 from shardline_loader.errors import Refused
@@ -23,13 +24,9 @@ class Cursor:
     """A loader's position in all its datasets."""
 
     positions: Sequence[Position]  # one for each dataset
-    mixed: int = 0  # the rows that each rank has taken from a Mix
+    mixed: int = 0  # the rows that each rank has taken from a Mix, or from endless buckets
     reached_as: Ranks | tuple[int, int] | None = None  # the (rank, world size) that got here
     restored: bool = False  # whether it comes from load_state_dict()
-
-    @property
-    def epoch(self) -> int:
-        return min(position.epoch for position in self.positions)
 
 
 # A cursor that has not been worked out: a function, its argument, and who got there. The function
@@ -52,8 +49,8 @@ class Progress:
     # A batch that Lightning fetched in advance of its use, and whether it ends the epoch.
     _unconfirmed: tuple[Cursor | LazyCursor, bool] | None
 
-    def __init__(self, datasets: int, repeat: bool, shuffled: bool) -> None:
-        self._datasets, self._repeat, self._shuffled = datasets, repeat, shuffled
+    def __init__(self, weights: Sequence[float], repeat: bool, shuffled: bool) -> None:
+        self._weights, self._repeat, self._shuffled = weights, repeat, shuffled
         self.loop = self._peeks = 0
         self._chosen = self._quietly = False  # whether the user has said where the next loop begins
         self._move_to(self._start_of(0))
@@ -69,7 +66,11 @@ class Progress:
 
     @property
     def epoch(self) -> int:
-        return (self.cursor if self._repeat else self.beginning).epoch
+        return self.epoch_of(self.cursor if self._repeat else self.beginning)
+
+    def epoch_of(self, cursor: Cursor) -> int:
+        """The lowest of the datasets that are read."""
+        return min(position.epoch for position in compress(cursor.positions, self._weights))
 
     def set_epoch(self, epoch: int, quietly: bool = False) -> None:
         """Choose the next loop's epoch. `quietly` suppresses the warning about repeated batches."""
@@ -127,7 +128,7 @@ class Progress:
     def _after_shuffled_loop(self, world_size: int) -> Cursor:
         """Where a shuffled loader's next loop begins, if the user has not chosen."""
         begins_epoch = not any(position.history for position in self.beginning.positions)
-        has_one_batch = begins_epoch and self.cursor.epoch > self.epoch
+        has_one_batch = begins_epoch and self.epoch_of(self.cursor) > self.epoch
         peeks = self._peeks + 1 if self._batches == 1 and not has_one_batch else 0
         if peeks + 1 >= _MAX_PEEKS:
             raise Refused(
@@ -149,7 +150,7 @@ class Progress:
         return self._start_of(self.epoch + 1)
 
     def _start_of(self, epoch: int) -> Cursor:
-        return Cursor([Position(epoch)] * self._datasets)
+        return Cursor([Position(epoch)] * len(self._weights))
 
     def _move_to(self, cursor: Cursor) -> None:
         """Make this the place where the epoch, or what is left of it, begins."""

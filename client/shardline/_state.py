@@ -18,7 +18,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from shardline_loader.errors import Refused, printable
-from shardline_loader.plan import Count, Position
+from shardline_loader.plan import Count, Grouping, Position
 from shardline_loader.shards import Access
 
 VERSION = 2
@@ -41,7 +41,7 @@ class Files(Struct, frozen=True, forbid_unknown_fields=True):
         return f"{self.count:,} {files} of {self.bytes:,} bytes with fingerprint {self.fingerprint}"
 
 
-class Part(Struct, frozen=True, forbid_unknown_fields=True):
+class Part(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     """The saved state of one dataset.
 
     `window` is its shuffle buffer's size in rows, saved because shuffle=True picks it. `access` is
@@ -54,6 +54,10 @@ class Part(Struct, frozen=True, forbid_unknown_fields=True):
     window: Count
     position: Position
     access: Access = "ranges"
+    rows: str = ""  # the slices, random splits and Pack that decide its rows
+    grouping: Grouping | None = None  # that of the position's current segment
+    # Its weight when `window` was chosen, if that was more than now. The buffer keeps that memory.
+    window_weight: Annotated[float, Meta(gt=0, le=1)] | None = None
 
 
 class State(Struct, frozen=True, forbid_unknown_fields=True):
@@ -64,7 +68,7 @@ class State(Struct, frozen=True, forbid_unknown_fields=True):
     shuffle: bool | Count
     repeat: bool
     owner: tuple[Count, Count] | None  # a rank and world size, if no other may use this state
-    mixed: Count  # the rows that each rank has taken from a Mix
+    mixed: Count  # the rows that each rank has taken from a Mix, or from endless buckets
     parts: list[Part]
     sorted_files: bool = True  # or else a list of files is read in the order given
 
@@ -135,6 +139,12 @@ def _is_consistent(position: Position, state: State) -> bool:
     history, bookmark, owner = position.history, position.bookmark, state.owner
     if any(segment.first_rank >= segment.world_size for segment in history):
         return False
+    groupings = [*(part.grouping for part in state.parts), *(each.grouping for each in history)]
+    if not all(
+        each.arc[0] <= each.arc[1] < 2**64 and (each.bucket_by is None) == (not state.shuffle)
+        for each in filter(None, groupings)
+    ):
+        return False
     in_mix = len(state.parts) > 1
     if any(
         segment.ahead and (len(segment.ahead) != segment.world_size or not in_mix)
@@ -162,16 +172,21 @@ def _no_state(reason: str) -> Refused:
 def require_match(saved: State, own: State) -> None:
     """Raise unless a saved state fits this loader, whose state is `own`.
 
-    Batch size, `last` and world size may differ, since that loses or repeats no row.
+    Batch size, `last`, world size and a Mix's weights may differ, and a Mix may have more datasets,
+    since that loses or repeats no row.
     """
     _same("seed", saved.seed, own.seed)
     _same("shuffle", repr(saved.shuffle), repr(own.shuffle))
     _same("repeat", saved.repeat, own.repeat)
-    _same("the number of datasets", len(saved.parts), len(own.parts))
-    for theirs, ours in zip(saved.parts, own.parts, strict=True):
+    if not 0 < len(saved.parts) <= len(own.parts):
+        note = " To stop reading a dataset of a Mix, give it a weight of 0."
+        raise _other_loader("the number of datasets", len(saved.parts), len(own.parts), note)
+    for theirs, ours in zip(saved.parts, own.parts, strict=False):
         if theirs.files != ours.files:
             raise _other_loader("the data", theirs.files, ours.files, _why_other_data(saved))
-        _same("a dataset's share of the Mix", round(theirs.weight, 12), round(ours.weight, 12))
+        _same(
+            "the use of slices, random splits and Pack", theirs.rows or "none", ours.rows or "none"
+        )
     _same("the use of Filter or FlatMap", saved.owner is not None, own.owner is not None)
     if saved.owner and own.owner and saved.owner != own.owner:
         raise _other_rank("rank {} of {}".format(*saved.owner), own.owner)

@@ -72,10 +72,11 @@ class ShardList(_Tagged, frozen=True):
 
 
 class IndexShards(_Tagged, frozen=True):
-    """Cut these shards into ranges."""
+    """Cut these shards into ranges, and count each range's rows."""
 
     shards: list[Shard]
     cut: Cut
+    packed: bool = False  # whether to count the rows that the pipeline's Pack makes
 
 
 class ShardRanges(_Tagged, frozen=True):
@@ -84,15 +85,25 @@ class ShardRanges(_Tagged, frozen=True):
     per_shard: list[int]  # each shard's number of ranges
     counts: bytes  # int64: each range's records
     sizes: bytes  # int64: each range's bytes
+    rows: bytes  # int64: each range's rows
 
 
-class _Read(_Tagged, frozen=True):
+class _ReadOptions(_Tagged, frozen=True, kw_only=True):
+    late_start: int | None = None  # the first stage not to run
+    origin: bool = False  # whether to add the columns "_path" and "_record"
+    shuffled: bool = False  # whether a Pack may reorder a range's documents
+    packed_rows: list[int] = []  # if they were counted: the rows that a Pack makes of each range
+    # A Batched function may get neighbouring ranges in one call, if they have the same number here.
+    call_groups: list[int] = []
+
+
+class _Read(_ReadOptions, frozen=True):
     """Read ranges into one chunk. To stay within `credit`, it may hold only the first few."""
 
     shards: dict[int, Shard]  # by their numbers in the manifest
     key: int  # seeds the random draws of the records' transforms
     credit: int  # the bytes that the trainer has room for
-    # For partly wanted ranges: the range's index in this task -> its records' indexes (uint32).
+    # For partly wanted ranges: the range's index in this task -> its rows' indexes (uint32).
     kept: dict[int, bytes]
 
 
@@ -100,7 +111,6 @@ class ReadRanges(_Read, frozen=True):
     """Read ranges of seekable shards."""
 
     ranges: bytes  # an array of shards.RANGE
-    late_start: int | None = None  # the first stage not to run
 
 
 class ReadStream(_Read, frozen=True):
@@ -108,7 +118,6 @@ class ReadStream(_Read, frozen=True):
 
     numbers: list[int]
     cut: Cut
-    late_start: int | None = None
 
 
 class SharedBytes(Struct, frozen=True, array_like=True, gc=False):

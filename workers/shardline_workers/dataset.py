@@ -5,19 +5,23 @@ transforms), which a Loader sends to the workers.
 """
 
 import math
+import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import replace
 from functools import cached_property
 from itertools import islice, pairwise
 from numbers import Real
-from typing import Any, Self, TypeAlias
+from typing import Any, Self, TypeAlias, overload
 
 from shardline_loader.checks import whole_number
 from shardline_loader.plan import Purpose, derive
+from shardline_loader.shards import Choice, RandomPart, describe
 
+from .browsing import Browser
 from .chunk import Op
 from .features import Features, FeatureSpec, Fixed, Image, Parse, Raw, VarLen
-from .functions import AfterShuffle, Batched, Map, Outputs, RowFunction, Views
+from .functions import AfterShuffle, Batched, Map, Outputs, RowFunction
+from .packing import Pack
 from .pipeline import Parser, Pipeline
 from .sources import (
     Arrays,
@@ -27,7 +31,6 @@ from .sources import (
     ImageFiles,
     Source,
     TFRecords,
-    chunks,
     list_images,
 )
 from .storage import Files, as_patterns
@@ -42,6 +45,9 @@ class Dataset:
     A Dataset is immutable, and reads nothing until it is needed. Give it to `sl.Loader` to get
     batches, or call `head()` to see a few rows. The `from_...` methods read other formats.
 
+    `len(dataset)` counts its records, `dataset[7]` gives one's row, and a slice such as
+    `dataset[:1000]` is a Dataset too. Records are numbered in file order, before any transform.
+
     Args:
         files: A path, pattern, folder or URL, or a list of them, which is read in its order.
         features: A dict of column names to specs, such as `sl.Fixed("int64")`. By default the specs
@@ -50,7 +56,8 @@ class Dataset:
             function takes a row, which is a dict of columns, and returns a row.
         outputs: A dict of column names to specs, for the transforms' results that are ragged or
             padded.
-        split: The split to read, such as "train", when `files` is one folder.
+        split: The split to read when `files` is one folder: a name such as "train", or slices and
+            sums as in TensorFlow Datasets, such as "train[:95%]+validation".
         partial: Whether to accept a set of shards named `-of-N` in which some are missing or
             empty. By default that is an error.
 
@@ -221,7 +228,7 @@ class Dataset:
     @property
     def features(self) -> dict[str, FeatureSpec]:
         """The spec of each column before the transforms. If none were given, this infers them."""
-        return Features(self._with_inferred.features or {})
+        return Features(self._browser.pipeline.features or {})
 
     @property
     def label_names(self) -> dict[str, list[str]]:
@@ -234,34 +241,81 @@ class Dataset:
         Args:
             n: The most rows to return.
         """
-        return list(islice(self._rows(), whole_number("n", n)))
+        return list(islice(self, whole_number("n", n)))
+
+    def random_split(self, sizes: Sequence[float], seed: int = 0) -> list[Self]:
+        """Divide the records at random into datasets that share none. Each keeps the file order.
+
+        The same files, in the same order, and the same seed give the same parts everywhere.
+
+        Args:
+            sizes: Each part's fraction, which must add up to 1, or its number of records.
+            seed: Decides which records each part gets.
+
+        Example:
+            >>> dataset = sl.Dataset.from_arrays({"x": np.arange(100)})
+            >>> train, validation = dataset.random_split([0.95, 0.05])
+            >>> len(train), len(validation)
+            (95, 5)
+        """
+        own, seed = _split_sizes(sizes), whole_number("seed", seed, -(2**63))
+        key = derive(seed % 2**64, Purpose.SPLIT, len(self._pipeline.choices))
+        keys = tuple(derive(key, number) for number in range(len(own)))
+        return [self._narrowed(RandomPart(own, number, seed, keys)) for number in range(len(own))]
+
+    def __len__(self) -> int:
+        """The number of records. The first call counts them in this process."""
+        return self._browser.length
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        """Yield the rows in file order, in this process. To train, use `sl.Loader`."""
+        return self._browser.rows()
+
+    @overload
+    def __getitem__(self, index: slice) -> Self: ...
+    @overload
+    def __getitem__(self, index: int) -> dict[str, Any]: ...
+    def __getitem__(self, index: slice | int) -> Self | dict[str, Any]:
+        """The Dataset of a slice of the records, or the row of one record."""
+        if isinstance(index, slice):
+            start, stop = (
+                None if bound is None else whole_number("a slice's bound", bound, -(2**63))
+                for bound in (index.start, index.stop)
+            )
+            step = None if index.step is None else whole_number("a slice's step", index.step, 1)
+            return self._narrowed(slice(start, stop, step))
+        if isinstance(index, bool) or not hasattr(index, "__index__"):
+            raise TypeError(f"a Dataset takes a record's number or a slice, not {index!r:.80}")
+        if self._pipeline.changes_row_count or self._pipeline.pack:
+            raise TypeError(
+                "with Filter, FlatMap or Pack, a record need not give one row. For the rows of "
+                "some records, use a slice, as in dataset[7:8].head()."
+            )
+        if not (rows := self._browser.rows_of(operator.index(index))):
+            raise IndexError(f"there is no record {index:,} in a dataset of {len(self):,}")
+        return rows[0]
+
+    def _narrowed(self, choice: Choice) -> Self:
+        dataset = type(self).__new__(type(self))
+        dataset._pipeline = replace(self._pipeline, choices=(*self._pipeline.choices, choice))
+        return dataset
 
     def __repr__(self) -> str:
         """Describe the dataset without reading any file."""
         pipeline = self._pipeline
         features = "to be inferred" if pipeline.features is None else list(pipeline.features)
+        name = f"{pipeline.source.name()} {describe(pipeline.choices)}".rstrip()
         return (
-            f"<shardline.Dataset of {pipeline.source.name()}, features: {features}, "
+            f"<shardline.Dataset of {name}, features: {features}, "
             f"transforms: {len(pipeline.transforms)}; see .features, .head() and sl.Loader>"
         )
 
     @cached_property
-    def _with_inferred(self) -> Pipeline:
-        """The pipeline, with its features inferred in this process if none were given."""
-        pipeline = self._pipeline
-        if pipeline.features is not None:
-            return pipeline
-        return pipeline.with_inferred(pipeline.inferred(pipeline.source.manifest()))
-
-    def _rows(self) -> Iterator[dict[str, Any]]:
-        """Yield the rows in file order. Random ops behave as with seed 0 in epoch 0."""
-        pipeline, key = self._with_inferred, derive(0, Purpose.RECORD, 0)
-        for number, shard in enumerate(pipeline.manifest().shards):
-            for chunk in chunks(pipeline.source, shard, number, key):
-                good, fault = pipeline.process(chunk).until_fault()
-                yield from Views().rows(good.columns) if len(good) else ()
-                if fault:
-                    raise fault
+    def _browser(self) -> Browser:
+        return Browser(self._pipeline)
 
 
 class Mix:
@@ -272,7 +326,8 @@ class Mix:
 
     Args:
         datasets: Pairs of (dataset, weight). Each dataset supplies rows in proportion to its
-            weight. Weights must be positive, and need not sum to 1.
+            weight. Weights need not sum to 1. A dataset with a weight of 0 is not read. A saved
+            state still loads after you change the weights, or add datasets at the end.
 
     Example:
         >>> web = sl.Dataset.from_arrays({"x": [1, 2, 3]})
@@ -285,17 +340,18 @@ class Mix:
     """
 
     def __init__(self, datasets: Iterable[tuple[Dataset, float]]) -> None:
-        pairs = list(datasets)
+        pairs = [datasets] if isinstance(datasets, Dataset) else list(datasets)
         if not pairs:
             raise ValueError("Mix needs at least one (dataset, weight)")
         for pair in pairs:
             match pair:
                 case (Dataset(), weight):
-                    if not isinstance(weight, Real) or not 0 < float(weight) < math.inf:
-                        raise ValueError(f"a weight must be a positive number, not {weight!r}")
+                    if not isinstance(weight, Real) or not 0 <= float(weight) < math.inf:
+                        raise ValueError(f"a weight must be a number, 0 or more, not {weight!r}")
                 case _:
                     raise TypeError(f"Mix takes a list of (dataset, weight), and got {pair!r}")
-        total = sum(weight for _, weight in pairs)
+        if not (total := sum(weight for _, weight in pairs)):
+            raise ValueError("at least one weight of a Mix must be more than 0")
         self._parts = tuple((dataset, float(weight / total)) for dataset, weight in pairs)
 
 
@@ -351,8 +407,22 @@ def _transform(given: Any) -> Op | RowFunction | Batched:
     return Map(given)
 
 
+def _split_sizes(sizes: Any) -> tuple[float, ...]:
+    """Check the argument of `random_split`."""
+    listed = list(sizes) if isinstance(sizes, Iterable) else []
+    if not listed or not all(isinstance(s, Real) and 0 <= float(s) < math.inf for s in listed):
+        raise ValueError(f"random_split takes a list of sizes, such as [0.9, 0.1], not {sizes!r}")
+    if math.isclose(sum(listed), 1):
+        return tuple(map(float, listed))
+    if any(size % 1 for size in listed):
+        raise ValueError(f"random_split's fractions must add up to 1, unlike {listed}")
+    return tuple(map(int, listed))
+
+
 def _check_order(transforms: Sequence[Op | RowFunction | Batched]) -> None:
-    functions = [each for each in transforms if not isinstance(each, Op)]
+    if sum(isinstance(each, Pack) for each in transforms) > 1:
+        raise ValueError("transform= has two Packs. To pack several columns, give one a list.")
+    functions = [each for each in transforms if isinstance(each, Pack) or not isinstance(each, Op)]
     for first, second in pairwise(functions):
         if isinstance(first, AfterShuffle) and not isinstance(second, AfterShuffle):
             raise ValueError(

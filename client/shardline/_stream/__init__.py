@@ -3,7 +3,8 @@
 Rows pass through these files in order:
 
 - prefetch.py submits read tasks, task_size.py sizes them, and chunks.py opens their results.
-- shuffle.py is the shuffle buffer, and bookmarks.py finds positions within it.
+- shuffle.py is the shuffle buffer, and bookmarks.py finds positions within it. lengths.py reads
+  the rows' lengths, for buckets.
 - late.py submits the stages that run after the shuffle.
 - stream.py connects those for one dataset, through the queues of runs.py.
 - batches.py cuts one dataset's rows into the BatchPlans of batch_plan.py, and mix.py does so for a
@@ -22,6 +23,6 @@ from .batches import step_count
 from .catalog import Catalog, Listing
 from .delivery import Step
 from .session import Session
-from .stream import Batching
+from .stream import Batching, Start
 
-__all__ = ["Batching", "Catalog", "Events", "Listing", "Session", "Step", "step_count"]
+__all__ = ["Batching", "Catalog", "Events", "Listing", "Session", "Start", "Step", "step_count"]

@@ -17,7 +17,8 @@ from shardline_loader.plan import Position
 from .catalog import Catalog
 from .stream import Batching
 
-# Each dataset's position, and the number of rows that each rank has taken from a Mix.
+# Each dataset's position, and the number of rows that each rank has taken from a Mix, or from
+# endless buckets.
 Reached: TypeAlias = tuple[Sequence[Position], int]
 
 
@@ -46,10 +47,10 @@ class BatchPlan:
         """Changes this plan, and returns it. `catalog` gives a row for a batch that has none."""
         padded = batching.batch_size if batching.last == "pad" else 0
         if self.sizes and (self.refs.holes() or min(self.sizes) < padded):
-            self._rewrite(padded, catalog)
+            self._rewrite(padded, catalog, batching.origin)
         return self
 
-    def _rewrite(self, padded: int, catalog: Catalog) -> None:
+    def _rewrite(self, padded: int, catalog: Catalog, origin: bool) -> None:
         refs = self.refs
         sources = np.zeros(len(refs), np.int64) if self.sources is None else self.sources
         parts, chunks = [], refs.chunks
@@ -60,7 +61,7 @@ class BatchPlan:
                 part = _without_holes(part)
             self.real[number] = len(part)
             if not len(part):  # an empty batch still needs the columns
-                sample = catalog.sample()
+                sample = catalog.sample(origin)
                 chunks = chunks | sample.chunks
                 part = np.array([[sample.index[0], 0]])[: bool(padded)]
             parts.append(np.resize(part, (padded, 2)) if padded else part)

@@ -57,7 +57,22 @@ def plans(
             if not len(rows.pop(rows.count)):
                 yield rows.waiting()
         rows.ended = False
-        start = Position(start.epoch + 1).at_world_size(start.segment.world_size)
+        start = stream.following(start)
+
+
+def counting_rows(
+    plans: Iterator[BatchPlan | Waiting], rows: int, size: int
+) -> Iterator[BatchPlan | Waiting]:
+    """Have endless plans count the rows delivered, from `rows` on, as a Mix's do."""
+
+    def counting(plan: BatchPlan | Waiting) -> BatchPlan | Waiting:
+        nonlocal rows
+        if isinstance(plan, BatchPlan):
+            reached, first, rows = plan.reached, rows, rows + size * len(plan.sizes)
+            plan.reached = lambda batch: (reached(batch)[0], first + size * (batch + 1))
+        return plan
+
+    return map(counting, plans)
 
 
 def _counted(

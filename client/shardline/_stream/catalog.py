@@ -6,17 +6,17 @@ reading, each on first use.
 
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
-from dataclasses import replace
-from functools import cached_property
-from itertools import pairwise
+from functools import cached_property, partial
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from shardline_loader.data import Refs, repack, row_sizes
 from shardline_loader.errors import Error, Refused, ServiceError, TransformError
 from shardline_loader.plan import Group, PartialStreamLane, Plan, Position, Segment
-from shardline_loader.shards import Access, Cut, Manifest, RangeTable
+from shardline_loader.shards import Access, Cut, Manifest, RangeTable, Shard, narrowed
 from shardline_loader.tasks import ListShards, Settings, ShardList
 from shardline_workers.pipeline import Pipeline
 
@@ -56,15 +56,15 @@ class Catalog:
         sorted_files: bool,
     ) -> None:
         """For a copied loader, `listing` is the original's, which the files must still match."""
-        source = pipeline.source.in_sorted_order() if sorted_files else pipeline.source
-        self.pipeline, self.service = replace(pipeline, source=source), service
+        self.pipeline = pipeline.in_sorted_order() if sorted_files else pipeline
+        self.service = service
         self._as_given, self._sorted_files = pipeline, sorted_files
         self._settings, self._options = settings, options
         self._job: tuple[Backend, JobHandle] | None = None
-        self._tables: dict[int, RangeTable] = {}
+        self._tables: dict[Cut, RangeTable] = {}
         self.listing = listing  # None until the shards have been listed
         self._manifest: Manifest | None = None
-        self._sample: Refs | None = None
+        self._samples: dict[bool, Refs] = {}
 
     def in_order(self, sorted_files: bool) -> "Catalog":
         """The catalog of the same files, sorted or as the user listed them."""
@@ -93,6 +93,7 @@ class Catalog:
 
     @property
     def manifest(self) -> Manifest:
+        """The shards to read. For a slice or a random split, the first use counts their records."""
         if self._manifest is None:
             files, access = self.listed()
             if files != self._found.files:
@@ -100,8 +101,16 @@ class Catalog:
                     f"this Loader is a copy of one that had {files}, and finds "
                     f"{self._found.files}. Restore the files, or make a new Loader."
                 )
-            self._manifest = self._shard_list.manifest.read_as(access)
+            whole = self._shard_list.manifest.read_as(access)
+            self._manifest = narrowed(whole, self.pipeline.choices, partial(self._count, whole))
         return self._manifest
+
+    def _count(self, whole: Manifest, shards: list[Shard]) -> list[int]:
+        part = replace(whole, shards=shards)
+        _require_cheap_count(min(whole.unindexed_bytes, part.size))
+        table = self.index(part, Cut())
+        counts: list[int] = np.diff(table.records[table.firsts]).tolist()
+        return counts
 
     def read_as(self, access: Access) -> None:
         """Read the shards as a saved state did, even if they have since been indexed or moved."""
@@ -121,20 +130,15 @@ class Catalog:
 
     def table(self, shuffle: int) -> RangeTable:
         """The dataset's ranges for this shuffle buffer size. The first call indexes the shards."""
-        if (download := self.manifest.unindexed_bytes) > _MAX_COUNTED_DOWNLOAD:
-            raise TooCostlyToCount(
-                "the records must be counted (for len(), for several ranks, or to restore this "
-                f"state), which would download {download / 1e6:,.0f} MB. "
-                "Run `shardline index` on the shards once, to store the counts with them."
-            )
-        if shuffle not in self._tables:
-            self._tables[shuffle] = self.index(self.manifest, self.manifest.cut(shuffle))
-        return self._tables[shuffle]
+        _require_cheap_count(self.manifest.unindexed_bytes)
+        if (cut := self.manifest.cut(shuffle)) not in self._tables:
+            self._tables[cut] = self.index(self.manifest, cut, self.pipeline.counts_packed_rows)
+        return self._tables[cut]
 
-    def index(self, manifest: Manifest, cut: Cut) -> RangeTable:
+    def index(self, manifest: Manifest, cut: Cut, packed: bool = False) -> RangeTable:
         """Have the workers cut these shards into ranges. The result is not cached here."""
         workers, progress = self.service().workers, self._options.progress
-        return range_table(self.job(), manifest, cut, workers, progress)
+        return range_table(self.job(), manifest, cut, packed, workers, progress)
 
     def read(
         self, groups: Iterator[Group], reading: Reading, stats: LoaderStats | None = None
@@ -171,8 +175,11 @@ class Catalog:
         lane = PartialStreamLane(
             self.manifest, first, Cut(_SAMPLED_IMAGES), np.zeros(1, np.int64), np.empty(1, object)
         )
-        found = self.read(iter([Group(0, {0: lane}, {0: 0}, 1, 0)]), Reading(late_start, 0))
-        refs = Refs.joined([each.refs for each in found]).without_holes()
+        groups = iter([Group(0, {0: lane}, {0: 0}, 1, 0)])
+        if self.manifest.has_subset:  # which may have none of a shard's first records
+            groups = self.in_file_order()
+        with closing(self.read(groups, Reading(late_start, 0))) as found:
+            refs = Refs.joined([each.refs for each in islice(found, 1)]).without_holes()
         return float(row_sizes(refs).mean()) if len(refs) else 0.0
 
     def leanest_late_start(self) -> int | None:
@@ -190,24 +197,25 @@ class Catalog:
                 return None
         return smallest
 
-    def sample(self) -> Refs:
+    def sample(self, origin: bool = False) -> Refs:
         """The good rows of the first range that has any, in file order. Raises if there is none."""
-        if self._sample is None:
-            self._sample = self._first_rows()
-        return self._sample
+        if origin not in self._samples:
+            self._samples[origin] = self._first_rows(Reading(None, 0, origin=origin))
+        return self._samples[origin]
 
     def in_file_order(self) -> Iterator[Group]:
-        """The groups that read all records, without an index."""
-        plan = Plan(Manifest(self.manifest.shards, streamed=True), None, shuffle=0, seed=0)
+        """The groups that read all records. They need no index, unless there is a subset."""
+        plan = Plan(replace(self.manifest, streamed=True, wide=False), None, shuffle=0, seed=0)
+        if self.manifest.has_subset:
+            plan = Plan(self.manifest, self.table(0), shuffle=0, seed=0)
         return plan.open(Position(0, (Segment(1),)), 0)[1]
 
-    def _first_rows(self) -> Refs:
+    def _first_rows(self, reading: Reading) -> Refs:
         stats, fault = LoaderStats(), None
-        with closing(self.read(self.in_file_order(), Reading(None, 0), stats)) as found:
+        with closing(self.read(self.in_file_order(), reading, stats)) as found:
             for each in found:
-                for start, stop in pairwise(each.places.offsets):
-                    if len(good := each.refs[start:stop].without_holes()):
-                        return Refs.of(repack(good))
+                for good in each.good_rows_by_range():
+                    return Refs.of(repack(good))
                 fault = fault or next(iter(each.refs.faults.values()), None)
                 if fault and self._settings.strict:
                     break
@@ -218,8 +226,19 @@ class Catalog:
                 f"the transforms leave no row of a whole epoch's {stats.filtered:,} records. "
                 "Check the conditions of sl.Filter and sl.FlatMap."
             )
+        if settings := self.pipeline.row_settings:
+            raise NoRecords(f"the dataset has no rows with {settings}. Check that, and its files.")
         raise NoRecords(
             f"the files hold no records ({len(self.manifest.shards):,} found). Check their writer."
+        )
+
+
+def _require_cheap_count(download: int) -> None:
+    if download > _MAX_COUNTED_DOWNLOAD:
+        raise TooCostlyToCount(
+            "the records must be counted (for len(), a slice, several ranks, or to restore this "
+            f"state), which would download {download / 1e6:,.0f} MB. "
+            "Run `shardline index` on the shards once, to store the counts with them."
         )
 
 

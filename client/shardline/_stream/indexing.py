@@ -23,9 +23,12 @@ _BAR_DELAY_SECONDS = 1.0
 
 
 def range_table(
-    job: JobHandle, manifest: Manifest, cut: Cut, workers: int, progress: bool
+    job: JobHandle, manifest: Manifest, cut: Cut, packed: bool, workers: int, progress: bool
 ) -> RangeTable:
-    """Index the shards in parallel tasks, and join the results into one table."""
+    """Index the shards in parallel tasks, and join the results into one table.
+
+    If `packed`, its rows are those of the dataset's Pack.
+    """
     at_once = _TASKS_PER_WORKER * workers + 1
     groups = _groups(manifest.shards, min(_BYTES_PER_TASK, manifest.size // at_once))
     parts: list[ShardRanges] = []
@@ -34,7 +37,8 @@ def range_table(
         try:
             while True:
                 while len(pending) < at_once and (shards := next(groups, None)):
-                    request = Request(IndexShards(shards, cut), progress=partial(report, shards[0]))
+                    request = Request(IndexShards(shards, cut, packed))
+                    request.progress = partial(report, request)
                     pending.append((request, sum(shard.size for shard in shards)))
                     job.submit(request)
                 if not pending:
@@ -49,6 +53,7 @@ def range_table(
         [count for part in parts for count in part.per_shard],
         np.frombuffer(b"".join(part.counts for part in parts), "<i8"),
         np.frombuffer(b"".join(part.sizes for part in parts), "<i8"),
+        np.frombuffer(b"".join(part.rows for part in parts), "<i8"),
     )
 
 
@@ -63,19 +68,19 @@ def _groups(shards: list[Shard], most_bytes: int) -> Iterator[list[Shard]]:
 
 
 @contextmanager
-def _progress_bar(total: int, wanted: bool) -> Iterator[Callable[[Shard, int], None]]:
-    """Yield a callback for progress, which takes a task's first shard and its bytes done."""
+def _progress_bar(total: int, wanted: bool) -> Iterator[Callable[[Request, int], None]]:
+    """Yield a callback for progress, which takes a task and its bytes done."""
     if not (wanted and sys.stderr.isatty()):
-        yield lambda first, size: None
+        yield lambda task, size: None
         return
     from tqdm import tqdm
 
-    done: dict[bytes, int] = {}
+    done: dict[Request, int] = {}
     style: dict[str, Any] = {"desc": "indexing", "unit": "B", "unit_scale": True, "leave": False}
     with tqdm(total=total, delay=_BAR_DELAY_SECONDS, **style) as bar:
 
-        def report(first: Shard, size: int) -> None:
-            bar.update(size - done.get(first.location, 0))
-            done[first.location] = size
+        def report(task: Request, size: int) -> None:
+            bar.update(size - done.get(task, 0))
+            done[task] = size
 
         yield report

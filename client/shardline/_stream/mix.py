@@ -16,19 +16,24 @@ from .stream import Batching, DatasetStream
 def mixed_plans(
     streams: Sequence[DatasetStream],
     schedule: MixSchedule,
+    positions: Sequence[Position],
     rank: int,
     mixed: int,
     batching: Batching,
     most: Callable[[], int],
 ) -> Iterator[BatchPlan | Waiting]:
-    """Plans of up to `most()` batches each, from the Mix's row number `mixed` on."""
-    size = batching.batch_size
-    positions: Sequence[Position] = [stream.start for stream in streams]
-    layouts = [stream.catalog.sample().layouts()[0] for stream in streams]
-    for number, layout in enumerate(layouts):
+    """Plans of up to `most()` batches each, from the Mix's row number `mixed` on.
+
+    `positions` has those of all datasets. Only those whose weight is not 0 have a stream, and a
+    place in the schedule.
+    """
+    size, numbers = batching.batch_size, _numbers(streams)
+    positions = _updated(positions, numbers, [stream.start for stream in streams])
+    layouts = [stream.catalog.sample(batching.origin).layouts()[0] for stream in streams]
+    for number, layout in zip(numbers, layouts, strict=True):
         if problem := difference(layouts[0], layout):
             raise SchemaError(
-                f"datasets 0 and {number} of the Mix can't share a batch: {problem}. "
+                f"datasets {numbers[0]} and {number} of the Mix can't share a batch: {problem}. "
                 "Give them the same columns, with features= or a transform."
             )
     while True:
@@ -48,24 +53,37 @@ def mixed_plans(
         yield plans.pop()  # so that this frame doesn't keep its rows alive
 
 
+def _numbers(streams: Sequence[DatasetStream]) -> list[int]:
+    """Their datasets' numbers in the Mix."""
+    return [stream.catalog.pipeline.in_mix or 0 for stream in streams]
+
+
+def _updated(
+    positions: Sequence[Position], numbers: Sequence[int], changed: Sequence[Position]
+) -> list[Position]:
+    return list((dict(enumerate(positions)) | dict(zip(numbers, changed, strict=True))).values())
+
+
 def _plan(
     streams: Sequence[DatasetStream],
     layouts: Sequence[Layout],
     schedule: MixSchedule,
-    starts: Sequence[Position],
+    all_starts: Sequence[Position],
     mixed: int,
     sources: Ints,
     batching: Batching,
 ) -> BatchPlan:
     size, refs = batching.batch_size, Refs(np.empty(len(sources), np.int64))
-    (first,) = streams[0].catalog.sample().chunks.values()
+    numbers = _numbers(streams)
+    starts = [all_starts[number] for number in numbers]
+    (first,) = streams[0].catalog.sample(batching.origin).chunks.values()
     counted = [stream.records if stream.counted else None for stream in streams]
     spans = []
     for number, stream in enumerate(streams):
         places = np.flatnonzero(sources == number)
         run = stream.rows.pop(len(places))
         for layout in run.refs.layouts():
-            _require_unchanged(number, layouts[number], layout)
+            _require_unchanged(numbers[number], layouts[number], layout)
         for chunk in run.refs.chunks.values():
             chunk.names = first.names
         refs.index[places] = run.refs.index
@@ -84,14 +102,15 @@ def _plan(
     def reached(batch: int) -> Reached:
         rows = (batch + 1) * size
         counts = schedule.counts(mixed, mixed + rows).tolist()
-        return [position(number, rows, own) for number, own in enumerate(counts)], mixed + rows
+        moved = [position(number, rows, own) for number, own in enumerate(counts)]
+        return _updated(all_starts, numbers, moved), mixed + rows
 
     def before(batch: int) -> tuple[int, ...]:
         positions, rows = reached(batch - 1)
-        return min(each.epoch for each in positions), rows
+        return min(positions[number].epoch for number in numbers), rows
 
     sizes = [size] * (len(sources) // size)
-    plan = BatchPlan(refs, sizes, sizes.copy(), sources, reached, before)
+    plan = BatchPlan(refs, sizes, sizes.copy(), np.array(numbers)[sources], reached, before)
     return plan.remove_holes_and_pad(batching, streams[0].catalog)
 
 

@@ -14,13 +14,14 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 import numpy as np
+from msgspec.structs import replace
 
 from shardline_loader.data import Refs
 from shardline_loader.plan import Group, Lane, Position
-from shardline_loader.tasks import ChunkHeader
+from shardline_loader.tasks import ChunkHeader, Read
 
 from .._key_counts import DatasetKeys
 from .._service import Backend, JobHandle, Priority, Request
@@ -44,6 +45,26 @@ class Reading:
     late_start: int | None  # the first stage that is left for after the shuffle, if any
     budget: int  # bytes; with 0, a task is submitted only when it is needed
     batch_rows: float = 0.0  # rows to have on the way besides, since one step may take them all
+    origin: bool = False  # these two are passed on in each task
+    shuffled: bool = False
+    packed: bool = False  # whether the lanes' rows are a Pack's, which the tasks should check
+    # A Batched call may get this many ranges, from a multiple of it on. So that the calls don't
+    # depend on timing or on a resume, tasks start and end only there.
+    call_ranges: int = 1
+
+    def task(self, lane: Lane, numbers: Sequence[int], key: int, credit: int) -> Read:
+        return replace(
+            lane.task(numbers, key, credit),
+            late_start=self.late_start,
+            origin=self.origin,
+            shuffled=self.shuffled,
+            packed_rows=lane.rows(numbers) if self.packed else [],
+            call_groups=[n // self.call_ranges for n in numbers] if self.call_ranges > 1 else [],
+        )
+
+    def call_end(self, stop: int) -> int:
+        """The first range number from `stop` on at which a task may end."""
+        return stop + -stop % self.call_ranges
 
 
 @dataclass(slots=True)
@@ -57,6 +78,11 @@ class ChunkSlice:
     row_bytes: float
     start: int
     stop: int
+
+    def good_rows_by_range(self) -> Iterator[Refs]:
+        """For each of its ranges that has any."""
+        bounds = (row for row in self.places.offsets if self.start <= row <= self.stop)
+        return filter(len, (self.refs[a:b].without_holes() for a, b in pairwise(bounds)))
 
 
 @dataclass(eq=False, slots=True)
@@ -161,7 +187,7 @@ class Prefetcher:
                     if waiting := self._prepare(queue, limit):
                         yield waiting
                     elif queue.entries and queue.entries[0].head < limit:
-                        yield self._take(queue, limit, queues)
+                        yield from self._take(queue, limit, queues)
                     else:
                         self._note_end_of_epoch(queues)
 
@@ -179,8 +205,8 @@ class Prefetcher:
                 break
         return None
 
-    def _take(self, queue: _LaneQueue, limit: int, queues: list[_LaneQueue]) -> ChunkSlice:
-        """The lane's next ranges below `limit`."""
+    def _take(self, queue: _LaneQueue, limit: int, queues: list[_LaneQueue]) -> list[ChunkSlice]:
+        """The lane's next ranges below `limit`, except for any that lie before its start."""
         task = queue.entries[0]
         assert isinstance(task, _Task)
         header, arrays = task.request.result(ChunkHeader)
@@ -191,7 +217,8 @@ class Prefetcher:
             )
             places = ChunkPlaces(lane, task.numbers, [0, *accumulate(header.rows)], keys)
             task.opened = self._opener.refs(header, arrays), places
-        (refs, places), first = task.opened, task.taken
+        refs, places = task.opened
+        first = max(task.taken, bisect_left(task.numbers, queue.group.starts[queue.number]))
         task.taken = bisect_left(task.numbers, limit)
         self._report(queue, partial(self._count, header, first, task.taken))
         if task.taken == len(task.numbers):
@@ -199,9 +226,11 @@ class Prefetcher:
             del queue.entries[0]
             # Before the last slice is yielded, since the caller may never ask for more.
             self._note_end_of_epoch(queues)
+        if first >= task.taken:
+            return []
         row_bytes = max(0, task.held / max(1, len(refs)) - self._opener.uncounted_bytes)
         start, stop = places.offsets[first], places.offsets[task.taken]
-        return ChunkSlice(refs, places, self._opener, header.containers, row_bytes, start, stop)
+        return [ChunkSlice(refs, places, self._opener, header.containers, row_bytes, start, stop)]
 
     def _report(self, queue: _LaneQueue, action: Callable[[], None]) -> None:
         self._lookahead.report(queue.epoch, action)
@@ -306,7 +335,9 @@ class Prefetcher:
             queues = [_LaneQueue(item, n, lane, self._epoch) for n, lane in item.lanes.items()]
             for queue in queues:
                 if (head := queue.first_from(item.starts[queue.number])) < sys.maxsize:
-                    queue.entries.append(_Gap(head))
+                    queue.entries.append(
+                        _Gap(queue.first_from(head - head % self._reading.call_ranges))
+                    )
             self._lanes = max(self._lanes, len(queues))
             self._open.append(queues)
         elif item is not None:
@@ -321,16 +352,18 @@ class Prefetcher:
             min(chunk_bytes, self._budget_per_task()),
             sizer.ranges(chunk_bytes),
         )
-        numbers = queue.lane.numbers(gap.head, self._task_ranges)
-        numbers = numbers[: bisect_left(numbers, gap.stop)]
+        reading, count = self._reading, self._task_ranges
+        numbers = queue.lane.numbers(gap.head, count + reading.call_ranges - 1)
+        stop = min(gap.stop, reading.call_end(numbers[:count][-1] + 1))
+        numbers = numbers[: bisect_left(numbers, stop)]
         credit = max(sizer.credit(len(numbers), least), 2 * gap.needs)
         if budget is not None and self._held + credit > budget:
             return False
         if self._held + credit > self._reading.budget:
             # Take only what this turn uses up, so that one chunk at most is beyond the budget.
-            numbers = numbers[: bisect_left(numbers, limit)]
+            numbers = numbers[: bisect_left(numbers, reading.call_end(limit))]
         request = Request(
-            queue.lane.task(numbers, queue.group.key, credit, self._reading.late_start),
+            reading.task(queue.lane, numbers, queue.group.key, credit),
             gap.stream if gap.stream is not None else self._stream_for(queue),
             priority=Priority.SOON if gap.left_out else Priority.READ,
             expected_bytes=sizer.expected_bytes(len(numbers)),

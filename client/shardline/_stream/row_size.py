@@ -7,7 +7,6 @@ rank the same estimate.
 
 from collections.abc import Iterator
 from contextlib import closing
-from itertools import pairwise
 
 import numpy as np
 
@@ -41,9 +40,8 @@ def row_bytes(catalog: Catalog, budget: int) -> float:
 def _means(found: Iterator[ChunkSlice]) -> Iterator[float]:
     """The mean row size of each range that has a good row."""
     for each in found:
-        for start, stop in pairwise(each.places.offsets):
-            if count := len(good := each.refs[start:stop].without_holes()):
-                yield (int(row_sizes(good).sum()) - count * each.opener.uncounted_bytes) / count
+        for good in each.good_rows_by_range():
+            yield (int(row_sizes(good).sum()) - len(good) * each.opener.uncounted_bytes) / len(good)
 
 
 def _lanes(catalog: Catalog) -> Iterator[Lane]:
@@ -59,8 +57,8 @@ def _lanes(catalog: Catalog) -> Iterator[Lane]:
             yield PartialStreamLane(chosen, shard, Cut(), numbers, np.empty(len(numbers), object))
     else:
         table = catalog.index(chosen, Cut())
-        ranges = _spread(table.firsts[-1], _RANGES)
-        yield RangeLane(chosen, table, Selection.whole(ranges, table.counts_of(ranges)))
+        ranges = (ids := table.with_rows())[_spread(len(ids), _RANGES)]
+        yield RangeLane(chosen, table, Selection.whole(ranges, table.rows_of(ranges)))
 
 
 def _spread(count: int, most: int) -> Ints:

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 from shardline_loader.errors import Error, ServiceError
-from shardline_loader.plan import MixSchedule, Position
+from shardline_loader.plan import MixSchedule
 from shardline_loader.shards import Access
 from shardline_workers.pipeline import Pipeline
 
@@ -34,7 +34,7 @@ from .delivery import Delivery, Step
 from .lookahead import Lookahead
 from .mix import mixed_plans
 from .shuffle import REF_BYTES
-from .stream import Batching, DatasetStream
+from .stream import Batching, DatasetStream, Start
 
 # What shuffle=True aims for. Saved states keep their own size, so these may change.
 _AUTO_BUFFER_BYTES, _AUTO_BUFFER_ROWS = 256 * 2**20, 100_000
@@ -93,17 +93,18 @@ class Session:
             return [catalog.listed() for catalog in catalogs]
 
     def read_as(self, catalogs: list[Catalog], accesses: Sequence[Access]) -> None:
-        """From now on, read in the order of a restored state."""
+        """From now on, read in the order of a restored state, which may lack the last datasets."""
         self.catalogs = catalogs
-        for catalog, access in zip(catalogs, accesses, strict=True):
+        for catalog, access in zip(catalogs, accesses, strict=False):
             catalog.read_as(access)
 
-    def windows(self, shuffle: bool | int) -> list[int]:
-        """Each dataset's shuffle buffer size, in rows. A Mix divides the buffer by weight."""
-        if shuffle is not True:
-            return [max(1, round(shuffle * weight)) if shuffle else 0 for weight in self.weights]
+    def window(self, number: int, shuffle: bool | int) -> int:
+        """A dataset's shuffle buffer size, in rows. A Mix divides the buffer by weight."""
+        weight = self.weights[number]
+        if shuffle is not True or not weight:
+            return max(1, round(shuffle * weight)) if shuffle else 0
         with self.asking():
-            return list(map(self._fitting_window, self.catalogs, self.weights))
+            return self._fitting_window(self.catalogs[number], weight)
 
     def _fitting_window(self, catalog: Catalog, weight: float) -> int:
         try:
@@ -135,29 +136,28 @@ class Session:
         return max(0, rows)
 
     def start(
-        self,
-        positions: Sequence[Position],
-        windows: Sequence[int],
-        mixed: int,
-        rank: int,
-        device: Device | None,
+        self, starts: Sequence[Start], mixed: int, rank: int, world_size: int, device: Device | None
     ) -> None:
-        """Start reading at these positions. `mixed` counts the rows already taken from a Mix."""
+        """Start reading each dataset whose weight is not 0. `mixed` is as in a Cursor."""
         batching, stats, streams = self._batching, self._stats, self._streams
+        positions = [start.position for start in starts]
         self._lookahead = lookahead = Lookahead(None if batching.repeat else positions[0].epoch)
-        for catalog, weight, window, position in zip(
-            self.catalogs, self.weights, windows, positions, strict=True
-        ):
-            streams.append(
-                DatasetStream(catalog, weight, window, position, rank, batching, stats, lookahead)
-            )
+        stats.buffer_size, self._rows_before = 0, stats.rows_used
+        for catalog, weight, start in zip(self.catalogs, self.weights, starts, strict=True):
+            if weight:
+                streams.append(
+                    DatasetStream(catalog, weight, start, rank, batching, stats, lookahead)
+                )
+                stats.buffer_size += start.shuffle
         assembler = Assembler(streams, batching, rank, not (device and device.widens), stats)
+        most = assembler.most_batches
         if self._mix:
-            schedule = MixSchedule(self.weights, batching.seed, positions[0].segment.world_size)
-            plans = mixed_plans(streams, schedule, rank, mixed, batching, assembler.most_batches)
+            schedule = MixSchedule(list(filter(None, self.weights)), batching.seed, world_size)
+            plans = mixed_plans(streams, schedule, positions, rank, mixed, batching, most)
         else:
-            plans = batches.plans(streams[0], rank, batching, assembler.most_batches)
-        stats.buffer_size, self._rows_before = sum(windows), stats.rows_used
+            plans = batches.plans(streams[0], rank, batching, most)
+            if (grouping := starts[0].grouping) and grouping.row is not None:
+                plans = batches.counting_rows(plans, mixed, batching.batch_size)
         stats.local = self._remote is None
         self.delivery = Delivery(
             streams, plans, assembler, device, lookahead, batching.options, stats

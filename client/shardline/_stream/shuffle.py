@@ -12,7 +12,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
-from shardline_loader.data import Ints, Refs
+from shardline_loader.data import Refs
 from shardline_loader.errors import Error, Refused
 from shardline_loader.plan import Bookmark, Position
 
@@ -30,7 +30,7 @@ class Rules:
     """A ShuffleBuffer's settings and callbacks."""
 
     size: int  # of a window, or 0 without shuffling
-    shuffle: Callable[[Ints, Position, int], None]  # in place, by the epoch's start and rows before
+    shuffle: Callable[[Refs, Position, int], None]  # in place, by the epoch's start and rows before
     on_epoch_end: Callable[[int], None]  # called with the epoch's number of rows
     on_filling: Callable[[int], None]  # called with the first window's rows so far
     max_bytes: float
@@ -110,7 +110,7 @@ class ShuffleBuffer:
         refs, contents.parts = Refs.joined(contents.parts), []
         if window.shuffled:
             # This may change a part of a chunk's references, but no other window has that part.
-            self._rules.shuffle(refs.index, window.start, window.rows_before)
+            self._rules.shuffle(refs, window.start, window.rows_before)
             self.window_bytes = max(self.window_bytes, int(contents.bytes))
         self._starting = False
         self._current, self._rest = contents, refs[self._to_discard :]

@@ -5,16 +5,19 @@ import math
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Literal, NamedTuple
 
+from shardline_loader.data import Refs
 from shardline_loader.errors import Refused
-from shardline_loader.plan import Group, Plan, Position, Purpose, derive
+from shardline_loader.plan import Buckets, Group, Grouping, Plan, Position
 
 from .._options import Options
 from .._stats import LoaderStats
 from .catalog import Catalog, NoRecords
 from .late import LateStages
+from .lengths import lengths_in, measure
 from .lookahead import Lookahead
 from .prefetch import Prefetcher, Reading
 from .runs import RowQueue, Run, Waiting
@@ -22,6 +25,8 @@ from .shuffle import REF_BYTES, Rules, ShuffleBuffer
 
 _EMPTY_EPOCHS_PER_RANK = 32
 _QUIET_SECONDS = 10.0
+# A Batched call may get ranges for this many records, and at least this many ranges.
+_CALL_RECORDS, _CALL_RANGES = 512, 4
 
 _log = logging.getLogger("shardline")
 
@@ -37,35 +42,44 @@ class Batching:
     even: bool
     skip_errors: int
     options: Options
+    origin: bool = False
+
+
+class Start(NamedTuple):
+    """Where and how one dataset's stream starts."""
+
+    position: Position
+    shuffle: int  # the size of its shuffle buffer in rows, or 0
+    memory: float  # its fraction of the buffer's memory limit
+    grouping: Grouping | None
 
 
 class DatasetStream:
-    """One dataset's shuffled rows for this rank, in `rows`: from `position` on, through all epochs.
+    """One dataset's shuffled rows for this rank, in `rows`: from `begin` on, through all epochs.
 
     A stream is *counted* if the number of rows in an epoch is known, so that every rank's position
     follows from row counts. It is not counted with Filter or FlatMap, or when a single rank reads
     shards that can't seek (such as compressed ones), and so has no need to index them.
 
-    `weight` is the dataset's fraction of a Mix, and so of the memory limits. `shuffle` is the size
-    of its shuffle buffer in rows, or 0.
+    `weight` is the dataset's fraction of a Mix, and so of the prefetching.
     """
 
     def __init__(
         self,
         catalog: Catalog,
         weight: float,
-        shuffle: int,
-        position: Position,
+        begin: Start,
         rank: int,
         batching: Batching,
         stats: LoaderStats,
         lookahead: Lookahead,
     ) -> None:
         self.catalog, self._rank, self._batching = catalog, rank, batching
+        (position, shuffle, memory, grouping), manifest = begin, catalog.manifest
         self._empty_epochs, self._world_size = 0, position.segment.world_size
         alone = len(position.history) == 1 and position.segment.world_size == 1
         findable = position.bookmark is not None or position.segment.rows == 0
-        uncounted = catalog.manifest.streamed and alone and findable
+        uncounted = manifest.streamed and alone and findable and not manifest.has_subset
         table = None if uncounted else catalog.table(shuffle)
         self.records = table.total if table else 0
         self.counted = not uncounted and not catalog.pipeline.changes_row_count
@@ -83,30 +97,52 @@ class DatasetStream:
         start = position
         if self.counted:
             position = position.of_rank(rank, self.records)
-        # Each dataset of a Mix gets its own seed, or those of equal size would have the same order.
-        number = catalog.pipeline.in_mix
-        seed = derive(batching.seed, Purpose.MIX, number) if number else batching.seed
-        self._plan = plan = Plan(catalog.manifest, table, shuffle, seed)
+        options, service, job = batching.options, catalog.service(), catalog.job()
+        pipeline, max_bytes = catalog.pipeline, options.max_buffer_bytes * memory
+        self._bucket_by = grouping.bucket_by if grouping else None
+        late_start = None
+        if shuffle:  # buckets depend on what the buffer holds, so that must not vary
+            late_start = catalog.late_start_for(shuffle, 0 if self._bucket_by else max_bytes)
+        call_ranges = max(_CALL_RANGES, _CALL_RECORDS // manifest.cut(shuffle).records)
+        reading = Reading(
+            late_start,
+            max(1, int(options.prefetch_bytes * weight)),
+            options.prefetch_batches * batching.batch_size * weight,
+            origin=batching.origin,
+            shuffled=bool(shuffle),
+            packed=pipeline.counts_packed_rows,
+            call_ranges=call_ranges if pipeline.shares_calls else 1,
+        )
+        lean = catalog.leanest_late_start() if shuffle else None
+        measuring = replace(reading, late_start=lean, batch_rows=0.0, origin=False)
+        self._plan = plan = Plan(
+            manifest,
+            table,
+            shuffle,
+            batching.seed,
+            pipeline.in_mix,
+            grouping,
+            partial(measure, catalog, measuring),
+        )
         bookmark, groups = plan.open(position, rank)
         # Where the stream is before its first row.
         rows = bookmark.rows_before + bookmark.emitted
         self.start = start if self.counted else start.with_rows(rows, bookmark)
-        options, service, job = batching.options, catalog.service(), catalog.job()
-        reading = Reading(
-            catalog.late_start_for(shuffle, options.max_buffer_bytes * weight) if shuffle else None,
-            max(1, int(options.prefetch_bytes * weight)),
-            options.prefetch_batches * batching.batch_size * weight,
-        )
+        self._buckets = None
+        if grouping and self._bucket_by is not None and shuffle > 1:
+            self._buckets = Buckets(
+                grouping, batching.seed, self._world_size, rank, bookmark.emitted
+            )
         epochs = self._epochs(position, groups)
         self._prefetcher = Prefetcher(service, job, epochs, reading, stats, lookahead)
         logs_filling = shuffle and options.progress and not stats.batches
         self._quiet_until = time.monotonic() + _QUIET_SECONDS if logs_filling else math.inf
         rules = Rules(
             size=shuffle,
-            shuffle=lambda rows, start, before: plan.shuffle_window(rows, start, rank, before),
+            shuffle=self._shuffle,
             on_epoch_end=self._on_epoch_end,
             on_filling=self._on_filling,
-            max_bytes=int(options.max_buffer_bytes * weight),
+            max_bytes=int(max_bytes),
             rows_expected=position.segment.rows_for(rank, self.records) if self.counted else 0,
             skip_errors=batching.skip_errors,
             repeat=batching.repeat,
@@ -114,7 +150,7 @@ class DatasetStream:
         self.buffer = ShuffleBuffer(iter(self._prefetcher), bookmark, rules)
         self.late: LateStages | None = None
         if reading.late_start is not None:
-            shards, allowed = catalog.manifest.shards, batching.skip_errors
+            shards, allowed = manifest.shards, batching.skip_errors
             self.late = LateStages(self.buffer, service, job, shards, reading, allowed, stats)
         self.rows = RowQueue(self._take)
         self.row_bytes = 0  # the least that a row takes in a batch, once that is known
@@ -141,6 +177,12 @@ class DatasetStream:
             self._check_batch_size()
         return run
 
+    def _shuffle(self, window: Refs, start: Position, rows_before: int) -> None:
+        self._plan.shuffle_window(window.index, start, self._rank, rows_before)
+        if self._buckets and self._bucket_by is not None:
+            lengths = lengths_in(window, self._bucket_by)
+            self._buckets.sort(window.index, lengths, start.epoch, rows_before)
+
     def _epochs(
         self, start: Position, groups: Iterator[Group] | None
     ) -> Iterator[Group | Position]:
@@ -150,9 +192,10 @@ class DatasetStream:
             if groups is None:
                 groups = self._plan.open(start, self._rank)[1]
             yield from groups
-            start, groups = self._following(start), None
+            start, groups = self.following(start), None
 
-    def _following(self, start: Position) -> Position:
+    def following(self, start: Position) -> Position:
+        """The start of the next epoch."""
         if self._batching.repeat:
             return start.following(self.records)
         return Position(start.epoch + 1).at_world_size(self._world_size)

@@ -32,7 +32,7 @@ from .columns import (
     unpadded,
 )
 from .encode import Allocate, Packed, pack, private_bytes
-from .gather import Unpacker, repack, row_sizes, unpack, unpack_spans
+from .gather import Unpacker, lengths_of, repack, row_sizes, unpack, unpack_spans
 from .layout import SPAN_BYTES, ColumnLayout, Layout, difference
 from .refs import Refs
 
@@ -61,6 +61,7 @@ __all__ = [
     "decode_batches",
     "difference",
     "encode_batches",
+    "lengths_of",
     "nbytes",
     "object_codec",
     "objects",

@@ -239,3 +239,15 @@ def repack(refs: Refs) -> Packed:
         rows.copy_parts(number, own, data[start : starts[-1]])
         start = int(starts[-1])
     return Packed(rows.layout, rows.names, rows.count, data)
+
+
+def lengths_of(refs: Refs, name: str) -> Array | None:
+    """Each row's length in this column: its items, its bytes, or its one number. Otherwise None."""
+    rows = _Rows(refs)
+    for number, form in enumerate(rows.layout):
+        if form.name == name and form.has_variable_part:
+            return rows.lengths_and_sizes(number)[0 if form.has_lengths else 1]
+        if form.name == name and not form.shape and np.dtype(form.dtype).kind in "iuf":
+            values: Array = unpack(refs, leave_out=set(rows.names) - {name})[name]
+            return values
+    return None

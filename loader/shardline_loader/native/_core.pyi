@@ -62,6 +62,11 @@ def weigh_record(data: _Buffer, /) -> tuple[int, int]:
 def slice_bytes(data: _Buffer, starts: _Array, stops: _Array, /) -> list[bytes]:
     """Copy each span to a bytes object."""
 
+def copy_spans(
+    data: _Buffer, starts: _Array, stops: _Array, out: _Array, places: _Array, /
+) -> None:
+    """Copy each span to the byte of `out` that `places` has for it."""
+
 def gather_bytes(data: _Buffer, starts: _Array, size: int, out: _Array, /) -> None:
     """Copy `size` bytes from each start."""
 

@@ -4,10 +4,12 @@ The plan is a pure function of the list of shards, the settings and the position
 communicate, and a checkpoint is a few numbers.
 
 - order.py: the order of an epoch's records (`Plan`). Start here.
-- rank_shares.py: which of those records each rank gets, its *share*.
+- rank_shares.py: which of those records each rank gets, its *share*. turns.py does that for
+  interleave=True.
+- buckets.py: reorders a shuffle window by length.
 - position.py: the position that is saved, and how many rows each rank gets.
 - selection.py: a compact sequence of records, which the files above slice and merge.
-- lanes.py: turns a rank's share into read tasks.
+- lanes.py: makes a rank's share into read tasks.
 - mix_schedule.py: which dataset of a Mix (a weighted blend of datasets) supplies each row.
 - seeds.py: derived seeds and permutations.
 
@@ -32,9 +34,9 @@ in one window. The first two steps are:
     rank 1 delivers:  [9, 16, 8] [13, 10, 12]
 
 Now the job saves a checkpoint. Both ranks have the same position, which says that 2 ranks, counted
-from rank 0, have delivered 12 rows. (The empty list is only used by a Mix.)
+from rank 0, have delivered 12 rows.
 
-    {"epoch": 0, "history": [[2, 0, 12, []]]}
+    {"epoch": 0, "history": [[2, 0, 12]]}
 
 The job resumes with three ranks. Each recomputes all of the above from the position, and removes
 the 12 delivered records from the epoch's order:
@@ -51,18 +53,22 @@ So the epoch delivers every record exactly once. tests/plan/test_worked_example.
 numbers.
 """
 
+from .buckets import Buckets, Lengths
 from .lanes import Lane, PartialStreamLane, RangeLane
-from .mix_schedule import MixSchedule
+from .mix_schedule import MixSchedule, arcs
 from .order import Group, Plan
-from .position import Bookmark, Count, Place, Position, Segment
+from .position import Bookmark, Count, Grouping, Place, Position, Segment
 from .seeds import Purpose, derive, permutation
 from .selection import Selection
 
 __all__ = [
     "Bookmark",
+    "Buckets",
     "Count",
     "Group",
+    "Grouping",
     "Lane",
+    "Lengths",
     "MixSchedule",
     "PartialStreamLane",
     "Place",
@@ -72,6 +78,7 @@ __all__ = [
     "RangeLane",
     "Segment",
     "Selection",
+    "arcs",
     "derive",
     "permutation",
 ]

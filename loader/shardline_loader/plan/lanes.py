@@ -29,11 +29,12 @@ class Lane(ABC):
         """The lane's first `count` range numbers that are `start` or more."""
 
     @abstractmethod
-    def task(self, numbers: Sequence[int], key: int, credit: int, late_start: int | None) -> Read:
-        """The task that reads these ranges, within `credit` bytes. `key` seeds the transforms.
+    def task(self, numbers: Sequence[int], key: int, credit: int) -> Read:
+        """The task that reads these ranges, within `credit` bytes. `key` seeds the transforms."""
 
-        It runs the stages before `late_start`, or all of them.
-        """
+    def rows(self, numbers: Sequence[int]) -> list[int]:
+        """The rows that each of these ranges was counted for, or nothing if they were not."""
+        return []
 
 
 class RangeLane(Lane):
@@ -41,24 +42,27 @@ class RangeLane(Lane):
 
     def __init__(self, manifest: Manifest, table: RangeTable, share: Selection) -> None:
         self._manifest, self._table, self._share = manifest, table, share
-        self._page = 0, np.empty(0, RANGE), dict[int, bytes]()
+        self._page = 0, np.empty(0, RANGE)
 
     def numbers(self, start: int, count: int) -> Sequence[int]:
         return range(len(self._share.ids))[start : start + count]
 
-    def task(self, numbers: Sequence[int], key: int, credit: int, late_start: int | None) -> Read:
+    def rows(self, numbers: Sequence[int]) -> list[int]:
+        rows: list[int] = self._table.rows_of(self._share.ids[numbers]).tolist()
+        return rows
+
+    def task(self, numbers: Sequence[int], key: int, credit: int) -> Read:
         start, stop = numbers[0], numbers[-1] + 1
-        first, page, kept = self._page
+        first, page = self._page
         if not first <= start < stop <= first + len(page):
-            entries = slice(start, max(stop, start + _PAGE_RANGES))
-            described = self._table.describe(self._share.ids[entries])
-            first, page, kept = self._page = start, described, _kept(self._share.kept[entries])
-        ranges, skipped = page[start - first : stop - first], start - first
+            ids = self._share.ids[start : max(stop, start + _PAGE_RANGES)]
+            first, page = self._page = start, self._table.describe(ids)
+        ranges = page[start - first : stop - first]
         shards = {
             shard: self._manifest.shards[shard] for shard in dict.fromkeys(ranges["shard"].tolist())
         }
-        kept = {n - skipped: own for n, own in kept.items() if 0 <= n - skipped < len(ranges)}
-        return ReadRanges(shards, key, credit, kept, ranges.tobytes(), late_start)
+        kept = _kept(self._share.kept[start:stop])
+        return ReadRanges(shards, key, credit, kept, ranges.tobytes())
 
 
 class StreamLane(Lane):
@@ -72,22 +76,34 @@ class StreamLane(Lane):
     def numbers(self, start: int, count: int) -> Sequence[int]:
         return range(start, start + count)
 
-    def task(self, numbers: Sequence[int], key: int, credit: int, late_start: int | None) -> Read:
-        kept = self._kept(numbers)
-        return ReadStream(self._shards, key, credit, kept, list(numbers), self._cut, late_start)
+    def task(self, numbers: Sequence[int], key: int, credit: int) -> Read:
+        return ReadStream(self._shards, key, credit, self._kept(numbers), list(numbers), self._cut)
 
     def _kept(self, numbers: Sequence[int]) -> dict[int, bytes]:
         return {}
 
 
 class PartialStreamLane(StreamLane):
-    """Selected ranges of a streamed shard, in order. `kept` is as in a Selection."""
+    """Selected ranges of a streamed shard, in order.
+
+    `kept` is as in a Selection, and `rows` has each whole range's number of rows, if that is known.
+    """
 
     def __init__(
-        self, manifest: Manifest, shard: int, cut: Cut, numbers: Ints, kept: Array
+        self,
+        manifest: Manifest,
+        shard: int,
+        cut: Cut,
+        numbers: Ints,
+        kept: Array,
+        rows: Ints | None = None,
     ) -> None:
         super().__init__(manifest, shard, cut)
-        self._numbers, self._records = numbers, kept
+        self._numbers, self._records, self._rows = numbers, kept, rows
+
+    def rows(self, numbers: Sequence[int]) -> list[int]:
+        entries = np.searchsorted(self._numbers, numbers)
+        return [] if self._rows is None else self._rows[entries].tolist()
 
     def numbers(self, start: int, count: int) -> Sequence[int]:
         first = np.searchsorted(self._numbers, start)
@@ -99,4 +115,5 @@ class PartialStreamLane(StreamLane):
 
 
 def _kept(kept: Array) -> dict[int, bytes]:
-    return {entry: records.tobytes() for entry, records in enumerate(kept) if records is not None}
+    parts = enumerate(kept.tolist())
+    return {entry: np.asarray(rows).tobytes() for entry, rows in parts if rows is not None}

@@ -9,19 +9,22 @@ shards of a group, which both mixes them and spreads the work over the workers. 
 this order, so it must never change.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 
 from ..data import Array, Ints, runs
 from ..native import _core
 from ..shards import Manifest, RangeTable
+from .buckets import Buckets, Lengths
 from .lanes import Lane, PartialStreamLane, RangeLane, StreamLane
-from .position import Bookmark, Place, Position
+from .position import Bookmark, Grouping, Place, Position
 from .rank_shares import share_of
 from .seeds import Purpose, derive, permutation
 from .selection import Selection
+from .turns import after_turns, turns_of
 
 _LANES = 16  # the most streamed shards that are interleaved
 
@@ -41,22 +44,36 @@ class Group:
     key: int  # seeds the random draws of the records' transforms
 
 
+# Reads the groups, and gives each row's length in this column.
+Measure: TypeAlias = Callable[[Iterator[Group], str], Lengths]
+
+
 class Plan:
     """The read order of one dataset, for any epoch, rank and position.
 
     `shuffle` is the size of a shuffle window in rows, or 0. `table` is None if the records were not
     counted. That works only for a single rank that reads streamed shards, from the start or from a
-    bookmark.
+    bookmark. `seed` is the loader's, and `in_mix` the dataset's number in a Mix. `grouping` is that
+    of the current segment. `measure` is needed to go on after an earlier segment with buckets.
     """
 
     def __init__(
-        self, manifest: Manifest, table: RangeTable | None, shuffle: int, seed: int
+        self,
+        manifest: Manifest,
+        table: RangeTable | None,
+        shuffle: int,
+        seed: int,
+        in_mix: int | None = None,
+        grouping: Grouping | None = None,
+        measure: Measure | None = None,
     ) -> None:
         self.manifest, self.table, self.shuffle = manifest, table, shuffle
-        self._seed = seed
+        self._loader_seed, self._grouping, self._measure = seed, grouping, measure
+        # Each dataset of a Mix gets its own seed, or those of equal size would have the same order.
+        self._seed = derive(seed, Purpose.MIX, in_mix) if in_mix else seed
         self._cut = manifest.cut(shuffle)
         self._lanes = _LANES if shuffle else 1
-        self._turn = max(4, 32 // self._cut.records)
+        self._turn = 1 if manifest.pack_length else max(4, 32 // self._cut.records)
 
     def shuffle_window(self, rows: Ints, start: Position, rank: int, rows_before: int) -> None:
         """Put a window's `rows` into the order in which they are emitted, in place."""
@@ -70,19 +87,23 @@ class Plan:
         if self.table is None:
             lanes = self._whole_streams(shards, bookmark.place.group)
         else:
-            share = self._share(*self._remaining(position, shards), position, rank)
+            share = self._share(*self._remaining(position, shards), position, rank, self._grouping)
             if position.bookmark is None:
                 bookmark = self._bookmark_after(
                     share, shards, position.segment.rows_for(rank, position.segment.rows)
                 )
             lanes = self._lanes_of(share, shards)
-        key = derive(self._seed, Purpose.RECORD, position.epoch)
-        groups = (
-            Group(number, group, self._starts(number, group, bookmark.place), self._turn, key)
+        return bookmark, self._groups(lanes, position.epoch, bookmark.place)
+
+    def _groups(
+        self, lanes: Iterator[tuple[int, dict[int, Lane]]], epoch: int, place: Place
+    ) -> Iterator[Group]:
+        key = derive(self._seed, Purpose.RECORD, epoch)
+        return (
+            Group(number, group, self._starts(number, group, place), self._turn, key)
             for number, group in lanes
-            if number >= bookmark.place.group
+            if number >= place.group
         )
-        return bookmark, groups
 
     def _permuted(self, count: int, epoch: int) -> Ints:
         if not self.shuffle:
@@ -103,40 +124,58 @@ class Plan:
             ids = runs(firsts[shards], np.diff(firsts)[shards])
         else:
             ids = self._permuted(firsts[-1], position.epoch)
-        remaining = Selection.whole(ids, self.table.counts_of(ids))
         places = np.empty_like(ids)
         places[ids] = np.arange(len(ids))
+        remaining = Selection.whole(ids, self.table.rows_of(ids))
+        if not remaining.counts.all():
+            remaining = remaining.entries(remaining.counts > 0)
         for segments in range(1, len(position.history)):
             earlier = Position(position.epoch, position.history[:segments])
+            if (grouping := earlier.segment.grouping) and grouping.bucket_by is None:
+                remaining = after_turns(earlier.segment, remaining, grouping.size)
+                continue
             # Only the ranks that get a row, since a state may name millions.
             first, size = earlier.segment.first_rank, earlier.segment.world_size
             ranks = ((first + turn) % size for turn in range(min(size, max(1, remaining.rows))))
             undelivered = [
-                self._undelivered(
-                    self._share(remaining, places, earlier, rank), earlier, rank, shards
-                )
-                for rank in ranks
+                self._undelivered(remaining, places, earlier, rank, shards) for rank in ranks
             ]
             remaining = Selection.joined(undelivered, places)
         return remaining, places
 
     def _share(
-        self, remaining: Selection, places: Ints, position: Position, rank: int
+        self,
+        remaining: Selection,
+        places: Ints,
+        position: Position,
+        rank: int,
+        grouping: Grouping | None,
     ) -> Selection:
+        if grouping and grouping.bucket_by is None:
+            return turns_of(rank, position.segment, remaining, places, grouping.size)
         offset = derive(self._seed, Purpose.SHARE, position.epoch) if self.shuffle else 0
         return share_of(rank, position.segment, remaining, places, offset)
 
     def _undelivered(
-        self, share: Selection, position: Position, rank: int, shards: Ints
+        self, remaining: Selection, places: Ints, position: Position, rank: int, shards: Ints
     ) -> Selection:
         """The records of a rank's share that it has not yet delivered."""
-        delivered = min(position.segment.taken(rank), share.rows)
+        segment, grouping = position.segment, position.segment.grouping
+        share = self._in_read_order(self._share(remaining, places, position, rank, None), shards)
+        delivered = min(segment.taken(rank), share.rows)
         before, emitted = self._window_at(delivered)
         order = np.arange(min(self.shuffle, share.rows - before))
         self.shuffle_window(order, position, rank, before)
+        if grouping and grouping.bucket_by is not None and 0 < emitted < len(order):
+            assert self._measure is not None
+            window = Selection.joined([share.between(before, before + len(order))], places)
+            groups = self._groups(self._lanes_of(window, shards), position.epoch, Place())
+            lengths = self._measure(groups, grouping.bucket_by).at(order)
+            buckets = Buckets(grouping, self._loader_seed, segment.world_size, rank, emitted)
+            buckets.sort(order, lengths, position.epoch, before)
         gone = np.zeros(len(order), bool)
         gone[order[:emitted]] = True
-        return self._in_read_order(share, shards).without(before, gone)
+        return share.without(before, gone)
 
     def _window_at(self, delivered: int) -> tuple[int, int]:
         """Split a count of rows into those of finished windows and those of the current one."""
@@ -208,8 +247,9 @@ class Plan:
             for lane in np.unique(lanes[start:stop]).tolist():
                 own = start + np.flatnonzero(lanes[start:stop] == lane)
                 shard = int(shards[self._group_start(group) + lane])
+                rows = self.table.rows_of(share.ids[own])
                 found[lane] = PartialStreamLane(
-                    self.manifest, shard, self._cut, numbers[own], share.kept[own]
+                    self.manifest, shard, self._cut, numbers[own], share.kept[own], rows
                 )
             yield group, found
 

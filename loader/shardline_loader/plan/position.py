@@ -19,14 +19,30 @@ Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 Index = Annotated[int, Meta(ge=0, le=2**53)]
 
 
-class Segment(Struct, frozen=True, array_like=True, forbid_unknown_fields=True):
-    """The part of an epoch that was read at one world size. A resize starts a new segment."""
+_Point = Annotated[int, Meta(ge=0)]
+WHOLE_CIRCLE = 0, 2**64 - 1
+
+
+class Grouping(Struct, frozen=True, array_like=True, forbid_unknown_fields=True):
+    """The settings of `bucket_by` or `interleave`, under which the batch size affects the order."""
+
+    size: Annotated[int, Meta(ge=1, le=2**31)]  # rows in a bucket, or in a rank's turn
+    bucket_by: str | None = None  # None for interleave
+    # For buckets in a Mix: the first and last point of the dataset's arc (see mix_schedule.py).
+    arc: tuple[_Point, _Point] = WHOLE_CIRCLE
+    # For buckets with repeat=True: how many rows each rank has delivered, of all datasets.
+    row: Index | None = None
+
+
+class Segment(Struct, frozen=True, array_like=True, forbid_unknown_fields=True, omit_defaults=True):
+    """The part of an epoch that was read at one world size, and with one Grouping or none."""
 
     world_size: Annotated[int, Meta(ge=1, le=2**24)]
     first_rank: Count = 0  # gets the first row; repeat=True carries the round-robin across epochs
     rows: Count = 0  # delivered so far, by all ranks together
     # In a Mix, each rank's rows beyond its part of `rows`. They may reach into later epochs.
     ahead: tuple[Annotated[int, Meta(ge=0, le=2**16)], ...] = ()
+    grouping: Grouping | None = None  # set when the segment ends; until then it is the loader's
 
     @property
     def begun(self) -> bool:
@@ -46,7 +62,9 @@ class Segment(Struct, frozen=True, array_like=True, forbid_unknown_fields=True):
         """What carries over into the next epoch, if this segment had `rows` rows in this one."""
         ahead = [max(0, self.taken(r) - self.rows_for(r, rows)) for r in range(len(self.ahead))]
         first_rank = (self.first_rank + rows) % self.world_size
-        return Segment(self.world_size, first_rank, 0, tuple(ahead) if any(ahead) else ())
+        return replace(
+            self, first_rank=first_rank, rows=0, ahead=tuple(ahead) if any(ahead) else ()
+        )
 
     def rows_for(self, rank: int, rows: int) -> int:
         """How many of the first `rows` rows go to this rank."""
@@ -100,14 +118,21 @@ class Position(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tr
             total -= segment.taken_of(total)
         return total
 
-    def at_world_size(self, world_size: int) -> "Position":
+    @property
+    def begun(self) -> bool:
+        """Whether a row of this epoch has been delivered."""
+        return any(segment.begun for segment in self.history)
+
+    def at_world_size(self, world_size: int, grouping: Grouping | None = None) -> "Position":
         """This position, with a new segment if the world size has changed."""
         if self.history and self.segment.world_size == world_size:
             return self
-        return Position(
-            self.epoch,
-            (*(segment for segment in self.history if segment.begun), Segment(world_size)),
-        )
+        return self.with_new_segment(world_size, grouping)
+
+    def with_new_segment(self, world_size: int, grouping: Grouping | None) -> "Position":
+        """End the current segment, which was read with `grouping`."""
+        ended = [*self.history[:-1], *(replace(s, grouping=grouping) for s in self.history[-1:])]
+        return Position(self.epoch, (*(s for s in ended if s.begun), Segment(world_size)))
 
     def with_rows(self, rows: int, bookmark: Bookmark | None = None) -> Self:
         """This position, with the current segment's delivered rows set to `rows`."""

@@ -27,6 +27,8 @@ class Purpose(IntEnum):
     MIX = 4
     SHARE = 5
     BATCH = 6
+    SPLIT = 7
+    BUCKET = 8
 
 
 def derive(key: Key, *parts: Any) -> Key:

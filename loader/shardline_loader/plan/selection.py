@@ -14,7 +14,8 @@ class Selection:
     """An ordered list of entries, each a range (consecutive records of a shard) or part of one.
 
     Entry i has `counts[i]` records, at least one, of the range `ids[i]` of a RangeTable. `kept[i]`
-    is None if that is the whole range, and otherwise lists the records' indexes within the range.
+    is None if that is the whole range, and otherwise lists the records' indexes within the range:
+    as uint32, or as anything that `np.asarray` turns into those.
     """
 
     ids: Ints
@@ -84,6 +85,6 @@ class Selection:
         """Narrow an entry in place, which is allowed only while a Selection is being built."""
         if (records := self.kept[entry]) is None:
             records = np.arange(self.counts[entry], dtype="<u4")
-        records = records[which]
+        records = np.asarray(records)[which]
         if len(records) < self.counts[entry]:
             self.kept[entry], self.counts[entry] = records.copy(), len(records)

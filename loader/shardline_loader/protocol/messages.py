@@ -14,7 +14,7 @@ from msgspec import DecodeError, Meta, Struct, msgpack
 
 from .reports import BrokerReport, ClientStats, HostReport, JobReport
 
-PROTOCOL = 2
+PROTOCOL = 3
 
 
 class _Message(Struct, frozen=True, tag=True, array_like=True):

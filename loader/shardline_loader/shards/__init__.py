@@ -1,20 +1,31 @@
 """Describes a dataset's shards (files), without reading them.
 
 manifest.py has the list of shards, and picks the size of their ranges. ranges.py cuts shards into
-ranges: runs of consecutive records, which are the unit of shuffling and of reading.
+ranges: runs of consecutive records, which are the unit of shuffling and of reading. narrowing.py
+applies slices and random splits to a manifest, and subset.py says which records those keep.
 """
 
-from .manifest import Access, Compression, Manifest, Shard, is_url
+from .manifest import Access, Compression, Manifest, Shard, Term, is_url
+from .narrowing import Choice, RandomPart, describe, kept_in, narrowed
 from .ranges import RANGE, Cut, Cutter, RangeTable
+from .subset import kept_among, kept_before
 
 __all__ = [
     "RANGE",
     "Access",
+    "Choice",
     "Compression",
     "Cut",
     "Cutter",
     "Manifest",
+    "RandomPart",
     "RangeTable",
     "Shard",
+    "Term",
+    "describe",
     "is_url",
+    "kept_among",
+    "kept_before",
+    "kept_in",
+    "narrowed",
 ]

@@ -9,6 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from .ranges import RANGE_BYTES, UNSHUFFLED_RANGE_RECORDS, Cut
+from .subset import Step
 
 Compression: TypeAlias = Literal["none", "gzip", "zlib"]
 # How uncompressed shards are read: by seeking to ranges, by seeking to the larger ranges that suit
@@ -17,6 +18,10 @@ Access: TypeAlias = Literal["ranges", "wide ranges", "streams"]
 
 _WIDE_RANGE_BYTES, _WIDE_RANGE_RECORDS = 2**20, 4096  # large, since each costs a request
 _RANGES_PER_WINDOW = 128
+# Documents are packed within a range, whose last rows are poorly filled. So a range needs many
+# documents, and many rows. These sizes are per item of a row.
+_PACKED_RECORDS, _PACKED_MIN_BYTES, _PACKED_MAX_BYTES = 1024, 512, 4096
+_PACKED_LENGTHS = 256, 8192  # beyond these, a range's size no longer follows the length
 _MAX_RANGES = 2**20
 # A generous guess at the compression ratio. Ranges are sized before the true ratio is known.
 _INFLATION = 8
@@ -37,6 +42,7 @@ class Shard(Struct, frozen=True, array_like=True, gc=False):
     digest: int  # a checksum of the first and last bytes, which a move leaves unchanged
     compression: Compression
     records: int | None = None  # the count in the dataset's metadata (as in TFDS), if any
+    subset: tuple[Step, ...] = ()  # picks the dataset's records, if it has only some
 
     @property
     def path(self) -> str:
@@ -47,6 +53,16 @@ class Shard(Struct, frozen=True, array_like=True, gc=False):
         return is_url(self.path)
 
 
+class Term(Struct, frozen=True, array_like=True):
+    """One part of a `split=`, such as "train[:95%]" in "train[:95%]+validation"."""
+
+    text: str
+    start: float | None = None
+    stop: float | None = None
+    unit: Literal["", "%", "shard"] = ""
+    shards: int = 0  # how many of the manifest's shards, in order, are its split's
+
+
 class Manifest(Struct, frozen=True):
     """A dataset's shards, in order, and how they are read."""
 
@@ -54,6 +70,13 @@ class Manifest(Struct, frozen=True):
     streamed: bool  # whether shards can only be read from their start
     wide: bool = False  # whether to use the larger ranges that suit remote storage
     unindexed_bytes: int = 0  # what counting the records would have to download
+    terms: list[Term] = []  # those of a `split=` with a slice, until the manifest is narrowed
+    pack_length: int = 0  # the length of the rows that a Pack makes, if there is one
+
+    @property
+    def has_subset(self) -> bool:
+        """Whether only some of the shards' records are read."""
+        return any(shard.subset for shard in self.shards)
 
     @property
     def access(self) -> Access:
@@ -68,7 +91,7 @@ class Manifest(Struct, frozen=True):
     def read_as(self, access: Access) -> "Manifest":
         """The same shards, read in this way."""
         streamed = access == "streams" or self._compressed
-        return Manifest(self.shards, streamed, access == "wide ranges", self.unindexed_bytes)
+        return replace(self, streamed=streamed, wide=access == "wide ranges")
 
     def relative_to(self, root: bytes) -> "Manifest":
         """Make the paths relative, if all are under `root`, so each worker can use its own root."""
@@ -95,6 +118,10 @@ class Manifest(Struct, frozen=True):
         compressed = sum(shard.size for shard in self.shards if shard.compression != "none")
         size = self.size + compressed * (_INFLATION - 1)
         min_bytes = max(1, size // _MAX_RANGES)
+        if self.pack_length:
+            length = sorted([self.pack_length, *_PACKED_LENGTHS])[1]
+            min_bytes = max(min_bytes, _PACKED_MIN_BYTES * length)
+            return Cut(_PACKED_RECORDS, min_bytes, max(_PACKED_MAX_BYTES * length, 2 * min_bytes))
         if self.wide:
             return Cut(_WIDE_RANGE_RECORDS, min_bytes, max(_WIDE_RANGE_BYTES, 2 * min_bytes))
         return Cut(records, min_bytes, max(RANGE_BYTES, 2 * min_bytes))

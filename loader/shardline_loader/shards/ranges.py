@@ -57,29 +57,46 @@ RANGE = np.dtype([(name, "<i8") for name in ("shard", "record", "count", "offset
 
 @dataclass(frozen=True)
 class RangeTable:
-    """Every range of a dataset. Shard `i` has the range ids `firsts[i]` up to `firsts[i + 1]`."""
+    """Every range of a dataset. Shard `i` has the range ids `firsts[i]` up to `firsts[i + 1]`.
+
+    The plan counts a range's *rows*. Those are its records, or those in a subset, or the rows that
+    a Pack makes of them.
+    """
 
     firsts: Ints
     records: Ints  # how many records come before each range, and then the total
     offsets: Ints  # the same for bytes
+    rows: Ints  # and for rows
 
     @classmethod
-    def of(cls, per_shard: Sequence[int] | Array, counts: Array, sizes: Array) -> Self:
-        """Build a table from each shard's number of ranges, and each range's records and bytes."""
-        return cls(offsets_of(per_shard), offsets_of(counts), offsets_of(sizes))
+    def of(
+        cls,
+        per_shard: Sequence[int] | Array,
+        counts: Array,
+        sizes: Array,
+        rows: Array | None = None,
+    ) -> Self:
+        """Takes each shard's number of ranges, and each range's records, bytes and rows."""
+        records = offsets_of(counts)
+        own = records if rows is None else offsets_of(rows)
+        return cls(offsets_of(per_shard), records, offsets_of(sizes), own)
 
     @property
     def total(self) -> int:
-        """The dataset's number of records."""
-        return int(self.records[-1])
+        """The dataset's number of rows."""
+        return int(self.rows[-1])
 
     def shards_of(self, ids: Ints) -> Ints:
         """The shard number of each of these ranges."""
         return np.searchsorted(self.firsts, ids, "right") - 1
 
-    def counts_of(self, ids: Ints) -> Ints:
-        """The number of records in each of these ranges."""
-        return self.records[ids + 1] - self.records[ids]
+    def rows_of(self, ids: Ints) -> Ints:
+        """The number of rows in each of these ranges."""
+        return self.rows[ids + 1] - self.rows[ids]
+
+    def with_rows(self) -> Ints:
+        """The ids of the ranges that have a row."""
+        return np.flatnonzero(np.diff(self.rows))
 
     def describe(self, ids: Ints) -> Array:
         """These ranges as an array of RANGE, with records and offsets relative to their shards."""
@@ -87,7 +104,7 @@ class RangeTable:
         ranges["shard"] = shards = self.shards_of(ids)
         firsts = self.firsts[shards]
         ranges["record"] = self.records[ids] - self.records[firsts]
-        ranges["count"] = self.counts_of(ids)
+        ranges["count"] = self.records[ids + 1] - self.records[ids]
         ranges["offset"] = self.offsets[ids] - self.offsets[firsts]
         ranges["size"] = self.offsets[ids + 1] - self.offsets[ids]
         return ranges

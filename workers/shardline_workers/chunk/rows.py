@@ -13,10 +13,10 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from shardline_loader.data import Array, Column, Ints, runs, take
+from shardline_loader.data import Array, Column, Ints, Ragged, runs, take
 from shardline_loader.errors import Error, TransformError, place
 from shardline_loader.plan import derive
-from shardline_loader.shards import Shard
+from shardline_loader.shards import Shard, kept_among
 from shardline_loader.tasks import MAX_RECORD_BYTES, Settings
 
 from ..crash_marker import CrashMarker
@@ -52,6 +52,13 @@ class Records:
     # key, and its index among the rows that a FlatMap made from its record.
     epoch_keys: NDArray[np.uint64] | None = None
     siblings: Ints | None = None
+    # After a Pack, each row is a record too. `documents` has the numbers of the records in its
+    # segments, and `left_out` counts each range's records that gave no segment.
+    documents: Ragged | None = None
+    left_out: Ints | None = None
+    shuffled: bool = False  # whether a Pack may reorder a range's documents
+    # The numbers of ranges at which a task may end. Those in between may share a Batched call.
+    stops: Ints | None = None
     # A function is not called on further ranges once its results have passed `max_bytes`.
     max_bytes: int = sys.maxsize
     peak_bytes: int = 0  # the most that one function's results took
@@ -78,12 +85,28 @@ class Records:
         return runs(self.ranges["record"], self.ranges["count"])
 
     @cached_property
+    def wanted(self) -> Array:
+        """For each record, whether the task is to return its rows. Callers clear items of it."""
+        return np.ones(len(self), bool)
+
+    @cached_property
+    def call_of(self) -> Ints:
+        """For each record, a number that it shares with those that may share a Batched call."""
+        if self.stops is None:
+            return self.range_of
+        return np.searchsorted(self.stops, self.range_of, "right")
+
+    @cached_property
+    def base_keys(self) -> NDArray[np.uint64]:
+        """For each record, the epoch's key."""
+        own = self.epoch_keys
+        return np.full(len(self), self.key, np.uint64) if own is None else own
+
+    @cached_property
     def keys(self) -> NDArray[np.uint64]:
         """Each record's random key, derived from the epoch's key, its shard and its number."""
-        start = self.epoch_keys
-        if start is None:
-            start = np.full(len(self), self.key, np.uint64)
-        return derive(start, self.shard_of.astype(np.uint64), self.numbers.astype(np.uint64))
+        places = self.shard_of.astype(np.uint64), self.numbers.astype(np.uint64)
+        return derive(self.base_keys, *places)
 
     @cached_property
     def locations(self) -> tuple[list[int], list[int], list[int]]:
@@ -169,6 +192,24 @@ class Chunk:
     def take(self, rows: Ints) -> "Chunk":
         columns = {name: take(column, rows) for name, column in self.columns.items()}
         return Chunk(columns, self.origins[rows], self.records)
+
+    def in_subset(self) -> "Chunk":
+        """Drop the records outside their shard's subset, and their errors."""
+        records = self.records
+        if not any(shard.subset for shard in records.shards.values()):
+            return self
+        for number in np.unique(records.ranges["shard"]).tolist():
+            own = records.shard_of == number
+            records.wanted[own] = kept_among(records.shards[number].subset, records.numbers[own])
+        return self.only_wanted()
+
+    def only_wanted(self) -> "Chunk":
+        """Drop the records that are not wanted, and their errors."""
+        records, wanted = self.records, self.records.wanted
+        if wanted.all():
+            return self
+        records.faults = {origin: e for origin, e in records.faults.items() if wanted[origin]}
+        return self.take(np.flatnonzero(wanted[self.origins]))
 
     def items(self, lengths: Array) -> "Chunk":
         """A chunk without columns, with one row for each item of ragged rows of these lengths."""

@@ -13,7 +13,7 @@ from .batch_transform import BatchTransform
 from .calls import ColumnCall, FunctionCall, RowCalls
 from .carried_rngs import CarriedGenerators
 from .global_rngs import globals_by_name
-from .outputs import ApplyOutputs, Outputs
+from .outputs import ApplyOutputs, Outputs, ragged_of
 from .padding import CheckStepPadding, ProtectPadding, columns_of, with_marks
 from .views import Views, as_plain
 from .wrappers import AfterShuffle, Batched, Filter, FlatMap, Map, RowFunction
@@ -38,5 +38,6 @@ __all__ = [
     "as_plain",
     "columns_of",
     "globals_by_name",
+    "ragged_of",
     "with_marks",
 ]

@@ -3,7 +3,8 @@
 Functions run on one *range* at a time (a run of consecutive records in a shard), with the random
 generators seeded for that range. Seeding every row would be too slow, and ranges are the same in
 every task, rank and run, so the draws are reproducible. AfterShuffle functions have no such
-neighbours, and are seeded for each row.
+neighbours, and are seeded for each row. A Batched function that draws nothing gets several ranges
+in one call.
 """
 
 from abc import abstractmethod
@@ -29,7 +30,8 @@ from .stacking import Stacker, column_names
 from .views import Row, Views, as_plain, holds_arrays
 from .wrappers import AfterShuffle, Batched, Call, RowFunction, as_dict, fail_records
 
-_Ranges: TypeAlias = Iterator[tuple[int, int, int]]
+# Seeds the generators for the call that starts at this row, and returns its random key.
+_Seed: TypeAlias = Callable[[int], int]
 
 # If a later stage ends the task early, the functions before it must run again on the ranges that it
 # leaves out. So it does that only to save the worker's memory.
@@ -76,8 +78,8 @@ class FunctionCall(Op):
             n: c.rows for n, c in chunk.columns.items() if isinstance(c, Marked)
         }
         with global_rngs.preserved(), self.carried.seeding() as seed:
-            ranges = (_single_rows if self.after_shuffle else _ranges)(chunk, stage, seed)
-            result = self._called(chunk.replaced(plain), ranges, snapshots)
+            seeder = (_by_row if self.after_shuffle else _by_range)(chunk, stage, seed)
+            result = self._called(chunk.replaced(plain), seeder, snapshots)
         chunk.records.max_bytes = max(chunk.records.max_bytes, _LATER_STAGE_BYTES)
         return result
 
@@ -87,9 +89,7 @@ class FunctionCall(Op):
         return False
 
     @abstractmethod
-    def _called(
-        self, chunk: Chunk, ranges: _Ranges, snapshots: dict[str, padding.Snapshot]
-    ) -> Chunk:
+    def _called(self, chunk: Chunk, seed: _Seed, snapshots: dict[str, padding.Snapshot]) -> Chunk:
         """Call the functions on each range. `snapshots` has the input padding to track."""
 
     def _stacker(self, label: str, name: str, origins: Ints, records: Records) -> Stacker:
@@ -110,18 +110,17 @@ class RowCalls(FunctionCall):
     def after_shuffle(self) -> bool:
         return isinstance(next(iter(self.functions.values())), AfterShuffle)
 
-    def _called(
-        self, chunk: Chunk, ranges: _Ranges, snapshots: dict[str, padding.Snapshot]
-    ) -> Chunk:
+    def _called(self, chunk: Chunk, seed: _Seed, snapshots: dict[str, padding.Snapshot]) -> Chunk:
         records, views, origin_of = chunk.records, Views(snapshots), chunk.origins.tolist()
         given = views.rows(chunk.columns)
         kept: list[int] = []
         rows: list[Row] = []
         size = 0
-        for start, stop, key in ranges:
+        calls = np.arange(len(chunk)) if self.after_shuffle else records.range_of[chunk.origins]
+        for start, stop in _spans(calls):
             if _is_full(chunk, start, size):
                 break
-            part = _Rows(range(start, stop), given[start:stop])
+            part, key = _Rows(range(start, stop), given[start:stop]), seed(start)
             for step, (label, function) in enumerate(self.functions.items()):
                 part = self._run(label, function._bound(key, step), part, origin_of, records, views)
             kept += part.numbers
@@ -180,28 +179,24 @@ class RowCalls(FunctionCall):
 
 @dataclass(frozen=True)
 class ColumnCall(FunctionCall):
-    """Calls one Batched function on the columns of each range."""
+    """Calls one Batched function on the columns of each range, or of several."""
 
     label: str
     function: Batched
 
-    def _called(
-        self, chunk: Chunk, ranges: _Ranges, snapshots: dict[str, padding.Snapshot]
-    ) -> Chunk:
+    def _called(self, chunk: Chunk, seed: _Seed, snapshots: dict[str, padding.Snapshot]) -> Chunk:
         records, results, parts = chunk.records, [], []
         sources: dict[str, list[str]] = defaultdict(list)
         size = 0
-        for start, stop, key in ranges:
+        for start, stop in _spans(records.call_of[chunk.origins]):
             if _is_full(chunk, start, size):
                 break
-            part = chunk.take(np.arange(start, stop))
-            records.mark_record(part.origins[0])
-            if (called := self._call(part, key)) is not None:
+            for rows, called in self._calls(chunk, np.arange(start, stop), seed):
                 results.append(called.columns)
                 size += sum(map(nbytes, called.columns.values()))
-                parts.append(np.arange(start, stop))
+                parts.append(rows)
                 for name, source in called.sources.items() if snapshots else ():
-                    sources[name] += [source] * len(part)
+                    sources[name] += [source] * len(rows)
         records.peak_bytes = max(records.peak_bytes, size)
         records.clear_mark()
         if not results:
@@ -214,9 +209,30 @@ class ColumnCall(FunctionCall):
             columns[name] = padding.marked(column, sources[name], numbers, snapshots, chunk.columns)
         return Chunk(columns, origins, records)
 
+    def _calls(self, chunk: Chunk, rows: Ints, seed: _Seed) -> Iterator[tuple[Ints, _Columns]]:
+        """The results for these rows: from one call, or else from one for each range.
+
+        Draws are keyed by range, and an exception should cost only its range's records. So if the
+        one call draws or raises, it is discarded.
+        """
+        records, carried = chunk.records, self.carried
+        ranges = list(_spans(records.range_of[chunk.origins[rows]]))
+        if len(ranges) > 1 and not (carried.have_drawn or self.function._wants_rng):
+            key, faults = seed(rows[0]), dict(records.faults)
+            states, called = carried.states(), self._call(chunk.take(rows), key)
+            carried.have_drawn = carried.states() != states
+            if called and not carried.have_drawn:
+                yield rows, called
+                return
+            records.faults = faults
+        for start, stop in ranges:
+            if called := self._call(chunk.take(rows[start:stop]), seed(rows[start])):
+                yield rows[start:stop], called
+
     def _call(self, part: Chunk, key: int) -> _Columns | None:
-        """Call the function on one range. If it raises, fail all the records and return None."""
+        """Call the function once. If it raises, fail all the records and return None."""
         origins, records = part.origins, part.records
+        records.mark_record(origins[0])
         given = {name: as_plain(column) for name, column in part.columns.items()}
         # A column that is returned as the same object stays ragged, padded or an object array.
         passed = {id(given[n]): c for n, c in part.columns.items() if holds_arrays(given[n])}
@@ -236,38 +252,47 @@ class ColumnCall(FunctionCall):
         return _Columns(columns, {name: names.get(id(v), name) for name, v in result.items()})
 
 
-def _ranges(chunk: Chunk, stage: int, seed_carried: Callable[..., None]) -> _Ranges:
-    """Seed the generators for each range in turn, and yield its start row, stop row and key."""
+def _spans(numbers: Ints) -> Iterator[tuple[int, int]]:
+    """The start and stop of each run of equal numbers."""
+    return pairwise([0, *(np.flatnonzero(np.diff(numbers)) + 1).tolist(), len(numbers)])
+
+
+def _by_range(chunk: Chunk, stage: int, seed_carried: Callable[..., None]) -> _Seed:
     records = chunk.records
-    ranges = records.range_of[chunk.origins]
-    bounds = [0, *(np.flatnonzero(np.diff(ranges)) + 1).tolist(), len(chunk)]
-    for start, stop in pairwise(bounds):
-        shard, record, *_ = records.ranges[ranges[start]].tolist()
+
+    def seed(row: int) -> int:
+        shard, record, *_ = records.ranges[records.range_of[chunk.origins[row]]].tolist()
         key = derive(records.key, shard, record, stage)
         global_rngs.seed_globals(key)
         seed_carried(records.key, shard, record)
-        yield start, stop, key
+        return key
+
+    return seed
 
 
-def _single_rows(chunk: Chunk, stage: int, seed_carried: Callable[..., None]) -> _Ranges:
-    """Like `_ranges`, for one row at a time."""
+def _by_row(chunk: Chunk, stage: int, seed_carried: Callable[..., None]) -> _Seed:
     # Carried generators that the user seeded alike must draw alike, in whichever stage they are.
-    keys = zip(chunk.keys(stage).tolist(), chunk.keys(0).tolist(), strict=True)
-    for row, (key, shared) in enumerate(keys):
-        global_rngs.seed_globals(key)
-        seed_carried(shared)
-        yield row, row + 1, key
+    keys: list[int] = chunk.keys(stage).tolist()
+    shared = chunk.keys(0).tolist()
+
+    def seed(row: int) -> int:
+        global_rngs.seed_globals(keys[row])
+        seed_carried(shared[row])
+        return keys[row]
+
+    return seed
 
 
 def _is_full(chunk: Chunk, row: int, size: int) -> bool:
-    """Whether results of `size` bytes end the task before this row, which must start a range."""
+    """Whether results of `size` bytes end the task before this row, where a call must start."""
     records = chunk.records
     if size <= records.max_bytes:
         return False
-    before, number = records.range_of[chunk.origins[row - 1 : row + 1]].tolist()
-    if before != number:
-        records.covered = min(records.covered, number)
-    return bool(before != number)
+    before, call = records.call_of[chunk.origins[row - 1 : row + 1]].tolist()
+    if before != call:
+        first = call if records.stops is None else int(records.stops[call - 1])
+        records.covered = min(records.covered, first)
+    return bool(before != call)
 
 
 def _size(value: object) -> int:

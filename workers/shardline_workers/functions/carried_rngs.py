@@ -36,6 +36,7 @@ class CarriedGenerators:
         self._found: dict[str, Any] = {}  # by path
         self._rows = self._chunks_until_search = 0
         self._epoch: object = None
+        self.have_drawn = False  # whether a call was seen to use any generator
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy searches again, since the generators of an imported module are not copied."""
@@ -68,6 +69,10 @@ class CarriedGenerators:
                 seen.add(id(each))
                 self._found[path] = each
         return not self._found.keys() <= known.keys()
+
+    def states(self) -> tuple[Any, ...]:
+        """The states of these generators and the global ones, in a form that compares with ==."""
+        return global_rngs.states(), [pickle.dumps(_state(each)) for each in self._found.values()]
 
     @contextmanager
     def seeding(self) -> Iterator[Callable[..., None]]:

@@ -25,6 +25,13 @@ def globals_by_name() -> dict[str, Any]:
     return found if torch is None else found | {"torch:default_generator": torch}
 
 
+def states() -> tuple[Any, ...]:
+    """The global generators' states, in a form that compares with ==."""
+    torch, (_, key, *rest) = _torch_generator(), np.random.get_state()
+    own = torch and torch.get_state().numpy().tobytes()
+    return random.getstate(), np.asarray(key).tobytes(), rest, own
+
+
 @contextmanager
 def preserved() -> Iterator[None]:
     """Restore the global generators on exit, since with workers=0 they are the trainer's."""

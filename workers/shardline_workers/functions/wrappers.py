@@ -162,8 +162,9 @@ class FlatMap(RowFunction):
 class Batched(Function):
     """A transform that calls a function on many rows at once, as a dict of columns.
 
-    Each call gets a run of records that are read together, not one of the loader's batches. If the
-    function raises, all of those records count as bad.
+    Each call gets records that are read together, not one of the loader's batches. That is some
+    hundreds of them, or fewer if the function draws random numbers. If the function raises, it is
+    called again on shorter runs, and all records of a run for which it raises count as bad.
 
     Args:
         function: Takes a dict of columns, and returns one with the same number of rows. If it has a

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 from shardline_loader.errors import printable
 
 from ..chunk import Op
-from ..features import FeatureSpec, Image, Steps, VarLen
+from ..features import TEXT, FeatureSpec, Image, Steps, VarLen
 from ..functions import (
     AfterShuffle,
     ApplyOutputs,
@@ -26,6 +26,7 @@ from ..functions import (
     columns_of,
 )
 from ..ops import ColumnOp, GeometricOp, RandomFlip, RandomResizedCrop, Resize, ResizeAndFlip
+from ..packing import Pack
 
 Transform: TypeAlias = Op | RowFunction | Batched
 Parser: TypeAlias = Callable[[Mapping[str, Any]], Op]  # builds the parsing op from the features
@@ -54,9 +55,7 @@ def stages(
         # A geometric op takes images still encoded, and decodes only what it needs.
         if (deferred := feature._deferred_op(name)) and not _leading_geometry(name, transforms):
             decoding.append(Stage("decode images", deferred, 0))
-    ops = _transform_ops(transforms, outputs, prefix)
-    if outputs:
-        ops.append(("outputs=", ApplyOutputs(outputs)))
+    ops = _ops(features, transforms, outputs, prefix)
     first = 1 if features else 0  # all decoding counts as one stage
     fused = _with_flips_fused([Stage(*op, n) for n, op in enumerate(ops, first)])
     return decoding + [
@@ -67,16 +66,50 @@ def stages(
     ]
 
 
+def _ops(
+    features: Mapping[str, FeatureSpec],
+    transforms: Sequence[Transform],
+    outputs: Outputs,
+    prefix: str,
+) -> list[tuple[str, Op]]:
+    """The transforms' ops, and `outputs=`. A VarLen there describes a packed column's documents."""
+
+    def applied(specs: Outputs) -> list[tuple[str, Op]]:
+        return [("outputs=", ApplyOutputs(specs))] if specs else []
+
+    packs = ((number, each) for number, each in enumerate(transforms) if isinstance(each, Pack))
+    place, pack = next(packs, (0, None))
+    names = pack._names if pack else []
+    declared = {n: spec for n in names if isinstance(spec := outputs.get(n), VarLen)}
+    lists = {name: declared.get(name) or _list_spec(features.get(name)) for name in names}
+    final = {name: spec for name, spec in outputs.items() if name not in declared}
+    return [
+        *_transform_ops(transforms, range(place), lists, prefix),
+        *applied(declared),
+        *_transform_ops(transforms, range(place, len(transforms)), final, prefix),
+        *applied(final),
+    ]
+
+
+def _list_spec(feature: FeatureSpec | None) -> VarLen:
+    """What a function's result is taken to be, if it is to be packed and is not declared."""
+    if isinstance(feature, VarLen) and feature.dtype not in TEXT:
+        return VarLen(feature.dtype, feature.shape)
+    return VarLen("int64")
+
+
 def late_starts(features: Mapping[str, FeatureSpec], stages: Sequence[Stage]) -> list[int | None]:
     """The choices for the first late stage, as a ShardList has them.
 
     AfterShuffle functions are always late. Image decoding may be, unless a plain function follows:
     that one's draws depend on the rows that are read with it. Built-in ops draw row by row.
+    Pack needs its rows in order, so it is never late.
     """
     calls = {n: stage.op for n, stage in enumerate(stages) if isinstance(stage.op, FunctionCall)}
     usual = next((number for number, call in calls.items() if call.after_shuffle), None)
     has_images = any(isinstance(feature, Image) for feature in features.values())
-    if has_images and all(call.after_shuffle for call in calls.values()):
+    packs = any(isinstance(stage.op, Pack) for stage in stages)
+    if has_images and not packs and all(call.after_shuffle for call in calls.values()):
         return [sum(stage.label == _PARSE for stage in stages), usual]
     return [usual]
 
@@ -93,7 +126,7 @@ def _with_padding_protected(stages: list[Stage]) -> list[Stage]:
     calls = [isinstance(stage.op, FunctionCall) for stage in stages]
     return [
         stage._replace(op=ProtectPadding(stage.op, last=all(calls[place + 1 :])))
-        if any(calls[:place]) and not calls[place]
+        if any(calls[:place]) and not calls[place] and not isinstance(stage.op, Pack)
         else stage
         for place, stage in enumerate(stages)
     ]
@@ -117,13 +150,13 @@ def _with_flips_fused(stages: list[Stage]) -> list[Stage]:
 
 
 def _transform_ops(
-    transforms: Sequence[Transform], outputs: Outputs, prefix: str
+    transforms: Sequence[Transform], numbers: range, outputs: Outputs, prefix: str
 ) -> list[tuple[str, Op]]:
-    """Each op with its label. Consecutive row functions of one kind become one op."""
+    """These transforms' ops and labels. Consecutive row functions of one kind become one op."""
     ops: list[tuple[str, Op]] = []
     functions: dict[str, RowFunction] = {}
     carried: list[CarriedGenerators] = []
-    for number, transform in enumerate(transforms):
+    for number, transform in zip(numbers, transforms[numbers.start :], strict=False):
         # The label includes the transform's position, since names need not be unique.
         label = printable(f"{prefix}transform[{number}] {transform!r}")
         later = transforms[number + 1 :]

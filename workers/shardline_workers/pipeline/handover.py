@@ -57,7 +57,7 @@ class _Container(NamedTuple):
 def take_apart(chunk: Chunk) -> tuple[dict[str, Column], bytes]:
     """The columns to pack, and the `containers` that `put_together` needs."""
     records, origins = chunk.records, chunk.origins
-    key = np.full(len(chunk), records.key, np.uint64).view(np.int64)
+    key = records.base_keys[origins].view(np.int64)
     places = (each[origins] for each in (records.shard_of, records.numbers, records.offsets))
     packed: dict[str, Column] = {_ORIGIN: np.column_stack([key, *places, chunk.siblings()])}
     packed[_MARKS] = _pickled_marks(chunk)

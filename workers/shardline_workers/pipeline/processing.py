@@ -1,5 +1,6 @@
 """Pipeline: a dataset as workers run it, with a source and the stages that process its rows."""
 
+import hashlib
 import logging
 import pickle
 from collections.abc import Mapping
@@ -7,14 +8,18 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from time import perf_counter
 
+from msgspec import structs
+
+from shardline_loader.data import Ints
 from shardline_loader.errors import SchemaError
-from shardline_loader.shards import Manifest
+from shardline_loader.shards import Choice, Manifest, describe
 from shardline_loader.tasks import Settings
 
-from ..chunk import Chunk, Records, TooLarge
+from ..chunk import Chunk, Op, Records, TooLarge
 from ..features import FeatureSpec, Parse
-from ..functions import BatchTransform, Filter, FlatMap, Outputs
+from ..functions import Batched, BatchTransform, Filter, FlatMap, Outputs
 from ..inference import check_spelling, infer_to_load
+from ..packing import Pack
 from ..sources import Examples, Source
 from .compile import Parser, Stage, Transform, late_starts, stages
 
@@ -36,19 +41,55 @@ class Pipeline:
     in_mix: int | None = None  # the dataset's index in a Mix
     inferred_from: str = ""  # what the features were inferred from, in words; empty if given
     warnings: tuple[str, ...] = ()  # from inference
-    batch_transform: BatchTransform | None = None  # the loader's, which its first dataset carries
+    batch_transform: BatchTransform | None = (
+        None  # the loader's, on the first dataset that it reads
+    )
+    choices: tuple[Choice, ...] = ()  # the slices and random splits that pick its records
+
+    @cached_property
+    def pack(self) -> Pack | None:
+        return next((each for each in self.transforms if isinstance(each, Pack)), None)
+
+    @cached_property
+    def counts_packed_rows(self) -> bool:
+        """Whether there is a Pack whose rows can be counted ahead, as no function comes first."""
+        first = (each for each in self.transforms if isinstance(each, Pack) or not _is_op(each))
+        return isinstance(next(first, None), Pack)
+
+    @cached_property
+    def changes_row_count(self) -> bool:
+        """Whether a transform may drop or add rows in a way that can't be counted ahead."""
+        uncounted = self.pack is not None and not self.counts_packed_rows
+        return uncounted or any(isinstance(each, Filter | FlatMap) for each in self.transforms)
+
+    @cached_property
+    def has_functions(self) -> bool:
+        return not all(map(_is_op, self.transforms))
+
+    @cached_property
+    def shares_calls(self) -> bool:
+        """Whether a Batched function may get several ranges at once. Pack's are large enough."""
+        batched = (each for each in self.transforms if isinstance(each, Batched))
+        return self.pack is None and not all(each._wants_rng for each in batched)
 
     @property
-    def changes_row_count(self) -> bool:
-        """Whether a transform may drop or add rows."""
-        return any(isinstance(transform, Filter | FlatMap) for transform in self.transforms)
+    def row_settings(self) -> str:
+        """What decides the dataset's rows besides its files, for a saved state to compare."""
+        split = self.source.sliced_split if isinstance(self.source, Examples) else ""
+        pack = repr(replace(self.pack, pad=0)) if self.pack else ""
+        return " ".join(filter(None, [split, describe(self.choices), pack]))
+
+    def in_sorted_order(self) -> "Pipeline":
+        """With the files sorted by path, unless a slice has numbered their records as listed."""
+        source = self.source if self.choices else self.source.in_sorted_order()
+        return self if source is self.source else replace(self, source=source)
 
     def manifest(self, settings: Settings | None = None) -> Manifest:
         """List the source's shards. Raises if their records show that a given key is misspelt."""
         manifest = self.source.manifest()
         if isinstance(self.source, Examples) and self.features and not self.inferred_from:
             check_spelling(self.features, manifest, settings or Settings())
-        return manifest
+        return structs.replace(manifest, pack_length=self.pack.length) if self.pack else manifest
 
     def inferred(self, manifest: Manifest, log: bool = True) -> bytes:
         """Infer the features, and return them pickled for `with_inferred`. Empty if they are known.
@@ -82,18 +123,31 @@ class Pipeline:
         """The stages that could be the first after the shuffle. The features must be known."""
         return late_starts(self.features or {}, self._stages)
 
+    @cached_property
+    def packing_digest(self) -> bytes:
+        """A hash that changes with anything that `packed_rows` depends on, other than the files."""
+        ops = self.transforms[: self.transforms.index(self.pack) + 1] if self.pack else ()
+        return hashlib.sha256(
+            ascii((self.source, self.features, self.outputs, ops)).encode()
+        ).digest()
+
+    def packed_rows(self, chunk: Chunk) -> Ints:
+        """How many rows and holes the Pack makes of each range of a chunk that was just read."""
+        assert self.pack is not None
+        stop = [stage.op for stage in self._stages].index(self.pack)
+        return self.pack._row_counts(self.process(chunk.in_subset(), stop=stop))
+
     def process(self, chunk: Chunk, start: int = 0, stop: int | None = None) -> Chunk:
         """Run these stages. Bad records lose their rows, and their errors go to `records.faults`.
 
         If the memory limit is exceeded, a chunk of several ranges of records raises TooLarge, so
         that the caller can retry with fewer. In a chunk of one range, all records are marked as
-        bad.
+        bad. After a Pack, the result has new Records.
         """
-        records = chunk.records
         for label, op, stage in self._stages[start:stop]:
-            if not len(chunk := chunk.without_faults()):
-                break
-            began = _unattributed_time(records)
+            if not len(chunk := chunk.without_faults()) and op is not self.pack:
+                continue
+            began = _unattributed_time(records := chunk.records)
             try:
                 chunk = op._apply(chunk, stage)
             except TooLarge as error:
@@ -102,13 +156,17 @@ class Pipeline:
                 for origin in range(len(records)):
                     records.fail(origin, SchemaError, str(error))
             records.add_time(label, _unattributed_time(records) - began)
-        for origin, fault in records.faults.items():
+        for origin, fault in (records := chunk.records).faults.items():
             if self.inferred_from and isinstance(fault, SchemaError):
                 records.faults[origin] = SchemaError(
                     f"{fault} The features were inferred from {self.inferred_from}. To change "
                     "one, print dataset.features, edit that, and pass it as features=."
                 )
         return chunk.without_faults()
+
+
+def _is_op(transform: Transform) -> bool:
+    return isinstance(transform, Op)
 
 
 def _unattributed_time(records: Records) -> float:

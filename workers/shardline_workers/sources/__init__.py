@@ -5,6 +5,7 @@
   of TensorFlow Datasets folders.
 - `file_source.py`, `byte_ranges.py` and `stream.py` serve the sources that read shard files, and
   `random_access.py` those that can fetch any record by its number.
+- `counted.py` counts a shard's records, and reads chosen ranges, in the calling process.
 
 To add a file format, subclass `ShardFiles` as `fixed_size.py` does, or `Table` if records can be
 fetched by number. Add a `from_...` method to `Dataset` that passes the source to `Dataset._of`,
@@ -14,6 +15,7 @@ with the parser that turns its records into columns. Then add the source to
 
 from .arrays import Arrays
 from .base import MAX_TASK_BYTES, Source, Workspace
+from .counted import narrowed_here, range_chunks, shard_table
 from .fixed_size import Fields, FixedRecords
 from .images import ImageFiles, list_images
 from .tfds import FEATURES, schema
@@ -28,6 +30,7 @@ from .tfrecord import (
     framing,
     index,
     load_stored,
+    numbered_payloads,
     payloads,
     payloads_in,
     read,
@@ -55,10 +58,14 @@ __all__ = [
     "index",
     "list_images",
     "load_stored",
+    "narrowed_here",
+    "numbered_payloads",
     "payloads",
     "payloads_in",
+    "range_chunks",
     "read",
     "schema",
+    "shard_table",
     "store",
     "stored_path",
 ]

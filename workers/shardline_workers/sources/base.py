@@ -6,6 +6,7 @@ workers as read *tasks*. The source reads a task's ranges into a *chunk*, which 
 as columns.
 """
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -13,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from shardline_loader.data import Array, offsets_of
+from shardline_loader.data import Array, Ints, offsets_of
 from shardline_loader.errors import place, printable
 from shardline_loader.shards import Cut, Cutter, Manifest, Shard
 from shardline_loader.tasks import Read, Settings
@@ -66,6 +67,10 @@ class Source(ABC):
         """Describe where a record is, for an error message."""
         return place(path, record, offset)
 
+    def paths(self, shard: Shard, records: Ints) -> str | list[str]:
+        """The file that holds each of these records, or one for them all, as valid text."""
+        return as_text(shard.path)
+
     @abstractmethod
     def ranges(
         self, shard: Shard, cut: Cut, settings: Settings, progress: Callable[[int], None]
@@ -84,6 +89,11 @@ class Source(ABC):
 
         Returns the chunk, and whether a sequential read (`ReadStream`) reached the shard's end.
         """
+
+
+def as_text(path: str) -> str:
+    """The path, with escapes for any bytes that are not UTF-8."""
+    return os.fsencode(path).decode(errors="backslashreplace")
 
 
 def first_ranges(ranges: Array) -> Array:

@@ -17,9 +17,8 @@ from ..chunk import Chunk, Records
 from ..pipeline import handover
 from .job import WorkerJob
 
-_FUNCTION_BYTES = (
-    32 * 2**20
-)  # the results of one function, beyond which a task takes no more ranges
+# The results of one function, beyond which a task takes no more ranges.
+_FUNCTION_BYTES = 32 * 2**20
 
 
 def prepare(records: Records, job: WorkerJob, credit: int = 0) -> None:
@@ -29,23 +28,22 @@ def prepare(records: Records, job: WorkerJob, credit: int = 0) -> None:
 
 
 def packed_answer(
-    chunk: Chunk, wanted: Array, empty: Allocate, *, unfinished: bool, with_keys: bool
+    chunk: Chunk, empty: Allocate, *, unfinished: bool, with_keys: bool
 ) -> tuple[ChunkHeader, list[Array]]:
-    """Pack the rows of the `wanted` records, for late stages if the rows are `unfinished`.
-
-    Clears `wanted` beyond the ranges that the answer covers.
-    """
-    began, records = perf_counter(), chunk.records
+    """Pack the rows of the wanted records, for late stages if the rows are `unfinished`."""
+    began, records, wanted = perf_counter(), chunk.records, chunk.records.wanted
     covered = min(records.covered, len(records.ranges))
     wanted[records.ranges["count"][:covered].sum() :] = False
-    if not wanted.all():
-        chunk = chunk.take(np.flatnonzero(wanted[chunk.origins]))
-    bad = np.array(sorted(origin for origin in records.faults if wanted[origin]), np.int64)
+    chunk = chunk.only_wanted()
+    bad = np.array(sorted(records.faults), np.int64)
     places = np.searchsorted(chunk.origins, bad)
     origins = np.insert(chunk.origins, places, bad) if len(bad) else chunk.origins
     faults = (Fault.of(records.faults[origin]) for origin in bad.tolist())
     rowless = wanted.copy()
     rowless[origins] = False
+    filtered = np.bincount(records.range_of[rowless], minlength=covered)
+    if records.left_out is not None:
+        filtered += records.left_out[:covered]
     columns, containers, packed = chunk.columns, b"", None
     if len(chunk):
         if unfinished:
@@ -57,7 +55,7 @@ def packed_answer(
         names=list(columns),
         where=records.place(origins[0]) if len(origins) else "",
         rows=np.bincount(records.range_of[origins], minlength=covered).tolist(),
-        filtered=np.bincount(records.range_of[rowless], minlength=covered).tolist(),
+        filtered=filtered.tolist(),
         holes=dict(zip((places + np.arange(len(bad))).tolist(), faults, strict=True)),
         bytes_decoded=max(records.peak_bytes, sum(map(nbytes, chunk.columns.values()))),
         seconds=records.seconds,

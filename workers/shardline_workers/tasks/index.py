@@ -1,4 +1,4 @@
-"""Runs an indexing task: counts shards' records, and groups consecutive ones into ranges."""
+"""Runs an indexing task: cuts shards into ranges of records, and counts each range's rows."""
 
 import threading
 from collections.abc import Callable
@@ -10,12 +10,14 @@ import numpy as np
 from shardline_loader.data import Array
 from shardline_loader.tasks import IndexShards, ShardRanges
 
+from ..sources import shard_table
 from ..storage import map_concurrently
 from .job import WorkerJob
+from .packed_rows import packed_rows
 
 
 def index_shards(job: WorkerJob, task: IndexShards, progress: Callable[[int], None]) -> ShardRanges:
-    """Return each range's record count and size. `progress` gets the bytes scanned so far."""
+    """Return each range's records, bytes and rows. `progress` gets the bytes scanned so far."""
     source, settings, shards = job.pipeline.source, job.workspace.settings, task.shards
     done, lock, over = [0] * len(shards), threading.Lock(), threading.Event()
 
@@ -26,17 +28,24 @@ def index_shards(job: WorkerJob, task: IndexShards, progress: Callable[[int], No
             done[number] = size
             progress(sum(done))
 
-    def ranges(number: int) -> tuple[Array, Array]:
-        cut = source.ranges(shards[number], task.cut, settings, partial(report, number))
-        done[number] = shards[number].size
-        return cut
+    def ranges(number: int) -> tuple[Array, Array, Array]:
+        shard, own = shards[number], partial(report, number)
+        # Counting packed rows takes far longer than the scan, so only that moves the bar.
+        table = shard_table(
+            source, shard, task.cut, settings, (lambda _: own(0)) if task.packed else own
+        )
+        rows = np.diff(table.rows)
+        if task.packed:
+            rows = packed_rows(job.pipeline, shard, table, task.cut, settings, own)
+        done[number] = shard.size
+        return np.diff(table.records), np.diff(table.offsets), rows
 
     try:
         found = map_concurrently(ranges, range(len(shards)), any(shard.remote for shard in shards))
     finally:
         with lock:  # if one shard fails, the other threads must stop reporting progress
             over.set()
-    counts, sizes = (
+    counts, sizes, rows = (
         np.concatenate(part).astype("<i8").tobytes() for part in zip(*found, strict=True)
     )
-    return ShardRanges([len(counts) for counts, _ in found], counts, sizes)
+    return ShardRanges([len(counts) for counts, _, _ in found], counts, sizes, rows)

@@ -1,9 +1,9 @@
 """Runs a late task: the stages that follow the shuffle, such as decoding, on shuffled rows."""
 
 from contextlib import suppress
+from functools import partial
 from time import perf_counter
 
-import numpy as np
 from msgspec.structs import replace
 
 from shardline_loader.data import Allocate
@@ -11,6 +11,7 @@ from shardline_loader.tasks import Answer, RunLate
 
 from ..chunk import TooLarge
 from ..pipeline import handover
+from . import origin
 from .chunks import packed_answer, prepare
 from .inputs import opened
 from .job import WorkerJob
@@ -27,10 +28,8 @@ def run_late(job: WorkerJob, task: RunLate, empty: Allocate, most: int | None = 
     prepare(chunk.records, job)
     chunk.records.add_time("pack", perf_counter() - began)
     with suppress(TooLarge):
-        chunk = pipeline.process(chunk, start=task.late_start)
-        header, arrays = packed_answer(
-            chunk, np.ones(rows, bool), empty, unfinished=False, with_keys=False
-        )
+        chunk = origin.kept_through(partial(pipeline.process, start=task.late_start), chunk)
+        header, arrays = packed_answer(chunk, empty, unfinished=False, with_keys=False)
         size = int(chunk.records.ranges["size"][: len(header.rows)].sum())
         return replace(header, bytes_read=size), arrays
     del chunk

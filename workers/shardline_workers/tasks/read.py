@@ -12,14 +12,18 @@ from time import perf_counter
 import numpy as np
 from msgspec.structs import replace
 
-from shardline_loader.data import Allocate, Array, offsets_of
+from shardline_loader.data import Allocate, Array, Ints, offsets_of
+from shardline_loader.errors import Error
 from shardline_loader.shards import RANGE
 from shardline_loader.tasks import Answer, ChunkHeader, KeyReport, Read, ReadStream
 
 from ..chunk import Chunk, Records, TooLarge
 from ..pipeline import Pipeline
+from . import origin
 from .chunks import packed_answer, prepare
 from .job import WorkerJob
+
+_CALL_BYTES = 2 * 2**20  # of stored records, at which a Batched call takes no further range
 
 
 def read_chunk(job: WorkerJob, task: Read, empty: Allocate) -> Answer:
@@ -28,36 +32,95 @@ def read_chunk(job: WorkerJob, task: Read, empty: Allocate) -> Answer:
     chunk, ended = job.pipeline.source.read(task, job.workspace)
     records, sizes = chunk.records, chunk.records.ranges["size"]
     prepare(records, job, task.credit)
+    records.shuffled, stops = task.shuffled, _stops(task, sizes, ended)
+    records.stops = stops if task.call_groups else None
     records.add_time("read", perf_counter() - began)
-    expected = np.cumsum(sizes) * job.growth
-    fitting = int(np.searchsorted(expected, task.credit, "right"))
+    expected = np.cumsum(sizes)[stops - 1] * job.growth
+    fitting = stops[expected <= task.credit].max(initial=0)
     if fitting == len(sizes):
         with suppress(TooLarge):
-            chunk = job.pipeline.process(chunk, stop=task.late_start)
-            return _answer(job, task, chunk, ended, empty)
-        fitting //= 2
+            return _answer(job, task, records, _processed(job.pipeline, task, chunk), ended, empty)
+        half = len(sizes) // 2
+        fitting = stops[stops <= half].max(initial=stops[0]) if len(stops) > 1 else half
     job.workspace.streams.put_back(0)
     if not fitting:
         return ChunkHeader(None, [], "", [], [], {}, 0, {}, needs=int(expected[0]) + 1), []
     del chunk, records
-    return read_chunk(job, _shortened(task, fitting), empty)
+    return read_chunk(job, _shortened(task, int(fitting)), empty)
+
+
+def _stops(task: Read, sizes: Ints, ended: bool) -> Ints:
+    """The numbers of ranges after which the task may end.
+
+    It never ends within a Batched call, or the rows that share a call would depend on timing.
+    """
+    if not task.call_groups:
+        return np.arange(1, len(sizes) + 1)
+    stops: list[int] = []
+    size, groups = 0, [*task.call_groups, None]
+    for stop, own in enumerate(sizes.tolist(), 1):
+        size += own
+        last = stop == len(sizes) and (ended or not stops)
+        if last or size >= _CALL_BYTES or groups[stop] != groups[stop - 1]:
+            stops.append(stop)
+            size = 0
+    return np.array(stops, np.int64)
 
 
 def _shortened(task: Read, ranges: int) -> Read:
+    task = replace(task, call_groups=task.call_groups[:ranges])
     if isinstance(task, ReadStream):
         return replace(task, numbers=task.numbers[:ranges])
     return replace(task, ranges=task.ranges[: ranges * RANGE.itemsize])
 
 
-def _answer(job: WorkerJob, task: Read, chunk: Chunk, ended: bool, empty: Allocate) -> Answer:
-    pipeline, records = job.pipeline, chunk.records
-    wanted = _wanted(records, task)
+def _processed(pipeline: Pipeline, task: Read, chunk: Chunk) -> Chunk:
+    """Run the early stages, and mark the records that are wanted."""
+    chunk = chunk.in_subset()
+    if pipeline.counts_packed_rows:
+        chunk = pipeline.process(chunk, stop=task.late_start)
+        _require_counted_rows(chunk.records, task.packed_rows)
+        _want_only(chunk.records, task.kept)
+        return chunk
+    _want_only(chunk.records, task.kept)
+    # A function's draws run through a range, so it must be called on the unwanted records too.
+    chunk = chunk if pipeline.has_functions else chunk.only_wanted()
+    return pipeline.process(chunk, stop=task.late_start)
+
+
+def _want_only(records: Records, kept: dict[int, bytes]) -> None:
+    """`kept` has the indexes, among the wanted records of some ranges, that stay wanted."""
+    starts = offsets_of(records.ranges["count"])
+    for entry, indexes in kept.items():
+        if entry < len(records.ranges):
+            own = records.wanted[starts[entry] : starts[entry + 1]]
+            (places,), numbers = own.nonzero(), np.frombuffer(indexes, "<u4")
+            own[:] = False
+            # A stream may hold fewer records than its index says, which the client reports.
+            own[places[numbers[numbers < len(places)]]] = True
+
+
+def _require_counted_rows(records: Records, counted: list[int]) -> None:
+    pairs = zip(records.ranges[: records.covered].tolist(), counted, strict=False)
+    for number, ((shard, record, rows, offset, _), own) in enumerate(pairs):
+        if rows != own:
+            faults = (e for at, e in records.faults.items() if records.range_of[at] == number)
+            raise Error(
+                f"{records.format_place(records.shards[shard].path, record, offset)}: the records "
+                f"from here on pack into {rows:,} rows, and were counted for {own:,}. The file was "
+                f"changed in place: touch it, to have it counted again. {next(faults, '')}".rstrip()
+            )
+
+
+def _answer(
+    job: WorkerJob, task: Read, records: Records, chunk: Chunk, ended: bool, empty: Allocate
+) -> Answer:
+    """`records` are those that were read, which after a Pack are not the chunk's."""
+    pipeline, unfinished = job.pipeline, task.late_start is not None
+    if task.origin:
+        chunk = origin.added(chunk, pipeline.source, unfinished)
     header, arrays = packed_answer(
-        chunk,
-        wanted,
-        empty,
-        unfinished=task.late_start is not None,
-        with_keys=pipeline.changes_row_count,
+        chunk, empty, unfinished=unfinished, with_keys=pipeline.changes_row_count
     )
     covered = len(header.rows)
     job.workspace.streams.put_back(covered)
@@ -68,22 +131,9 @@ def _answer(job: WorkerJob, task: Read, chunk: Chunk, ended: bool, empty: Alloca
         ended=ended and covered == len(records.ranges),
         bytes_read=bytes_read,
         remote=any(shard.remote for shard in task.shards.values()),
-        key_report=_key_report(pipeline, records, wanted, covered),
+        key_report=_key_report(pipeline, records, records.wanted, covered),
     )
     return header, arrays
-
-
-def _wanted(records: Records, task: Read) -> Array:
-    """For each record, whether it is wanted. `task.kept` lists them for partly wanted ranges."""
-    wanted = np.ones(len(records), bool)
-    starts = offsets_of(records.ranges["count"])
-    for entry, kept in task.kept.items():
-        if entry < len(records.ranges):
-            # A stream may hold fewer records than its index says, which the client reports.
-            own, numbers = wanted[starts[entry] : starts[entry + 1]], np.frombuffer(kept, "<u4")
-            own[:] = False
-            own[numbers[numbers < len(own)]] = True
-    return wanted
 
 
 def _key_report(

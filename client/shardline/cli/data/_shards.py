@@ -6,7 +6,7 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor
 from typing import TypeVar
 
 from shardline_loader.shards import Shard
-from shardline_workers.sources import Examples, payloads
+from shardline_workers import sources
 from shardline_workers.storage import as_patterns
 
 from .._terminal import byte_progress, progress
@@ -16,12 +16,13 @@ Result = TypeVar("Result")
 
 def find_shards(files: tuple[str, ...], split: str | None, partial: bool) -> list[Shard]:
     """Returns the shards that a Dataset with these arguments would read."""
-    return Examples(as_patterns(files), split, partial=partial).manifest().shards
+    source = sources.Examples(as_patterns(files), split, partial=partial)
+    return sources.narrowed_here(source, source.manifest()).shards
 
 
 def numbered_payloads(shards: list[Shard], skip: int) -> Iterator[tuple[Shard, int, bytes]]:
     """Yields (shard, record number in the shard, payload), after the first `skip` records."""
-    records = ((shard, *record) for shard in shards for record in enumerate(payloads(shard)))
+    records = ((shard, *record) for shard in shards for record in sources.numbered_payloads(shard))
     if skip:
         with progress("Skipping", skip) as bar:
             for _ in zip(range(skip), records, strict=False):

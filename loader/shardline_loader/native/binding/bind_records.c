@@ -1,5 +1,8 @@
 /* The binding of framing and parsing. _core.pyi documents each function. */
 #include "arguments.h"
+
+#include <string.h>
+
 #include "records/crc32c.h"
 #include "records/example.h"
 #include "records/framing.h"
@@ -144,6 +147,23 @@ static PyObject *py_slice_bytes(PyObject *Py_UNUSED(module), PyObject *args) {
     return finish(&call, list);
 }
 
+static PyObject *py_copy_spans(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *data, *starts, *stops, *out_object, *places_object;
+    if (!PyArg_ParseTuple(args, "OOOOO", &data, &starts, &stops, &out_object, &places_object))
+        return NULL;
+    Call call = {0};
+    Spans spans = spans_argument(&call, data, starts, stops, 0);
+    Bytes out = bytes_argument(&call, out_object, WRITE);
+    Ints places = index_argument(&call, places_object, 0, out.size);
+    require(&call, places.count == spans.count, "a place for each span");
+    for (size_t i = 0; i < spans.count && !call.failed; i++) {
+        size_t size = spans.stops[i] - spans.starts[i];
+        if (require(&call, size <= out.size - places.at[i], "spans within the output") && size)
+            memmove(out.at + places.at[i], spans.data.at + spans.starts[i], size);
+    }
+    return finish_none(&call);
+}
+
 PyMethodDef record_methods[] = {
     {"masked_crc", py_masked_crc, METH_O, NULL},
     {"walk_records", py_walk_records, METH_VARARGS, NULL},
@@ -153,5 +173,6 @@ PyMethodDef record_methods[] = {
     {"parse_steps", py_parse_steps, METH_VARARGS, NULL},
     {"weigh_record", py_weigh_record, METH_O, NULL},
     {"slice_bytes", py_slice_bytes, METH_VARARGS, NULL},
+    {"copy_spans", py_copy_spans, METH_VARARGS, NULL},
     {0},
 };

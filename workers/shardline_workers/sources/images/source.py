@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 from msgspec.structs import replace
 
-from shardline_loader.data import Array, Column, offsets_of
+from shardline_loader.data import Array, Column, Ints, offsets_of
 from shardline_loader.errors import CorruptRecord, printable
 from shardline_loader.shards import Shard
 from shardline_loader.tasks import Read, Settings
@@ -18,7 +18,7 @@ from shardline_workers.chunk import Chunk
 from shardline_workers.features import EncodedImages, FeatureSpec, Fixed, Image
 from shardline_workers.storage import reading
 
-from ..base import MAX_TASK_BYTES, same_sizes
+from ..base import MAX_TASK_BYTES, as_text, same_sizes
 from ..random_access import Table, digest_of
 from .search import ImageList
 
@@ -84,6 +84,9 @@ class ImageFiles(Table):
 
     def place(self, path: str, record: int, offset: int) -> str:
         return printable(self._path(record))
+
+    def paths(self, shard: Shard, records: Ints) -> list[str]:
+        return [as_text(self._path(record)) for record in records.tolist()]
 
     def _path(self, record: int) -> str:
         place = self._places(record)

@@ -12,7 +12,7 @@ from .examples import Examples
 from .framing import frame
 from .index import UnusableIndex, load_stored, store, stored_path
 from .recovery import Damage, Scan
-from .sequential import chunks, payloads, payloads_in, read
+from .sequential import chunks, numbered_payloads, payloads, payloads_in, read
 from .source import TFRecords
 
 __all__ = [
@@ -26,6 +26,7 @@ __all__ = [
     "framing",
     "index",
     "load_stored",
+    "numbered_payloads",
     "payloads",
     "payloads_in",
     "read",

@@ -4,6 +4,7 @@ It extends `TFRecords` with `split=`, and with folders that TensorFlow Datasets 
 whose metadata lists the shards and their record counts.
 """
 
+import dataclasses
 import os
 import re
 from collections.abc import Mapping
@@ -13,19 +14,20 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from shardline_loader.errors import NoFiles, Refused, printable
-from shardline_loader.shards import Manifest, Shard, is_url
+from shardline_loader.shards import Manifest, Shard, Term, is_url
 from shardline_workers.listing import Diagnostic, join_first, raise_errors, search
 from shardline_workers.storage import is_folder, list_folder
 
-from ..tfds import folder, schema
+from ..tfds import folder, schema, splits
 from .source import TFRecords
-
-_SLICED = re.compile(r"[\[\]+]")
 
 
 @dataclass(frozen=True)
 class Examples(TFRecords):
-    """TFRecord files, or one `split` of a plain or TFDS folder."""
+    """TFRecord files, or a `split` of a plain or TFDS folder.
+
+    A split with slices lists its terms' whole splits, and leaves the slicing to `narrowed`.
+    """
 
     split: str | None = None
 
@@ -34,12 +36,33 @@ class Examples(TFRecords):
         if self.split is None:
             return
         if not isinstance(self.split, str):
-            raise TypeError(f"split must be one name, such as 'train', not {self.split!r}")
-        if not self.split or _SLICED.search(self.split):
-            raise Refused(
-                f"split={self.split!r} is not one split's name, and slices and sums are not read. "
-                "Name a whole split. For a part, give some of its shards in place of the folder."
-            )
+            raise TypeError(f"split must be text, such as 'train[:90%]', not {self.split!r}")
+        splits.terms(self.split)
+
+    @property
+    def sliced_split(self) -> str:
+        """The split in a standard form, if it has a slice."""
+        if self.split is None or "[" not in self.split:
+            return ""
+        return "+".join(term.text for _, term in splits.terms(self.split))
+
+    def _terms(self) -> list[tuple["Examples", Term]]:
+        """Each term with the source of its whole split, or none if `split` is just one name."""
+        terms = splits.terms(self.split) if self.split else []
+        if self.split == "all" and (prepared := self.named_tfds()):
+            terms = [(name, Term(name)) for name, size in prepared.splits.items() if size != 0]
+        if [name for name, _ in terms] == [self.split]:
+            return []
+        return [(dataclasses.replace(self, split=name), term) for name, term in terms]
+
+    def manifest(self) -> Manifest:
+        if not (terms := self._terms()):
+            return super().manifest()
+        listed = {source: source.list_shards() for source in dict(terms)}
+        raise_errors([each for _, found in listed.values() for each in found], self.partial)
+        manifest = self.manifest_of([shard for source, _ in terms for shard in listed[source][0]])
+        sized = [replace(term, shards=len(listed[source][0])) for source, term in terms]
+        return replace(manifest, terms=sized if self.sliced_split else [])
 
     def _folder(self) -> str | None:
         """The folder that the user gave, or None if the files are not one folder."""
@@ -59,7 +82,8 @@ class Examples(TFRecords):
         if prepared := self.named_tfds():
             return prepared
         if manifest is None:
-            paths = self._find().paths
+            sources = dict(self._terms()) or [self]
+            paths = [path for source in sources for path in source._find().paths]
         elif all(s.records is not None or ".tfrecord-" in s.path for s in manifest.shards):
             paths = [shard.path for shard in manifest.shards]
         else:  # not TFDS: even its oldest folders, which lack counts, use ".tfrecord-"
@@ -74,7 +98,12 @@ class Examples(TFRecords):
         return schema.label_names(prepared) if (prepared := self.tfds()) else {}
 
     def list_shards(self, all_splits: bool = False) -> tuple[list[Shard], list[Diagnostic]]:
-        """The shards and diagnostics. With `all_splits`, a TFDS folder needs no `split`."""
+        """The shards and diagnostics. With `all_splits`, a TFDS folder needs no `split`.
+
+        For a slice or a sum, these are the whole splits that it names.
+        """
+        if listed := [source.list_shards() for source in dict(self._terms())]:
+            return [s for own, _ in listed for s in own], [d for _, own in listed for d in own]
         if not (prepared := self.named_tfds()):
             return super().list_shards()
         paths, diagnostics = [], []

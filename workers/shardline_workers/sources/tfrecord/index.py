@@ -7,13 +7,14 @@ An index is itself a TFRecord file: a JSON header, then blocks of zlib-compresse
 uint32 sizes (framing included; 0 for a truncated record), then an empty record.
 """
 
+import functools
 import hashlib
 import io
 import logging
 import os
 import zlib
-from collections.abc import Iterable, Iterator
-from functools import cache
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import BinaryIO
 
 import numpy as np
@@ -23,7 +24,13 @@ from msgspec.structs import replace
 from shardline_loader.data import Array
 from shardline_loader.errors import NoFiles
 from shardline_loader.shards import Shard
-from shardline_workers.storage import Forbidden, map_concurrently, save, split_version, storage_of
+from shardline_workers.storage import (
+    Forbidden,
+    PendingFile,
+    map_concurrently,
+    split_version,
+    storage_of,
+)
 
 from .framing import FOOTER_BYTES, HEADER_BYTES, OVERHEAD, frame
 
@@ -107,11 +114,8 @@ def load_stored(shard: Shard) -> Iterator[Array]:
 def store(shard: Shard, sizes: Iterable[Array]) -> None:
     """Write the shard's stored index, from blocks of record sizes."""
     path, blocks = stored_path(shard), map(_block, _in_blocks(sizes))
-    storage_of(path).write_bytes(path, _encoded(replace(shard, stamp=""), blocks))
-
-
-def _encoded(shard: Shard, blocks: Iterable[bytes]) -> bytes:
-    return b"".join([frame(_header(shard)), *blocks, frame(b"")])
+    header = frame(_header(replace(shard, stamp="")))
+    storage_of(path).write_bytes(path, b"".join([header, *blocks, frame(b"")]))
 
 
 def _block(sizes: Array) -> bytes:
@@ -171,15 +175,51 @@ def _payloads(file: BinaryIO) -> Iterator[bytes]:
 
 
 def cache_while_reading(path: str, shard: Shard, sizes: Iterable[Array]) -> Iterator[Array]:
-    """Yield the sizes in blocks, then cache them at `path`. A failed write only logs a warning."""
-    blocks = []
-    for block in _in_blocks(sizes):
-        yield block
-        blocks.append(_block(block))
+    """Yield the sizes in blocks, and cache them at `path`."""
+    with _caching(path) as write:
+        write(frame(_header(shard)))
+        for block in _in_blocks(sizes):
+            yield block
+            write(_block(block))
+        write(frame(b""))
+
+
+def cache(path: str, data: bytes) -> None:
+    """Write another file to the cache."""
+    with _caching(path) as write:
+        write(data)
+
+
+@contextmanager
+def _caching(path: str) -> Iterator[Callable[[bytes], None]]:
+    """Yield a function that appends to a file, which appears at the end. A failure is logged."""
+    pending: PendingFile | None = None
+    failed = False
+
+    @contextmanager
+    def attempt() -> Iterator[None]:
+        nonlocal failed
+        try:
+            yield
+        except OSError as error:
+            failed = True
+            _warn_once(os.path.dirname(path), error.strerror)
+
+    def write(data: bytes) -> None:
+        nonlocal pending
+        if not failed:
+            with attempt():
+                pending = pending or PendingFile(path)
+                pending.file.write(data)
+
     try:
-        save(path, _encoded(shard, blocks))
-    except OSError as error:
-        _warn_once(os.path.dirname(path), error.strerror)
+        yield write
+        if pending and not failed:
+            with attempt():
+                pending.publish()
+    finally:
+        if pending:
+            pending.discard()
 
 
 def _in_blocks(sizes: Iterable[Array]) -> Iterator[Array]:
@@ -194,7 +234,7 @@ def _in_blocks(sizes: Iterable[Array]) -> Iterator[Array]:
         yield np.concatenate(held)
 
 
-@cache
+@functools.cache
 def _warn_once(folder: str, reason: str) -> None:
     _log.warning(
         "can't keep indexes in %r (%s), so each run builds them again. "

@@ -1,6 +1,7 @@
 """Reads shards from start to end in the calling process, for `sl.read`, `head()` and commands."""
 
 from collections.abc import Iterator
+from operator import itemgetter
 
 from shardline_loader.data import Spans
 from shardline_loader.native import _core
@@ -13,14 +14,16 @@ from ..base import Source, Workspace
 from .source import TFRecords
 
 
-def chunks(source: Source, shard: Shard, number: int = 0, key: int = 0) -> Iterator[Chunk]:
+def chunks(
+    source: Source, shard: Shard, number: int = 0, key: int = 0, cut: Cut | None = None
+) -> Iterator[Chunk]:
     """Read a shard of any source in order, and yield a chunk for each range of records.
 
     `key` and the shard's `number` seed the random numbers that ops draw for these records.
     """
     workspace, next_range, ended = Workspace(), 0, False
     while not ended:
-        task = ReadStream({number: shard}, key, 0, {}, [next_range], Cut())
+        task = ReadStream({number: shard}, key, 0, {}, [next_range], cut or Cut())
         chunk, ended = source.read(task, workspace)
         yield chunk
         next_range += 1
@@ -34,10 +37,15 @@ def payloads_in(chunk: Chunk) -> list[bytes]:
 
 
 def payloads(shard: Shard) -> Iterator[bytes]:
-    """Yield a TFRecord shard's payloads in order, and raise at the first damaged record."""
+    """Yield the payloads of a TFRecord shard's subset, and raise at the first damaged record."""
+    return map(itemgetter(1), numbered_payloads(shard))
+
+
+def numbered_payloads(shard: Shard) -> Iterator[tuple[int, bytes]]:
+    """Like `payloads`, with each record's number in the shard."""
     for chunk in chunks(TFRecords(()), shard):
-        good, fault = chunk.until_fault()
-        yield from payloads_in(good)
+        good, fault = chunk.in_subset().until_fault()
+        yield from zip(good.records.numbers[good.origins].tolist(), payloads_in(good), strict=True)
         if fault:
             raise fault
 

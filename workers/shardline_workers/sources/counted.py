@@ -1,0 +1,67 @@
+"""Counts a shard's records, and reads chosen ranges of it, in the calling process."""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from shardline_loader.data import Ints, offsets_of
+from shardline_loader.shards import Choice, Cut, Manifest, RangeTable, Shard, kept_before, narrowed
+from shardline_loader.tasks import Read, ReadRanges, ReadStream, Settings
+
+from ..chunk import Chunk
+from .base import Source, Workspace
+
+
+def shard_table(
+    source: Source,
+    shard: Shard,
+    cut: Cut,
+    settings: Settings,
+    progress: Callable[[int], None] = lambda _: None,
+) -> RangeTable:
+    """One shard's ranges. Their rows are their records in the shard's subset."""
+    counts, sizes = source.ranges(shard, cut, settings, progress)
+    rows = np.diff(kept_before(shard.subset, offsets_of(counts)))
+    return RangeTable.of([len(counts)], counts, sizes, rows)
+
+
+def narrowed_here(source: Source, manifest: Manifest, choices: Sequence[Choice] = ()) -> Manifest:
+    """`narrowed`, with the records counted in this process."""
+
+    def count(shards: list[Shard]) -> list[int]:
+        return [int(shard_table(source, each, Cut(), Settings()).records[-1]) for each in shards]
+
+    return narrowed(manifest, choices, count)
+
+
+def range_chunks(
+    source: Source,
+    shard: Shard,
+    table: RangeTable,
+    ids: Ints,
+    cut: Cut,
+    settings: Settings,
+    number: int = 0,
+    key: int = 0,
+) -> Iterator[Chunk]:
+    """A chunk for each of these ranges of the shard's own table, whose `ids` must rise.
+
+    `key` and the shard's `number` seed the random numbers that ops draw for these records.
+    """
+
+    def task(own: int) -> Read:
+        if shard.compression != "none":
+            return ReadStream({number: shard}, key, 0, {}, [own], cut)
+        ranges = table.describe(np.array([own]))
+        ranges["shard"] = number
+        return ReadRanges({number: shard}, key, 0, {}, ranges.tobytes())
+
+    workspace = Workspace(settings)
+    for own, following in pairwise([*ids.tolist(), None]):
+        assert own is not None
+        if following is not None:
+            source.prefetch(task(following))
+        chunk, _ = source.read(task(own), workspace)
+        chunk.records.settings = settings
+        yield chunk
