@@ -10,7 +10,15 @@
 """
 
 from . import object_codec
-from .batches import Batches, BatchesHeader, Series, decode_batches, encode_batches, shapes_of
+from .batches import (
+    Batches,
+    BatchesHeader,
+    Series,
+    decode_batches,
+    encode_batches,
+    flat_copy,
+    shapes_of,
+)
 from .columns import (
     Array,
     Column,
@@ -61,6 +69,7 @@ __all__ = [
     "decode_batches",
     "difference",
     "encode_batches",
+    "flat_copy",
     "nbytes",
     "object_codec",
     "objects",

@@ -41,6 +41,15 @@ def shapes_of(shapes: Iterable[tuple[int, ...]]) -> Shapes:
     return [(len(list(alike)), shape) for shape, alike in groupby(shapes)]
 
 
+def flat_copy(array: Array, empty: Allocate) -> Array:
+    """Copy the values to a flat array from `empty`. Objects can only be in private memory."""
+    if array.dtype.hasobject:
+        return array.flatten()
+    flat = empty(array.nbytes).view(array.dtype)
+    flat.reshape(array.shape)[...] = array
+    return flat
+
+
 @dataclass(slots=True)
 class Series:
     """One array from each batch, end to end in the one-dimensional `flat`."""
@@ -72,11 +81,7 @@ class Batches:
         """A copy of one batch."""
 
         def copied(array: Array) -> Series:
-            if array.dtype.hasobject:
-                return Series(array.flatten(), [(1, array.shape)])
-            flat = empty(array.nbytes).view(array.dtype)
-            flat.reshape(array.shape)[...] = array
-            return Series(flat, [(1, array.shape)])
+            return Series(flat_copy(array, empty), [(1, array.shape)])
 
         batches = Batches(1, {})
         for name, column in batch.items():
@@ -123,10 +128,7 @@ def encode_batches(
 def _as_bytes(flat: Array, empty: Allocate) -> Array:
     if not flat.dtype.hasobject:
         return flat.view(np.uint8)
-    encoded = object_codec.encode(flat.tolist())
-    data = empty(len(encoded))
-    data[:] = np.frombuffer(encoded, np.uint8)
-    return data
+    return flat_copy(np.frombuffer(object_codec.encode(flat.tolist()), np.uint8), empty)
 
 
 def decode_batches(headers: Sequence[BatchesHeader], arrays: Sequence[Array]) -> list[Batches]:

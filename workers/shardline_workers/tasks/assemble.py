@@ -17,6 +17,7 @@ from shardline_loader.data import (
     Unpacker,
     concatenate,
     encode_batches,
+    flat_copy,
     object_codec,
     offsets_of,
     private_bytes,
@@ -81,9 +82,7 @@ def assemble(
     for first, stop in pairwise([*range(0, count, at_once), count]):
         batches = unpacker.batches(first, stop, empty)
         for name, column in added.items():
-            own = column[bounds[first] : bounds[stop]]
-            flat = empty(own.nbytes).view(own.dtype)
-            flat[:] = own
+            flat = flat_copy(column[bounds[first] : bounds[stop]], empty)
             batches.columns[name] = "array", [Series(flat, shapes_of(zip(spec.sizes[first:stop])))]
         yield batches
 
