@@ -4,11 +4,14 @@ import os
 import socket
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import psutil
 import pytest
+from scripts.scenarios import reports
 
 SCRIPTS = Path(__file__).parent / "scripts"
 CLEAN_EXIT = SCRIPTS / "clean_exit.py"
@@ -57,6 +60,21 @@ def torchrun(*arguments, cwd):
     launcher = ["-m", "torch.distributed.run", "--nproc-per-node=2"]
     rendezvous = ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
     return run_python(*launcher, *rendezvous, CLEAN_EXIT, *arguments, cwd=cwd)
+
+
+def jax_job(script):
+    """A fixture that runs the script as two JAX processes, and gives their reports."""
+
+    @pytest.fixture(scope="module")
+    def job(tmp_path_factory):
+        cwd = tmp_path_factory.mktemp("job")
+        start = partial(run_python, SCRIPTS / script, free_port(), cwd=cwd)
+        with ThreadPoolExecutor(2) as pool:
+            for code, output in pool.map(start, range(2)):
+                assert code == 0, output
+        return reports(cwd)
+
+    return job
 
 
 def run_tensorflow(*arguments):

@@ -14,8 +14,7 @@ import numpy as np
 import pytest
 import torch
 from jax.sharding import NamedSharding, PartitionSpec
-from launching import SCRIPTS, free_port, run_python
-from scripts.scenarios import reports
+from launching import jax_job
 
 import shardline as sl
 from shardline._devices import check, device_of
@@ -425,14 +424,7 @@ def test_several_processes_need_jax_distributed():
         JaxDevice(SimpleNamespace(device_set={Remote(0), Remote(1)}))
 
 
-@pytest.fixture(scope="module")
-def job(tmp_path_factory):
-    cwd = tmp_path_factory.mktemp("job")
-    start = partial(run_python, SCRIPTS / "jax_shardings.py", free_port(), cwd=cwd)
-    with ThreadPoolExecutor(2) as pool:
-        for code, output in pool.map(start, range(2)):
-            assert code == 0, output
-    return reports(cwd)
+job = jax_job("jax_shardings.py")
 
 
 @pytest.mark.parametrize(

@@ -1,26 +1,15 @@
 """Two JAX processes: their ranks, Orbax's checkpoints, and settings that disagree."""
 
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
-
 import orbax.checkpoint as ocp
 import pytest
-from launching import SCRIPTS, free_port, run_python
-from scripts.scenarios import KINDS, ROWS, new_loader, reports, steps
+from launching import jax_job
+from scripts.scenarios import KINDS, ROWS, new_loader, steps
 
 import shardline as sl
 from support.manual import run_examples
 from support.recorded_runs import FILES, RUNS, STEPS, described, first_steps, loaders, recorded
 
-
-@pytest.fixture(scope="module")
-def job(tmp_path_factory):
-    cwd = tmp_path_factory.mktemp("job")
-    start = partial(run_python, SCRIPTS / "jax_scenarios.py", free_port(), cwd=cwd)
-    with ThreadPoolExecutor(2) as pool:
-        for code, output in pool.map(start, range(2)):
-            assert code == 0, output
-    return reports(cwd)
+job = jax_job("jax_scenarios.py")
 
 
 def rest(kind, rank):
