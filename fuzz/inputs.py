@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from shardline_loader.data.columns import Spans, offsets_of
+from shardline_loader.data import Spans, offsets_of
 from shardline_loader.errors import SchemaError
 from shardline_loader.native import _core
 from shardline_loader.shards.manifest import Shard

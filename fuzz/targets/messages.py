@@ -17,8 +17,7 @@ import numpy as np
 from msgspec import DecodeError, msgpack
 
 from shardline_loader import tasks
-from shardline_loader.data import object_codec
-from shardline_loader.data.columns import Padded, Ragged, Scaled, objects
+from shardline_loader.data import Padded, Ragged, Scaled, object_codec, objects
 from shardline_loader.data.encode import Packed, pack
 from shardline_loader.data.gather import repack, unpack
 from shardline_loader.data.layout import ColumnLayout, Layout

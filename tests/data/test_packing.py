@@ -6,17 +6,23 @@ import pytest
 
 import shardline as sl
 from shardline_loader.data import (
+    Padded,
+    Ragged,
     Refs,
+    Scaled,
+    Spans,
     Unpacker,
     decode_batches,
     encode_batches,
     object_codec,
+    objects,
+    offsets_of,
     private_bytes,
     repack,
+    take,
     unpack,
     unpack_spans,
 )
-from shardline_loader.data.columns import Padded, Ragged, Scaled, Spans, objects, offsets_of, take
 from shardline_loader.data.encode import Packed, pack
 from shardline_loader.data.layout import ColumnLayout, Layout
 from support import plain

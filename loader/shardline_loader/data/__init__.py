@@ -1,6 +1,8 @@
 """The columns of a batch, and the packed form in which rows go from workers to the trainer.
 
-- columns.py: the types that a column can have, such as Ragged, and operations on all of them.
+- arrays.py: small functions on NumPy arrays.
+- ragged.py: Ragged, the column whose rows have different lengths.
+- columns.py: the other types that a column can have, and operations on all of them.
 - layout.py: the byte layout of a packed row.
 - encode.py: packs columns into a chunk of rows.
 - refs.py: references to packed rows, which the trainer shuffles.
@@ -10,6 +12,7 @@
 """
 
 from . import object_codec
+from .arrays import Array, Ints, as_array, contiguous_rows, objects, offsets_of, runs
 from .batches import (
     Batches,
     BatchesHeader,
@@ -20,28 +23,21 @@ from .batches import (
     shapes_of,
 )
 from .columns import (
-    Array,
     Column,
-    Ints,
     Marked,
     Padded,
-    Ragged,
     Scaled,
     Spans,
-    as_array,
     concatenate,
-    contiguous_rows,
     nbytes,
-    objects,
-    offsets_of,
     padded_like,
-    runs,
     take,
     unpadded,
 )
 from .encode import Allocate, Packed, pack, private_bytes
 from .gather import Unpacker, repack, row_sizes, unpack, unpack_spans
 from .layout import SPAN_BYTES, ColumnLayout, Layout, difference
+from .ragged import Ragged
 from .refs import Refs
 
 __all__ = [

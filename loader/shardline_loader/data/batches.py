@@ -14,9 +14,11 @@ import numpy as np
 from msgspec import Struct
 
 from . import object_codec
-from .columns import Array, Ragged, Scaled, objects
+from .arrays import Array, objects
+from .columns import Scaled
 from .encode import Allocate
 from .layout import Dtype, Size
+from .ragged import Ragged
 
 Kind: TypeAlias = Literal["array", "ragged", "scaled"]
 Shapes: TypeAlias = list[tuple[Size, tuple[Size, ...]]]  # how many batches in a row have each shape

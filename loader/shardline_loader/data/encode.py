@@ -10,8 +10,10 @@ import numpy as np
 
 from ..native import _core
 from . import object_codec
-from .columns import Array, Column, Ints, Padded, Ragged, Scaled, Spans, contiguous_rows, offsets_of
+from .arrays import Array, Ints, contiguous_rows, offsets_of
+from .columns import Column, Padded, Scaled, Spans
 from .layout import SPAN_BYTES, ColumnLayout, Layout
+from .ragged import Ragged
 
 # With this many values per row or more, storing int64 in fewer bytes is worth a variable part.
 _WORTH_NARROWING = 64

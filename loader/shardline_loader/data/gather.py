@@ -14,8 +14,9 @@ import numpy as np
 
 from ..native import _core
 from . import object_codec
+from .arrays import Array, Ints, objects, offsets_of
 from .batches import Batches, Kind, Series, Shapes, shapes_of
-from .columns import Array, Ints, Spans, objects, offsets_of
+from .columns import Spans
 from .encode import Allocate, Packed, private_bytes
 from .layout import SPAN_BYTES, ColumnLayout, fixed_offsets
 from .refs import Refs

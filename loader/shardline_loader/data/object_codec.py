@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import numpy as np
 from msgspec import Meta, msgpack
 
-from .columns import Ints
+from .arrays import Ints
 
 _ARRAY = 1
 _Dtype = Annotated[str, Meta(pattern=r"\A[<>|](b1|[iu][1248]|f(2|4|8|16)|c(8|16|32))\Z")]

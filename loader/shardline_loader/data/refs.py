@@ -11,7 +11,7 @@ from itertools import count
 import numpy as np
 
 from ..errors import Fault
-from .columns import Array, Ints
+from .arrays import Array, Ints
 from .encode import Packed
 from .layout import Layout
 

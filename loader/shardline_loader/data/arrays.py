@@ -1,0 +1,41 @@
+"""Small functions on NumPy arrays, from which the types of columns are built."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+Ints: TypeAlias = NDArray[np.int64]
+
+
+def offsets_of(lengths: Array | Sequence[int]) -> Ints:
+    """The cumulative sums of `lengths`, starting at 0: [2, 3] gives [0, 2, 5]."""
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+def runs(starts: Array, lengths: Array) -> Ints:
+    """Concatenate `arange(start, start + length)` for each start and length."""
+    offsets = offsets_of(lengths)
+    numbers: Ints = np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], lengths)
+    return numbers
+
+
+def contiguous_rows(values: Array) -> Array:
+    """Make each row contiguous, as the C code requires. Copies only if necessary."""
+    whole = values.strides[0] >= 0 and values[:1].flags.c_contiguous
+    return values if whole else np.ascontiguousarray(values)
+
+
+def objects(items: Sequence[Any]) -> Array:
+    """A one-dimensional object array, even if the items are themselves sequences."""
+    return np.fromiter(items, object, len(items))
+
+
+def as_array(value: Any) -> Array:
+    """Like np.asarray, but strings get dtype object: NumPy's string types drop trailing zeros."""
+    array = np.asarray(value, object if isinstance(value, bytes | str) else None)
+    return np.array(value, object) if array.dtype.kind in "SUT" else array
