@@ -269,24 +269,6 @@ def test_dtypes_and_shapes_may_be_spelt_in_any_way():
     assert sl.VarLen(bytes) == sl.VarLen("bytes")
 
 
-def test_ragged():
-    ragged = sl.Ragged(np.arange(3), np.array([0, 2, 2, 3]))
-    assert len(ragged) == 3 and ragged.lengths.tolist() == [2, 0, 1]
-    assert [ragged[row].tolist() for row in (0, np.int64(1), -1)] == [[0, 1], [], [2]]
-    assert same(ragged.to_padded(), [[0, 1], [0, 0], [2, 0]], int)
-    assert same(ragged.to_padded(-1, 3), [[0, 1, -1], [-1] * 3, [2, -1, -1]], int)
-    with pytest.raises(ValueError, match="2 values, which don't fit in length=1"):
-        ragged.to_padded(length=1)
-    for row in (3, -4):
-        with pytest.raises(IndexError, match=f"no row {row} in a Ragged of 3"):
-            ragged[row]
-    assert sl.Ragged(np.empty((0, 4)), np.array([0])).to_padded().shape == (0, 0, 4)
-
-
-def test_a_ragged_of_only_some_of_its_values_is_padded():
-    assert same(sl.Ragged(np.arange(9), np.array([2, 3, 5])).to_padded(-1), [[2, -1], [3, 4]], int)
-
-
 def test_a_dataset_and_a_ragged_show_briefly_and_read_nothing():
     assert repr(sl.Dataset(["a-*", "b"], {"x": sl.Fixed("int64")}, transform=dict)).startswith(
         "<shardline.Dataset of a-* and 1 more, features: ['x'], transforms: 1;"

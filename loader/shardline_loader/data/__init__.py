@@ -2,6 +2,7 @@
 
 - arrays.py: small functions on NumPy arrays.
 - ragged.py: Ragged, the column whose rows have different lengths.
+- tensors.py: lets a Ragged hold torch's and JAX's arrays.
 - columns.py: the other types that a column can have, and operations on all of them.
 - layout.py: the byte layout of a packed row.
 - encode.py: packs columns into a chunk of rows.

@@ -11,8 +11,8 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from .arrays import Array, Ints, offsets_of, runs
-from .ragged import Ragged
+from .arrays import Array, Ints, offsets_of
+from .ragged import Ragged, take_rows
 
 
 @dataclass(frozen=True)
@@ -119,8 +119,7 @@ def take(column: Any, rows: Ints) -> Any:
     """Select rows by index, keeping the column's type."""
     match column:
         case Ragged():
-            lengths = column.lengths[rows]
-            return Ragged(column.values[runs(column.offsets[rows], lengths)], offsets_of(lengths))
+            return take_rows(column, rows)
         case Padded():
             return replace(column, rows=take(column.rows, rows))
         case Marked():
