@@ -67,6 +67,8 @@ def seeds():
         texts[:3],
         texts.reshape(3, 2),
         Padded(Ragged(texts, offsets), b""),
+        Padded(Ragged(numbers, offsets), -1, side="left"),
+        Padded(Ragged(texts, offsets), b"", 7, "left"),
     ]
     for column in columns:
         for others in ({}, {"y": numbers[:3, 0]}):
@@ -106,6 +108,8 @@ def check_column(form, column, heads, tails):
         with np.errstate(all="ignore"):
             expected = expected_values(form, head, tail)
         assert found.dtype == expected.dtype and len(found) >= len(expected)
+        if form.side == "left":
+            found = np.roll(found, len(expected))
         values, padding = found[: len(expected)], found[len(expected) :]
         assert form.kind == "padded" or not len(padding)
         if form.dtype == "object" or form.kind == "scaled":  # whose NaNs may differ in their bits

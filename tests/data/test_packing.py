@@ -1,5 +1,7 @@
 """Every kind of column comes out of packed rows as it went in."""
 
+from dataclasses import replace
+
 import msgspec
 import numpy as np
 import pytest
@@ -63,6 +65,7 @@ def every_column(rng, count):
         "arrays": objects([numbers("int16", size % 3, 2) for size in range(count)]),
         "ragged bytes": Ragged(texts(total, 2), offsets),
         "padded bytes": Padded(Ragged(texts(total), offsets), b"pad"),
+        "left bytes": Padded(Ragged(texts(total, 2), offsets), b"pad", side="left"),
         "spans": Spans(numbers("uint8", total), offsets[:-1], offsets[1:]),
         "scaled": scaled((37,), (1,)),
         "channels last": scaled((5, 7, 3), (1, 1, 3)),
@@ -76,13 +79,15 @@ def every_column(rng, count):
         columns[f"{dtype} ragged"] = Ragged(numbers(dtype, total, 2), offsets)
         columns[f"{dtype} padded"] = Padded(Ragged(numbers(dtype, total), offsets), 1)
         columns[f"{dtype} to length"] = Padded(Ragged(numbers(dtype, total, 2), offsets), 1, 41)
+        for name in (f"{dtype} padded", f"{dtype} to length"):
+            columns[f"{name}, left"] = replace(columns[name], side="left")
     return columns
 
 
 def in_a_batch(column):
     match column:
-        case Padded(rows, pad, length):
-            return rows.to_padded(pad, length)
+        case Padded():
+            return column.to_array()
         case Scaled(values, factor, term):
             return values.astype(np.float32) * factor + term
         case Spans(data, starts, stops):

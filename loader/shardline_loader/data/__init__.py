@@ -38,7 +38,7 @@ from .columns import (
 from .encode import Allocate, Packed, pack, private_bytes
 from .gather import Unpacker, repack, row_sizes, unpack, unpack_spans
 from .layout import SPAN_BYTES, ColumnLayout, Layout, difference
-from .ragged import Ragged
+from .ragged import Ragged, Side, item_mask, left_or_right
 from .refs import Refs
 
 __all__ = [
@@ -58,6 +58,7 @@ __all__ = [
     "Refs",
     "Scaled",
     "Series",
+    "Side",
     "Spans",
     "Unpacker",
     "as_array",
@@ -67,6 +68,8 @@ __all__ = [
     "difference",
     "encode_batches",
     "flat_copy",
+    "item_mask",
+    "left_or_right",
     "nbytes",
     "object_codec",
     "objects",

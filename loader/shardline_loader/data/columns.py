@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .arrays import Array, Ints, offsets_of
-from .ragged import Ragged, take_rows
+from .ragged import Ragged, Side, take_rows
 
 
 @dataclass(frozen=True)
@@ -22,9 +22,14 @@ class Padded:
     rows: Ragged
     pad: Any
     length: int | None = None
+    side: Side = "right"
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    def to_array(self) -> Array:
+        """Pad these rows now."""
+        return self.rows.to_padded(self.pad, self.length, side=self.side)
 
 
 @dataclass(frozen=True)

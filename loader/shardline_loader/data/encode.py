@@ -13,7 +13,7 @@ from . import object_codec
 from .arrays import Array, Ints, contiguous_rows, offsets_of
 from .columns import Column, Padded, Scaled, Spans
 from .layout import SPAN_BYTES, ColumnLayout, Layout
-from .ragged import Ragged
+from .ragged import Ragged, Side
 
 # With this many values per row or more, storing int64 in fewer bytes is worth a variable part.
 _WORTH_NARROWING = 64
@@ -43,8 +43,9 @@ def pack(columns: Mapping[str, Column], count: int, empty: Allocate = private_by
             layouts.append(_scalar_layout(name, column.dtype))
             parts = [column]
         else:
+            side = column.side if isinstance(column, Padded) else None
             column = _narrowest(column)
-            layouts.append(_layout_of(name, column))
+            layouts.append(_layout_of(name, column, side))
             parts = _fixed_parts(column)
             if layouts[-1].has_variable_part:
                 parts.append(np.empty((count, SPAN_BYTES // 8), np.int64))
@@ -79,7 +80,7 @@ def _narrowest(column: Column) -> Column:
     return column
 
 
-def _layout_of(name: str, column: Column) -> ColumnLayout:
+def _layout_of(name: str, column: Column, side: Side | None) -> ColumnLayout:
     match column:
         case Scaled(values, factor, _):
             channels = math.prod(factor.shape[1:])
@@ -92,7 +93,7 @@ def _layout_of(name: str, column: Column) -> ColumnLayout:
             boxed = values.dtype.hasobject
             encoded = object_codec.encode(pad) if boxed else np.array(pad, values.dtype).tobytes()
             return ColumnLayout(
-                name, "padded", values.dtype.name, values.shape[1:], encoded, length
+                name, "padded", values.dtype.name, values.shape[1:], encoded, length, side=side
             )
         case Ragged(values=values):
             return ColumnLayout(name, "ragged", values.dtype.name, values.shape[1:])

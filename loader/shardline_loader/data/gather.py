@@ -181,8 +181,10 @@ class _VariableColumn:
         else:
             size, span_at = self._dtype.itemsize, rows.span_at(self._number)
             flat = empty(int(ends[part.stop] - ends[part.start]) * self._values * size)
-            pad = self.form.pad or bytes(size)
-            _core.widen_rows(rows.native(part), span_at, lengths, rooms, self._values, pad, flat)
+            pad, left = self.form.pad or bytes(size), self.form.side == "left"
+            _core.widen_rows(
+                rows.native(part), span_at, lengths, rooms, self._values, pad, flat, left
+            )
             flat = flat.view(self._dtype)
         values = Series(flat, shapes_of(self._shapes[first:stop]))
         if self.form.kind != "ragged":
@@ -204,8 +206,9 @@ class _VariableColumn:
         if (lengths > rooms).any():
             raise ValueError(f"a row of {form.name!r} is longer than its padded length")
         pads = objects([object_codec.decode(form.pad)])
-        ends = offsets_of(lengths)[1:] * form.values
-        return np.insert(flat, np.repeat(ends, (rooms - lengths) * form.values), pads)
+        offsets = offsets_of(lengths) * form.values
+        places = offsets[:-1] if form.side == "left" else offsets[1:]
+        return np.insert(flat, np.repeat(places, (rooms - lengths) * form.values), pads)
 
 
 def unpack_spans(refs: Refs, name: str) -> Spans:

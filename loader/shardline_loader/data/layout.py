@@ -15,6 +15,8 @@ from typing import TYPE_CHECKING, Annotated, Literal, TypeAlias
 import numpy as np
 from msgspec import Meta, Struct
 
+from .ragged import Side
+
 # Dtype names are validated when a header is decoded. If another name for objects, such as "O", were
 # accepted, bytes from the network would be copied into an array of pointers.
 _Names = Literal[
@@ -35,7 +37,8 @@ class ColumnLayout(Struct, frozen=True, array_like=True):
 
     `shape` is that of a row or, in a ragged or padded column, of one item. `pad` is the encoded pad
     value, and `length` the length to pad to, or None for the batch's longest row. In a scaled
-    column, value i belongs to channel `i // run % channels`.
+    column, value i belongs to channel `i // run % channels`. `side` is where the padding goes. It
+    is None for a plain array, even one that is stored as "padded" to narrow it.
     """
 
     name: str
@@ -46,6 +49,7 @@ class ColumnLayout(Struct, frozen=True, array_like=True):
     length: Size | None = None
     channels: Size = 1
     run: Size = 1
+    side: Side | None = None
 
     @property
     def values(self) -> int:
@@ -105,4 +109,11 @@ def difference(one: Layout, other: Layout) -> str | None:
         if ours.get(name) != theirs.get(name):
             here, there = ours.get(name, "absent"), theirs.get(name, "absent")
             return f"column {name!r} is {here} in one and {there} in another"
+    sides = {column.name: column.side for column in other}
+    for column in one:
+        if column.side and sides[column.name] not in (None, column.side):
+            return (
+                f"column {column.name!r} is padded on the {column.side} in one "
+                f"and on the {sides[column.name]} in another"
+            )
     return None

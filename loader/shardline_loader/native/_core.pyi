@@ -81,12 +81,21 @@ def narrow_rows(values: _Array, offsets: _Array, out: _Array, sizes: _Array, /) 
     """Write rows of int64 with as few bytes per value as each needs; return the bytes written."""
 
 def widen_rows(
-    rows: _Rows, span_at: int, counts: _Array, rooms: _Array, item: int, pad: bytes, out: _Array, /
+    rows: _Rows,
+    span_at: int,
+    counts: _Array,
+    rooms: _Array,
+    item: int,
+    pad: bytes,
+    out: _Array,
+    pad_first: bool = False,
+    /,
 ) -> None:
     """Unpack rows' variable parts into `out`, undoing `narrow_rows`.
 
     A row holds its part's start and size at `span_at`. Row i has `counts[i]` items of `item` values
-    each, and is padded to `rooms[i]` items with `pad`, the bytes of one value.
+    each, and is padded to `rooms[i]` items with `pad`, the bytes of one value. The padding
+    comes before the items if `pad_first`, and otherwise after them.
     """
 
 def memory_file(name: str, /) -> int:

@@ -16,7 +16,17 @@ from shardline_loader.checks import (
     value_dtype,
     whole_number,
 )
-from shardline_loader.data import Array, Column, Padded, Ragged, objects, offsets_of, runs
+from shardline_loader.data import (
+    Array,
+    Column,
+    Padded,
+    Ragged,
+    Side,
+    left_or_right,
+    objects,
+    offsets_of,
+    runs,
+)
 from shardline_loader.native import _core
 
 from ..parsing import BYTES, FLOAT, INT64, KIND_DTYPES
@@ -195,6 +205,8 @@ class VarLen(_Values):
         length: The most items that a row may have, and the length to pad to. With None, rows are
             padded to the longest in the batch.
         truncate: Whether to cut off a row that is longer than `length`. Otherwise it is an error.
+        side: The end of a row to pad and to truncate. "left" puts the padding before the items,
+            and keeps the last items of a row that is too long.
         key: The record's key to read. Defaults to the column's name.
 
     Example:
@@ -203,6 +215,9 @@ class VarLen(_Values):
         >>> dataset = sl.Dataset("data", {"tokens": sl.VarLen("int64", pad=0, length=4)})
         >>> dataset.head(1)[0]["tokens"].tolist()
         [7, 8, 0, 0]
+        >>> spec = sl.VarLen("int64", pad=0, length=4, side="left")
+        >>> sl.Dataset("data", {"tokens": spec}).head(1)[0]["tokens"].tolist()
+        [0, 0, 7, 8]
     """
 
     dtype: Any
@@ -211,13 +226,14 @@ class VarLen(_Values):
     length: int | None = None
     truncate: bool = False
     _: KW_ONLY
+    side: Side = "right"
     key: str | None = None
 
     _width = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._set(truncate=true_or_false("truncate", self.truncate))
+        self._set(truncate=true_or_false("truncate", self.truncate), side=left_or_right(self.side))
         if self.pad is not None:
             self._set(pad=self._constant("pad", self.pad))
             if isinstance(self.pad, list):
@@ -269,5 +285,6 @@ class VarLen(_Values):
                     ),
                 )
             kept = np.minimum(lengths, self.length)
-            rows = Ragged(rows.values[runs(rows.offsets[:-1], kept)], offsets_of(kept))
-        return rows if self.pad is None else Padded(rows, self.pad, self.length)
+            starts = rows.offsets[1:] - kept if self.side == "left" else rows.offsets[:-1]
+            rows = Ragged(rows.values[runs(starts, kept)], offsets_of(kept))
+        return rows if self.pad is None else Padded(rows, self.pad, self.length, self.side)

@@ -182,8 +182,8 @@ def _one_array(column: Column, steps: ValueLists) -> Array:
     match column:
         case EncodedImages():
             return _frames(column, steps)
-        case Padded(rows, pad, length):
-            return rows.to_padded(pad, length)
+        case Padded():
+            return column.to_array()
         case Ragged():
             return arrays_as_items(list(column))
     assert isinstance(column, np.ndarray)

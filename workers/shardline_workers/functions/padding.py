@@ -31,6 +31,7 @@ from shardline_loader.data import (
     Padded,
     Ragged,
     as_array,
+    item_mask,
     offsets_of,
     take,
 )
@@ -61,8 +62,8 @@ def snapshots_of(columns: Mapping[str, Column]) -> dict[str, Snapshot]:
     found = {}
     for name, column in columns.items():
         if isinstance(column, Padded) and column.length is not None:
-            beyond = np.arange(column.length) >= column.rows.lengths[:, None]
-            column = Marked(as_plain(column), ragged_of(beyond * _PADDING), column.pad)
+            padding = ~item_mask(column.rows.lengths, column.length, column.side)
+            column = Marked(as_plain(column), ragged_of(padding * _PADDING), column.pad)
         if isinstance(column, Marked):
             items, pad = _ragged(column.rows), column.pad
             found[name] = Snapshot(
@@ -258,7 +259,8 @@ class ProtectPadding(Op):
                 f"{chunk.records.place(good[0])}: {self.op!r} would change what may be padding in "
                 f"column {name!r}, since an earlier transform has moved, copied or overwritten "
                 "it. Put the op first. Or read the column without pad= and length=, and pad "
-                f"it last: outputs={{{name!r}: sl.VarLen(..., pad={old.pad!r}, length=...)}}."
+                f"it last: outputs={{{name!r}: sl.VarLen(..., pad={old.pad!r}, length=...)}}, "
+                "with its side= if it has one."
             )
         if isinstance(old.rows, Ragged):
             return Marked(Ragged(values, old.marks.offsets), old.marks, old.pad)

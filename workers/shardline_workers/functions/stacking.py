@@ -281,8 +281,8 @@ def _signature(column: Column) -> tuple[Any, ...]:
     """A value that is equal for columns that can be concatenated."""
     seen = as_plain(column)
     values = seen.values if isinstance(seen, Ragged) else seen
-    pad = repr(column.pad) if isinstance(column, Padded) else None
-    return type(column), pad, holds_arrays(seen), values.dtype, values.shape[1:]
+    padding = (repr(column.pad), column.side) if isinstance(column, Padded) else None
+    return type(column), padding, holds_arrays(seen), values.dtype, values.shape[1:]
 
 
 def _dtype_name(arrays: Sequence[Array]) -> str:

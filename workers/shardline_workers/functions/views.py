@@ -27,8 +27,8 @@ def as_plain(column: Column) -> Array | Ragged:
             return column.widened()
         case Spans():
             return objects(_core.slice_bytes(column.data, column.starts, column.stops))
-        case Padded(rows, pad, length):
-            return rows if length is None else rows.to_padded(pad, length)
+        case Padded():
+            return column.rows if column.length is None else column.to_array()
     return column
 
 

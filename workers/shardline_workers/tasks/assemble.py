@@ -110,5 +110,6 @@ def _padded(column: Array, form: ColumnLayout, length: int) -> Array:
     padded = np.empty((len(column), length, *form.shape), column.dtype)
     boxed = form.dtype == "object"
     padded.fill(object_codec.decode(form.pad) if boxed else np.frombuffer(form.pad, form.dtype)[0])
-    padded[:, : column.shape[1]] = column
+    start = length - column.shape[1] if form.side == "left" else 0
+    padded[:, start : start + column.shape[1]] = column
     return padded

@@ -167,8 +167,10 @@ static PyObject *py_narrow_rows(PyObject *Py_UNUSED(module), PyObject *args) {
 static PyObject *py_widen_rows(PyObject *Py_UNUSED(module), PyObject *args) {
     PyObject *chunks, *refs, *counts_object, *rooms_object, *pad_object, *out_object;
     Py_ssize_t row_size, span_at, item;
-    if (!PyArg_ParseTuple(args, "(OnO)nOOnOO", &chunks, &row_size, &refs, &span_at, &counts_object,
-                          &rooms_object, &item, &pad_object, &out_object))
+    int pad_first = false;
+    if (!PyArg_ParseTuple(args, "(OnO)nOOnOO|p", &chunks, &row_size, &refs, &span_at,
+                          &counts_object, &rooms_object, &item, &pad_object, &out_object,
+                          &pad_first))
         return NULL;
     Call call = {0};
     Rows rows = rows_argument(&call, chunks, row_size, refs);
@@ -179,7 +181,7 @@ static PyObject *py_widen_rows(PyObject *Py_UNUSED(module), PyObject *args) {
     require(&call, within_row(span_at, 16, row_size), "a span within the row");
     require(&call, pad.size > 0 && item >= 0, "a pad value and an item size");
     if (call.failed) return finish_none(&call);
-    Widening widening = {span_at, item, counts, rooms, pad.at, pad.size};
+    Widening widening = {span_at, item, counts, rooms, pad.at, pad.size, pad_first};
     bool matched;
     Py_BEGIN_ALLOW_THREADS;
     matched = widen_rows(out.at, out.size, rows, widening);

@@ -57,8 +57,10 @@ bool widen_rows(uint8_t *out, size_t out_size, Rows rows, Widening w) {
             __builtin_mul_overflow(w.rooms[i], w.item, &whole) || used > whole ||
             whole > out_size / w.value_size || !holds_values(part.size, used, w.value_size))
             return false;
-        if (used) widen_row(out, w.value_size, part.at, part.size / used, used);
-        fill_values(out + used * w.value_size, whole - used, w.pad, w.value_size);
+        uint8_t *values = w.pad_first ? out + (whole - used) * w.value_size : out;
+        uint8_t *padding = w.pad_first ? out : out + used * w.value_size;
+        if (used) widen_row(values, w.value_size, part.at, part.size / used, used);
+        fill_values(padding, whole - used, w.pad, w.value_size);
         out += whole * w.value_size;
         out_size -= whole * w.value_size;
     }

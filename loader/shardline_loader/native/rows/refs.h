@@ -35,12 +35,14 @@ Chunk *slot_of(Chunks chunks, uint64_t id);
 bool locate_rows(Rows rows, size_t row_size);
 
 /* Where a row holds its variable part's start and size, and how to write that part's values. Row i
- * has `counts[i]` items of `item` values each, and is padded to `rooms[i]` items with `pad`. */
+ * has `counts[i]` items of `item` values each, and is padded to `rooms[i]` items with `pad`: before
+ * them if `pad_first`, and otherwise after. */
 typedef struct {
     size_t span_at, item;
     const int64_t *counts, *rooms;
     const uint8_t *pad;
     size_t value_size;
+    bool pad_first;
 } Widening;
 
 /* Writes the rows' variable parts. Returns false unless they match their counts and fill `out`. */
