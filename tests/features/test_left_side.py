@@ -195,3 +195,10 @@ def test_a_padded_column_mixes_with_the_plain_array_that_a_filter_makes_of_it(fo
     for ordered in (datasets, datasets[::-1]):
         (batch,) = run(sl.Mix([(each, 1) for each in ordered]), 12, 1, repeat=True)
         assert batch["x"].tolist() == padded(numbers_of(batch), 0, length)
+
+
+def test_a_plain_array_in_a_mix_does_not_hide_that_two_others_disagree(folder):
+    plain = sl.Dataset(folder, {"x": NEWEST}, transform=dict)
+    left, right = (sl.Dataset(folder, {"x": replace(NEWEST, side=s)}) for s in ("left", "right"))
+    with pytest.raises(sl.SchemaError, match=r"datasets 1 and 2 .* padded on the left"):
+        run(sl.Mix([(plain, 1), (left, 1), (right, 1)]), 4, 1, repeat=True)

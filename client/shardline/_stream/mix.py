@@ -1,6 +1,7 @@
 """Cuts the batches of a Mix, taking each row from the dataset that the MixSchedule names."""
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import combinations
 
 import numpy as np
 
@@ -25,10 +26,10 @@ def mixed_plans(
     size = batching.batch_size
     positions: Sequence[Position] = [stream.start for stream in streams]
     layouts = [stream.catalog.sample().layouts()[0] for stream in streams]
-    for number, layout in enumerate(layouts):
-        if problem := difference(layouts[0], layout):
+    for first, number in combinations(sorted(set(map(layouts.index, layouts))), 2):
+        if problem := difference(layouts[first], layouts[number]):
             raise SchemaError(
-                f"datasets 0 and {number} of the Mix can't share a batch: {problem}. "
+                f"datasets {first} and {number} of the Mix can't share a batch: {problem}. "
                 "Give them the same columns, with features= or a transform."
             )
     while True:
