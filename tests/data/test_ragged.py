@@ -1,6 +1,8 @@
 """Indexing and padding a Ragged of NumPy arrays. tests/frameworks has those of torch and JAX."""
 
+import sys
 from itertools import product
+from types import ModuleType
 
 import numpy as np
 import pytest
@@ -41,6 +43,12 @@ def test_a_ragged_without_rows_can_be_indexed_and_padded():
     empty = sl.Ragged(np.empty((0, 4)), np.array([0]))
     for index in (slice(None), slice(None, None, -1), [], np.zeros(0, bool)):
         assert empty[index].to_padded().shape == (0, 0, 4)
+
+
+@pytest.mark.parametrize("name", ["torch", "jax", "jax.core"])
+def test_a_framework_may_be_half_imported(monkeypatch, name):
+    monkeypatch.setitem(sys.modules, name, ModuleType(name))
+    assert_holds(example()[[0]], ROWS[:1])
 
 
 def test_only_a_plain_slice_shares_the_values():

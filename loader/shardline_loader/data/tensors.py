@@ -11,20 +11,22 @@ import numpy as np
 from .arrays import Array, Ints
 
 
+def _is_instance(array: object, module: str, name: str) -> bool:
+    # The module lacks the class while another thread is still importing it.
+    return isinstance(array, getattr(sys.modules.get(module), name, ()))
+
+
 def is_torch(array: object) -> bool:
-    torch = sys.modules.get("torch")
-    return torch is not None and isinstance(array, torch.Tensor)
+    return _is_instance(array, "torch", "Tensor")
 
 
 def is_jax(array: object) -> bool:
-    jax = sys.modules.get("jax")
-    return jax is not None and isinstance(array, jax.Array)
+    return _is_instance(array, "jax", "Array")
 
 
 def is_traced(array: object) -> bool:
     """Whether this stands for an array whose values are not known yet, as under `jax.jit`."""
-    jax = sys.modules.get("jax")
-    return jax is not None and isinstance(array, jax.core.Tracer)
+    return _is_instance(array, "jax.core", "Tracer")
 
 
 def on_host(array: Any) -> Array:
