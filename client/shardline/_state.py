@@ -41,7 +41,7 @@ class Files(Struct, frozen=True, forbid_unknown_fields=True):
         return f"{self.count:,} {files} of {self.bytes:,} bytes with fingerprint {self.fingerprint}"
 
 
-class Part(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+class Part(Struct, frozen=True, forbid_unknown_fields=True):
     """The saved state of one dataset.
 
     `window` is its shuffle buffer's size in rows, saved because shuffle=True picks it. `access` is

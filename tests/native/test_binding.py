@@ -67,6 +67,16 @@ CALLS = {
         {2: [i64(17)], 3: [*request(width=2), *request(width=i64(0, 2)), None], 4: [room(3)]},
     ),
     "weigh_record": ([DATA], {0: [room(32)[::2], None]}),
+    "copy_spans": (
+        [DATA, i64(12), i64(16), room(6), i64(2)],
+        {
+            0: [b""],
+            1: [i64(11), i64(-1)],
+            2: [i64(17)],
+            3: [room(5), bytes(6)],
+            4: [i64(3), i64(-1), i64(0, 0)],
+        },
+    ),
     "gather_bytes": (
         [DATA, i64(12), 4, room(4)],
         {0: [b""], 1: [i64(13), i64(-1)], 2: [-4, 17], 3: [room(3), bytes(4)]},

@@ -189,11 +189,11 @@ def test_any_ending_is_even_and_resumes(sizes, compression, shuffle, last, world
 def test_a_resume_preprocesses_at_most_two_windows_again(sizes, compression, before, after):
     window, processed = 260, []
 
-    def note(columns):
-        processed.extend(columns["id"].tolist())
-        return columns
+    def note(row):
+        processed.append(row["id"])
+        return row
 
-    dataset = numbered(sizes, compression, sl.Batched(note))
+    dataset = numbered(sizes, compression, note)
     job = ranks(dataset, 50, before, shuffle=window)
     handed = all_ids(take(rank, 54 // before) for rank in job)
     for rank in ranks(dataset, 50, after, job[0].state_dict(), shuffle=window):

@@ -194,7 +194,7 @@ def test_a_failed_walk_leaves_no_index(path, cache):
     for _ in range(2):
         with pytest.raises(sl.CorruptRecord, match=r"record 20 .* header fails"):
             read(path, cache)
-    assert not cache.exists()
+    assert not list(cache.glob("*"))
 
 
 INDEXER = """

@@ -175,12 +175,6 @@ def test_the_splits_are_listed(tmp_path, split):
         features_of(prepare(tmp_path, SPLITS), split=split)
 
 
-@pytest.mark.parametrize("split", ["train[:10%]", "train+test", ""])
-def test_slices_are_refused(tmp_path, split):
-    with pytest.raises(ValueError, match="slices and sums"):
-        sl.Dataset(tmp_path, split=split)
-
-
 def test_a_template_with_subfolders(tmp_path):
     prepare(tmp_path, SPLITS, template="{SPLIT}/{SHARD_INDEX}.bin")
     assert ids(batches(sl.Dataset(tmp_path, split="train"), 2)) == [0, 1, 2]

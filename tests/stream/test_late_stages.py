@@ -72,7 +72,7 @@ def test_images_decode_to_the_same_bits_after_the_shuffle(photos, monkeypatch, t
         "name": sl.Fixed("bytes"),
     }
     dataset = sl.Dataset(photos, features, transform=transform)
-    assert bytes_per_buffered_row(dataset) < 48 * 48
+    assert bytes_per_buffered_row(dataset) < 48 * 48 * 2  # decoded, a crop has 48 * 48 * 3
     found = batches(dataset, 7, shuffle=16, last="pad", workers=workers)
     assert plain(found) == plain(early(monkeypatch, dataset, 7, shuffle=16, last="pad"))
 

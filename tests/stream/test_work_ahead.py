@@ -124,8 +124,10 @@ def test_rows_that_grow_are_made_once(tmp_path, calls, compression, workers, gro
     assert calls.stat().st_size == 5000
 
 
-@pytest.mark.parametrize("wrap", [lambda f: f, sl.Batched], ids=["rows", "columns"])
-def test_a_task_ends_early_where_a_function_s_results_grow(tmp_path, monkeypatch, wrap):
+@pytest.mark.parametrize(
+    ("wrap", "ranges"), [(lambda f: f, 1), (sl.Batched, 4)], ids=["rows", "columns"]
+)
+def test_a_task_ends_early_where_a_function_s_results_grow(tmp_path, monkeypatch, wrap, ranges):
     def grow(rows):
         size = 1000 if np.min(rows["id"]) >= 256 * 12 else 1
         x = np.ones((*np.shape(rows["id"]), size), np.uint8)
@@ -140,7 +142,7 @@ def test_a_task_ends_early_where_a_function_s_results_grow(tmp_path, monkeypatch
     dataset = sl.Dataset(tmp_path, ID, transform=wrap(grow), outputs={"x": sl.VarLen("uint8")})
     found = batches(dataset, 500, options=sl.Options(prefetch_bytes=10**6))
     assert ids(found) == list(range(256 * 40))
-    assert max(sizes) < 10**6 + 300_000  # the credit, and one range
+    assert max(sizes) < 10**6 + ranges * 300_000  # the credit, and one call
 
 
 def test_a_gzip_shard_under_an_uneven_flat_map_is_read_once(tmp_path):

@@ -1,6 +1,7 @@
 """Cuts the batches of a Mix, taking each row from the dataset that the MixSchedule names."""
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import combinations
 
 import numpy as np
 
@@ -30,11 +31,11 @@ def mixed_plans(
     size, numbers = batching.batch_size, _numbers(streams)
     positions = _updated(positions, numbers, [stream.start for stream in streams])
     layouts = [stream.catalog.sample(batching.origin).layouts()[0] for stream in streams]
-    for number, layout in zip(numbers, layouts, strict=True):
-        if problem := difference(layouts[0], layout):
+    for one, other in combinations(sorted(set(map(layouts.index, layouts))), 2):
+        if problem := difference(layouts[one], layouts[other]):
             raise SchemaError(
-                f"datasets {numbers[0]} and {number} of the Mix can't share a batch: {problem}. "
-                "Give them the same columns, with features= or a transform."
+                f"datasets {numbers[one]} and {numbers[other]} of the Mix can't share a batch: "
+                f"{problem}. Give them the same columns, with features= or a transform."
             )
     while True:
         sources = schedule.sources(rank, mixed, mixed + most() * size)

@@ -1,6 +1,9 @@
 """The columns of a batch, and the packed form in which rows go from workers to the trainer.
 
-- columns.py: the types that a column can have, such as Ragged, and operations on all of them.
+- arrays.py: small functions on NumPy arrays.
+- ragged.py: Ragged, the column whose rows have different lengths.
+- tensors.py: lets a Ragged hold torch's and JAX's arrays.
+- columns.py: the other types that a column can have, and operations on all of them.
 - layout.py: the byte layout of a packed row.
 - encode.py: packs columns into a chunk of rows.
 - refs.py: references to packed rows, which the trainer shuffles.
@@ -10,30 +13,32 @@
 """
 
 from . import object_codec
-from .batches import Batches, BatchesHeader, Series, decode_batches, encode_batches, shapes_of
+from .arrays import Array, Ints, as_array, contiguous_rows, objects, offsets_of, runs
+from .batches import (
+    Batches,
+    BatchesHeader,
+    Series,
+    decode_batches,
+    encode_batches,
+    flat_copy,
+    shapes_of,
+)
 from .columns import (
-    Array,
     Column,
-    Ints,
     Marked,
     Padded,
-    Ragged,
     Scaled,
     Spans,
-    as_array,
     concatenate,
-    contiguous_rows,
     nbytes,
-    objects,
-    offsets_of,
     padded_like,
-    runs,
     take,
     unpadded,
 )
 from .encode import Allocate, Packed, pack, private_bytes
 from .gather import Unpacker, lengths_of, repack, row_sizes, unpack, unpack_spans
 from .layout import SPAN_BYTES, ColumnLayout, Layout, difference
+from .ragged import Ragged, Side, item_mask, left_or_right
 from .refs import Refs
 
 __all__ = [
@@ -53,6 +58,7 @@ __all__ = [
     "Refs",
     "Scaled",
     "Series",
+    "Side",
     "Spans",
     "Unpacker",
     "as_array",
@@ -61,6 +67,9 @@ __all__ = [
     "decode_batches",
     "difference",
     "encode_batches",
+    "flat_copy",
+    "item_mask",
+    "left_or_right",
     "lengths_of",
     "nbytes",
     "object_codec",

@@ -14,9 +14,11 @@ import numpy as np
 from msgspec import Struct
 
 from . import object_codec
-from .columns import Array, Ragged, Scaled, objects
+from .arrays import Array, objects
+from .columns import Scaled
 from .encode import Allocate
 from .layout import Dtype, Size
+from .ragged import Ragged
 
 Kind: TypeAlias = Literal["array", "ragged", "scaled"]
 Shapes: TypeAlias = list[tuple[Size, tuple[Size, ...]]]  # how many batches in a row have each shape
@@ -39,6 +41,15 @@ class BatchesHeader(Struct, frozen=True, array_like=True, gc=False):
 
 def shapes_of(shapes: Iterable[tuple[int, ...]]) -> Shapes:
     return [(len(list(alike)), shape) for shape, alike in groupby(shapes)]
+
+
+def flat_copy(array: Array, empty: Allocate) -> Array:
+    """Copy the values to a flat array from `empty`. Objects can only be in private memory."""
+    if array.dtype.hasobject:
+        return array.flatten()
+    flat = empty(array.nbytes).view(array.dtype)
+    flat.reshape(array.shape)[...] = array
+    return flat
 
 
 @dataclass(slots=True)
@@ -72,11 +83,7 @@ class Batches:
         """A copy of one batch."""
 
         def copied(array: Array) -> Series:
-            if array.dtype.hasobject:
-                return Series(array.flatten(), [(1, array.shape)])
-            flat = empty(array.nbytes).view(array.dtype)
-            flat.reshape(array.shape)[...] = array
-            return Series(flat, [(1, array.shape)])
+            return Series(flat_copy(array, empty), [(1, array.shape)])
 
         batches = Batches(1, {})
         for name, column in batch.items():
@@ -123,10 +130,7 @@ def encode_batches(
 def _as_bytes(flat: Array, empty: Allocate) -> Array:
     if not flat.dtype.hasobject:
         return flat.view(np.uint8)
-    encoded = object_codec.encode(flat.tolist())
-    data = empty(len(encoded))
-    data[:] = np.frombuffer(encoded, np.uint8)
-    return data
+    return flat_copy(np.frombuffer(object_codec.encode(flat.tolist()), np.uint8), empty)
 
 
 def decode_batches(headers: Sequence[BatchesHeader], arrays: Sequence[Array]) -> list[Batches]:

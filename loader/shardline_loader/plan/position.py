@@ -34,7 +34,7 @@ class Grouping(Struct, frozen=True, array_like=True, forbid_unknown_fields=True)
     row: Index | None = None
 
 
-class Segment(Struct, frozen=True, array_like=True, forbid_unknown_fields=True, omit_defaults=True):
+class Segment(Struct, frozen=True, array_like=True, forbid_unknown_fields=True):
     """The part of an epoch that was read at one world size, and with one Grouping or none."""
 
     world_size: Annotated[int, Meta(ge=1, le=2**24)]

@@ -13,9 +13,12 @@ Files: TypeAlias = PathName | Iterable[PathName]
 def as_patterns(files: Files) -> tuple[str, ...]:
     """Convert one or several paths, folders, patterns or URLs to a tuple of strings."""
     names = [files] if isinstance(files, str | bytes | os.PathLike) else files
-    if not isinstance(names, Iterable):
-        raise TypeError(f"files are a path, a pattern or a list of them, not {files!r}")
-    decoded = [os.fsdecode(name).removeprefix("file://") for name in names]
+    try:
+        decoded = [os.fsdecode(name).removeprefix("file://") for name in names]
+    except TypeError as error:
+        raise TypeError(
+            f"files are a path, a pattern or a list of them, not {files!r:.200}"
+        ) from error
     # A set's order differs from process to process.
     return tuple(sorted(decoded) if isinstance(names, set | frozenset) else decoded)
 
