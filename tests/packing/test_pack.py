@@ -184,7 +184,7 @@ def test_rows_are_full(tmp_path, split, fill):
 @splits
 @settings(max_examples=12)
 @given(
-    stages=stages_of_4_3_2(steps=st.integers(0, 4)),
+    stages=stages_of_4_3_2(most_steps=4),
     order=st.sampled_from([{}, {"interleave": True}, {"shuffle": 5}, {"shuffle": 500}]),
     longest=st.sampled_from([4, 16]),
 )

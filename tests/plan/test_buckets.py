@@ -134,7 +134,7 @@ def test_the_batch_size_and_the_column_may_change(compression, world_size):
 
 @compressions
 @settings(max_examples=15)
-@given(stages=stages_of_4_3_2(steps=st.integers(0, 12)), mixed=st.booleans())
+@given(stages=stages_of_4_3_2(most_steps=12), mixed=st.booleans())
 def test_endless_buckets_lose_and_repeat_nothing(compression, stages, mixed):
     """The last stage has one rank, which finishes each epoch before it starts the next."""
     dataset = documents((40, 21), 30, compression)

@@ -35,7 +35,7 @@ def test_each_rank_takes_a_batch_in_turn(compression):
 
 @compressions
 @settings(max_examples=25)
-@given(stages=stages_of_4_3_2(st.integers(1, 40), st.integers(0, 4)), start=st.integers(0, 322))
+@given(stages=stages_of_4_3_2(40, 4), start=st.integers(0, 322))
 def test_a_pass_stays_in_order_from_4_to_3_to_2_ranks(compression, stages, start):
     dataset = numbered(SIZES, compression)[start:]
     found = through_resizes(dataset, stages, interleave=True, last="pad")
@@ -52,7 +52,7 @@ def test_interleaving_may_start_and_stop_within_an_epoch(compression, last):
 
 
 @settings(max_examples=15)
-@given(stages=stages_of_4_3_2(steps=st.integers(0, 12)), mixed=st.booleans())
+@given(stages=stages_of_4_3_2(most_steps=12), mixed=st.booleans())
 def test_endless_turns_lose_and_repeat_nothing(stages, mixed):
     dataset = numbered((40, 21))
     mix = sl.Mix([(dataset[:40], 2), (dataset[40:], 1)]) if mixed else dataset

@@ -93,8 +93,9 @@ def through_resizes(dataset, stages, **arguments):
     return found
 
 
-def stages_of_4_3_2(batch_sizes=st.integers(1, 5), steps=st.integers(0, 6)):
+def stages_of_4_3_2(largest_batch=5, most_steps=6):
     """A strategy for `through_resizes`."""
+    batch_sizes, steps = st.integers(1, largest_batch), st.integers(0, most_steps)
     return st.tuples(
         st.tuples(st.just(4), batch_sizes, steps),
         st.tuples(st.just(3), batch_sizes, steps),
