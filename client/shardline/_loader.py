@@ -16,7 +16,7 @@ import cloudpickle
 
 from shardline_loader.checks import whole_number
 from shardline_loader.errors import Error, Refused
-from shardline_loader.plan import Position, Segment
+from shardline_loader.plan import Position
 from shardline_workers.dataset import Dataset, Mix, parts_of
 from shardline_workers.functions import BatchTransform
 from shardline_workers.pipeline import pickling
@@ -214,13 +214,7 @@ class Loader:
         if self._batching.repeat or self._filtered:
             why = "repeats endlessly" if self._batching.repeat else "has a Filter or FlatMap"
             raise TypeError(f"a Loader that {why} has no len()")
-        session, (window,) = self._live_session(), self._window_sizes()
-        with session.asking():
-            rows = session.catalogs[0].table(window).total
-        rank, world_size = self._rank_and_world_size()
-        return step_count(
-            rows, Segment(world_size).rows_for(rank, rows), world_size, self._batching
-        )
+        return self._steps_from(Position(0))
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next loop start at the beginning of an epoch.
@@ -309,6 +303,21 @@ class Loader:
     def __setstate__(self, state: bytes) -> None:
         self.__dict__.update(cloudpickle.loads(state))
         register_types(Loader)
+
+    def _epoch_rows(self) -> int:
+        """The rows of all ranks together, for a loader that has a len()."""
+        session, (window,) = self._live_session(), self._window_sizes()
+        with session.asking():
+            return session.catalogs[0].table(window).total
+
+    def _steps_from(self, position: Position) -> int:
+        """This rank's batches from a position to the end of its epoch."""
+        total = self._epoch_rows()
+        rank, world_size = self._rank_and_world_size()
+        position = position.at_world_size(world_size)
+        segment, rows = position.segment, position.rows_in_segment(total)
+        own = segment.rows_for(rank, rows) - segment.taken(rank)
+        return step_count(rows - segment.rows, own, world_size, self._batching)
 
     def _rank_and_world_size(self) -> tuple[int, int]:
         self._set_ranks(_ranks.detect(self._ranks))
