@@ -23,7 +23,7 @@ def job(tmp_path_factory):
 def test_forms_that_divide_the_data_again_raise_on_every_rank(job, form, dispatch):
     for results in job:
         assert "train on 1/2 of the data" in results[f"{form}, dispatch={dispatch}"]
-        assert "get_train_dataloader()" in results[f"{form}, dispatch={dispatch}"]
+        assert "shardline.hf.Trainer" in results[f"{form}, dispatch={dispatch}"]
 
 
 def test_the_forms_that_the_error_names_work(job):

@@ -14,12 +14,18 @@ from support.imports import imported_by
 
 ROOT = Path(__file__).parents[2]
 SOURCES = [path for top in ("loader", "workers", "client") for path in (ROOT / top).rglob("*.py")]
-FRAMEWORKS = {"torch", "jax", "lightning", "tensorflow"}
+FRAMEWORKS = {"torch", "jax", "lightning", "tensorflow", "transformers", "accelerate"}
 
 
 def test_import_loads_no_framework_and_nothing_of_the_commands():
     unwanted = FRAMEWORKS | {"click", "tqdm", "google.protobuf"}
     assert not imported_by("import shardline") & unwanted
+
+
+def test_hf_without_transformers_says_what_to_install():
+    code = "import sys; sys.modules['transformers'] = None; import shardline.hf"
+    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert 'pip install ".[hf]"' in result.stderr.splitlines()[-1]
 
 
 def test_an_epoch_loads_no_framework(tmp_path):

@@ -1,6 +1,7 @@
 """Integration with PyTorch, JAX, Lightning and Accelerate.
 
-Only `to_torch` imports a framework. The rest uses those that the user has already imported.
+Only `to_torch` imports a framework. The rest uses those that the user has already imported. The
+Trainer for Transformers is in ../hf.
 
 - torch.py: converts batches to tensors, and refuses to run in a DataLoader's worker.
 - columns.py: finds and replaces the numeric arrays in a batch.

@@ -7,8 +7,8 @@ from shardline_loader.errors import Refused
 from .call_stack import caller
 
 _ACCELERATE_REMEDY = (
-    "Iterate over the Loader itself, with no DataLoader or accelerator.prepare() around it. For "
-    "transformers.Trainer, make a subclass whose get_train_dataloader() returns the Loader."
+    "Iterate over the Loader itself, with no DataLoader or accelerator.prepare() around it. In "
+    "place of transformers.Trainer, use shardline.hf.Trainer."
 )
 
 

@@ -7,6 +7,7 @@ from torch.utils.data import DataLoader
 from transformers import Trainer, TrainingArguments
 
 import shardline as sl
+from shardline import hf
 
 
 class Model(torch.nn.Module):
@@ -17,11 +18,6 @@ class Model(torch.nn.Module):
     def forward(self, id):
         self.seen.append(id.flatten().tolist())
         return {"loss": self.layer(id.float().view(-1, 1)).mean()}
-
-
-class LoaderTrainer(Trainer):
-    def get_train_dataloader(self):
-        return self.train_dataset
 
 
 def first(batches):
@@ -52,7 +48,7 @@ def prepared(dispatch, wrap):
 
 
 def main():
-    results = {"subclass": train(LoaderTrainer, None), "bare": prepared(None, lambda one: one)}
+    results = {"subclass": train(hf.Trainer, None), "bare": prepared(None, lambda one: one)}
     for dispatch in (True, False):
         results[f"trainer, dispatch={dispatch}"] = outcome(train, Trainer, dispatch)
         results[f"wrapped, dispatch={dispatch}"] = outcome(
