@@ -17,11 +17,11 @@ from ._causal_lm import causal_lm
 
 _LENGTH = 4  # tokens in each document
 # How much a document's logits may change with its neighbours, as a share of the change with its
-# own tokens. It allows for kernels that are not deterministic.
-_TOLERANCE = 0.005
+# own tokens. On a CPU it is 0. These allow for kernels that are not deterministic.
+_TOLERANCE, _TOLERANCE_IN_16_BITS = 1e-4, 0.02
 
 
-def require_isolation(model: Any, unwrapped: Any, names: Collection[str], device: Any) -> None:
+def require_isolation(model: Any, unwrapped: Any, names: Collection[str], args: Any) -> None:
     """Run the documents A B C and then C B A, and raise if the logits of B differ.
 
     Both rows have the same tokens, so even a mixture of experts rounds alike in both. `names` are
@@ -38,18 +38,19 @@ def require_isolation(model: Any, unwrapped: Any, names: Collection[str], device
     model.eval()
     try:
         first, second = (
-            _logits(model, rows, names, device) for rows in (documents, documents[::-1])
+            _logits(model, rows, names, args.device) for rows in (documents, documents[::-1])
         )
     finally:
         model.train(was_training)
     if first is None or second is None:
         return
     change = (first - second).abs().reshape(3, -1).mean(1)
-    if change[1] > _TOLERANCE * change[0]:
+    short = args.bf16 or args.fp16 or any(one.element_size() < 4 for one in unwrapped.parameters())
+    if change[1] > (_TOLERANCE_IN_16_BITS if short else _TOLERANCE) * change[0]:
         raise Refused(
             f"{type(unwrapped).__name__} lets the documents of a padding-free row see each other. "
-            "Try another attn_implementation, and pass it use_cache=False. Or leave out "
-            "causal_lm, and give it padded rows with an attention_mask."
+            "Try another attn_implementation, or leave out causal_lm and give it padded rows "
+            "with an attention_mask."
         )
 
 

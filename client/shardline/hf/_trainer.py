@@ -56,6 +56,7 @@ class Trainer(transformers.Trainer):
     """
 
     _training: Training | None = None  # during train() with a Loader
+    model_wrapped: Any
     _isolated: Any = None  # the model that was seen to keep documents apart
 
     def get_train_dataloader(self) -> Any:
@@ -120,7 +121,7 @@ class Trainer(transformers.Trainer):
 
     def _check_isolation(self, model: Any, inputs: Inputs) -> None:
         if inputs.flattened and self._isolated is not self.model:
-            require_isolation(model, self._bare_model(), inputs.keys(), self.args.device)
+            require_isolation(model, self._bare_model(), inputs.keys(), self.args)
             self._isolated = self.model
 
     # Training
@@ -130,12 +131,25 @@ class Trainer(transformers.Trainer):
             return super()._inner_training_loop(*arguments, **named)
         batches, checkpoint = self._batches_of(self.train_dataset), named["resume_from_checkpoint"]
         training = Training(batches, self.args, self._data_parallel_size(), checkpoint)
+        self._allow_ddp()
         per_device = max(1, batches.batch_size // max(1, self.args.n_gpu))
         with (
             replacing(self, _training=training, _train_batch_size=batches.batch_size),
             replacing(self.args, per_device_train_batch_size=per_device),
         ):
             return super()._inner_training_loop(*arguments, **named)
+
+    def _allow_ddp(self) -> None:
+        """Accelerate marks an evaluated model as prepared, and then never wraps it in DDP.
+
+        After `evaluate()` and then `train()`, each rank would train a model of its own.
+        """
+        ddp = torch.nn.parallel.DistributedDataParallel
+        if self.accelerator.distributed_type.startswith("MULTI_") and not any(
+            isinstance(module, ddp) for module in self.model_wrapped.modules()
+        ):
+            vars(self.model).pop("_is_accelerate_prepared", None)
+            self.model_wrapped = self.model
 
     def set_initial_training_values(self, args: Any, dataloader: Any) -> Any:
         """The run's numbers of epochs and steps, counted from the loader's position."""
