@@ -148,7 +148,7 @@ class Trainer(transformers.Trainer):
         if self.accelerator.distributed_type.startswith("MULTI_") and not any(
             isinstance(module, ddp) for module in self.model_wrapped.modules()
         ):
-            vars(self.model).pop("_is_accelerate_prepared", None)
+            self.model._is_accelerate_prepared = False
             self.model_wrapped = self.model
 
     def set_initial_training_values(self, args: Any, dataloader: Any) -> Any:
