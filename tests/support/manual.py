@@ -21,6 +21,7 @@ ELSEWHERE = {
     "CHANGELOG.md#a-torchdistributedcheckpoint-from-01": "frameworks/test_torch_ranks.py",
     "CHANGELOG.md#an-orbax-checkpoint-from-01": "frameworks/test_jax_ranks.py",
     "docs/distributed.md": "frameworks/test_docs_distributed.py",
+    "docs/hugging-face.md": "frameworks/test_hf_docs.py",
     "docs/deployment.md": "service/test_docs_deployment.py",
     "docs/deployment.md#on-a-ray-cluster": "frameworks/test_ray.py",
 }
