@@ -41,7 +41,7 @@ class S3Server(ThreadingHTTPServer):
         self.root, self.delay_s = root, 0.0
         self.fault: Callable[[Request], Fault | None] = lambda _: None
         self.requests: list[Request] = []
-        self.stopping = threading.Event()
+        self.stopping, self.changing = threading.Event(), threading.Lock()
 
     @property
     def endpoint(self) -> str:
@@ -120,15 +120,34 @@ class _Handler(BaseHTTPRequestHandler):
         elif "/" not in key:
             self._list(path, query)
         elif self.command == "PUT":
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(body)
-            self._send(200, b"")
+            self._put(path, body)
+        elif self.command == "DELETE":
+            self._delete(path, self.server.root / key.split("/")[0])
         elif path.is_file():
             self._get(path, span, fault)
         else:
             self._error(404)
 
-    do_GET = do_HEAD = do_PUT = _answer
+    do_DELETE = do_GET = do_HEAD = do_PUT = _answer
+
+    def _put(self, path: Path, body: bytes) -> None:
+        if copied := unquote(self.headers.get("x-amz-copy-source", "")).strip("/"):
+            if ".." in copied.split("/") or not (self.server.root / copied).is_file():
+                self._error(404)
+                return
+            body = (self.server.root / copied).read_bytes()
+        with self.server.changing:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(body)
+        self._send(200, b"<CopyObjectResult></CopyObjectResult>" if copied else b"")
+
+    def _delete(self, path: Path, bucket: Path) -> None:
+        """As in S3, a folder exists only while it holds an object."""
+        with self.server.changing, suppress(OSError):
+            path.unlink()
+            for folder in path.relative_to(bucket).parents[:-1]:
+                (bucket / folder).rmdir()
+        self._send(204, b"")
 
     def _get(self, path: Path, span: range | None, fault: Fault | None) -> None:
         with path.open("rb") as file:

@@ -14,14 +14,15 @@ import pytest
 from click.testing import CliRunner
 
 import shardline as sl
-from benchmarks.s3_server import serving
 from shardline._stream import catalog
 from shardline._stream.task_size import TaskSizer
 from shardline.cli import main
 from shardline_loader.tasks import ChunkHeader
 from shardline_workers.storage import is_folder, list_folder, read_bytes, remote, retries
-from support import ID, batches, ids, plain, write_file, write_numbered
+from support import ID, batches, ids, plain, s3, write_file, write_numbered
 from support.imports import imported_by
+
+running, server = s3.running, s3.server
 
 BUCKETS = count()
 SIZES = [70, 0, 9, 45]
@@ -30,25 +31,6 @@ TOTAL = sum(SIZES)
 
 def padding(number):
     return {"pad": random.Random(number).randbytes(40_000)}
-
-
-@pytest.fixture(scope="module")
-def running(tmp_path_factory):
-    with serving(tmp_path_factory.mktemp("s3")) as server, pytest.MonkeyPatch.context() as patch:
-        for name in [name for name in os.environ if name.startswith(("AWS_", "FSSPEC_"))]:
-            patch.delenv(name)
-        for name, value in server.environment().items():
-            patch.setenv(name, value)
-        patch.setitem(fsspec.config.conf, "s3", {"endpoint_url": server.endpoint})
-        patch.setattr(retries, "_FIRST_PAUSE", 0.0001)
-        (server.root / "bucket").mkdir()
-        yield server
-
-
-@pytest.fixture
-def server(running):
-    running.fault = lambda _: None
-    return running
 
 
 @pytest.fixture

@@ -1,13 +1,29 @@
-"""Atomic writes: a local file appears under its name only once it is complete."""
+"""Atomic writes: a file appears under its name only once it is complete."""
 
 import os
 import secrets
 import sys
+from abc import ABC, abstractmethod
 from contextlib import suppress
+from typing import BinaryIO
 
 
-class PendingFile:
-    """A file being written. Write to `file`, then call `publish()` or `discard()`.
+class Pending(ABC):
+    """A file being written. Write to `file`, then call `publish()` or `discard()`."""
+
+    file: BinaryIO
+
+    @abstractmethod
+    def publish(self) -> None:
+        """Close the file and give it its name, replacing any file there."""
+
+    @abstractmethod
+    def discard(self) -> None:
+        """Close and delete the file. Does nothing after `publish()`."""
+
+
+class PendingFile(Pending):
+    """A local file being written.
 
     On Linux the file has no name until it is published (O_TMPFILE), so even SIGKILL leaves nothing
     behind. Elsewhere it has a hidden temporary name.
@@ -27,7 +43,6 @@ class PendingFile:
         self.file = open(descriptor, "wb")  # noqa: SIM115 - closed by publish() or discard()
 
     def publish(self) -> None:
-        """Close the file and rename it to `path`, replacing any file there."""
         self.file.flush()
         if not os.path.exists(self._hidden):
             # os.link follows the link in /proc only when it is given `src_dir_fd`.
@@ -37,7 +52,6 @@ class PendingFile:
         os.replace(self._hidden, self.path)
 
     def discard(self) -> None:
-        """Close and delete the file. Does nothing after `publish()`."""
         with suppress(OSError):
             self.file.close()
         with suppress(FileNotFoundError):

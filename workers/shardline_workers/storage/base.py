@@ -7,6 +7,8 @@ from typing import Literal, NamedTuple
 from shardline_loader.errors import Error, printable
 from shardline_loader.shards import Shard
 
+from .atomic_file import Pending
+
 SAMPLE_BYTES = 512
 
 
@@ -63,6 +65,22 @@ class Storage(ABC):
     @abstractmethod
     def write_bytes(self, path: str, data: bytes) -> None:
         """Write a file atomically: it appears complete or not at all."""
+
+    @abstractmethod
+    def create(self, path: str) -> Pending:
+        """Start to write a file of any size. Wrap this and its use in `writing`, for OSErrors."""
+
+    @abstractmethod
+    def move(self, source: str, target: str) -> None:
+        """Move a file within this storage. It replaces any file at `target` atomically."""
+
+    @abstractmethod
+    def remove(self, path: str) -> None:
+        """Remove a file, if it exists."""
+
+    @abstractmethod
+    def remove_folder(self, folder: str) -> None:
+        """Remove a folder and all that it holds, if it exists."""
 
     @abstractmethod
     def open(self, shard: Shard) -> OpenShard: ...

@@ -2,10 +2,11 @@
 
 import errno
 import os
+import shutil
 import stat
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Literal
 
 from shardline_loader.errors import Error, NoFiles, printable
@@ -113,6 +114,22 @@ class _Local(Storage):
     def write_bytes(self, path: str, data: bytes) -> None:
         with writing(path):
             save(path, data)
+
+    def create(self, path: str) -> PendingFile:
+        return PendingFile(path)
+
+    def move(self, source: str, target: str) -> None:
+        with writing(target):
+            os.makedirs(os.path.dirname(target) or os.curdir, exist_ok=True)
+            os.replace(source, target)
+
+    def remove(self, path: str) -> None:
+        with writing(path), suppress(FileNotFoundError):
+            os.unlink(path)
+
+    def remove_folder(self, folder: str) -> None:
+        with writing(folder), suppress(FileNotFoundError):
+            shutil.rmtree(folder)
 
     def open(self, shard: Shard) -> OpenShard:
         return _OpenFile(shard)

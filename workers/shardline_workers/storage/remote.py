@@ -7,17 +7,20 @@ Requests run on fsspec's event loop, in its own thread, so they proceed while th
 import asyncio
 import os
 import re
+import tempfile
 import threading
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from concurrent.futures import Future
+from contextlib import suppress
 from functools import cache, partial
-from typing import Any, Literal, TypeVar
+from typing import Any, BinaryIO, Literal, TypeVar
 
 from shardline_loader.errors import Error, NoFiles, Refused, printable
 from shardline_loader.shards import Shard
 
 from ..extras import require
+from .atomic_file import Pending
 from .base import SAMPLE_BYTES, FileInfo, OpenShard, Storage, changed_error, split_version
 from .retries import ShortRead, with_retries
 
@@ -124,6 +127,38 @@ class _Remote(Storage):
 
     def _make_folder(self, folder: str) -> None:
         self._wait("makedirs", folder, exist_ok=True)
+
+    def create(self, path: str) -> Pending:
+        return _PendingObject(self, path)
+
+    def upload(self, file: BinaryIO, path: str) -> None:
+        """Copy an open local file, which need not have a name, to `path`."""
+
+        async def attempt() -> None:
+            file.seek(0)  # on macOS, a file that is opened through /dev/fd shares its position
+            await self._call("put_file", f"/dev/fd/{file.fileno()}", path)
+
+        self._make_folder(path.rpartition("/")[0])
+        self._start(path, attempt, os.fstat(file.fileno()).st_size).result()
+
+    def move(self, source: str, target: str) -> None:
+        """Object stores can't rename, but they copy an object without sending it to the client."""
+        size = self._look_up(source).size
+        self._make_folder(target.rpartition("/")[0])
+        self._start(target, partial(self._call, "cp_file", source, target), size).result()
+        self.remove(source)
+
+    def remove(self, path: str) -> None:
+        with suppress(NoFiles):
+            self._wait("rm_file", path)
+
+    def remove_folder(self, folder: str) -> None:
+        """The drivers' own recursive removal would take a path with brackets for a pattern."""
+        for name, is_folder in self.entries(folder).items():
+            (self.remove_folder if is_folder else self.remove)(f"{folder}/{name}")
+        if not self._fs.async_impl:  # the others are object stores, whose rmdir is for buckets
+            with suppress(NoFiles):
+                self._wait("rmdir", folder)
 
     def open(self, shard: Shard) -> OpenShard:
         return _OpenObject(self, shard)
@@ -240,6 +275,23 @@ class _S3(_Remote):
 
 def _version(info: dict[str, Any]) -> tuple[int | None, str]:
     return info["size"], next((str(info[key]) for key in _VERSION_KEYS if info.get(key)), "")
+
+
+class _PendingObject(Pending):
+    """Written to a temporary local file, so that a failed upload can be retried."""
+
+    def __init__(self, storage: _Remote, path: str) -> None:
+        self._storage, self._path = storage, path
+        self.file = tempfile.TemporaryFile()  # noqa: SIM115 - closed by publish() or discard()
+
+    def publish(self) -> None:
+        self.file.flush()
+        self._storage.upload(self.file, self._path)
+        self.file.close()
+
+    def discard(self) -> None:
+        with suppress(OSError):
+            self.file.close()
 
 
 class _OpenObject(OpenShard):
