@@ -13,10 +13,11 @@ column and reports bad records with `ValueLists.reject`. Export it here and from
 from .base import Features, FeatureSpec
 from .fixed_varlen import TEXT, Fixed, VarLen
 from .image import EncodedImages, Image
+from .padded_raw import PaddedRaw
 from .parse import Parse
 from .raw import Raw
 from .steps import Steps
-from .tensor import Tensor, describe_tensor, filled_bytes
+from .tensor import Tensor, describe_tensor, filled_bytes, serialize_tensor
 
 __all__ = [
     "TEXT",
@@ -25,6 +26,7 @@ __all__ = [
     "Features",
     "Fixed",
     "Image",
+    "PaddedRaw",
     "Parse",
     "Raw",
     "Steps",
@@ -32,4 +34,5 @@ __all__ = [
     "VarLen",
     "describe_tensor",
     "filled_bytes",
+    "serialize_tensor",
 ]

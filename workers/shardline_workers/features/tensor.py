@@ -154,6 +154,19 @@ def describe_tensor(payload: bytes) -> tuple[str, tuple[int, ...]] | None:
     return message.dtype, message.shape
 
 
+def serialize_tensor(array: Array) -> bytes:
+    """A TensorProto of the array, whose dtype must be a tensor's, or object for bytes."""
+    dtype = "bytes" if array.dtype.hasobject else array.dtype.name
+    proto = protos.message_class("Tensor")(
+        dtype=_TYPES[dtype].code, shape=[_encoded_shape(array.shape)]
+    )
+    if array.dtype.hasobject:
+        proto.string_val.extend(array.flat)
+    else:
+        proto.tensor_content = array.astype(array.dtype.newbyteorder("<"), copy=False).tobytes()
+    return bytes(proto.SerializeToString())
+
+
 def _encoded_shape(shape: tuple[int, ...]) -> bytes:
     return bytes(
         protos.message_class("Shape")(dim=[{"size": n} for n in shape]).SerializeToString()

@@ -1,13 +1,22 @@
-"""Infers a dataset's feature specs from its TFDS metadata, or from a sample of its records.
+"""Infers a dataset's feature specs from stored metadata, or from a sample of its records.
 
 - `sampling.py` reads the sample, and `key_stats.py` counts what it has under each key.
 - `infer_features.py` picks the specs, with `encoded_values.py` for images and tensors.
+- `saved_features.py` is the file of specs that `sl.save` stores, in the form of `spec_json.py`.
 - `spelling.py` uses the same sample to catch misspelt keys in the user's own specs.
 - `summary.py` is `sl.inspect`.
 """
 
+from . import saved_features, spec_json
 from .infer_features import UndecodableImages, infer_to_load
 from .spelling import check_spelling
 from .summary import inspect
 
-__all__ = ["UndecodableImages", "check_spelling", "infer_to_load", "inspect"]
+__all__ = [
+    "UndecodableImages",
+    "check_spelling",
+    "infer_to_load",
+    "inspect",
+    "saved_features",
+    "spec_json",
+]

@@ -1,4 +1,4 @@
-"""Picks feature specs for a dataset that was given none, from TFDS's features.json or a sample."""
+"""Picks feature specs for a dataset that was given none, from stored metadata or a sample."""
 
 from dataclasses import dataclass, field, replace
 from typing import Literal, TypeAlias
@@ -11,11 +11,11 @@ from shardline_loader.native import _core
 from shardline_loader.shards import Manifest
 
 from ..extras import require
-from ..features import FeatureSpec, Fixed, Image, Steps, VarLen, describe_tensor
+from ..features import FeatureSpec, Fixed, Image, PaddedRaw, Steps, VarLen, describe_tensor
 from ..parsing import BYTES, KIND_DTYPES
 from ..sources import FEATURES, Examples, Source, schema
 from ..storage import is_image
-from . import encoded_values
+from . import encoded_values, saved_features
 from .key_stats import KeyStats, SampleStats, collect_stats
 from .sampling import sample
 
@@ -34,7 +34,7 @@ class Inference:
     """The inferred specs, and what to tell the user about them."""
 
     inferred_from: str  # the words that follow "inferred from"
-    sampled: bool = True  # False if the features come from TFDS metadata
+    sampled: bool = True  # False if the features come from metadata
     holds: Holds = "Example"
     features: dict[str, FeatureSpec] = field(default_factory=dict)
     hints: list[str] = field(default_factory=list)  # only sl.inspect shows these
@@ -46,6 +46,8 @@ class Inference:
 
 def infer(source: Source, manifest: Manifest) -> Inference:
     """Infer the specs. Conflicts and undecodable images are recorded in the result, not raised."""
+    if saved := saved_features.load(manifest.shards):
+        return _from_saved(saved)
     prepared = source.tfds(manifest) if isinstance(source, Examples) else None
     if prepared and (declared := schema.declared(prepared)):
         found = _from_declared(declared, manifest)
@@ -91,6 +93,15 @@ def _decodes_images(key: str, found: Inference) -> bool:
         found.undecodable.append(key)
         found.hints.append(f"feature {key!r} holds images, but is shown as bytes, since {error}")
     return not error
+
+
+def _from_saved(features: dict[str, FeatureSpec]) -> Inference:
+    hints = [
+        f"with features=, {name!r} is padded only by outputs={{{name!r}: sl.{spec.padding!r}}}."
+        for name, spec in features.items()
+        if isinstance(spec, PaddedRaw)
+    ]
+    return Inference("the specs that sl.save stored", sampled=False, features=features, hints=hints)
 
 
 def _from_declared(declared: dict[str, FeatureSpec | None], manifest: Manifest) -> Inference:
