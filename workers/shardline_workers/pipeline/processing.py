@@ -11,7 +11,7 @@ from shardline_loader.errors import SchemaError
 from shardline_loader.shards import Manifest
 from shardline_loader.tasks import Settings
 
-from ..chunk import Chunk, Records, TooLarge
+from ..chunk import Chunk, Op, Records, TooLarge
 from ..features import FeatureSpec, Parse
 from ..functions import BatchTransform, Filter, FlatMap, Outputs
 from ..inference import check_spelling, infer_to_load
@@ -37,11 +37,13 @@ class Pipeline:
     inferred_from: str = ""  # what the features were inferred from, in words; empty if given
     warnings: tuple[str, ...] = ()  # from inference
     batch_transform: BatchTransform | None = None  # the loader's, which its first dataset carries
+    encoder: Op | None = None  # sl.save's last stage, which may give several rows for one
 
     @property
     def changes_row_count(self) -> bool:
         """Whether a transform may drop or add rows."""
-        return any(isinstance(transform, Filter | FlatMap) for transform in self.transforms)
+        filters = any(isinstance(transform, Filter | FlatMap) for transform in self.transforms)
+        return filters or self.encoder is not None
 
     def manifest(self, settings: Settings | None = None) -> Manifest:
         """List the source's shards. Raises if their records show that a given key is misspelt."""
@@ -76,11 +78,12 @@ class Pipeline:
     @cached_property
     def _stages(self) -> list[Stage]:
         owner = "" if self.in_mix is None else f"dataset {self.in_mix}'s "
-        return stages(self.features or {}, self.transforms, self.outputs, owner, self.parser)
+        own = stages(self.features or {}, self.transforms, self.outputs, owner, self.parser)
+        return own if self.encoder is None else [*own, Stage("encode", self.encoder, 0)]
 
     def late_starts(self) -> list[int | None]:
         """The stages that could be the first after the shuffle. The features must be known."""
-        return late_starts(self.features or {}, self._stages)
+        return [None] if self.encoder else late_starts(self.features or {}, self._stages)
 
     def process(self, chunk: Chunk, start: int = 0, stop: int | None = None) -> Chunk:
         """Run these stages. Bad records lose their rows, and their errors go to `records.faults`.
