@@ -7,7 +7,8 @@ it in worker processes, and yields batches as dicts of NumPy arrays.
 - Transforms: the built-in `ops`, your own functions, and `Batched`, `Filter`, `FlatMap` and
   `AfterShuffle`.
 - `Mix` combines datasets by weight, and `to_torch` converts a batch to tensors.
-- `Writer` writes TFRecords, and `inspect` and `read` show what files hold.
+- `save` stores a dataset's transformed rows, and `Writer` writes TFRecords one by one.
+- `inspect` and `read` show what files hold.
 
 Example:
     >>> import numpy as np
@@ -32,6 +33,7 @@ from . import ops
 from ._frameworks import to_torch
 from ._loader import Loader
 from ._options import Options
+from ._save import save
 
 __all__ = [
     "AfterShuffle",
@@ -58,6 +60,7 @@ __all__ = [
     "inspect",
     "ops",
     "read",
+    "save",
     "to_torch",
 ]
 

@@ -45,10 +45,14 @@ def command(*arguments):
 
 
 def on_terminal(*arguments):
+    return terminal_output(command(*arguments))
+
+
+def terminal_output(program):
     """Its exit code, standard output, and what a terminal at its standard error is sent."""
     ours, theirs = pty.openpty()
     fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 24, 80, 0, 0))
-    with subprocess.Popen(command(*arguments), stdout=subprocess.PIPE, stderr=theirs) as process:
+    with subprocess.Popen(program, stdout=subprocess.PIPE, stderr=theirs) as process:
         os.close(theirs)
         shown = b""
         with suppress(OSError):  # the terminal's way to end

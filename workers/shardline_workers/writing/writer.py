@@ -3,7 +3,6 @@
 import os
 import resource
 import struct
-import zlib
 from collections.abc import Mapping
 from contextlib import ExitStack
 from typing import Any, NoReturn, Self
@@ -15,12 +14,13 @@ from shardline_loader.errors import Error, Refused, SchemaError, printable
 from shardline_loader.shards import is_url
 from shardline_loader.tasks import MAX_RECORD_BYTES
 
+from ..inference import saved_features
 from ..parsing import protos
 from ..sources import frame
-from ..storage import PathName, PendingFile, as_patterns, writing
+from ..storage import LOCAL, PathName, writing
 from .path_lock import PathLock
+from .shard_files import PendingShard, checked_compression, checked_prefix
 
-_WINDOW_BITS = {"gzip": 16 + zlib.MAX_WBITS, "zlib": zlib.MAX_WBITS}
 _PYTHON_TYPES = {"b": bool, "i": int, "u": int, "f": float}
 
 
@@ -60,17 +60,12 @@ class Writer:
     ) -> None:
         shards = whole_number("shards", shards, 1)
         rank, world_size = _ranks(rank, world_size, shards)
-        if compression is not None and str(compression).lower() not in _WINDOW_BITS:
-            raise ValueError(f"compression must be None, 'gzip' or 'zlib', not {compression!r}")
-        (prefix,) = map(os.path.expanduser, as_patterns([path]))
+        compression, prefix = checked_compression(compression), checked_prefix(path)
         if is_url(prefix):
             raise Refused(
                 f"a Writer writes local files, and got '{printable(prefix)}'. "
                 "Write the shards to a folder, and upload them."
             )
-        if not os.path.basename(prefix):
-            example = os.path.join(prefix, "train")
-            raise ValueError(f"the path must end in a name for the shards, such as {example!r}")
         self._lock = PathLock(prefix, shards, rank, world_size)
         self.paths = list(self._lock.paths)
         _allow_open_files(len(self.paths))
@@ -79,11 +74,10 @@ class Writer:
             self._lock.acquire()
             self._files = []
             for name in self.paths:
-                self._files.append(PendingFile(name))
+                self._files.append(PendingShard(name, compression))
                 stack.callback(self._files[-1].discard)
             self._discard = stack.pop_all()
-        bits = compression and _WINDOW_BITS[compression.lower()]
-        self._compressors = [zlib.compressobj(wbits=bits) for _ in self.paths] if bits else []
+        self._saved_features = saved_features.path_of(os.path.abspath(prefix), shards)
         self._written = 0
         self._failure: BaseException | None = None
 
@@ -113,9 +107,7 @@ class Writer:
             )
         shard, data = self._written % len(self._files), frame(payload)
         try:
-            if self._compressors:
-                data = self._compressors[shard].compress(data)
-            self._files[shard].file.write(data)
+            self._files[shard].write(data)
         except BaseException as error:  # a partly written record would corrupt the shard
             self._fail(self.paths[shard], error)
         self._written += 1
@@ -136,14 +128,12 @@ class Writer:
         self._abandon()
 
     def _publish(self) -> None:
-        for pending, compressor in zip(self._files, self._compressors, strict=False):
-            pending.file.write(compressor.flush())
         for pending in self._files:
-            pending.file.flush()
-            os.fsync(pending.file.fileno())
+            pending.finish()
         with self._lock.replacing():
             for pending in self._files:
                 pending.publish()
+            LOCAL.remove(self._saved_features)
 
     def _fail(self, path: str, error: BaseException) -> NoReturn:
         self._failure = error
