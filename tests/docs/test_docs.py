@@ -45,6 +45,7 @@ PRINTED = {
     "docs/files.md": [r"10\n10\n10\n10"],
     "docs/images.md": [r"\(48, 64, 3\)"],
     "docs/migrating.md": ["done"],
+    "docs/saving.md": [r"2 \(2, 5\)"],
     "docs/sources.md": [r"\(3, 32, 32\)", r"\{'label': \['cat', 'dog'\]\}"],
     "docs/storage.md": [r"\(32,\)"],
     "docs/transforms.md": [r"\[7\d 2\d\]"],
