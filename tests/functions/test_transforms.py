@@ -266,8 +266,9 @@ def test_an_undeclared_change_raises_whichever_rows_share_a_chunk(small, options
         lambda row: {"x": row["ragged"] if row["id"] else np.arange(2)},
         lambda row: {"x": row["ragged" if row["id"] else "padded"]},
         lambda row: {"x" if row["id"] else "y": 1},
-        sl.Batched(lambda cols: {"x": cols["ragged"] if cols["id"][0] else np.ones((1, 2), int)}),
-        sl.Batched(lambda cols: {"x" if cols["id"][0] else "y": cols["id"]}),
+        # With `rng`, each range is a call of its own.
+        sl.Batched(lambda c, rng: {"x": c["ragged"] if c["id"][0] else np.ones((1, 2), int)}),
+        sl.Batched(lambda cols, rng: {"x" if cols["id"][0] else "y": cols["id"]}),
     ],
 )
 def test_so_does_a_change_of_container_or_name(small, options, transform):

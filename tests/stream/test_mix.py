@@ -160,9 +160,11 @@ def test_a_dataset_without_rows_raises(folders, tmp_path):
 
 
 def test_wrong_arguments(folders):
-    for weight in (0, -1, float("nan"), float("inf"), "1", None):
-        with pytest.raises(ValueError, match="a weight must be a positive number"):
+    for weight in (-1, float("nan"), float("inf"), "1", None):
+        with pytest.raises(ValueError, match="a weight must be a number, 0 or more"):
             mix(folders, weights=(1, weight))
+    with pytest.raises(ValueError, match="at least one weight"):
+        mix(folders, weights=(0, 0))
     with pytest.raises(ValueError, match="at least one"):
         sl.Mix([])
     with pytest.raises(TypeError, match=r"list of \(dataset, weight\)"):

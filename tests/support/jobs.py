@@ -6,9 +6,10 @@ from functools import cache
 from itertools import islice
 
 import pytest
+from hypothesis import strategies as st
 
 import shardline as sl
-from support import ID, ids, write_numbered
+from support import ID, ids, plain, write_numbered
 
 # More than one group of streams, with empty shards first, last and next to each other.
 MANY = (0, 3, 1, 0, 0, 9, 2, 5, 1, 4, 7, 0, 2, 2, 6, 1, 3, 8, 1, 2, 0)
@@ -21,13 +22,13 @@ layouts = pytest.mark.parametrize(
 shuffles = pytest.mark.parametrize("shuffle", [False, 10])
 repeats = pytest.mark.parametrize("repeat", [False, True], ids=["once", "repeat"])
 
-_ROOT = tempfile.TemporaryDirectory(prefix="shardline-tests-")
+ROOT = tempfile.TemporaryDirectory(prefix="shardline-tests-")
 
 
 @cache
 def folder_of(sizes, compression=None):
     """Shared, so not to be changed."""
-    return write_numbered(tempfile.mkdtemp(dir=_ROOT.name), sizes, compression)
+    return write_numbered(tempfile.mkdtemp(dir=ROOT.name), sizes, compression)
 
 
 def draw(row, rng):
@@ -69,3 +70,48 @@ def ranks(dataset, batch_size, world_size, state=None, **arguments):
 
 def all_ids(per_rank):
     return sorted(number for batches in per_rank for number in ids(batches))
+
+
+def through_resizes(dataset, stages, **arguments):
+    """The batches of one epoch that is resumed in stages, each with the state of another rank.
+
+    A stage is (world size, batch size, steps), and maybe more of Loader's arguments. The last stage
+    has None for its steps. The ranks must take as many steps as each other, and as `len()` says.
+    """
+    state, found = None, []
+    for number, (world_size, batch_size, steps, *more) in enumerate(stages):
+        job = ranks(dataset, batch_size, world_size, state, **arguments | dict(*more))
+        if steps is not None and not arguments.get("repeat"):  # stay within the epoch
+            twin = ranks(dataset, batch_size, world_size, state, **arguments | dict(*more))[0]
+            whole = len(take(twin))
+            assert state is not None or whole == len(twin)
+            steps = min(steps, max(0, whole - 1))
+        taken = [take(rank, steps) for rank in job]
+        assert len(set(map(len, taken))) == 1
+        found += [batch for step in zip(*taken, strict=True) for batch in step]
+        state = job[number % world_size].state_dict()
+    return found
+
+
+def stages_of_4_3_2(batch_sizes=st.integers(1, 5), steps=st.integers(0, 6)):
+    """A strategy for `through_resizes`."""
+    return st.tuples(
+        st.tuples(st.just(4), batch_sizes, steps),
+        st.tuples(st.just(3), batch_sizes, steps),
+        st.tuples(st.just(2), batch_sizes, st.none()),
+    )
+
+
+def assert_resumes_at_every_step(make, steps):
+    """`make(state)` gives a loader, which must go on from each state with the same batches."""
+
+    def run(source, count):
+        found = [(None, source.state_dict())]
+        while len(found) <= count:
+            for batch in islice(source, count + 1 - len(found)):
+                found.append((plain(batch), source.state_dict()))
+        return found
+
+    whole = run(make(None), steps)
+    for step in range(1, steps):
+        assert run(make(whole[step][1]), steps - step)[1:] == whole[step + 1 :], step

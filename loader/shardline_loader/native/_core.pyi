@@ -62,6 +62,11 @@ def weigh_record(data: _Buffer, /) -> tuple[int, int]:
 def slice_bytes(data: _Buffer, starts: _Array, stops: _Array, /) -> list[bytes]:
     """Copy each span to a bytes object."""
 
+def copy_spans(
+    data: _Buffer, starts: _Array, stops: _Array, out: _Array, places: _Array, /
+) -> None:
+    """Copy each span to the byte of `out` that `places` has for it."""
+
 def gather_bytes(data: _Buffer, starts: _Array, size: int, out: _Array, /) -> None:
     """Copy `size` bytes from each start."""
 
@@ -81,12 +86,21 @@ def narrow_rows(values: _Array, offsets: _Array, out: _Array, sizes: _Array, /) 
     """Write rows of int64 with as few bytes per value as each needs; return the bytes written."""
 
 def widen_rows(
-    rows: _Rows, span_at: int, counts: _Array, rooms: _Array, item: int, pad: bytes, out: _Array, /
+    rows: _Rows,
+    span_at: int,
+    counts: _Array,
+    rooms: _Array,
+    item: int,
+    pad: bytes,
+    out: _Array,
+    pad_first: bool = False,
+    /,
 ) -> None:
     """Unpack rows' variable parts into `out`, undoing `narrow_rows`.
 
     A row holds its part's start and size at `span_at`. Row i has `counts[i]` items of `item` values
-    each, and is padded to `rooms[i]` items with `pad`, the bytes of one value.
+    each, and is padded to `rooms[i]` items with `pad`, the bytes of one value. The padding
+    comes before the items if `pad_first`, and otherwise after them.
     """
 
 def memory_file(name: str, /) -> int:
