@@ -271,6 +271,26 @@ def test_workers_keep_the_order_even_within_a_distributed_job(
         assert len(loader) == len(expected)
 
 
+@pytest.mark.parametrize("compression", [None, "gzip"])
+@pytest.mark.parametrize(
+    "transform",
+    [
+        [],
+        [sl.Pack("tokens", length=16)],
+        [lambda row: row, sl.Pack("tokens", length=16, split=True)],
+    ],
+    ids=["plain", "packed", "packed after a function"],
+)
+def test_subsets_and_packed_rows(tmp_path, path, transform, compression):
+    source = write_numbered(
+        tmp_path / "source", [1200, 300], compression, lambda n: {"tokens": range(n, n + n % 9)}
+    )
+    dataset = sl.Dataset(source, transform=transform)
+    for part in (dataset, dataset[1100:1400:2], dataset.random_split([0.2, 0.8])[0]):
+        save(part, path)
+        assert plain(batches(sl.Dataset(path), 50)) == plain(batches(part, 50))
+
+
 def test_on_a_service_whose_files_the_caller_cannot_see(tmp_path, path):
     expected = batches(augmented(write_numbered(tmp_path / "source", [900, 40])), 100)
     save(numbered(1), path)
