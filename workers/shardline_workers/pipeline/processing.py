@@ -45,6 +45,7 @@ class Pipeline:
         None  # the loader's, on the first dataset that it reads
     )
     choices: tuple[Choice, ...] = ()  # the slices and random splits that pick its records
+    encoder: Op | None = None  # sl.save's last stage, which may give several rows for one
 
     @cached_property
     def pack(self) -> Pack | None:
@@ -54,12 +55,12 @@ class Pipeline:
     def counts_packed_rows(self) -> bool:
         """Whether there is a Pack whose rows can be counted ahead, as no function comes first."""
         first = (each for each in self.transforms if isinstance(each, Pack) or not _is_op(each))
-        return isinstance(next(first, None), Pack)
+        return isinstance(next(first, None), Pack) and self.encoder is None
 
     @cached_property
     def changes_row_count(self) -> bool:
         """Whether a transform may drop or add rows in a way that can't be counted ahead."""
-        uncounted = self.pack is not None and not self.counts_packed_rows
+        uncounted = (self.pack or self.encoder) is not None and not self.counts_packed_rows
         return uncounted or any(isinstance(each, Filter | FlatMap) for each in self.transforms)
 
     @cached_property
@@ -117,11 +118,12 @@ class Pipeline:
     @cached_property
     def _stages(self) -> list[Stage]:
         owner = "" if self.in_mix is None else f"dataset {self.in_mix}'s "
-        return stages(self.features or {}, self.transforms, self.outputs, owner, self.parser)
+        own = stages(self.features or {}, self.transforms, self.outputs, owner, self.parser)
+        return own if self.encoder is None else [*own, Stage("encode", self.encoder, 0)]
 
     def late_starts(self) -> list[int | None]:
         """The stages that could be the first after the shuffle. The features must be known."""
-        return late_starts(self.features or {}, self._stages)
+        return [None] if self.encoder else late_starts(self.features or {}, self._stages)
 
     @cached_property
     def packing_digest(self) -> bytes:
