@@ -48,6 +48,7 @@ PRINTED = {
     "docs/saving.md": [r"2 \(2, 5\)"],
     "docs/sources.md": [r"\(3, 32, 32\)", r"\{'label': \['cat', 'dog'\]\}"],
     "docs/storage.md": [r"\(32,\)"],
+    "docs/subsets.md": ["100 7", "2", r"\[90 91 92 93\]"],
     "docs/transforms.md": [r"\[7\d 2\d\]"],
 }
 HERE = sorted({*GIVEN, *PRINTED, *filter(examples, PAGES)} - set(ELSEWHERE))

@@ -41,9 +41,7 @@ class Pipeline:
     in_mix: int | None = None  # the dataset's index in a Mix
     inferred_from: str = ""  # what the features were inferred from, in words; empty if given
     warnings: tuple[str, ...] = ()  # from inference
-    batch_transform: BatchTransform | None = (
-        None  # the loader's, on the first dataset that it reads
-    )
+    batch_transform: BatchTransform | None = None  # the loader's, on the first dataset it reads
     choices: tuple[Choice, ...] = ()  # the slices and random splits that pick its records
     encoder: Op | None = None  # sl.save's last stage, which may give several rows for one
 
