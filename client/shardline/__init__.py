@@ -5,7 +5,8 @@ it in worker processes, and yields batches as dicts of NumPy arrays.
 
 - Features: `Fixed`, `VarLen`, `Image`, `Raw`, `Tensor` and `Steps` say how to parse a key.
 - Transforms: the built-in `ops`, your own functions, and `Batched`, `Filter`, `FlatMap` and
-  `AfterShuffle`. `Pack` fills rows of one length with several documents each.
+  `AfterShuffle`. `Pack` fills rows of one length with several documents each, and `Windows`
+  makes a row of each step of an episode.
 - `Mix` combines datasets by weight, and `to_torch` converts a batch to tensors.
 - `save` stores a dataset's transformed rows, and `Writer` writes TFRecords one by one.
 - `inspect` and `read` show what files hold.
@@ -25,8 +26,8 @@ from shardline_workers.dataset import Dataset, Mix
 from shardline_workers.features import Fixed, Image, Raw, Steps, Tensor, VarLen
 from shardline_workers.functions import AfterShuffle, Batched, Filter, FlatMap
 from shardline_workers.inference import inspect
-from shardline_workers.packing import Pack
 from shardline_workers.pipeline import publish as _publish
+from shardline_workers.sequences import Pack, Windows
 from shardline_workers.sources import read
 from shardline_workers.writing import Writer
 
@@ -58,6 +59,7 @@ __all__ = [
     "Tensor",
     "TransformError",
     "VarLen",
+    "Windows",
     "Writer",
     "inspect",
     "ops",

@@ -37,8 +37,8 @@ def regrouped(position: Position, saved: Grouping | None, per_rank: bool) -> Pos
     if per_rank:
         raise Refused(
             "the state was saved with another bucket_by or interleave or, with one of those, "
-            "another batch size or other weights. With Filter, FlatMap, or Pack after a function, "
-            "these can't change within an epoch. Make them the same, or start afresh with "
-            "set_epoch()."
+            "another batch size or other weights. With Filter or FlatMap, or Pack or Windows "
+            "after a function, these can't change within an epoch. Make them the same, or start "
+            "afresh with set_epoch()."
         )
     return position.with_new_segment(position.segment.world_size, saved)

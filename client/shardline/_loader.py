@@ -238,10 +238,10 @@ class Loader:
         """The number of batches that this rank gets in a whole epoch.
 
         Compressed shards are decompressed once to count their records. Raises TypeError with
-        repeat=True, Filter, FlatMap, or Pack after a function.
+        repeat=True, Filter, FlatMap, or Pack or Windows after a function.
         """
         if self._batching.repeat or self._filtered:
-            uncounted = "has a Filter or FlatMap, or Pack after a function,"
+            uncounted = "has a Filter or FlatMap, or Pack or Windows after a function,"
             why = "repeats endlessly" if self._batching.repeat else uncounted
             raise TypeError(f"a Loader that {why} has no len()")
         return self._steps_from(Position(0))
@@ -485,9 +485,9 @@ class Loader:
         batching = self._batching
         if self._filtered and world_size > 1 and batching.even and not batching.repeat:
             raise Refused(
-                "with Filter or FlatMap, or Pack after a function, ranks can't know their numbers "
-                "of steps. Use repeat=True and count the steps yourself, or even=False, or write "
-                "the rows once with sl.save."
+                "with Filter or FlatMap, or Pack or Windows after a function, ranks can't know "
+                "their numbers of steps. Use repeat=True and count the steps yourself, or "
+                "even=False, or write the rows once with sl.save."
             )
         if (owner := self._owner()) and owner != (rank, world_size):
             raise Refused(

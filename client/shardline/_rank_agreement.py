@@ -82,7 +82,7 @@ def _settings(state: State, starts: Sequence[Position]) -> dict[str, str]:
             f"the share{of}": round(part.weight, 12),
             f"the size of the shuffle buffer{of}": part.window,
             f"the way to read the shards{of}": part.access,
-            f"the use of slices, random splits and Pack{of}": part.rows or "none",
+            f"the use of subsets, Pack and Windows{of}": part.rows or "none",
             f"the use of bucket_by and interleave{of}": part.grouping,
             f"the reading{of} at other world sizes": ", ".join(earlier) or "none",
         }

@@ -54,7 +54,7 @@ class Part(Struct, frozen=True, forbid_unknown_fields=True):
     window: Count
     position: Position
     access: Access = "ranges"
-    rows: str = ""  # the slices, random splits and Pack that decide its rows
+    rows: str = ""  # the subsets, Pack and Windows that decide its rows
     grouping: Grouping | None = None  # that of the position's current segment
     # Its weight when `window` was chosen, if that was more than now. The buffer keeps that memory.
     window_weight: Annotated[float, Meta(gt=0, le=1)] | None = None
@@ -184,9 +184,7 @@ def require_match(saved: State, own: State) -> None:
     for theirs, ours in zip(saved.parts, own.parts, strict=False):
         if theirs.files != ours.files:
             raise _other_loader("the data", theirs.files, ours.files, _why_other_data(saved))
-        _same(
-            "the use of slices, random splits and Pack", theirs.rows or "none", ours.rows or "none"
-        )
+        _same("the use of subsets, Pack and Windows", theirs.rows or "none", ours.rows or "none")
     _same("the use of Filter or FlatMap", saved.owner is not None, own.owner is not None)
     if saved.owner and own.owner and saved.owner != own.owner:
         raise _other_rank("rank {} of {}".format(*saved.owner), own.owner)

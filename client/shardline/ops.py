@@ -19,9 +19,11 @@ Example:
 
 from shardline_workers.ops import (
     Cast,
+    CenterClip,
     CenterCrop,
     Normalize,
     RandomBrightness,
+    RandomClip,
     RandomContrast,
     RandomCrop,
     RandomFlip,
@@ -36,9 +38,11 @@ from shardline_workers.pipeline import publish as _publish
 
 __all__ = [
     "Cast",
+    "CenterClip",
     "CenterCrop",
     "Normalize",
     "RandomBrightness",
+    "RandomClip",
     "RandomContrast",
     "RandomCrop",
     "RandomFlip",

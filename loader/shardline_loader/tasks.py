@@ -76,7 +76,7 @@ class IndexShards(_Tagged, frozen=True):
 
     shards: list[Shard]
     cut: Cut
-    packed: bool = False  # whether to count the rows that the pipeline's Pack makes
+    made: bool = False  # whether to count the rows that the pipeline's Pack or Windows makes
 
 
 class ShardRanges(_Tagged, frozen=True):
@@ -92,7 +92,8 @@ class _ReadOptions(_Tagged, frozen=True, kw_only=True):
     late_start: int | None = None  # the first stage not to run
     origin: bool = False  # whether to add the columns "_path" and "_record"
     shuffled: bool = False  # whether a Pack may reorder a range's documents
-    packed_rows: list[int] = []  # if they were counted: the rows that a Pack makes of each range
+    made_rows: list[int] = []  # if counted: the rows that Pack or Windows makes of each range
+    most_made: int | None = None  # for a sample: how many of each range's windows are wanted
     # A Batched function may get neighbouring ranges in one call, if they have the same number here.
     call_groups: list[int] = []
 

@@ -281,7 +281,7 @@ def test_workers_keep_the_order_even_within_a_distributed_job(
     ],
     ids=["plain", "packed", "packed after a function"],
 )
-def test_subsets_and_packed_rows(tmp_path, path, transform, compression):
+def test_subsets_and_made_rows(tmp_path, path, transform, compression):
     source = write_numbered(
         tmp_path / "source", [1200, 300], compression, lambda n: {"tokens": range(n, n + n % 9)}
     )

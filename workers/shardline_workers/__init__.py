@@ -3,7 +3,8 @@
 - Input: `listing/` finds the files, `storage/` reads their bytes, and `sources/` knows the formats.
 - Parsing: `parsing/` reads the protobuf messages, `features/` decodes them into columns with the
   help of `image_decoding/`, and `inference/` guesses the features when none are given.
-- Transforms: `ops/` has the built-in ones, `packing/` has Pack, and `functions/` runs users' own.
+- Transforms: `ops/` has the built-in ones, `sequences/` has Pack and Windows, and `functions/`
+  runs users' own.
 - Execution: `pipeline/` chains these steps over a `chunk/` of rows, `tasks/` runs one task,
   `worker/` is the process that does so, and `supervisor/` manages those processes.
 

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from shardline_loader.plan import Purpose, derive
 from shardline_loader.shards import Manifest, RangeTable, Shard, kept_before, kept_in, narrowed
 from shardline_loader.tasks import Settings
@@ -14,6 +16,7 @@ from .pipeline import Pipeline
 from .sources import chunks, narrowed_here, range_chunks, shard_table
 
 _KEY = derive(0, Purpose.RECORD, 0)  # random ops behave as with seed 0 in epoch 0
+_WINDOWS_AT_ONCE = 8
 
 
 class Browser:
@@ -88,7 +91,19 @@ class Browser:
 
     def _rows(self, chunks: Iterator[Chunk]) -> Iterator[dict[str, Any]]:
         for chunk in chunks:
-            good, fault = self.pipeline.process(chunk.in_subset()).until_fault()
-            yield from Views().rows(good.columns) if len(good) else ()
-            if fault:
-                raise fault
+            for part in self._processed(chunk.in_subset()):
+                good, fault = part.until_fault()
+                yield from Views().rows(good.columns) if len(good) else ()
+                if fault:
+                    raise fault
+
+    def _processed(self, chunk: Chunk) -> Iterator[Chunk]:
+        """An episode's windows are decoded a few at a time, if no function draws through them."""
+        pipeline = self.pipeline
+        if not pipeline.has_windows or pipeline.after_maker not in pipeline.late_starts():
+            yield pipeline.process(chunk)
+            return
+        chunk = pipeline.process(chunk, stop=pipeline.after_maker)
+        for start in range(0, max(1, len(chunk)), _WINDOWS_AT_ONCE):
+            rows = np.arange(start, min(len(chunk), start + _WINDOWS_AT_ONCE))
+            yield pipeline.process(chunk.take(rows), pipeline.after_maker)

@@ -21,8 +21,8 @@ from .browsing import Browser
 from .chunk import Op
 from .features import Features, FeatureSpec, Fixed, Image, Parse, Raw, VarLen
 from .functions import AfterShuffle, Batched, Map, Outputs, RowFunction
-from .packing import Pack
 from .pipeline import Parser, Pipeline
+from .sequences import RowMaker, Windows
 from .sources import (
     Arrays,
     Examples,
@@ -289,10 +289,10 @@ class Dataset:
             return self._narrowed(slice(start, stop, step))
         if isinstance(index, bool) or not hasattr(index, "__index__"):
             raise TypeError(f"a Dataset takes a record's number or a slice, not {index!r:.80}")
-        if self._pipeline.changes_row_count or self._pipeline.pack:
+        if self._pipeline.changes_row_count or self._pipeline.maker:
             raise TypeError(
-                "with Filter, FlatMap or Pack, a record need not give one row. For the rows of "
-                "some records, use a slice, as in dataset[7:8].head()."
+                "with Filter, FlatMap, Pack or Windows, a record need not give one row. For the "
+                "rows of some records, use a slice, as in dataset[7:8].head()."
             )
         if not (rows := self._browser.rows_of(operator.index(index))):
             raise IndexError(f"there is no record {index:,} in a dataset of {len(self):,}")
@@ -420,9 +420,9 @@ def _split_sizes(sizes: Any) -> tuple[float, ...]:
 
 
 def _check_order(transforms: Sequence[Op | RowFunction | Batched]) -> None:
-    if sum(isinstance(each, Pack) for each in transforms) > 1:
-        raise ValueError("transform= has two Packs. To pack several columns, give one a list.")
-    functions = [each for each in transforms if isinstance(each, Pack) or not isinstance(each, Op)]
+    if sum(isinstance(each, RowMaker) for each in transforms) > 1:
+        raise ValueError("transform= takes one Pack or one Windows. Name all the columns in that.")
+    functions = [t for t in transforms if isinstance(t, RowMaker) or not isinstance(t, Op)]
     for first, second in pairwise(functions):
         if isinstance(first, AfterShuffle) and not isinstance(second, AfterShuffle):
             raise ValueError(
@@ -430,6 +430,19 @@ def _check_order(transforms: Sequence[Op | RowFunction | Batched]) -> None:
                 "sl.AfterShuffle can run. Put it earlier or, if it turns one row into one row, "
                 "wrap it in sl.AfterShuffle."
             )
+
+
+def _late_after_windows(
+    transforms: list[Op | RowFunction | Batched],
+) -> tuple[Op | RowFunction | Batched, ...]:
+    """Make the plain functions that end a list with Windows late, so that frames stay encoded."""
+    if any(isinstance(each, Windows) for each in transforms):
+        for number, each in reversed(list(enumerate(transforms))):
+            if isinstance(each, Windows) or not isinstance(each, Op | Map):
+                break
+            if type(each) is Map:
+                transforms[number] = AfterShuffle(each.function)
+    return tuple(transforms)
 
 
 def _pipeline(
@@ -443,7 +456,7 @@ def _pipeline(
     # to run.
     single = callable(transform) or isinstance(transform, str | Mapping | Set)
     listed = transform if isinstance(transform, Iterable) and not single else [transform]
-    transforms = tuple(map(_transform, listed))
+    transforms = _late_after_windows(list(map(_transform, listed)))
     _check_order(transforms)
     declared = _specs("outputs", outputs or {}, Fixed | VarLen)
     return Pipeline(source, features, transforms, declared, parser)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from shardline_loader.data import Refs, repack, row_sizes
+from shardline_loader.data import Refs, repack, stored_bytes
 from shardline_loader.errors import Error, Refused, ServiceError, TransformError
 from shardline_loader.plan import Group, PartialStreamLane, Plan, Position, Segment
 from shardline_loader.shards import Access, Cut, Manifest, RangeTable, Shard, narrowed
@@ -30,7 +30,7 @@ from .prefetch import ChunkSlice, Prefetcher, Reading
 from .runs import Waiting
 
 _MAX_COUNTED_DOWNLOAD = 256 * 2**20
-_SAMPLED_IMAGES = 8
+_SAMPLED_ROWS = 8
 # Remote workers get the rows for late stages through the broker. Unless decoding makes them this
 # many times larger, it is quicker to decode them before the shuffle.
 _WORTH_SENDING_BACK = 3
@@ -132,13 +132,13 @@ class Catalog:
         """The dataset's ranges for this shuffle buffer size. The first call indexes the shards."""
         _require_cheap_count(self.manifest.unindexed_bytes)
         if (cut := self.manifest.cut(shuffle)) not in self._tables:
-            self._tables[cut] = self.index(self.manifest, cut, self.pipeline.counts_packed_rows)
+            self._tables[cut] = self.index(self.manifest, cut, self.pipeline.counts_made_rows)
         return self._tables[cut]
 
-    def index(self, manifest: Manifest, cut: Cut, packed: bool = False) -> RangeTable:
+    def index(self, manifest: Manifest, cut: Cut, made: bool = False) -> RangeTable:
         """Have the workers cut these shards into ranges. The result is not cached here."""
         workers, progress = self.service().workers, self._options.progress
-        return range_table(self.job(), manifest, cut, packed, workers, progress)
+        return range_table(self.job(), manifest, cut, made, workers, progress)
 
     def read(
         self, groups: Iterator[Group], reading: Reading, stats: LoaderStats | None = None
@@ -173,14 +173,19 @@ class Catalog:
         shards = self.manifest.shards
         first = next((number for number, shard in enumerate(shards) if shard.size), 0)
         lane = PartialStreamLane(
-            self.manifest, first, Cut(_SAMPLED_IMAGES), np.zeros(1, np.int64), np.empty(1, object)
+            self.manifest, first, Cut(_SAMPLED_ROWS), np.zeros(1, np.int64), np.empty(1, object)
         )
         groups = iter([Group(0, {0: lane}, {0: 0}, 1, 0)])
         if self.manifest.has_subset:  # which may have none of a shard's first records
             groups = self.in_file_order()
-        with closing(self.read(groups, Reading(late_start, 0))) as found:
+        with closing(self.read(groups, self._sampling(late_start))) as found:
             refs = Refs.joined([each.refs for each in islice(found, 1)]).without_holes()
-        return float(row_sizes(refs).mean()) if len(refs) else 0.0
+        return stored_bytes(refs) / len(refs) if len(refs) else 0.0
+
+    def _sampling(self, late_start: int | None, origin: bool = False) -> Reading:
+        """An episode may decode to gigabytes, so a sample has only its first windows."""
+        most = _SAMPLED_ROWS if self.pipeline.has_windows else None
+        return Reading(late_start, 0, origin=origin, most_made=most)
 
     def leanest_late_start(self) -> int | None:
         """The first late stage, or None, that leaves the smallest rows in the buffer."""
@@ -200,7 +205,7 @@ class Catalog:
     def sample(self, origin: bool = False) -> Refs:
         """The good rows of the first range that has any, in file order. Raises if there is none."""
         if origin not in self._samples:
-            self._samples[origin] = self._first_rows(Reading(None, 0, origin=origin))
+            self._samples[origin] = self._first_rows(self._sampling(None, origin))
         return self._samples[origin]
 
     def in_file_order(self) -> Iterator[Group]:

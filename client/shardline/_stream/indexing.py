@@ -23,11 +23,11 @@ _BAR_DELAY_SECONDS = 1.0
 
 
 def range_table(
-    job: JobHandle, manifest: Manifest, cut: Cut, packed: bool, workers: int, progress: bool
+    job: JobHandle, manifest: Manifest, cut: Cut, made: bool, workers: int, progress: bool
 ) -> RangeTable:
     """Index the shards in parallel tasks, and join the results into one table.
 
-    If `packed`, its rows are those of the dataset's Pack.
+    If `made`, its rows are those that the dataset's Pack or Windows makes.
     """
     at_once = _TASKS_PER_WORKER * workers + 1
     groups = _groups(manifest.shards, min(_BYTES_PER_TASK, manifest.size // at_once))
@@ -37,7 +37,7 @@ def range_table(
         try:
             while True:
                 while len(pending) < at_once and (shards := next(groups, None)):
-                    request = Request(IndexShards(shards, cut, packed))
+                    request = Request(IndexShards(shards, cut, made))
                     request.progress = partial(report, request)
                     pending.append((request, sum(shard.size for shard in shards)))
                     job.submit(request)

@@ -45,9 +45,10 @@ class Reading:
     late_start: int | None  # the first stage that is left for after the shuffle, if any
     budget: int  # bytes; with 0, a task is submitted only when it is needed
     batch_rows: float = 0.0  # rows to have on the way besides, since one step may take them all
-    origin: bool = False  # these two are passed on in each task
+    origin: bool = False  # these three are passed on in each task
     shuffled: bool = False
-    packed: bool = False  # whether the lanes' rows are a Pack's, which the tasks should check
+    most_made: int | None = None
+    made: bool = False  # whether the lanes count made rows, which the tasks should check
     # A Batched call may get this many ranges, from a multiple of it on. So that the calls don't
     # depend on timing or on a resume, tasks start and end only there.
     call_ranges: int = 1
@@ -58,7 +59,8 @@ class Reading:
             late_start=self.late_start,
             origin=self.origin,
             shuffled=self.shuffled,
-            packed_rows=lane.rows(numbers) if self.packed else [],
+            made_rows=lane.rows(numbers) if self.made else [],
+            most_made=self.most_made,
             call_groups=[n // self.call_ranges for n in numbers] if self.call_ranges > 1 else [],
         )
 

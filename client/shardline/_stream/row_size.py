@@ -10,7 +10,7 @@ from contextlib import closing
 
 import numpy as np
 
-from shardline_loader.data import Ints, row_sizes
+from shardline_loader.data import Ints, stored_bytes
 from shardline_loader.plan import Group, Lane, PartialStreamLane, RangeLane, Selection
 from shardline_loader.shards import Cut, Manifest
 
@@ -20,6 +20,7 @@ from .prefetch import ChunkSlice, Reading
 _SHARDS, _RANGES = 8, 16
 # A stream can't seek, so only the last and the largest are sampled past the start, up to 64 MiB.
 _STREAM_START, _STREAM_DEPTHS = np.zeros(1, np.int64), np.array([0, *2 ** np.arange(9)])
+_EPISODE_DEPTHS = 4  # of those, where a range is an episode, which may have many megabytes
 
 
 def row_bytes(catalog: Catalog, budget: int) -> float:
@@ -41,7 +42,7 @@ def _means(found: Iterator[ChunkSlice]) -> Iterator[float]:
     """The mean row size of each range that has a good row."""
     for each in found:
         for good in each.good_rows_by_range():
-            yield (int(row_sizes(good).sum()) - len(good) * each.opener.uncounted_bytes) / len(good)
+            yield (stored_bytes(good) - len(good) * each.opener.uncounted_bytes) / len(good)
 
 
 def _lanes(catalog: Catalog) -> Iterator[Lane]:
@@ -54,6 +55,7 @@ def _lanes(catalog: Catalog) -> Iterator[Lane]:
     if chosen.streamed:
         for shard, number in enumerate(picked):
             numbers = _STREAM_DEPTHS if number in (largest, picked[-1]) else _STREAM_START
+            numbers = numbers[: _EPISODE_DEPTHS if catalog.manifest.episodes else None]
             yield PartialStreamLane(chosen, shard, Cut(), numbers, np.empty(len(numbers), object))
     else:
         table = catalog.index(chosen, Cut())

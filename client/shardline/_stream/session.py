@@ -114,8 +114,11 @@ class Session:
         except NoRecords:
             return 1
         # The margin is for rows that turn out larger than the sample's.
-        budget = min(_AUTO_BUFFER_BYTES, self._batching.options.max_buffer_bytes // 4)
-        return max(1, int(weight * min(_AUTO_BUFFER_ROWS, budget / row_bytes)))
+        budget = self._batching.options.max_buffer_bytes // 4
+        rows = budget / row_bytes
+        if not catalog.pipeline.has_windows:  # an episode's rows are alike, so those take more
+            rows = min(_AUTO_BUFFER_ROWS, min(_AUTO_BUFFER_BYTES, budget) / row_bytes)
+        return max(1, int(weight * rows))
 
     @contextmanager
     def asking(self) -> Iterator[None]:

@@ -101,7 +101,8 @@ class DatasetStream:
         pipeline, max_bytes = catalog.pipeline, options.max_buffer_bytes * memory
         self._bucket_by = grouping.bucket_by if grouping else None
         late_start = None
-        if shuffle:  # buckets depend on what the buffer holds, so that must not vary
+        # An episode's windows are decoded late even unshuffled, where short tasks bound the memory.
+        if shuffle or manifest.episodes:  # buckets depend on the choice, so it must not vary
             late_start = catalog.late_start_for(shuffle, 0 if self._bucket_by else max_bytes)
         call_ranges = max(_CALL_RANGES, _CALL_RECORDS // manifest.cut(shuffle).records)
         reading = Reading(
@@ -110,7 +111,7 @@ class DatasetStream:
             options.prefetch_batches * batching.batch_size * weight,
             origin=batching.origin,
             shuffled=bool(shuffle),
-            packed=pipeline.counts_packed_rows,
+            made=pipeline.counts_made_rows,
             call_ranges=call_ranges if pipeline.shares_calls else 1,
         )
         lean = catalog.leanest_late_start() if shuffle else None

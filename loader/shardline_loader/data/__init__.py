@@ -26,7 +26,9 @@ from .batches import (
 from .columns import (
     Column,
     Marked,
+    Overlapping,
     Padded,
+    Picked,
     Scaled,
     Spans,
     concatenate,
@@ -36,7 +38,7 @@ from .columns import (
     unpadded,
 )
 from .encode import Allocate, Packed, pack, private_bytes
-from .gather import Unpacker, lengths_of, repack, row_sizes, unpack, unpack_spans
+from .gather import Unpacker, lengths_of, repack, row_sizes, stored_bytes, unpack, unpack_spans
 from .layout import SPAN_BYTES, ColumnLayout, Layout, difference
 from .ragged import Ragged, Side, item_mask, left_or_right
 from .refs import Refs
@@ -52,8 +54,10 @@ __all__ = [
     "Ints",
     "Layout",
     "Marked",
+    "Overlapping",
     "Packed",
     "Padded",
+    "Picked",
     "Ragged",
     "Refs",
     "Scaled",
@@ -82,6 +86,7 @@ __all__ = [
     "row_sizes",
     "runs",
     "shapes_of",
+    "stored_bytes",
     "take",
     "unpack",
     "unpack_spans",

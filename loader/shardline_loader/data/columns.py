@@ -94,7 +94,25 @@ class Spans:
         return len(self.starts)
 
 
-Column: TypeAlias = Array | Ragged | Padded | Marked | Scaled | Spans
+class Overlapping(Spans):
+    """Byte strings that share `data`. They are packed as ragged uint8, with `data` stored once."""
+
+
+@dataclass(frozen=True)
+class Picked:
+    """Rows that refer to shared items, such as an episode's frames: row `i` is `items[index[i]]`.
+
+    Such a column exists only until the stage that copies or decodes the items.
+    """
+
+    items: Array | Spans
+    index: Array | Ragged
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+
+Column: TypeAlias = Array | Ragged | Padded | Marked | Scaled | Spans | Picked
 
 
 def unpadded(column: Column) -> Column:
@@ -112,7 +130,7 @@ def nbytes(column: Column) -> int:
     match column:
         case Padded(Ragged(values=values)) | Ragged(values=values) | Scaled(values):
             return values.nbytes
-        case Marked(rows):
+        case Marked(rows) | Picked(rows):
             return nbytes(rows)
         case Spans(starts=starts):
             return starts.nbytes
@@ -129,6 +147,8 @@ def take(column: Any, rows: Ints) -> Any:
             return replace(column, rows=take(column.rows, rows))
         case Marked():
             return Marked(take(column.rows, rows), take(column.marks, rows), column.pad)
+        case Picked():
+            return Picked(column.items, take(column.index, rows))
         case Scaled():
             return Scaled(column.values[rows], column.factor[rows], column.term[rows])
         case Spans():

@@ -11,7 +11,7 @@ import numpy as np
 from ..native import _core
 from . import object_codec
 from .arrays import Array, Ints, contiguous_rows, offsets_of
-from .columns import Column, Padded, Scaled, Spans
+from .columns import Column, Overlapping, Padded, Scaled, Spans
 from .layout import SPAN_BYTES, ColumnLayout, Layout
 from .ragged import Ragged, Side
 
@@ -49,15 +49,18 @@ def pack(columns: Mapping[str, Column], count: int, empty: Allocate = private_by
             parts = _fixed_parts(column)
             if layouts[-1].has_variable_part:
                 parts.append(np.empty((count, SPAN_BYTES // 8), np.int64))
-                variable.append((parts[-1], *_variable_parts(column)))
+                variable.append((parts[-1], column, *_variable_parts(column)))
         for part in parts:
             size = part[:1].nbytes
             fields.append((contiguous_rows(part), offset, size))
             offset += size
     start = count * offset
-    data = empty(start + sum(int(offsets[-1]) for _, offsets, _ in variable))
-    for spans, offsets, write in variable:
-        spans[:, 0], spans[:, 1] = start + offsets[:-1], np.diff(offsets)
+    data = empty(start + sum(int(offsets[-1]) for *_, offsets, _ in variable))
+    for spans, column, offsets, write in variable:
+        if isinstance(column, Overlapping):
+            spans[:, 0], spans[:, 1] = start + column.starts, column.stops - column.starts
+        else:
+            spans[:, 0], spans[:, 1] = start + offsets[:-1], np.diff(offsets)
         write(data[start : start + offsets[-1]])
         start += int(offsets[-1])
     _core.pack_fields(data[: count * offset], offset, count, fields)
@@ -97,6 +100,8 @@ def _layout_of(name: str, column: Column, side: Side | None) -> ColumnLayout:
             )
         case Ragged(values=values):
             return ColumnLayout(name, "ragged", values.dtype.name, values.shape[1:])
+        case Overlapping():
+            return ColumnLayout(name, "ragged", "uint8", ())
         case Spans():
             return ColumnLayout(name, "array", "object", ())
     assert isinstance(column, np.ndarray)
@@ -110,12 +115,16 @@ def _fixed_parts(column: Column) -> list[Array]:
             return [column.values, column.factor, column.term]
         case Padded(rows) | (Ragged() as rows):
             return [rows.lengths.astype(np.int64, copy=False)]
+        case Overlapping():
+            return [column.stops - column.starts]
     return [column] if isinstance(column, np.ndarray) and not column.dtype.hasobject else []
 
 
 def _variable_parts(column: Column) -> tuple[Ints, _Writer]:
     """The offsets of a column's variable parts, from 0, and the function that writes them."""
     rows = column.rows if isinstance(column, Padded) else column
+    if isinstance(rows, Overlapping):
+        return offsets_of([len(rows.data)]), partial(np.copyto, src=rows.data)
     if isinstance(rows, Spans):
         sizes = rows.stops - rows.starts
         offsets = offsets_of(sizes + object_codec.header_sizes(sizes))

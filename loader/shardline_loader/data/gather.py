@@ -228,6 +228,16 @@ def row_sizes(refs: Refs) -> Ints:
     return sum(variable, np.full(rows.count, rows.offsets[-1]))
 
 
+def stored_bytes(refs: Refs) -> int:
+    """The bytes that consecutive rows of one chunk take there. Shared bytes count once."""
+    rows = _Rows(refs)
+    size, spans = rows.count * rows.offsets[-1], np.empty((rows.count, 2), np.int64)
+    for number in rows.variable_columns():
+        _core.unpack_fields(rows.native(), [(spans, rows.span_at(number), SPAN_BYTES)])
+        size += int(spans.sum(axis=1).max() - spans[:, 0].min())
+    return size
+
+
 def repack(refs: Refs) -> Packed:
     """A new chunk of only these rows."""
     rows = _Rows(refs)

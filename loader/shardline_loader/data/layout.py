@@ -4,7 +4,7 @@ Rows are sent and kept in this form, because fetching a random row of forty colu
 cache lines and not forty. A row has a *fixed part*, which has the same size in every row. It also
 has a *variable part* for each column whose size varies. A *chunk* of rows is one buffer: all the
 fixed parts, and then the variable parts. A fixed part holds the *span* of each of its variable
-parts: a start within the chunk and a size, both int64.
+parts: a start within the chunk and a size, both int64. The spans of different rows may overlap.
 """
 
 import math

@@ -73,7 +73,8 @@ class Plan:
         self._seed = derive(seed, Purpose.MIX, in_mix) if in_mix else seed
         self._cut = manifest.cut(shuffle)
         self._lanes = _LANES if shuffle else 1
-        self._turn = 1 if manifest.pack_length else max(4, 32 // self._cut.records)
+        many_rows = manifest.pack_length or manifest.episodes  # in each range
+        self._turn = 1 if many_rows else max(4, 32 // self._cut.records)
 
     def shuffle_window(self, rows: Ints, start: Position, rank: int, rows_before: int) -> None:
         """Put a window's `rows` into the order in which they are emitted, in place."""

@@ -72,6 +72,7 @@ class Manifest(Struct, frozen=True):
     unindexed_bytes: int = 0  # what counting the records would have to download
     terms: list[Term] = []  # those of a `split=` with a slice, until the manifest is narrowed
     pack_length: int = 0  # the length of the rows that a Pack makes, if there is one
+    episodes: bool = False  # whether each record gives a row for each of its steps
 
     @property
     def has_subset(self) -> bool:
@@ -115,6 +116,7 @@ class Manifest(Struct, frozen=True):
         Small ranges mix sorted data well. A huge dataset gets larger ones, to limit their number.
         """
         records = max(1, shuffle // _RANGES_PER_WINDOW) if shuffle else UNSHUFFLED_RANGE_RECORDS
+        records = 1 if self.episodes else records
         compressed = sum(shard.size for shard in self.shards if shard.compression != "none")
         size = self.size + compressed * (_INFLATION - 1)
         min_bytes = max(1, size // _MAX_RANGES)

@@ -60,7 +60,7 @@ class RangeTable:
     """Every range of a dataset. Shard `i` has the range ids `firsts[i]` up to `firsts[i + 1]`.
 
     The plan counts a range's *rows*. Those are its records, or those in a subset, or the rows that
-    a Pack makes of them.
+    Pack or Windows makes of them.
     """
 
     firsts: Ints

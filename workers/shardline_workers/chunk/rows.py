@@ -52,8 +52,8 @@ class Records:
     # key, and its index among the rows that a FlatMap made from its record.
     epoch_keys: NDArray[np.uint64] | None = None
     siblings: Ints | None = None
-    # After a Pack, each row is a record too. `documents` has the numbers of the records in its
-    # segments, and `left_out` counts each range's records that gave no segment.
+    # After Pack or Windows, each row is a record too. `documents` has the numbers of the records in
+    # a packed row's segments, and `left_out` counts each range's records that are in no row.
     documents: Ragged | None = None
     left_out: Ints | None = None
     shuffled: bool = False  # whether a Pack may reorder a range's documents

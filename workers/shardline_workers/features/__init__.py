@@ -12,6 +12,7 @@ column and reports bad records with `ValueLists.reject`. Export it here and from
 
 from .base import Features, FeatureSpec
 from .fixed_varlen import TEXT, Fixed, VarLen
+from .frames import Resolve, flat_index, resolved
 from .image import EncodedImages, Image
 from .padded_raw import PaddedRaw
 from .parse import Parse
@@ -29,10 +30,13 @@ __all__ = [
     "PaddedRaw",
     "Parse",
     "Raw",
+    "Resolve",
     "Steps",
     "Tensor",
     "VarLen",
     "describe_tensor",
     "filled_bytes",
+    "flat_index",
+    "resolved",
     "serialize_tensor",
 ]

@@ -6,18 +6,29 @@ to decode, and the results are grouped by record again.
 """
 
 from dataclasses import KW_ONLY, dataclass, replace
-from time import perf_counter
 from typing import Any
 
 import numpy as np
 
 from shardline_loader.checks import feature_key
-from shardline_loader.data import Array, Column, Padded, Ragged, concatenate, offsets_of, runs, take
+from shardline_loader.data import (
+    Array,
+    Column,
+    Padded,
+    Picked,
+    Ragged,
+    concatenate,
+    offsets_of,
+    runs,
+    take,
+)
 
+from ..chunk import Op
 from ..parsing import ABSENT, IN_STEPS, KIND_DTYPES, MALFORMED, UNSET, native_parser
 from ..printed_as_code import PrintedAsCode
 from .base import FeatureSpec
 from .fixed_varlen import Fixed, VarLen, arrays_as_items
+from .frames import Resolve
 from .image import EncodedImages, Image
 from .raw import Raw
 from .sizes import declared_bytes
@@ -92,7 +103,12 @@ class Steps(PrintedAsCode, FeatureSpec):
             siblings,
             stepwise=True,
         )
-        return Ragged(_one_array(self.spec._decode(steps), steps), offsets_of(lengths))
+        if isinstance(column := self.spec._decode(steps), EncodedImages):
+            return Picked(column, Ragged(np.arange(len(column)), offsets_of(lengths)))
+        return Ragged(_one_array(column), offsets_of(lengths))
+
+    def _deferred_op(self, name: str) -> Op | None:
+        return Resolve(name) if self.spec._deferred_op(name) else None
 
     def _steps(self, lists: ValueLists) -> tuple[Array, Array, Ragged]:
         """Each record's number of steps (0 if it is bad), and each step's count and values."""
@@ -103,7 +119,7 @@ class Steps(PrintedAsCode, FeatureSpec):
         lists.reject_malformed(np.flatnonzero(found == MALFORMED), "SequenceExample")
         self._check_listed(lists, offsets_of(listed), counts)
         lengths = listed + self._flat_lengths(lists, found)
-        step_bytes = declared_bytes(self.spec)
+        step_bytes = 0 if self._deferred_op(lists.name) else declared_bytes(self.spec)
         sizes = lengths * float(step_bytes)
         for row in np.flatnonzero(sizes > lists.chunk.records.settings.max_record_bytes).tolist():
             lists.try_reserve(row, int(sizes[row]))
@@ -177,28 +193,12 @@ def _dense(lists: ValueLists, steps: Ragged, width: int) -> Array:
     return native_parser.flat(kind, dense)
 
 
-def _one_array(column: Column, steps: ValueLists) -> Array:
+def _one_array(column: Column) -> Array:
     """Convert the inner spec's column to a plain array, which is all that a Ragged can hold."""
     match column:
-        case EncodedImages():
-            return _frames(column, steps)
         case Padded():
             return column.to_array()
         case Ragged():
             return arrays_as_items(list(column))
     assert isinstance(column, np.ndarray)
     return np.ascontiguousarray(column)
-
-
-def _frames(column: EncodedImages, steps: ValueLists) -> Array:
-    """Decode the steps' images, within the memory limit of each record."""
-    began, spec = perf_counter(), column.spec
-    if spec.shape is None:  # then only the headers tell what a record will grow to
-        pixel = spec.channels * np.dtype(spec.dtype).itemsize
-        for row, decoder in column.decoders(steps.chunk).items():
-            steps.try_reserve(row, decoder.height * decoder.width * pixel)
-        bad = np.isin(steps.chunk.origins, list(steps.chunk.records.faults))
-        column = replace(column, stops=np.where(bad, column.starts, column.stops))
-    frames = column.decoded(steps.chunk)
-    steps.chunk.records.add_time("decode images", perf_counter() - began)
-    return frames

@@ -75,7 +75,8 @@ class Stacker:
         if self.spec is None and (source := self._source(values, views)) is not None:
             if isinstance(source, np.ndarray):
                 return objects(values)
-            rows = Ragged(np.concatenate(values), offsets_of(list(map(len, values))))
+            items = np.concatenate(values, dtype=values[0].dtype)  # with its metadata
+            rows = Ragged(items, offsets_of(list(map(len, values))))
             return padded_like(source, rows)
         lists = isinstance(self.spec, VarLen) and getattr(values[0], "ndim", 0) > 0
         if not lists and (simple := _of_simple(values)) is not None:

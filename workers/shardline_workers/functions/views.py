@@ -7,7 +7,17 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from shardline_loader.data import Array, Column, Marked, Padded, Ragged, Scaled, Spans, objects
+from shardline_loader.data import (
+    Array,
+    Column,
+    Marked,
+    Padded,
+    Picked,
+    Ragged,
+    Scaled,
+    Spans,
+    objects,
+)
 from shardline_loader.native import _core
 
 Row: TypeAlias = dict[str, Any]
@@ -29,6 +39,7 @@ def as_plain(column: Column) -> Array | Ragged:
             return objects(_core.slice_bytes(column.data, column.starts, column.stops))
         case Padded():
             return column.rows if column.length is None else column.to_array()
+    assert not isinstance(column, Picked)
     return column
 
 

@@ -1,7 +1,8 @@
 """The built-in transforms, which users get from `shardline.ops`.
 
 An op changes one column for a whole chunk of rows at once. `values.py` has the arithmetic ops and
-Cast, `shapes.py` has Reshape and Transpose, and `image/` has the ops for images.
+Cast, `shapes.py` has Reshape and Transpose, `clips.py` picks frames, and `image/` has the ops for
+images.
 
 To add an op, write a frozen dataclass on one of these bases:
 
@@ -14,6 +15,7 @@ here and from `shardline/ops.py`. docs/extending.md has an example.
 """
 
 from .base import ColumnOp
+from .clips import CenterClip, Clip, RandomClip, steps_of
 from .image import (
     CenterCrop,
     GeometricOp,
@@ -32,11 +34,14 @@ from .values import Cast, Scale, cast, require_pad, widened
 
 __all__ = [
     "Cast",
+    "CenterClip",
     "CenterCrop",
+    "Clip",
     "ColumnOp",
     "GeometricOp",
     "Normalize",
     "RandomBrightness",
+    "RandomClip",
     "RandomContrast",
     "RandomCrop",
     "RandomFlip",
@@ -49,5 +54,6 @@ __all__ = [
     "Transpose",
     "cast",
     "require_pad",
+    "steps_of",
     "widened",
 ]

@@ -3,6 +3,7 @@
 - `processing.py`: `Pipeline`, which describes a dataset to workers and runs its stages.
 - `compile.py`: builds and fuses the list of stages.
 - `handover.py`: carries rows across the shuffle, from the early stages to the late ones.
+  `shared_items.py` does so for frames and other items that several rows share.
 - `pickling.py`: serializes a pipeline, with users' functions, for the workers.
 """
 

@@ -1,16 +1,18 @@
 """Builds a pipeline's stages from its features and transforms, and fuses adjacent ones.
 
-The order is: parse, decode images, the transforms, then `outputs=`. A shuffled loader may divide
+The order is: parse, decode images, the transforms, then `outputs=`. Where Windows or a clip picks
+frames, they are decoded after that. A shuffled loader may divide
 the stages: the *early* ones run as records are read, and the *late* ones after the shuffle.
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple, TypeAlias
 
 from shardline_loader.errors import printable
 
 from ..chunk import Op
-from ..features import TEXT, FeatureSpec, Image, Steps, VarLen
+from ..features import TEXT, FeatureSpec, Fixed, Image, Resolve, Steps, VarLen
 from ..functions import (
     AfterShuffle,
     ApplyOutputs,
@@ -25,13 +27,13 @@ from ..functions import (
     RowFunction,
     columns_of,
 )
-from ..ops import ColumnOp, GeometricOp, RandomFlip, RandomResizedCrop, Resize, ResizeAndFlip
-from ..packing import Pack
+from ..ops import Clip, ColumnOp, GeometricOp, RandomFlip, RandomResizedCrop, Resize, ResizeAndFlip
+from ..sequences import RowMaker, Windows
 
 Transform: TypeAlias = Op | RowFunction | Batched
 Parser: TypeAlias = Callable[[Mapping[str, Any]], Op]  # builds the parsing op from the features
 
-_PARSE = "parse"
+_PARSE, _DECODE = "parse", "decode images"
 
 
 class Stage(NamedTuple):
@@ -50,20 +52,47 @@ def stages(
     parser: Parser | None,
 ) -> list[Stage]:
     """The stages in order. `prefix` starts the transforms' labels, to name a Mix's dataset."""
-    decoding = [Stage(_PARSE, parser(features), 0)] if features and parser else []
-    for name, feature in features.items():
-        # A geometric op takes images still encoded, and decodes only what it needs.
-        if (deferred := feature._deferred_op(name)) and not _leading_geometry(name, transforms):
-            decoding.append(Stage("decode images", deferred, 0))
     ops = _ops(features, transforms, outputs, prefix)
     first = 1 if features else 0  # all decoding counts as one stage
     fused = _with_flips_fused([Stage(*op, n) for n, op in enumerate(ops, first)])
-    return decoding + [
+    checked = [
         protected._replace(op=CheckStepPadding(protected.op, pads))
-        if (pads := _step_pads(features, columns_of(stage.op)))
+        if not isinstance(stage.op, Clip) and (pads := _step_pads(features, columns_of(stage.op)))
         else protected
         for stage, protected in zip(fused, _with_padding_protected(fused), strict=True)
     ]
+    picking = [stage.op for stage in fused[: _picking_stages(fused)]]
+    early = [Stage(_PARSE, parser(features), 0)] if features and parser else []
+    later: list[Stage] = []
+    for name, feature in features.items():
+        # A geometric op takes single images still encoded, and decodes only what it needs.
+        by_geometry = isinstance(feature, Image) and _leading_geometry(name, transforms)
+        if (deferred := feature._deferred_op(name)) and not by_geometry:
+            waits = picking and not any(_needs_values(op, name) for op in picking)
+            (later if waits else early).append(Stage(_DECODE, deferred, 0))
+    if picking and isinstance(picking[-1], Windows):
+        later = [Stage(_DECODE if later else "gather steps", Resolve(), 0)]
+    return early + checked[: len(picking)] + later + checked[len(picking) :]
+
+
+def _picking_stages(stages: Sequence[Stage]) -> int:
+    """How many stages pick frames: those up to a Windows, or to the last clip among leading ops."""
+    count = 0
+    for number, stage in enumerate(stages, 1):
+        if isinstance(stage.op, Windows):
+            return number
+        if isinstance(stage.op, Clip) and not any(
+            isinstance(each.op, FunctionCall | RowMaker) for each in stages[:number]
+        ):
+            count = number
+    return count
+
+
+def _needs_values(op: Op, name: str) -> bool:
+    """Whether the column must be decoded for this op."""
+    if isinstance(op, Clip | Windows):
+        return False
+    return not isinstance(op, ColumnOp) or name in columns_of(op)
 
 
 def _ops(
@@ -72,27 +101,35 @@ def _ops(
     outputs: Outputs,
     prefix: str,
 ) -> list[tuple[str, Op]]:
-    """The transforms' ops, and `outputs=`. A VarLen there describes a packed column's documents."""
+    """The transforms' ops, and `outputs=`.
+
+    There, a VarLen for a column that Pack or Windows takes describes the column before that op.
+    """
 
     def applied(specs: Outputs) -> list[tuple[str, Op]]:
         return [("outputs=", ApplyOutputs(specs))] if specs else []
 
-    packs = ((number, each) for number, each in enumerate(transforms) if isinstance(each, Pack))
-    place, pack = next(packs, (0, None))
-    names = pack._names if pack else []
-    declared = {n: spec for n in names if isinstance(spec := outputs.get(n), VarLen)}
-    lists = {name: declared.get(name) or _list_spec(features.get(name)) for name in names}
+    transforms = [t._for_features(features) if isinstance(t, RowMaker) else t for t in transforms]
+    makers = ((n, each) for n, each in enumerate(transforms) if isinstance(each, RowMaker))
+    place, maker = next(makers, (0, None))
+    names = maker._names if maker else []
+    ragged = {name: spec for name, spec in outputs.items() if isinstance(spec, VarLen)}
+    declared = {name: ragged[name] for name in names if name in ragged}
+    lists = {name: spec for name in names if (spec := _list_spec(features.get(name)))}
     final = {name: spec for name, spec in outputs.items() if name not in declared}
     return [
-        *_transform_ops(transforms, range(place), lists, prefix),
+        *_transform_ops(transforms, range(place), lists | ragged, prefix),
         *applied(declared),
         *_transform_ops(transforms, range(place, len(transforms)), final, prefix),
         *applied(final),
     ]
 
 
-def _list_spec(feature: FeatureSpec | None) -> VarLen:
-    """What a function's result is taken to be, if it is to be packed and is not declared."""
+def _list_spec(feature: FeatureSpec | None) -> VarLen | None:
+    """What a function's result for Pack or Windows is taken to be, if it is not declared."""
+    if isinstance(feature, Steps):
+        step = feature.spec
+        return VarLen(step.dtype, step.shape) if isinstance(step, Fixed) else None
     if isinstance(feature, VarLen) and feature.dtype not in TEXT:
         return VarLen(feature.dtype, feature.shape)
     return VarLen("int64")
@@ -101,17 +138,19 @@ def _list_spec(feature: FeatureSpec | None) -> VarLen:
 def late_starts(features: Mapping[str, FeatureSpec], stages: Sequence[Stage]) -> list[int | None]:
     """The choices for the first late stage, as a ShardList has them.
 
-    AfterShuffle functions are always late. Image decoding may be, unless a plain function follows:
-    that one's draws depend on the rows that are read with it. Built-in ops draw row by row.
-    Pack needs its rows in order, so it is never late.
+    AfterShuffle functions are always late. Decoding may be, and so may all that follows a Windows,
+    unless a plain function follows: that one's draws depend on the rows that are read with it.
+    Built-in ops draw row by row. Pack and Windows need their records in order, so they are early.
     """
     calls = {n: stage.op for n, stage in enumerate(stages) if isinstance(stage.op, FunctionCall)}
     usual = next((number for number, call in calls.items() if call.after_shuffle), None)
-    has_images = any(isinstance(feature, Image) for feature in features.values())
-    packs = any(isinstance(stage.op, Pack) for stage in stages)
-    if has_images and not packs and all(call.after_shuffle for call in calls.values()):
-        return [sum(stage.label == _PARSE for stage in stages), usual]
-    return [usual]
+    early = [number for number, call in calls.items() if not call.after_shuffle]
+    early += [number for number, stage in enumerate(stages) if isinstance(stage.op, RowMaker)]
+    pairs = enumerate(pairwise(stage.op for stage in stages), 1)
+    starts = [n for n, (a, b) in pairs if isinstance(a, Clip | Windows) and isinstance(b, Resolve)]
+    if any(feature._deferred_op(name) for name, feature in features.items()):
+        starts.append(sum(stage.label == _PARSE for stage in stages))
+    return [*(start for start in sorted(set(starts)) if start > max(early, default=-1)), usual]
 
 
 def _step_pads(features: Mapping[str, FeatureSpec], names: Sequence[str]) -> dict[str, Any]:
@@ -126,7 +165,7 @@ def _with_padding_protected(stages: list[Stage]) -> list[Stage]:
     calls = [isinstance(stage.op, FunctionCall) for stage in stages]
     return [
         stage._replace(op=ProtectPadding(stage.op, last=all(calls[place + 1 :])))
-        if any(calls[:place]) and not calls[place] and not isinstance(stage.op, Pack)
+        if any(calls[:place]) and not calls[place] and not isinstance(stage.op, RowMaker)
         else stage
         for place, stage in enumerate(stages)
     ]

@@ -18,6 +18,7 @@ from shardline_loader.data import (
     Column,
     Ints,
     Marked,
+    Picked,
     Ragged,
     Refs,
     Spans,
@@ -30,12 +31,14 @@ from shardline_loader.shards import RANGE, Shard
 
 from ..chunk import Chunk, Records
 from ..functions import with_marks
+from . import shared_items
 
 # Int64s for each row: its epoch's key, shard, record, byte offset, and index among its siblings.
 _ORIGIN = "\0origin"
 # Whether a column is Marked differs from chunk to chunk, so each row has its own pickle of its
 # marks.
 _MARKS = "\0marks"
+_BYTES = "\0bytes"  # ends the name of the column with a Picked's items
 
 
 class _Part(NamedTuple):
@@ -67,7 +70,10 @@ def take_apart(chunk: Chunk) -> tuple[dict[str, Column], bytes]:
         packed[name] = rows
         return _Part(name, (rows.values if isinstance(rows, Ragged) else rows).dtype)
 
-    def container(name: str, column: Any) -> _Container:
+    def container(name: str, column: Any) -> _Container | shared_items.Form:
+        if isinstance(column, Picked):
+            packed[name], packed[name + _BYTES], form = shared_items.take_apart(column)
+            return form
         own = {field.name: getattr(column, field.name) for field in fields(column)}
         if is_spans := isinstance(column, Spans):
             packed[name] = Spans(*(own.pop(field.name) for field in fields(Spans)))
@@ -123,7 +129,7 @@ def put_together(
     refs: Refs, containers: bytes, shards: dict[int, Shard], place: Callable[[str, int, int], str]
 ) -> Chunk:
     """Copy the rows into a chunk for the late stages, in which each row is a range of its own."""
-    found: dict[str, _Part | _Container] = pickle.loads(containers)
+    found: dict[str, _Part | _Container | shared_items.Form] = pickle.loads(containers)
     spans = {each.spans for each in found.values() if isinstance(each, _Container) and each.spans}
     packed = unpack(refs, leave_out=spans)
 
@@ -136,7 +142,13 @@ def put_together(
             return Ragged(_with_metadata(rows.values, own.dtype), rows.offsets)
         return _with_metadata(rows, own.dtype)
 
-    columns = _with_marks({name: column(own) for name, own in found.items()}, packed[_MARKS])
+    columns = {
+        name: shared_items.put_together(packed[name], packed[name + _BYTES], own)
+        if isinstance(own, shared_items.Form)
+        else column(own)
+        for name, own in found.items()
+    }
+    columns = _with_marks(columns, packed[_MARKS])
     records = _records(packed[_ORIGIN], row_sizes(refs), shards)
     records.format_place = place
     return Chunk(columns, np.arange(len(refs)), records)

@@ -17,9 +17,9 @@ from shardline_loader.tasks import Settings
 
 from ..chunk import Chunk, Op, Records, TooLarge
 from ..features import FeatureSpec, Parse
-from ..functions import Batched, BatchTransform, Filter, FlatMap, Outputs
+from ..functions import AfterShuffle, Batched, BatchTransform, Filter, FlatMap, Outputs
 from ..inference import check_spelling, infer_to_load
-from ..packing import Pack
+from ..sequences import Pack, RowMaker, Windows
 from ..sources import Examples, Source
 from .compile import Parser, Stage, Transform, late_starts, stages
 
@@ -46,37 +46,43 @@ class Pipeline:
     encoder: Op | None = None  # sl.save's last stage, which may give several rows for one
 
     @cached_property
-    def pack(self) -> Pack | None:
-        return next((each for each in self.transforms if isinstance(each, Pack)), None)
+    def maker(self) -> RowMaker | None:
+        """Its Pack or Windows, if it has one."""
+        return next((each for each in self.transforms if isinstance(each, RowMaker)), None)
+
+    @property
+    def has_windows(self) -> bool:
+        return isinstance(self.maker, Windows)
 
     @cached_property
-    def counts_packed_rows(self) -> bool:
-        """Whether there is a Pack whose rows can be counted ahead, as no function comes first."""
-        first = (each for each in self.transforms if isinstance(each, Pack) or not _is_op(each))
-        return isinstance(next(first, None), Pack) and self.encoder is None
+    def counts_made_rows(self) -> bool:
+        """Whether there is a maker whose rows can be counted ahead, as no function comes first."""
+        first = (each for each in self.transforms if each is self.maker or not isinstance(each, Op))
+        return isinstance(next(first, None), RowMaker) and self.encoder is None
 
     @cached_property
     def changes_row_count(self) -> bool:
         """Whether a transform may drop or add rows in a way that can't be counted ahead."""
-        uncounted = (self.pack or self.encoder) is not None and not self.counts_packed_rows
+        uncounted = (self.maker or self.encoder) is not None and not self.counts_made_rows
         return uncounted or any(isinstance(each, Filter | FlatMap) for each in self.transforms)
 
     @cached_property
-    def has_functions(self) -> bool:
-        return not all(map(_is_op, self.transforms))
+    def draws_by_range(self) -> bool:
+        """Whether it has a function whose random draws run through a range of records."""
+        return not all(isinstance(each, Op | AfterShuffle) for each in self.transforms)
 
     @cached_property
     def shares_calls(self) -> bool:
-        """Whether a Batched function may get several ranges at once. Pack's are large enough."""
+        """Whether a Batched function may get several ranges at once. A maker's are large enough."""
         batched = (each for each in self.transforms if isinstance(each, Batched))
-        return self.pack is None and not all(each._wants_rng for each in batched)
+        return self.maker is None and not all(each._wants_rng for each in batched)
 
     @property
     def row_settings(self) -> str:
         """What decides the dataset's rows besides its files, for a saved state to compare."""
         split = self.source.sliced_split if isinstance(self.source, Examples) else ""
-        pack = repr(replace(self.pack, pad=0)) if self.pack else ""
-        return " ".join(filter(None, [split, describe(self.choices), pack]))
+        made = self.maker._settings if self.maker else ""
+        return " ".join(filter(None, [split, describe(self.choices), made]))
 
     def in_sorted_order(self) -> "Pipeline":
         """With the files sorted by path, unless a slice has numbered their records as listed."""
@@ -88,7 +94,8 @@ class Pipeline:
         manifest = self.source.manifest()
         if isinstance(self.source, Examples) and self.features and not self.inferred_from:
             check_spelling(self.features, manifest, settings or Settings())
-        return structs.replace(manifest, pack_length=self.pack.length) if self.pack else manifest
+        length = self.maker.length if isinstance(self.maker, Pack) else 0
+        return structs.replace(manifest, pack_length=length, episodes=self.has_windows)
 
     def inferred(self, manifest: Manifest, log: bool = True) -> bytes:
         """Infer the features, and return them pickled for `with_inferred`. Empty if they are known.
@@ -124,28 +131,33 @@ class Pipeline:
         return [None] if self.encoder else late_starts(self.features or {}, self._stages)
 
     @cached_property
-    def packing_digest(self) -> bytes:
-        """A hash that changes with anything that `packed_rows` depends on, other than the files."""
-        ops = self.transforms[: self.transforms.index(self.pack) + 1] if self.pack else ()
-        return hashlib.sha256(
-            ascii((self.source, self.features, self.outputs, ops)).encode()
-        ).digest()
+    def after_maker(self) -> int:
+        """The number of the first stage after its Pack or Windows, or 0."""
+        stages = enumerate(self._stages, 1)
+        return next((number for number, stage in stages if isinstance(stage.op, RowMaker)), 0)
 
-    def packed_rows(self, chunk: Chunk) -> Ints:
-        """How many rows and holes the Pack makes of each range of a chunk that was just read."""
-        assert self.pack is not None
-        stop = [stage.op for stage in self._stages].index(self.pack)
-        return self.pack._row_counts(self.process(chunk.in_subset(), stop=stop))
+    @cached_property
+    def making_digest(self) -> bytes:
+        """A hash that changes with anything that `made_rows` depends on, other than the files."""
+        ops = self.transforms[: self.transforms.index(self.maker) + 1] if self.maker else ()
+        described = ascii((self.source, self.features, self.outputs, ops))
+        return hashlib.sha256(described.encode()).digest()
+
+    def made_rows(self, chunk: Chunk) -> Ints:
+        """How many rows and holes the maker makes of each range of a chunk that was just read."""
+        maker = self._stages[self.after_maker - 1].op
+        assert isinstance(maker, RowMaker)
+        return maker._row_counts(self.process(chunk.in_subset(), stop=self.after_maker - 1))
 
     def process(self, chunk: Chunk, start: int = 0, stop: int | None = None) -> Chunk:
         """Run these stages. Bad records lose their rows, and their errors go to `records.faults`.
 
         If the memory limit is exceeded, a chunk of several ranges of records raises TooLarge, so
         that the caller can retry with fewer. In a chunk of one range, all records are marked as
-        bad. After a Pack, the result has new Records.
+        bad. After a Pack or Windows, the result has new Records.
         """
         for label, op, stage in self._stages[start:stop]:
-            if not len(chunk := chunk.without_faults()) and op is not self.pack:
+            if not len(chunk := chunk.without_faults()) and not isinstance(op, RowMaker):
                 continue
             began = _unattributed_time(records := chunk.records)
             try:
@@ -158,15 +170,12 @@ class Pipeline:
             records.add_time(label, _unattributed_time(records) - began)
         for origin, fault in (records := chunk.records).faults.items():
             if self.inferred_from and isinstance(fault, SchemaError):
-                records.faults[origin] = SchemaError(
-                    f"{fault} The features were inferred from {self.inferred_from}. To change "
-                    "one, print dataset.features, edit that, and pass it as features=."
+                note = (
+                    f" The features were inferred from {self.inferred_from}. To change one, print "
+                    "dataset.features, edit that, and pass it as features=."
                 )
+                records.faults[origin] = SchemaError(str(fault).removesuffix(note) + note)
         return chunk.without_faults()
-
-
-def _is_op(transform: Transform) -> bool:
-    return isinstance(transform, Op)
 
 
 def _unattributed_time(records: Records) -> float:

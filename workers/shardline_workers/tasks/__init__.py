@@ -3,7 +3,7 @@
 `run.py` dispatches on the task's type: to `index.py` for indexing, `read.py` for reading, `late.py`
 for the stages after the shuffle, and `assemble.py` for making batches. `inputs.py` opens the rows
 that the last two are given, and `chunks.py` packs the rows that read and late tasks return.
-`packed_rows.py` counts a Pack's rows while indexing, and `origin.py` serves origin=True.
+`made_rows.py` counts the rows of Pack and Windows, and `origin.py` serves origin=True.
 `job.py` has the state that is kept between tasks.
 """
 

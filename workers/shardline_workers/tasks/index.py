@@ -13,7 +13,7 @@ from shardline_loader.tasks import IndexShards, ShardRanges
 from ..sources import shard_table
 from ..storage import map_concurrently
 from .job import WorkerJob
-from .packed_rows import packed_rows
+from .made_rows import made_rows
 
 
 def index_shards(job: WorkerJob, task: IndexShards, progress: Callable[[int], None]) -> ShardRanges:
@@ -30,13 +30,13 @@ def index_shards(job: WorkerJob, task: IndexShards, progress: Callable[[int], No
 
     def ranges(number: int) -> tuple[Array, Array, Array]:
         shard, own = shards[number], partial(report, number)
-        # Counting packed rows takes far longer than the scan, so only that moves the bar.
+        # Counting made rows takes far longer than the scan, so only that moves the bar.
         table = shard_table(
-            source, shard, task.cut, settings, (lambda _: own(0)) if task.packed else own
+            source, shard, task.cut, settings, (lambda _: own(0)) if task.made else own
         )
         rows = np.diff(table.rows)
-        if task.packed:
-            rows = packed_rows(job.pipeline, shard, table, task.cut, settings, own)
+        if task.made:
+            rows = made_rows(job.pipeline, shard, table, task.cut, settings, own)
         done[number] = shard.size
         return np.diff(table.records), np.diff(table.offsets), rows
 

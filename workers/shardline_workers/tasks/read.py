@@ -12,7 +12,7 @@ from time import perf_counter
 import numpy as np
 from msgspec.structs import replace
 
-from shardline_loader.data import Allocate, Array, Ints, offsets_of
+from shardline_loader.data import Allocate, Array, Ints, offsets_of, runs
 from shardline_loader.errors import Error
 from shardline_loader.shards import RANGE
 from shardline_loader.tasks import Answer, ChunkHeader, KeyReport, Read, ReadStream
@@ -76,16 +76,23 @@ def _shortened(task: Read, ranges: int) -> Read:
 
 def _processed(pipeline: Pipeline, task: Read, chunk: Chunk) -> Chunk:
     """Run the early stages, and mark the records that are wanted."""
-    chunk = chunk.in_subset()
-    if pipeline.counts_packed_rows:
-        chunk = pipeline.process(chunk, stop=task.late_start)
-        _require_counted_rows(chunk.records, task.packed_rows)
+    chunk, counted, middle = chunk.in_subset(), pipeline.counts_made_rows, pipeline.after_maker
+
+    def lean(chunk: Chunk) -> Chunk:
+        """Where a function's draws run through a range, it must get the unwanted records too."""
+        return chunk if pipeline.draws_by_range else chunk.only_wanted()
+
+    if not counted:
         _want_only(chunk.records, task.kept)
-        return chunk
-    _want_only(chunk.records, task.kept)
-    # A function's draws run through a range, so it must be called on the unwanted records too.
-    chunk = chunk if pipeline.has_functions else chunk.only_wanted()
-    return pipeline.process(chunk, stop=task.late_start)
+    if middle:
+        records = (chunk := pipeline.process(lean(chunk), stop=middle)).records
+        if counted:
+            _require_counted_rows(records, task.made_rows)
+            _want_only(records, task.kept)
+        if task.most_made is not None:
+            counts = records.ranges["count"]
+            records.wanted[runs(0 * counts, counts) >= task.most_made + len(records.faults)] = False
+    return pipeline.process(lean(chunk), middle, task.late_start)
 
 
 def _want_only(records: Records, kept: dict[int, bytes]) -> None:
@@ -107,7 +114,7 @@ def _require_counted_rows(records: Records, counted: list[int]) -> None:
             faults = (e for at, e in records.faults.items() if records.range_of[at] == number)
             raise Error(
                 f"{records.format_place(records.shards[shard].path, record, offset)}: the records "
-                f"from here on pack into {rows:,} rows, and were counted for {own:,}. The file was "
+                f"from here on give {rows:,} rows, and were counted for {own:,}. The file was "
                 f"changed in place: touch it, to have it counted again. {next(faults, '')}".rstrip()
             )
 
@@ -115,7 +122,7 @@ def _require_counted_rows(records: Records, counted: list[int]) -> None:
 def _answer(
     job: WorkerJob, task: Read, records: Records, chunk: Chunk, ended: bool, empty: Allocate
 ) -> Answer:
-    """`records` are those that were read, which after a Pack are not the chunk's."""
+    """`records` are those that were read, which after a maker are not the chunk's."""
     pipeline, unfinished = job.pipeline, task.late_start is not None
     if task.origin:
         chunk = origin.added(chunk, pipeline.source, unfinished)

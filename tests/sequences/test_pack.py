@@ -253,7 +253,7 @@ def test_after_a_tokenizer(small_ranges, tmp_path, compression, batched, outputs
     assert checked_tokens(found) == all_tokens(SIZES, 16)
     assert found[0]["tokens"].dtype == ("int32" if outputs else "int64")
     assert sum(rank.stats()["filtered"] for rank in job) == lengths.count(0)
-    with pytest.raises(TypeError, match="Pack after a function"):
+    with pytest.raises(TypeError, match="Pack or Windows after a function"):
         len(job[0])
 
 
@@ -278,8 +278,8 @@ def test_a_bad_record_costs_no_other_document(small_ranges, tmp_path, compressio
 
 
 def test_counts_are_cached_for_these_files_and_settings(tmp_path, monkeypatch):
-    calls, count = [], Pipeline.packed_rows
-    monkeypatch.setattr(Pipeline, "packed_rows", lambda *given: calls.append(1) or count(*given))
+    calls, count = [], Pipeline.made_rows
+    monkeypatch.setattr(Pipeline, "made_rows", lambda *given: calls.append(1) or count(*given))
     path = write_file(tmp_path / "a", [{"id": n, "tokens": [300] * 100} for n in range(400)])
     options = sl.Options(index_cache=tmp_path / "cache")
 

@@ -1,6 +1,6 @@
-"""Counts the rows that a Pack makes of each range of a shard, and caches the counts.
+"""Counts the rows that Pack or Windows makes of each range of a shard, and caches the counts.
 
-The pass holds one range at a time. It runs the stages before the Pack too, so that it finds the
+The pass holds one range at a time. It runs the stages before that op too, so that it finds the
 same bad records as reading will. A cached file has one TFRecord record, of int64 counts. Its
 name is a hash of all that they depend on, Shardline's version included.
 """
@@ -22,7 +22,7 @@ from ..pipeline import Pipeline
 from ..sources import frame, framing, index, range_chunks
 
 
-def packed_rows(
+def made_rows(
     pipeline: Pipeline,
     shard: Shard,
     table: RangeTable,
@@ -40,7 +40,7 @@ def packed_rows(
     rows, ids = np.zeros(table.firsts[-1], np.int64), table.with_rows()
     chunks = range_chunks(pipeline.source, shard, table, ids, cut, settings)
     for number, chunk in zip(ids.tolist(), chunks, strict=True):
-        rows[number] = pipeline.packed_rows(chunk).sum()
+        rows[number] = pipeline.made_rows(chunk).sum()
         progress(shard.size * (number + 1) // len(rows))
     if path:
         index.cache(path, frame(rows.astype("<i8").tobytes()))
@@ -52,5 +52,5 @@ def _cache_path(pipeline: Pipeline, shard: Shard, cut: Cut, settings: Settings) 
     if not shard.stamp or not (path := index.cache_path(shard, settings.index_cache)):
         return None
     limits = replace(settings, index_cache=None, strict=True)
-    facts = encode((VERSION, shard, cut, limits, pipeline.packing_digest))
+    facts = encode((VERSION, shard, cut, limits, pipeline.making_digest))
     return f"{path.removesuffix('.index')}.{hashlib.sha256(facts).hexdigest()[:32]}.rows"

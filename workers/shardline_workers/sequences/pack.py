@@ -1,9 +1,4 @@
-"""The op that packs documents into rows.
-
-Each *range* (a run of consecutive records in a shard) is packed on its own. So its number of rows
-can be counted ahead, and any rank can make any of its rows. After this op, each row counts as a
-record, and so does each bad record, which leaves a hole.
-"""
+"""The op that packs documents into rows."""
 
 import math
 import sys
@@ -22,27 +17,25 @@ from shardline_loader.data import (
     Marked,
     Ragged,
     offsets_of,
-    runs,
     take,
     unpadded,
 )
 from shardline_loader.errors import TransformError
 from shardline_loader.native import _core
 from shardline_loader.plan import derive, permutation
-from shardline_loader.tasks import MAX_RECORD_BYTES
 
-from ..chunk import Chunk, Op, Records, TooLarge
+from ..chunk import Chunk
 from ..functions import as_plain, ragged_of
-from ..printed_as_code import PrintedAsCode
 from . import arrangement
 from .arrangement import Segments
+from .row_maker import RowMaker, made_chunk
 
 SEGMENT_IDS, POSITIONS = "segment_ids", "positions"
 _MAX_LENGTH = 2**24
 
 
 @dataclass(frozen=True, repr=False)
-class Pack(PrintedAsCode, Op):
+class Pack(RowMaker):
     """A transform that fills rows of `length` items with several documents each.
 
     It adds two int32 columns: "segment_ids" numbers a row's documents from 1, and "positions"
@@ -110,18 +103,18 @@ class Pack(PrintedAsCode, Op):
     def _pad(self, name: str) -> Any:
         return self.pad[name] if isinstance(self.pad, dict) else self.pad
 
-    def _row_counts(self, chunk: Chunk) -> Ints:
-        """Each range's number of rows and holes."""
-        chunk, _, counts = self._arranged(chunk, 0)
-        return counts + _holes(chunk.records)[1]
+    @property
+    def _settings(self) -> str:
+        return repr(replace(self, pad=0))
+
+    def _made(self, chunk: Chunk) -> Ints:
+        return self._arranged(chunk, 0)[2]
 
     def _apply(self, chunk: Chunk, stage: int) -> Chunk:
-        chunk, segments, counts = self._arranged(chunk, stage)
+        chunk, segments, _ = self._arranged(chunk, stage)
         bounds = np.searchsorted(segments.rows, np.arange(segments.row_count + 1))
-        records, origins = _records_of_rows(chunk, Ragged(segments.documents, bounds), counts)
-        return Chunk(
-            self._columns(chunk, segments, bounds) if len(origins) else {}, origins, records
-        )
+        made = made_chunk(chunk, Ragged(segments.documents, bounds))
+        return made.replaced(self._columns(chunk, segments, bounds)) if len(made) else made
 
     def _arranged(self, chunk: Chunk, stage: int) -> tuple[Chunk, Segments, Ints]:
         """The good and wanted documents, their segments, and each range's number of rows."""
@@ -197,7 +190,9 @@ class Pack(PrintedAsCode, Op):
             )
         packed = {name: self._items(chunk, name) for name in self._names}
         shape, sizes = (segments.row_count, self.length), segments.sizes
-        self._require_room(chunk.records, shape[0], [rows.values for rows in packed.values()])
+        item_bytes = sum(r.values.itemsize * math.prod(r.values.shape[1:]) for r in packed.values())
+        remedy = "Lower the length, or raise max_segments"
+        self._require_room(chunk.records, shape[0], self.length * (8 + item_bytes), remedy)
         ends, firsts = offsets_of(sizes), bounds[segments.rows]
         places = segments.rows * self.length + ends[:-1] - ends[firsts]
         columns: dict[str, Column] = {}
@@ -229,18 +224,6 @@ class Pack(PrintedAsCode, Op):
             )
         return values
 
-    def _require_room(self, records: Records, rows: int, items: list[Array]) -> None:
-        item_bytes = 8 + sum(each.itemsize * math.prod(each.shape[1:]) for each in items)
-        if (size := rows * self.length * item_bytes) <= MAX_RECORD_BYTES:
-            return
-        if len(records.ranges) > 1:
-            raise TooLarge
-        raise TransformError(
-            f"{records.place(0)}: {self!r} makes {rows:,} rows of the records from here on, which "
-            f"would take {size:,} bytes, and the limit is {MAX_RECORD_BYTES:,}. Lower the length, "
-            "or raise max_segments."
-        )
-
 
 def _copied(
     items: Array, starts: Ints, sizes: Ints, places: Ints, shape: tuple[int, int], pad: Any
@@ -251,40 +234,3 @@ def _copied(
     data, flat = (np.ascontiguousarray(each).reshape(-1).view(np.uint8) for each in (items, out))
     _core.copy_spans(data, starts * width, (starts + sizes) * width, flat, places * width)
     return out
-
-
-def _holes(records: Records) -> tuple[Ints, Ints]:
-    """The bad records, and how many of them each range has."""
-    bad = np.array(sorted(records.faults), np.int64)
-    return bad, np.bincount(records.range_of[bad], minlength=len(records.ranges))
-
-
-def _records_of_rows(chunk: Chunk, documents: Ragged, counts: Ints) -> tuple[Records, Ints]:
-    """New Records, in which each range has its holes and then its rows. Also the rows' origins.
-
-    `documents` has the chunk's rows that are in each packed row.
-    """
-    old = chunk.records
-    (bad, holes), used = _holes(old), chunk.origins[documents.values]
-    ranges = old.ranges.copy()
-    ranges["count"] = holes + counts
-    starts = offsets_of(ranges["count"])[:-1]
-    origins, bad_origins = runs(starts + holes, counts), runs(starts, holes)
-    firsts, lengths = np.zeros((2, len(origins) + len(bad)), np.int64)
-    firsts[origins], firsts[bad_origins] = used[documents.offsets[:-1]], bad
-    lengths[origins] = documents.lengths
-    left_out = old.wanted.copy()
-    left_out[used] = left_out[bad] = False
-    # A long document starts several rows, so a row's number in its range is part of its key.
-    within = runs(np.zeros_like(starts), ranges["count"]).astype(np.uint64)
-    records = replace(
-        old,
-        ranges=ranges,
-        offsets=old.offsets[firsts],
-        faults={new: old.faults[o] for new, o in zip(bad_origins.tolist(), bad, strict=True)},
-        epoch_keys=derive(old.base_keys[firsts], within),
-        documents=Ragged(old.numbers[used], offsets_of(lengths)),
-        left_out=np.bincount(old.range_of[left_out], minlength=len(ranges)),
-    )
-    records.numbers = old.numbers[firsts]  # errors name a row's first document
-    return records, origins
