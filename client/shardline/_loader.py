@@ -5,13 +5,12 @@ This file has the public methods, and ties together the position (_progress.py),
 """
 
 import logging
-import math
 import warnings
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from time import perf_counter
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal, Self
 
 import cloudpickle
 
@@ -23,7 +22,7 @@ from shardline_workers.functions import BatchTransform
 from shardline_workers.pipeline import pickling
 from shardline_workers.storage import Files
 
-from . import _devices, _grouping, _rank_agreement, _ranks, _state
+from . import _devices, _rank_agreement, _ranks, _state
 from ._frameworks import (
     BatchSampler,
     Sampler,
@@ -39,22 +38,16 @@ from ._frameworks import (
     with_other_ranks,
 )
 from ._options import Options
+from ._parts import Buffer, Parts
 from ._progress import Cursor, Progress
 from ._service import remote
 from ._stats import LoaderStats
-from ._stream import Batching, Catalog, Events, Listing, Session, Start, Step, step_count
+from ._stream import Batching, Catalog, Events, Listing, Session, Step, step_count
 
 # Seconds. A shorter training step is not worth using to prepare the next batches.
 _WORTH_WORKING_AHEAD = 0.001
 
 _log = logging.getLogger("shardline")
-
-
-class _Window(NamedTuple):
-    """A dataset's shuffle buffer size, and the weight in the Mix for which it was chosen."""
-
-    rows: int
-    weight: float
 
 
 class Loader:
@@ -146,13 +139,13 @@ class Loader:
         if options is not None and not isinstance(options, Options):
             raise TypeError(f"options must be an sl.Options, not {options!r}")
         self._mix = isinstance(dataset, Mix)
-        self._parts = parts_of(dataset if isinstance(dataset, Dataset | Mix) else Dataset(dataset))
-        weights = [weight for _, weight in self._parts]
+        parts = parts_of(dataset if isinstance(dataset, Dataset | Mix) else Dataset(dataset))
+        weights = [weight for _, weight in parts]
         if batch_transform is not None:
-            first, weight = self._parts[number := list(map(bool, weights)).index(True)]
+            first, weight = parts[number := list(map(bool, weights)).index(True)]
             own = replace(first, batch_transform=BatchTransform(batch_transform))
-            self._parts[number] = own, weight
-        self._filtered = any(pipeline.changes_row_count for pipeline, _ in self._parts)
+            parts[number] = own, weight
+        self._filtered = any(pipeline.changes_row_count for pipeline, _ in parts)
         self._batching = Batching(
             batch_size=whole_number("batch_size", batch_size, 1),
             seed=whole_number("seed", seed, -(2**63)) % 2**64,
@@ -172,9 +165,8 @@ class Loader:
             raise Refused("bucket_by sorts the rows in the shuffle buffer, so it needs shuffle=")
         if true_or_false("interleave", interleave) and self._shuffle:
             raise Refused("interleave=True keeps the files' order, so it can't go with shuffle=")
-        self._groupings = _grouping.groupings(
-            bucket_by, interleave, self._batching.batch_size, weights, self._mix
-        )
+        size = self._batching.batch_size
+        self._parts = Parts(parts, self._shuffle, size, bucket_by, interleave)
         # A shuffled order must not depend on the order of a list of files, such as glob.glob()'s.
         self._sorted_files = bool(self._shuffle)
         self._workers = None if workers is None else whole_number("workers", workers)
@@ -182,8 +174,7 @@ class Loader:
         self._ranks = self._given_ranks = _ranks.given(rank, world_size)
         self._collate, self._device_spec = collate, device
         self._device: _devices.Device | None = None
-        self._windows: list[_Window | None] = [None] * len(self._parts)
-        self._inherited: list[Listing | None] = [None] * len(self._parts)
+        self._inherited: list[Listing | None] = [None] * len(parts)
         self._stats = LoaderStats()
         self._session: Session | None = None
         self._closed = False
@@ -254,11 +245,13 @@ class Loader:
                 where the last one did, so a restored position is kept.
         """
         beginning = self._progress.beginning
-        begun_in = self._progress.epoch_of(beginning)
-        if whole_number("epoch", epoch) < begun_in and beginning.restored:
+        # In a Mix, the furthest dataset counts.
+        furthest = max((position.epoch, position.begun) for position in beginning.positions)
+        moves = whole_number("epoch", epoch) != self._progress.epoch_of(beginning)
+        if moves and (epoch, False) < furthest and beginning.restored:
             warnings.warn(
                 f"set_epoch({epoch}) goes back behind the restored state, which is at epoch "
-                f"{begun_in}. To go on from there, loop over range(loader.epoch, epochs).",
+                f"{furthest[0]}. To go on from there, loop over range(loader.epoch, epochs).",
                 stacklevel=2,
             )
         self._progress.set_epoch(int(epoch))
@@ -273,7 +266,7 @@ class Loader:
         if self._under_accelerate:
             raise read_ahead_error()
         catalogs = self._own_session().catalogs
-        state = _state.to_dict(self._state(catalogs, self._window_sizes(), self._owner()))
+        state = _state.to_dict(self._state(catalogs, self._buffers(), self._owner()))
         may_differ = self._filtered or self._ranks.found_in == "arguments"
         return with_other_ranks(state) if may_differ else state
 
@@ -291,22 +284,12 @@ class Loader:
         saved, session = _state.from_dict(own_state(state), owner), self._own_session()
         sorted_files = saved.sorted_files or bool(self._shuffle)
         catalogs = [catalog.in_order(sorted_files) for catalog in session.catalogs]
-        _state.require_match(saved, self._state(catalogs, [_Window(0, 0)] * len(catalogs), owner))
-        positions = [Position(0)] * len(catalogs)
-        windows: list[_Window | None] = [None] * len(catalogs)
-        for number, part in enumerate(saved.parts):
-            positions[number] = part.position
-            if part.grouping != self._groupings[number]:
-                ended = _grouping.at_row(part.grouping, saved.repeat, saved.mixed)
-                positions[number] = _grouping.regrouped(part.position, ended, owner is not None)
-            # A position within an epoch holds only for the buffer's size.
-            if part.position.begun or math.isclose(part.weight, session.weights[number]):
-                windows[number] = _Window(part.window, part.window_weight or part.weight)
-        self._windows, self._sorted_files = windows, sorted_files
-        self._restores, self._agreed = self._restores + 1, False
+        _state.require_match(saved, self._state(catalogs, [Buffer(0, 0, 0)] * len(catalogs), owner))
+        with session.trying(catalogs, [part.access for part in saved.parts]):
+            positions = self._parts.restore(saved, session)
+        self._sorted_files, self._restores, self._agreed = sorted_files, self._restores + 1, False
         self._progress.restore(Cursor(positions, saved.mixed, saved.owner, restored=True))
         self._follow_progress()
-        session.read_as(catalogs, [part.access for part in saved.parts])
 
     def stats(self) -> dict[str, Any]:
         """Return counts and timings since the loader was created, as a dict.
@@ -346,9 +329,9 @@ class Loader:
 
     def _epoch_rows(self) -> int:
         """The rows of all ranks together, for a loader that has a len()."""
-        session, (window,) = self._live_session(), self._window_sizes()
+        session, (buffer,) = self._live_session(), self._buffers()
         with session.asking():
-            return session.catalogs[0].table(window.rows).total
+            return session.catalogs[0].table(buffer.range_window).total
 
     def _steps_from(self, position: Position) -> int:
         """This rank's batches from a position to the end of its epoch."""
@@ -373,7 +356,7 @@ class Loader:
         if self._session is None or self._session.inherited:
             refuse_in_torch_worker()
             self._session = Session(
-                self._parts,
+                self._parts.datasets,
                 self._listings(),
                 self._sorted_files,
                 self._mix,
@@ -405,40 +388,14 @@ class Loader:
             raise ValueError("this Loader is closed")
         return self._own_session()
 
-    def _window_sizes(self) -> list[_Window]:
-        """Each dataset's shuffle buffer size, which is chosen now unless it is known."""
-        session = self._own_session()
-        windows = [
-            known or _Window(session.window(number, self._shuffle), session.weights[number])
-            for number, known in enumerate(self._windows)
-        ]
-        self._windows = list(windows)
-        return windows
+    def _buffers(self) -> list[Buffer]:
+        return self._parts.buffers(self._own_session())
 
     def _state(
-        self, catalogs: Sequence[Catalog], windows: Sequence[_Window], owner: tuple[int, int] | None
+        self, catalogs: Sequence[Catalog], buffers: Sequence[Buffer], owner: tuple[int, int] | None
     ) -> _state.State:
-        session, cursor = self._own_session(), self._progress.cursor
-        parts = [
-            _state.Part(
-                listing.files,
-                weight,
-                window.rows,
-                position,
-                listing.access,
-                pipeline.row_settings,
-                grouping,
-                window.weight if window.weight > weight else None,
-            )
-            for listing, (pipeline, weight), window, position, grouping in zip(
-                session.listings(catalogs),
-                self._parts,
-                windows,
-                cursor.positions,
-                self._groupings,
-                strict=True,
-            )
-        ]
+        cursor = self._progress.cursor
+        parts = self._parts.saved(self._own_session().listings(catalogs), buffers, cursor)
         settings = self._batching.seed, self._shuffle, self._batching.repeat
         return _state.State(
             _state.VERSION, *settings, owner, cursor.mixed, parts, self._sorted_files
@@ -496,25 +453,17 @@ class Loader:
                 "another's position. Take the earlier batches from a Loader of their own."
             )
         cursor = self._progress.cursor
-        groupings = [_grouping.at_row(g, batching.repeat, cursor.mixed) for g in self._groupings]
-        positions = [
-            position.at_world_size(world_size, grouping)
-            for position, grouping in zip(cursor.positions, groupings, strict=True)
-        ]
+        starts = self._parts.starts(session, cursor, world_size, batching.repeat)
         if not self._agreed:
-            state = self._state(session.catalogs, self._window_sizes(), None)
+            state = self._state(session.catalogs, self._buffers(), None)
             name = f"{self._name}/{self._restores}/{self.epoch}"
-            _rank_agreement.require_agreement(self._ranks, name, state, positions)
+            _rank_agreement.require_agreement(
+                self._ranks, name, state, [each.position for each in starts]
+            )
             self._agreed = True
         self._stats.rank, self._stats.world_size = rank, world_size
         if self._device is None and self._device_spec is not None:
             self._device = _devices.device_of(self._device_spec)
-        starts = [
-            Start(position, window.rows, max(window.weight, weight), grouping)
-            for position, window, weight, grouping in zip(
-                positions, self._window_sizes(), session.weights, groupings, strict=True
-            )
-        ]
         session.start(starts, cursor.mixed, rank, world_size, self._device)
 
     def _first_step(self, session: Session, now: float) -> Step:

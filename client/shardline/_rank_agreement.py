@@ -80,7 +80,9 @@ def _settings(state: State, starts: Sequence[Position]) -> dict[str, str]:
         settings |= {
             f"the data{of}, in its order,": part.files,
             f"the share{of}": round(part.weight, 12),
-            f"the size of the shuffle buffer{of}": part.window,
+            f"the size of the shuffle buffer{of}": (part.window, part.range_window)
+            if part.range_window
+            else part.window,
             f"the way to read the shards{of}": part.access,
             f"the use of slices, random splits and Pack{of}": part.rows or "none",
             f"the use of bucket_by and interleave{of}": part.grouping,

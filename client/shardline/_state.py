@@ -41,7 +41,7 @@ class Files(Struct, frozen=True, forbid_unknown_fields=True):
         return f"{self.count:,} {files} of {self.bytes:,} bytes with fingerprint {self.fingerprint}"
 
 
-class Part(Struct, frozen=True, forbid_unknown_fields=True):
+class Part(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     """The saved state of one dataset.
 
     `window` is its shuffle buffer's size in rows, saved because shuffle=True picks it. `access` is
@@ -53,11 +53,13 @@ class Part(Struct, frozen=True, forbid_unknown_fields=True):
     weight: float = msgspec.field(name="share")  # its fraction of a Mix's rows
     window: Count
     position: Position
-    access: Access = "ranges"
+    access: Access = msgspec.field(default_factory=lambda: "ranges")  # so it is never omitted
     rows: str = ""  # the slices, random splits and Pack that decide its rows
     grouping: Grouping | None = None  # that of the position's current segment
-    # Its weight when `window` was chosen, if that was more than now. The buffer keeps that memory.
-    window_weight: Annotated[float, Meta(gt=0, le=1)] | None = None
+    # After a Mix's weights have changed: the weight that `window` was chosen for, if another,
+    # and the window size that the ranges were cut for.
+    window_weight: Annotated[float, Meta(ge=0, le=1)] | None = None
+    range_window: Count | None = None
 
 
 class State(Struct, frozen=True, forbid_unknown_fields=True):
@@ -144,6 +146,8 @@ def _is_consistent(position: Position, state: State) -> bool:
         each.arc[0] <= each.arc[1] < 2**64 and (each.bucket_by is None) == (not state.shuffle)
         for each in filter(None, groupings)
     ):
+        return False
+    if not state.shuffle and any(segment.window for segment in history):
         return False
     in_mix = len(state.parts) > 1
     if any(

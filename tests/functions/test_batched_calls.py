@@ -22,7 +22,7 @@ def describe_call(columns):
 @pytest.mark.parametrize("shuffle", [False, 100, 1000, 100_000])
 def test_calls_have_hundreds_of_rows(compression, shuffle):
     found = batches(numbered(SIZES, compression, sl.Batched(describe_call)), 5000, shuffle=shuffle)
-    assert np.median(found[0]["rows"]) >= 500
+    assert np.median(found[0]["rows"]) >= 400
 
 
 def test_large_records_come_in_smaller_calls(tmp_path):
@@ -30,7 +30,7 @@ def test_large_records_come_in_smaller_calls(tmp_path):
     (batch,) = batches(
         sl.Dataset(tmp_path, ID, transform=sl.Batched(describe_call)), 100, shuffle=9
     )
-    assert batch["rows"].max() == 21
+    assert batch["rows"].max() == 20
 
 
 @compressions
@@ -67,6 +67,25 @@ def test_a_function_that_draws_has_the_draws_of_single_ranges(noise, start):
     )
     assert [batch["x"].any() for batch in found] == [True] * 3
     assert plain(found) == plain(expected)
+
+
+@pytest.mark.parametrize("shuffle", [False, 300])
+def test_a_function_that_draws_at_times_gets_the_same_calls_after_a_resume(shuffle):
+    def rarely(columns):
+        return describe_call(columns) | {
+            "x": np.full(len(columns["id"]), 7 in columns["id"] and np.random.random(), float)
+        }
+
+    dataset = numbered(SIZES, None, sl.Batched(rarely))
+    assert_resumes_at_every_step(lambda state: loader(dataset, 700, state, shuffle=shuffle), 8)
+
+
+def test_large_results_come_in_smaller_calls():
+    def grow(columns):
+        return describe_call(columns) | {"x": np.zeros((len(columns["id"]), 10**6), np.uint8)}
+
+    (batch,) = take(loader(numbered(SIZES, None, sl.Batched(grow)), 4, shuffle=8), 1)
+    assert batch["rows"].max() == 15
 
 
 def test_an_exception_costs_only_its_range():

@@ -118,7 +118,7 @@ def test_max_segments(split, most):
 def test_a_long_document_is_a_bad_record_unless_truncated():
     x = [[1], [2, 3, 4, 5], [6]]
     with pytest.raises(sl.TransformError, match=r"row 1 .* 4 items, more than .* split=True"):
-        lists(of_lists(sl.Pack("x", 3), x=x))
+        len(loader(of_lists(sl.Pack("x", 3), x=x), 1))
     assert lists(of_lists(sl.Pack("x", 3), x=x), skip_errors=1)["x"] == [[1, 6, 0]]
     assert lists(of_lists(sl.Pack("x", 3, truncate=True), x=x))["x"] == [[1, 6, 0], [2, 3, 4]]
 
@@ -178,6 +178,8 @@ def test_rows_are_full(tmp_path, split, fill):
     found = batches(dataset, 64, shuffle=True)
     assert sum(np.count_nonzero(batch["tokens"]) for batch in found) == lengths.sum()
     assert lengths.sum() / sum(batch["tokens"].size for batch in found) >= fill
+    sparse = batches(dataset.random_split([0.98, 0.02])[1], 64)[0]["tokens"]
+    assert np.count_nonzero(sparse) / sparse.size > 0.94
 
 
 @compressions

@@ -56,10 +56,15 @@ def test_an_index_gives_a_row(compression):
             dataset[index]
 
 
+def test_each_index_has_draws_of_its_own():
+    dataset = numbered(SIZES, None, draw)
+    assert len({int(dataset[index]["draw"]) for index in [0, 1, 2, 2]}) == 3
+
+
 def test_wrong_indexes():
     dataset = sl.Dataset("unread")
     assert dataset
-    for index in ("id", 1.0, True, [1], slice(0.5)):
+    for index in ("id", 1.0, True, [1], np.arange(2), slice(0.5)):
         with pytest.raises(TypeError, match="number"):
             dataset[index]
     for step in (0, -1):
@@ -80,6 +85,7 @@ def test_wrong_indexes():
         ([0.95, 0.05], [418, 22]),
         ([1 / 3] * 3, [147, 147, 146]),
         ([0, 0.999, 0.001], [0, 440, 0]),
+        (np.float32([0.9, 0.1]), [396, 44]),
         ([400, 39, 1], [400, 39, 1]),
     ],
 )

@@ -14,7 +14,6 @@ import pytest
 from click.testing import CliRunner
 
 import shardline as sl
-from shardline._stream import catalog
 from shardline._stream.task_size import TaskSizer
 from shardline.cli import main
 from shardline_loader.tasks import ChunkHeader
@@ -240,7 +239,7 @@ def test_a_large_dataset_is_not_downloaded_to_count_it(server, place, monkeypatc
     folder, url = place
     write_numbered(folder, [5, 3], more=padding)
     assert len(loader(url)) == 2
-    monkeypatch.setattr(catalog, "_MAX_COUNTED_DOWNLOAD", 1000)
+    monkeypatch.setattr("shardline_loader.shards.manifest._MAX_COUNTED_DOWNLOAD", 1000)
     with pytest.raises(TypeError, match="shardline index"):
         len(loader(url))
     with pytest.raises(sl.Error, match="shardline index"):

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import shardline as sl
 from support import ids, plain
 from support.documents import documents
-from support.jobs import compressions, loader, ranks, take
+from support.jobs import compressions, loader, numbered, ranks, take
 
 PARTS = [range(50), range(50, 90), range(90, 120), range(120, 130)]
 
@@ -69,13 +69,32 @@ def test_the_new_weights_hold_at_once():
     assert np.bincount(batch["_source"]) == pytest.approx([100, 0, 200, 100], abs=3)
 
 
-def test_a_dataset_keeps_its_buffer_when_its_weight_falls():
+@pytest.mark.parametrize(("transform", "size"), [([], 40), ([sl.Filter(bool)], 79)])
+def test_buffers_follow_the_weights_where_rows_are_counted(transform, size):
     arguments = {"shuffle": 40, "repeat": True, "options": sl.Options(max_buffer_bytes=20_000)}
-    take(first := loader(mix([1, 0]), 4, **arguments), 2)
-    second = loader(mix([1, 99]), 4, first.state_dict(), **arguments)
-    third = loader(mix([1, 99]), 4, second.state_dict(), **arguments)
+    take(first := loader(mix([1, 0], None, transform), 4, **arguments), 2)
+    second = loader(mix([1, 39], None, transform), 4, first.state_dict(), **arguments)
+    third = loader(mix([1, 39], None, transform), 4, second.state_dict(), **arguments)
     assert plain(take(second, 60)) == plain(take(third, 60))
-    assert second.stats()["buffer_size"] == 80
+    assert [each.stats()["buffer_size"] for each in (second, third)] == [size] * 2
+
+
+def test_ranges_stay_as_they_were_cut():
+    dataset = numbered((3000,))
+    state, found = None, []
+    for weights, steps in [((1, 1), 3), ((1, 20), 30), ((9, 1), 3), ((1, 0), 40)]:
+        both = sl.Mix(zip([dataset, dataset[:5]], weights, strict=True))
+        source = loader(both, 100, state, shuffle=1500, repeat=True)
+        found += [n for batch in take(source, steps) for n in batch["id"][batch["_source"] == 0]]
+        state = source.state_dict()
+    assert source.stats()["buffer_size"] == 1500
+    assert sorted(found[:3000]) == list(range(3000))
+
+
+def test_set_epoch_warns_if_it_would_take_any_dataset_back():
+    take(first := loader(mix([1]), 10, repeat=True), 7)
+    with pytest.warns(UserWarning, match=r"set_epoch\(1\) goes back"):
+        loader(mix([1, 1]), 10, first.state_dict(), repeat=True).set_epoch(first.epoch)
 
 
 def test_a_dataset_of_weight_0_is_not_read_and_holds_no_epoch_back():

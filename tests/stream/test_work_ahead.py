@@ -121,7 +121,7 @@ def test_rows_that_grow_are_made_once(tmp_path, calls, compression, workers, gro
     with loader(dataset, 50, workers=workers, options=sl.Options(prefetch_bytes=2**21)) as source:
         source._stats.waiting = 1000
         assert [n for batch in source for n in batch["id"].tolist()] == list(range(5000))
-    assert calls.stat().st_size == 5000
+    assert calls.stat().st_size == 5000 + 8 * later  # a sample sizes the Batched calls
 
 
 @pytest.mark.parametrize(

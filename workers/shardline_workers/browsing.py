@@ -1,11 +1,21 @@
 """Reads a dataset in the calling process, for its `head()`, `len()`, indexing and iteration."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 from shardline_loader.plan import Purpose, derive
-from shardline_loader.shards import Manifest, RangeTable, Shard, kept_before, kept_in, narrowed
+from shardline_loader.shards import (
+    Cut,
+    Manifest,
+    RangeTable,
+    Shard,
+    kept_before,
+    kept_in,
+    narrowed,
+    require_cheap_count,
+)
 from shardline_loader.tasks import Settings
 
 from .chunk import Chunk
@@ -33,45 +43,39 @@ class Browser:
 
     @cached_property
     def _manifest(self) -> Manifest:
-        return self._listed()
-
-    def _listed(self) -> Manifest:
-        pipeline = self._given
-        return narrowed_here(pipeline.source, pipeline.manifest(), pipeline.choices)
+        return narrowed(self._given.manifest(), self._given.choices, self._count)
 
     @cached_property
     def length(self) -> int:
         """The number of records."""
         shards = self._manifest.shards
+        if any(shard.records is None for shard in shards):
+            require_cheap_count(self._manifest.unindexed_bytes)
         return sum(map(kept_in, shards, self._count(shards)))
 
     def rows(self) -> Iterator[dict[str, Any]]:
         """All rows in file order, from the files as they are now."""
-        manifest, source = self._listed(), self._given.source
+        source = self._given.source
+        manifest = narrowed_here(source, self._given.manifest(), self._given.choices)
         for number, shard in enumerate(manifest.shards):
             if shard.subset:
                 table = shard_table(source, shard, manifest.cut(0), Settings())
-                yield from self._rows(self._chunks(shard, table, manifest, number))
+                yield from self._rows(self._chunks(shard, table, manifest.cut(0), number, _KEY))
             else:
                 yield from self._rows(chunks(source, shard, number, _KEY, manifest.cut(0)))
 
-    def rows_of(self, record: int) -> list[dict[str, Any]] | None:
-        """The rows of one record, or None if there is no such record."""
-        part = narrowed(self._manifest, [slice(record, record + 1 or None)], self._count)
-        (shard,) = part.shards
-        table = self._table(shard)
-        own = RangeTable(
-            table.firsts, table.records, table.offsets, kept_before(shard.subset, table.records)
-        )
-        if not len(own.with_rows()):
-            return None
+    def row(self, record: int) -> dict[str, Any] | None:
+        """The row of one record, or None if there is no such record."""
+        (shard,) = narrowed(self._manifest, [slice(record, record + 1 or None)], self._count).shards
+        table = replace(whole := self._table(shard), rows=kept_before(shard.subset, whole.records))
         number = [each.location for each in self._manifest.shards].index(shard.location)
-        return list(self._rows(self._chunks(shard, own, self._manifest, number)))
+        # A function's draws start anew for each call, so they would be the same for each record.
+        key = derive(_KEY, record % 2**64) if self._given.has_functions else _KEY
+        return next(self._rows(self._chunks(shard, table, Cut(), number, key)), None)
 
     def _table(self, shard: Shard) -> RangeTable:
         if shard.location not in self._tables:
-            source, cut = self._given.source, self._manifest.cut(0)
-            self._tables[shard.location] = shard_table(source, shard, cut, Settings())
+            self._tables[shard.location] = shard_table(self._given.source, shard, Cut(), Settings())
         return self._tables[shard.location]
 
     def _count(self, shards: list[Shard]) -> list[int]:
@@ -81,10 +85,10 @@ class Browser:
         ]
 
     def _chunks(
-        self, shard: Shard, table: RangeTable, manifest: Manifest, number: int
+        self, shard: Shard, table: RangeTable, cut: Cut, number: int, key: int
     ) -> Iterator[Chunk]:
-        source, ids, cut = self._given.source, table.with_rows(), manifest.cut(0)
-        return range_chunks(source, shard, table, ids, cut, Settings(), number, _KEY)
+        source, ids = self._given.source, table.with_rows()
+        return range_chunks(source, shard, table, ids, cut, Settings(), number, key)
 
     def _rows(self, chunks: Iterator[Chunk]) -> Iterator[dict[str, Any]]:
         for chunk in chunks:

@@ -5,12 +5,11 @@ transforms), which a Loader sends to the workers.
 """
 
 import math
-import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import replace
 from functools import cached_property
 from itertools import islice, pairwise
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, Self, TypeAlias, overload
 
 from shardline_loader.checks import whole_number
@@ -279,7 +278,7 @@ class Dataset:
     @overload
     def __getitem__(self, index: int) -> dict[str, Any]: ...
     def __getitem__(self, index: slice | int) -> Self | dict[str, Any]:
-        """The Dataset of a slice of the records, or the row of one record."""
+        """The Dataset of a slice of the records, or one record's row, whose draws never change."""
         if isinstance(index, slice):
             start, stop = (
                 None if bound is None else whole_number("a slice's bound", bound, -(2**63))
@@ -287,16 +286,16 @@ class Dataset:
             )
             step = None if index.step is None else whole_number("a slice's step", index.step, 1)
             return self._narrowed(slice(start, stop, step))
-        if isinstance(index, bool) or not hasattr(index, "__index__"):
+        if isinstance(index, bool) or not isinstance(index, Integral):
             raise TypeError(f"a Dataset takes a record's number or a slice, not {index!r:.80}")
         if self._pipeline.changes_row_count or self._pipeline.pack:
             raise TypeError(
                 "with Filter, FlatMap or Pack, a record need not give one row. For the rows of "
                 "some records, use a slice, as in dataset[7:8].head()."
             )
-        if not (rows := self._browser.rows_of(operator.index(index))):
+        if (row := self._browser.row(int(index))) is None:
             raise IndexError(f"there is no record {index:,} in a dataset of {len(self):,}")
-        return rows[0]
+        return row
 
     def _narrowed(self, choice: Choice) -> Self:
         dataset = type(self).__new__(type(self))
@@ -412,7 +411,7 @@ def _split_sizes(sizes: Any) -> tuple[float, ...]:
     listed = list(sizes) if isinstance(sizes, Iterable) else []
     if not listed or not all(isinstance(s, Real) and 0 <= float(s) < math.inf for s in listed):
         raise ValueError(f"random_split takes a list of sizes, such as [0.9, 0.1], not {sizes!r}")
-    if math.isclose(sum(listed), 1):
+    if math.isclose(sum(listed), 1, rel_tol=1e-6):  # fractions are floats, and counts are ints
         return tuple(map(float, listed))
     if any(size % 1 for size in listed):
         raise ValueError(f"random_split's fractions must add up to 1, unlike {listed}")

@@ -4,6 +4,7 @@ A range is a run of consecutive records in a shard. The workers do the listing, 
 reading, each on first use.
 """
 
+import logging
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from functools import cached_property, partial
@@ -16,7 +17,16 @@ from msgspec.structs import replace
 from shardline_loader.data import Refs, repack, row_sizes
 from shardline_loader.errors import Error, Refused, ServiceError, TransformError
 from shardline_loader.plan import Group, PartialStreamLane, Plan, Position, Segment
-from shardline_loader.shards import Access, Cut, Manifest, RangeTable, Shard, narrowed
+from shardline_loader.shards import (
+    Access,
+    Cut,
+    Manifest,
+    RangeTable,
+    Shard,
+    is_costly,
+    narrowed,
+    require_cheap_count,
+)
 from shardline_loader.tasks import ListShards, Settings, ShardList
 from shardline_workers.pipeline import Pipeline
 
@@ -29,11 +39,15 @@ from .lookahead import Lookahead
 from .prefetch import ChunkSlice, Prefetcher, Reading
 from .runs import Waiting
 
-_MAX_COUNTED_DOWNLOAD = 256 * 2**20
+# A Batched call may get ranges for this many records, and at least this many ranges, if its results
+# are likely to stay within these bytes.
+_CALL_RECORDS, _CALL_RANGES, _CALL_RESULT_BYTES = 512, 4, 16 * 2**20
 _SAMPLED_IMAGES = 8
 # Remote workers get the rows for late stages through the broker. Unless decoding makes them this
 # many times larger, it is quicker to decode them before the shuffle.
 _WORTH_SENDING_BACK = 3
+
+_log = logging.getLogger("shardline")
 
 
 class Listing(NamedTuple):
@@ -106,9 +120,7 @@ class Catalog:
         return self._manifest
 
     def _count(self, whole: Manifest, shards: list[Shard]) -> list[int]:
-        part = replace(whole, shards=shards)
-        _require_cheap_count(min(whole.unindexed_bytes, part.size))
-        table = self.index(part, Cut())
+        table = self.index(replace(whole, shards=shards), Cut())
         counts: list[int] = np.diff(table.records[table.firsts]).tolist()
         return counts
 
@@ -130,10 +142,19 @@ class Catalog:
 
     def table(self, shuffle: int) -> RangeTable:
         """The dataset's ranges for this shuffle buffer size. The first call indexes the shards."""
-        _require_cheap_count(self.manifest.unindexed_bytes)
+        require_cheap_count(self.manifest.unindexed_bytes)
         if (cut := self.manifest.cut(shuffle)) not in self._tables:
+            self._warn_of_download()
             self._tables[cut] = self.index(self.manifest, cut, self.pipeline.counts_packed_rows)
         return self._tables[cut]
+
+    def _warn_of_download(self) -> None:
+        size = sum(shard.size for shard in self.manifest.shards if shard.remote)
+        if self.pipeline.counts_packed_rows and is_costly(size):
+            _log.warning(
+                f"counting the rows downloads all {size / 1e6:,.0f} MB once on each host, unless "
+                "Options(index_cache=) has the counts. To spare that, write the rows with sl.save."
+            )
 
     def index(self, manifest: Manifest, cut: Cut, packed: bool = False) -> RangeTable:
         """Have the workers cut these shards into ranges. The result is not cached here."""
@@ -161,13 +182,17 @@ class Catalog:
         The usual choice comes first. It is alone if there is no other, or those rows are bad.
         """
         *others, usual = self._shard_list.late_starts
+        sizes = {start: self._sampled_bytes(start) for start in (usual, *others) if others}
+        return sizes if sizes and all(sizes.values()) else {usual: 0.0}
+
+    def _sampled_bytes(self, late_start: int | None) -> float:
+        """The mean size of the first few rows, or 0 if they are bad."""
         try:
-            sizes = {start: self._first_row_bytes(start) for start in (usual, *others) if others}
+            return self._first_row_bytes(late_start)
         except ServiceError:
             raise
         except Error:  # reading will meet it again, and report it in its turn
-            sizes = {}
-        return sizes if sizes and all(sizes.values()) else {usual: 0.0}
+            return 0.0
 
     def _first_row_bytes(self, late_start: int | None) -> float:
         shards = self.manifest.shards
@@ -181,6 +206,18 @@ class Catalog:
         with closing(self.read(groups, Reading(late_start, 0))) as found:
             refs = Refs.joined([each.refs for each in islice(found, 1)]).without_holes()
         return float(row_sizes(refs).mean()) if len(refs) else 0.0
+
+    def call_ranges(self, shuffle: int) -> int:
+        """How many ranges a Batched call may get. A sample shows how large its rows are."""
+        if not self.pipeline.shares_calls:
+            return 1
+        records = self.manifest.cut(shuffle).records
+        fitting = int(_CALL_RESULT_BYTES / max(1.0, self._early_row_bytes)) // records
+        return max(1, min(max(_CALL_RANGES, _CALL_RECORDS // records), fitting))
+
+    @cached_property
+    def _early_row_bytes(self) -> float:
+        return self._sampled_bytes(self._shard_list.late_starts[-1])
 
     def leanest_late_start(self) -> int | None:
         """The first late stage, or None, that leaves the smallest rows in the buffer."""
@@ -231,22 +268,6 @@ class Catalog:
         raise NoRecords(
             f"the files hold no records ({len(self.manifest.shards):,} found). Check their writer."
         )
-
-
-def _require_cheap_count(download: int) -> None:
-    if download > _MAX_COUNTED_DOWNLOAD:
-        raise TooCostlyToCount(
-            "the records must be counted (for len(), a slice, several ranks, or to restore this "
-            f"state), which would download {download / 1e6:,.0f} MB. "
-            "Run `shardline index` on the shards once, to store the counts with them."
-        )
-
-
-class TooCostlyToCount(Refused, TypeError):
-    """Raised when counting the records would download too much.
-
-    It is a TypeError, so that list() and progress bars carry on without a len().
-    """
 
 
 class NoRecords(Refused):

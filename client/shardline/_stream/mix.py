@@ -35,7 +35,8 @@ def mixed_plans(
         if problem := difference(layouts[one], layouts[other]):
             raise SchemaError(
                 f"datasets {numbers[one]} and {numbers[other]} of the Mix can't share a batch: "
-                f"{problem}. Give them the same columns, with features= or a transform."
+                f"{problem}. Give them the same columns, with features= or a transform, "
+                "and any Pack the same length."
             )
     while True:
         sources = schedule.sources(rank, mixed, mixed + most() * size)

@@ -92,11 +92,21 @@ class Session:
         with self.asking():
             return [catalog.listed() for catalog in catalogs]
 
-    def read_as(self, catalogs: list[Catalog], accesses: Sequence[Access]) -> None:
-        """From now on, read in the order of a restored state, which may lack the last datasets."""
-        self.catalogs = catalogs
-        for catalog, access in zip(catalogs, accesses, strict=False):
-            catalog.read_as(access)
+    @contextmanager
+    def trying(self, catalogs: list[Catalog], accesses: Sequence[Access]) -> Iterator[None]:
+        """Read in the order of a state from now on, unless the block fails to restore it.
+
+        The state may lack the last datasets.
+        """
+        before = self.catalogs, [catalog.listed().access for catalog in catalogs]
+        try:
+            self.catalogs = catalogs
+            _read_as(catalogs, accesses)
+            yield
+        except BaseException:
+            self.catalogs = before[0]
+            _read_as(catalogs, before[1])
+            raise
 
     def window(self, number: int, shuffle: bool | int) -> int:
         """A dataset's shuffle buffer size, in rows. A Mix divides the buffer by weight."""
@@ -215,6 +225,11 @@ class Session:
             if service is not None:
                 stack.callback(service.close)
             self.stop_reading()
+
+
+def _read_as(catalogs: Sequence[Catalog], accesses: Sequence[Access]) -> None:
+    for catalog, access in zip(catalogs, accesses, strict=False):
+        catalog.read_as(access)
 
 
 def _after_fork() -> None:

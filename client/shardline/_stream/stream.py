@@ -25,8 +25,6 @@ from .shuffle import REF_BYTES, Rules, ShuffleBuffer
 
 _EMPTY_EPOCHS_PER_RANK = 32
 _QUIET_SECONDS = 10.0
-# A Batched call may get ranges for this many records, and at least this many ranges.
-_CALL_RECORDS, _CALL_RANGES = 512, 4
 
 _log = logging.getLogger("shardline")
 
@@ -50,6 +48,7 @@ class Start(NamedTuple):
 
     position: Position
     shuffle: int  # the size of its shuffle buffer in rows, or 0
+    range_window: int  # the buffer size that its ranges are cut for
     memory: float  # its fraction of the buffer's memory limit
     grouping: Grouping | None
 
@@ -75,12 +74,12 @@ class DatasetStream:
         lookahead: Lookahead,
     ) -> None:
         self.catalog, self._rank, self._batching = catalog, rank, batching
-        (position, shuffle, memory, grouping), manifest = begin, catalog.manifest
+        (position, shuffle, range_window, memory, grouping), manifest = begin, catalog.manifest
         self._empty_epochs, self._world_size = 0, position.segment.world_size
         alone = len(position.history) == 1 and position.segment.world_size == 1
         findable = position.bookmark is not None or position.segment.rows == 0
         uncounted = manifest.streamed and alone and findable and not manifest.has_subset
-        table = None if uncounted else catalog.table(shuffle)
+        table = None if uncounted else catalog.table(range_window)
         self.records = table.total if table else 0
         self.counted = not uncounted and not catalog.pipeline.changes_row_count
         delivered = sum(segment.rows for segment in position.history)
@@ -103,7 +102,6 @@ class DatasetStream:
         late_start = None
         if shuffle:  # buckets depend on what the buffer holds, so that must not vary
             late_start = catalog.late_start_for(shuffle, 0 if self._bucket_by else max_bytes)
-        call_ranges = max(_CALL_RANGES, _CALL_RECORDS // manifest.cut(shuffle).records)
         reading = Reading(
             late_start,
             max(1, int(options.prefetch_bytes * weight)),
@@ -111,7 +109,7 @@ class DatasetStream:
             origin=batching.origin,
             shuffled=bool(shuffle),
             packed=pipeline.counts_packed_rows,
-            call_ranges=call_ranges if pipeline.shares_calls else 1,
+            call_ranges=catalog.call_ranges(begin.range_window),
         )
         lean = catalog.leanest_late_start() if shuffle else None
         measuring = replace(reading, late_start=lean, batch_rows=0.0, origin=False)
@@ -123,6 +121,7 @@ class DatasetStream:
             pipeline.in_mix,
             grouping,
             partial(measure, catalog, measuring),
+            range_window,
         )
         bookmark, groups = plan.open(position, rank)
         # Where the stream is before its first row.

@@ -34,9 +34,9 @@ in one window. The first two steps are:
     rank 1 delivers:  [9, 16, 8] [13, 10, 12]
 
 Now the job saves a checkpoint. Both ranks have the same position, which says that 2 ranks, counted
-from rank 0, have delivered 12 rows. (The last two items serve a Mix, buckets and turns.)
+from rank 0, have delivered 12 rows. (The last three items serve a Mix and buckets.)
 
-    {"epoch": 0, "history": [[2, 0, 12, [], null]]}
+    {"epoch": 0, "history": [[2, 0, 12, [], null, null]]}
 
 The job resumes with three ranks. Each recomputes all of the above from the position, and removes
 the 12 delivered records from the epoch's order:

@@ -55,6 +55,7 @@ class Plan:
     counted. That works only for a single rank that reads streamed shards, from the start or from a
     bookmark. `seed` is the loader's, and `in_mix` the dataset's number in a Mix. `grouping` is that
     of the current segment. `measure` is needed to go on after an earlier segment with buckets.
+    `range_window` is the window size that the table's ranges are cut for, if it is not `shuffle`.
     """
 
     def __init__(
@@ -66,12 +67,13 @@ class Plan:
         in_mix: int | None = None,
         grouping: Grouping | None = None,
         measure: Measure | None = None,
+        range_window: int | None = None,
     ) -> None:
         self.manifest, self.table, self.shuffle = manifest, table, shuffle
         self._loader_seed, self._grouping, self._measure = seed, grouping, measure
         # Each dataset of a Mix gets its own seed, or those of equal size would have the same order.
         self._seed = derive(seed, Purpose.MIX, in_mix) if in_mix else seed
-        self._cut = manifest.cut(shuffle)
+        self._cut = manifest.cut(range_window or shuffle)
         self._lanes = _LANES if shuffle else 1
         self._turn = 1 if manifest.pack_length else max(4, 32 // self._cut.records)
 
@@ -163,8 +165,8 @@ class Plan:
         segment, grouping = position.segment, position.segment.grouping
         share = self._in_read_order(self._share(remaining, places, position, rank, None), shards)
         delivered = min(segment.taken(rank), share.rows)
-        before, emitted = self._window_at(delivered)
-        order = np.arange(min(self.shuffle, share.rows - before))
+        before, emitted = _window_at(delivered, size := segment.window or self.shuffle)
+        order = np.arange(min(size, share.rows - before))
         self.shuffle_window(order, position, rank, before)
         if grouping and grouping.bucket_by is not None and 0 < emitted < len(order):
             assert self._measure is not None
@@ -176,11 +178,6 @@ class Plan:
         gone = np.zeros(len(order), bool)
         gone[order[:emitted]] = True
         return share.without(before, gone)
-
-    def _window_at(self, delivered: int) -> tuple[int, int]:
-        """Split a count of rows into those of finished windows and those of the current one."""
-        emitted = delivered % self.shuffle if self.shuffle else 0
-        return delivered - emitted, emitted
 
     def _locate(self, ids: Ints, shards: Ints) -> tuple[Ints, Array, Ints]:
         """Each streamed range's group, lane and number within its shard."""
@@ -217,7 +214,7 @@ class Plan:
 
     def _bookmark_after(self, share: Selection, shards: Ints, delivered: int) -> Bookmark:
         """The bookmark of a rank that has delivered this many rows of its share."""
-        before, emitted = self._window_at(delivered)
+        before, emitted = _window_at(delivered, self.shuffle)
         if before == 0:
             return Bookmark(Place(), 0, emitted)
         if before == share.rows:
@@ -260,3 +257,9 @@ class Plan:
         round_start = place.number // self._turn * self._turn
         starts = {lane: round_start + self._turn * (lane < place.lane) for lane in lanes}
         return starts | {place.lane: place.number}
+
+
+def _window_at(delivered: int, size: int) -> tuple[int, int]:
+    """Split a count of rows into those of finished windows and those of the current one."""
+    emitted = delivered % size if size else 0
+    return delivered - emitted, emitted

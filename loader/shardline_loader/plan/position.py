@@ -28,9 +28,10 @@ class Grouping(Struct, frozen=True, array_like=True, forbid_unknown_fields=True)
 
     size: Annotated[int, Meta(ge=1, le=2**31)]  # rows in a bucket, or in a rank's turn
     bucket_by: str | None = None  # None for interleave
-    # For buckets in a Mix: the first and last point of the dataset's arc (see mix_schedule.py).
+    # Buckets need the step in which each row is delivered. With repeat=True, that follows from the
+    # `row`s that each rank had delivered in all, and in a Mix from the first and last point of the
+    # dataset's `arc`, which says which rows are this dataset's (see mix_schedule.py).
     arc: tuple[_Point, _Point] = WHOLE_CIRCLE
-    # For buckets with repeat=True: how many rows each rank has delivered, of all datasets.
     row: Index | None = None
 
 
@@ -43,6 +44,7 @@ class Segment(Struct, frozen=True, array_like=True, forbid_unknown_fields=True):
     # In a Mix, each rank's rows beyond its part of `rows`. They may reach into later epochs.
     ahead: tuple[Annotated[int, Meta(ge=0, le=2**16)], ...] = ()
     grouping: Grouping | None = None  # set when the segment ends; until then it is the loader's
+    window: Count | None = None  # its shuffle buffer's size, if the loader now has another
 
     @property
     def begun(self) -> bool:
@@ -133,6 +135,11 @@ class Position(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tr
         """End the current segment, which was read with `grouping`."""
         ended = [*self.history[:-1], *(replace(s, grouping=grouping) for s in self.history[-1:])]
         return Position(self.epoch, (*(s for s in ended if s.begun), Segment(world_size)))
+
+    def with_old_window(self, window: int) -> "Position":
+        """Note the shuffle buffer's size in the ended segments that don't have theirs yet."""
+        ended = (replace(segment, window=segment.window or window) for segment in self.history[:-1])
+        return Position(self.epoch, (*ended, self.segment))
 
     def with_rows(self, rows: int, bookmark: Bookmark | None = None) -> Self:
         """This position, with the current segment's delivered rows set to `rows`."""

@@ -5,7 +5,16 @@ ranges: runs of consecutive records, which are the unit of shuffling and of read
 applies slices and random splits to a manifest, and subset.py says which records those keep.
 """
 
-from .manifest import Access, Compression, Manifest, Shard, Term, is_url
+from .manifest import (
+    Access,
+    Compression,
+    Manifest,
+    Shard,
+    Term,
+    is_costly,
+    is_url,
+    require_cheap_count,
+)
 from .narrowing import Choice, RandomPart, describe, kept_in, narrowed
 from .ranges import RANGE, Cut, Cutter, RangeTable
 from .subset import kept_among, kept_before
@@ -23,9 +32,11 @@ __all__ = [
     "Shard",
     "Term",
     "describe",
+    "is_costly",
     "is_url",
     "kept_among",
     "kept_before",
     "kept_in",
     "narrowed",
+    "require_cheap_count",
 ]

@@ -8,8 +8,9 @@ from typing import Literal, TypeAlias
 from msgspec import Struct
 from msgspec.structs import replace
 
+from ..errors import Refused
 from .ranges import RANGE_BYTES, UNSHUFFLED_RANGE_RECORDS, Cut
-from .subset import Step
+from .subset import Step, density
 
 Compression: TypeAlias = Literal["none", "gzip", "zlib"]
 # How uncompressed shards are read: by seeking to ranges, by seeking to the larger ranges that suit
@@ -22,7 +23,9 @@ _RANGES_PER_WINDOW = 128
 # documents, and many rows. These sizes are per item of a row.
 _PACKED_RECORDS, _PACKED_MIN_BYTES, _PACKED_MAX_BYTES = 1024, 512, 4096
 _PACKED_LENGTHS = 256, 8192  # beyond these, a range's size no longer follows the length
+_SPARSE_BYTES = 64 * 2**20  # the most for a range of which a subset keeps only a part
 _MAX_RANGES = 2**20
+_MAX_COUNTED_DOWNLOAD = 256 * 2**20
 # A generous guess at the compression ratio. Ranges are sized before the true ratio is known.
 _INFLATION = 8
 _URL = re.compile(r"(?!file://)[a-zA-Z][a-zA-Z0-9+.-]+://")
@@ -31,6 +34,27 @@ _URL = re.compile(r"(?!file://)[a-zA-Z][a-zA-Z0-9+.-]+://")
 def is_url(path: str) -> bool:
     """Whether the path is remote. A file:// URL is not."""
     return _URL.match(path) is not None
+
+
+class TooCostlyToCount(Refused, TypeError):
+    """Raised when counting the records would download too much.
+
+    It is a TypeError, so that list() and progress bars carry on without a len().
+    """
+
+
+def is_costly(download: int) -> bool:
+    """Whether a user would not expect a count to download this many bytes."""
+    return download > _MAX_COUNTED_DOWNLOAD
+
+
+def require_cheap_count(download: int) -> None:
+    if is_costly(download):
+        raise TooCostlyToCount(
+            "the records must be counted (for len(), a subset, several ranks, or to restore this "
+            f"state), which would download {download / 1e6:,.0f} MB. "
+            "Run `shardline index` on the shards once, to store the counts with them."
+        )
 
 
 class Shard(Struct, frozen=True, array_like=True, gc=False):
@@ -120,8 +144,10 @@ class Manifest(Struct, frozen=True):
         min_bytes = max(1, size // _MAX_RANGES)
         if self.pack_length:
             length = sorted([self.pack_length, *_PACKED_LENGTHS])[1]
-            min_bytes = max(min_bytes, _PACKED_MIN_BYTES * length)
-            return Cut(_PACKED_RECORDS, min_bytes, max(_PACKED_MAX_BYTES * length, 2 * min_bytes))
+            times = int(1 / max(density(self.shards[0].subset), 1e-6))
+            most = min(_PACKED_MAX_BYTES * length * times, _SPARSE_BYTES)
+            min_bytes = max(min_bytes, min(_PACKED_MIN_BYTES * length * times, most // 2))
+            return Cut(_PACKED_RECORDS * times, min_bytes, max(most, 2 * min_bytes))
         if self.wide:
             return Cut(_WIDE_RANGE_RECORDS, min_bytes, max(_WIDE_RANGE_BYTES, 2 * min_bytes))
         return Cut(records, min_bytes, max(RANGE_BYTES, 2 * min_bytes))

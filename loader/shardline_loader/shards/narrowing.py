@@ -6,13 +6,14 @@ result lists only the shards that are needed, each with the steps (subset.py) th
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import islice
 from typing import NamedTuple, TypeAlias
 
 from msgspec.structs import replace
 
 from ..errors import Refused, printable
-from .manifest import Manifest, Shard, Term
+from .manifest import Manifest, Shard, Term, require_cheap_count
 from .subset import Pick, Shift, Slice, Step, kept_before
 
 
@@ -48,6 +49,7 @@ def narrowed(manifest: Manifest, choices: Sequence[Choice], count: CountRecords)
     """Apply the manifest's terms, and then the choices. Counts no more shards than it must."""
     if not (manifest.terms or choices):
         return manifest
+    count = partial(_guarded, count, manifest.unindexed_bytes)
     needed = _needed(choices[0]) if choices else math.inf
     if manifest.terms:
         listed = iter(manifest.shards)
@@ -63,6 +65,11 @@ def narrowed(manifest: Manifest, choices: Sequence[Choice], count: CountRecords)
     shards = shards or [replace(manifest.shards[0], subset=(Slice(0, 0),))]
     unindexed = min(manifest.unindexed_bytes, sum(shard.size for shard in shards))
     return replace(manifest, shards=shards, unindexed_bytes=unindexed, terms=[])
+
+
+def _guarded(count: CountRecords, unindexed_bytes: int, shards: list[Shard]) -> Sequence[int]:
+    require_cheap_count(min(unindexed_bytes, sum(shard.size for shard in shards)))
+    return count(shards)
 
 
 def kept_in(shard: Shard, records: int) -> int:
@@ -116,7 +123,7 @@ def _steps(choice: Choice, total: int) -> list[Step]:
 
 def _part_sizes(sizes: Sequence[float], total: int) -> list[int]:
     """Fractions are rounded down, and the first parts that are not 0 get a spare record each."""
-    if not math.isclose(sum(sizes), 1):
+    if not isinstance(sizes[0], float):
         if sum(sizes) != total:
             raise Refused(
                 f"random_split's sizes add up to {sum(sizes):,}, and the dataset has {total:,} "

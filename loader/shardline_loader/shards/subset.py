@@ -88,3 +88,14 @@ def kept_among(steps: Sequence[Step], numbers: Ints) -> Array:
     before, after = kept_before(steps, np.concatenate([numbers, numbers + 1])).reshape(2, -1)
     kept: Array = after > before
     return kept
+
+
+def density(steps: Sequence[Step]) -> float:
+    """The fraction of consecutive records that the steps keep, where they keep any."""
+    fraction = 1.0
+    for step in steps:
+        if isinstance(step, Slice):
+            fraction /= step.step
+        elif isinstance(step, Pick) and step.total:
+            fraction *= (step.total - step.count if step.others else step.count) / step.total
+    return fraction

@@ -210,24 +210,37 @@ class ColumnCall(FunctionCall):
         return Chunk(columns, origins, records)
 
     def _calls(self, chunk: Chunk, rows: Ints, seed: _Seed) -> Iterator[tuple[Ints, _Columns]]:
-        """The results for these rows: from one call, or else from one for each range.
+        """The results for these rows: for their first range, and then for all the others at once.
 
         Draws are keyed by range, and an exception should cost only its range's records. So if the
-        one call draws or raises, it is discarded.
+        first call draws, each range gets its own. The same holds if the long call draws or raises,
+        which is then discarded. Nothing is remembered, or the calls would depend on the worker.
         """
-        records, carried = chunk.records, self.carried
-        ranges = list(_spans(records.range_of[chunk.origins[rows]]))
-        if len(ranges) > 1 and not (carried.have_drawn or self.function._wants_rng):
-            key, faults = seed(rows[0]), dict(records.faults)
-            states, called = carried.states(), self._call(chunk.take(rows), key)
-            carried.have_drawn = carried.states() != states
-            if called and not carried.have_drawn:
-                yield rows, called
+        records = chunk.records
+        first, *others = (rows[a:b] for a, b in _spans(records.range_of[chunk.origins[rows]]))
+        may_merge = len(others) > 1 and not self.function._wants_rng
+        called, drew = self._watched_call(chunk, first, seed, may_merge)
+        if called:
+            yield first, called
+        if may_merge and not drew:
+            rest, faults = rows[len(first) :], dict(records.faults)
+            called, drew = self._watched_call(chunk, rest, seed, True)
+            if called and not drew:
+                yield rest, called
                 return
             records.faults = faults
-        for start, stop in ranges:
-            if called := self._call(chunk.take(rows[start:stop]), seed(rows[start])):
-                yield rows[start:stop], called
+        for own in others:
+            if called := self._call(chunk.take(own), seed(own[0])):
+                yield own, called
+
+    def _watched_call(
+        self, chunk: Chunk, rows: Ints, seed: _Seed, watch: bool
+    ) -> tuple[_Columns | None, bool]:
+        """A call's result and, if it is watched, whether it used a random generator."""
+        key = seed(rows[0])
+        states = self.carried.states() if watch else None
+        called = self._call(chunk.take(rows), key)
+        return called, watch and self.carried.states() != states
 
     def _call(self, part: Chunk, key: int) -> _Columns | None:
         """Call the function once. If it raises, fail all the records and return None."""

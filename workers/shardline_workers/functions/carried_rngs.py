@@ -36,7 +36,6 @@ class CarriedGenerators:
         self._found: dict[str, Any] = {}  # by path
         self._rows = self._chunks_until_search = 0
         self._epoch: object = None
-        self.have_drawn = False  # whether a call was seen to use any generator
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy searches again, since the generators of an imported module are not copied."""

@@ -41,6 +41,8 @@ def packed_rows(
     chunks = range_chunks(pipeline.source, shard, table, ids, cut, settings)
     for number, chunk in zip(ids.tolist(), chunks, strict=True):
         rows[number] = pipeline.packed_rows(chunk).sum()
+        if settings.strict and (faults := chunk.records.faults):  # now, and not hours into a run
+            raise faults[min(faults)]
         progress(shard.size * (number + 1) // len(rows))
     if path:
         index.cache(path, frame(rows.astype("<i8").tobytes()))
@@ -51,6 +53,6 @@ def _cache_path(pipeline: Pipeline, shard: Shard, cut: Cut, settings: Settings) 
     # Without a stamp, as for arrays, nothing would show that the data has changed.
     if not shard.stamp or not (path := index.cache_path(shard, settings.index_cache)):
         return None
-    limits = replace(settings, index_cache=None, strict=True)
+    limits = replace(settings, index_cache=None)
     facts = encode((VERSION, shard, cut, limits, pipeline.packing_digest))
     return f"{path.removesuffix('.index')}.{hashlib.sha256(facts).hexdigest()[:32]}.rows"
