@@ -53,6 +53,9 @@ def narrowed(manifest: Manifest, choices: Sequence[Choice], count: CountRecords)
         listed = iter(manifest.shards)
         groups = [(term, list(islice(listed, term.shards))) for term in manifest.terms]
         counted = [each for group in groups for each in _of_term(*group, count)]
+        if not any(kept_in(*each) for each in counted):
+            split = "+".join(term.text for term in manifest.terms)
+            raise Refused(f"split={printable(split)!r} has no records. Use a wider slice.")
     else:
         counted = list(_counted(manifest.shards, needed, count))
     total, steps = sum(kept_in(*each) for each in counted), list[Step]()
@@ -133,8 +136,10 @@ def _part_sizes(sizes: Sequence[float], total: int) -> list[int]:
 def _of_term(term: Term, shards: list[Shard], count: CountRecords) -> list[_Counted]:
     """The shards of one term of a `split=`, sliced as TensorFlow Datasets does it."""
     if term.unit == "shard":
-        bounds = (None if each is None else int(each) for each in (term.start, term.stop))
-        return list(_counted(shards[slice(*bounds)], math.inf, count))
+        # TFDS counts a stop of 0 from the end too, and lets a negative one wrap around twice.
+        last = int(term.stop or 0)
+        last += len(shards) if last <= 0 else 0
+        return list(_counted(shards[int(term.start or 0) : last], math.inf, count))
     from_start = term.unit == "" and term.stop and min(term.start or 0, term.stop) >= 0
     needed = max(term.start or 0, term.stop or 0) if from_start else math.inf
     counted = list(_counted(shards, needed, count))

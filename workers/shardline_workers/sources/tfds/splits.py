@@ -3,22 +3,43 @@
 import re
 from typing import Any
 
-from shardline_loader.errors import Refused, printable
+from shardline_loader.errors import NoFiles, Refused, printable
 from shardline_loader.shards import Term
 
+from .folder import Folder
+
 _TERM = re.compile(r"([^\[\]+]+)(?:\[([^\[\]]*)\])?")
-_BOUND = re.compile(r"(-?[0-9]+(?:_[0-9]+)*(?:\.[0-9]+)?)(%|shard|)")
+_BOUND = re.compile(r"(-?[\d_.]+)(%|shard|)")
+_LARGEST = 2**53  # a float holds it exactly, and no split has as many records
 
 
 def terms(split: str) -> list[tuple[str, Term]]:
     """Each term of the sum, with the name of its split."""
     try:
-        return [_term(text.strip()) for text in split.split("+")]
+        return [_term(text) for text in re.split(r"\s*\+\s*", split)]
     except ValueError as error:
         raise Refused(
             f"split={printable(split)!r} can't be read: {error}. Write it like 'train', "
             "'train[:95%]', 'train[100:200]', 'train[:2shard]' or 'train+validation'."
         ) from None
+
+
+def in_folder(parsed: list[tuple[str, Term]], folder: Folder) -> list[tuple[str, Term]]:
+    """The terms in a TFDS folder, where "all" is every split, and an empty split adds nothing."""
+    found: list[tuple[str, Term]] = []
+    for name, term in parsed:
+        if name != "all":
+            found.append((name, term))
+        elif term.text == name:
+            found += [(each, Term(each)) for each in folder.splits]
+        else:
+            raise Refused(
+                f"split={printable(term.text)!r}: 'all' takes no slice. Slice each split, as in "
+                "'train[:10%]+test[:10%]', or slice the Dataset."
+            )
+    if not (found := [(name, term) for name, term in found if folder.splits.get(name) != 0]):
+        raise NoFiles(printable(f"the split of {folder.path} is empty. Choose another."))
+    return found
 
 
 def _term(text: str) -> tuple[str, Term]:
@@ -27,20 +48,25 @@ def _term(text: str) -> tuple[str, Term]:
     name, inside = found.groups()
     if inside is None:
         return name, Term(name)
-    written = inside.replace(" ", "").split(":")
+    written = inside.split(":")
     bounds = [_BOUND.fullmatch(each) for each in written]
-    if len(written) > 2 or any(each and not b for each, b in zip(written, bounds, strict=True)):
-        raise ValueError("a slice has two numbers, each of which may be left out")
-    units = [bound[2] for bound in bounds if bound and bound[2]]
-    unit: Any = units[0] if units else ""
-    numbers = [float(bound[1]) if bound else None for bound in bounds]
-    given = [number for number in numbers if number is not None]
-    if len(set(units)) > 1:
-        raise ValueError("both ends of a slice take the same unit")
-    if any(abs(n) > 100 if unit == "%" else not n.is_integer() for n in given):
-        raise ValueError("a percentage is at most 100, and any other bound is a whole number")
+    given = list(filter(None, bounds))
+    if len(written) > 2 or not given or len(given) < len(list(filter(None, written))):
+        raise ValueError("a slice has two numbers, of which one may be left out, and no spaces")
+    unit: Any = next((bound[2] for bound in given if bound[2]), "")  # it holds for both ends
+    numbers = [_number(bound[1], unit) if bound else None for bound in bounds]
     if len(numbers) == 1:
         if unit != "shard":
             raise ValueError("only a shard can be chosen by one number")
-        numbers.append(given[0] + 1 or None)
-    return name, Term(text.replace(" ", ""), numbers[0], numbers[1], unit)
+        numbers.append(_number(given[0][1], unit) + 1)
+    return name, Term(text, numbers[0], numbers[1], unit)
+
+
+def _number(text: str, unit: str) -> float:
+    try:
+        number = float(text) if unit == "%" else int(text)
+    except ValueError:
+        raise ValueError(f"{text} is no {'' if unit == '%' else 'whole '}number") from None
+    if unit == "%" and abs(number) > 100:
+        raise ValueError("a percentage is at most 100")
+    return float(max(-_LARGEST, min(number, _LARGEST)))

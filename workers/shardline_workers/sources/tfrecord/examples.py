@@ -7,7 +7,7 @@ whose metadata lists the shards and their record counts.
 import dataclasses
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -49,20 +49,29 @@ class Examples(TFRecords):
     def _terms(self) -> list[tuple["Examples", Term]]:
         """Each term with the source of its whole split, or none if `split` is just one name."""
         terms = splits.terms(self.split) if self.split else []
-        if self.split == "all" and (prepared := self.named_tfds()):
-            terms = [(name, Term(name)) for name, size in prepared.splits.items() if size != 0]
-        if [name for name, _ in terms] == [self.split]:
+        is_name = [name for name, _ in terms] == [self.split]
+        if not terms or (is_name and self.split != "all"):
+            return []
+        if prepared := self.named_tfds():
+            terms = splits.in_folder(terms, prepared)
+        elif is_name:
             return []
         return [(dataclasses.replace(self, split=name), term) for name, term in terms]
 
     def manifest(self) -> Manifest:
+        return self.manifest_and_notes()[0]
+
+    def manifest_and_notes(self, all_splits: bool = False) -> tuple[Manifest, list[Diagnostic]]:
+        """The manifest, and the diagnostics that are not errors. See `list_shards`."""
         if not (terms := self._terms()):
-            return super().manifest()
+            shards, diagnostics = self.list_shards(all_splits)
+            raise_errors(diagnostics, self.partial)
+            return self.manifest_of(shards), diagnostics
         listed = {source: source.list_shards() for source in dict(terms)}
-        raise_errors([each for _, found in listed.values() for each in found], self.partial)
+        raise_errors(diagnostics := _diagnostics_in(listed.values()), self.partial)
         manifest = self.manifest_of([shard for source, _ in terms for shard in listed[source][0]])
         sized = [replace(term, shards=len(listed[source][0])) for source, term in terms]
-        return replace(manifest, terms=sized if self.sliced_split else [])
+        return replace(manifest, terms=sized if self.sliced_split else []), diagnostics
 
     def _folder(self) -> str | None:
         """The folder that the user gave, or None if the files are not one folder."""
@@ -103,7 +112,7 @@ class Examples(TFRecords):
         For a slice or a sum, these are the whole splits that it names.
         """
         if listed := [source.list_shards() for source in dict(self._terms())]:
-            return [s for own, _ in listed for s in own], [d for _, own in listed for d in own]
+            return [s for own, _ in listed for s in own], _diagnostics_in(listed)
         if not (prepared := self.named_tfds()):
             return super().list_shards()
         paths, diagnostics = [], []
@@ -147,6 +156,14 @@ class Examples(TFRecords):
                 f"{join_first(names) or 'nothing'}. Check the name, or leave split= out."
             )
         )
+
+
+def _diagnostics_in(listings: Iterable[tuple[list[Shard], list[Diagnostic]]]) -> list[Diagnostic]:
+    """Each one once, since the splits of one folder report the same stray files."""
+    found: list[Diagnostic] = []
+    for _, diagnostics in listings:
+        found += [diagnostic for diagnostic in diagnostics if diagnostic not in found]
+    return found
 
 
 def _columns(prepared: folder.Folder) -> object:
