@@ -99,7 +99,11 @@ def connect_timeout(help: str, default: float | None) -> Option:
 
 
 files = click.argument("files", nargs=-1, required=True)
-split = click.option("--split", metavar="NAME", help="The split, in a folder that has several.")
+split = click.option(
+    "--split",
+    metavar="SPLIT",
+    help="A folder's split, such as train, or slices and sums, such as 'train[:10%]+test'.",
+)
 partial = click.option(
     "--partial", is_flag=True, help="Take the shards that are there, though their set lacks some."
 )

@@ -1,16 +1,16 @@
 """`sl.inspect`, which reports what a dataset holds and suggests code that loads it."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from shardline_loader.errors import printable
-from shardline_loader.shards import Compression, Cut, Shard
+from shardline_loader.shards import Compression, Cut, Manifest, Shard, kept_in, narrowed
 from shardline_loader.tasks import Settings
 
 from ..features import Features, FeatureSpec
-from ..listing import raise_errors
-from ..sources import Examples, chunks
+from ..sources import Examples, chunks, narrowed_here
 from ..storage import Files, as_patterns
 from .infer_features import Holds, infer
 
@@ -25,7 +25,7 @@ class ShardSummary:
         path: The absolute path or the URL.
         bytes: The size of the file.
         compression: "none", "gzip" or "zlib".
-        records: The number of records, or None with `count=False`.
+        records: The number of its records that the split has, or None with `count=False`.
     """
 
     path: str
@@ -141,7 +141,8 @@ def inspect(
 
     Args:
         path: A path, pattern, folder or URL, or a list of them, as `files` in `Dataset`.
-        split: The split of a folder to inspect. By default, all splits of a TFDS folder.
+        split: The split of a folder to inspect, or slices and sums as in `Dataset`. By default, all
+            splits of a TFDS folder.
         count: Whether to count the records, which scans each shard that has no index or TFDS count.
         progress: A function that is called with the number of the shards' bytes counted so far.
         partial: Whether to list missing or empty shards in the notes, instead of raising an error.
@@ -155,39 +156,57 @@ def inspect(
         (2, 10, 'Example', ['id'])
     """
     source = Examples(as_patterns(path), split, partial=partial)
-    listed, diagnostics = source.list_shards(all_splits=True)
-    raise_errors(diagnostics, partial)
-    manifest, prepared = source.manifest_of(listed), source.named_tfds()
+    manifest, diagnostics = source.manifest_and_notes(all_splits=True)
+    prepared = source.named_tfds()
     if source.tfds(manifest):  # the rest comes from metadata, so check that a shard is readable
         next(chunks(source, manifest.shards[0]))
-    found, report = infer(source, manifest), progress or (lambda _: None)
-
-    def count_records(shard: Shard, before: int) -> int:
-        if (records := shard.records) is None:
-            counts, _ = source.ranges(shard, Cut(), Settings(), lambda done: report(before + done))
-            records = int(counts.sum())
-        report(before + shard.size)
-        return records
-
-    shards, done = [], 0
-    for shard in manifest.shards:
-        records = count_records(shard, done) if count else None
-        shards.append(ShardSummary(shard.path, shard.size, shard.compression, records))
-        done += shard.size
+    found = infer(source, manifest)
+    shards = _summaries(source, manifest, count, progress or (lambda _: None))
+    notes = [diagnostic.problem for diagnostic in diagnostics]
+    if manifest.terms and not found.features:
+        notes.append("from_records takes no split=, so the code reads these shards whole.")
     return Summary(
         _files=source.patterns,
         _split=split,
         _partial=partial,
         shards=shards,
         records=sum(shard.records or 0 for shard in shards) if count else None,
-        bytes=done,
+        bytes=sum(shard.bytes for shard in shards),
         holds=found.holds,
         features=Features(found.features),
         label_names=source.label_names(),
         splits=prepared.splits if prepared else {},
         inferred_from=found.inferred_from,
-        notes=[diagnostic.problem for diagnostic in diagnostics]
-        + found.conflicts
-        + found.warnings
-        + found.hints,
+        notes=notes + found.conflicts + found.warnings + found.hints,
     )
+
+
+def _summaries(
+    source: Examples, manifest: Manifest, count: bool, report: Callable[[int], None]
+) -> list[ShardSummary]:
+    """Each shard that the split uses, once, with the number of records that it supplies."""
+    counts: dict[str, int] = {}
+    done = 0
+
+    def records_in(shard: Shard) -> int:
+        nonlocal done
+        if shard.path not in counts:
+            if (records := shard.records) is None:
+                ranges, _ = source.ranges(shard, Cut(), Settings(), lambda n: report(done + n))
+                records = int(ranges.sum())
+            counts[shard.path] = records
+            done += shard.size
+            report(done)
+        return counts[shard.path]
+
+    if count:
+        manifest = narrowed(manifest, (), lambda shards: list(map(records_in, shards)))
+    elif all(shard.records is not None for shard in manifest.shards):
+        manifest = narrowed_here(source, manifest)  # which then reads nothing
+    kept: Counter[str] = Counter()
+    for shard in manifest.shards if count else ():
+        kept[shard.path] += kept_in(shard, records_in(shard))
+    return [
+        ShardSummary(path, shard.size, shard.compression, kept[path] if count else None)
+        for path, shard in {shard.path: shard for shard in manifest.shards}.items()
+    ]

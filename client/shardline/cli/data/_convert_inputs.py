@@ -26,7 +26,7 @@ from shardline_workers.storage import as_patterns, file_types, read_bytes
 from shardline_workers.writing import to_example
 
 from ._array_files import StoredArray, idx_array, npz_arrays
-from ._shards import find_shards
+from ._shards import find_shards, kept_bytes
 
 KINDS = ("images", "npz", "idx", "shards")
 
@@ -123,7 +123,7 @@ def _shards_input(names: tuple[str, ...], split: str | None, partial: bool) -> I
         ) from None
     return Input(
         [shard.path for shard in shards],
-        summary.bytes,
+        sum(map(kept_bytes, shards)),
         summary.records,
         chain.from_iterable(map(payloads, shards)),
         summary.features,

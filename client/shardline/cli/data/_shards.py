@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from typing import TypeVar
 
-from shardline_loader.shards import Shard
+from shardline_loader.shards import Cut, Shard, kept_in
+from shardline_loader.tasks import Settings
 from shardline_workers import sources
 from shardline_workers.storage import as_patterns
 
@@ -18,6 +19,16 @@ def find_shards(files: tuple[str, ...], split: str | None, partial: bool) -> lis
     """Returns the shards that a Dataset with these arguments would read."""
     source = sources.Examples(as_patterns(files), split, partial=partial)
     return sources.narrowed_here(source, source.manifest()).shards
+
+
+def kept_bytes(shard: Shard) -> int:
+    """The shard's size or, if a slice takes only some of its records, their share of it."""
+    if not shard.subset:
+        return shard.size
+    if (records := shard.records) is None:
+        table = sources.shard_table(sources.TFRecords(()), shard, Cut(), Settings())
+        records = int(table.records[-1])
+    return shard.size * kept_in(shard, records) // max(1, records)
 
 
 def numbered_payloads(shards: list[Shard], skip: int) -> Iterator[tuple[Shard, int, bytes]]:
