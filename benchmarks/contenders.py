@@ -29,6 +29,7 @@ class Contender:
 TENSORFLOW = Environment("tensorflow", ("tensorflow-cpu",))
 DALI = Environment("dali", ("nvidia-dali-cuda120",))
 TORCH = Environment("torch", ("torch==2.13.0", "tfrecord"))
+GRAIN = Environment("grain", ("grain",))
 
 _NO_PYTHON_WORKERS = {"mnist-python": "not timed: one Python process"}
 

@@ -1,4 +1,4 @@
-"""Command-line options that the scaling, latency and training commands share."""
+"""Command-line options that several of the commands share."""
 
 import click
 

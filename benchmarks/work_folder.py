@@ -72,6 +72,20 @@ class WorkFolder:
         _make_once(folder, make, describe)
         return folder
 
+    def written(self, name: str, write: Callable[[Path], None]) -> Path:
+        """A folder of shards that `write` makes in this process."""
+        folder = self._root / "shards" / name
+
+        def make() -> None:
+            progress(f"Writing {folder}")
+            write(folder)
+
+        def describe() -> object:
+            return {path.name: path.stat().st_size for path in sorted(folder.glob("*-of-*"))}
+
+        _make_once(folder, make, describe)
+        return folder
+
     def save(self, name: str, figures: Mapping[str, object]) -> Path:
         path = self._root / name
         draft = path.with_suffix(".draft")

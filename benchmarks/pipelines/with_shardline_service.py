@@ -23,6 +23,18 @@ _STOP_SECONDS = 30
 def open_batches(
     workload: Workload, paths: list[str], *, workers: int = WORKERS
 ) -> Iterator[sl.Loader]:
+    with (
+        running_service(workers) as (address, key),
+        with_shardline.open_batches(
+            workload, paths, workers=workers, address=address, auth_key=key
+        ) as loader,
+    ):
+        yield loader
+
+
+@contextmanager
+def running_service(workers: int) -> Iterator[tuple[str, str]]:
+    """Runs a broker and workers on loopback, and gives their address and key."""
     key = secrets.token_hex()
     with ExitStack() as stack:
         broker = stack.enter_context(_running(key, "broker", "--bind", "127.0.0.1:0"))
@@ -30,11 +42,7 @@ def open_batches(
         if not (address := broker.stdout.readline().strip()):
             raise RuntimeError(f"The broker did not start (exit code {broker.wait()}).")
         stack.enter_context(_running(key, "worker", "--broker", address, "--processes", workers))
-        yield stack.enter_context(
-            with_shardline.open_batches(
-                workload, paths, workers=workers, address=address, auth_key=key
-            )
-        )
+        yield address, key
 
 
 @contextmanager
