@@ -10,11 +10,13 @@ from scripts.hf_training import (
     VOCABULARY,
     documents,
     gpt2,
-    in_pairs,
     loader_of,
     loss_one_by_one,
     new_trainer,
+    packed,
+    ragged,
 )
+from torch_threads import one_thread  # noqa: F401
 
 import shardline as sl
 from shardline.hf import causal_lm
@@ -24,8 +26,9 @@ DOCUMENTS = documents(9)
 LABELS = [np.where(np.arange(len(one)) < len(one) // 2, -100, one) for one in DOCUMENTS]
 
 
-def ragged(rows):
-    return sl.Ragged(np.concatenate(rows), np.cumsum([0, *map(len, rows)]))
+def batch_of(dataset, **arguments):
+    (batch,) = loader_of(dataset, 16, **arguments)
+    return batch
 
 
 def assert_flattens(found, tokens, labels=None):
@@ -45,17 +48,17 @@ def assert_flattens(found, tokens, labels=None):
 @pytest.mark.parametrize("labels", [None, LABELS])
 @pytest.mark.parametrize("form", ["packed", "ragged"])
 def test_it_equals_transformers_collator(form, labels, last, device, tmp_path):
-    if form == "packed":
-        columns = in_pairs(DOCUMENTS) | ({"labels": in_pairs(labels)["tokens"]} if labels else {})
-        dataset = sl.Dataset.from_arrays(columns)
-    else:
-        names = ["input_ids", "labels"][: 2 if labels else 1]
-        with sl.Writer(tmp_path / "train") as writer:
-            for row in zip(DOCUMENTS, LABELS, strict=True):
-                writer.write(dict(zip(names, row, strict=False)))
-        dataset = sl.Dataset(tmp_path / "train-*", dict.fromkeys(names, sl.VarLen("int64")))
+    names = ["input_ids", "labels"][: 2 if labels else 1]
+    with sl.Writer(tmp_path / "train") as writer:
+        for row in zip(DOCUMENTS, LABELS, strict=True):
+            writer.write(dict(zip(names, row, strict=False)))
+    features = dict.fromkeys(names, sl.VarLen("int64"))
+    transform = sl.Pack(names, 24) if form == "packed" else ()
+    dataset = sl.Dataset(tmp_path / "train-*", features, transform=transform)
+    order = np.hstack(list(batch_of(dataset, origin=True)["_record"]))
+    assert sorted(order) == list(range(len(DOCUMENTS)))
     (found,) = loader_of(dataset, 16, last=last, device=device, collate=causal_lm)
-    assert_flattens(found, DOCUMENTS, labels)
+    assert_flattens(found, [DOCUMENTS[n] for n in order], labels and [labels[n] for n in order])
 
 
 def test_another_column_and_dtype_with_empty_documents():
@@ -71,7 +74,7 @@ def test_the_batch_is_not_changed():
 
 
 def test_a_batch_of_only_padding_can_be_run_and_has_no_label():
-    inputs = causal_lm(in_pairs(DOCUMENTS[:2]) | {"_valid": np.array([False])})
+    inputs = causal_lm(batch_of(packed(DOCUMENTS[:2])) | {"_valid": np.array([False])})
     assert gpt2()(**inputs, num_items_in_batch=1).loss == 0
 
 
@@ -80,7 +83,6 @@ def test_a_batch_of_only_padding_can_be_run_and_has_no_label():
     [
         ({"text": ragged(DOCUMENTS)}, "column=NAME"),
         ({"tokens": ragged(DOCUMENTS).to_padded()}, "no pad="),
-        (in_pairs(DOCUMENTS) | {"labels": ragged([[1, 2]] * 5)}, "Pack the two together"),
         ({"tokens": ragged(DOCUMENTS), "labels": ragged(DOCUMENTS[::-1])}, "one label for each"),
         ({"tokens": ragged([[0.5]])}, "one integer for each"),
         ({"tokens": ragged([np.array([b"a"], object)])}, "Tokenize"),
@@ -91,10 +93,33 @@ def test_what_it_cannot_flatten_is_refused(batch, remedy):
         causal_lm(batch)
 
 
+def test_a_label_for_each_packed_document_is_refused():
+    columns = {"tokens": ragged(DOCUMENTS), "labels": np.arange(len(DOCUMENTS))}
+    dataset = sl.Dataset.from_arrays(columns, transform=sl.Pack("tokens", 24))
+    with pytest.raises(sl.Error, match="Pack the two together"):
+        batch_of(dataset, collate=causal_lm)
+
+
+# Each case's arguments for Pack, and the sequences that the model should see.
+PACKINGS = {
+    "whole": ({}, DOCUMENTS),
+    "truncated": ({"length": 7, "truncate": True}, [one[:7] for one in DOCUMENTS]),
+    "split": (
+        {"length": 7, "split": True},
+        np.split(
+            (joined := ragged(DOCUMENTS)).values,
+            np.union1d(joined.offsets, range(0, len(joined.values), 7)),
+        ),
+    ),
+}
+
+
+@pytest.mark.parametrize("packing", PACKINGS)
 @pytest.mark.parametrize("attention", ["eager", "sdpa"])
-def test_gpt2_keeps_the_documents_apart(attention):
-    model, inputs = gpt2(attention), causal_lm(in_pairs(DOCUMENTS))
-    expected = pytest.approx(loss_one_by_one(model, DOCUMENTS).item(), rel=1e-5)
+def test_gpt2_has_the_loss_of_the_documents_one_by_one(attention, packing):
+    arguments, sequences = PACKINGS[packing]
+    model, inputs = gpt2(attention), batch_of(packed(DOCUMENTS, **arguments), collate=causal_lm)
+    expected = pytest.approx(loss_one_by_one(model, sequences).item(), rel=1e-5)
     assert model(**inputs).loss.item() == expected
     del inputs["use_cache"]  # which leaves what Transformers' own collator gives
     assert model(**inputs).loss.item() != expected
@@ -108,7 +133,7 @@ def small(name, **more):
 
 
 def trainer_for(model, folder):
-    loader = loader_of(sl.Dataset.from_arrays(in_pairs(DOCUMENTS)), collate=causal_lm)
+    loader = loader_of(packed(DOCUMENTS), collate=causal_lm)
     return new_trainer(model, folder, {"max_steps": 1}, train_dataset=loader, eval_dataset=loader)
 
 

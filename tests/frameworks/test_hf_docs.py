@@ -22,7 +22,8 @@ def test_the_manual(tmp_path, monkeypatch):
         with sl.Writer(f"data/{split}") as writer:
             for number in range(count):
                 writer.write({"tokens": np.arange(2 + number % 5)})
-    found = run_examples("docs/hugging-face.md", {"n_embd=128": "n_embd=8, vocab_size=16"})
+    smaller = {"n_embd=128": "n_embd=8, vocab_size=16", "length=1024": "length=16"}
+    found = run_examples("docs/hugging-face.md", smaller)  # 160 tokens are 5 batches
     log = found["trainer"].state.log_history
     assert [one["step"] for one in log if "eval_loss" in one] == [5, 10]
     assert found["loss"].isfinite()

@@ -25,6 +25,7 @@ from scripts.hf_training import (
     loader_of,
     loss_one_by_one,
     new_trainer,
+    ragged,
     summary,
     train,
     train_on,
@@ -215,8 +216,7 @@ def test_causal_lm_has_the_loss_and_gradient_of_a_mean_over_tokens(job, count):
 
 def test_the_loss_of_padded_documents_is_a_mean_over_tokens():
     rows = documents()
-    ragged = sl.Ragged(np.concatenate(rows), np.cumsum([0, *map(len, rows)]))
-    columns = {"input_ids": ragged.to_padded(), "labels": ragged.to_padded(-100)}
+    columns = {"input_ids": ragged(rows).to_padded(), "labels": ragged(rows).to_padded(-100)}
     found = new_trainer(gpt2()).evaluate(loader_of(sl.Dataset.from_arrays(columns)))
     assert found["eval_loss"] == pytest.approx(loss_one_by_one(gpt2(), rows).item(), rel=1e-5)
 

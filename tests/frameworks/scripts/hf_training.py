@@ -51,21 +51,13 @@ def documents(count=23):
     return [rng.integers(VOCABULARY, size=rng.integers(1, 12)) for _ in range(count)]
 
 
-def packed(rows, length=24):
-    """The columns that sl.Pack gives. Each of `rows` is a list of documents."""
-    names = "tokens", "segment_ids", "positions"
-    columns = {name: np.zeros((len(rows), length), np.int32) for name in names}
-    for number, row in enumerate(rows):
-        lengths = [len(document) for document in row]
-        used = number, slice(sum(lengths))
-        columns["tokens"][used] = np.concatenate(row)
-        columns["segment_ids"][used] = np.repeat(np.arange(len(row)) + 1, lengths)
-        columns["positions"][used] = np.concatenate([np.arange(one) for one in lengths])
-    return columns
+def ragged(rows):
+    return sl.Ragged(np.concatenate(rows), np.cumsum([0, *map(len, rows)]))
 
 
-def in_pairs(documents):
-    return packed([documents[first : first + 2] for first in range(0, len(documents), 2)])
+def packed(documents, length=24, **arguments):
+    pack = sl.Pack("tokens", length, **arguments)
+    return sl.Dataset.from_arrays({"tokens": ragged(documents)}, transform=pack)
 
 
 def loss_one_by_one(model, documents):
@@ -179,7 +171,7 @@ def language_model(count):
 
     In this order, transformers.Trainer would train without DDP.
     """
-    dataset, model = sl.Dataset.from_arrays(in_pairs(documents(count))), gpt2()
+    dataset, model = packed(documents(count), max_segments=2), gpt2()
     loader = loader_of(dataset, 2, last="pad", collate=causal_lm)
     settings = ONE_SGD_STEP | {"gradient_accumulation_steps": 8}
     trainer = new_trainer(model, settings=settings, train_dataset=loader, eval_dataset=loader)
