@@ -29,6 +29,7 @@ LIBRARIES = {
     "batch_sizes": "matplotlib",
     "jax_loop": "jax",
     "torch_images": "torch",
+    "torchrun_gpt": "torch",
     "torchrun_resume": "torch",
 }
 SCRIPTS = sorted({path.stem for path in EXAMPLES.glob("*.py")} - {"network"})

@@ -55,9 +55,9 @@ def run_python(*arguments, cwd):
     return job.returncode, output
 
 
-def torchrun(*arguments, cwd):
-    """As `run_python`, with two ranks."""
-    launcher = ["-m", "torch.distributed.run", "--nproc-per-node=2"]
+def torchrun(*arguments, cwd, ranks=2):
+    """As `run_python`, with several ranks."""
+    launcher = ["-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
     rendezvous = ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
     return run_python(*launcher, *rendezvous, CLEAN_EXIT, *arguments, cwd=cwd)
 

@@ -26,7 +26,9 @@ def shards(tmp_path_factory):
     return mnist_shards(tmp_path_factory.mktemp("mnist"), train=203, test=101)
 
 
-@pytest.mark.parametrize("name", ["batch_sizes", "jax_loop", "torch_images", "torchrun_resume"])
+@pytest.mark.parametrize(
+    "name", ["batch_sizes", "jax_loop", "torch_images", "torchrun_gpt", "torchrun_resume"]
+)
 def test_help(name):
     assert "FOLDER" in run(name, "--help")
 
@@ -38,6 +40,7 @@ def test_help(name):
         ("batch_sizes", [".", "--output=absent/plot.png"], "a folder that exists"),
         ("jax_loop", [".", NO_WORKERS], "no shard matches"),
         ("torch_images", ["."], "Run images_to_shards.py first"),
+        ("torchrun_gpt", ["."], "torchrun --nproc-per-node"),
         ("torchrun_resume", [".", "saved.pt"], "torchrun --nproc-per-node"),
     ],
 )
