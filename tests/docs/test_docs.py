@@ -34,9 +34,21 @@ def remote_shards():
     return {"s3://bucket": bucket}
 
 
+def text_shards():
+    with sl.Writer("data/text") as writer:
+        for number in range(300):
+            writer.write({"text": "word " * (number % 50)})
+    code = {"tokens": [[1] * number for number in range(1, 100)]}
+    sl.save(sl.Dataset.from_arrays(code, outputs={"tokens": sl.VarLen("int32")}), "tokenized/code")
+
+
 # Makes the files that a page's examples read, by default with readme_shards. The function may
 # return replacements for the page's placeholders.
-GIVEN = {"docs/storage.md": remote_shards, "docs/tfds.md": tfds_folder}
+GIVEN = {
+    "docs/language-models.md": text_shards,
+    "docs/storage.md": remote_shards,
+    "docs/tfds.md": tfds_folder,
+}
 # Patterns for whole lines that the examples print.
 PRINTED = {
     "README.md": [r"\(100, 28, 28\) \(100,\)"],
@@ -44,6 +56,11 @@ PRINTED = {
     "docs/features.md": [r"\(4, 7\) \[3 1\]"],
     "docs/files.md": [r"10\n10\n10\n10"],
     "docs/images.md": [r"\(48, 64, 3\)"],
+    "docs/language-models.md": [
+        r"\(8, 2048\) \(8, 2048\)",
+        re.escape(examples("docs/language-models.md", "text")[0].strip()),
+        r"\['tokens', 'segment_ids', 'positions'\]\nint64\n[123]",
+    ],
     "docs/migrating.md": ["done"],
     "docs/saving.md": [r"2 \(2, 5\)"],
     "docs/sources.md": [r"\(3, 32, 32\)", r"\{'label': \['cat', 'dog'\]\}"],
