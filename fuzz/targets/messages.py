@@ -129,6 +129,8 @@ def check_chunk(data):
     sizes = (math.prod(max(1, n) for n in (*form.shape, form.length or 1)) for form in layout)
     if not 0 < count < 100 or max(sizes, default=0) > 1000 or len(set(names)) < len(names):
         return
+    if any(form.kind == "shaped" for form in layout):  # whose rows' shapes decide that size
+        return
     try:
         refs = Refs.of(Packed(layout, names, count, np.frombuffer(exact(chunk), np.uint8)))
         batch = unpack(Refs.of(repack(refs)) if count % 2 else refs)

@@ -13,7 +13,7 @@
 """
 
 from . import object_codec
-from .arrays import Array, Ints, as_array, contiguous_rows, objects, offsets_of, runs
+from .arrays import Array, Ints, as_array, contiguous_rows, objects, offsets_of, pad_into, runs
 from .batches import (
     Batches,
     BatchesHeader,
@@ -27,6 +27,7 @@ from .columns import (
     Column,
     Marked,
     Padded,
+    PaddedArrays,
     Scaled,
     Spans,
     concatenate,
@@ -37,7 +38,7 @@ from .columns import (
 )
 from .encode import Allocate, Packed, pack, private_bytes
 from .gather import Unpacker, lengths_of, repack, row_sizes, unpack, unpack_spans
-from .layout import SPAN_BYTES, ColumnLayout, Layout, difference
+from .layout import SPAN_BYTES, ColumnLayout, Layout, declaration, difference
 from .ragged import Ragged, Side, item_mask, left_or_right
 from .refs import Refs
 
@@ -54,6 +55,7 @@ __all__ = [
     "Marked",
     "Packed",
     "Padded",
+    "PaddedArrays",
     "Ragged",
     "Refs",
     "Scaled",
@@ -64,6 +66,7 @@ __all__ = [
     "as_array",
     "concatenate",
     "contiguous_rows",
+    "declaration",
     "decode_batches",
     "difference",
     "encode_batches",
@@ -76,6 +79,7 @@ __all__ = [
     "objects",
     "offsets_of",
     "pack",
+    "pad_into",
     "padded_like",
     "private_bytes",
     "repack",

@@ -1,6 +1,6 @@
 """Small functions on NumPy arrays, from which the types of columns are built."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -33,6 +33,14 @@ def contiguous_rows(values: Array) -> Array:
 def objects(items: Sequence[Any]) -> Array:
     """A one-dimensional object array, even if the items are themselves sequences."""
     return np.fromiter(items, object, len(items))
+
+
+def pad_into(out: Array, arrays: Iterable[Array], pad: Any) -> Array:
+    """Copy each array to the start of its row of `out`, on all axes, and fill the rest."""
+    out.fill(pad)
+    for row, array in zip(out, arrays, strict=True):
+        row[tuple(map(slice, array.shape))] = array
+    return out
 
 
 def as_array(value: Any) -> Array:

@@ -1,6 +1,6 @@
 """The types that a column of rows can have, and the operations that work on all of them.
 
-Users see only NumPy arrays and Ragged. Padded, Marked, Scaled and Spans are internal: they put off
+Users see only NumPy arrays and Ragged. The other types are internal: they put off
 padding, conversion or copying until it is needed.
 """
 
@@ -30,6 +30,21 @@ class Padded:
     def to_array(self) -> Array:
         """Pad these rows now."""
         return self.rows.to_padded(self.pad, self.length, side=self.side)
+
+
+@dataclass(frozen=True)
+class PaddedArrays:
+    """Arrays of one dtype, to be padded to the batch's largest size on each axis that varies.
+
+    Such a column exists only after the last transform.
+    """
+
+    arrays: Array  # of objects
+    pad: Any
+    shape: tuple[int | None, ...]  # None for an axis that varies
+
+    def __len__(self) -> int:
+        return len(self.arrays)
 
 
 @dataclass(frozen=True)
@@ -94,7 +109,7 @@ class Spans:
         return len(self.starts)
 
 
-Column: TypeAlias = Array | Ragged | Padded | Marked | Scaled | Spans
+Column: TypeAlias = Array | Ragged | Padded | PaddedArrays | Marked | Scaled | Spans
 
 
 def unpadded(column: Column) -> Column:
@@ -112,7 +127,7 @@ def nbytes(column: Column) -> int:
     match column:
         case Padded(Ragged(values=values)) | Ragged(values=values) | Scaled(values):
             return values.nbytes
-        case Marked(rows):
+        case Marked(rows) | PaddedArrays(rows):
             return nbytes(rows)
         case Spans(starts=starts):
             return starts.nbytes
@@ -127,6 +142,8 @@ def take(column: Any, rows: Ints) -> Any:
             return take_rows(column, rows)
         case Padded():
             return replace(column, rows=take(column.rows, rows))
+        case PaddedArrays():
+            return replace(column, arrays=column.arrays[rows])
         case Marked():
             return Marked(take(column.rows, rows), take(column.marks, rows), column.pad)
         case Scaled():

@@ -11,7 +11,7 @@ import numpy as np
 from ..native import _core
 from . import object_codec
 from .arrays import Array, Ints, contiguous_rows, offsets_of
-from .columns import Column, Padded, Scaled, Spans
+from .columns import Column, Padded, PaddedArrays, Scaled, Spans
 from .layout import SPAN_BYTES, ColumnLayout, Layout
 from .ragged import Ragged, Side
 
@@ -19,7 +19,7 @@ from .ragged import Ragged, Side
 _WORTH_NARROWING = 64
 
 Allocate: TypeAlias = Callable[[int], Array]  # returns that many uninitialised bytes
-_Writer: TypeAlias = Callable[[Array], None]  # fills an array with a column's variable parts
+_Writer: TypeAlias = Callable[[Array], object]  # fills an array with a column's variable parts
 
 private_bytes: Allocate = partial(np.empty, dtype=np.uint8)
 
@@ -95,6 +95,9 @@ def _layout_of(name: str, column: Column, side: Side | None) -> ColumnLayout:
             return ColumnLayout(
                 name, "padded", values.dtype.name, values.shape[1:], encoded, length, side=side
             )
+        case PaddedArrays(arrays, pad, shape):
+            dtype, sizes = arrays[0].dtype, tuple(size or 0 for size in shape)
+            return ColumnLayout(name, "shaped", dtype.name, sizes, np.array(pad, dtype).tobytes())
         case Ragged(values=values):
             return ColumnLayout(name, "ragged", values.dtype.name, values.shape[1:])
         case Spans():
@@ -108,6 +111,8 @@ def _fixed_parts(column: Column) -> list[Array]:
     match column:
         case Scaled():
             return [column.values, column.factor, column.term]
+        case PaddedArrays(arrays):
+            return [np.array([array.shape for array in arrays], np.int64)]
         case Padded(rows) | (Ragged() as rows):
             return [rows.lengths.astype(np.int64, copy=False)]
     return [column] if isinstance(column, np.ndarray) and not column.dtype.hasobject else []
@@ -115,6 +120,9 @@ def _fixed_parts(column: Column) -> list[Array]:
 
 def _variable_parts(column: Column) -> tuple[Ints, _Writer]:
     """The offsets of a column's variable parts, from 0, and the function that writes them."""
+    if isinstance(column, PaddedArrays):
+        flat = [array.ravel().view(np.uint8) for array in column.arrays]
+        return offsets_of(list(map(len, flat))), partial(np.concatenate, flat, 0)
     rows = column.rows if isinstance(column, Padded) else column
     if isinstance(rows, Spans):
         sizes = rows.stops - rows.starts

@@ -6,7 +6,7 @@ RecursionError.
 """
 
 import math
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterator, Sequence
 from itertools import chain, pairwise
 from typing import Any, TypeAlias
 
@@ -14,7 +14,7 @@ import numpy as np
 
 from ..native import _core
 from . import object_codec
-from .arrays import Array, Ints, objects, offsets_of
+from .arrays import Array, Ints, objects, offsets_of, pad_into
 from .batches import Batches, Kind, Series, Shapes, shapes_of
 from .columns import Spans
 from .encode import Allocate, Packed, private_bytes
@@ -54,6 +54,16 @@ class _Rows:
             raise ValueError(f"a chunk has too few bytes for the rows of {form.name!r}")
         return lengths, sizes
 
+    def shapes_and_sizes(self, number: int) -> tuple[Ints, Ints]:
+        """For a shaped column: each row's shape, and its variable part's size."""
+        form, (_, sizes) = self.layout[number], self.lengths_and_sizes(number)
+        shapes = np.empty((self.count, len(form.shape)), np.int64)
+        _core.unpack_fields(self.native(), [(shapes, self.offsets[number], 8 * len(form.shape))])
+        needed = shapes.prod(axis=1, dtype=float) * np.dtype(form.dtype).itemsize
+        if form.dtype == "object" or (shapes < 0).any() or (needed != sizes).any():
+            raise ValueError(f"the rows of {form.name!r} don't match their shapes")
+        return shapes, sizes
+
     def span_at(self, number: int) -> int:
         return self.offsets[number + 1] - SPAN_BYTES
 
@@ -80,11 +90,13 @@ class Unpacker:
         self._names = [name for name in rows.names if name not in leave_out]
         self._copied: list[tuple[str, Kind, list[_Field]]] = []
         self._scaled: list[tuple[ColumnLayout, tuple[int, ...]]] = []
-        self._variable: list[_VariableColumn] = []
+        self._variable: list[_VariableColumn | _ShapedColumn] = []
         for number, (form, at) in enumerate(zip(rows.layout, rows.offsets, strict=False)):
             if form.name in leave_out:
                 continue
-            if form.has_variable_part:
+            if form.kind == "shaped":
+                self._variable.append(_ShapedColumn(rows, number, bounds))
+            elif form.has_variable_part:
                 self._variable.append(_VariableColumn(rows, number, bounds))
             elif form.kind != "scaled":
                 self._copied.append((form.name, "array", [_field(form.dtype, form.shape, at)]))
@@ -209,6 +221,35 @@ class _VariableColumn:
         offsets = offsets_of(lengths) * form.values
         places = offsets[:-1] if form.side == "left" else offsets[1:]
         return np.insert(flat, np.repeat(places, (rooms - lengths) * form.values), pads)
+
+
+class _ShapedColumn:
+    """A column whose rows are padded on any axis. `bounds` is as in _VariableColumn."""
+
+    def __init__(self, rows: _Rows, number: int, bounds: Ints) -> None:
+        self._rows, self._number, self._bounds = rows, number, bounds.tolist()
+        self.form = rows.layout[number]
+        self._shapes, self._part_sizes = rows.shapes_and_sizes(number)
+
+    def unpack(
+        self, first: int, stop: int, part: slice, empty: Allocate
+    ) -> tuple[Kind, list[Series]]:
+        """These batches, whose rows are `part`."""
+        dtype, spans = np.dtype(self.form.dtype), list(pairwise(self._bounds[first : stop + 1]))
+        shapes = [(b - a, *self._shapes[a:b].max(axis=0, initial=0).tolist()) for a, b in spans]
+        counts = list(map(math.prod, shapes))
+        flat = empty(sum(counts) * dtype.itemsize).view(dtype)
+        (pad,), outs = np.frombuffer(self.form.pad, dtype), np.split(flat, np.cumsum(counts[:-1]))
+        for (a, b), shape, out in zip(spans, shapes, outs, strict=True):
+            pad_into(out.reshape(shape), self._arrays(slice(a, b)), pad)
+        return "array", [Series(flat, shapes_of(shapes))]
+
+    def _arrays(self, part: slice) -> Iterator[Array]:
+        sizes = self._part_sizes[part]
+        self._rows.copy_parts(self._number, sizes, data := private_bytes(int(sizes.sum())), part)
+        spans = pairwise(offsets_of(sizes).tolist())
+        for (start, stop), shape in zip(spans, self._shapes[part].tolist(), strict=True):
+            yield data[start:stop].view(self.form.dtype).reshape(shape)
 
 
 def unpack_spans(refs: Refs, name: str) -> Spans:

@@ -39,10 +39,13 @@ class ColumnLayout(Struct, frozen=True, array_like=True):
     value, and `length` the length to pad to, or None for the batch's longest row. In a scaled
     column, value i belongs to channel `i // run % channels`. `side` is where the padding goes. It
     is None for a plain array, even one that is stored as "padded" to narrow it.
+
+    In a "shaped" column each row has its own shape, as int64s in the fixed part, and is padded to
+    the batch's largest. `shape` is then 0 on the axes that vary.
     """
 
     name: str
-    kind: Literal["array", "scaled", "ragged", "padded"]
+    kind: Literal["array", "scaled", "ragged", "padded", "shaped"]
     dtype: Dtype
     shape: tuple[Size, ...]
     pad: bytes = b""
@@ -64,11 +67,13 @@ class ColumnLayout(Struct, frozen=True, array_like=True):
     @property
     def has_variable_part(self) -> bool:
         """Whether the column has a variable part."""
-        return self.has_lengths or self.dtype == "object"
+        return self.has_lengths or self.dtype == "object" or self.kind == "shaped"
 
     @property
     def fixed_bytes(self) -> int:
         """The column's size in the fixed part. A span comes last."""
+        if self.kind == "shaped":
+            return 8 * len(self.shape) + SPAN_BYTES
         if self.has_variable_part:
             return 8 * self.has_lengths + SPAN_BYTES
         if self.kind == "scaled":
@@ -87,8 +92,16 @@ class ColumnLayout(Struct, frozen=True, array_like=True):
             return f"ragged {self.dtype} with items of shape {self.shape}"
         if self.kind == "padded" and self.length is None:
             return f"padded {self.dtype} with items of shape {self.shape}"
-        shape = (self.length, *self.shape) if self.kind == "padded" else self.shape
-        return f"{self.dtype} of shape {shape}"
+        if self.kind == "shaped":
+            return f"padded {self.dtype} of shape {tuple(size or None for size in self.shape)}"
+        return f"{self.dtype} of shape {self.row_shape}"
+
+    @property
+    def row_shape(self) -> tuple[int, ...] | None:
+        """The shape of each row in a batch, or None if that varies."""
+        if self.length is not None:
+            return (self.length, *self.shape)
+        return self.shape if self.kind in ("array", "scaled") else None
 
 
 Layout: TypeAlias = tuple[ColumnLayout, ...]
@@ -117,3 +130,16 @@ def difference(one: Layout, other: Layout) -> str | None:
                 f"and on the {sides[column.name]} in another"
             )
     return None
+
+
+def declaration(one: Layout, other: Layout) -> str | None:
+    """The code for an `outputs=` that accepts the columns of numbers whose shapes differ."""
+    theirs, specs = {column.name: column.row_shape for column in other}, []
+    for column in one:
+        ours, its = column.row_shape, theirs.get(column.name)
+        if column.dtype != "object" and ours and its and ours != its and len(ours) == len(its):
+            # Two rows can't show which axes never vary, but a list of vectors is a safe guess.
+            vectors = len(ours) == 2 and ours[1] == its[1] > 0
+            shape = (None, ours[1]) if vectors else (None,) * len(ours)
+            specs.append(f"{column.name!r}: sl.Tensor({column.dtype!r}, {shape})")
+    return f"outputs={{{', '.join(specs)}}}" if specs else None

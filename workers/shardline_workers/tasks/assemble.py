@@ -20,6 +20,7 @@ from shardline_loader.data import (
     flat_copy,
     object_codec,
     offsets_of,
+    pad_into,
     private_bytes,
     shapes_of,
     take,
@@ -100,7 +101,14 @@ def _joined(refs: Refs, names: list[str]) -> dict[str, Any]:
 
 
 def _column(parts: Sequence[Any], forms: Sequence[ColumnLayout]) -> Any:
-    if forms[0].kind == "padded" and forms[0].length is None:
+    if forms[0].kind == "shaped":
+        largest = np.max([part.shape[1:] for part in parts], axis=0).tolist()
+        pads = (np.frombuffer(form.pad, form.dtype)[0] for form in forms)
+        parts = [
+            pad_into(np.empty((len(part), *largest), part.dtype), part, pad)
+            for part, pad in zip(parts, pads, strict=True)
+        ]
+    elif forms[0].kind == "padded" and forms[0].length is None:
         longest = max(part.shape[1] for part in parts)
         parts = [_padded(part, form, longest) for part, form in zip(parts, forms, strict=True)]
     return concatenate(parts)
