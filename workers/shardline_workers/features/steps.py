@@ -57,6 +57,8 @@ class Steps(PrintedAsCode, FeatureSpec):
             raise TypeError(f"Steps takes a Fixed, VarLen, Raw, Image or Tensor, not {spec!r}")
         if isinstance(spec, VarLen) and spec.pad is not None and spec.length is None:
             raise ValueError("within Steps, a VarLen with pad= needs a length")
+        if isinstance(spec, Tensor) and spec.pad is not None:
+            raise ValueError("within Steps, a Tensor can't have pad=")
         if key is not None and spec.key not in (None, key):
             raise ValueError(f"Steps has key={key!r}, and its spec key={spec.key!r}. Give one.")
         self._set(spec=replace(spec, key=None), key=spec.key if key is None else key)

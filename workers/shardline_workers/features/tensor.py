@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shardline_loader.checks import feature_key, open_shape_of
-from shardline_loader.data import Array, Column, Ragged, Spans, objects, offsets_of
+from shardline_loader.checks import feature_key, holds, open_shape_of
+from shardline_loader.data import Array, Column, Padded, Ragged, Spans, objects, offsets_of
 from shardline_loader.native import _core
 
 from ..chunk import MAX_GROWTH
@@ -190,6 +190,8 @@ class Tensor(PrintedAsCode, FeatureSpec):
         dtype: A NumPy dtype, "bytes" or "str" for strings, or "bfloat16", which is read as float32.
         shape: The tensor's shape, with None for a size that varies. If only the first size varies,
             a batch is a Ragged; if any other does, it is an object array of arrays.
+        pad: A number, which makes such a batch one array. Each size that varies is then padded, at
+            its end, to the batch's largest.
         key: The record's key to read. Defaults to the column's name.
 
     Example:
@@ -203,6 +205,7 @@ class Tensor(PrintedAsCode, FeatureSpec):
     dtype: Any
     shape: Any
     _: KW_ONLY
+    pad: Any = None
     key: str | None = None
 
     _kind, _width = BYTES, 1
@@ -212,6 +215,16 @@ class Tensor(PrintedAsCode, FeatureSpec):
         if dtype not in _TYPES:
             raise ValueError(f"{self.dtype!r} is no tensor dtype. Use one of {', '.join(_TYPES)}.")
         self._set(dtype=dtype, shape=open_shape_of(self.shape), key=feature_key(self.key))
+        if self.pad is not None:
+            self._set(pad=self._checked_pad())
+
+    def _checked_pad(self) -> Any:
+        if self.dtype in TEXT or None not in self.shape:
+            raise ValueError("pad= needs a tensor of numbers, with None for a size that varies")
+        dtype = "float32" if self.dtype == "bfloat16" else self.dtype
+        if np.ndim(self.pad) or not holds(dtype, self.pad):
+            raise ValueError(f"pad must be a single {dtype} value, not {self.pad!r}")
+        return np.asarray(self.pad).item()
 
     def _decode(self, lists: ValueLists) -> Column:
         spans, stored = lists.single_values("Tensor"), np.dtype(_TYPES[self.dtype].stored)
@@ -229,7 +242,8 @@ class Tensor(PrintedAsCode, FeatureSpec):
             return arrays_as_items([self._typed(array.copy()) for array in arrays])
         if None in self.shape:
             lengths = [len(array) for array in arrays]
-            return Ragged(self._typed(np.concatenate([blank, *arrays])), offsets_of(lengths))
+            rows = Ragged(self._typed(np.concatenate([blank, *arrays])), offsets_of(lengths))
+            return rows if self.pad is None else Padded(rows, self.pad)
         return self._typed(np.concatenate([blank[None][:0], *(array[None] for array in arrays)]))
 
     def _gathered(self, spans: Spans, stored: np.dtype) -> Array | None:
