@@ -296,7 +296,7 @@ def test_the_suggested_declaration_works(small, value, declaration):
 
 def test_no_declaration_is_suggested_where_none_would_work(small):
     with pytest.raises(sl.TransformError, match=r"Make them alike\.$"):
-        result(small, giving(lambda n: np.ones((2, n + 1))))
+        result(small, giving(lambda n: np.ones((2,) * (n + 1))))
 
 
 @any_chunks

@@ -4,6 +4,7 @@
 - `calls.py`: the pipeline stages that make the calls. `batch_transform.py` calls one on batches.
 - `views.py` converts columns to what a function sees, and `stacking.py` converts its results back.
 - `outputs.py`: the last stage, which applies `outputs=`.
+- `frames.py`: lets ops work on the frames that a function picked from `Steps(Image())`.
 - `padding.py`: tracks padding through a function, so that later ops leave it alone.
 - `global_rngs.py` and `carried_rngs.py` seed the random generators that functions use.
   `references.py` finds the generators that a function holds.
@@ -13,7 +14,7 @@ from .batch_transform import BatchTransform
 from .calls import ColumnCall, FunctionCall, RowCalls
 from .carried_rngs import CarriedGenerators
 from .global_rngs import globals_by_name
-from .outputs import ApplyOutputs, Outputs, ragged_of
+from .outputs import ApplyOutputs, Declaration, Outputs, PadTensors, as_output, ragged_of
 from .padding import CheckStepPadding, ProtectPadding, columns_of, with_marks
 from .views import Views, as_plain
 from .wrappers import AfterShuffle, Batched, Filter, FlatMap, Map, RowFunction
@@ -26,15 +27,18 @@ __all__ = [
     "CarriedGenerators",
     "CheckStepPadding",
     "ColumnCall",
+    "Declaration",
     "Filter",
     "FlatMap",
     "FunctionCall",
     "Map",
     "Outputs",
+    "PadTensors",
     "ProtectPadding",
     "RowCalls",
     "RowFunction",
     "Views",
+    "as_output",
     "as_plain",
     "columns_of",
     "globals_by_name",

@@ -38,8 +38,9 @@ from shardline_loader.data import (
 from shardline_loader.errors import TransformError
 
 from ..chunk import Chunk, Op
-from ..features import VarLen
+from ..features import Fixed
 from ..ops import ColumnOp, GeometricOp, Reshape, Transpose, require_pad, widened
+from .frames import OnFrames
 from .outputs import ApplyOutputs, ragged_of
 from .views import as_plain
 
@@ -213,7 +214,7 @@ class ProtectPadding(Op):
             name: column.rows if self._takes_whole_rows(name, column) else _without_padding(column)
             for name, column in used.items()
         }
-        chunk = self.op._apply(chunk.replaced(given), stage)
+        chunk = OnFrames(self.op, columns_of(self.op))._apply(chunk.replaced(given), stage)
         if not isinstance(self.op, ApplyOutputs):
             chunk = chunk.replaced({n: self._restored(n, c, chunk) for n, c in used.items()})
         if not self.last:
@@ -226,7 +227,7 @@ class ProtectPadding(Op):
         """Whether the op depends on the whole padded row's shape, and so must get the padding."""
         op, rows = self.op, column.rows
         if isinstance(op, ApplyOutputs):
-            return not isinstance(op.outputs[name], VarLen)
+            return isinstance(op.outputs[name], Fixed)
         if isinstance(rows, Ragged):
             return False
         if isinstance(op, GeometricOp) and name == op.name:

@@ -30,9 +30,10 @@ from shardline_loader.data import (
 from shardline_loader.errors import TransformError
 
 from ..chunk import Chunk, Records
-from ..features import TEXT, Fixed, VarLen
+from ..features import TEXT, Fixed, Tensor, VarLen
 from ..ops import cast
-from .outputs import no_items, ragged_of
+from .frames import is_clip, is_frames, ragged_frames
+from .outputs import Output, any_shape, no_items, ragged_of
 from .views import Views, as_plain, holds_arrays
 
 _NUMBERS = "biufc"
@@ -65,7 +66,7 @@ class Stacker:
 
     label: str  # of the function, for errors
     name: str
-    spec: Fixed | VarLen | None  # from `outputs=`
+    spec: Output | None  # from `outputs=`
     final: bool  # whether this is the last transform
     origins: Ints  # for each row, the index of its record in `records`
     records: Records
@@ -77,10 +78,18 @@ class Stacker:
                 return objects(values)
             rows = Ragged(np.concatenate(values), offsets_of(list(map(len, values))))
             return padded_like(source, rows)
-        lists = isinstance(self.spec, VarLen) and getattr(values[0], "ndim", 0) > 0
+        varies = isinstance(self.spec, VarLen | Tensor)
+        lists = varies and getattr(values[0], "ndim", 0) > 0
         if not lists and (simple := _of_simple(values)) is not None:
             return simple
         arrays = [self._checked(value, row) for row, value in enumerate(values)]
+        if varies and any(map(is_frames, arrays)):
+            return self._frames(arrays)
+        if isinstance(self.spec, Tensor):
+            if all(array.ndim and not array.dtype.hasobject for array in arrays):
+                return objects(arrays)
+            if all(array.shape == (0,) for array in arrays):
+                return self._frames(arrays)
         # Scalars stay scalars until the last stage, as a later function may yet turn one, such as a
         # text, into the declared list.
         if isinstance(self.spec, VarLen) and any(array.ndim for array in arrays):
@@ -90,10 +99,16 @@ class Stacker:
 
     def of_images(self, values: Sequence[Any], views: Views) -> Column:
         """Like `of_rows`, but the arrays need not share a shape."""
+        arrays = [self._checked(value, row) for row, value in enumerate(values)]
+        sizes = {array.shape[1:] for array in arrays if is_clip(array)}
+        # A declared size is the one after the ops, which the frames need not have yet.
+        if isinstance(self.spec, VarLen | Tensor) and sizes - {self.spec.shape}:
+            return self._frames(arrays)
         if isinstance(views.source(values[0]), Ragged | Padded) or isinstance(self.spec, VarLen):
             return self.of_rows(values, views)
-        arrays = [self._checked(value, row) for row, value in enumerate(values)]
-        if len({array.shape for array in arrays}) == 1:
+        # Clips may differ in their frames' size, but only declared ones in their length.
+        lengths = {array.shape[:1] for array in arrays} if sizes else ()
+        if len({array.shape for array in arrays}) == 1 or len(lengths) > 1:
             return self.of_rows(values, Views())
         return objects(arrays)
 
@@ -102,11 +117,18 @@ class Stacker:
         if isinstance(value, Ragged):
             return self._checked_ragged(value)
         boxed = isinstance(value, np.ndarray) and value.dtype == object and value.ndim
-        if isinstance(self.spec, VarLen) and (boxed or isinstance(value, list | tuple)):
+        listed = isinstance(value, list | tuple)
+        if (isinstance(self.spec, VarLen | Tensor) and (boxed or listed)) or (
+            listed and _differ_in_shape(value)  # to raise the error that suggests a declaration
+        ):
             self._require_count(len(value))
-            return self.of_rows(list(value), Views())
+            # The function may reuse its arrays, and only an object array would not copy them.
+            rows = [row.copy() if isinstance(row, np.ndarray) else row for row in value]
+            return self.of_rows(rows, Views())
         array = self._checked(value, 0).copy()
         self._require_count(len(array) if array.ndim else None)
+        if isinstance(self.spec, Tensor) and array.ndim > 1:
+            return self.of_rows(list(array), Views())
         return ragged_of(array) if isinstance(self.spec, VarLen) and array.ndim > 1 else array
 
     def of_parts(self, parts: Sequence[Column]) -> Column:
@@ -131,7 +153,9 @@ class Stacker:
                 continue
             if first is None or other is None or _signature(first) != _signature(other):
                 passed = value if first is None else values[0]
-                spec = VarLen(_dtype_name([passed]), passed.shape[1:])
+                spec: Output | None = VarLen(_dtype_name([passed]), passed.shape[1:])
+                if is_frames(passed) or isinstance(views.source(passed), np.ndarray):
+                    spec = _varying_spec([passed]) or spec
                 raise self._error(
                     row,
                     f"in another container than for {self.records.place(self.origins[0])}, since "
@@ -156,15 +180,25 @@ class Stacker:
                 "and sl.FlatMap change their number",
             )
 
+    def _frames(self, arrays: Sequence[Array]) -> Ragged:
+        for row, array in enumerate(arrays):
+            if not is_clip(array) and array.shape[:1] != (0,):
+                raise self._error(
+                    row, f"as {_described(array)}, but as frames for other rows. Make them alike"
+                )
+        return ragged_frames(arrays)
+
     def _ragged(self, arrays: Sequence[Array], spec: VarLen) -> Ragged:
         arrays = list(map(np.atleast_1d, arrays))
         filled = {row: array for row, array in enumerate(arrays) if len(array)}
         for row, array in filled.items():
             if array.shape[1:] != spec.shape:
+                wider = array.ndim == len(spec.shape) + 1 and any_shape(spec.dtype, array.ndim)
                 raise self._error(
                     row,
                     f"items of shape {array.shape[1:]}, but outputs= declares {spec!r}. "
-                    "Make them agree",
+                    "Make them agree"
+                    + (f", or declare it: {self._declaration(wider)}" if wider else ""),
                 )
         values = np.concatenate(self._alike(filled, 1)) if filled else no_items(spec)
         return Ragged(values, offsets_of(list(map(len, arrays))))
@@ -174,15 +208,15 @@ class Stacker:
 
         `arrays` is by row. Dtypes that differ are cast to the declared one.
         """
-        first_row, first = next(iter(arrays.items()))
+        first = next(iter(arrays.values()))
         dtype, shape, mixed = first.dtype, first.shape[axes:], False
         for row, array in arrays.items():
             if array.shape[axes:] != shape:
-                raise self._mismatch(row, array, first_row, first)
+                raise self._mismatch(row, arrays)
             if array.dtype != dtype:
                 # Before a later transform, a common dtype would depend on the row's neighbours.
                 if self.spec is None or not self.final or dtype.hasobject or array.dtype.hasobject:
-                    raise self._mismatch(row, array, first_row, first)
+                    raise self._mismatch(row, arrays)
                 mixed = True
         if not (mixed and self.spec and self.spec.dtype not in TEXT):
             return list(arrays.values())
@@ -195,8 +229,9 @@ class Stacker:
     def _single_row_chunk(self, row: int) -> Chunk:
         return Chunk({}, self.origins[row : row + 1], self.records)
 
-    def _mismatch(self, row: int, array: Array, first_row: int, first: Array) -> TransformError:
-        spec = None if self.spec else _common_spec(first, array)
+    def _mismatch(self, row: int, arrays: Mapping[int, Array]) -> TransformError:
+        array, (first_row, first) = arrays[row], next(iter(arrays.items()))
+        spec = None if self.spec else _common_spec(list(arrays.values()))
         return self._error(
             row,
             f"as {_described(array)}, but as {_described(first)} for "
@@ -204,8 +239,9 @@ class Stacker:
             + (f", or declare it: {self._declaration(spec)}" if spec else ""),
         )
 
-    def _declaration(self, spec: Fixed | VarLen) -> str:
-        return f"outputs={{{self.name!r}: sl.{spec!r}}}"
+    def _declaration(self, spec: Output | None) -> str:
+        later = "" if self.final else ", but with any dtype or axes that later transforms give it"
+        return f"outputs={{{self.name!r}: sl.{spec!r}}}{later}"
 
 
 def checked_array(value: Any, error: Callable[[str], TransformError]) -> Array:
@@ -288,20 +324,35 @@ def _signature(column: Column) -> tuple[Any, ...]:
 def _dtype_name(arrays: Sequence[Array]) -> str:
     if arrays[0].dtype == object:
         return "str" if isinstance(next(arrays[0].flat, b""), str) else "bytes"
-    return np.result_type(*(array.dtype for array in arrays)).name
+    return np.result_type(*{array.dtype for array in arrays}).name
 
 
 def _described(array: Array) -> str:
+    if is_frames(array):
+        return f"{len(array):,} frames"
     return f"{_dtype_name([array])} of shape {array.shape}"
 
 
-def _common_spec(one: Array, other: Array) -> Fixed | VarLen | None:
-    """The `outputs=` spec that would accept both arrays, if there is one."""
-    filled = [array for array in (one, other) if array.size]
-    if len({(array.dtype == object, array.ndim, array.shape[1:]) for array in filled}) != 1:
+def _differ_in_shape(values: Sequence[Any]) -> bool:
+    return len({value.shape for value in values if isinstance(value, np.ndarray)}) > 1
+
+
+def _common_spec(arrays: Sequence[Array]) -> Output | None:
+    """The `outputs=` spec that would accept all the arrays, if there is one."""
+    filled = [array for array in arrays if array.size]
+    if len({(array.dtype == object, array.ndim) for array in filled}) != 1:
         return None
-    if any(array.dtype.kind == "c" for array in filled):
-        return None
-    if one.shape == other.shape:
-        return Fixed(_dtype_name(filled), one.shape)
-    return VarLen(_dtype_name(filled), filled[0].shape[1:])
+    first, dtype = filled[0], _dtype_name(filled)
+    items = {array.shape[1:] for array in arrays if array.shape[:1] != (0,)}
+    if len(items) > 1 or is_frames(first) or dtype.startswith("complex"):
+        return _varying_spec(filled)
+    if len({array.shape for array in arrays}) == 1:
+        return Fixed(dtype, first.shape)
+    # Images whose heights differ may only happen to have one width.
+    return (first.ndim > 2 and _varying_spec(filled)) or VarLen(dtype, first.shape[1:])
+
+
+def _varying_spec(arrays: Sequence[Array]) -> Tensor | None:
+    if is_frames(arrays[0]):
+        return any_shape(arrays[0][0].dtype.name, arrays[0][0].ndim + 1)
+    return any_shape(_dtype_name(arrays), arrays[0].ndim)

@@ -7,7 +7,17 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from shardline_loader.data import Array, Column, Marked, Padded, Ragged, Scaled, Spans, objects
+from shardline_loader.data import (
+    Array,
+    Column,
+    Marked,
+    Padded,
+    PaddedArrays,
+    Ragged,
+    Scaled,
+    Spans,
+    objects,
+)
 from shardline_loader.native import _core
 
 Row: TypeAlias = dict[str, Any]
@@ -21,7 +31,7 @@ def as_plain(column: Column) -> Array | Ragged:
     A column that is padded to the batch's longest row stays ragged, since there is no batch yet.
     """
     match column:
-        case Marked(rows):
+        case Marked(rows) | PaddedArrays(rows):
             return rows
         case Scaled():
             return column.widened()

@@ -1,11 +1,11 @@
 """Picks the feature spec that reads a column back exactly, which also says how to store it."""
 
 from dataclasses import fields
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from shardline_loader.data import Array, Padded, Ragged, unpadded
+from shardline_loader.data import Array, Padded, PaddedArrays, Ragged, unpadded
 from shardline_loader.errors import SchemaError
 
 from ..features import FeatureSpec, Fixed, PaddedRaw, Raw, Steps, Tensor, VarLen
@@ -13,6 +13,8 @@ from ..features import FeatureSpec, Fixed, PaddedRaw, Raw, Steps, Tensor, VarLen
 # How much of an object column's type its rows have shown. A Ragged may have no items at all, and
 # an item may be an empty list.
 NO_ITEMS, NO_VALUES, KNOWN = range(3)
+
+Padding: TypeAlias = Padded | PaddedArrays  # the columns whose spec has a pad
 
 
 class ColumnSpec(NamedTuple):
@@ -26,13 +28,15 @@ class _Unstorable(Exception):
     """The message continues "column 'name' can't be saved: ..."."""
 
 
-def spec_of(name: str, column: Array | Ragged | Padded) -> ColumnSpec:
+def spec_of(name: str, column: Array | Ragged | Padding) -> ColumnSpec:
     """Raises SchemaError if no spec gives such a column."""
     rows: Any = unpadded(column)
     ragged = isinstance(rows, Ragged)
     values = rows.values if ragged else rows
     try:
         name.encode()
+        if isinstance(column, PaddedArrays):
+            return ColumnSpec(Tensor(column.arrays[0].dtype.name, column.shape, pad=column.pad))
         found = (
             _of_objects(values, ragged) if values.dtype.hasobject else _of_numbers(values, ragged)
         )

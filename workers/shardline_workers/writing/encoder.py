@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 from msgspec import json
 
-from shardline_loader.data import Array, Padded, Ragged, offsets_of, runs, unpadded
+from shardline_loader.data import Array, Ragged, offsets_of, runs, unpadded
 from shardline_loader.errors import SchemaError
 from shardline_loader.native import _core
 from shardline_loader.tasks import MAX_RECORD_BYTES
@@ -27,7 +27,7 @@ from ..functions import as_plain
 from ..inference import spec_json
 from ..parsing import MAX_FEATURES
 from ..sources import frame, framing
-from .column_specs import ColumnSpec, spec_of
+from .column_specs import ColumnSpec, Padding, spec_of
 from .cutting import Block
 from .serialize import examples
 
@@ -43,7 +43,9 @@ class Encoder(Op):
                 f"the rows have {len(chunk.columns):,} columns, and a saved dataset can have "
                 f"{MAX_FEATURES:,}. Stack some of them in a transform."
             )
-        columns = {n: c if isinstance(c, Padded) else as_plain(c) for n, c in chunk.columns.items()}
+        columns = {
+            n: c if isinstance(c, Padding) else as_plain(c) for n, c in chunk.columns.items()
+        }
         found = {name: spec_of(name, column) for name, column in columns.items()}
         payloads = examples(
             {name: as_plain(unpadded(column)) for name, column in columns.items()},
