@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 from shardline_loader.errors import printable
 
 from ..chunk import Op
-from ..features import TEXT, FeatureSpec, Image, Steps, VarLen
+from ..features import TEXT, FeatureSpec, Image, Steps, Tensor, VarLen
 from ..functions import (
     AfterShuffle,
     ApplyOutputs,
@@ -20,6 +20,7 @@ from ..functions import (
     ColumnCall,
     FunctionCall,
     Outputs,
+    PadTensors,
     ProtectPadding,
     RowCalls,
     RowFunction,
@@ -88,7 +89,16 @@ def _ops(
         *applied(declared),
         *_transform_ops(transforms, range(place, len(transforms)), final, prefix),
         *applied(final),
+        *_tensor_padding(features, outputs, bool(transforms)),
     ]
+
+
+def _tensor_padding(
+    features: Mapping[str, FeatureSpec], outputs: Outputs, transformed: bool
+) -> list[tuple[str, Op]]:
+    tensors = {n: f for n, f in features.items() if isinstance(f, Tensor) and n not in outputs}
+    padded = {name: spec for name, spec in tensors.items() if spec.pad is not None}
+    return [("pad tensors", PadTensors(padded, transformed))] if padded else []
 
 
 def _list_spec(feature: FeatureSpec | None) -> VarLen:
