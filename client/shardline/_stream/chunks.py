@@ -1,8 +1,10 @@
 """Turns the chunks that workers return into references, and checks that they can share batches."""
 
-from shardline_loader.data import SPAN_BYTES, Array, Packed, Refs, difference
+from shardline_loader.data import SPAN_BYTES, Array, Packed, Refs, declaration, difference
 from shardline_loader.errors import Error, Fault, TransformError
 from shardline_loader.tasks import ChunkHeader
+
+_ANY_DECLARATION = "outputs={'name': sl.VarLen('int64')}"
 
 
 class ChunkOpener:
@@ -26,11 +28,12 @@ class ChunkOpener:
             self.uncounted_bytes = spans // 2
         assert first.layout is not None
         if header.layout != first.layout:
+            outputs = declaration(first.layout, header.layout)
             raise TransformError(
                 f"{first.where} and {header.where} can't share a batch: "
                 f"{difference(first.layout, header.layout) or 'their containers differ'}. "
                 "Make the transform's results alike, or declare them with outputs=, such as "
-                "outputs={'name': sl.VarLen('int64')}."
+                f"{outputs or _ANY_DECLARATION}."
             )
         count = sum(header.rows) - len(header.holes)
         return Refs.of(Packed(first.layout, first.names, count, *arrays), header.holes)
