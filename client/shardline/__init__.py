@@ -35,6 +35,7 @@ from ._frameworks import to_torch
 from ._loader import Loader
 from ._options import Options
 from ._save import save
+from ._statistics import statistics as _statistics_of
 
 __all__ = [
     "AfterShuffle",
@@ -66,4 +67,5 @@ __all__ = [
     "to_torch",
 ]
 
+Dataset._statistics = _statistics_of
 _publish(__name__)

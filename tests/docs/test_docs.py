@@ -47,6 +47,7 @@ PRINTED = {
     "docs/migrating.md": ["done"],
     "docs/saving.md": [r"2 \(2, 5\)"],
     "docs/sources.md": [r"\(3, 32, 32\)", r"\{'label': \['cat', 'dog'\]\}"],
+    "docs/statistics.md": [r"60 \[ ?9\.5 +1\. *\]"],
     "docs/storage.md": [r"\(32,\)"],
     "docs/subsets.md": ["100 7", "2", r"\[90 91 92 93\]"],
     "docs/transforms.md": [r"\[7\d 2\d\]"],

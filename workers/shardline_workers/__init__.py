@@ -8,5 +8,5 @@
   `worker/` is the process that does so, and `supervisor/` manages those processes.
 
 `dataset.py` has the public Dataset, which describes all of this, and `browsing.py` reads one
-without workers. `writing/` writes shards.
+without workers. `writing/` writes shards, and `statistics/` describes columns.
 """

@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import cached_property
 from itertools import islice, pairwise
 from numbers import Real
-from typing import Any, Self, TypeAlias, overload
+from typing import Any, ClassVar, Self, TypeAlias, overload
 
 from shardline_loader.checks import whole_number
 from shardline_loader.plan import Purpose, derive
@@ -19,8 +19,8 @@ from shardline_loader.shards import Choice, RandomPart, describe
 
 from .browsing import Browser
 from .chunk import Op
-from .features import Features, FeatureSpec, Fixed, Image, Parse, Raw, VarLen
-from .functions import AfterShuffle, Batched, Map, Outputs, RowFunction
+from .features import Features, FeatureSpec, Image, Parse, Raw
+from .functions import AfterShuffle, Batched, Declaration, Map, RowFunction, as_output
 from .packing import Pack
 from .pipeline import Parser, Pipeline
 from .sources import (
@@ -33,6 +33,7 @@ from .sources import (
     TFRecords,
     list_images,
 )
+from .statistics import Statistics
 from .storage import Files, as_patterns
 
 Transform: TypeAlias = Op | RowFunction | Batched | Callable[..., Any]
@@ -54,8 +55,8 @@ class Dataset:
             are inferred from TFDS metadata or from a sample of the records.
         transform: An op or a function, or a list of them, applied in order on the workers. A plain
             function takes a row, which is a dict of columns, and returns a row.
-        outputs: A dict of column names to specs, for the transforms' results that are ragged or
-            padded.
+        outputs: A dict of column names to specs, for the transforms' results that vary in
+            shape or are padded.
         split: The split to read when `files` is one folder: a name such as "train", or slices and
             sums as in TensorFlow Datasets, such as "train[:95%]+validation".
         partial: Whether to accept a set of shards named `-of-N` in which some are missing or
@@ -70,13 +71,15 @@ class Dataset:
         (3, [5, 6, 7])
     """
 
+    _statistics: ClassVar[Callable[..., Statistics]]  # set by the client, since it needs a Loader
+
     def __init__(
         self,
         files: Files,
         features: Mapping[str, FeatureSpec] | None = None,
         *,
         transform: Transforms = (),
-        outputs: Outputs | None = None,
+        outputs: Mapping[str, Declaration] | None = None,
         split: str | None = None,
         partial: bool = False,
     ) -> None:
@@ -91,7 +94,7 @@ class Dataset:
         source: Source,
         features: Mapping[str, FeatureSpec],
         transform: Transforms = (),
-        outputs: Outputs | None = None,
+        outputs: Mapping[str, Declaration] | None = None,
         parser: Parser | None = None,
     ) -> Self:
         """Make a dataset of any source. Without a parser, `features` only describes its columns."""
@@ -105,7 +108,7 @@ class Dataset:
         files: Files,
         *,
         transform: Transforms = (),
-        outputs: Outputs | None = None,
+        outputs: Mapping[str, Declaration] | None = None,
         partial: bool = False,
     ) -> Self:
         """Read TFRecord files without parsing them. Each record is bytes in the column "record".
@@ -131,7 +134,7 @@ class Dataset:
         footer_bytes: int = 0,
         *,
         transform: Transforms = (),
-        outputs: Outputs | None = None,
+        outputs: Mapping[str, Declaration] | None = None,
         partial: bool = False,
     ) -> Self:
         """Read binary files whose records all have the same size, such as those of CIFAR-10.
@@ -169,7 +172,7 @@ class Dataset:
         *,
         image: Image | None = None,
         transform: Transforms = (),
-        outputs: Outputs | None = None,
+        outputs: Mapping[str, Declaration] | None = None,
     ) -> Self:
         """Read local image files into the column "image", and their labels into "label".
 
@@ -205,7 +208,7 @@ class Dataset:
         columns: Mapping[str, Any],
         *,
         transform: Transforms = (),
-        outputs: Outputs | None = None,
+        outputs: Mapping[str, Declaration] | None = None,
     ) -> Self:
         """Make a dataset of arrays, with one row for each index of their first axis.
 
@@ -262,6 +265,39 @@ class Dataset:
         key = derive(seed % 2**64, Purpose.SPLIT, len(self._pipeline.choices))
         keys = tuple(derive(key, number) for number in range(len(own)))
         return [self._narrowed(RandomPart(own, number, seed, keys)) for number in range(len(own))]
+
+    def statistics(
+        self,
+        columns: str | Iterable[str],
+        *,
+        workers: int | None = None,
+        address: str | None = None,
+        auth_key: Any = None,
+        options: Any = None,
+        skip_errors: int = 0,
+    ) -> Statistics:
+        """Compute statistics for each dimension of some columns, on the workers.
+
+        They describe the features before any transform, so that transforms can be built from them.
+        They cover this whole dataset, on any rank: all rows of a fixed column, all items or steps
+        of a ragged or padded one, and all pixels of an image. No other column is decoded.
+
+        Returns a dict for each column. It has the "count", and as float64 the "mean", "std" (of the
+        population), "min", "max", and the 1st and 99th percentiles "q01" and "q99". A record with
+        a NaN or an infinity is bad, and a column without values is an error.
+
+        Args:
+            columns: A column's name, or a list of them.
+            workers, address, auth_key, options, skip_errors: As in `Loader`.
+
+        Example:
+            >>> dataset = sl.Dataset.from_arrays({"x": [[0, 10], [2, 30]]})
+            >>> x = dataset.statistics(["x"], workers=0)["x"]
+            >>> ops.Normalize("x", mean=x["mean"], std=x["std"])
+            Normalize('x', mean=[1.0, 20.0], std=[1.0, 10.0])
+        """
+        service = {"workers": workers, "address": address, "auth_key": auth_key}
+        return self._statistics(columns, options=options, skip_errors=skip_errors, **service)
 
     def __len__(self) -> int:
         """The number of records. The first call counts them in this process."""
@@ -436,7 +472,7 @@ def _pipeline(
     source: Source,
     features: Mapping[str, FeatureSpec] | None,
     transform: Transforms,
-    outputs: Outputs | None,
+    outputs: Mapping[str, Declaration] | None,
     parser: Parser | None,
 ) -> Pipeline:
     # A string, a dict or a set is not taken as a list of transforms. A set's order differs from run
@@ -445,5 +481,5 @@ def _pipeline(
     listed = transform if isinstance(transform, Iterable) and not single else [transform]
     transforms = tuple(map(_transform, listed))
     _check_order(transforms)
-    declared = _specs("outputs", outputs or {}, Fixed | VarLen)
+    declared = {n: as_output(s) for n, s in _specs("outputs", outputs or {}, Declaration).items()}
     return Pipeline(source, features, transforms, declared, parser)

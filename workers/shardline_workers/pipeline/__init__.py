@@ -7,8 +7,8 @@
 """
 
 from . import handover, pickling
-from .compile import Parser
+from .compile import Parser, Stage, stages
 from .pickling import publish
 from .processing import Pipeline
 
-__all__ = ["Parser", "Pipeline", "handover", "pickling", "publish"]
+__all__ = ["Parser", "Pipeline", "Stage", "handover", "pickling", "publish", "stages"]
