@@ -13,7 +13,7 @@
 """
 
 from . import object_codec
-from .arrays import Array, Ints, as_array, contiguous_rows, objects, offsets_of, runs
+from .arrays import Array, Ints, as_array, contiguous_rows, objects, offsets_of, pad_into, runs
 from .batches import (
     Batches,
     BatchesHeader,
@@ -28,6 +28,7 @@ from .columns import (
     Marked,
     Overlapping,
     Padded,
+    PaddedArrays,
     Picked,
     Scaled,
     Spans,
@@ -39,7 +40,7 @@ from .columns import (
 )
 from .encode import Allocate, Packed, pack, private_bytes
 from .gather import Unpacker, lengths_of, repack, row_sizes, stored_bytes, unpack, unpack_spans
-from .layout import SPAN_BYTES, ColumnLayout, Layout, difference
+from .layout import SPAN_BYTES, ColumnLayout, Layout, declaration, difference
 from .ragged import Ragged, Side, item_mask, left_or_right
 from .refs import Refs
 
@@ -57,6 +58,7 @@ __all__ = [
     "Overlapping",
     "Packed",
     "Padded",
+    "PaddedArrays",
     "Picked",
     "Ragged",
     "Refs",
@@ -68,6 +70,7 @@ __all__ = [
     "as_array",
     "concatenate",
     "contiguous_rows",
+    "declaration",
     "decode_batches",
     "difference",
     "encode_batches",
@@ -80,6 +83,7 @@ __all__ = [
     "objects",
     "offsets_of",
     "pack",
+    "pad_into",
     "padded_like",
     "private_bytes",
     "repack",

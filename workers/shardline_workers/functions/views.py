@@ -12,6 +12,7 @@ from shardline_loader.data import (
     Column,
     Marked,
     Padded,
+    PaddedArrays,
     Picked,
     Ragged,
     Scaled,
@@ -31,7 +32,7 @@ def as_plain(column: Column) -> Array | Ragged:
     A column that is padded to the batch's longest row stays ragged, since there is no batch yet.
     """
     match column:
-        case Marked(rows):
+        case Marked(rows) | PaddedArrays(rows):
             return rows
         case Scaled():
             return column.widened()
