@@ -12,7 +12,7 @@ def require(module: str, extra: str) -> Any:
     """Import `module`, or raise an Error that tells the user to install `extra`."""
     try:
         return importlib.import_module(module)
-    except ImportError as error:
+    except (ImportError, OSError) as error:  # the latter if its shared library is missing
         raise Error(
             f"this needs Shardline's '{extra}' extra ({error}). "
             f'In its source folder, run: pip install ".[{extra}]"'
