@@ -25,7 +25,8 @@ class Image(PrintedAsCode, FeatureSpec):
     The formats are JPEG, PNG, BMP, GIF, WebP, TIFF and PPM.
 
     Args:
-        channels: 1 (grey), 3 (RGB) or 4 (RGBA). Images are converted to this.
+        channels: 1 (grey), 2 (grey and alpha), 3 (RGB) or 4 (RGBA). Images are converted to this.
+            With None, each keeps its own.
         shape: The (height, width) that every image must have, which makes a batch one array. With
             None, a batch is an object array of images, unless an op gives them one size.
         dtype: "uint8", "uint16" for 16-bit images, or "float32" for floats stored in a TIFF or in a
@@ -39,7 +40,7 @@ class Image(PrintedAsCode, FeatureSpec):
         (2, 4, 3)
     """
 
-    channels: int = 3
+    channels: int | None = 3
     shape: Any = None
     _: KW_ONLY
     dtype: Any = "uint8"
@@ -49,9 +50,12 @@ class Image(PrintedAsCode, FeatureSpec):
 
     def __post_init__(self) -> None:
         self._set(dtype=np.dtype(self.dtype).name, key=feature_key(self.key))
-        self._set(channels=whole_number("channels", self.channels))
-        if self.channels not in (1, 3, 4):
-            raise ValueError(f"channels must be 1, 3 or 4, not {self.channels!r}")
+        if self.channels is not None:
+            self._set(channels=whole_number("channels", self.channels))
+        elif self.shape is not None:
+            raise ValueError("an Image with a shape needs a number of channels")
+        if self.channels not in (1, 2, 3, 4, None):
+            raise ValueError(f"channels must be 1, 2, 3, 4 or None, not {self.channels!r}")
         if self.dtype not in ("uint8", "uint16") and (self.dtype, self.channels) != ("float32", 1):
             raise ValueError("an Image's dtype is uint8, uint16 or, with channels=1, float32")
         if self.shape is not None:
@@ -62,6 +66,11 @@ class Image(PrintedAsCode, FeatureSpec):
                     f"with channels={self.channels}, not {self.shape!r}"
                 )
             self._set(shape=shape[:2])
+
+    @property
+    def _pixel_bytes(self) -> int:
+        """The most that one decoded pixel takes."""
+        return (self.channels or 4) * int(np.dtype(self.dtype).itemsize)
 
     def _decode(self, lists: ValueLists) -> Column:
         spans = lists.single_values("Image")
@@ -119,20 +128,19 @@ class EncodedImages(Spans):
 
     def reserve(self, chunk: Chunk, pixels: int) -> None:
         """Check the memory limit before decoding, since a small file can hold many pixels."""
-        pixel_bytes = self.spec.channels * np.dtype(self.spec.dtype).itemsize
-        chunk.records.reserve(self.key, pixels * pixel_bytes)
+        chunk.records.reserve(self.key, pixels * self.spec._pixel_bytes)
 
     def decoded(self, chunk: Chunk) -> Array:
         """Decode all images whole: into one array, or an object array if sizes may vary."""
-        spec = self.spec
+        spec, channels = self.spec, self.spec.channels or 3  # with None, only for a bad row
         decoders = self.decoders(chunk)
         if spec.shape is None:
             self.reserve(chunk, sum(each.height * each.width for each in decoders.values()))
-            blank = np.zeros((1, 1, 1, spec.channels), spec.dtype)
+            blank = np.zeros((1, 1, 1, channels), spec.dtype)
             images = varying_image_column([blank[0]] * len(self), blank[:0])
         else:
             self.reserve(chunk, len(self) * spec.shape[0] * spec.shape[1])
-            images = np.zeros((len(self), *spec.shape, spec.channels), spec.dtype)
+            images = np.zeros((len(self), *spec.shape, channels), spec.dtype)
 
         def decode(row: int) -> None:
             images[row] = decoders[row].decode()

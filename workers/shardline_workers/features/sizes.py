@@ -19,6 +19,6 @@ def declared_bytes(spec: FeatureSpec) -> int:
     if isinstance(spec, VarLen):
         shape.append(0 if spec.pad is None else spec.length or 0)
     if isinstance(spec, Image):
-        shape.append(spec.channels)
+        shape.append(spec.channels or 4)
     dtype = {"bytes": "O", "str": "O", "bfloat16": "float32"}.get(spec.dtype, spec.dtype)
     return math.prod(shape) * int(np.dtype(dtype).itemsize)

@@ -38,20 +38,25 @@ class Box(NamedTuple):
 class ImageDecoder:
     """Reads an image's header for its `height` and `width`, and decodes its pixels on request.
 
-    Raises BadImage if the image is damaged, unsupported, or has more than `max_pixels`.
+    Raises BadImage if the image is damaged, unsupported, or has more than `max_pixels`. With
+    `channels=None`, the image keeps its own.
     """
 
-    def __init__(self, data: Any, channels: int, dtype: str, max_pixels: int) -> None:
-        self._data, self._channels, self._dtype = data, channels, dtype
+    def __init__(self, data: Any, channels: int | None, dtype: str, max_pixels: int) -> None:
+        self._data, self._dtype = data, dtype
         self._is_jpeg = bytes(data[:2]) == b"\xff\xd8"
         self._space = None  # the colour space, if simplejpeg can read the header
         if self._is_jpeg and (header := self._jpeg_header()):
             self.height, self.width, self._space, _ = header
-        self._fast = dtype == "uint8" and self._space not in (None, "CMYK", "YCCK")
+        self._fast = (
+            dtype == "uint8" and channels != 2 and self._space not in (None, "CMYK", "YCCK")
+        )
         self._grey = self._space == "Gray"  # by its header
+        self._channels = channels or (1 if self._grey else 3)
         if not self._fast:
             image = with_pillow.opened(self._data)
             (self.width, self.height), self._grey = image.size, image.mode in _GREY_MODES
+            self._channels = channels or with_pillow.stored_channels(image, self._data)
         if self.height * self.width > max_pixels:
             raise BadImage(
                 f"has {self.width:,} by {self.height:,} pixels, and the limit is {max_pixels:,}. "

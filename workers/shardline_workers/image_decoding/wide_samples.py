@@ -54,15 +54,15 @@ def colours(pixels: Array) -> Array:
 
 
 def with_channels(pixels: Array, channels: int) -> Array:
-    """Convert uint16 pixels to 1, 3 or 4 channels, as Pillow does for 8-bit ones."""
+    """Convert uint16 pixels to 1 to 4 channels, as Pillow does for 8-bit ones."""
     colour = colours(pixels)
     if channels == 1:
         grey = colour if colour.shape[-1] == 1 else (colour @ _LUMA[:, None] + 2**15) >> 16
         return np.ascontiguousarray(grey, np.uint16)
-    result = np.full((*pixels.shape[:2], channels), 2**16 - 1, np.uint16)
-    result[..., :3] = colour
-    if channels == 4 and pixels.shape != colour.shape:
-        result[..., 3] = pixels[..., -1]
+    result = np.empty((*pixels.shape[:2], channels), np.uint16)
+    result[..., :3] = with_channels(pixels, 1) if channels == 2 else colour
+    if channels != 3:
+        result[..., -1] = 2**16 - 1 if pixels.shape == colour.shape else pixels[..., -1]
     return result
 
 

@@ -14,9 +14,10 @@ from . import tiff_layouts, wide_samples
 
 # Only some of Pillow's formats, since for others it runs external programs.
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "WEBP", "TIFF", "PPM")
-_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+_MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 _SNIFF_BYTES = 1024  # enough to recognize a file that is not an image
 _TWELVE_BITS = 2**12
+_PNG_COLOUR_TYPE_AT, _PNG_GREY_AND_ALPHA = 25, 4
 _DECODE_IT_YOURSELF = (
     "Decode it in a transform, with a library such as tifffile: read the feature with "
     "sl.Fixed('bytes'), or give the files' paths to Dataset.from_arrays."
@@ -50,6 +51,15 @@ def opened(data: Any) -> Any:
             f"is in no known format: it starts with {bytes(data[:16])!r}. "
             "Use sl.Raw for raw pixels, or sl.Fixed('bytes')."
         ) from None
+
+
+def stored_channels(image: Any, data: Any) -> int:
+    """The number of channels that holds all of the opened image's colours and transparency."""
+    if image.format == "PNG" and data[_PNG_COLOUR_TYPE_AT] == _PNG_GREY_AND_ALPHA:
+        return 2  # Pillow opens one of 16 bits as RGBA
+    if image.mode == "P":
+        return 4 if "transparency" in image.info else 3
+    return 3 if image.mode == "CMYK" else len(image.getbands())
 
 
 def decode(data: Any, channels: int, dtype: str) -> Array:

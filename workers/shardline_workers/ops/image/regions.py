@@ -60,7 +60,9 @@ class Images(ABC):
 def images_of(column: Column, chunk: Chunk, user: object) -> Images:
     """Wrap the column in the right kind of Images. `user` is the op that errors name."""
     if isinstance(column, EncodedImages):
-        return _EncodedImages(column, chunk)
+        if column.spec.channels:
+            return _EncodedImages(column, chunk)
+        column = column.decoded(chunk)
     if (template := image_template(column)) is not None:
         return _NoImages(template, user)
     if isinstance(column, np.ndarray) and column.dtype == object and column.ndim == 1:
@@ -162,6 +164,7 @@ class _EncodedImages(Images):
 
     def render(self, regions: Regions) -> Array:
         spec, count = self._column.spec, len(self._column)
+        assert spec.channels
         if isinstance(regions.size, tuple):
             new = np.zeros if regions.may_pad else np.empty  # a bad image's row is dropped
             images = new((count, *regions.size_of(0), spec.channels), spec.dtype)
