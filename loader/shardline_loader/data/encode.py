@@ -144,5 +144,5 @@ def _object_parts(rows: Column) -> tuple[Ints, Array]:
     else:
         assert isinstance(rows, np.ndarray)
         items = (rows if rows.ndim == 1 else rows.reshape(len(rows), -1)).tolist()
-    encoded = list(map(object_codec.encode, items))
+    encoded = object_codec.encode_each(items)
     return offsets_of(list(map(len, encoded))), np.frombuffer(b"".join(encoded), np.uint8)

@@ -10,7 +10,7 @@ from msgspec import Meta, msgpack
 
 from .arrays import Ints
 
-_ARRAY = 1
+_ARRAY, _SURROGATES = 1, 2
 _Dtype = Annotated[str, Meta(pattern=r"\A[<>|](b1|[iu][1248]|f(2|4|8|16)|c(8|16|32))\Z")]
 _decode_parts = msgpack.Decoder(tuple[_Dtype, tuple[int, ...], bytearray]).decode
 
@@ -25,7 +25,33 @@ def _encode_other(value: Any) -> Any:
     return msgpack.Ext(_ARRAY, encode((value.dtype.str, value.shape, value.tobytes())))
 
 
-def _decode_array(_: int, data: memoryview) -> Any:
+def _without_surrogates(value: Any) -> Any:
+    """Wrap the text that msgpack refuses, which stands for bytes that were not UTF-8."""
+    if isinstance(value, list):
+        return list(map(_without_surrogates, value))
+    if isinstance(value, str) and not value.isascii():
+        return msgpack.Ext(_SURROGATES, str.encode(value, errors="surrogatepass"))
+    return value
+
+
+def encode(value: Any) -> bytes:
+    try:
+        return _encode(value)
+    except UnicodeEncodeError:
+        return _encode(_without_surrogates(value))
+
+
+def encode_each(values: list[Any]) -> list[bytes]:
+    """Like `encode` on each value, but as a rule without a Python call for each."""
+    try:
+        return list(map(_encode, values))
+    except UnicodeEncodeError:
+        return list(map(encode, values))
+
+
+def _decode_other(code: int, data: memoryview) -> Any:
+    if code == _SURROGATES:
+        return str(data, errors="surrogatepass")
     dtype, shape, content = _decode_parts(data)
     return np.frombuffer(content, dtype).reshape(shape)
 
@@ -41,5 +67,5 @@ def contents_sizes(sizes: Ints) -> Ints:
     return contents
 
 
-encode = msgpack.Encoder(enc_hook=_encode_other).encode
-decode = msgpack.Decoder(ext_hook=_decode_array).decode
+_encode = msgpack.Encoder(enc_hook=_encode_other).encode
+decode = msgpack.Decoder(ext_hook=_decode_other).decode

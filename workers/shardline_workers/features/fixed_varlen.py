@@ -35,6 +35,7 @@ from .base import FeatureSpec
 from .value_lists import ValueLists
 
 TEXT = ("bytes", "str")
+ESCAPED = "surrogateescape"
 
 
 def arrays_as_items(arrays: list[Array]) -> Array:
@@ -47,10 +48,13 @@ class _Values(PrintedAsCode, FeatureSpec):
 
     dtype: str
     shape: tuple[int, ...]
+    errors: str
 
     def __post_init__(self) -> None:
         self._set(dtype=value_dtype(self.dtype), shape=shape_of(self.shape))
         self._set(key=feature_key(self.key))
+        if self.errors not in ("strict", ESCAPED):
+            raise ValueError(f"errors must be 'strict' or {ESCAPED!r}, not {self.errors!r}")
 
     @property
     def _kind(self) -> int:
@@ -99,12 +103,15 @@ class _Values(PrintedAsCode, FeatureSpec):
         texts = []
         for number, item in enumerate(items):
             try:
-                texts.append(item.decode())
+                texts.append(item.decode(errors=self.errors))
             except UnicodeDecodeError:
                 texts.append("")
                 lists.reject(
                     lists.rows_of(np.array([number])),
-                    lambda _: f"is not UTF-8 text. Use {self._code(lists, dtype='bytes')}.",
+                    lambda _: (
+                        f"is not UTF-8 text. Use {self._code(lists, dtype='bytes')}, or "
+                        f"{self._code(lists, errors=ESCAPED)}."
+                    ),
                 )
         return texts
 
@@ -122,6 +129,8 @@ class Fixed(_Values):
         shape: The shape of one record's values. The default is a single value.
         default: The value to use if the key is missing, has no list, or has an empty one. With
             None, such a record is an error.
+        errors: For "str", what to do with bytes that are not UTF-8, as in `bytes.decode`: "strict"
+            makes the record an error, and "surrogateescape" keeps them.
         key: The record's key to read. Defaults to the column's name.
 
     Example:
@@ -137,6 +146,7 @@ class Fixed(_Values):
     shape: Any = ()
     default: Any = None
     _: KW_ONLY
+    errors: str = "strict"
     key: str | None = None
 
     def __post_init__(self) -> None:
@@ -207,6 +217,7 @@ class VarLen(_Values):
         truncate: Whether to cut off a row that is longer than `length`. Otherwise it is an error.
         side: The end of a row to pad and to truncate. "left" puts the padding before the items,
             and keeps the last items of a row that is too long.
+        errors: For "str", what to do with bytes that are not UTF-8, as in `Fixed`.
         key: The record's key to read. Defaults to the column's name.
 
     Example:
@@ -227,6 +238,7 @@ class VarLen(_Values):
     truncate: bool = False
     _: KW_ONLY
     side: Side = "right"
+    errors: str = "strict"
     key: str | None = None
 
     _width = None

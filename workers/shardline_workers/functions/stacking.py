@@ -271,7 +271,7 @@ def _boxed(item: Any) -> bytes | str | Array:
     if type(item) is np.ndarray and item.dtype.kind in _NUMBERS and item.dtype.isnative:
         return item
     if isinstance(item, str):
-        return str.encode(item).decode()
+        return str.encode(item, errors="surrogatepass").decode(errors="surrogatepass")
     if isinstance(item, bytes):
         return item if type(item) is bytes else memoryview(item).tobytes()
     raise TypeError(item)
