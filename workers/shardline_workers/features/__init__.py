@@ -1,8 +1,9 @@
 """Feature specs, each of which turns one key of an Example into a column.
 
-The specs are in `fixed_varlen.py` (Fixed, VarLen), `raw.py`, `image.py`, `tensor.py` and
-`steps.py`. `parse.py` is the pipeline stage that runs the parser, and passes each spec its key's
-values as `ValueLists` (`value_lists.py`). `sizes.py` estimates a spec's memory.
+The specs are in `fixed_varlen.py` (Fixed, VarLen), `raw.py`, `image.py`, `audio.py` (with
+`audio_files.py`), `tensor.py` (with `flat_tensors.py`) and `steps.py` (with `nested.py`).
+`parse.py` is the pipeline stage that runs the parser, and passes each spec its key's values as
+`ValueLists` (`value_lists.py`). `sizes.py` estimates a spec's memory.
 
 To add a spec, write a frozen dataclass of `PrintedAsCode` and `FeatureSpec` (`base.py`) in a new
 file. Set `_kind` and `_width` to say which list to parse, and write `_decode`, which returns the
@@ -10,17 +11,24 @@ column and reports bad records with `ValueLists.reject`. Export it here and from
 `shardline/__init__.py`. docs/extending.md has an example.
 """
 
+from .audio import Audio
+from .audio_files import BadAudio, open_audio
 from .base import Features, FeatureSpec
-from .fixed_varlen import TEXT, Fixed, VarLen
+from .fixed_varlen import ESCAPED, TEXT, Fixed, VarLen
 from .image import EncodedImages, Image
+from .nested import FLAT_VALUES
 from .padded_raw import PaddedRaw
 from .parse import Parse
 from .raw import Raw
-from .steps import Steps
+from .steps import Steps, innermost
 from .tensor import Tensor, describe_tensor, filled_bytes, serialize_tensor
 
 __all__ = [
+    "ESCAPED",
+    "FLAT_VALUES",
     "TEXT",
+    "Audio",
+    "BadAudio",
     "EncodedImages",
     "FeatureSpec",
     "Features",
@@ -34,5 +42,7 @@ __all__ = [
     "VarLen",
     "describe_tensor",
     "filled_bytes",
+    "innermost",
+    "open_audio",
     "serialize_tensor",
 ]

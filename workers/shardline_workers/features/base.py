@@ -35,6 +35,10 @@ class FeatureSpec(ABC):
         """The record's key to read for the column `name`."""
         return name if self.key is None else self.key
 
+    def _other_keys(self, name: str) -> list[str]:
+        """The int64 keys that `_decode` reads by itself, which are then not reported as unread."""
+        return []
+
     @property
     def _optional(self) -> bool:
         """Whether a record may lack the key."""

@@ -17,6 +17,7 @@ from shardline_loader.errors import SchemaError
 from ..chunk import RECORD, Chunk, Op
 from ..parsing import (
     BYTES,
+    INT64,
     KIND_DTYPES,
     MAX_FEATURES,
     UNSET,
@@ -30,6 +31,7 @@ from ..parsing import (
 )
 from .base import FeatureSpec
 from .image import GreyImage, Image
+from .nested import length_keys
 from .sizes import declared_bytes
 from .steps import Steps
 from .value_lists import ValueLists
@@ -84,6 +86,10 @@ class Parse(Op):
         for _, feature, key, kind, width, _ in self._requests:
             stated = declared_bytes(feature) if width else 0
             self._row_bytes[key] += max(stated, (width or 1) * value_bytes(kind))
+        # Keys that belong to a feature without being its own, and must not be reported as unread.
+        others = [key for name, f in features.items() for key in f._other_keys(name)]
+        own = [request.key for request in self._requests]
+        self._other_keys = others + [each for key in own + others for each in length_keys(key)]
         self._varying = [n for n, request in enumerate(self._requests) if request.width is None]
         # Scalars share one structured array in a packed row's order, so packing takes one copy.
         scalars = [w for w in self._requests if w.width == 1 and w.kind != BYTES]
@@ -108,7 +114,8 @@ class Parse(Op):
             values.append(scalars[field] if field else allocate(kind, rows, width or 0))
             requests.append((key.encode(), kind, width or 0, values[-1]))
         others = OtherKeys.allocate(rows) if self._inferred else None
-        counts = parse(records, requests, others)
+        requests += [(key.encode(), INT64, 0, allocate(INT64, rows, 0)) for key in self._other_keys]
+        counts = parse(records, requests, others)[:, : len(self._requests)]
         absent = self._absent(counts)
         chunk.records.parsed_keys = ParsedKeys.of(records, chunk.origins, absent, others)
         offsets = self._read_varying(records, counts, values)

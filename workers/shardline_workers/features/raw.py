@@ -103,11 +103,11 @@ class Raw(PrintedAsCode, FeatureSpec):
 
     def _readers(self, lists: ValueLists) -> list["Raw"]:
         """The Raw specs that read the same value, this one included."""
-        return [
+        return [self] + [
             other
             for name, other in lists.siblings.items()
             if isinstance(other, Raw) and other.compression == self.compression
-            if other._key(name) == lists.key
+            if name != lists.name and other._key(name) == lists.key
         ]
 
     def _advice(self, lists: ValueLists, value: Array) -> str:

@@ -16,6 +16,8 @@ from shardline_loader.data import Array, Column, Padded, Ragged, concatenate, of
 
 from ..parsing import ABSENT, IN_STEPS, KIND_DTYPES, MALFORMED, UNSET, native_parser
 from ..printed_as_code import PrintedAsCode
+from . import nested
+from .audio import Audio
 from .base import FeatureSpec
 from .fixed_varlen import Fixed, VarLen, arrays_as_items
 from .image import EncodedImages, Image
@@ -34,7 +36,8 @@ class Steps(PrintedAsCode, FeatureSpec):
     size come as an object array of arrays.
 
     Args:
-        spec: How to read one step: a Fixed, VarLen, Raw, Image or Tensor.
+        spec: How to read one step: a Fixed, VarLen, Raw, Image, Audio or Tensor. Another Steps
+            reads sequences within sequences, as TFDS stores them.
         key: The record's key to read. Defaults to the key of `spec`, or else the column's name.
 
     Example:
@@ -53,8 +56,8 @@ class Steps(PrintedAsCode, FeatureSpec):
 
     def __post_init__(self) -> None:
         spec, key = self.spec, feature_key(self.key)
-        if not isinstance(spec, Fixed | VarLen | Raw | Image | Tensor):
-            raise TypeError(f"Steps takes a Fixed, VarLen, Raw, Image or Tensor, not {spec!r}")
+        if not isinstance(spec, Fixed | VarLen | Raw | Image | Audio | Tensor | Steps):
+            raise TypeError(f"Steps takes a feature spec, such as Fixed or Image, not {spec!r}")
         if isinstance(spec, VarLen) and spec.pad is not None and spec.length is None:
             raise ValueError("within Steps, a VarLen with pad= needs a length")
         if key is not None and spec.key not in (None, key):
@@ -68,10 +71,26 @@ class Steps(PrintedAsCode, FeatureSpec):
     def _kind(self) -> int:
         return int(self.spec._kind)
 
+    @property
+    def _levels(self) -> int:
+        return 1 + (self.spec._levels if isinstance(self.spec, Steps) else 0)
+
+    def _key(self, name: str) -> str:
+        key = innermost(self)._key(super()._key(name))
+        return key + nested.FLAT_VALUES if self._levels > 1 else key
+
+    def _other_keys(self, name: str) -> list[str]:
+        keys = innermost(self)._other_keys(super()._key(name))
+        return [key + nested.FLAT_VALUES for key in keys] if self._levels > 1 else keys
+
     def _check(self, lists: ValueLists) -> None:
         """Do nothing: `_decode` checks the records, once it knows which form each one uses."""
 
     def _decode(self, lists: ValueLists) -> Column:
+        if self._levels > 1:
+            items = Steps(innermost(self))._decode(lists)
+            assert isinstance(items, Ragged)
+            return nested.grouped(items, lists, self._levels)
         lengths, counts, values = self._steps(lists)
         rows = np.repeat(np.arange(len(lengths)), lengths)
         offsets, width = values.offsets, self.spec._width
@@ -165,6 +184,11 @@ class Steps(PrintedAsCode, FeatureSpec):
         return held // width if width else np.zeros_like(held)
 
 
+def innermost(spec: FeatureSpec) -> FeatureSpec:
+    """The spec itself, or for Steps, that of the innermost steps."""
+    return innermost(spec.spec) if isinstance(spec, Steps) else spec
+
+
 def _dense(lists: ValueLists, steps: Ragged, width: int) -> Array:
     """Lay out exactly `width` values per step, as the parser does per record. Bad steps get 0."""
     if (whole := steps.lengths == width).all():
@@ -194,7 +218,7 @@ def _frames(column: EncodedImages, steps: ValueLists) -> Array:
     """Decode the steps' images, within the memory limit of each record."""
     began, spec = perf_counter(), column.spec
     if spec.shape is None:  # then only the headers tell what a record will grow to
-        pixel = spec.channels * np.dtype(spec.dtype).itemsize
+        pixel = spec._pixel_bytes
         for row, decoder in column.decoders(steps.chunk).items():
             steps.try_reserve(row, decoder.height * decoder.width * pixel)
         bad = np.isin(steps.chunk.origins, list(steps.chunk.records.faults))

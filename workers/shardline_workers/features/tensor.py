@@ -1,7 +1,7 @@
-"""The Tensor spec, which reads a bytes value that holds a serialized TensorProto.
+"""The Tensor spec, which reads a serialized TensorProto, or flat values as TFDS stores them.
 
 If all of a chunk's tensors have the layout that TensorFlow writes, their contents are copied out in
-one call. Otherwise protobuf parses them one by one.
+one call. Otherwise protobuf parses them one by one. `flat_tensors.py` reshapes flat values.
 """
 
 import math
@@ -20,7 +20,9 @@ from ..chunk import MAX_GROWTH
 from ..parsing import BYTES, protos
 from ..printed_as_code import PrintedAsCode
 from .base import FeatureSpec
-from .fixed_varlen import TEXT, arrays_as_items
+from .fixed_varlen import TEXT, VarLen, arrays_as_items
+from .flat_tensors import SHAPE, VALUE, shaped
+from .raw import Raw
 from .value_lists import ValueLists
 
 
@@ -51,6 +53,8 @@ _TYPES = {
     "uint64": _Type(23, "uint64_val", "<u8", "<u8"),
 }
 _DTYPES = {known.code: dtype for dtype, known in _TYPES.items()}
+
+_ENCODINGS = ("proto", "list", "bytes", "zlib")
 
 _DTYPE_TAG, _CONTENT_TAG = b"\x08", b"\x22"
 
@@ -184,12 +188,15 @@ def _header(dtype: str, shape: tuple[int, ...], size: int) -> Array:
 
 @dataclass(frozen=True, repr=False)
 class Tensor(PrintedAsCode, FeatureSpec):
-    """Reads a serialized TensorProto, as written by `tf.io.serialize_tensor`.
+    """Reads a serialized TensorProto, as written by `tf.io.serialize_tensor`, or a TFDS tensor.
 
     Args:
         dtype: A NumPy dtype, "bytes" or "str" for strings, or "bfloat16", which is read as float32.
         shape: The tensor's shape, with None for a size that varies. If only the first size varies,
             a batch is a Ragged; if any other does, it is an object array of arrays.
+        encoding: "proto" for a TensorProto. The others are TFDS's, and store only the values:
+            "list" in the Example's own list, "bytes" raw in one value, and "zlib" compressed. If
+            several sizes vary, those read the keys "KEY/value" and "KEY/shape".
         key: The record's key to read. Defaults to the column's name.
 
     Example:
@@ -203,17 +210,61 @@ class Tensor(PrintedAsCode, FeatureSpec):
     dtype: Any
     shape: Any
     _: KW_ONLY
+    encoding: str = "proto"
     key: str | None = None
-
-    _kind, _width = BYTES, 1
 
     def __post_init__(self) -> None:
         dtype = getattr(self.dtype, "__name__", str(self.dtype))
         if dtype not in _TYPES:
             raise ValueError(f"{self.dtype!r} is no tensor dtype. Use one of {', '.join(_TYPES)}.")
         self._set(dtype=dtype, shape=open_shape_of(self.shape), key=feature_key(self.key))
+        if self.encoding not in _ENCODINGS:
+            raise ValueError(f"encoding must be one of {_ENCODINGS}, not {self.encoding!r}")
+        if self.encoding != "proto":
+            self._flat_spec()
+            if self.shape.count(None) == 1 and 0 in self.shape:
+                raise ValueError(f"the unknown size in {self.shape} can't be told from no values")
+
+    def _flat_spec(self) -> VarLen | Raw:
+        """The spec that reads the values, for any encoding but "proto"."""
+        if self.encoding == "list":
+            return VarLen("float32" if self.dtype == "bfloat16" else self.dtype)
+        if self.dtype in TEXT:
+            raise ValueError(f"encoding={self.encoding!r} is for numbers. Use encoding='list'.")
+        known, compression = _TYPES[self.dtype], "zlib" if self.encoding == "zlib" else None
+        if self.dtype.startswith("complex"):
+            return Raw(known.listed, (None, 2), compression=compression)
+        return Raw(known.stored, (None,), compression=compression)
+
+    @property
+    def _kind(self) -> int:
+        return self._flat_spec()._kind if self.encoding == "list" else BYTES
+
+    @property
+    def _width(self) -> int | None:
+        return None if self.encoding == "list" else 1
+
+    @property
+    def _stores_shape(self) -> bool:
+        return self.encoding != "proto" and bool(self.shape.count(None) > 1)
+
+    def _key(self, name: str) -> str:
+        return super()._key(name) + (VALUE if self._stores_shape else "")
+
+    def _other_keys(self, name: str) -> list[str]:
+        return [super()._key(name) + SHAPE] if self._stores_shape else []
 
     def _decode(self, lists: ValueLists) -> Column:
+        if self.encoding == "proto":
+            return self._decode_protos(lists)
+        flat = self._flat_spec()._decode(lists)
+        assert isinstance(flat, Ragged)
+        if self.encoding != "list":
+            stored = flat.values.reshape(-1).view(_TYPES[self.dtype].stored)
+            flat = Ragged(self._typed(stored), flat.offsets)
+        return shaped(flat, self.shape, lists)
+
+    def _decode_protos(self, lists: ValueLists) -> Column:
         spans, stored = lists.single_values("Tensor"), np.dtype(_TYPES[self.dtype].stored)
         if None not in self.shape and (gathered := self._gathered(spans, stored)) is not None:
             return self._typed(gathered)

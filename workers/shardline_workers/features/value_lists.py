@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from shardline_loader.data import Array, Ints, Spans, take
+from shardline_loader.data import Array, Ints, Ragged, Spans, take
 from shardline_loader.errors import SchemaError
 
 from ..chunk import Chunk
@@ -62,6 +62,11 @@ class ValueLists:
 
         self.reject(np.flatnonzero(self.counts != 1), describe)
         return self.spans()
+
+    def integers_of(self, key: str) -> Ragged:
+        """Parse another key's int64 list, once for each record that has rows here."""
+        firsts = np.unique(self.chunk.origins, return_index=True)[1]
+        return native_parser.integers(take(self.records, firsts), key)
 
     def reject(self, rows: Array, describe: Callable[[int], str]) -> None:
         """Mark these rows' records as bad.

@@ -71,6 +71,14 @@ def count(records: Spans, keys: Iterable[str]) -> Array:
     return parse(records, [(key.encode(), BYTES, 0, nothing) for key in keys])
 
 
+def integers(records: Spans, key: str) -> Ragged:
+    """Each record's int64 values of one key. Empty where it has none, or another kind of list."""
+    counts = parse(records, [(key.encode(), INT64, 0, allocate(INT64, len(records), 0))])
+    offsets = offsets_of(np.maximum(counts[:, 0], 0))
+    parse(records, [(key.encode(), INT64, offsets, values := allocate(INT64, offsets[-1], 1))])
+    return Ragged(flat(INT64, values), offsets)
+
+
 def has_key(counts: Array) -> Array:
     """A mask of the counts that show the key is present, as a list or as a feature list."""
     found: Array = (counts != ABSENT) & (counts != MALFORMED)

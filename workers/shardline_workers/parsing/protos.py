@@ -67,7 +67,7 @@ def _classes() -> Mapping[str, Any]:
 
     add(file.message_type.add(name="FeatureList"), "feature", 1, ".Feature", **many)
     add_map("FeatureLists", "steps", ".FeatureList")
-    # The context is left out: it is field 1, like an Example's features, and is read as such.
+    # The context is left out: it is field 1, like an Example's features, and is handled as such.
     add(file.message_type.add(name="SequenceExample"), "feature_lists", 2, ".FeatureLists")
 
     add(file.message_type.add(name="Dim"), "size", 1, "INT64")
