@@ -8,11 +8,11 @@ import numpy as np
 from shardline_loader.data import Array, Padded, Ragged, unpadded
 from shardline_loader.errors import SchemaError
 
-from ..features import FeatureSpec, Fixed, PaddedRaw, Raw, Steps, Tensor, VarLen
+from ..features import ESCAPED, FeatureSpec, Fixed, PaddedRaw, Raw, Steps, Tensor, VarLen
 
 # How much of an object column's type its rows have shown. A Ragged may have no items at all, and
-# an item may be an empty list.
-NO_ITEMS, NO_VALUES, KNOWN = range(3)
+# an item may be an empty list. One text with escaped bytes decides how all the others are read.
+NO_ITEMS, NO_VALUES, KNOWN, HAS_ESCAPES = range(4)
 
 
 class ColumnSpec(NamedTuple):
@@ -60,7 +60,10 @@ def _of_objects(values: Array, ragged: bool) -> ColumnSpec:
     items, shape = values.reshape(-1).tolist(), values.shape[1:]
     if not items or not isinstance(items[0], np.ndarray | list):
         dtype, evidence = _text_dtype(items), KNOWN if items else NO_ITEMS
-        return ColumnSpec((VarLen if ragged else Fixed)(dtype, shape), evidence)
+        kind = VarLen if ragged else Fixed
+        if dtype == "str" and _has_escapes(items):
+            return ColumnSpec(kind(dtype, shape, errors=ESCAPED), HAS_ESCAPES)
+        return ColumnSpec(kind(dtype, shape), evidence)
     if len(set(map(type, items))) > 1:
         raise _Unstorable("only some of its values are arrays. Make them alike")
     arrays = [np.array(item, object) if isinstance(item, list) else item for item in items]
@@ -75,6 +78,8 @@ def _of_objects(values: Array, ragged: bool) -> ColumnSpec:
     if dtype == "object":
         texts = [text for array in arrays for text in array.flat]
         dtype, evidence = _text_dtype(texts), KNOWN if texts else NO_VALUES
+        if dtype == "str" and _has_escapes(texts):
+            raise _Unstorable("its nested lists have text that is not UTF-8. Read it as bytes")
     tensor = Tensor(dtype, (None,) * axes)
     return ColumnSpec(Steps(tensor) if ragged else tensor, evidence)
 
@@ -88,6 +93,17 @@ def _text_dtype(items: list[Any]) -> str:
     raise _Unstorable(f"it holds {names}. Give it only bytes, or only text")
 
 
+def _has_escapes(texts: list[str]) -> bool:
+    """Whether any text has escaped bytes. Raises ValueError for other lone surrogates."""
+    joined = "".join(texts)
+    try:
+        joined.encode()
+    except UnicodeEncodeError:
+        joined.encode(errors=ESCAPED)
+        return True
+    return False
+
+
 def _padded(spec: FeatureSpec, column: Array | Ragged | Padded) -> FeatureSpec:
     """The spec with the column's padding settings, if it has any. A VarLen has the same fields."""
     if not isinstance(column, Padded):
@@ -98,7 +114,9 @@ def _padded(spec: FeatureSpec, column: Array | Ragged | Padded) -> FeatureSpec:
     values = column.rows.values
     if not values.dtype.hasobject:
         settings["pad"] = np.array(column.pad, values.dtype).item()
-    padding = VarLen(spec.dtype, values.shape[1:], **settings)
+    padding = VarLen(
+        spec.dtype, values.shape[1:], errors=getattr(spec, "errors", "strict"), **settings
+    )
     return (
         padding if isinstance(spec, VarLen) else PaddedRaw(spec.dtype, spec.shape, padding=padding)
     )

@@ -15,7 +15,7 @@ import numpy as np
 from shardline_loader.data import Array, Ints, Ragged, objects, offsets_of
 from shardline_loader.native import _core
 
-from ..features import FeatureSpec, Raw, Steps, Tensor, serialize_tensor
+from ..features import ESCAPED, FeatureSpec, Raw, Steps, Tensor, serialize_tensor
 from ..parsing import BYTES, FLOAT, INT64
 
 _VARINTS_AT_ONCE = 2**16  # so that the temporary arrays stay in the CPU's cache
@@ -60,7 +60,7 @@ def _tensor(item: Array | list[Any]) -> bytes:
 
 
 def _utf8(text: bytes | str) -> bytes:
-    return text.encode() if isinstance(text, str) else text
+    return text.encode(errors=ESCAPED) if isinstance(text, str) else text
 
 
 def _slices(data: Array, offsets: Ints) -> list[bytes]:
