@@ -27,7 +27,7 @@ class Browser:
     def pipeline(self) -> Pipeline:
         """With its features inferred, if none were given."""
         pipeline = self._given
-        if pipeline.features is not None:
+        if not pipeline.needs_inference:
             return pipeline
         return pipeline.with_inferred(pipeline.inferred(pipeline.source.manifest()))
 

@@ -21,6 +21,7 @@ from .browsing import Browser
 from .chunk import Op
 from .features import Features, FeatureSpec, Fixed, Image, Parse, Raw, VarLen
 from .functions import AfterShuffle, Batched, Map, Outputs, RowFunction
+from .inference import check_mixed_rates
 from .packing import Pack
 from .pipeline import Parser, Pipeline
 from .sources import (
@@ -352,6 +353,8 @@ class Mix:
                     raise TypeError(f"Mix takes a list of (dataset, weight), and got {pair!r}")
         if not (total := sum(weight for _, weight in pairs)):
             raise ValueError("at least one weight of a Mix must be more than 0")
+        given = [dataset._pipeline for dataset, _ in pairs]
+        check_mixed_rates(each.features or {} for each in given if not each.has_functions)
         self._parts = tuple((dataset, float(weight / total)) for dataset, weight in pairs)
 
 

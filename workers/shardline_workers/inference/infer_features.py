@@ -11,11 +11,21 @@ from shardline_loader.native import _core
 from shardline_loader.shards import Manifest
 
 from ..extras import require
-from ..features import FeatureSpec, Fixed, Image, PaddedRaw, Steps, VarLen, describe_tensor
+from ..features import (
+    FeatureSpec,
+    Fixed,
+    Image,
+    PaddedRaw,
+    Steps,
+    VarLen,
+    describe_tensor,
+    innermost,
+)
 from ..parsing import BYTES, KIND_DTYPES
 from ..sources import FEATURES, Examples, Source, schema
 from ..storage import is_image
 from . import encoded_values, saved_features
+from .audio_formats import with_audio_formats
 from .key_stats import KeyStats, SampleStats, collect_stats
 from .sampling import sample
 
@@ -74,7 +84,7 @@ def infer_to_load(source: Source, manifest: Manifest) -> Inference:
             f"{path}: feature {found.undecodable[0]!r} holds images, and {_missing_extra_error()}\n"
             f"Or read them as bytes, with features={{{rest}}}."
         )
-    return found
+    return replace(found, features=with_audio_formats(found.features, manifest))
 
 
 def _missing_extra_error() -> Error | None:
@@ -108,9 +118,8 @@ def _from_declared(declared: dict[str, FeatureSpec | None], manifest: Manifest) 
     """Use the specs that TFDS declares. A feature without one is read as its stored lists."""
     found = Inference(FEATURES, sampled=False)
     for key, spec in declared.items():
-        inner = spec.spec if isinstance(spec, Steps) else spec
-        if isinstance(inner, Image) and not _decodes_images(key, found):
-            found.features[key] = Fixed("bytes") if spec is inner else Steps(Fixed("bytes"))
+        if spec and isinstance(innermost(spec), Image) and not _decodes_images(key, found):
+            found.features[key] = _as_bytes(spec)
         elif spec:
             found.features[key] = spec
     undecoded = [key for key, spec in declared.items() if spec is None]
@@ -128,6 +137,10 @@ def _from_declared(declared: dict[str, FeatureSpec | None], manifest: Manifest) 
         else:
             found.warnings.append(f"feature {key!r} is left out, since no sampled record has it.")
     return found
+
+
+def _as_bytes(spec: FeatureSpec) -> FeatureSpec:
+    return Steps(_as_bytes(spec.spec)) if isinstance(spec, Steps) else Fixed("bytes")
 
 
 def _sample_stats(manifest: Manifest) -> SampleStats:

@@ -18,7 +18,7 @@ from shardline_loader.tasks import Settings
 from ..chunk import Chunk, Op, Records, TooLarge
 from ..features import FeatureSpec, Parse
 from ..functions import Batched, BatchTransform, Filter, FlatMap, Outputs
-from ..inference import check_spelling, infer_to_load
+from ..inference import check_spelling, infer_to_load, lacks_audio_format, with_audio_formats
 from ..packing import Pack
 from ..sources import Examples, Source
 from .compile import Parser, Stage, Transform, late_starts, stages
@@ -90,14 +90,21 @@ class Pipeline:
             check_spelling(self.features, manifest, settings or Settings())
         return structs.replace(manifest, pack_length=self.pack.length) if self.pack else manifest
 
+    @property
+    def needs_inference(self) -> bool:
+        """Whether the features, or the format of an Audio among them, depend on the files."""
+        return self.features is None or any(map(lacks_audio_format, self.features.values()))
+
     def inferred(self, manifest: Manifest, log: bool = True) -> bytes:
         """Infer the features, and return them pickled for `with_inferred`. Empty if they are known.
 
         One worker infers for all, and the client forwards the bytes without unpickling them. A
         loader's workers don't `log` the warnings, but send them to the trainer with their rows.
         """
-        if self.features is not None:
+        if not self.needs_inference:
             return b""
+        if self.features is not None:
+            return pickle.dumps({"features": with_audio_formats(self.features, manifest)})
         found = infer_to_load(self.source, manifest)
         for warning in found.warnings if log else ():
             _log.warning("%s", warning)
