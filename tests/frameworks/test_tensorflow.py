@@ -88,6 +88,34 @@ def test_tensorflow_reads_what_writer_writes(tmp_path):
     assert found == dict.fromkeys(paths, expected)
 
 
+READ_STEPS = """
+import json, sys
+import tensorflow as tf
+
+context, steps = tf.io.parse_single_sequence_example(
+    next(iter(tf.data.TFRecordDataset(sys.argv[1]))),
+    {"id": tf.io.FixedLenFeature((), tf.int64)},
+    {
+        "action": tf.io.FixedLenSequenceFeature((2,), tf.int64),
+        "reward": tf.io.FixedLenSequenceFeature((), tf.float32),
+        "none": tf.io.FixedLenSequenceFeature((), tf.float32),
+        "words": tf.io.RaggedFeature(tf.string),
+    },
+)
+words, found = steps.pop("words").to_list(), context | steps
+found = {key: value.numpy().tolist() for key, value in found.items()} | {"words": words}
+json.dump(found, sys.stdout, default=bytes.decode)
+"""
+
+
+@needs_tensorflow
+def test_tensorflow_reads_a_sequence_example(tmp_path):
+    steps = {"action": [[1, 2], [3, 4]], "reward": [0, 0.5], "none": [], "words": [[], ["é", "b"]]}
+    with sl.Writer(tmp_path / "episodes") as writer:
+        writer.write({"id": 7}, steps=steps)
+    assert json.loads(run_tensorflow("-c", READ_STEPS, *writer.paths)) == {"id": 7} | steps
+
+
 @needs_tensorflow
 @pytest.mark.parametrize("first", ["shardline", "tensorflow"])
 def test_both_work_in_one_process(tmp_path, first):

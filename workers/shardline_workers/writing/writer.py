@@ -3,7 +3,7 @@
 import os
 import resource
 import struct
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from typing import Any, NoReturn, Self
 
@@ -14,6 +14,7 @@ from shardline_loader.errors import Error, Refused, SchemaError, printable
 from shardline_loader.shards import is_url
 from shardline_loader.tasks import MAX_RECORD_BYTES
 
+from ..features import ESCAPED
 from ..inference import saved_features
 from ..parsing import protos
 from ..sources import frame
@@ -22,6 +23,7 @@ from .path_lock import PathLock
 from .shard_files import PendingShard, checked_compression, checked_prefix
 
 _PYTHON_TYPES = {"b": bool, "i": int, "u": int, "f": float}
+_UNWRITABLE = (TypeError, ValueError, OverflowError)
 
 
 class Writer:
@@ -81,13 +83,18 @@ class Writer:
         self._written = 0
         self._failure: BaseException | None = None
 
-    def write(self, record: Mapping[str, Any] | bytes) -> None:
+    def write(
+        self, record: Mapping[str, Any] | bytes, *, steps: Mapping[str, Any] | None = None
+    ) -> None:
         """Append one record to the next shard.
 
         Args:
             record: Bytes, which are written as they are, or a dict, which becomes an Example.
                 Integers and booleans are stored as int64, floats as float32, and bytes and text as
                 bytes. Arrays and lists are flattened, and a value of None leaves its key out.
+            steps: A dict of lists or arrays with one item for each step. It makes the record a
+                SequenceExample, with `record` as its context and these as its feature lists. Each
+                step is stored like a value of `record`, and steps may differ in length.
         """
         if not self._files:
             raise ValueError("this Writer is closed")
@@ -97,7 +104,10 @@ class Writer:
                 "Open one in each process, with rank= and world_size=."
             )
         if isinstance(record, Mapping):
-            record = to_example(record)
+            # Protobuf messages merge when joined, and a context has the form of an Example.
+            record = to_example(record) + (b"" if steps is None else _feature_lists(steps))
+        elif steps is not None:
+            raise TypeError(f"with steps=, a record is a dict, not {type(record).__name__}")
         elif not isinstance(record, bytes | bytearray | memoryview):
             raise TypeError(f"a record is a dict or bytes, not {type(record).__name__}")
         payload = bytes(record)
@@ -186,20 +196,63 @@ def to_example(row: Mapping[str, Any]) -> bytes:
     list. Arrays are flattened, and a value of None leaves its key out.
     """
     example = protos.message_class("Example")()
+    for key, value in _given(row):
+        try:
+            _fill(example.features.feature[key], value)
+        except _UNWRITABLE as error:
+            raise _unwritable(f"feature {key!r}", error) from None
+    serialized: bytes = example.SerializeToString(deterministic=True)
+    return serialized
+
+
+def _feature_lists(steps: Mapping[str, Any]) -> bytes:
+    """Serialize a dict of sequences as a SequenceExample without a context."""
+    if not isinstance(steps, Mapping):
+        raise TypeError(f"steps is a dict of lists or arrays, not {type(steps).__name__}")
+    example = protos.message_class("SequenceExample")()
+    for key, values in _given(steps):
+        if not isinstance(values, list | tuple) and not getattr(values, "ndim", 0):
+            raise SchemaError(
+                f"steps[{key!r}] must be a list or array with an item for each step, not "
+                f"{type(values).__name__}. Put a single value in the record itself."
+            )
+        features = example.feature_lists.steps[key].feature
+        for number, value in enumerate(values):
+            try:
+                _fill(features.add(), value)
+            except _UNWRITABLE as error:
+                raise _unwritable(f"step {number:,} of feature {key!r}", error) from None
+        _give_one_kind(key, features)
+    serialized: bytes = example.SerializeToString(deterministic=True)
+    return serialized
+
+
+def _give_one_kind(key: str, features: Any) -> None:
+    """Give all steps one kind of list, as readers require. Integers beside floats become floats."""
+    kinds = {feature.WhichOneof("kind") for feature in features} - {None}
+    if "bytes_list" in kinds and len(kinds) > 1:
+        raise SchemaError(f"feature {key!r} has numbers in some steps, and bytes or text in others")
+    for kind in sorted(kinds)[:1]:
+        for feature in features:
+            if not feature.HasField(kind):
+                integers = list(feature.int64_list.value)
+                getattr(feature, kind).SetInParent()
+                getattr(feature, kind).value.extend(integers)
+
+
+def _given(row: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     for key, value in row.items():
         if not isinstance(key, str):
             raise SchemaError(f"a feature's key must be text, not {key!r}")
-        if value is None:
-            continue
-        try:
-            _fill(example.features.feature[key], value)
-        except (TypeError, ValueError, OverflowError) as error:
-            raise SchemaError(
-                f"feature {key!r} can't be written ({error}). Give int64 values, floats, bytes or "
-                "text, or a list or array of one of these."
-            ) from None
-    serialized: bytes = example.SerializeToString(deterministic=True)
-    return serialized
+        if value is not None:
+            yield key, value
+
+
+def _unwritable(what: str, error: Exception) -> SchemaError:
+    return SchemaError(
+        f"{what} can't be written ({error}). Give int64 values, floats, bytes or text, or a list "
+        "or array of one of these."
+    )
 
 
 def _fill(feature: Any, value: Any) -> None:
@@ -216,7 +269,9 @@ def _fill(feature: Any, value: Any) -> None:
             _require_float32(items)
         feature.float_list.value.extend(items)
     elif types <= {bytes, str}:
-        feature.bytes_list.value.extend(i.encode() if isinstance(i, str) else i for i in items)
+        feature.bytes_list.value.extend(
+            i.encode(errors=ESCAPED) if isinstance(i, str) else i for i in items
+        )
     else:
         raise TypeError("it holds " + " and ".join(sorted(kind.__name__ for kind in types)))
 
@@ -238,7 +293,7 @@ def _flattened(value: Any) -> list[Any]:
     if isinstance(value, bytes | bytearray | memoryview):
         return [bytes(value)]
     if isinstance(value, str):
-        return [value.encode()]
+        return [value.encode(errors=ESCAPED)]
     if isinstance(value, list | tuple):
         if set(map(type, value)) <= {int, float, bytes, str}:
             return list(value)
