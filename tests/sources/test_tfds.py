@@ -1,6 +1,5 @@
 """TFDS folders, and split= on plain folders."""
 
-import json
 import os
 import shutil
 import zlib
@@ -12,44 +11,7 @@ import shardline as sl
 from support import batches, ids, write_file
 from support.commands import run_json
 from support.inference import features_of, no_image_extra, picture, run_snippet  # noqa: F401
-
-CONTENTS = {"FeaturesDict": "featuresDict", "ClassLabel": "classLabel", "Dataset": "sequence"}
-
-
-def node(form, kind, **content):
-    """A feature in one of the three forms of features.json."""
-    name = f"tensorflow_datasets.core.features.some_module.{kind}"
-    if form == "old":
-        return {"type": name, "content": content.get("features", content)}
-    if "shape" in content:
-        sizes = [str(-1 if size is None else size) for size in content["shape"]]
-        content["shape"] = {"dimensions": sizes} if sizes else {}
-    if "length" in content:
-        content["length"] = str(content["length"] or -1)
-    if form == "new":
-        return {"pythonClassName": name, CONTENTS.get(kind, kind.lower()): content}
-    stated = json.dumps(content) if form == "middle as text" else content
-    return {"type": name, "proto_cls": f"tensorflow_datasets.{kind}", "content": stated}
-
-
-def prepare(folder, splits, features=None, template=None, **more):
-    """`splits` has, by name, each shard's records."""
-    folder.mkdir(parents=True, exist_ok=True)
-    stated = []
-    for name, shards in splits.items():
-        stated.append({"name": name, "shardLengths": [str(len(shard)) for shard in shards]})
-        for number, records in enumerate(shards):
-            path = folder / f"toy-{name}.tfrecord-{number:05}-of-{len(shards):05}"
-            if template:
-                stated[-1]["filepathTemplate"] = template
-                path = folder / template.format(SPLIT=name, SHARD_INDEX=f"{number:05}")
-                path.parent.mkdir(exist_ok=True)
-            write_file(path, records)
-    (folder / "dataset_info.json").write_text(json.dumps({"name": "toy", "splits": stated} | more))
-    if features:
-        (folder / "features.json").write_text(json.dumps(features))
-    return folder
-
+from support.tfds import node, prepare
 
 SPLITS = {"train": [[{"id": 0}, {"id": 1}], [{"id": 2}]], "train-extra": [[{"id": 3}]]}
 
@@ -78,7 +40,7 @@ def test_features_json(tmp_path, form):
             sl.Image(1),
         ),
         "label": (label, 1, sl.Fixed("int64")),
-        "text": (node(inner, "Text"), "é", sl.Fixed("str")),
+        "text": (node(inner, "Text"), "é", sl.Fixed("str", default="", errors="surrogateescape")),
         "flag": (tensor("bool"), 1, sl.Fixed("bool")),
         "grid": (tensor("uint8", 2, 2), [1, 2, 3, 4], sl.Fixed("uint8", (2, 2))),
         "points": (tensor("float64", None, 2), [0.5, 1.5], sl.VarLen("float64", (2,))),
@@ -90,11 +52,12 @@ def test_features_json(tmp_path, form):
         ),
         "pair": (several(label, length=2), [0, 1], sl.Fixed("int64", (2,))),
         "frames": (several(image), [picture()] * 2, sl.Steps(sl.Image(3, (4, 6)))),
-        "sound": (node(inner, "Audio"), [1, 2], sl.VarLen("int64")),
+        "sound": (node(inner, "Audio", shape=[None], dtype="int16"), [1, 2], sl.VarLen("int16")),
+        "own": (node(inner, "Unheard"), [1, 2], sl.VarLen("int64")),
         "odd": (
             node(inner, "Image", shape=[4, 6, 2], dtype="uint8"),
             picture(mode="LA"),
-            sl.VarLen("bytes"),
+            sl.Image(2, (4, 6)),
         ),
     }
     stated = {key: case[0] for key, case in cases.items()} | {
@@ -107,12 +70,15 @@ def test_features_json(tmp_path, form):
         "objects/box": ([0.5] * 8, sl.VarLen("float32", (4,))),
         "objects/a/b": ([0, 1], sl.VarLen("int64")),
         "steps/action": ([1, 2, 3, 4], sl.Steps(sl.Fixed("int32", (2,)))),
-        "nested/ragged_flat_values": ([1, 2, 3], sl.VarLen("int64")),
-        "nested/ragged_row_lengths_0": ([1, 2], sl.VarLen("int64")),
-        "free/shape": ([1, 2], sl.VarLen("int64")),
-        "free/value": (b"ab", sl.VarLen("bytes")),
+        "nested": (None, sl.Steps(sl.Steps(sl.Fixed("int64")))),
+        "free": (None, sl.Tensor("uint8", (None, None), encoding="bytes")),
     }
-    record = {key: value for key, (value, _) in stored.items()}
+    record = {key: value for key, (value, _) in stored.items()} | {
+        "nested/ragged_flat_values": [1, 2, 3],
+        "nested/ragged_row_lengths_0": [1, 2],
+        "free/shape": [1, 2],
+        "free/value": b"ab",
+    }
     prepare(tmp_path, {"train": [[record]]}, node(form, "FeaturesDict", features=stated))
     (tmp_path / "label.labels.txt").write_text("cat\n\n dog \n")
     (tmp_path / "objects-a.b.labels.txt").write_text("犬\n", "utf-8")
@@ -124,11 +90,13 @@ def test_features_json(tmp_path, form):
     assert batch["packed"][0].tolist() == shorts.tolist()
     assert batch["steps/action"][0].tolist() == [[1, 2], [3, 4]]
     assert batch["frames"][0].shape == (2, 4, 6, 3)
+    assert [row.tolist() for row in batch["nested"][0]] == [[1], [2, 3]]
+    assert batch["free"][0].tolist() == [[97, 98]]
 
 
 @pytest.mark.parametrize("workers", [0, 1])
 def test_the_trainer_hears_once_of_features_that_are_left_out(tmp_path, workers, caplog):
-    stated = {"id": node("new", "ClassLabel"), "sound": node("new", "Audio")}
+    stated = {"id": node("new", "ClassLabel"), "sound": node("new", "Unheard")}
     records = [{"id": 0, "undeclared": 1}]
     prepare(tmp_path, {"train": [records]}, node("new", "FeaturesDict", features=stated))
     with sl.Loader(tmp_path, 1, shuffle=True, workers=workers) as loader:

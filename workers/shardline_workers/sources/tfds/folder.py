@@ -33,6 +33,7 @@ from shardline_workers.storage import (
 
 INFO, FEATURES, _LABELS = "dataset_info.json", "features.json", ".labels.txt"
 _TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
+_FORMAT = "tfrecord"
 _VERSION = re.compile(r"[0-9]+\.[0-9]+\.[0-9]+")
 _PROBED = 4  # how many of a folder's entries to check for subfolders
 _LISTED = 20  # splits or versions in a message
@@ -52,7 +53,12 @@ class _Split(msgspec.Struct, rename="camel"):
 class _Info(msgspec.Struct, rename="camel"):
     name: str
     splits: list[_Split]
-    file_format: str = "tfrecord"
+    file_format: str = _FORMAT
+    alternative_file_formats: list[str] = []  # of copies that `tfds convert_format` has added
+
+    @property
+    def formats(self) -> list[str]:
+        return [self.file_format, *self.alternative_file_formats]
 
 
 @dataclass(frozen=True)
@@ -70,18 +76,22 @@ class Folder:
 
     def shards(self, split: str | None) -> dict[str, int | None]:
         """Map the path of each shard that the split lists to its number of records, if stated."""
-        if self.info.file_format != "tfrecord":
+        if _FORMAT not in self.info.formats:
             raise Refused(
                 printable(
                     f"{self.path} is in the format {self.info.file_format!r}, and only 'tfrecord' "
-                    "is read. Prepare it again with file_format='tfrecord'."
+                    "is read. Prepare it again with file_format='tfrecord', or add a copy with "
+                    "`tfds convert_format --out_file_format=tfrecord`."
                 )
             )
+        return self._shards_in(_FORMAT, split)
+
+    def _shards_in(self, file_format: str, split: str | None) -> dict[str, int | None]:
         chosen = self._split(split)
         count = len(chosen.shard_lengths) or chosen.num_shards
         if not 0 <= count <= MAX_SHARDS:
             raise _damaged(os.path.join(self.path, INFO), f"a split has {count:,} shards")
-        names = [self._shard_name(chosen, number, count) for number in range(count)]
+        names = [self._shard_name(chosen, file_format, number, count) for number in range(count)]
         lengths: list[Any] = chosen.shard_lengths or [None] * count
         return {os.path.join(self.path, name): n for name, n in zip(names, lengths, strict=True)}
 
@@ -94,7 +104,8 @@ class Folder:
         there = {os.path.join(self.path, name) for name in self.names}
         for inner in set(map(os.path.dirname, paths)) - {self.path}:
             there.update(list_folder(inner) if is_folder(inner) else ())
-        unlisted = sorted(filter(_is_named_like_shard, there.difference(self.all_shards())))
+        listed = (self._shards_in(each, name) for each in self.info.formats for name in self.splits)
+        unlisted = sorted(filter(_is_named_like_shard, there.difference(*listed)))
         diagnostics = skipped_note(f"files that {INFO} does not list", unlisted)
         if missing := [path for path in paths if path not in there]:
             problem = (
@@ -125,12 +136,12 @@ class Folder:
             )
         )
 
-    def _shard_name(self, split: _Split, number: int, count: int) -> str:
+    def _shard_name(self, split: _Split, file_format: str, number: int, count: int) -> str:
         digits = max(5, len(str(count)))
         parts = {
             "DATASET": self.info.name,
             "SPLIT": split.name,
-            "FILEFORMAT": self.info.file_format,
+            "FILEFORMAT": file_format,
             "SHARD_INDEX": f"{number:0{digits}}",
             "NUM_SHARDS": f"{count:0{digits}}",
             "SHARD_X_OF_Y": f"{number:0{digits}}-of-{count:0{digits}}",

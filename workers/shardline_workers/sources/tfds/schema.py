@@ -7,23 +7,59 @@ never imported.
 import json
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from shardline_loader.errors import SchemaError, printable
-from shardline_workers.features import FeatureSpec, Fixed, Image, Raw, Steps, VarLen
+from shardline_workers.features import (
+    ESCAPED,
+    FLAT_VALUES,
+    Audio,
+    FeatureSpec,
+    Fixed,
+    Image,
+    Raw,
+    Steps,
+    Tensor,
+    VarLen,
+)
 
 from .folder import FEATURES, Folder
 
-_CONTENTS = ("featuresDict", "sequence", "tensor", "image", "classLabel", "text", "translation")
 _LEVELS = ("Sequence", "Dataset")
 # A feature subclass has its own class name, but in the newest format the content's field shows its
 # base class.
-_BASES = {"featuresDict": "FeaturesDict", "sequence": "Sequence", "image": "Image"}
+_BASES = {
+    "audio": "Audio",
+    "boundingBox": "BBoxFeature",
+    "classLabel": "ClassLabel",
+    "featuresDict": "FeaturesDict",
+    "image": "Image",
+    "sequence": "Sequence",
+    "tensor": "Tensor",
+    "text": "Text",
+    "translation": "Translation",
+    "video": "Video",
+}
+_ABSENT = {"bytes": b"", "bool": False, "float64": -np.inf}  # a float64 passes through float32
+_NOT_RAW = ("bfloat", "complex")  # dtypes that only Tensor reads
 
 
 class _Node(NamedTuple):
     kind: str
     content: Any
+
+
+_TEXT = _Node("Text", {})
+
+
+class _Level(NamedTuple):
+    """A Sequence, a Dataset or a Video."""
+
+    as_steps: bool
+    length: int | None
 
 
 class _Leaf(NamedTuple):
@@ -71,27 +107,39 @@ def _node(stated: Any) -> _Node:
     if "jsonFeature" in stated:
         return _node({"type": stated["pythonClassName"], "content": stated["jsonFeature"]["json"]})
     kind = stated["pythonClassName"].rpartition(".")[2]
-    field = next((field for field in _CONTENTS if field in stated), "")
+    field = next((field for field in _BASES if field in stated), "")
     return _Node(kind if kind in _LEVELS else _BASES.get(field, kind), stated.get(field, {}))
 
 
-def _leaves(stated: Any, path: tuple[str, ...], levels: tuple[_Node, ...]) -> Iterator[_Leaf]:
-    """Yield the leaf features. `levels` are the Sequences and Datasets that enclose this one."""
-    node = _node(stated)
-    if node.kind == "FeaturesDict":
-        for name, inner in node.content.get("features", {}).items():
+def _leaves(stated: Any, path: tuple[str, ...], levels: tuple[_Level, ...]) -> Iterator[_Leaf]:
+    """Yield the leaf features. `levels` are the sequences that enclose this one."""
+    kind, content = node = _node(stated)
+    if kind == "FeaturesDict":
+        for name, inner in content.get("features", {}).items():
             yield from _leaves(inner, (*path, name), levels)
-    elif node.kind in _LEVELS:
-        yield from _leaves(node.content["feature"], path, (*levels, node))
-    elif node.kind == "Translation":
-        for language in node.content["languages"]:
-            yield _Leaf((*path, language), _within(levels, Fixed("str")))
+    elif kind in _LEVELS:
+        level = _Level(kind == "Dataset", _size(content.get("length")))
+        yield from _leaves(content["feature"], path, (*levels, level))
+    elif kind == "Video":
+        length, *frame = _shape(content) or (None, None, None, 3)
+        image = _Node("Image", {"shape": frame, "dtype": content.get("dtype")})
+        yield _leaf(path, image, (*levels, _Level(True, length)))
+    elif kind == "TranslationVariableLanguages" or content.get("variableLanguagesPerExample"):
+        for name in ("language", "translation"):
+            yield _leaf((*path, name), _TEXT, (*levels, _Level(False, None)))
+    elif kind == "Translation":
+        for language in content["languages"]:
+            yield _leaf((*path, language), _TEXT, levels)
     else:
-        try:
-            spec = _single(node)
-        except ValueError:  # a dtype, shape or number of channels that the specs refuse
-            spec = None
-        yield _Leaf(path, _within(levels, spec))
+        yield _leaf(path, node, levels)
+
+
+def _leaf(path: tuple[str, ...], node: _Node, levels: tuple[_Level, ...]) -> _Leaf:
+    try:
+        spec = _single(node)
+        return _Leaf(path, _within(levels, spec, "/".join(path)) if spec and levels else spec)
+    except ValueError:  # a dtype, shape or number of channels that the specs refuse
+        return _Leaf(path, None)
 
 
 def _single(node: _Node) -> FeatureSpec | None:
@@ -101,27 +149,59 @@ def _single(node: _Node) -> FeatureSpec | None:
     if kind == "BBoxFeature":
         return Fixed("float32", (4,))
     if kind == "Text":
-        return None if content.get("use_encoder") else Fixed("str")
+        # The file does not say whether a text is optional, and TFDS never checks its encoding.
+        text = Fixed("str", default="", errors=ESCAPED)
+        return VarLen("int64") if content.get("use_encoder") else text
     if kind == "Image":
-        *sides, channels = _shape(content) or (None, None, None)
-        dtype = content.get("dtype") or "uint8"
-        if dtype != "uint8" and (dtype not in ("uint16", "float32") or channels != 1):
-            return None
-        return Image(channels or 3, None if None in sides else sides, dtype=dtype)
-    return _tensor(content) if kind in ("Tensor", "Scalar") else None
+        *sides, channels = _shape(content) or (None, None, 3)
+        shape = None if None in sides or not channels else sides
+        return Image(channels or None, shape, dtype=content.get("dtype") or "uint8")
+    if kind == "Audio" and (content.get("lazyDecode") or content.get("lazy_decode")):
+        return _audio_file(content)
+    return _tensor(content) if kind in ("Tensor", "Scalar", "Audio") else None
 
 
-def _tensor(content: Any) -> FeatureSpec | None:
+def _audio_file(content: Any) -> Audio:
     shape, dtype = _shape(content), content["dtype"]
-    encoding = (content.get("encoding") or "none").lower()
-    if encoding in ("bytes", "zlib"):
-        if dtype == "bfloat16":
-            return None
-        return Raw(dtype, shape, compression="zlib" if encoding == "zlib" else None)
-    if encoding != "none" or content.get("optional"):
-        return None
-    dtype = {"string": "bytes", "object": "bytes", "bfloat16": "float32"}.get(dtype, dtype)
-    return VarLen(dtype, shape[1:]) if shape[:1] == (None,) else Fixed(dtype, shape)
+    if _encoding(content) != "none":
+        raise ValueError("TFDS can't read such audio either")
+    return Audio(
+        int(content.get("sampleRate") or content.get("sample_rate") or 0) or None,
+        shape[1] if len(shape) > 1 else None,
+        mono=len(shape) < 2,
+        dtype=dtype,
+        normalize=not dtype.startswith("float"),  # TFDS only casts the stored integers
+    )
+
+
+def _tensor(content: Any) -> FeatureSpec:
+    """The simplest spec that reads the tensor."""
+    shape, encoding = _shape(content), _encoding(content)
+    dtype = {"string": "bytes", "object": "bytes"}.get(content["dtype"], content["dtype"])
+    is_regular = None not in shape[1:] and 0 not in shape
+    if encoding != "none":
+        if is_regular and encoding in ("bytes", "zlib") and not dtype.startswith(_NOT_RAW):
+            return Raw(dtype, shape, compression="zlib" if encoding == "zlib" else None)
+        return Tensor(dtype, shape, encoding=encoding)
+    dtype = "float32" if dtype == "bfloat16" else dtype
+    if shape.count(None) > 1:
+        raise ValueError("TFDS stores no shape for such a tensor")
+    if not is_regular:
+        return Tensor(dtype, shape, encoding="list")
+    if None in shape:
+        return VarLen(dtype, shape[1:])
+    return Fixed(dtype, shape, _lowest(dtype) if content.get("optional") else None)
+
+
+def _lowest(dtype: str) -> Any:
+    """What TFDS gives for an optional tensor that is absent."""
+    if dtype in _ABSENT:
+        return _ABSENT[dtype]
+    return float(np.finfo(dtype).min) if dtype.startswith("float") else np.iinfo(dtype).min
+
+
+def _encoding(content: Any) -> str:
+    return str(content.get("encoding") or "none").lower()
 
 
 def _shape(content: Any) -> tuple[int | None, ...]:
@@ -133,16 +213,22 @@ def _size(stated: Any) -> int | None:
     return None if stated is None or int(stated) < 0 else int(stated)
 
 
-def _within(levels: tuple[_Node, ...], spec: FeatureSpec | None) -> FeatureSpec | None:
-    """Adapt a leaf's spec to the Sequences and Datasets around it. None if no spec fits.
-
-    TFDS stores two variable-length levels as flat values and row lengths, which no spec joins.
-    """
-    if spec is None or not levels:
-        return spec
-    if len(levels) > 1 or isinstance(spec, VarLen):
-        return None
-    if levels[0].kind == "Dataset" or not isinstance(spec, Fixed):
-        return Steps(spec)
-    length = _size(levels[0].content.get("length"))
-    return Fixed(spec.dtype, (length, *spec.shape)) if length else VarLen(spec.dtype, spec.shape)
+def _within(levels: tuple[_Level, ...], spec: FeatureSpec, key: str) -> FeatureSpec | None:
+    """Adapt a leaf's spec to the sequences around it. None if the items can't be told apart."""
+    outer, *inner = levels
+    if isinstance(spec, VarLen | Tensor) and spec._width is None:
+        shape = (None, *spec.shape) if isinstance(spec, VarLen) else spec.shape
+        known = outer.length and not inner
+        return Tensor(spec.dtype, (outer.length, *shape), encoding="list") if known else None
+    if isinstance(spec, Fixed):
+        spec = replace(spec, default=None)
+        if all(lengths := [level.length for level in inner]):  # then the items make one array
+            shape, flat_key = (*lengths, *spec.shape), key + FLAT_VALUES if inner else None
+            if outer.as_steps:
+                return Steps(replace(spec, shape=shape), key=flat_key)
+            if outer.length:
+                return replace(spec, shape=(outer.length, *shape), key=flat_key)
+            return VarLen(spec.dtype, shape, errors=spec.errors, key=flat_key)
+    for _ in levels:
+        spec = Steps(spec)
+    return spec
