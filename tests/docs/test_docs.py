@@ -41,7 +41,7 @@ GIVEN = {"docs/storage.md": remote_shards, "docs/tfds.md": tfds_folder}
 PRINTED = {
     "README.md": [r"\(100, 28, 28\) \(100,\)"],
     "docs/concepts.md": [r"\[32, 32, 32, 4\]"],
-    "docs/features.md": [r"\(4, 7\) \[3 1\]"],
+    "docs/features.md": [r"\(4, 7\) \[3 1\]", r"\(2, 8000, 1\)", r"\[\[1\], \[\], \[2, 3\]\]"],
     "docs/files.md": [r"10\n10\n10\n10"],
     "docs/images.md": [r"\(48, 64, 3\)"],
     "docs/migrating.md": ["done"],
