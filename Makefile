@@ -101,7 +101,8 @@ $(FUZZ_ENV)/installed: pyproject.toml | $(FUZZ_ENV)/pyvenv.cfg
 	@touch $@
 
 $(TENSORFLOW_ENV)/installed: $(PACKAGE) | $(TENSORFLOW_ENV)/pyvenv.cfg
-	$(@D)/bin/pip install --quiet tensorflow-cpu tensorflow-datasets --editable .
+	$(@D)/bin/pip install --quiet tensorflow-cpu tensorflow-datasets pillow pydub \
+		'audioop-lts; python_version >= "3.13"' --editable .
 	@touch $@
 
 $(DEPLOY_TOOLS)/wheels/downloaded: pyproject.toml | $(ENV)/pyvenv.cfg
