@@ -4,11 +4,12 @@ import json
 from itertools import islice
 
 import pytest
-from test_tfds import DECLARED, described, prepare
+from test_tfds import DECLARED, described
 
 import shardline as sl
 from support import batches, ids, write_file
 from support.inference import run_snippet
+from support.tfds import prepare
 
 TRAIN, TEST = list(range(103)), list(range(200, 210))
 SHARDS = {"train": [TRAIN[:40], TRAIN[40:41], TRAIN[41:]], "test": [TEST[:3], TEST[3:]]}

@@ -139,6 +139,15 @@ def test_a_record_that_does_not_add_up_is_bad(tmp_path, name, changes, message):
     assert (ids([batch]), as_lists(batch["x"])) == ([0, 2], [expected] * 2)
 
 
+@pytest.mark.parametrize(
+    ("name", "message"), [("nested thrice", "lists of arrays"), ("nested text", "not UTF-8")]
+)
+def test_what_cannot_be_saved_is_named(tmp_path, name, message):
+    folder = folder_of(tmp_path / "toy", *CASES[name][:2])
+    with pytest.raises(sl.SchemaError, match=f"'x' can't be saved: .*{message}"):
+        sl.save(sl.Dataset(folder), tmp_path / "saved/train", workers=0)
+
+
 def test_a_compressed_tensor_stops_at_the_limit(tmp_path):
     record = {"x/shape": [1000, 2000], "x/value": zlib.compress(bytes(2 * 10**6))}
     with pytest.raises(sl.SchemaError, match="more than 1,000,000 bytes"):

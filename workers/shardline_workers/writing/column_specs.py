@@ -66,6 +66,8 @@ def _of_objects(values: Array, ragged: bool) -> ColumnSpec:
         return ColumnSpec(kind(dtype, shape), evidence)
     if len(set(map(type, items))) > 1:
         raise _Unstorable("only some of its values are arrays. Make them alike")
+    if isinstance(items[0], list) and any(map(_holds_arrays, items)):
+        raise _Unstorable("it holds lists of arrays. Flatten or pad them in a transform")
     arrays = [np.array(item, object) if isinstance(item, list) else item for item in items]
     if len(kinds := {(array.dtype.name, array.ndim) for array in arrays}) > 1:
         raise _Unstorable("its arrays differ in dtype or in their number of axes. Make them alike")
@@ -82,6 +84,10 @@ def _of_objects(values: Array, ragged: bool) -> ColumnSpec:
             raise _Unstorable("its nested lists have text that is not UTF-8. Read it as bytes")
     tensor = Tensor(dtype, (None,) * axes)
     return ColumnSpec(Steps(tensor) if ragged else tensor, evidence)
+
+
+def _holds_arrays(item: Any) -> bool:
+    return any(map(_holds_arrays, item)) if isinstance(item, list) else isinstance(item, np.ndarray)
 
 
 def _text_dtype(items: list[Any]) -> str:
