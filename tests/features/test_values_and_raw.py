@@ -169,7 +169,7 @@ MISFITS = [
     (sl.Fixed("int64", 2), [1, 2], [1, 2, 3, 4], "or sl.VarLen('int64', (2,)) if the number"),
     (sl.Raw("uint8", 2), b"ab", b"\xff\xd8\xff\xe0", "as an encoded image does. Use sl.Image()."),
     (sl.Fixed("bool"), 1, 2, "a value that bool can't hold"),
-    (sl.Fixed("str"), "a", b"\xff", "is not UTF-8 text. Use sl.Fixed('bytes')."),
+    (sl.Fixed("str"), "a", b"\xff", "is not UTF-8 text. Use sl.Fixed('bytes'), or"),
     (sl.VarLen("float32"), [1.0], b"a", "holds bytes values, not float32."),
     (sl.VarLen("bytes"), [b"a"], np.array([], int), "holds int64 values, not bytes."),
     (sl.VarLen("int8"), [], [-129, 0], "a value that int8 can't hold"),

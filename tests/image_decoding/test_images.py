@@ -223,7 +223,7 @@ def test_a_missing_library_is_named_with_its_install_command(tmp_path, module):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"channels": 2}, "1, 3 or 4"),
+        ({"channels": 5}, "1, 2, 3, 4 or None"),
         ({"channels": 3.0}, "whole number"),
         ({"shape": 5}, "height, width"),
         ({"shape": (5, 5, 1)}, "with channels=3"),

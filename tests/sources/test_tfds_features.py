@@ -195,9 +195,8 @@ def test_text_that_is_not_utf8_loses_nothing(tmp_path, workers):
     assert batch["y"].tolist() == ["é!"] * 3 + ["caf\udce9!"]
     sl.save(dataset, tmp_path / "saved/train", workers=workers)
     assert plain(batches(tmp_path / "saved/train", 4)) == plain([batch])
-    written = write_file(tmp_path / "written", [{"x": text} for text in batch["x"]])
-    for path in (tmp_path / "saved/train", written):
-        assert [row["x"] for row in sl.Dataset(path, {"x": sl.Fixed("bytes")}).head()] == stored
+    saved = sl.Dataset(tmp_path / "saved/train", {"x": sl.Fixed("bytes")})
+    assert [row["x"] for row in saved.head()] == stored
     with pytest.raises(sl.SchemaError, match="errors='surrogateescape'"):
         batches(sl.Dataset(folder, ID | {"x": sl.Fixed("str")}), 4)
 

@@ -14,7 +14,6 @@ from shardline_loader.errors import Error, Refused, SchemaError, printable
 from shardline_loader.shards import is_url
 from shardline_loader.tasks import MAX_RECORD_BYTES
 
-from ..features import ESCAPED
 from ..inference import saved_features
 from ..parsing import protos
 from ..sources import frame
@@ -269,9 +268,7 @@ def _fill(feature: Any, value: Any) -> None:
             _require_float32(items)
         feature.float_list.value.extend(items)
     elif types <= {bytes, str}:
-        feature.bytes_list.value.extend(
-            i.encode(errors=ESCAPED) if isinstance(i, str) else i for i in items
-        )
+        feature.bytes_list.value.extend(i.encode() if isinstance(i, str) else i for i in items)
     else:
         raise TypeError("it holds " + " and ".join(sorted(kind.__name__ for kind in types)))
 
@@ -293,7 +290,7 @@ def _flattened(value: Any) -> list[Any]:
     if isinstance(value, bytes | bytearray | memoryview):
         return [bytes(value)]
     if isinstance(value, str):
-        return [value.encode(errors=ESCAPED)]
+        return [value.encode()]
     if isinstance(value, list | tuple):
         if set(map(type, value)) <= {int, float, bytes, str}:
             return list(value)
