@@ -3,7 +3,7 @@
 A `Dataset` names the files and says how a record becomes a row of named columns. A `Loader` reads
 it in worker processes, and yields batches as dicts of NumPy arrays.
 
-- Features: `Fixed`, `VarLen`, `Image`, `Raw`, `Tensor` and `Steps` say how to parse a key.
+- Features: `Fixed`, `VarLen`, `Image`, `Audio`, `Raw`, `Tensor` and `Steps` say how to parse a key.
 - Transforms: the built-in `ops`, your own functions, and `Batched`, `Filter`, `FlatMap` and
   `AfterShuffle`. `Pack` fills rows of one length with several documents each, and `Windows`
   makes a row of each step of an episode.
@@ -23,7 +23,7 @@ Example:
 from shardline_loader.data import Ragged
 from shardline_loader.errors import CorruptRecord, Error, SchemaError, ServiceError, TransformError
 from shardline_workers.dataset import Dataset, Mix
-from shardline_workers.features import Fixed, Image, Raw, Steps, Tensor, VarLen
+from shardline_workers.features import Audio, Fixed, Image, Raw, Steps, Tensor, VarLen
 from shardline_workers.functions import AfterShuffle, Batched, Filter, FlatMap
 from shardline_workers.inference import inspect
 from shardline_workers.pipeline import publish as _publish
@@ -40,6 +40,7 @@ from ._statistics import statistics as _statistics_of
 
 __all__ = [
     "AfterShuffle",
+    "Audio",
     "Batched",
     "CorruptRecord",
     "Dataset",

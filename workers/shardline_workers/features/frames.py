@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from shardline_loader.data import Array, Column, Ints, Picked, Ragged, take
+from shardline_loader.data import Array, Column, Ints, Picked, Ragged, offsets_of, take
 from shardline_loader.errors import SchemaError
 
 from ..chunk import Chunk, Op, image_template, varying_image_column
@@ -32,7 +32,7 @@ class Resolve(Op):
 def resolved(chunk: Chunk, name: str) -> Chunk:
     """The chunk with this Picked column as an array or a Ragged. It may lose bad rows."""
     if isinstance(_picked(chunk, name).items, EncodedImages):
-        _reject_too_large(chunk, name)
+        _reject_too_large(_picked(chunk, name), chunk)
     chunk = chunk.without_faults()
     column = _picked(chunk, name)
     (index, counts), items = flat_index(column), column.items
@@ -48,6 +48,14 @@ def resolved(chunk: Chunk, name: str) -> Chunk:
     return chunk.replaced({name: _as_rows(values, column.index, chunk, name)})
 
 
+def all_frames(column: Picked, chunk: Chunk) -> Ragged:
+    """Decode a column of steps while it is being parsed. A bad record gets no frames."""
+    _reject_too_large(column, chunk)
+    (index, counts), good = flat_index(column), ~np.isin(chunk.origins, list(chunk.records.faults))
+    images = take(column.items, index[np.repeat(good, counts)])
+    return Ragged(images.decoded(chunk.items(counts * good)), offsets_of(counts * good))
+
+
 def flat_index(column: Picked) -> tuple[Ints, Ints]:
     """All rows' item numbers, end to end, and how many each row has."""
     if isinstance(index := column.index, Ragged):
@@ -61,9 +69,9 @@ def _picked(chunk: Chunk, name: str) -> Picked:
     return column
 
 
-def _reject_too_large(chunk: Chunk, name: str) -> None:
+def _reject_too_large(column: Picked, chunk: Chunk) -> None:
     """Check each record against its memory limit, since a small file can hold many pixels."""
-    index, counts = flat_index(column := _picked(chunk, name))
+    index, counts = flat_index(column)
     images, frames = take(column.items, index), chunk.items(counts)
     sizes = np.full(len(index), float(declared_bytes(images.spec)))
     if images.spec.shape is None:  # then only the headers tell

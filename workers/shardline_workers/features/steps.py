@@ -26,9 +26,11 @@ from shardline_loader.data import (
 from ..chunk import Op
 from ..parsing import ABSENT, IN_STEPS, KIND_DTYPES, MALFORMED, UNSET, native_parser
 from ..printed_as_code import PrintedAsCode
+from . import nested
+from .audio import Audio
 from .base import FeatureSpec
 from .fixed_varlen import Fixed, VarLen, arrays_as_items
-from .frames import Resolve
+from .frames import Resolve, all_frames
 from .image import EncodedImages, Image
 from .raw import Raw
 from .sizes import declared_bytes
@@ -45,7 +47,8 @@ class Steps(PrintedAsCode, FeatureSpec):
     size come as an object array of arrays.
 
     Args:
-        spec: How to read one step: a Fixed, VarLen, Raw, Image or Tensor.
+        spec: How to read one step: a Fixed, VarLen, Raw, Image, Audio or Tensor. Another Steps
+            reads sequences within sequences, as TFDS stores them.
         key: The record's key to read. Defaults to the key of `spec`, or else the column's name.
 
     Example:
@@ -64,8 +67,8 @@ class Steps(PrintedAsCode, FeatureSpec):
 
     def __post_init__(self) -> None:
         spec, key = self.spec, feature_key(self.key)
-        if not isinstance(spec, Fixed | VarLen | Raw | Image | Tensor):
-            raise TypeError(f"Steps takes a Fixed, VarLen, Raw, Image or Tensor, not {spec!r}")
+        if not isinstance(spec, Fixed | VarLen | Raw | Image | Audio | Tensor | Steps):
+            raise TypeError(f"Steps takes a feature spec, such as Fixed or Image, not {spec!r}")
         if isinstance(spec, VarLen) and spec.pad is not None and spec.length is None:
             raise ValueError("within Steps, a VarLen with pad= needs a length")
         if isinstance(spec, Tensor) and spec.pad is not None:
@@ -81,10 +84,27 @@ class Steps(PrintedAsCode, FeatureSpec):
     def _kind(self) -> int:
         return int(self.spec._kind)
 
+    @property
+    def _levels(self) -> int:
+        return 1 + (self.spec._levels if isinstance(self.spec, Steps) else 0)
+
+    def _key(self, name: str) -> str:
+        key = innermost(self)._key(super()._key(name))
+        return key + nested.FLAT_VALUES if self._levels > 1 else key
+
+    def _other_keys(self, name: str) -> list[str]:
+        keys = innermost(self)._other_keys(super()._key(name))
+        return [key + nested.FLAT_VALUES for key in keys] if self._levels > 1 else keys
+
     def _check(self, lists: ValueLists) -> None:
         """Do nothing: `_decode` checks the records, once it knows which form each one uses."""
 
     def _decode(self, lists: ValueLists) -> Column:
+        if self._levels > 1:
+            items = Steps(innermost(self))._decode(lists)
+            items = all_frames(items, lists.chunk) if isinstance(items, Picked) else items
+            assert isinstance(items, Ragged)
+            return nested.grouped(items, lists, self._levels)
         lengths, counts, values = self._steps(lists)
         rows = np.repeat(np.arange(len(lengths)), lengths)
         offsets, width = values.offsets, self.spec._width
@@ -110,7 +130,7 @@ class Steps(PrintedAsCode, FeatureSpec):
         return Ragged(_one_array(column), offsets_of(lengths))
 
     def _deferred_op(self, name: str) -> Op | None:
-        return Resolve(name) if self.spec._deferred_op(name) else None
+        return Resolve(name) if isinstance(self.spec, Image) else None
 
     def _steps(self, lists: ValueLists) -> tuple[Array, Array, Ragged]:
         """Each record's number of steps (0 if it is bad), and each step's count and values."""
@@ -181,6 +201,11 @@ class Steps(PrintedAsCode, FeatureSpec):
 
         lists.reject(np.flatnonzero(wrong_kind | unfit), describe)
         return held // width if width else np.zeros_like(held)
+
+
+def innermost(spec: FeatureSpec) -> FeatureSpec:
+    """The spec itself, or for Steps, that of the innermost steps."""
+    return innermost(spec.spec) if isinstance(spec, Steps) else spec
 
 
 def _dense(lists: ValueLists, steps: Ragged, width: int) -> Array:
