@@ -389,7 +389,8 @@ class Mix:
         if not (total := sum(weight for _, weight in pairs)):
             raise ValueError("at least one weight of a Mix must be more than 0")
         given = [dataset._pipeline for dataset, _ in pairs]
-        check_mixed_rates(each.features or {} for each in given if not each.has_functions)
+        plain = [each for each in given if all(isinstance(op, Op) for op in each.transforms)]
+        check_mixed_rates(each.features or {} for each in plain)
         self._parts = tuple((dataset, float(weight / total)) for dataset, weight in pairs)
 
 

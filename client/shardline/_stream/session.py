@@ -8,6 +8,7 @@ import os
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from time import perf_counter
 
 from shardline_loader.errors import Error, ServiceError
 from shardline_loader.plan import MixSchedule
@@ -38,6 +39,8 @@ from .stream import Batching, DatasetStream, Start
 
 # What shuffle=True aims for. Saved states keep their own size, so these may change.
 _AUTO_BUFFER_BYTES, _AUTO_BUFFER_ROWS = 256 * 2**20, 100_000
+# Between two loops. Spare memory is freed for such a pause, but it is slow to get back.
+_PAUSE_SECONDS = 1.0
 
 _sessions: "weakref.WeakSet[Session]" = weakref.WeakSet()
 
@@ -72,6 +75,8 @@ class Session:
         self._lookahead = Lookahead(None)
         self.next_epoch: int | None = None  # set between two epochs, if it reads on
         self._rows_before = 0
+        # Whether the next loop is likely to come late, as a validation loader's does.
+        self._pauses, self._ended_at = True, 0.0
 
     def _started(self) -> Backend:
         if self._service is None:
@@ -178,8 +183,9 @@ class Session:
 
     def end_epoch(self, following: int) -> None:
         """Note that an epoch's last batch has been delivered."""
-        self.next_epoch = following
-        if self._service and self._service.memory and not self._lookahead.allowed:
+        self.next_epoch, self._ended_at = following, perf_counter()
+        idles = self._pauses and not self._lookahead.allowed
+        if self._service and self._service.memory and idles:
             self._service.memory.trim()
 
     def first_step(self, now: float) -> Step | None:
@@ -189,7 +195,7 @@ class Session:
         """
         assert self.delivery is not None and self.next_epoch is not None
         self._lookahead.begin(self.next_epoch)
-        self.next_epoch = None
+        self.next_epoch, self._pauses = None, now - self._ended_at > _PAUSE_SECONDS
         try:
             return self.delivery.next_step(now, has_time=True)
         except ServiceError:

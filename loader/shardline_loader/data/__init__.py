@@ -26,6 +26,7 @@ from .batches import (
 from .columns import (
     Column,
     Marked,
+    Numbered,
     Overlapping,
     Padded,
     PaddedArrays,
@@ -55,6 +56,7 @@ __all__ = [
     "Ints",
     "Layout",
     "Marked",
+    "Numbered",
     "Overlapping",
     "Packed",
     "Padded",

@@ -6,11 +6,12 @@ padding, conversion or copying until it is needed.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self, TypeAlias
+from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ..native import _core
 from .arrays import Array, Ints, offsets_of
 from .ragged import Ragged, Side, take_rows
 
@@ -109,6 +110,25 @@ class Spans:
         return len(self.starts)
 
 
+@dataclass(frozen=True)
+class Numbered:
+    """The segment ids or positions of packed rows, kept as each row's segment sizes (int64)."""
+
+    sizes: Ragged
+    length: int
+    kind: Literal["segment_ids", "positions"]
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    def to_array(self, out: Array | None = None) -> Array:
+        """Compute the int32 rows."""
+        rows = np.empty((len(self), self.length), np.int32) if out is None else out
+        sizes, within = self.sizes, self.kind == "positions"
+        _core.number_rows(sizes.values, sizes.offsets, self.length, within, rows)
+        return rows
+
+
 class Overlapping(Spans):
     """Byte strings that share `data`. They are packed as ragged uint8, with `data` stored once."""
 
@@ -127,7 +147,9 @@ class Picked:
         return len(self.index)
 
 
-Column: TypeAlias = Array | Ragged | Padded | PaddedArrays | Marked | Scaled | Spans | Picked
+Column: TypeAlias = (
+    Array | Ragged | Padded | PaddedArrays | Marked | Scaled | Spans | Picked | Numbered
+)
 
 
 def unpadded(column: Column) -> Column:
@@ -145,7 +167,7 @@ def nbytes(column: Column) -> int:
     match column:
         case Padded(Ragged(values=values)) | Ragged(values=values) | Scaled(values):
             return values.nbytes
-        case Marked(rows) | Picked(rows) | PaddedArrays(rows):
+        case Marked(rows) | Picked(rows) | Numbered(rows) | PaddedArrays(rows):
             return nbytes(rows)
         case Spans(starts=starts):
             return starts.nbytes
@@ -164,6 +186,8 @@ def take(column: Any, rows: Ints) -> Any:
             return replace(column, arrays=column.arrays[rows])
         case Marked():
             return Marked(take(column.rows, rows), take(column.marks, rows), column.pad)
+        case Numbered():
+            return replace(column, sizes=take(column.sizes, rows))
         case Picked():
             return Picked(column.items, take(column.index, rows))
         case Scaled():

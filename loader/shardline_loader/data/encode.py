@@ -11,7 +11,7 @@ import numpy as np
 from ..native import _core
 from . import object_codec
 from .arrays import Array, Ints, contiguous_rows, offsets_of
-from .columns import Column, Overlapping, Padded, PaddedArrays, Scaled, Spans
+from .columns import Column, Numbered, Overlapping, Padded, PaddedArrays, Scaled, Spans, unpadded
 from .layout import SPAN_BYTES, ColumnLayout, Layout
 from .ragged import Ragged, Side
 
@@ -103,6 +103,8 @@ def _layout_of(name: str, column: Column, side: Side | None) -> ColumnLayout:
             return ColumnLayout(name, "shaped", dtype.name, sizes, np.array(pad, dtype).tobytes())
         case Ragged(values=values):
             return ColumnLayout(name, "ragged", values.dtype.name, values.shape[1:])
+        case Numbered(_, length, kind):
+            return ColumnLayout(name, kind, "int32", (), length=length)
         case Overlapping():
             return ColumnLayout(name, "ragged", "uint8", ())
         case Spans():
@@ -118,7 +120,7 @@ def _fixed_parts(column: Column) -> list[Array]:
             return [column.values, column.factor, column.term]
         case PaddedArrays(arrays):
             return [np.array([array.shape for array in arrays], np.int64)]
-        case Padded(rows) | (Ragged() as rows):
+        case Padded(rows) | Numbered(rows) | (Ragged() as rows):
             return [rows.lengths.astype(np.int64, copy=False)]
         case Overlapping():
             return [column.stops - column.starts]
@@ -130,7 +132,7 @@ def _variable_parts(column: Column) -> tuple[Ints, _Writer]:
     if isinstance(column, PaddedArrays):
         flat = [array.ravel().view(np.uint8) for array in column.arrays]
         return offsets_of(list(map(len, flat))), partial(np.concatenate, flat, 0)
-    rows = column.rows if isinstance(column, Padded) else column
+    rows = column.sizes if isinstance(column, Numbered) else unpadded(column)
     if isinstance(rows, Overlapping):
         return offsets_of([len(rows.data)]), partial(np.copyto, src=rows.data)
     if isinstance(rows, Spans):

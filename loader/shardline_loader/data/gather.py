@@ -16,9 +16,10 @@ from ..native import _core
 from . import object_codec
 from .arrays import Array, Ints, objects, offsets_of, pad_into
 from .batches import Batches, Kind, Series, Shapes, shapes_of
-from .columns import Spans
+from .columns import Numbered, Spans
 from .encode import Allocate, Packed, private_bytes
 from .layout import SPAN_BYTES, ColumnLayout, fixed_offsets
+from .ragged import Ragged
 from .refs import Refs
 
 _ALL = slice(None)
@@ -90,12 +91,14 @@ class Unpacker:
         self._names = [name for name in rows.names if name not in leave_out]
         self._copied: list[tuple[str, Kind, list[_Field]]] = []
         self._scaled: list[tuple[ColumnLayout, tuple[int, ...]]] = []
-        self._variable: list[_VariableColumn | _ShapedColumn] = []
+        self._variable: list[_VariableColumn | _ShapedColumn | _NumberedColumn] = []
         for number, (form, at) in enumerate(zip(rows.layout, rows.offsets, strict=False)):
             if form.name in leave_out:
                 continue
             if form.kind == "shaped":
                 self._variable.append(_ShapedColumn(rows, number, bounds))
+            elif form.kind in ("segment_ids", "positions"):
+                self._variable.append(_NumberedColumn(rows, number, sizes, form.kind))
             elif form.has_variable_part:
                 self._variable.append(_VariableColumn(rows, number, bounds))
             elif form.kind != "scaled":
@@ -221,6 +224,25 @@ class _VariableColumn:
         offsets = offsets_of(lengths) * form.values
         places = offsets[:-1] if form.side == "left" else offsets[1:]
         return np.insert(flat, np.repeat(places, (rooms - lengths) * form.values), pads)
+
+
+class _NumberedColumn:
+    """The segment ids or positions of packed rows. `sizes` has those of the batches."""
+
+    def __init__(self, rows: _Rows, number: int, sizes: Sequence[int], kind: Any) -> None:
+        self._rows, self._number, self._sizes, self._kind = rows, number, sizes, kind
+        self.form, self._counts = rows.layout[number], rows.lengths_and_sizes(number)[0]
+
+    def unpack(
+        self, first: int, stop: int, part: slice, empty: Allocate
+    ) -> tuple[Kind, list[Series]]:
+        rows, counts, length = self._rows, self._counts[part], self.form.length or 0
+        segments = Ragged(np.empty(counts.sum(), np.int64), offsets_of(counts))
+        span_at, out = rows.span_at(self._number), segments.values.view(np.uint8)
+        _core.widen_rows(rows.native(part), span_at, counts, counts, 1, bytes(8), out)
+        flat = empty(4 * len(counts) * length).view(np.int32)
+        Numbered(segments, length, self._kind).to_array(flat)
+        return "array", [Series(flat, shapes_of((n, length) for n in self._sizes[first:stop]))]
 
 
 class _ShapedColumn:

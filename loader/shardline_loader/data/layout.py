@@ -41,11 +41,12 @@ class ColumnLayout(Struct, frozen=True, array_like=True):
     is None for a plain array, even one that is stored as "padded" to narrow it.
 
     In a "shaped" column each row has its own shape, as int64s in the fixed part, and is padded to
-    the batch's largest. `shape` is then 0 on the axes that vary.
+    the batch's largest. `shape` is then 0 on the axes that vary. The last two kinds store the sizes
+    of each row's segments, from which its `length` numbers are computed.
     """
 
     name: str
-    kind: Literal["array", "scaled", "ragged", "padded", "shaped"]
+    kind: Literal["array", "scaled", "ragged", "padded", "shaped", "segment_ids", "positions"]
     dtype: Dtype
     shape: tuple[Size, ...]
     pad: bytes = b""
@@ -62,7 +63,7 @@ class ColumnLayout(Struct, frozen=True, array_like=True):
     @property
     def has_lengths(self) -> bool:
         """Whether each row's length is stored, as an int64 in the fixed part."""
-        return self.kind in ("ragged", "padded")
+        return self.kind in ("ragged", "padded", "segment_ids", "positions")
 
     @property
     def has_variable_part(self) -> bool:

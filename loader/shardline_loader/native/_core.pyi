@@ -62,6 +62,12 @@ def weigh_record(data: _Buffer, /) -> tuple[int, int]:
 def slice_bytes(data: _Buffer, starts: _Array, stops: _Array, /) -> list[bytes]:
     """Copy each span to a bytes object."""
 
+def best_fit(lengths: _Array, room: int, most: int, rows: _Array, /) -> None:
+    """Give each length in turn the fullest row that has room for it, and under `most` others."""
+
+def number_rows(sizes: _Array, offsets: _Array, length: int, within: bool, out: _Array, /) -> None:
+    """Fill int32 rows with each item's segment from 1 or, if `within`, its place in it from 0."""
+
 def copy_spans(
     data: _Buffer, starts: _Array, stops: _Array, out: _Array, places: _Array, /
 ) -> None:

@@ -43,6 +43,13 @@ def arrays_as_items(arrays: list[Array]) -> Array:
     return objects([array.tolist() if array.dtype.hasobject else array for array in arrays])
 
 
+def _surely_fit(values: Array, dtype: np.dtype) -> bool:
+    """A quick test for the usual case, of integers that are small and not negative."""
+    if dtype.kind not in "iu":
+        return False
+    return 0 <= int(np.bitwise_or.reduce(values, axis=None)) <= np.iinfo(dtype).max
+
+
 class _Values(PrintedAsCode, FeatureSpec):
     """The base of Fixed and VarLen, which only convert a list's values to their dtype."""
 
@@ -89,7 +96,8 @@ class _Values(PrintedAsCode, FeatureSpec):
             return lists.values
         with np.errstate(all="ignore"):
             typed = lists.values.astype(self.dtype)
-        if self.dtype not in ("float64", "uint64"):  # writers store a uint64 by its bits
+        # Writers store a uint64 by its bits.
+        if self.dtype not in ("float64", "uint64") and not _surely_fit(lists.values, typed.dtype):
             lists.reject(
                 lists.rows_of(np.flatnonzero(changed_by_cast(lists.values, typed))),
                 lambda _: (

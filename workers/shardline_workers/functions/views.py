@@ -11,6 +11,7 @@ from shardline_loader.data import (
     Array,
     Column,
     Marked,
+    Numbered,
     Padded,
     PaddedArrays,
     Picked,
@@ -34,6 +35,8 @@ def as_plain(column: Column) -> Array | Ragged:
     match column:
         case Marked(rows) | PaddedArrays(rows):
             return rows
+        case Numbered():
+            return column.to_array()
         case Scaled():
             return column.widened()
         case Spans():

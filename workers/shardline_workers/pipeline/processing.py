@@ -131,7 +131,10 @@ class Pipeline:
     def _stages(self) -> list[Stage]:
         owner = "" if self.in_mix is None else f"dataset {self.in_mix}'s "
         own = stages(self.features or {}, self.transforms, self.outputs, owner, self.parser)
-        return own if self.encoder is None else [*own, Stage("encode", self.encoder, 0)]
+        own += [Stage("encode", self.encoder, 0)] if self.encoder else []
+        if own and isinstance(last := own[-1].op, Pack):
+            own[-1] = own[-1]._replace(op=last._as_last_stage())
+        return own
 
     def late_starts(self) -> list[int | None]:
         """The stages that could be the first after the shuffle. The features must be known."""

@@ -4,14 +4,13 @@ A *segment* is a document, or a piece of one, in a row. Saved states replay thes
 they must never change.
 """
 
-from bisect import bisect_left, insort
+from bisect import bisect_right
 from typing import NamedTuple
 
 import numpy as np
 
-from shardline_loader.data import Ints
-
-_ROW_BITS = 32
+from shardline_loader.data import Ints, offsets_of
+from shardline_loader.native import _core
 
 
 class Segments(NamedTuple):
@@ -33,20 +32,8 @@ def whole(lengths: Ints, room: int, max_segments: int) -> Segments:
     Each row's documents keep their order, and the rows are in the order of their first documents.
     """
     order = np.argsort(-lengths, kind="stable")
-    open_rows: list[int] = []  # sorted, each a row's free room followed by the bits of its number
-    counts: list[int] = []
-    chosen = []
-    for needed in (lengths[order] << _ROW_BITS).tolist():
-        if (place := bisect_left(open_rows, needed)) < len(open_rows):
-            entry = open_rows.pop(place)
-        else:
-            entry = room << _ROW_BITS | len(counts)
-            counts.append(0)
-        chosen.append(row := entry % (1 << _ROW_BITS))
-        counts[row] += 1
-        if counts[row] < max_segments:
-            insort(open_rows, entry - needed)
-    rows = np.empty(len(lengths), np.int64)
+    rows, chosen = np.empty((2, len(lengths)), np.int64)
+    _core.best_fit(lengths[order], room, max_segments, chosen)
     rows[order] = chosen
     _, firsts = np.unique(rows, return_index=True)
     rows = np.argsort(np.argsort(firsts))[rows]
@@ -56,14 +43,19 @@ def whole(lengths: Ints, room: int, max_segments: int) -> Segments:
 
 def split(lengths: Ints, order: Ints, room: int, max_segments: int) -> Segments:
     """Concatenate the documents in this order, and cut wherever a row is full."""
-    found = []
-    row = used = count = 0
-    for document, length in zip(order.tolist(), lengths[order].tolist(), strict=True):
-        start = 0
-        while start < length:
-            size = min(length - start, room - used)
-            found.append((row, document, start, size))
-            start, used, count = start + size, used + size, count + 1
-            if used == room or count == max_segments:
-                row, used, count = row + 1, 0, 0
-    return Segments(*np.array(found, np.int64).reshape(-1, 4).T)
+    starts = offsets_of(lengths[order])
+    row_starts = _row_starts(starts, room, max_segments)
+    cuts = np.union1d(starts, row_starts)
+    places = np.searchsorted(starts, cuts[:-1], "right") - 1
+    rows = np.searchsorted(row_starts, cuts[:-1], "right") - 1
+    return Segments(rows, order[places], cuts[:-1] - starts[places], np.diff(cuts))
+
+
+def _row_starts(starts: Ints, room: int, max_segments: int) -> Ints:
+    """Where each row starts among all the items. `starts` has the documents', and the total."""
+    listed, found, at = starts.tolist(), [], 0
+    while at < listed[-1]:
+        found.append(at)
+        last = min(bisect_right(listed, at) - 1 + max_segments, len(listed) - 1)
+        at = min(at + room, listed[last])
+    return np.array(found, np.int64)

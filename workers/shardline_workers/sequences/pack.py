@@ -1,11 +1,12 @@
 """The op that packs documents into rows."""
 
+import copy
 import math
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from itertools import pairwise
-from typing import Any
+from typing import Any, Literal, Self
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from shardline_loader.data import (
     Column,
     Ints,
     Marked,
+    Numbered,
     Ragged,
     offsets_of,
     take,
@@ -30,7 +32,7 @@ from . import arrangement
 from .arrangement import Segments
 from .row_maker import RowMaker, made_chunk
 
-SEGMENT_IDS, POSITIONS = "segment_ids", "positions"
+_ADDED: tuple[Literal["segment_ids", "positions"], ...] = "segment_ids", "positions"
 _MAX_LENGTH = 2**24
 
 
@@ -106,6 +108,12 @@ class Pack(RowMaker):
     @property
     def _settings(self) -> str:
         return repr(replace(self, pad=0))
+
+    def _as_last_stage(self) -> Self:
+        """With no stage to read them, the segment ids and positions can wait for the batch."""
+        last = copy.copy(self)
+        last._set(_is_last=True)
+        return last
 
     def _made(self, chunk: Chunk) -> Ints:
         return self._arranged(chunk, 0)[2]
@@ -184,7 +192,7 @@ class Pack(RowMaker):
 
     def _columns(self, chunk: Chunk, segments: Segments, bounds: Ints) -> dict[str, Column]:
         """`bounds` has each row's first segment, and then their total."""
-        for name in chunk.columns.keys() & {SEGMENT_IDS, POSITIONS}:
+        for name in chunk.columns.keys() & set(_ADDED):
             raise TransformError(
                 f"Pack adds a column {name!r}, and the rows have one. Rename that."
             )
@@ -195,6 +203,10 @@ class Pack(RowMaker):
         self._require_room(chunk.records, shape[0], self.length * (8 + item_bytes), remedy)
         ends, firsts = offsets_of(sizes), bounds[segments.rows]
         places = segments.rows * self.length + ends[:-1] - ends[firsts]
+        spare, row_ends = (
+            self.length - np.diff(ends[bounds]),
+            np.arange(1, len(bounds)) * self.length,
+        )
         columns: dict[str, Column] = {}
         for name, column in chunk.columns.items():
             if name not in packed:
@@ -207,13 +219,12 @@ class Pack(RowMaker):
                     "hold. Use another pad value, or a wider dtype."
                 )
             starts = items.offsets[segments.documents].astype(np.int64) + segments.starts
-            columns[name] = _copied(items.values, starts, sizes, places, shape, pad)
-        # Each row's padding is one more run of ids.
-        padding, ids = self.length - np.diff(ends[bounds]), np.arange(1, len(sizes) + 1) - firsts
-        ids = np.insert(ids.astype(np.int32), bounds[1:], 0)
-        columns[SEGMENT_IDS] = np.repeat(ids, np.insert(sizes, bounds[1:], padding)).reshape(shape)
-        counting = np.arange(self.length, dtype=np.int32)
-        columns[POSITIONS] = _copied(counting, np.zeros_like(sizes), sizes, places, shape, 0)
+            columns[name] = out = np.empty((*shape, *items.values.shape[1:]), items.values.dtype)
+            _copy(items.values, starts, sizes, out, places)
+            _copy(np.full_like(out[0], pad), 0 * spare, spare, out, row_ends - spare)
+        for name in _ADDED:
+            numbered = Numbered(Ragged(np.ascontiguousarray(sizes), bounds), self.length, name)
+            columns[name] = numbered if vars(self).get("_is_last") else numbered.to_array()
         return columns
 
     def _by_segment(self, name: str, column: Column, documents: Ints) -> Array:
@@ -225,12 +236,8 @@ class Pack(RowMaker):
         return values
 
 
-def _copied(
-    items: Array, starts: Ints, sizes: Ints, places: Ints, shape: tuple[int, int], pad: Any
-) -> Array:
-    """Rows of `pad`, with the runs of `items` from `starts` copied to `places`."""
-    out = np.full((*shape, *items.shape[1:]), pad, items.dtype)
-    width = out[0, 0].nbytes
-    data, flat = (np.ascontiguousarray(each).reshape(-1).view(np.uint8) for each in (items, out))
+def _copy(items: Array, starts: Ints, sizes: Ints, rows: Array, places: Ints) -> None:
+    """Copy the runs of `items` from `starts` to `places` among the items of all `rows`."""
+    width = rows[0, :1].nbytes
+    data, flat = (np.ascontiguousarray(each).reshape(-1).view(np.uint8) for each in (items, rows))
     _core.copy_spans(data, starts * width, (starts + sizes) * width, flat, places * width)
-    return out

@@ -5,6 +5,7 @@
 #include "rows/refs.h"
 #include "rows/rows.h"
 #include "rows/scale.h"
+#include "rows/segments.h"
 
 /* A list of (id, buffer, number of rows). */
 static Chunks chunks_argument(Call *call, PyObject *list, Py_ssize_t row_size) {
@@ -202,6 +203,41 @@ static PyObject *py_permute(PyObject *Py_UNUSED(module), PyObject *args) {
     return finish_none(&call);
 }
 
+static PyObject *py_best_fit(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *lengths_object, *out_object;
+    Py_ssize_t room, most;
+    if (!PyArg_ParseTuple(args, "OnnO", &lengths_object, &room, &most, &out_object)) return NULL;
+    Call call = {0};
+    require(&call, room > 0, "a row's length");
+    Ints lengths = index_argument(&call, lengths_object, 0, room);
+    Ints out = ints_argument(&call, out_object, WRITE);
+    require(&call, out.count == lengths.count, "a row for each length");
+    OpenRow *open = allocate(&call, lengths.count, sizeof *open);
+    if (!call.failed) best_fit(lengths.at, lengths.count, room, most, open, out.at);
+    return finish_none(&call);
+}
+
+static PyObject *py_number_rows(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *sizes_object, *offsets_object, *out_object;
+    Py_ssize_t length;
+    int within;
+    if (!PyArg_ParseTuple(args, "OOnpO", &sizes_object, &offsets_object, &length, &within,
+                          &out_object))
+        return NULL;
+    Call call = {0};
+    Ints sizes = ints_argument(&call, sizes_object, READ);
+    Ints offsets = offsets_argument(&call, offsets_object, sizes.count);
+    require(&call, length >= 0 && length <= INT32_MAX, "a row's length");
+    size_t rows = offsets.count - 1;
+    int32_t *out = array_argument(&call, out_object, WRITE, rows, 4 * (size_t)length, 4);
+    for (size_t row = 0; row < rows && !call.failed; row++) {
+        size_t first = offsets.at[row], count = offsets.at[row + 1] - first;
+        require(&call, number_row(sizes.at + first, count, within, out + row * length, length),
+                "segments within their row");
+    }
+    return finish_none(&call);
+}
+
 PyMethodDef row_methods[] = {
     {"pack_fields", py_pack_fields, METH_VARARGS, NULL},
     {"pack_spans", py_pack_spans, METH_VARARGS, NULL},
@@ -210,6 +246,8 @@ PyMethodDef row_methods[] = {
     {"scale_rows", py_scale_rows, METH_VARARGS, NULL},
     {"narrow_rows", py_narrow_rows, METH_VARARGS, NULL},
     {"widen_rows", py_widen_rows, METH_VARARGS, NULL},
+    {"best_fit", py_best_fit, METH_VARARGS, NULL},
+    {"number_rows", py_number_rows, METH_VARARGS, NULL},
     {"permute", py_permute, METH_VARARGS, NULL},
     {0},
 };
