@@ -127,7 +127,10 @@ def crop_images(
     out: _Array,
     /,
 ) -> None:
-    """Copy a part of each image. A window is its top, its left and whether to mirror it."""
+    """Copy a part of each image. A window is its top, its left and its flip.
+
+    A flip has the bit 1 to mirror left and right, and the bit 2 to mirror top and bottom.
+    """
 
 def transpose_bytes(values: _Array, count: int, rows: int, columns: int, out: _Array, /) -> None:
     """Transpose `count` matrices of bytes."""
@@ -143,10 +146,16 @@ def resize_image(
     antialias: bool,
     size: tuple[int, ...],
     out: _Array,
-    flip: bool = False,
+    flip: int = 0,
+    cubic: bool = False,
     /,
 ) -> None:
     """Resize the box (top, left, height, width) of an image of uint8 or float32 to `size`."""
+
+def adjust_colours(
+    pixels: _Array, count: int, channels: int, adjustment: int, amount: float, /
+) -> None:
+    """Change the brightness (0), contrast (1), saturation (2) or hue (3) of float32s in place."""
 
 def crop_jpeg(
     data: _Buffer, left: int, top: int, width: int, height: int, /

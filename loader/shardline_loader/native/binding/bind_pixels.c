@@ -1,5 +1,6 @@
 /* The binding of the pixel loops. _core.pyi documents each function. */
 #include "arguments.h"
+#include "image/colours.h"
 #include "image/pixels.h"
 #include "image/resize.h"
 
@@ -85,14 +86,14 @@ static PyObject *py_resize_image(PyObject *Py_UNUSED(module), PyObject *args) {
     PyObject *image_object, *out_object;
     Py_ssize_t height, width, channels, out_height, out_width;
     double top, left, box_height, box_width;
-    int floats, antialias, flip = 0;
-    if (!PyArg_ParseTuple(args, "O(nnn)(dddd)pp(nn)O|p", &image_object, &height, &width, &channels,
+    int floats, antialias, flip = 0, cubic = 0;
+    if (!PyArg_ParseTuple(args, "O(nnn)(dddd)pp(nn)O|ip", &image_object, &height, &width, &channels,
                           &top, &left, &box_height, &box_width, &floats, &antialias, &out_height,
-                          &out_width, &out_object, &flip))
+                          &out_width, &out_object, &flip, &cubic))
         return NULL;
     Call call = {0};
-    Axis down = {height, out_height, top, box_height, false};
-    Axis across = {width, out_width, left, box_width, flip};
+    Axis down = {height, out_height, top, box_height, flip & FLIP_VERTICAL};
+    Axis across = {width, out_width, left, box_width, flip & FLIP_HORIZONTAL};
     bool sound = is_extent(height, width, channels) && is_extent(out_height, out_width, 1);
     if (!require(&call, sound && is_within(down) && is_within(across), "a box within the image"))
         return finish_none(&call);
@@ -103,9 +104,29 @@ static PyObject *py_resize_image(PyObject *Py_UNUSED(module), PyObject *args) {
     if (call.failed) return finish_none(&call);
     bool resized;
     Py_BEGIN_ALLOW_THREADS;
-    resized = resize_image(out, image, down, across, channels, floats, antialias);
+    resized = resize_image(out, image, down, across, channels, floats, antialias, cubic);
     Py_END_ALLOW_THREADS;
     if (!succeeded(&call, resized)) PyErr_NoMemory();
+    return finish_none(&call);
+}
+
+static PyObject *py_adjust_colours(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *pixels_object;
+    Py_ssize_t count;
+    int channels, adjustment;
+    float amount;
+    if (!PyArg_ParseTuple(args, "Oniif", &pixels_object, &count, &channels, &adjustment, &amount))
+        return NULL;
+    Call call = {0};
+    require(&call, count > 0 && (channels == 1 || channels == 3), "grey or RGB pixels");
+    require(&call, adjustment >= BRIGHTNESS && adjustment <= HUE, "an adjustment");
+    if (call.failed) return finish_none(&call);
+    float *pixels =
+        array_argument(&call, pixels_object, WRITE, count, channels * sizeof(float), sizeof(float));
+    if (call.failed) return finish_none(&call);
+    Py_BEGIN_ALLOW_THREADS;
+    adjust_colours(pixels, count, channels, adjustment, amount);
+    Py_END_ALLOW_THREADS;
     return finish_none(&call);
 }
 
@@ -114,5 +135,6 @@ PyMethodDef pixel_methods[] = {
     {"transpose_bytes", py_transpose_bytes, METH_VARARGS, NULL},
     {"sum_channels", py_sum_channels, METH_VARARGS, NULL},
     {"resize_image", py_resize_image, METH_VARARGS, NULL},
+    {"adjust_colours", py_adjust_colours, METH_VARARGS, NULL},
     {0},
 };

@@ -38,11 +38,12 @@ void crop_image(uint8_t *out, Extent size, const uint8_t *image, Extent extent, 
     size_t x0 = clamp(-left, size.width), x1 = clamp((int64_t)extent.width - left, size.width);
     size_t count = x1 - x0, out_row = size.width * pixel_size;
     if (count < size.width || y1 - y0 < size.height) memset(out, 0, size.height * out_row);
-    out += (flip ? size.width - x1 : x0) * pixel_size;
+    out += (flip & FLIP_HORIZONTAL ? size.width - x1 : x0) * pixel_size;
     for (size_t y = y0; count && y < y1; y++) {
         const uint8_t *row = image + ((top + y) * extent.width + left + x0) * pixel_size;
-        if (flip) mirror(out + y * out_row, row, count, pixel_size);
-        else memcpy(out + y * out_row, row, count * pixel_size);
+        uint8_t *to = out + (flip & FLIP_VERTICAL ? size.height - 1 - y : y) * out_row;
+        if (flip & FLIP_HORIZONTAL) mirror(to, row, count, pixel_size);
+        else memcpy(to, row, count * pixel_size);
     }
 }
 

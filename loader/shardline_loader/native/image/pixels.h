@@ -7,8 +7,11 @@ typedef struct {
     size_t height, width;
 } Extent;
 
-/* Copies the part of the image whose top left pixel is at (top, left), mirrored if `flip` is not
- * 0. What lies outside the image is zero. */
+/* The bits of a `flip` argument. */
+enum { FLIP_HORIZONTAL = 1, FLIP_VERTICAL = 2 };
+
+/* Copies the part of the image whose top left pixel is at (top, left), mirrored as `flip` says.
+ * What lies outside the image is zero. */
 void crop_image(uint8_t *out, Extent size, const uint8_t *image, Extent extent, size_t pixel_size,
                 int64_t top, int64_t left, int64_t flip);
 

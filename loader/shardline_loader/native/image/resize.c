@@ -15,9 +15,28 @@ typedef struct {
     float *weights;
 } Filter;
 
-/* A triangle, widened by the shrinking factor to antialias, and normalised at the edges. */
-static bool make_filter(Filter *filter, Axis axis, bool antialias) {
-    double scale = axis.length / (double)axis.out, radius = antialias && scale > 1 ? scale : 1;
+/* Keys' cubic convolution kernel, whose slope at a distance of 1 is `a`. */
+static double cubic_weight(double distance, double a) {
+    double x = fabs(distance);
+    if (x < 1) return ((a + 2) * x - (a + 3)) * x * x + 1;
+    return x < 2 ? a * (((x - 5) * x + 8) * x - 4) : 0;
+}
+
+/* The weight of a source pixel without antialiasing, as in PyTorch and OpenCV: the kernel is
+ * sharper, and the pixels at the edges repeat beyond them. */
+static double sharp_cubic_weight(size_t pixel, size_t span, double centre) {
+    int before = pixel == 0 ? 2 : 0, after = pixel == span - 1 ? 2 : 0;
+    double weight = 0;
+    for (int step = -before; step <= after; step++)
+        weight += cubic_weight((double)pixel + step - centre, -0.75);
+    return weight;
+}
+
+/* A triangle or a cubic, widened by the shrinking factor to antialias, and normalised at the
+ * edges. */
+static bool make_filter(Filter *filter, Axis axis, bool antialias, bool cubic) {
+    double scale = axis.length / (double)axis.out, widening = antialias && scale > 1 ? scale : 1;
+    double radius = cubic ? 2 * widening : widening;
     size_t origin = (size_t)axis.start, span = (size_t)ceil(axis.start + axis.length) - origin;
     size_t taps = (size_t)ceil(2 * radius) < span ? (size_t)ceil(2 * radius) : span;
     *filter = (Filter){origin, span, taps, calloc(axis.out, sizeof(size_t)),
@@ -30,8 +49,11 @@ static bool make_filter(Filter *filter, Axis axis, bool antialias) {
         filter->first[place] = first = first + taps > span ? span - taps : first;
         float *weights = filter->weights + place * taps, total = 0;
         for (size_t tap = 0; tap < taps; tap++) {
-            double weight = radius - fabs((double)(first + tap) - centre);
-            total += weights[tap] = weight > 0 ? (float)weight : 0;
+            double distance = (double)(first + tap) - centre, weight = radius - fabs(distance);
+            if (!cubic) weight = weight > 0 ? weight : 0;
+            else if (antialias) weight = cubic_weight(distance / widening, -0.5);
+            else weight = sharp_cubic_weight(first + tap, span, centre);
+            total += weights[tap] = (float)weight;
         }
         for (size_t tap = 0; tap < taps; tap++) weights[tap] /= total;
     }
@@ -82,6 +104,7 @@ typedef struct {
     size_t height, width, source_width, channels;
     Filter down, across;
     float *line, *result;
+    bool overshoots; /* whether results may lie outside the source's range */
 } Job;
 
 /* Leaves in `line` the blend of the source rows that result row y needs. */
@@ -96,6 +119,13 @@ KERNEL void resize_down(Job job, size_t y, bool floats) {
     blend_rows(job.line + done, row + done, row_size, count - done, weights, taps, floats);
 }
 
+KERNEL void clip_to_bytes(float *values, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        float value = values[i] > 0 ? values[i] : 0;
+        values[i] = value < 255 ? value : 255;
+    }
+}
+
 KERNEL void resize_across(Job job, size_t y, bool floats) {
     size_t count = job.width * job.channels, taps = job.across.taps, done = 0;
     uint8_t *restrict out = job.out + y * count * (floats ? sizeof(float) : 1);
@@ -107,6 +137,7 @@ KERNEL void resize_across(Job job, size_t y, bool floats) {
     } else {
         blend_columns(job.result, job.line, &job.across, 0, job.width, job.channels, taps);
     }
+    if (job.overshoots && !floats) clip_to_bytes(job.result, count);
     if (floats) memcpy(out, job.result, count * sizeof(float));
     else
         for (size_t i = 3 * done; i < count; i++) out[i] = (uint8_t)(int32_t)(job.result[i] + 0.5f);
@@ -127,12 +158,12 @@ KERNEL void resize(Job job, bool floats) {
 WITH_VECTORS static void resize_vectors(Job job, bool floats) { resize(job, floats); }
 
 bool resize_image(void *out, const void *image, Axis down, Axis across, size_t channels,
-                  bool floats, bool antialias) {
-    Job job = {out, image, down.out, across.out, across.count, .channels = channels};
+                  bool floats, bool antialias, bool cubic) {
+    Job job = {out, image, down.out, across.out, across.count, channels, .overshoots = cubic};
     job.line = calloc(across.count * channels + 3, sizeof(float));
     job.result = calloc(across.out * channels + 3, sizeof(float));
-    bool ready = job.line && job.result && make_filter(&job.down, down, antialias) &&
-                 make_filter(&job.across, across, antialias);
+    bool ready = job.line && job.result && make_filter(&job.down, down, antialias, cubic) &&
+                 make_filter(&job.across, across, antialias, cubic);
     if (ready && cpu_has_vectors) resize_vectors(job, floats);
     else if (ready) resize(job, floats);
     void *held[] = {job.line, job.result, job.down.first, job.down.weights, job.across.first,

@@ -1,4 +1,4 @@
-/* Bilinear resizing of one image, of bytes or of floats. */
+/* Bilinear or bicubic resizing of one image, of bytes or of floats. */
 #pragma once
 #include <stdbool.h>
 #include <stddef.h>
@@ -12,6 +12,6 @@ typedef struct {
     bool mirrored;
 } Axis;
 
-/* Bytes are rounded to the nearest. Returns false if memory ran out. */
+/* Bytes are clipped and rounded to the nearest. Returns false if memory ran out. */
 bool resize_image(void *out, const void *image, Axis down, Axis across, size_t channels,
-                  bool floats, bool antialias);
+                  bool floats, bool antialias, bool cubic);
