@@ -1,6 +1,6 @@
 """Feature specs, each of which turns one key of an Example into a column.
 
-The specs are in `fixed_varlen.py` (Fixed, VarLen), `raw.py`, `image.py`, `tensor.py` and
+The specs are in `fixed_varlen.py` (Fixed, VarLen), `raw.py`, `image.py`, `mask.py`, `tensor.py` and
 `steps.py`. `parse.py` is the pipeline stage that runs the parser, and passes each spec its key's
 values as `ValueLists` (`value_lists.py`). `sizes.py` estimates a spec's memory.
 
@@ -13,6 +13,7 @@ column and reports bad records with `ValueLists.reject`. Export it here and from
 from .base import Features, FeatureSpec
 from .fixed_varlen import TEXT, Fixed, VarLen
 from .image import EncodedImages, Image
+from .mask import Mask, named_like_mask
 from .padded_raw import PaddedRaw
 from .parse import Parse
 from .raw import Raw
@@ -26,6 +27,7 @@ __all__ = [
     "Features",
     "Fixed",
     "Image",
+    "Mask",
     "PaddedRaw",
     "Parse",
     "Raw",
@@ -34,5 +36,6 @@ __all__ = [
     "VarLen",
     "describe_tensor",
     "filled_bytes",
+    "named_like_mask",
     "serialize_tensor",
 ]

@@ -1,7 +1,7 @@
 """The Image spec. Images stay encoded at first, so that a crop can decode only what it needs."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -70,6 +70,14 @@ class Image(PrintedAsCode, FeatureSpec):
     def _deferred_op(self, name: str) -> Op:
         return Decode(name)
 
+    @property
+    def _pixel_shape(self) -> tuple[int, ...]:
+        """The axes that follow height and width."""
+        return (self.channels,)
+
+    def _decoder(self, data: Any, max_pixels: int) -> ImageDecoder:
+        return ImageDecoder(data, self.channels, self.dtype, max_pixels)
+
 
 class GreyImage(Image):
     """Replaces an `Image(channels=1)` inferred from a sample, to make colour images an error."""
@@ -77,7 +85,7 @@ class GreyImage(Image):
 
 @dataclass(frozen=True)
 class EncodedImages(Spans):
-    """An Image's column before it is decoded. `key` is only used in error messages."""
+    """An Image's or Mask's column before it is decoded. `key` is only used in error messages."""
 
     spec: Image
     key: str
@@ -89,11 +97,12 @@ class EncodedImages(Spans):
         only_grey = isinstance(spec, GreyImage)
 
         def read_header(row: int) -> None:
-            decoder = ImageDecoder(data[starts[row] : stops[row]], spec.channels, spec.dtype, limit)
+            decoder = spec._decoder(data[starts[row] : stops[row]], limit)
             if spec.shape not in (None, size := (decoder.height, decoder.width)):
+                loose = Image(1, dtype=spec.dtype) if only_grey else replace(spec, shape=None)
                 raise BadImage(
                     f"has the shape {size}, not {spec.shape}. Where sizes vary, write "
-                    f"sl.{Image(spec.channels, dtype=spec.dtype)!r}, and use ops.Resize."
+                    f"sl.{loose!r}, and use ops.Resize."
                 )
             if only_grey and decoder.has_colour():
                 raise BadImage(
@@ -128,11 +137,11 @@ class EncodedImages(Spans):
         decoders = self.decoders(chunk)
         if spec.shape is None:
             self.reserve(chunk, sum(each.height * each.width for each in decoders.values()))
-            blank = np.zeros((1, 1, 1, spec.channels), spec.dtype)
+            blank = np.zeros((1, 1, 1, *spec._pixel_shape), spec.dtype)
             images = varying_image_column([blank[0]] * len(self), blank[:0])
         else:
             self.reserve(chunk, len(self) * spec.shape[0] * spec.shape[1])
-            images = np.zeros((len(self), *spec.shape, spec.channels), spec.dtype)
+            images = np.zeros((len(self), *spec.shape, *spec._pixel_shape), spec.dtype)
 
         def decode(row: int) -> None:
             images[row] = decoders[row].decode()

@@ -51,7 +51,7 @@ class _Request(NamedTuple):
 def _rejecting_colour(feature: FeatureSpec) -> FeatureSpec:
     if isinstance(feature, Steps):
         return replace(feature, spec=_rejecting_colour(feature.spec))
-    if isinstance(feature, Image) and feature.channels == 1:
+    if type(feature) is Image and feature.channels == 1:
         return GreyImage(1, feature.shape, dtype=feature.dtype, key=feature.key)
     return feature
 

@@ -9,21 +9,16 @@ from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 
 from shardline_loader.data import Array
-from shardline_loader.errors import Error, printable
 from shardline_loader.native import _core
 
 from ..extras import require
 from . import jpeg_flaws, with_pillow
-from .with_pillow import BadImage
+from .with_pillow import BadImage, damaged
 
 _JPEG_SPACES = {1: "GRAY", 3: "RGB", 4: "RGBA"}
 _GREY_MODES = ("1", "L", "LA", "I", "I;16", "I;16B", "F")  # Pillow's
 
 T = TypeVar("T")
-
-
-def _damaged(error: object) -> BadImage:
-    return BadImage(f"is damaged ({printable(str(error))}). Replace it, or set skip_errors=.")
 
 
 class Box(NamedTuple):
@@ -79,16 +74,12 @@ class ImageDecoder:
         if self._is_jpeg:
             scans = jpeg_flaws.scans_of(self._data)
             if not scans.complete:
-                raise _damaged("some of its scans are missing")
+                raise damaged("some of its scans are missing")
             if self._fast and not scans.lossless:
                 return self._without_flaws(lambda data: self._decode_jpeg(data, box, shrink))
             self._data = self._without_flaws(lambda data: self._checked_jpeg(data, scans))
-        try:
+        with with_pillow.reporting_damage():
             return with_pillow.decode(self._data, self._channels, self._dtype), box
-        except (BadImage, Error, MemoryError):
-            raise
-        except Exception as error:  # Pillow's decoders raise all kinds
-            raise _damaged(error) from None
 
     def _jpeg_header(self) -> Any:
         """The header, or None if it is unusual or damaged, which leaves the image to Pillow."""
@@ -141,7 +132,7 @@ class ImageDecoder:
                 return decode(data)
             except ValueError as error:
                 errors.append(str(error))
-        raise _damaged(errors[0])
+        raise damaged(errors[0])
 
     def _checked_jpeg(self, data: Any, scans: jpeg_flaws.Scans) -> Any:
         """Return the data, or raise ValueError at any flaw, which Pillow would silently fill in."""

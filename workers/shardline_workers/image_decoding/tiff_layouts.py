@@ -30,6 +30,11 @@ def is_signed(image: Any) -> bool:
     return _SIGNED in image.tag_v2.get(_SAMPLE_FORMAT, ())
 
 
+def is_inverted(image: Any) -> bool:
+    """Whether 0 is white, so that Pillow inverts grey values of up to 8 bits."""
+    return bool(image.tag_v2.get(_PHOTOMETRIC, 0) == 0)
+
+
 def has_fourth_band(image: Any) -> bool:
     """Whether it is RGB and one more band that is not alpha, such as near infrared."""
     tags = image.tag_v2

@@ -13,6 +13,13 @@ _PNG_DEPTH_AT = 24
 _LUMA = np.array([19595, 38470, 7471])  # Pillow's weights, in 65,536ths
 
 
+def bits(image: Any, data: Any) -> int:
+    """The bits per channel that a PNG or TIFF stores. Other formats count as 8."""
+    if image.format == "TIFF":
+        return tiff_layouts.bits(image)
+    return int(data[_PNG_DEPTH_AT]) if image.format == "PNG" else 8
+
+
 def is_wide(image: Any, data: Any) -> bool:
     """Whether the image has more than 8 bits per channel. Call this before loading `image`."""
     if image.format == "TIFF":
@@ -20,7 +27,7 @@ def is_wide(image: Any, data: Any) -> bool:
     if image.format == "PPM" and image.mode == "RGB":
         decoder, _, _, arguments = image.tile[0]
         return bool(decoder != "raw" and arguments[-1] > 255)
-    return bool(image.mode == "I" or (image.format == "PNG" and data[_PNG_DEPTH_AT] == 16))
+    return bool(image.mode == "I" or bits(image, data) == 16)
 
 
 def read(data: Any, opened: Callable[[Any], Any]) -> Array:

@@ -2,11 +2,14 @@
 
 import io
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
 from shardline_loader.data import Array
+from shardline_loader.errors import Error, printable
 
 from ..extras import require
 from ..storage import download_placeholder
@@ -25,6 +28,21 @@ _DECODE_IT_YOURSELF = (
 
 class BadImage(Exception):
     """An image can't be decoded as requested. The message continues "the image ..."."""
+
+
+def damaged(error: object) -> BadImage:
+    return BadImage(f"is damaged ({printable(str(error))}). Replace it, or set skip_errors=.")
+
+
+@contextmanager
+def reporting_damage() -> Iterator[None]:
+    """Turn the errors of Pillow's decoders, which are of all kinds, into BadImage."""
+    try:
+        yield
+    except (BadImage, Error, MemoryError):
+        raise
+    except Exception as error:
+        raise damaged(error) from None
 
 
 def opened(data: Any) -> Any:
