@@ -1,6 +1,6 @@
 """Fused ops give what they would give one by one, and fusing does save what it should."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
@@ -183,7 +183,8 @@ def test_a_flip_after_a_resize_is_made_in_the_same_pass(tmp_path, resize, dtype)
         assert any("Resize" in s and "RandomFlip" in s for s in loader.stats()["stage_seconds"])
     # Only ops that move the same boxes are fused.
     columns = {"x": images, "boxes": np.zeros((12, 4), "float32")}
-    apart = sl.Dataset.from_arrays(columns, transform=[resize, ops.RandomFlip("x", boxes="boxes")])
+    transform = [replace(resize, boxes=[]), ops.RandomFlip("x", boxes="boxes")]
+    apart = sl.Dataset.from_arrays(columns, transform=transform)
     unflipped = sl.Dataset.from_arrays({"x": images}, transform=resize)
     assert np.array_equal(together["x"], whole(apart)["x"])
     assert not np.array_equal(together["x"], whole(unflipped)["x"])

@@ -15,12 +15,16 @@ GEOMETRIC = [
     lambda **more: ops.RandomCrop("x", size=20, padding=4, **more),
     lambda **more: ops.RandomResizedCrop("x", size=40, **more),
     lambda **more: ops.RandomFlip("x", **more),
+    lambda **more: ops.RandomFlip("x", axis="vertical", p=0.7, **more),
+    lambda **more: ops.Resize("x", size=(41, 30), interpolation="bicubic", **more),
+    lambda **more: ops.RandomResizedCrop("x", size=40, interpolation="nearest", **more),
 ]
 OPS = [
     *(make() for make in GEOMETRIC),
     ops.RandomBrightness("x", max_delta=9),
     ops.RandomContrast("x", lower=0.5, upper=2),
     ops.Standardize("x"),
+    ops.ColorJitter("x", brightness=0.4, contrast=0.4, saturation=0.4, hue=0.1),
 ]
 every_op = pytest.mark.parametrize("op", OPS, ids=repr)
 SIZES = [(24, 31), (40, 22), (24, 31), (25, 25)]

@@ -11,15 +11,15 @@ from shardline import ops
 from shardline_loader.native import _core
 from support import batches, plain
 from support.framed import code_paths
-from support.images import array_dataset, distance, noise, through, whole
+from support.images import array_dataset, decoded, distance, encoded, noise, through, whole
 from support.transforms import check_resume
 
 either_code = code_paths()
 
 
-def resized_by_pillow(image, size):
+def resized_by_pillow(image, size, kernel=Image.Resampling.BILINEAR):
     planes = [Image.fromarray(plane.astype(np.float32)) for plane in np.moveaxis(image, -1, 0)]
-    return np.dstack([plane.resize(size[::-1], Image.Resampling.BILINEAR) for plane in planes])
+    return np.dstack([plane.resize(size[::-1], kernel) for plane in planes])
 
 
 def resized_by_formula(image, size):
@@ -43,6 +43,68 @@ def test_resize(either_code, tmp_path, dtype, antialias):
         (found,) = through(tmp_path, rows, ops.Resize("x", size=size, antialias=antialias))
         assert found.dtype == dtype
         assert distance(found, reference(image, size)).max() < 1e-3 + (dtype == "uint8") / 2
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "uint16", "float32"])
+def test_bicubic_resize(either_code, tmp_path, dtype):
+    shapes = [(1, 1, 3), (2, 2, 3), (2, 37, 1), (41, 29, 3), (9, 8, 5)]
+    for shape, size in product(shapes, [(1, 1), (7, 50), (41, 29), (32, 11)]):
+        (image,) = rows = noise(1, *shape, dtype=dtype)
+        (found,) = through(tmp_path, rows, ops.Resize("x", size=size, interpolation="bicubic"))
+        expected = resized_by_pillow(image, size, Image.Resampling.BICUBIC)
+        if dtype != "float32":
+            expected = expected.clip(0, np.iinfo(dtype).max)
+        assert found.dtype == dtype
+        assert distance(found, expected).max() < (1e-3 if dtype == "float32" else 0.53)
+
+
+@pytest.mark.parametrize("interpolation", ["bicubic", "nearest"])
+def test_only_bilinear_lets_the_jpeg_decoder_shrink(tmp_path, interpolation):
+    files = [encoded(noise(200, 300, 3), "JPEG")] * 3
+    op = ops.RandomResizedCrop("x", size=12, interpolation=interpolation)
+    pixels = decoded(tmp_path, files, sl.Image(3, (200, 300)))
+    assert np.array_equal(decoded(tmp_path, files, sl.Image(), op), through(tmp_path, pixels, op))
+
+
+def test_nearest_takes_the_pixel_under_each_centre(tmp_path):
+    rows = np.arange(15).reshape(1, 3, 5) + 2**60
+    (found,) = through(tmp_path, rows, ops.Resize("x", size=(4, 2), interpolation="nearest"))
+    assert (found - 2**60).tolist() == [[1, 3], [6, 8], [6, 8], [11, 13]]
+
+
+@pytest.mark.parametrize(("axis", "number"), [("vertical", 1), ("horizontal", 2)])
+@pytest.mark.parametrize("p", [0, 0.2, 1])
+def test_a_flip_has_a_probability_and_an_axis(tmp_path, axis, number, p):
+    rows = noise(500, 3, 4, 3)
+    found = through(tmp_path, rows, ops.RandomFlip("x", p=p, axis=axis))
+    flipped = (found == np.flip(rows, number)).all(axis=(1, 2, 3))
+    assert np.array_equal(found[~flipped], rows[~flipped])
+    assert abs(flipped.mean() - p) <= 0.3 * p * (1 - p)
+
+
+@pytest.mark.parametrize("interpolation", ["bilinear", "bicubic", "nearest"])
+@pytest.mark.parametrize(("axis", "number"), [("vertical", 1), ("horizontal", 2)])
+def test_a_fused_flip_mirrors_the_resized_image(tmp_path, interpolation, axis, number):
+    rows, resize = (
+        noise(3, 20, 30, 3),
+        ops.RandomResizedCrop("x", size=12, interpolation=interpolation),
+    )
+    found = through(tmp_path, rows, resize, ops.RandomFlip("x", p=1, axis=axis))
+    assert np.array_equal(found, np.flip(through(tmp_path, rows, resize), number))
+
+
+@pytest.mark.parametrize(
+    ("make", "arguments"),
+    [
+        (ops.RandomFlip, {"p": 1.5}),
+        (ops.RandomFlip, {"axis": 1}),
+        (ops.Resize, {"interpolation": "lanczos", "size": 4}),
+        (ops.RandomResizedCrop, {"interpolation": None, "size": 4}),
+    ],
+)
+def test_wrong_choices(make, arguments):
+    with pytest.raises(ValueError, match=f"{next(iter(arguments))} must be"):
+        make("x", **arguments)
 
 
 @pytest.mark.parametrize("channels", [1, 3])

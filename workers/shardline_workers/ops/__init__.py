@@ -16,6 +16,7 @@ here and from `shardline/ops.py`. docs/extending.md has an example.
 from .base import ColumnOp
 from .image import (
     CenterCrop,
+    ColorJitter,
     GeometricOp,
     Normalize,
     RandomBrightness,
@@ -26,6 +27,8 @@ from .image import (
     Resize,
     ResizeAndFlip,
     Standardize,
+    check_alignment,
+    with_masks_marked,
 )
 from .shapes import Reshape, Transpose
 from .values import Cast, Scale, cast, require_pad, widened
@@ -33,6 +36,7 @@ from .values import Cast, Scale, cast, require_pad, widened
 __all__ = [
     "Cast",
     "CenterCrop",
+    "ColorJitter",
     "ColumnOp",
     "GeometricOp",
     "Normalize",
@@ -48,6 +52,8 @@ __all__ = [
     "Standardize",
     "Transpose",
     "cast",
+    "check_alignment",
     "require_pad",
     "widened",
+    "with_masks_marked",
 ]

@@ -1,10 +1,13 @@
 """Ops for images: crops, resizing, flips and colour changes.
 
 `geometry.py` has the ops that pick a region of each image. `regions.py` produces that region's
-pixels, and `boxes.py` moves bounding boxes to match. `photometric.py` has the ops that change pixel
-values.
+pixels, and `boxes.py` and `masks.py` move bounding boxes and masks to match. `alignment.py` checks
+that a dataset's ops agree about those. `photometric.py` and `colour_jitter.py` have the ops that
+change pixel values.
 """
 
+from .alignment import check_alignment, with_masks_marked
+from .colour_jitter import ColorJitter
 from .geometry import (
     CenterCrop,
     GeometricOp,
@@ -18,6 +21,7 @@ from .photometric import Normalize, RandomBrightness, RandomContrast, Standardiz
 
 __all__ = [
     "CenterCrop",
+    "ColorJitter",
     "GeometricOp",
     "Normalize",
     "RandomBrightness",
@@ -28,4 +32,6 @@ __all__ = [
     "Resize",
     "ResizeAndFlip",
     "Standardize",
+    "check_alignment",
+    "with_masks_marked",
 ]

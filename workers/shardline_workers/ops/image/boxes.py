@@ -9,11 +9,45 @@ import numpy as np
 from shardline_loader.data import Array, Column, Ints, Ragged, padded_like, unpadded
 from shardline_loader.errors import TransformError
 from shardline_workers.chunk import Chunk
+from shardline_workers.names import words_of
 
 from ..values import numbers, widened
-from .regions import Regions
+from .regions import FLIPS, Regions
 
 _TOLERANCE = 0.5  # beyond the image's edges; boxes further out are surely in pixels
+# For ymin, xmin, ymax and xmax, the words that may stand in the name of that side's column.
+_SIDE_WORDS = (
+    {"y", "min", "ymin", "miny", "top"},
+    {"x", "min", "xmin", "minx", "left"},
+    {"y", "max", "ymax", "maxy", "bottom"},
+    {"x", "max", "xmax", "maxx", "right"},
+)
+_OTHER_WORDS = {"w", "h", "width", "height", "cx", "cy", "center", "centre"}
+_OTHER_LAYOUTS = {"xyxy", "xywh", "cxcywh", "ltrb", "ltwh"}
+
+
+def box_columns(boxes: object) -> str | tuple[str, ...]:
+    """Check an op's `boxes=`, including that the names don't suggest another order of the sides."""
+    if isinstance(boxes, str):
+        if words_of(boxes) & _OTHER_LAYOUTS:
+            raise ValueError(
+                f"boxes must be (ymin, xmin, ymax, xmax), but the name {boxes!r} says otherwise. "
+                "Reorder the values in a function, and return them under another name."
+            )
+        return boxes
+    if not isinstance(boxes, list | tuple) or not (
+        len(boxes) == len({name for name in boxes if isinstance(name, str)}) in (0, 4)
+    ):
+        raise ValueError(f"boxes names one column, or a list of four, not {boxes!r}")
+    words = [words_of(name) for name in boxes]
+    for name, own, fitting in zip(boxes, words, _SIDE_WORDS, strict=False):
+        # A word that all four names have is a prefix, and says nothing about the side.
+        if (own - own.intersection(*words) - fitting) & _OTHER_WORDS.union(*_SIDE_WORDS):
+            raise ValueError(
+                f"boxes lists its columns in the order ymin, xmin, ymax, xmax, but {name!r} is "
+                f"out of place in {list(boxes)!r}. Reorder them, or compute those in a function."
+            )
+    return tuple(boxes)
 
 
 def move_boxes(
@@ -55,8 +89,9 @@ def _moved(boxes: Array, owners: Ints, sizes: Ints, regions: Regions) -> Array:
     pixels = boxes * sizes[owners, None] - regions.corners[owners, None]
     moved: Array = (pixels / regions.extents[owners, None]).clip(0, 1)
     if regions.flips is not None:
-        flipped = regions.flips[owners]
-        moved[flipped, :, 1] = 1 - moved[flipped, ::-1, 1]
+        for axis, bit in enumerate((FLIPS["vertical"], FLIPS["horizontal"])):
+            flipped = regions.flips[owners] & bit > 0
+            moved[flipped, :, axis] = 1 - moved[flipped, ::-1, axis]
     return moved
 
 

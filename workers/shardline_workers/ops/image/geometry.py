@@ -2,20 +2,23 @@
 
 import math
 from abc import abstractmethod
+from collections.abc import Mapping
+from copy import copy
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from shardline_loader.checks import true_or_false, whole_number
+from shardline_loader.checks import finite_number, true_or_false, whole_number
 from shardline_loader.data import Array, Column, Ints, Ragged, padded_like, unpadded
 from shardline_loader.errors import TransformError
 from shardline_workers.chunk import Chunk
 
 from ..base import ColumnOp
 from ..values import widened
-from .boxes import move_boxes
-from .regions import Regions, images_of
+from .boxes import box_columns, move_boxes
+from .masks import MaskMover, lone_mask_axes, with_masks_decoded
+from .regions import FLIPS, INTERPOLATIONS, Images, Regions, image_axes, images_of
 
 _ATTEMPTS = 10
 
@@ -25,19 +28,47 @@ class GeometricOp(ColumnOp):
 
     An image is a row's last three axes (height, width, channels), or its only two. All images of
     one row, such as the frames of a clip, get the same region. `boxes` names a column of (ymin,
-    xmin, ymax, xmax) as fractions of the image, or four columns in that order.
+    xmin, ymax, xmax) as fractions of the image, or four columns in that order. `masks` names
+    columns that get the image's region too.
     """
 
     boxes: Any
+    masks: Any = None
     _draws: ClassVar[int] = 0  # how many random numbers `_regions` needs for each row
+    _on_mask = False  # whether the column `name` is itself a mask
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.boxes is not None and not isinstance(self.boxes, str):
-            names = self.boxes if isinstance(self.boxes, list | tuple) else ()
-            if len(names) != 4 or len({name for name in names if isinstance(name, str)}) != 4:
-                raise ValueError(f"boxes names one column, or a list of four, not {self.boxes!r}")
-            self._set(boxes=tuple(names))
+        if self.boxes is not None:
+            self._set(boxes=box_columns(self.boxes))
+        if isinstance(self.masks, list):
+            self._set(masks=tuple(self.masks))
+        names = self._masks if isinstance(self.masks, str | tuple | None) else (None,)
+        others = {name for name in names if isinstance(name, str)} - {self.name, *self._boxes}
+        if len(others) != len(names):
+            raise ValueError(
+                f"masks names one column or a list of them, other than the image and its boxes, "
+                f"not {self.masks!r}"
+            )
+
+    @property
+    def _boxes(self) -> tuple[str, ...]:
+        return _names(self.boxes)
+
+    @property
+    def _masks(self) -> tuple[str, ...]:
+        return _names(self.masks)
+
+    def _for_mask(self) -> Self:
+        """A copy that treats its own column as a mask."""
+        marked = copy(self)
+        marked._set(_on_mask=True)
+        return marked
+
+    def _fill(self, mask: str) -> float | None:
+        """The value that pads this column of masks, if one was given."""
+        fill = getattr(self, "mask_fill", None)
+        return fill.get(mask) if isinstance(fill, dict) else fill
 
     @property
     def _gives_one_size(self) -> bool:
@@ -56,29 +87,57 @@ class GeometricOp(ColumnOp):
         return chunk.draws(stage, self._draws)
 
     def _apply(self, chunk: Chunk, stage: int) -> Chunk:
+        masks = (self.name, *self._masks) if self._on_mask else self._masks
+        chunk = with_masks_decoded(chunk, masks, self) if masks else chunk
         column, draws = chunk.column(self.name, self), self._draw(chunk, stage)
-        rows = unpadded(column)
-        if not isinstance(rows, Ragged):
-            changed, sizes, regions = self._render(column, draws, chunk)
-            columns = {self.name: changed}
-            if self.boxes is not None:
-                columns |= move_boxes(self.boxes, sizes, regions, chunk, self)
-            return chunk.replaced(columns)
-        if self.boxes is not None:
+        frames = rows if isinstance(rows := unpadded(column), Ragged) else None
+        if frames is None:
+            images, regions = self._pick(column, draws, chunk)
+        elif self._boxes:
             raise TransformError(f"{self!r} can't match boxes to a ragged column of images.")
-        lengths = rows.lengths
-        changed, *_ = self._render(rows.values, np.repeat(draws, lengths, 0), chunk.items(lengths))
-        rows = Ragged(widened(changed), rows.offsets)
-        return chunk.replaced({self.name: padded_like(column, rows)})
+        else:
+            draws = np.repeat(draws, frames.lengths, 0)
+            images, regions = self._pick(frames.values, draws, chunk.items(frames.lengths))
+        columns: dict[str, Column] = {}
+        if not self._on_mask:
+            columns[self.name] = changed = images.render(regions)
+            if frames is not None:
+                columns[self.name] = padded_like(column, Ragged(widened(changed), frames.offsets))
+        if self._boxes:
+            columns |= move_boxes(self.boxes, images.sizes, regions, chunk, self)
+        for name in masks:
+            mover = MaskMover(images, regions, frames, chunk, self)
+            columns[name] = mover.moved(name, self._fill(name))
+        return chunk.replaced(columns)
 
-    def _render(self, column: Column, draws: Array, chunk: Chunk) -> tuple[Any, Ints, Regions]:
-        images = images_of(column, chunk, self)
+    def _pick(self, column: Column, draws: Array, chunk: Chunk) -> tuple[Images, Regions]:
+        images = images_of(column, chunk, self, lone_mask_axes if self._on_mask else image_axes)
         regions = self._regions(images.sizes, draws, chunk)
         if images.size and not isinstance(regions.size, tuple):
             # Images of one size give results of one size, even where the chunk has none of them.
             alike = regions.size if len(regions.size) else self._resized(np.array([images.size]))
             regions = replace(regions, size=tuple(alike[0].tolist()))
-        return images.render(regions), images.sizes, regions
+        return images, regions
+
+
+def _names(columns: str | tuple[str, ...] | None) -> tuple[str, ...]:
+    return (columns,) if isinstance(columns, str) else columns or ()
+
+
+def _check_choice(name: str, value: object, choices: tuple[str, ...]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+
+
+def _mask_fill(fill: Any, masks: tuple[str, ...]) -> Any:
+    """Check `mask_fill=`, which is None, a number, or a dict with numbers for some of `masks`."""
+    if not isinstance(fill, Mapping):
+        if fill is not None:
+            finite_number("mask_fill", fill)
+        return np.asarray(fill).item()
+    if others := [name for name in fill if name not in masks]:
+        raise ValueError(f"mask_fill has a value for {others[0]!r}, which masks= doesn't name")
+    return {name: _mask_fill(value, ()) for name, value in fill.items()}
 
 
 def _size(size: Any) -> tuple[int, ...]:
@@ -101,14 +160,16 @@ def _random_offsets(slack: Ints, draws: Array) -> Ints:
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class Resize(GeometricOp):
-    """Resizes images with bilinear interpolation, and keeps their dtype.
+    """Resizes images, and keeps their dtype.
 
     Args:
         name: The column of images, each of shape (height, width, channels) or (height, width).
         size: The new (height, width). One number sets the shorter side and keeps the aspect ratio.
         antialias: Whether to average over all the source pixels when shrinking.
+        interpolation: "bilinear", "bicubic" or "nearest". A mask always gets "nearest".
         boxes: Bounding boxes to move with the image: one column of (ymin, xmin, ymax, xmax) as
             fractions of the image, or a list of four columns in that order.
+        masks: One column of masks or a list of them, to move with the image by nearest neighbour.
 
     Example:
         >>> images = {"image": np.zeros((1, 40, 60, 3), "uint8")}
@@ -119,13 +180,16 @@ class Resize(GeometricOp):
 
     size: Any
     antialias: bool = True
+    interpolation: str = "bilinear"
     boxes: Any = None
+    masks: Any = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         size = _size(self.size)
         self._set(size=size if np.ndim(self.size) else size[0])
         self._set(antialias=true_or_false("antialias", self.antialias))
+        _check_choice("interpolation", self.interpolation, INTERPOLATIONS)
 
     def _resized(self, sizes: Ints) -> Ints:
         resized: Ints = sizes * self.size // sizes.min(axis=1, keepdims=True)
@@ -142,7 +206,7 @@ class Resize(GeometricOp):
                 )
                 chunk.fail(row, TransformError, f"{self!r} {message}")
                 size[row] = 1
-        return Regions(np.zeros_like(sizes), sizes, size, antialias=self.antialias)
+        return Regions(np.zeros_like(sizes), sizes, size, self.interpolation, self.antialias)
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -154,6 +218,9 @@ class CenterCrop(GeometricOp):
         size: The crop's (height, width), or one number for a square.
         boxes: Bounding boxes to move with the image: one column of (ymin, xmin, ymax, xmax) as
             fractions of the image, or a list of four columns in that order.
+        masks: One column of masks or a list of them, to move with the image by nearest neighbour.
+        mask_fill: The class that pads masks, or a dict with one for each column. Without it, a mask
+            that needs padding makes a bad record.
 
     Example:
         >>> images = {"image": np.arange(16).reshape(1, 4, 4)}
@@ -164,10 +231,12 @@ class CenterCrop(GeometricOp):
 
     size: Any
     boxes: Any = None
+    masks: Any = None
+    mask_fill: Any = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._set(size=_size(self.size))
+        self._set(size=_size(self.size), mask_fill=_mask_fill(self.mask_fill, self._masks))
 
     def _regions(self, sizes: Ints, draws: Array, chunk: Chunk) -> Regions:
         spare = sizes - self.size
@@ -185,6 +254,9 @@ class RandomCrop(GeometricOp):
         padding: How many pixels of zeros to add on each side before cropping.
         boxes: Bounding boxes to move with the image: one column of (ymin, xmin, ymax, xmax) as
             fractions of the image, or a list of four columns in that order.
+        masks: One column of masks or a list of them, to move with the image by nearest neighbour.
+        mask_fill: The class that pads masks, or a dict with one for each column. Masks need it if
+            there is `padding`.
 
     Example:
         >>> images = {"image": np.zeros((1, 32, 32, 3), "uint8")}
@@ -196,12 +268,15 @@ class RandomCrop(GeometricOp):
     size: Any
     padding: int = 0
     boxes: Any = None
+    masks: Any = None
+    mask_fill: Any = None
 
     _draws = 2
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._set(size=_size(self.size), padding=whole_number("padding", self.padding))
+        self._set(mask_fill=_mask_fill(self.mask_fill, self._masks))
 
     def _regions(self, sizes: Ints, draws: Array, chunk: Chunk) -> Regions:
         slack = sizes + 2 * self.padding - self.size
@@ -224,8 +299,10 @@ class RandomResizedCrop(GeometricOp):
         scale: The (low, high) bounds of the region's fraction of the area, drawn uniformly.
         ratio: The (low, high) bounds of the region's width over its height, drawn log-uniformly.
         antialias: Whether to average over all the source pixels when shrinking.
+        interpolation: "bilinear", "bicubic" or "nearest". A mask always gets "nearest".
         boxes: Bounding boxes to move with the image: one column of (ymin, xmin, ymax, xmax) as
             fractions of the image, or a list of four columns in that order.
+        masks: One column of masks or a list of them, to move with the image by nearest neighbour.
 
     Example:
         >>> images = {"image": np.zeros((1, 40, 60, 3), "uint8")}
@@ -238,13 +315,16 @@ class RandomResizedCrop(GeometricOp):
     scale: Any = (0.08, 1.0)
     ratio: Any = (3 / 4, 4 / 3)
     antialias: bool = True
+    interpolation: str = "bilinear"
     boxes: Any = None
+    masks: Any = None
 
     _draws = 2 + 2 * _ATTEMPTS
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._set(size=_size(self.size), antialias=true_or_false("antialias", self.antialias))
+        _check_choice("interpolation", self.interpolation, INTERPOLATIONS)
         self._set(scale=_interval("scale", self.scale), ratio=_interval("ratio", self.ratio))
 
     def _regions(self, sizes: Ints, draws: Array, chunk: Chunk) -> Regions:
@@ -260,17 +340,20 @@ class RandomResizedCrop(GeometricOp):
         corners = np.where(
             found, _random_offsets(sizes - parts, draws[:, :2]), (sizes - parts) // 2
         )
-        return Regions(corners, parts, self.size, antialias=self.antialias)
+        return Regions(corners, parts, self.size, self.interpolation, self.antialias)
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class RandomFlip(GeometricOp):
-    """Mirrors each image left to right with probability 0.5.
+    """Mirrors each image with a given probability.
 
     Args:
         name: The column of images, each of shape (height, width, channels) or (height, width).
+        p: The probability.
+        axis: "horizontal" swaps left and right, and "vertical" swaps top and bottom.
         boxes: Bounding boxes to move with the image: one column of (ymin, xmin, ymax, xmax) as
             fractions of the image, or a list of four columns in that order.
+        masks: One column of masks or a list of them, to move with the image by nearest neighbour.
 
     Example:
         >>> images = {"image": np.tile([1, 2], (50, 1, 1))}
@@ -279,12 +362,23 @@ class RandomFlip(GeometricOp):
         [(1, 2), (2, 1)]
     """
 
+    p: float = 0.5
+    axis: str = "horizontal"
     boxes: Any = None
+    masks: Any = None
 
     _draws = 1
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set(p=finite_number("p", self.p))
+        if not 0 <= self.p <= 1:
+            raise ValueError(f"p must be from 0 to 1, not {self.p!r}")
+        _check_choice("axis", self.axis, tuple(FLIPS))
+
     def _regions(self, sizes: Ints, draws: Array, chunk: Chunk) -> Regions:
-        return Regions(np.zeros_like(sizes), sizes, sizes, flips=draws[:, 0] < 0.5)
+        flips = np.where(draws[:, 0] < self.p, FLIPS[self.axis], 0)
+        return Regions(np.zeros_like(sizes), sizes, sizes, flips=flips)
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -295,7 +389,7 @@ class ResizeAndFlip(GeometricOp):
     flip: RandomFlip
 
     def __post_init__(self) -> None:
-        self._set(boxes=self.resize.boxes)
+        self._set(boxes=self.resize.boxes, masks=self.resize.masks, _on_mask=self.resize._on_mask)
 
     def __repr__(self) -> str:
         return repr(self.resize)  # any error is the resize's, since a flip can't fail

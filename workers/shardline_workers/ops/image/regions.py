@@ -6,11 +6,14 @@ has a subclass of `Images`. Of an encoded JPEG, only the region is decoded where
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TypeAlias
 
 import numpy as np
 
+from shardline_loader.checks import holds
 from shardline_loader.data import Array, Column, Ints, Scaled, as_array, contiguous_rows, objects
 from shardline_loader.errors import TransformError
 from shardline_loader.native import _core
@@ -23,6 +26,12 @@ from ..values import channels_last, numbers, widened
 # When a JPEG is downscaled during decoding, at least this factor is left to the resize filter.
 _SHRINK_MARGIN = 2
 
+FLIPS = {"horizontal": 1, "vertical": 2}  # the bits of a flip, as the C core takes them
+INTERPOLATIONS = ("bilinear", "bicubic", "nearest")
+
+Axes: TypeAlias = tuple[tuple[int, ...], ...]  # a row's frames, (height, width) and channels
+AxesRule: TypeAlias = Callable[[tuple[int, ...], object], Axes]  # from a row's shape and the op
+
 
 @dataclass(frozen=True)
 class Regions:
@@ -31,19 +40,34 @@ class Regions:
     corners: Ints  # (top, left)
     extents: Ints  # (height, width)
     size: tuple[int, ...] | Ints  # of the results; a tuple if it is the same in every chunk
-    antialias: bool | None = None  # None if the regions have that size already: no resampling
-    flips: Array | None = None  # whether to mirror left and right
-    may_pad: bool = False  # whether a region may reach past its image, where zeros fill in
+    interpolation: str | None = None  # None if the regions have that size already: no resampling
+    antialias: bool = False
+    flips: Ints | None = None  # bits of FLIPS
+    may_pad: bool = False  # whether a region may reach past its image
+    fill: float = 0  # the value out there
+
+    def take(self, rows: Ints) -> "Regions":
+        """The regions of these images. The index -1 gives an arbitrary one, for a bad record."""
+        size = self.size if isinstance(self.size, tuple) else take_or_ones(self.size, rows)
+        corners, extents = take_or_ones(self.corners, rows), take_or_ones(self.extents, rows)
+        flips = None if self.flips is None else take_or_ones(self.flips, rows)
+        return replace(self, corners=corners, extents=extents, size=size, flips=flips)
 
     def size_of(self, row: int) -> tuple[int, ...]:
         return self.size if isinstance(self.size, tuple) else tuple(self.size[row].tolist())
 
     @cached_property
-    def rows(self) -> list[tuple[Box, bool]]:
-        """Each image's box, and whether to flip it."""
+    def rows(self) -> list[tuple[Box, int]]:
+        """Each image's box, and its flip."""
         boxes = map(Box, *self.corners.T.tolist(), *self.extents.T.tolist())
-        flips = [False] * len(self.corners) if self.flips is None else self.flips.tolist()
+        flips = [0] * len(self.corners) if self.flips is None else self.flips.tolist()
         return list(zip(boxes, flips, strict=True))
+
+
+def take_or_ones(values: Ints, rows: Ints) -> Ints:
+    """These rows of the values, with ones for the index -1."""
+    padded: Ints = np.concatenate([values, np.ones((1, *values.shape[1:]), values.dtype)])
+    return padded[rows]
 
 
 class Images(ABC):
@@ -51,39 +75,41 @@ class Images(ABC):
 
     sizes: Ints  # each one's height and width
     size: tuple[int, ...] | None = None  # set if all images of the column must have one size
+    frame_axes = 0  # how many axes of a row come before its height
 
     @abstractmethod
     def render(self, regions: Regions) -> Array | Scaled:
         """The column of each image's region, resized and flipped as `regions` says."""
 
 
-def images_of(column: Column, chunk: Chunk, user: object) -> Images:
+def images_of(column: Column, chunk: Chunk, user: object, axes: AxesRule) -> Images:
     """Wrap the column in the right kind of Images. `user` is the op that errors name."""
     if isinstance(column, EncodedImages):
         return _EncodedImages(column, chunk)
     if (template := image_template(column)) is not None:
-        return _NoImages(template, user)
+        return _NoImages(template, user, axes)
     if isinstance(column, np.ndarray) and column.dtype == object and column.ndim == 1:
         return _SeparateImages(
-            [numbers(as_array(image)[None], user) for image in column], chunk, user
+            [numbers(as_array(image)[None], user) for image in column], chunk, user, axes
         )
-    return _ImageArray(numbers(column, user), user)
+    return _ImageArray(numbers(column, user), user, axes)
 
 
 class _ImageArray(Images):
     """Images of one size in a single array, whose rows may each hold several frames."""
 
-    def __init__(self, column: Array | Scaled, user: object) -> None:
-        self._column = column
+    def __init__(self, column: Array | Scaled, user: object, axes: AxesRule) -> None:
+        self._column, self._user = column, user
         count, *shape = column.shape
-        self._frames, self._size, self._channels = image_axes(tuple(shape), user)
+        self._frames, self._size, self._channels = axes(tuple(shape), user)
+        self.frame_axes = len(self._frames)
         self.size, self.sizes = self._size, np.tile(self._size, (count, 1))
 
     def render(self, regions: Regions) -> Array | Scaled:
         column = self._column
         # A Scaled column is uint8 with a multiply-add still to apply. That can wait only if pixels
         # are just moved: resizing would round them, and zero padding would not stay zero.
-        exact = regions.antialias is None and not regions.may_pad
+        exact = regions.interpolation is None and not regions.may_pad
         if isinstance(column, Scaled) and exact and self._same_for_each_pixel(column):
             return replace(column, values=self._render(column.values, regions))
         return self._render(widened(column), regions)
@@ -95,24 +121,36 @@ class _ImageArray(Images):
         count, frames = len(values), math.prod(self._frames)
         size = regions.size_of(0)
         images = values.reshape(count * frames, *self._size, math.prod(self._channels))
-        if regions.antialias is None:
-            flips = np.zeros(count, bool) if regions.flips is None else regions.flips
+        if regions.interpolation is None:
+            flips = np.zeros(count, np.int64) if regions.flips is None else regions.flips
             places = np.column_stack([regions.corners, flips])
             out = _crop(images, np.repeat(places, frames, 0), size)
+            if regions.fill:
+                self._fill_outside(out, np.repeat(regions.corners, frames, 0), regions.fill)
         else:
             out = np.empty((len(images), *size, images.shape[-1]), images.dtype)
             for number, image in enumerate(images):
                 box, flip = regions.rows[number // frames]
-                _resize(image, box, regions.antialias, flip, out[number])
+                _resize(image, box, regions, flip, out[number])
         return out.reshape(count, *self._frames, *size, *self._channels)
+
+    def _fill_outside(self, crops: Array, corners: Ints, fill: float) -> None:
+        if not holds(crops.dtype, fill):
+            raise TransformError(
+                f"{self._user!r} has masks of {crops.dtype}, which can't hold {fill}. "
+                "Use another mask_fill, or a wider dtype."
+            )
+        for axis, lines in enumerate((crops, crops.swapaxes(1, 2))):
+            places = corners[:, axis, None] + np.arange(lines.shape[1])
+            lines[(places < 0) | (places >= self._size[axis])] = fill
 
 
 class _NoImages(Images):
     """An empty column of varying images, whose result must still get the right dtype and axes."""
 
-    def __init__(self, template: Array, user: object) -> None:
-        self._template, self._images = template, _ImageArray(template, user)
-        self.sizes = self._images.sizes
+    def __init__(self, template: Array, user: object, axes: AxesRule) -> None:
+        self._template, self._images = template, _ImageArray(template, user, axes)
+        self.sizes, self.frame_axes = self._images.sizes, self._images.frame_axes
 
     def render(self, regions: Regions) -> Array | Scaled:
         one_size = isinstance(regions.size, tuple)
@@ -124,8 +162,11 @@ class _NoImages(Images):
 class _SeparateImages(Images):
     """Images that may differ in size, which are rendered one at a time."""
 
-    def __init__(self, images: list[Array | Scaled], chunk: Chunk, user: object) -> None:
-        self._images = [_ImageArray(image, user) for image in images]
+    def __init__(
+        self, images: list[Array | Scaled], chunk: Chunk, user: object, axes: AxesRule
+    ) -> None:
+        self._images = [_ImageArray(image, user, axes) for image in images]
+        self.frame_axes = self._images[0].frame_axes if images else 0
         self._chunk, self._user = chunk, user
         self.sizes = np.array([image.size for image in self._images], np.int64).reshape(-1, 2)
 
@@ -180,7 +221,7 @@ class _EncodedImages(Images):
 def _decode_region(decoder: ImageDecoder, regions: Regions, row: int, out: Array) -> None:
     """Decode one row's region into `out`."""
     box, flip = regions.rows[row]
-    if regions.antialias is None:
+    if regions.interpolation is None:
         top, left = max(box.top, 0), max(box.left, 0)
         bottom = min(box.top + box.height, decoder.height)
         right = min(box.left + box.width, decoder.width)
@@ -190,13 +231,14 @@ def _decode_region(decoder: ImageDecoder, regions: Regions, row: int, out: Array
             out[...] = _crop(pixels[None], np.array([region], np.int64), out.shape[:2])[0]
         return
     shrink = 1
-    if regions.antialias:  # without it, single pixels are sampled, and shrinking would blur them
+    # The decoder's shrinking would blur a filter that is sharper, or that samples single pixels.
+    if regions.antialias and regions.interpolation == "bilinear":
         spare = min(box.height / out.shape[0], box.width / out.shape[1]) / _SHRINK_MARGIN
         shrink = max(factor for factor in (1, 2, 4, 8) if factor <= max(1, spare))
-    _resize(*decoder.decode_part(box, shrink), regions.antialias, flip, out)
+    _resize(*decoder.decode_part(box, shrink), regions, flip, out)
 
 
-def image_axes(shape: tuple[int, ...], user: object) -> tuple[tuple[int, ...], ...]:
+def image_axes(shape: tuple[int, ...], user: object) -> Axes:
     """Split a row's shape into its frame axes, its (height, width) and its channel axis."""
     if len(shape) < 2 or 0 in shape:
         raise TransformError(
@@ -221,13 +263,29 @@ def _crop(images: Array, regions: Array, size: tuple[int, ...]) -> Array:
     return out
 
 
-def _resize(image: Array, box: Box, antialias: bool, flip: bool, out: Array) -> None:
-    if image.dtype == np.uint8:
-        image = np.ascontiguousarray(image)
-        _core.resize_image(image, image.shape, box, False, antialias, out.shape[:2], out, flip)
+def _resize(image: Array, box: Box, regions: Regions, flip: int, out: Array) -> None:
+    if regions.interpolation == "nearest":
+        rows = _nearest(box.top, box.height, out.shape[0], flip & FLIPS["vertical"])
+        columns = _nearest(box.left, box.width, out.shape[1], flip & FLIPS["horizontal"])
+        # A mask of the wrong size is a bad record, but is still rendered.
+        image.take(rows, 0, mode="clip").take(columns, 1, out, mode="clip")
         return
-    result = out if out.dtype == np.float32 else np.empty(out.shape, np.float32)
-    image = np.require(image, np.float32, ("C", "A"))
-    _core.resize_image(image, image.shape, box, True, antialias, out.shape[:2], result, flip)
-    if result is not out:
-        out[...] = result if out.dtype.kind == "f" else np.rint(result)
+    floats, cubic = image.dtype != np.uint8, regions.interpolation == "bicubic"
+    result = out if not floats or out.dtype == np.float32 else np.empty(out.shape, np.float32)
+    image = np.require(image, np.float32, ("C", "A")) if floats else np.ascontiguousarray(image)
+    size = out.shape[:2]
+    _core.resize_image(
+        image, image.shape, box, floats, regions.antialias, size, result, flip, cubic
+    )
+    if result is out:
+        return
+    if cubic and out.dtype.kind != "f":  # it overshoots at sharp edges
+        limits = None if out.dtype == bool else np.iinfo(out.dtype)
+        result = result.astype(np.float64).clip(*((limits.min, limits.max) if limits else (0, 1)))
+    out[...] = result if out.dtype.kind == "f" else np.rint(result)
+
+
+def _nearest(start: float, length: float, count: int, mirrored: int) -> Ints:
+    """For each of `count` output pixels, the source pixel that lies under its centre."""
+    places = int(start) + np.arange(1, 2 * count, 2) * int(length) // (2 * count)
+    return places[::-1] if mirrored else places
