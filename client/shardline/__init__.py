@@ -3,7 +3,7 @@
 A `Dataset` names the files and says how a record becomes a row of named columns. A `Loader` reads
 it in worker processes, and yields batches as dicts of NumPy arrays.
 
-- Features: `Fixed`, `VarLen`, `Image`, `Raw`, `Tensor` and `Steps` say how to parse a key.
+- Features: `Fixed`, `VarLen`, `Image`, `Mask`, `Raw`, `Tensor` and `Steps` say how to parse a key.
 - Transforms: the built-in `ops`, your own functions, and `Batched`, `Filter`, `FlatMap` and
   `AfterShuffle`. `Pack` fills rows of one length with several documents each.
 - `Mix` combines datasets by weight, and `to_torch` converts a batch to tensors.
@@ -22,7 +22,7 @@ Example:
 from shardline_loader.data import Ragged
 from shardline_loader.errors import CorruptRecord, Error, SchemaError, ServiceError, TransformError
 from shardline_workers.dataset import Dataset, Mix
-from shardline_workers.features import Fixed, Image, Raw, Steps, Tensor, VarLen
+from shardline_workers.features import Fixed, Image, Mask, Raw, Steps, Tensor, VarLen
 from shardline_workers.functions import AfterShuffle, Batched, Filter, FlatMap
 from shardline_workers.inference import inspect
 from shardline_workers.packing import Pack
@@ -47,6 +47,7 @@ __all__ = [
     "FlatMap",
     "Image",
     "Loader",
+    "Mask",
     "Mix",
     "Options",
     "Pack",

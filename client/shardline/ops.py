@@ -5,7 +5,7 @@ They run in the workers, and are faster than Python functions that are called on
 - Values: `Cast`, `Scale`, `Normalize`, `Standardize`.
 - Shapes: `Reshape`, `Transpose`.
 - Image sizes: `Resize`, `CenterCrop`, `RandomCrop`, `RandomResizedCrop`.
-- Other augmentation: `RandomFlip`, `RandomBrightness`, `RandomContrast`.
+- Other augmentation: `RandomFlip`, `ColorJitter`, `RandomBrightness`, `RandomContrast`.
 
 Example:
     >>> import numpy as np
@@ -20,6 +20,7 @@ Example:
 from shardline_workers.ops import (
     Cast,
     CenterCrop,
+    ColorJitter,
     Normalize,
     RandomBrightness,
     RandomContrast,
@@ -37,6 +38,7 @@ from shardline_workers.pipeline import publish as _publish
 __all__ = [
     "Cast",
     "CenterCrop",
+    "ColorJitter",
     "Normalize",
     "RandomBrightness",
     "RandomContrast",

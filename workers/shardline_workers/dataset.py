@@ -21,6 +21,7 @@ from .browsing import Browser
 from .chunk import Op
 from .features import Features, FeatureSpec, Fixed, Image, Parse, Raw, VarLen
 from .functions import AfterShuffle, Batched, Map, Outputs, RowFunction
+from .ops import check_alignment
 from .packing import Pack
 from .pipeline import Parser, Pipeline
 from .sources import (
@@ -445,5 +446,6 @@ def _pipeline(
     listed = transform if isinstance(transform, Iterable) and not single else [transform]
     transforms = tuple(map(_transform, listed))
     _check_order(transforms)
+    check_alignment(features or {}, transforms)
     declared = _specs("outputs", outputs or {}, Fixed | VarLen)
     return Pipeline(source, features, transforms, declared, parser)

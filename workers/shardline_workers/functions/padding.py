@@ -166,8 +166,7 @@ def columns_of(op: Op) -> list[str]:
         return list(op.outputs)
     if not isinstance(op, ColumnOp):
         return []
-    boxes = getattr(op, "boxes", None) or ()
-    return [op.name, *([boxes] if isinstance(boxes, str) else boxes)]
+    return [op.name, *op._boxes, *op._masks] if isinstance(op, GeometricOp) else [op.name]
 
 
 @dataclass(frozen=True)
@@ -230,7 +229,7 @@ class ProtectPadding(Op):
         if isinstance(rows, Ragged):
             return False
         if isinstance(op, GeometricOp) and name == op.name:
-            return rows.ndim < 4 or op.boxes is not None  # the items are not separate images
+            return rows.ndim < 4 or bool(op._boxes)  # the items are not separate images
         return isinstance(op, Reshape | Transpose)
 
     def _restored(self, name: str, old: Marked, chunk: Chunk) -> Column:

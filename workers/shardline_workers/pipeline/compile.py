@@ -25,7 +25,15 @@ from ..functions import (
     RowFunction,
     columns_of,
 )
-from ..ops import ColumnOp, GeometricOp, RandomFlip, RandomResizedCrop, Resize, ResizeAndFlip
+from ..ops import (
+    ColumnOp,
+    GeometricOp,
+    RandomFlip,
+    RandomResizedCrop,
+    Resize,
+    ResizeAndFlip,
+    with_masks_marked,
+)
 from ..packing import Pack
 
 Transform: TypeAlias = Op | RowFunction | Batched
@@ -55,7 +63,7 @@ def stages(
         # A geometric op takes images still encoded, and decodes only what it needs.
         if (deferred := feature._deferred_op(name)) and not _leading_geometry(name, transforms):
             decoding.append(Stage("decode images", deferred, 0))
-    ops = _ops(features, transforms, outputs, prefix)
+    ops = _ops(features, with_masks_marked(features, transforms), outputs, prefix)
     first = 1 if features else 0  # all decoding counts as one stage
     fused = _with_flips_fused([Stage(*op, n) for n, op in enumerate(ops, first)])
     return decoding + [
@@ -140,7 +148,7 @@ def _with_flips_fused(stages: list[Stage]) -> list[Stage]:
         if (
             isinstance(first, Resize | RandomResizedCrop)
             and isinstance(flip, RandomFlip)
-            and (first.name, first.boxes) == (flip.name, flip.boxes)
+            and columns_of(first) == columns_of(flip)
         ):
             label, _, number = fused.pop()
             both = ResizeAndFlip(first.name, resize=first, flip=flip)
@@ -189,7 +197,7 @@ def _leading_geometry(name: str, transforms: Sequence[Transform]) -> list[Geomet
     """The geometric ops on this column that run before any other transform can touch it."""
     leading = []
     for op in transforms:
-        if isinstance(op, GeometricOp) and op.name == name:
+        if isinstance(op, GeometricOp) and name in (op.name, *op._masks):
             leading.append(op)
         elif not isinstance(op, ColumnOp) or op.name == name:
             break
@@ -198,6 +206,6 @@ def _leading_geometry(name: str, transforms: Sequence[Transform]) -> list[Geomet
 
 def _given_one_size(transforms: Sequence[Transform]) -> frozenset[str]:
     """The image columns that may vary in size here, since the next ops give them a fixed size."""
-    names = {op.name for op in transforms if isinstance(op, GeometricOp)}
-    leading = (op for name in names for op in _leading_geometry(name, transforms))
-    return frozenset(op.name for op in leading if op._gives_one_size)
+    names = {n for op in transforms if isinstance(op, GeometricOp) for n in (op.name, *op._masks)}
+    leading = ((name, op) for name in names for op in _leading_geometry(name, transforms))
+    return frozenset(name for name, op in leading if op._gives_one_size)
