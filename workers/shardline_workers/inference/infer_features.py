@@ -209,7 +209,7 @@ def _spread(values: Spans, count: int) -> list[bytes]:
 
 
 def _decoder(stats: KeyStats, count: int, whole: bool, found: Inference) -> FeatureSpec | None:
-    """The Image or Tensor spec that fits `count` of the key's values, or None to keep bytes.
+    """The Image, Mask or Tensor spec that fits `count` of the key's values, or None for bytes.
 
     `whole` says whether the sample has all of the dataset's records. Hints are added to `found`.
     """
@@ -218,9 +218,12 @@ def _decoder(stats: KeyStats, count: int, whole: bool, found: Inference) -> Feat
     single = (stats.counts == 1).all()  # or else it stays bytes, whatever is installed
     if images and (not _decodes_images(key, found) if single else _missing_extra_error()):
         return None
-    if (
-        spec := encoded_values.image_spec(values) if images else encoded_values.tensor_spec(values)
-    ) is None:
+    spec = (
+        encoded_values.image_spec(key, values, found.hints)
+        if images
+        else encoded_values.tensor_spec(values)
+    )
+    if spec is None:
         if any(map(is_image, values)):
             found.hints.append(
                 f"not every value in {key!r} is a sound image, so it comes as bytes. "
