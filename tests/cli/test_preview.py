@@ -119,7 +119,7 @@ def test_values_that_are_not_finite(preview):
         ([{"image/object/bbox/xmin": np.ones(100)}], [], 1, "has no image"),
         ([{"rgb_mean": np.ones(12)}], [], 1, "give --image, --shape and --dtype"),
         ([{"image": png(PIXELS)}], ["--label", "x"], 1, "no key 'x'. Choose one of 'image'"),
-        ([{"image": png(PIXELS)}, {"id": 1}], [], 1, "record 1: the image in 'image' is missing"),
+        ([{"image": png(PIXELS), "n": 1}], ["--mask", "n"], 1, "'n' is a list of numbers"),
         ([{"image": png(PIXELS)[:-500]}], [], 1, "is damaged"),
         ([{"x": bytes(7)}], ["--image", "x", "--shape", "2x2"], 1, "7 values don't fit"),
         ([], ["--shape", "28"], 2, "such as 28x28"),
@@ -130,6 +130,48 @@ def test_values_that_are_not_finite(preview):
 def test_mistakes(preview, tmp_path, records, options, code, message):
     assert message in preview(records, *options, code=code)
     assert not (tmp_path / "sheet.png").exists()
+
+
+@pytest.mark.parametrize(
+    ("bad", "message"),
+    [
+        ({"image": png(PIXELS)[:-500]}, "the image in 'image' is damaged"),
+        ({"image": b"???"}, "the image in 'image' is in no known format"),
+        ({"id": 1}, "the image in 'image' is missing"),
+        ({"image": png(PIXELS), "mask": png(PIXELS[:9, :, 0])}, "the mask in 'mask' has the shape"),
+    ],
+)
+@pytest.mark.parametrize("place", [0, 1])
+def test_a_bad_image_is_marked_and_the_rest_are_drawn(tmp_path, bad, message, place):
+    records = [{"image": png(PIXELS)}]
+    records.insert(place, bad)
+    path, output = write_file(tmp_path / "shard", records), tmp_path / "sheet.png"
+    result = run("preview", path, "-o", output, "--size", SIDE)
+    assert f"record {place}: {message}" in result.stdout and "Marked 1 as bad." in result.stdout
+    with Image.open(output) as sheet:
+        cells = [np.array(sheet)[GAP:, GAP + n * (SIDE + GAP) :][:SIDE, :SIDE] for n in (0, 1)]
+    assert cells.pop(place)[SIDE // 2, SIDE // 2].tolist() == [255, 40, 40]
+    assert np.array_equal(cells[0], PIXELS)
+
+
+@pytest.mark.parametrize(
+    ("key", "options"), [("label", []), ("image_mask", []), ("a", ["--mask", "a"])]
+)
+@pytest.mark.parametrize("others", [{"z": png(PIXELS * 0)}, {}])
+def test_each_class_of_a_mask_is_tinted(preview, key, options, others):
+    classes = np.tile(np.repeat(np.uint16([0, 1, 2, 26001]), SIDE // 4), (SIDE, 1))
+    sheet = preview([{key: png(classes)} | others], *options)
+    colours = [np.unique(sheet[:SIDE, :SIDE][classes == n], axis=0) for n in np.unique(classes)]
+    assert [len(found) for found in colours] == [1] * 4
+    assert not colours[0].any() and len(np.unique(colours, axis=0)) == 4
+    assert (sheet[SIDE:] == 255).all()  # a mask is no caption
+
+
+def test_the_background_of_a_mask_leaves_the_image_alone(preview):
+    mask = np.zeros((SIDE, SIDE), np.uint8)
+    mask[20:] = 3
+    sheet = preview([{"mask": png(mask), "photo": png(PIXELS)}])[:SIDE, :SIDE]
+    assert np.array_equal((sheet != PIXELS).any(axis=2), mask > 0)
 
 
 def test_the_input_is_not_overwritten(tmp_path):

@@ -1,4 +1,4 @@
-"""Finds the image, label and bounding boxes among a record's features, for `shardline preview`.
+"""Finds the image, label, boxes and mask among a record's features, for `shardline preview`.
 
 There are no feature specs, so this module guesses from key names, value counts and file headers.
 """
@@ -14,7 +14,8 @@ import numpy as np
 
 from shardline_loader.data import Array
 from shardline_loader.tasks import Settings
-from shardline_workers.image_decoding import BadImage, ImageDecoder
+from shardline_workers.features import named_like_mask
+from shardline_workers.image_decoding import BadImage, ImageDecoder, MaskDecoder
 from shardline_workers.parsing import BYTES, FLOAT, INT64
 
 from ._record_contents import Contents, StoredFeature
@@ -40,11 +41,12 @@ Shape: TypeAlias = tuple[int, int]  # height and width
 
 
 class LabelledImage(NamedTuple):
-    """An image with its label and bounding boxes, ready to draw."""
+    """An image with its label, bounding boxes and mask, ready to draw."""
 
     pixels: Array  # uint8, height by width by RGB
     label: str
     boxes: Array  # rows of left, top, right and bottom, as fractions of the image
+    mask: Array | None  # class numbers, height by width
 
 
 def values_of(contents: Contents) -> dict[str, StoredFeature]:
@@ -67,9 +69,10 @@ class ImageFinder:
         """Returns the key of an encoded image, or else of raw pixels, or None.
 
         Many lists have a square length, so raw pixels also need an image-like key or a stated
-        shape.
+        shape. Masks don't count.
         """
-        keys = sorted(values, key=lambda key: not _IMAGE_KEY.search(key))
+        keys = [key for key in values if not _is_mask(key, values[key])]
+        keys.sort(key=lambda key: not _IMAGE_KEY.search(key))
         encoded = (key for key in keys if _decoder_for(values[key]))
         raw = (
             key
@@ -169,8 +172,39 @@ def _as_uint8(pixels: Array) -> Array:
     return stretched
 
 
-def find_label_key(values: Mapping[str, StoredFeature], image_key: str) -> str | None:
-    keys = [key for key in values if key != image_key]
+def _is_mask(key: str, stored: StoredFeature) -> bool:
+    """Whether the feature is named like a mask, and starts with a file that can be one."""
+    if not named_like_mask(key) or stored[0] != BYTES or not len(stored[1]):
+        return False
+    try:
+        _mask_decoder(stored)
+    except BadImage:
+        return False
+    return True
+
+
+def _mask_decoder(stored: StoredFeature) -> MaskDecoder:
+    return MaskDecoder(stored[1][0], "int64", Settings().max_image_pixels)
+
+
+def find_mask_key(values: Mapping[str, StoredFeature], image_key: str | None) -> str | None:
+    return next((key for key in values if key != image_key and _is_mask(key, values[key])), None)
+
+
+def read_mask(stored: StoredFeature, shape: tuple[int, ...] | None) -> Array | None:
+    """Returns the feature's first mask, if it has any. `shape` is the image's height and width."""
+    if not len(stored[1]):
+        return None
+    if stored[0] != BYTES:
+        raise BadImage("is a list of numbers, not an encoded file.")
+    mask = _mask_decoder(stored).decode()
+    if shape not in (None, mask.shape):
+        raise BadImage(f"has the shape {mask.shape}, but its image has {shape}.")
+    return mask
+
+
+def find_label_key(values: Mapping[str, StoredFeature], taken: Sequence[str | None]) -> str | None:
+    keys = [key for key in values if key not in taken]
     return next((key for pattern in _LABEL_KEYS for key in keys if pattern.search(key)), None)
 
 

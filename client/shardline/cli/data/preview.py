@@ -2,10 +2,12 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain, islice
+from typing import NamedTuple, TypeAlias
 
 import click
+import numpy as np
 
 import shardline as sl
 from shardline_loader.errors import printable
@@ -20,15 +22,28 @@ from ._preview_content import (
     LabelledImage,
     boxes_of,
     find_label_key,
+    find_mask_key,
     label_of,
+    read_mask,
     values_of,
 )
-from ._preview_grid import sheet, tile
+from ._preview_grid import bad_tile, sheet, tile
 from ._record_contents import StoredFeature, contents_of
 from ._shards import find_shards, numbered_payloads
 
 _DTYPES = ("uint8", "int8", "uint16", "int16", "int32", "int64", "float16", "float32", "float64")
 _MAX_SHEET_PIXELS = 2**26
+_SEARCHED_RECORDS = 8  # for the keys to draw, since the first record's image may be bad
+
+_Values: TypeAlias = Mapping[str, StoredFeature]
+
+
+class _Keys(NamedTuple):
+    """The keys to draw. There is an image, a mask or both."""
+
+    image: str | None
+    mask: str | None
+    label: str | None
 
 
 def _shape(_: click.Context, __: click.Parameter, text: str | None) -> tuple[int, ...] | None:
@@ -55,6 +70,7 @@ def _shape(_: click.Context, __: click.Parameter, text: str | None) -> tuple[int
 @_options.number("-n", "--count", default=25, help="Records to draw.")
 @_options.skip
 @click.option("--image", metavar="KEY", help="The key of the images.  [default: detected]")
+@click.option("--mask", metavar="KEY", help="The key of their masks.  [default: detected]")
 @click.option("--label", metavar="KEY", help="The key of their labels.  [default: detected]")
 @click.option(
     "--shape", callback=_shape, metavar="HxW[xC]", help="Of raw pixels.  [default: a square]"
@@ -76,16 +92,17 @@ def preview(
     count: int,
     skip: int,
     image: str | None,
+    mask: str | None,
     label: str | None,
     shape: tuple[int, ...] | None,
     dtype: str,
     channels_first: bool,
     size: int,
 ) -> None:
-    """Draw the images in the first records of FILES on one sheet, with their labels and boxes.
+    """Draw the images in the first records of FILES on one sheet, with labels, boxes and masks.
 
     Images are encoded files, or raw pixels as bytes or as a list of numbers. An episode is shown
-    by its first frame.
+    by its first frame. A bad image is drawn as a cross, and reported.
 
     \b
     Examples:
@@ -95,27 +112,63 @@ def preview(
     shards = find_shards(files, split, partial)
     _check_output(output, [shard.path for shard in shards], count * size**2)
     records = (
-        (f"{printable(shard.path)}: record {number:,}", _values(payload))
+        (f"{printable(shard.path)}: record {number:,}", number, _values(payload))
         for shard, number, payload in islice(numbered_payloads(shards, skip), count)
     )
-    if not (first := next(records, None)):
+    if not (first := list(islice(records, _SEARCHED_RECORDS))):
         raise sl.Error(f"these files hold no records{f' after the first {skip:,}' * bool(skip)}.")
     finder = ImageFinder(shape, dtype, channels_first)
-    image, label = _keys(*first, finder, image, label)
-    names = sl.Dataset(files, split=split, partial=partial).label_names.get(label or "", [])
-    tiles = []
+    keys = _keys(first[0][0], [values for *_, values in first], finder, _Keys(image, mask, label))
+    names = sl.Dataset(files, split=split, partial=partial).label_names.get(keys.label or "", [])
+    tiles, faults = [], []
     with progress("Drawing", count) as bar:
-        for where, values in chain([first], records):
+        for where, number, values in chain(first, records):
             try:
-                pixels = finder.read(image, values)
-            except BadImage as error:
-                raise sl.SchemaError(f"{where}: the image in {image!r} {error}") from None
-            caption = "" if label is None else label_of(values.get(label, (0, ())), names)
-            tiles.append(tile(LabelledImage(pixels, caption, boxes_of(values)), size))
+                tiles.append(tile(_labelled(values, keys, finder, names), size))
+            except sl.SchemaError as error:
+                faults.append(f"{where}: {error}")
+                tiles.append(bad_tile(f"bad record {number:,}", size))
             bar.update()
+    if len(faults) == len(tiles):
+        raise sl.SchemaError(faults[0])
     LOCAL.write_bytes(output, sheet(tiles))
-    labelled = "without labels" if label is None else f"labelled by {label!r}"
-    echo(f"Wrote {printable(output)}: {counted(len(tiles), 'image')} of {image!r}, {labelled}.")
+    for fault in faults:
+        echo(fault)
+    echo(f"Wrote {printable(output)}: {_description(keys, len(tiles), len(faults))}")
+
+
+def _labelled(
+    values: _Values, keys: _Keys, finder: ImageFinder, names: Sequence[str]
+) -> LabelledImage:
+    """Decodes what a record's cell shows. Raises SchemaError if its image or mask is bad."""
+    pixels = mask = None
+    try:
+        if keys.image is not None:
+            pixels = finder.read(keys.image, values)
+    except BadImage as error:
+        raise sl.SchemaError(f"the image in {keys.image!r} {error}") from None
+    try:
+        if keys.mask is not None:
+            shape = None if pixels is None else pixels.shape[:2]
+            mask = read_mask(values.get(keys.mask, (0, ())), shape)
+        if pixels is None:
+            if mask is None:
+                raise BadImage("is missing.")
+            pixels = np.zeros((*mask.shape, 3), np.uint8)
+    except BadImage as error:
+        raise sl.SchemaError(f"the mask in {keys.mask!r} {error}") from None
+    caption = "" if keys.label is None else label_of(values.get(keys.label, (0, ())), names)
+    return LabelledImage(pixels, caption, boxes_of(values), mask)
+
+
+def _description(keys: _Keys, count: int, bad: int) -> str:
+    if keys.image is None:
+        drawn = f"{counted(count, 'mask')} of {keys.mask!r}"
+    else:
+        masks = "" if keys.mask is None else f" with the masks of {keys.mask!r}"
+        drawn = f"{counted(count, 'image')} of {keys.image!r}{masks}"
+    labelled = "without labels" if keys.label is None else f"labelled by {keys.label!r}"
+    return f"{drawn}, {labelled}." + f" Marked {bad:,} as bad." * bool(bad)
 
 
 def _check_output(output: str, inputs: list[str], pixels: int) -> None:
@@ -135,21 +188,24 @@ def _values(payload: bytes) -> dict[str, StoredFeature]:
     return values_of(contents) if contents else {"record": (BYTES, [payload])}
 
 
-def _keys(
-    where: str,
-    values: Mapping[str, StoredFeature],
-    finder: ImageFinder,
-    image: str | None,
-    label: str | None,
-) -> tuple[str, str | None]:
-    """Returns the image's key and the label's key, as given or as detected in the first record."""
-    keys = ", ".join(map(repr, values))
-    for key in (image, label):
-        if key is not None and key not in values:
+def _keys(where: str, records: list[_Values], finder: ImageFinder, given: _Keys) -> _Keys:
+    """Returns the keys as given, or as detected in these records. `where` locates the first."""
+    keys = ", ".join(map(repr, records[0]))
+    for key in given:
+        if key is not None and not any(key in values for values in records):
             raise sl.SchemaError(f"{where} has no key {key!r}. Choose one of {keys}.")
-    if image is None and (image := finder.find_key(values)) is None:
+    others = [{key: own for key, own in values.items() if key != given.mask} for values in records]
+    image = _first(given.image, map(finder.find_key, others))
+    mask = _first(given.mask, (find_mask_key(values, image) for values in records))
+    if image is None and mask is None:
         remedy = "For raw pixels, give --image, --shape and --dtype."
-        if squares := ", ".join(repr(key) for key in values if finder.could_be_raw(key, values)):
-            remedy = f"By their size, these could be raw pixels: {squares}. Name one with --image."
+        if squares := [repr(key) for key in records[0] if finder.could_be_raw(key, records[0])]:
+            listed = ", ".join(squares)
+            remedy = f"By their size, these could be raw pixels: {listed}. Name one with --image."
         raise sl.SchemaError(f"{where} has no image under its keys {keys}. {remedy}")
-    return image, find_label_key(values, image) if label is None else label
+    labels = (find_label_key(values, (image, mask)) for values in records)
+    return _Keys(image, mask, _first(given.label, labels))
+
+
+def _first(given: str | None, found: Iterable[str | None]) -> str | None:
+    return next((key for key in chain([given], found) if key is not None), None)
