@@ -7,6 +7,7 @@ ARGS ?=
 ENV := .venv
 FRAMEWORKS_ENV := .venv-frameworks
 TENSORFLOW_ENV := .venv-tensorflow
+TORCHVISION_ENV := .venv-torchvision
 FUZZ_ENV := .venv-fuzz
 # What tests/service needs from the network, which it runs without.
 DEPLOY_TOOLS := .venv-deploy
@@ -36,7 +37,7 @@ CORE_TESTS := tests/native tests/data tests/ops $(patsubst %,tests/%.py,sources/
 	features/test_values_and_raw features/test_steps features/test_tensors loader/test_state \
 	image_decoding/test_jpeg_damage)
 
-.PHONY: demo test test-install test-service test-frameworks test-sanitizers fuzz lint bench
+.PHONY: demo test test-install test-service test-frameworks test-torchvision test-sanitizers fuzz lint bench
 # The environments share one compiled core, which is built in place.
 .NOTPARALLEL:
 .DELETE_ON_ERROR:
@@ -56,6 +57,9 @@ test-service: $(DEPLOY_TOOLS)/wheels/downloaded $(CLIENTS) $(ENV)/installed-dev
 test-frameworks: $(FRAMEWORKS_ENV)/installed $(TENSORFLOW)
 	TENSORFLOW_PYTHON="$(TENSORFLOW_PYTHON)" tests/frameworks/offline.sh \
 		$(FRAMEWORKS_ENV)/bin/pytest tests/frameworks $(ARGS)
+
+test-torchvision: $(TORCHVISION_ENV)/installed
+	tests/frameworks/offline.sh $(TORCHVISION_ENV)/bin/pytest tests/frameworks/test_torchvision.py $(ARGS)
 
 # It needs GCC. A sanitizer's report goes to file descriptor 2, which pytest so must not capture.
 test-sanitizers: $(ENV)/installed-dev
@@ -96,6 +100,10 @@ $(FRAMEWORKS_ENV)/installed: $(PACKAGE) | $(FRAMEWORKS_ENV)/pyvenv.cfg
 	$(@D)/bin/pip install --quiet --editable ".[test-frameworks]"
 	@touch $@
 
+$(TORCHVISION_ENV)/installed: $(PACKAGE) | $(TORCHVISION_ENV)/pyvenv.cfg
+	$(@D)/bin/pip install --quiet --editable ".[test-torchvision]"
+	@touch $@
+
 $(FUZZ_ENV)/installed: pyproject.toml | $(FUZZ_ENV)/pyvenv.cfg
 	$(@D)/bin/pip install --quiet --editable ".[fuzz]"
 	@touch $@
@@ -113,5 +121,6 @@ $(DEPLOY_TOOLS)/clients/installed:
 		actionlint docker-compose kubernetes-client
 	@touch $@
 
-$(ENV)/pyvenv.cfg $(FRAMEWORKS_ENV)/pyvenv.cfg $(TENSORFLOW_ENV)/pyvenv.cfg $(FUZZ_ENV)/pyvenv.cfg:
+$(ENV)/pyvenv.cfg $(FRAMEWORKS_ENV)/pyvenv.cfg $(TENSORFLOW_ENV)/pyvenv.cfg $(FUZZ_ENV)/pyvenv.cfg \
+		$(TORCHVISION_ENV)/pyvenv.cfg:
 	$(PYTHON) -m venv $(@D)
