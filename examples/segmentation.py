@@ -32,8 +32,8 @@ def write_shapes(path: Path, count: int, seed: int) -> None:
     rng = np.random.default_rng(seed)
     with sl.Writer(path) as writer:
         for _ in range(count):
-            size = rng.integers(48, 80, 2)
-            places, mask = np.dstack(np.indices(size)), np.zeros(size, int)
+            size = rng.integers(48, 80, 2).tolist()
+            places, mask = np.indices(size).transpose(1, 2, 0), np.zeros(size, int)
             for label, norm in ((1, 2), (2, np.inf)):
                 distances = np.linalg.norm(places - rng.random(2) * size, norm, axis=-1)
                 mask[distances < rng.uniform(10, 20)] = label
