@@ -177,9 +177,10 @@ def test_masks_are_decoded_after_the_shuffle_with_the_same_results(tmp_path):
     found = check_resume(late, 4, 3, shuffle=8)
     assert plain(found) == plain(batches(early, 4, shuffle=8))
     assert plain(found) == plain(batches(late, 4, shuffle=8, workers=1))
-    # The decoded rows would not fit this buffer.
     options = sl.Options(max_buffer_bytes=8 * 10_000)
     assert plain(found) == plain(batches(late, 4, shuffle=8, options=options))
+    with pytest.raises((ValueError, sl.Error), match="max_buffer_bytes"):  # decoded rows don't fit
+        batches(early, 4, shuffle=8, options=options)
 
 
 @pytest.mark.parametrize("make", CHAIN, ids=lambda make: repr(make("x")))
