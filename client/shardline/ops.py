@@ -5,7 +5,7 @@ They run in the workers, and are faster than Python functions that are called on
 - Values: `Cast`, `Scale`, `Normalize`, `Standardize`.
 - Shapes: `Reshape`, `Transpose`.
 - Image sizes: `Resize`, `CenterCrop`, `RandomCrop`, `RandomResizedCrop`.
-- Other augmentation: `RandomFlip`, `RandomBrightness`, `RandomContrast`.
+- Other augmentation: `RandomFlip`, `ColorJitter`, `RandomBrightness`, `RandomContrast`.
 
 Example:
     >>> import numpy as np
@@ -21,6 +21,7 @@ from shardline_workers.ops import (
     Cast,
     CenterClip,
     CenterCrop,
+    ColorJitter,
     Normalize,
     RandomBrightness,
     RandomClip,
@@ -40,6 +41,7 @@ __all__ = [
     "Cast",
     "CenterClip",
     "CenterCrop",
+    "ColorJitter",
     "Normalize",
     "RandomBrightness",
     "RandomClip",

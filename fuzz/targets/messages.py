@@ -131,6 +131,7 @@ def check_chunk(data):
         return
     if any(form.kind == "shaped" for form in layout):  # whose rows' shapes decide that size
         return
+    computed = ("segment_ids", "positions")  # only their bounds are checked here
     try:
         refs = Refs.of(Packed(layout, names, count, np.frombuffer(exact(chunk), np.uint8)))
         batch = unpack(Refs.of(repack(refs)) if count % 2 else refs)
@@ -147,7 +148,8 @@ def check_chunk(data):
             spans = [np.frombuffer(head[-16:], "i8").tolist() for head in heads]
             heads = [head[:-16] for head in heads]
             tails = [chunk[start : start + size] for start, size in spans]
-        check_column(form, batch[form.name], heads, tails)
+        if form.kind not in computed:
+            check_column(form, batch[form.name], heads, tails)
 
 
 def check(data):

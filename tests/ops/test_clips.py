@@ -72,6 +72,35 @@ def test_a_video_too_long_to_decode_whole(tmp_path):
     assert row["v"].shape == (2, 720, 1280, 3)
 
 
+@pytest.mark.parametrize("shuffle", [False, 4])
+@pytest.mark.parametrize(
+    "pick",
+    [
+        [ops.RandomClip(name, length=3) for name in "vm"],
+        [sl.Windows(dict.fromkeys("vm", range(3)))],
+    ],
+    ids=["clips", "windows"],
+)
+def test_frames_and_their_masks_stay_together(tmp_path, pick, shuffle):
+    def with_masks(number):
+        masks = np.random.default_rng(number).integers(0, 255, (9, 4 + number % 2, 6), np.uint8)
+        frames = np.stack([masks] * 3, -1)
+        return {"v": [encoded(f, "PNG") for f in frames], "m": [encoded(m, "PNG") for m in masks]}
+
+    write_numbered(tmp_path, [6], more=with_masks)
+    features = {"v": sl.Steps(sl.Image()), "m": sl.Steps(sl.Mask())}
+    transform = [*pick, ops.RandomCrop("v", size=3, masks="m"), ops.RandomFlip("v", masks="m")]
+    (batch,) = batches(sl.Dataset(tmp_path, features, transform=transform), 99, shuffle=shuffle)
+    assert batch["m"].shape[1:] == (3, 3, 3) and (batch["v"][..., 0] == batch["m"]).all()
+
+
+def test_another_view_is_independent():
+    steps = np.tile(np.arange(9), (50, 1))
+    transform = [ops.RandomClip(name, length=1, view=view) for view, name in enumerate("ab")]
+    (batch,) = batches(sl.Dataset.from_arrays({"a": steps, "b": steps}, transform=transform), 50)
+    assert (batch["a"] != batch["b"]).mean() > 0.7
+
+
 def test_short_videos(tmp_path):
     dataset = videos(tmp_path, ops.RandomClip("v", length=7, stride=2))
     with pytest.raises(sl.TransformError, match="spans 13 steps, and this record has 10"):

@@ -21,6 +21,7 @@ from .chunk import Op
 from .features import Features, FeatureSpec, Image, Parse, Raw
 from .functions import AfterShuffle, Batched, Declaration, Map, RowFunction, as_output
 from .inference import check_mixed_rates
+from .ops import check_alignment
 from .pipeline import Parser, Pipeline
 from .sequences import RowMaker, Windows
 from .sources import (
@@ -498,4 +499,5 @@ def _pipeline(
     transforms = _late_after_windows(list(map(_transform, listed)))
     _check_order(transforms)
     declared = {n: as_output(s) for n, s in _specs("outputs", outputs or {}, Declaration).items()}
+    check_alignment(features or {}, transforms)
     return Pipeline(source, features, transforms, declared, parser)

@@ -1,7 +1,8 @@
 """Feature specs, each of which turns one key of an Example into a column.
 
-The specs are in `fixed_varlen.py` (Fixed, VarLen), `raw.py`, `image.py`, `audio.py` (with
-`audio_files.py`), `tensor.py` (with `flat_tensors.py`) and `steps.py` (with `nested.py`).
+The specs are in `fixed_varlen.py` (Fixed, VarLen), `raw.py`, `image.py`, `mask.py`, `audio.py`
+(with `audio_files.py`), `tensor.py` (with `flat_tensors.py`) and `steps.py` (with `nested.py`, and
+`frames.py`, which decodes steps of images).
 `parse.py` is the pipeline stage that runs the parser, and passes each spec its key's values as
 `ValueLists` (`value_lists.py`). `sizes.py` estimates a spec's memory.
 
@@ -17,6 +18,7 @@ from .base import Features, FeatureSpec
 from .fixed_varlen import ESCAPED, TEXT, Fixed, VarLen
 from .frames import Resolve, flat_index, resolved
 from .image import EncodedImages, Image
+from .mask import Mask, named_like_mask
 from .nested import FLAT_VALUES
 from .padded_raw import PaddedRaw
 from .parse import Parse
@@ -35,6 +37,7 @@ __all__ = [
     "Features",
     "Fixed",
     "Image",
+    "Mask",
     "PaddedRaw",
     "Parse",
     "Raw",
@@ -46,6 +49,7 @@ __all__ = [
     "filled_bytes",
     "flat_index",
     "innermost",
+    "named_like_mask",
     "open_audio",
     "resolved",
     "serialize_tensor",

@@ -18,6 +18,7 @@ from .base import ColumnOp
 from .clips import CenterClip, Clip, RandomClip, steps_of
 from .image import (
     CenterCrop,
+    ColorJitter,
     GeometricOp,
     Normalize,
     RandomBrightness,
@@ -28,6 +29,8 @@ from .image import (
     Resize,
     ResizeAndFlip,
     Standardize,
+    check_alignment,
+    with_masks_marked,
 )
 from .shapes import Reshape, Transpose
 from .values import Cast, Scale, cast, require_pad, widened
@@ -37,6 +40,7 @@ __all__ = [
     "CenterClip",
     "CenterCrop",
     "Clip",
+    "ColorJitter",
     "ColumnOp",
     "GeometricOp",
     "Normalize",
@@ -53,7 +57,9 @@ __all__ = [
     "Standardize",
     "Transpose",
     "cast",
+    "check_alignment",
     "require_pad",
     "steps_of",
     "widened",
+    "with_masks_marked",
 ]

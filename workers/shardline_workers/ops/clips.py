@@ -2,12 +2,12 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
 from shardline_loader.checks import true_or_false, whole_number
-from shardline_loader.data import Array, Ints, Picked, Ragged, Scaled, unpadded
+from shardline_loader.data import Ints, Picked, Ragged, Scaled, unpadded
 from shardline_loader.errors import TransformError
 
 from ..chunk import Chunk
@@ -15,6 +15,7 @@ from ..features import resolved
 from .base import ColumnOp
 
 _MAX_SPAN = 2**31
+_VIEWS = 2**32  # keys a clip's draw, in place of its stage
 
 
 def steps_of(chunk: Chunk, name: str, user: object) -> tuple[Any, Ragged]:
@@ -46,8 +47,6 @@ class Clip(ColumnOp):
     stride: int = 1
     repeat_last: bool = False
 
-    _draws: ClassVar[int] = 0
-
     def __post_init__(self) -> None:
         super().__post_init__()
         self._set(length=whole_number("length", self.length, 1))
@@ -57,7 +56,7 @@ class Clip(ColumnOp):
             raise ValueError(f"length times stride must be at most {_MAX_SPAN:,}")
 
     @abstractmethod
-    def _starts(self, spare: Ints, draws: Array) -> Ints:
+    def _starts(self, spare: Ints, chunk: Chunk) -> Ints:
         """Each row's first step, from 0 to its number of `spare` steps."""
 
     def _apply(self, chunk: Chunk, stage: int) -> Chunk:
@@ -76,7 +75,7 @@ class Clip(ColumnOp):
         chunk = chunk.without_faults()
         chunk.records.reserve(self.name, 8 * len(chunk) * self.length)
         items, index = steps_of(chunk, self.name, self)
-        starts = self._starts(np.maximum(index.lengths - span, 0), chunk.draws(stage, self._draws))
+        starts = self._starts(np.maximum(index.lengths - span, 0), chunk)
         steps = starts[:, None] + np.arange(self.length) * self.stride
         places = index.offsets[:-1, None] + np.minimum(steps, index.lengths[:, None] - 1)
         clipped = chunk.replaced({self.name: Picked(items, index.values[places])})
@@ -94,6 +93,8 @@ class RandomClip(Clip):
         stride: The distance from one to the next.
         repeat_last: Whether a video that is too short repeats its last frame. Otherwise it is a bad
             record.
+        view: A row's clips with the same number share their draw, so that frames, masks and labels
+            of one length stay together. Give another number for an independent clip.
 
     Example:
         >>> op = ops.RandomClip("frames", length=3, stride=2)
@@ -102,9 +103,14 @@ class RandomClip(Clip):
         [2, 2]
     """
 
-    _draws = 1
+    view: int = 0
 
-    def _starts(self, spare: Ints, draws: Array) -> Ints:
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set(view=whole_number("view", self.view))
+
+    def _starts(self, spare: Ints, chunk: Chunk) -> Ints:
+        draws = chunk.draws((_VIEWS + self.view) % 2**64, 1)
         return (draws[:, 0] * (spare + 1)).astype(np.int64)
 
 
@@ -121,5 +127,5 @@ class CenterClip(Clip):
         array([4, 5])
     """
 
-    def _starts(self, spare: Ints, draws: Array) -> Ints:
+    def _starts(self, spare: Ints, chunk: Chunk) -> Ints:
         return spare // 2
