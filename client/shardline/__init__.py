@@ -23,10 +23,11 @@ Example:
 
 from shardline_loader.data import Ragged
 from shardline_loader.errors import CorruptRecord, Error, SchemaError, ServiceError, TransformError
-from shardline_workers.dataset import Dataset, Mix
+from shardline_workers.dataset import Dataset
 from shardline_workers.features import Audio, Fixed, Image, Mask, Raw, Steps, Tensor, VarLen
 from shardline_workers.functions import AfterShuffle, Batched, Filter, FlatMap
 from shardline_workers.inference import inspect
+from shardline_workers.mix import Mix
 from shardline_workers.pipeline import publish as _publish
 from shardline_workers.sequences import Pack, Windows
 from shardline_workers.sources import read

@@ -17,8 +17,9 @@ import cloudpickle
 from shardline_loader.checks import true_or_false, whole_number
 from shardline_loader.errors import Error, Refused
 from shardline_loader.plan import Position
-from shardline_workers.dataset import Dataset, Mix, parts_of
+from shardline_workers.dataset import Dataset
 from shardline_workers.functions import BatchTransform
+from shardline_workers.mix import Mix, parts_of
 from shardline_workers.pipeline import pickling
 from shardline_workers.storage import Files
 

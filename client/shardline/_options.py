@@ -26,8 +26,8 @@ class Options:
         timeout: Seconds to wait for the result of one task.
         connect_timeout: Seconds to wait while there is no broker, or no worker. By default 60, but
             5 until a service at an address has first been seen to have workers.
-        index_cache: The folder for cached indexes; by default `shardline` in the user's cache
-            folder.
+        index_cache: The folder for cached indexes and row counts; by default `shardline` in the
+            user's cache folder.
         progress: Whether to report a slow start, with a progress bar for indexing and a log line
             for filling the shuffle buffer.
 

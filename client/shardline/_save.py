@@ -15,8 +15,9 @@ from functools import partial
 from shardline_loader.checks import whole_number
 from shardline_loader.errors import Error, Refused, printable
 from shardline_loader.shards import is_url
-from shardline_workers.dataset import Dataset, Mix
+from shardline_workers.dataset import Dataset
 from shardline_workers.listing import MAX_SHARDS, shards_named
+from shardline_workers.mix import Mix
 from shardline_workers.storage import PathName, storage_of
 from shardline_workers.writing import (
     BATCH_SIZE,

@@ -28,9 +28,11 @@ from support.inference import picture
 LIBRARIES = {
     "batch_sizes": "matplotlib",
     "jax_loop": "jax",
+    "segmentation": "torch",
     "torch_images": "torch",
     "torchrun_gpt": "torch",
     "torchrun_resume": "torch",
+    "torchvision_mixup": "torchvision",
 }
 SCRIPTS = sorted({path.stem for path in EXAMPLES.glob("*.py")} - {"network"})
 NO_WORKERS = "--workers=0"

@@ -6,7 +6,7 @@ import pytest
 
 import shardline as sl
 from shardline import tf1
-from shardline_workers.dataset import parts_of
+from shardline_workers.mix import parts_of
 from support import ID, batches, ids, write_file
 from support.commands import run_json
 from support.framed import loaded

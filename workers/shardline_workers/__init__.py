@@ -8,6 +8,7 @@
 - Execution: `pipeline/` chains these steps over a `chunk/` of rows, `tasks/` runs one task,
   `worker/` is the process that does so, and `supervisor/` manages those processes.
 
-`dataset.py` has the public Dataset, which describes all of this, and `browsing.py` reads one
-without workers. `writing/` writes shards, and `statistics/` describes columns.
+`dataset.py` has the public Dataset, which describes all of this. `dataset_arguments.py` checks its
+arguments, `browsing.py` reads one without workers, and `mix.py` combines several. `statistics/`
+summarises columns, and `writing/` writes shards.
 """

@@ -1,29 +1,31 @@
-"""`sl.Dataset` and `sl.Mix`: the user's description of what to read and how to transform it.
+"""`sl.Dataset`: the user's description of what to read and how to transform it.
 
-A Dataset checks its arguments and wraps a `Pipeline` (a source of records, feature specs and
-transforms), which a Loader sends to the workers.
+A Dataset wraps a `Pipeline` (a source of records, feature specs and transforms), which a Loader
+sends to the workers.
 """
 
-import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import islice, pairwise
-from numbers import Integral, Real
-from typing import Any, ClassVar, Self, TypeAlias, overload
+from itertools import islice
+from numbers import Integral
+from typing import Any, ClassVar, Self, overload
 
 from shardline_loader.checks import whole_number
 from shardline_loader.plan import Purpose, derive
 from shardline_loader.shards import Choice, RandomPart, describe
 
 from .browsing import Browser
-from .chunk import Op
+from .dataset_arguments import (
+    Transforms,
+    checked_fields,
+    checked_pipeline,
+    checked_sizes,
+    checked_specs,
+)
 from .features import Features, FeatureSpec, Image, Parse, Raw
-from .functions import AfterShuffle, Batched, Declaration, Map, RowFunction, as_output
-from .inference import check_mixed_rates
-from .ops import check_alignment
-from .pipeline import Parser, Pipeline
-from .sequences import RowMaker, Windows
+from .functions import Declaration
+from .pipeline import Parser
 from .sources import (
     Arrays,
     Examples,
@@ -36,9 +38,6 @@ from .sources import (
 )
 from .statistics import Statistics
 from .storage import Files, as_patterns
-
-Transform: TypeAlias = Op | RowFunction | Batched | Callable[..., Any]
-Transforms: TypeAlias = Transform | Iterable[Transform]
 
 
 class Dataset:
@@ -84,10 +83,12 @@ class Dataset:
         split: str | None = None,
         partial: bool = False,
     ) -> None:
-        if features is not None and not (features := _specs("features", features, FeatureSpec)):
+        if features is not None and not (
+            features := checked_specs("features", features, FeatureSpec)
+        ):
             raise ValueError("features is empty. Name at least one, or leave it out to infer them.")
         source = Examples(as_patterns(files), split, partial=partial)
-        self._pipeline = _pipeline(source, features, transform, outputs, Parse)
+        self._pipeline = checked_pipeline(source, features, transform, outputs, Parse)
 
     @classmethod
     def _of(
@@ -100,7 +101,7 @@ class Dataset:
     ) -> Self:
         """Make a dataset of any source. Without a parser, `features` only describes its columns."""
         dataset = cls.__new__(cls)
-        dataset._pipeline = _pipeline(source, features, transform, outputs, parser)
+        dataset._pipeline = checked_pipeline(source, features, transform, outputs, parser)
         return dataset
 
     @classmethod
@@ -162,7 +163,7 @@ class Dataset:
             whole_number("footer_bytes", footer_bytes),
             partial=partial,
         )
-        specs = _fields(features, source.record_bytes)
+        specs = checked_fields(features, source.record_bytes)
         return cls._of(source, specs, transform, outputs, Fields)
 
     @classmethod
@@ -262,7 +263,7 @@ class Dataset:
             >>> len(train), len(validation)
             (95, 5)
         """
-        own, seed = _split_sizes(sizes), whole_number("seed", seed, -(2**63))
+        own, seed = checked_sizes(sizes), whole_number("seed", seed, -(2**63))
         key = derive(seed % 2**64, Purpose.SPLIT, len(self._pipeline.choices))
         keys = tuple(derive(key, number) for number in range(len(own)))
         return [self._narrowed(RandomPart(own, number, seed, keys)) for number in range(len(own))]
@@ -353,151 +354,3 @@ class Dataset:
     @cached_property
     def _browser(self) -> Browser:
         return Browser(self._pipeline)
-
-
-class Mix:
-    """Samples rows from several datasets with the same columns, as one endless stream.
-
-    Give it to `sl.Loader` in place of a Dataset, with `repeat=True`. The added column "_source" has
-    the index of each row's dataset.
-
-    Args:
-        datasets: Pairs of (dataset, weight). Each dataset supplies rows in proportion to its
-            weight. Weights need not sum to 1. A dataset with a weight of 0 is not read. A saved
-            state still loads after you change the weights, or add datasets at the end.
-
-    Example:
-        >>> web = sl.Dataset.from_arrays({"x": [1, 2, 3]})
-        >>> books = sl.Dataset.from_arrays({"x": [10, 20]})
-        >>> mix = sl.Mix([(web, 3), (books, 1)])
-        >>> with sl.Loader(mix, batch_size=100, repeat=True, workers=0) as loader:
-        ...     batch = next(iter(loader))
-        >>> sorted(set(batch["_source"].tolist()))
-        [0, 1]
-    """
-
-    def __init__(self, datasets: Iterable[tuple[Dataset, float]]) -> None:
-        pairs = [datasets] if isinstance(datasets, Dataset) else list(datasets)
-        if not pairs:
-            raise ValueError("Mix needs at least one (dataset, weight)")
-        for pair in pairs:
-            match pair:
-                case (Dataset(), weight):
-                    if not isinstance(weight, Real) or not 0 <= float(weight) < math.inf:
-                        raise ValueError(f"a weight must be a number, 0 or more, not {weight!r}")
-                case _:
-                    raise TypeError(f"Mix takes a list of (dataset, weight), and got {pair!r}")
-        if not (total := sum(weight for _, weight in pairs)):
-            raise ValueError("at least one weight of a Mix must be more than 0")
-        given = [dataset._pipeline for dataset, _ in pairs]
-        plain = [each for each in given if all(isinstance(op, Op) for op in each.transforms)]
-        check_mixed_rates(each.features or {} for each in plain)
-        self._parts = tuple((dataset, float(weight / total)) for dataset, weight in pairs)
-
-
-def parts_of(dataset: Dataset | Mix) -> list[tuple[Pipeline, float]]:
-    """The pipeline of a Dataset, or of each dataset in a Mix, with its fraction of the rows."""
-    if isinstance(dataset, Dataset):
-        return [(dataset._pipeline, 1.0)]
-    return [
-        (replace(part._pipeline, in_mix=number), share)
-        for number, (part, share) in enumerate(dataset._parts)
-    ]
-
-
-def _specs(argument: str, specs: Any, kinds: Any) -> dict[str, Any]:
-    """Check that `specs` maps column names to specs of these `kinds`, and copy it."""
-    if not isinstance(specs, Mapping):
-        raise TypeError(f"{argument} must be a dict of column names to specs, not {specs!r}")
-    for name, spec in specs.items():
-        if not isinstance(name, str) or not isinstance(spec, kinds):
-            raise TypeError(
-                f"{argument} has {name!r}: {spec!r}. It takes a column's name and a spec, such as "
-                "sl.Fixed('int64') or sl.VarLen('float32')."
-            )
-    return dict(specs)
-
-
-def _fields(features: Any, record_bytes: int) -> dict[str, Raw]:
-    """Check the `features` of `from_fixed`: Raw specs of fixed size that fit in a record."""
-    example = "such as sl.Raw('uint8', (3, 32, 32), offset=1)"
-    if not (specs := _specs("features", features, FeatureSpec)):
-        raise ValueError(f"features is empty. Give at least one, {example}.")
-    for name, spec in specs.items():
-        if not isinstance(spec, Raw) or spec.key is not None or spec._varies or spec.compression:
-            raise TypeError(
-                f"features has {name!r}: {spec!r}. Records of a fixed size take only Raw specs "
-                f"without key=, compression= or None in their shape, {example}."
-            )
-        if spec._end > record_bytes:
-            raise ValueError(
-                f"feature {name!r}, {spec!r}, ends at byte {spec._end:,}, past "
-                f"record_bytes={record_bytes}. Correct its dtype, shape or offset."
-            )
-    return specs
-
-
-def _transform(given: Any) -> Op | RowFunction | Batched:
-    if isinstance(given, Op | RowFunction | Batched):
-        return given
-    if isinstance(given, type) and issubclass(given, Op | RowFunction | Batched):
-        raise TypeError(f"transform= has the class {given.__name__}. Call it with its arguments.")
-    if not callable(given):
-        raise TypeError(f"transform= takes a function or an op, or a list of them, not {given!r}")
-    return Map(given)
-
-
-def _split_sizes(sizes: Any) -> tuple[float, ...]:
-    """Check the argument of `random_split`."""
-    listed = list(sizes) if isinstance(sizes, Iterable) else []
-    if not listed or not all(isinstance(s, Real) and 0 <= float(s) < math.inf for s in listed):
-        raise ValueError(f"random_split takes a list of sizes, such as [0.9, 0.1], not {sizes!r}")
-    if math.isclose(sum(listed), 1, rel_tol=1e-6):  # fractions are floats, and counts are ints
-        return tuple(map(float, listed))
-    if any(size % 1 for size in listed):
-        raise ValueError(f"random_split's fractions must add up to 1, unlike {listed}")
-    return tuple(map(int, listed))
-
-
-def _check_order(transforms: Sequence[Op | RowFunction | Batched]) -> None:
-    if sum(isinstance(each, RowMaker) for each in transforms) > 1:
-        raise ValueError("transform= takes one Pack or one Windows. Name all the columns in that.")
-    functions = [t for t in transforms if isinstance(t, RowMaker) or not isinstance(t, Op)]
-    for first, second in pairwise(functions):
-        if isinstance(first, AfterShuffle) and not isinstance(second, AfterShuffle):
-            raise ValueError(
-                f"transform= has {second!r} after {first!r}, where only built-in ops and "
-                "sl.AfterShuffle can run. Put it earlier or, if it turns one row into one row, "
-                "wrap it in sl.AfterShuffle."
-            )
-
-
-def _late_after_windows(
-    transforms: list[Op | RowFunction | Batched],
-) -> tuple[Op | RowFunction | Batched, ...]:
-    """Make the plain functions that end a list with Windows late, so that frames stay encoded."""
-    if any(isinstance(each, Windows) for each in transforms):
-        for number, each in reversed(list(enumerate(transforms))):
-            if isinstance(each, Windows) or not isinstance(each, Op | Map):
-                break
-            if type(each) is Map:
-                transforms[number] = AfterShuffle(each.function)
-    return tuple(transforms)
-
-
-def _pipeline(
-    source: Source,
-    features: Mapping[str, FeatureSpec] | None,
-    transform: Transforms,
-    outputs: Mapping[str, Declaration] | None,
-    parser: Parser | None,
-) -> Pipeline:
-    # A string, a dict or a set is not taken as a list of transforms. A set's order differs from run
-    # to run.
-    single = callable(transform) or isinstance(transform, str | Mapping | Set)
-    listed = transform if isinstance(transform, Iterable) and not single else [transform]
-    transforms = _late_after_windows(list(map(_transform, listed)))
-    _check_order(transforms)
-    declared = {n: as_output(s) for n, s in _specs("outputs", outputs or {}, Declaration).items()}
-    check_alignment(features or {}, transforms)
-    return Pipeline(source, features, transforms, declared, parser)

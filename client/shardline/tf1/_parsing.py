@@ -15,9 +15,10 @@ from shardline_loader.data import Array, Spans, as_array
 from shardline_loader.errors import SchemaError, place
 from shardline_loader.shards import RANGE, Shard
 from shardline_workers.chunk import RECORD, Chunk, Records
-from shardline_workers.dataset import Dataset, parts_of
+from shardline_workers.dataset import Dataset
 from shardline_workers.features import FeatureSpec
 from shardline_workers.functions import Views
+from shardline_workers.mix import parts_of
 
 from ._fast_parse import fast_row
 
