@@ -1,6 +1,5 @@
 """The examples that need only NumPy, on small files in the true formats."""
 
-import json
 import shutil
 import subprocess
 import sys
@@ -11,8 +10,7 @@ import pytest
 import shardline as sl
 from cifar import cifar
 from network import Network
-from rlds_windows import windows
-from support import CORPUS, batches, needs_corpus, write_file
+from support import batches
 from support.examples import (
     EXAMPLES,
     accuracies,
@@ -23,7 +21,6 @@ from support.examples import (
     write_idx,
     write_mnist,
 )
-from support.inference import picture
 
 LIBRARIES = {
     "batch_sizes": "matplotlib",
@@ -78,7 +75,7 @@ def test_a_missing_library_is_named(monkeypatch, name, library):
         ("mnist_queues", ["."], "no shard matches"),
         ("cifar", ["."], "cifar-10-binary.tar.gz"),
         ("images_to_shards", [".", "out"], "no image"),
-        ("rlds_windows", ["absent"], "no shard matches"),
+        ("openvla_input", ["absent"], "no shard matches"),
     ],
 )
 def test_missing_data_is_a_message(tmp_path, monkeypatch, name, arguments, message):
@@ -242,57 +239,3 @@ def test_other_arrays_are_refused(tmp_path, arrays, message):
 def test_other_files_are_refused(tmp_path, contents):
     (tmp_path / "in.npz").write_bytes(contents)
     assert "np.savez" in run("images_to_shards", tmp_path / "in.npz", tmp_path / "out", fails=True)
-
-
-@pytest.fixture(scope="module")
-def rlds(tmp_path_factory):
-    """Episodes of 6, 2, 3 and 7 steps. An action is (episode, step), and a frame's red the step."""
-
-    def node(kind, field, **content):
-        return {"pythonClassName": f"tensorflow_datasets.core.features.{kind}", field: content}
-
-    def group(**features):
-        return node("features_dict.FeaturesDict", "featuresDict", features=features)
-
-    def array(kind, dtype, *shape):
-        shape = {"dimensions": list(map(str, shape))}
-        return node(f"{kind}_feature.{kind.title()}", kind, dtype=dtype, shape=shape)
-
-    camera = group(image=array("image", "uint8", 4, 6, 3))
-    step = group(action=array("tensor", "float32", 2), observation=camera)
-    steps = node("dataset_feature.Dataset", "sequence", feature=step, length="-1")
-    episodes = [
-        {
-            "steps/action": [[float(episode), n] for n in range(count)],
-            "steps/observation/image": [picture(value=(n, 0, 0)) for n in range(count)],
-        }
-        for episode, count in enumerate([6, 2, 3, 7])
-    ]
-    folder = tmp_path_factory.mktemp("rlds")
-    write_file(folder / "toy-train.tfrecord-00000-of-00001", episodes)
-    (folder / "features.json").write_text(json.dumps(group(steps=steps)))
-    splits = [{"name": "train", "shardLengths": ["4"]}]
-    (folder / "dataset_info.json").write_text(json.dumps({"name": "toy", "splits": splits}))
-    return folder
-
-
-def test_windows_are_consecutive_steps_of_one_episode(rlds):
-    (batch,) = batches(windows(str(rlds), "train", (), length=3, stride=2), 100)
-    starts = [(0, 0), (0, 2), (2, 0), (3, 0), (3, 2), (3, 4)]
-    expected = [[[episode, start + n] for n in range(3)] for episode, start in starts]
-    assert batch["steps/action"].tolist() == expected
-    assert (batch["steps/observation/image"][:, :, 0, 0, 0] == batch["steps/action"][..., 1]).all()
-
-
-def test_rlds_reads_the_keys_that_are_named(rlds, shards):
-    output = run("rlds_windows", rlds, "--key=steps/action", "--batch-size=5", NO_WORKERS)
-    assert output == "'steps/action': float32 (5, 4, 2)\n7 windows of 4 steps\n"
-    assert "'steps/observation/image'" in run("rlds_windows", rlds, "--key=image", fails=True)
-    assert "has no steps" in run("rlds_windows", shards, fails=True)
-
-
-@needs_corpus
-def test_windows_of_real_episodes():
-    output = run("rlds_windows", CORPUS / "octo-models__octo/bridge_dataset", NO_WORKERS)
-    assert "'steps/observation/image_0': uint8 (32, 4, 64, 64, 3)" in output
-    assert output.endswith(f"{25 * (10 - 3)} windows of 4 steps\n")
