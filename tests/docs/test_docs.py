@@ -10,6 +10,7 @@ import pytest
 
 import shardline as sl
 from support import manual
+from support.inference import picture
 from support.manual import CODE, ELSEWHERE, PAGES, ROOT, anchor_of, examples, run_examples, text_of
 from support.tf1 import no_runner_left  # noqa: F401
 
@@ -42,10 +43,24 @@ def text_shards():
     sl.save(sl.Dataset.from_arrays(code, outputs={"tokens": sl.VarLen("int32")}), "tokenized/code")
 
 
+def episode_shards():
+    frames = [picture()] * 8
+    steps = {"steps/action": [0.5, 1.5] * 28, "steps/language_instruction": ["lift"] * 8}
+    for path, episode in {
+        "bridge_dataset/train": steps | {"steps/observation/image_0": frames},
+        "my_robot/train": steps | {"steps/observation/wrist": frames},
+        "videos/train": {"video": frames},
+    }.items():
+        with sl.Writer(path) as writer:
+            for _ in range(20):
+                writer.write(episode)
+
+
 # Makes the files that a page's examples read, by default with readme_shards. The function may
 # return replacements for the page's placeholders.
 GIVEN = {
     "docs/language-models.md": text_shards,
+    "docs/robotics.md": episode_shards,
     "docs/storage.md": remote_shards,
     "docs/tfds.md": tfds_folder,
 }
@@ -62,6 +77,12 @@ PRINTED = {
         r"\['tokens', 'segment_ids', 'positions'\]\nint64\n[123]",
     ],
     "docs/migrating.md": ["done"],
+    "docs/robotics.md": [
+        r"\(32, 2, 224, 224, 3\) \(32, 4, 7\)",
+        re.escape(examples("docs/robotics.md", "text")[0].strip()),
+        r"\[2[345] +[789]\]",
+        r"\(8, 4, 112, 112, 3\)",
+    ],
     "docs/saving.md": [r"2 \(2, 5\)"],
     "docs/sources.md": [r"\(3, 32, 32\)", r"\{'label': \['cat', 'dog'\]\}"],
     "docs/statistics.md": [r"60 \[ ?9\.5 +1\. *\]"],
