@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.workloads import Workload
+from benchmarks.workloads import Column, Workload
 
 Batch = Mapping[str, Any]
 
@@ -32,10 +32,15 @@ def read_every_value(batch: Batch) -> Batch:
 
 def require_columns(workload: Workload, batch: Batch) -> None:
     """Rates are comparable only if nobody leaves a column out or hands over a smaller one."""
-    if batch.keys() != workload.columns.keys():
-        raise ValueError(f"The columns are {sorted(batch)}, not {sorted(workload.columns)}.")
-    for name, (dtype, row_shape) in workload.columns.items():
-        array, shape = np.asarray(batch[name]), (workload.batch_size, *row_shape)
+    require_layout(workload.columns, workload.batch_size, batch)
+
+
+def require_layout(columns: Mapping[str, Column], batch_size: int, batch: Batch) -> None:
+    """Raises unless the batch has just these columns, with their dtypes and shapes."""
+    if batch.keys() != columns.keys():
+        raise ValueError(f"The columns are {sorted(batch)}, not {sorted(columns)}.")
+    for name, (dtype, row_shape) in columns.items():
+        array, shape = np.asarray(batch[name]), (batch_size, *row_shape)
         fits = array.ndim == len(shape) and all(
             wanted in (None, size) for wanted, size in zip(shape, array.shape, strict=True)
         )

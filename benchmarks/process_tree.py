@@ -1,6 +1,6 @@
 """Resident memory of this process and its descendants.
 
-Peaks are the kernel's own high-water marks. Nothing polls, so measuring takes no CPU from the
+A snapshot's peaks are the kernel's own high-water marks, so measuring takes no CPU from the
 loader and misses no brief spike. A process that has already exited is not seen.
 
 Shardline's shared memory is in the RSS of every process that has touched it. So it is left out of
@@ -36,13 +36,27 @@ def snapshot() -> list[ProcessMemory]:
     return tree
 
 
-def _read(process: psutil.Process) -> ProcessMemory:
+def total_bytes() -> int:
+    """The present memory of all the processes together. Cheap enough to call between batches."""
+    root, total = psutil.Process(), _shared_bytes()
+    for process in (root, *root.children(recursive=True)):
+        with suppress(FileNotFoundError, ProcessLookupError, KeyError):
+            sizes = _sizes(process)
+            total += sizes["VmRSS:"] - sizes["RssShmem:"]
+    return total
+
+
+def _sizes(process: psutil.Process) -> dict[str, int]:
     status = Path(f"/proc/{process.pid}/status").read_text()
-    sizes = {
+    return {
         words[0]: int(words[1]) * 1024
         for words in map(str.split, status.splitlines())
         if words[-1] == "kB"
     }
+
+
+def _read(process: psutil.Process) -> ProcessMemory:
+    sizes = _sizes(process)
     shared = _mapped_bytes(process)
     own, peak = sizes["VmRSS:"] - shared, sizes["VmHWM:"] - shared
     return ProcessMemory(process.pid, " ".join(process.cmdline()), own, peak)

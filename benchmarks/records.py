@@ -49,12 +49,15 @@ def jpeg() -> Iterator[Record]:
     """Crops of photographs like ImageNet's: 500 by 375 pixels, in about 110 KB."""
     rng = np.random.default_rng(0)
     for row, pixels in enumerate(islice(_crops(_photos(), 500, 375, rng), 1_024)):
-        # Wallpapers are smooth, so without noise they would be too small and too quick to decode.
-        noise = rng.normal(scale=6, size=(*pixels.shape[:2], 1))
-        picture = Image.fromarray(np.clip(pixels + noise, 0, 255).astype(np.uint8))
-        file = io.BytesIO()
-        picture.save(file, "JPEG", quality=96, subsampling="4:4:4" if row % 4 else "4:2:0")
-        yield {JPEG_KEY: file.getvalue(), JPEG_LABEL_KEY: row % 1_000}
+        file = _noisy_jpeg(pixels, rng, quality=96, subsampling="4:4:4" if row % 4 else "4:2:0")
+        yield {JPEG_KEY: file, JPEG_LABEL_KEY: row % 1_000}
+
+
+def frames(side: int) -> Iterator[bytes]:
+    """Endless square crops of photographs, with the defaults of TensorFlow's JPEG encoder."""
+    rng = np.random.default_rng(0)
+    for pixels in _crops(_photos(), side, side, rng):
+        yield _noisy_jpeg(pixels, rng, quality=95, subsampling="4:2:0")
 
 
 def tabular() -> Iterator[Record]:
@@ -77,6 +80,17 @@ def tokens() -> Iterator[Record]:
     lengths = rng.lognormal(mean=5.8, sigma=0.7, size=20_000).clip(8, 1024).astype(int)
     for row, length in enumerate(lengths):
         yield {"tokens": rng.zipf(1.1, size=length) % VOCABULARY, "label": row % 2}
+
+
+def _noisy_jpeg(
+    pixels: NDArray[np.uint8], rng: np.random.Generator, *, quality: int, subsampling: str
+) -> bytes:
+    # Wallpapers are smooth, so without noise they would be too small and too quick to decode.
+    noise = rng.normal(scale=6, size=(*pixels.shape[:2], 1))
+    picture = Image.fromarray(np.clip(pixels + noise, 0, 255).astype(np.uint8))
+    file = io.BytesIO()
+    picture.save(file, "JPEG", quality=quality, subsampling=subsampling)
+    return file.getvalue()
 
 
 def _photos() -> list[Image.Image]:
