@@ -15,6 +15,7 @@ _REMEDIES = {
     "read": "use faster storage or uncompressed shards",
     "parse": "name only the features that you need",
     "decode images": "store smaller images, or put a crop or a resize first, which decodes less",
+    "gather and decode steps": "store smaller frames, or use fewer offsets or a shorter clip",
     "assemble": "use smaller dtypes, or device=, which turns bytes into floats on the device",
     "rows to and from dicts": "use built-in ops or sl.Batched",
     "outputs=": "return the declared dtypes",

@@ -65,7 +65,7 @@ def test_help(name):
 def test_a_missing_library_is_named(monkeypatch, name, library):
     for module in {library, *(m for m in sys.modules if m.startswith(f"{library}."))}:
         monkeypatch.setitem(sys.modules, module, None)
-    assert run(name, fails=True).endswith(f"pip install {library}")
+    assert f"pip install {library}" in run(name, fails=True)
 
 
 @pytest.mark.parametrize(

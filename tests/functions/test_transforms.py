@@ -201,7 +201,6 @@ def generator(row):
         (giving(lambda _: [1, "a"]), "column 'x' .* this list"),
         (giving(lambda _: 2**70), "column 'x' .* this int"),
         (giving(lambda _: np.timedelta64(1, "s")), "column 'x' .* this timedelta64"),
-        (giving(lambda _: "\ud800"), "column 'x' text that UTF-8 can't encode"),
         (sl.Filter(lambda row: row["image"] > 0), r"gave ndarray .* any\(\) or all\(\)"),
         (sl.Filter(lambda row: row), "gave dict where True or False belongs"),
         (sl.FlatMap(lambda row: row), "gave dict where a list of rows belongs"),

@@ -34,8 +34,8 @@ def test_every_start_is_as_likely():
 
 @pytest.mark.parametrize("shuffle", [False, 4])
 def test_only_the_clip_is_decoded_and_can_be_cropped(tmp_path, monkeypatch, shuffle):
-    calls, decode = [], ImageDecoder.decode
-    monkeypatch.setattr(ImageDecoder, "decode", lambda self: calls.append(1) or decode(self))
+    calls, decode = [], ImageDecoder.decode_part
+    monkeypatch.setattr(ImageDecoder, "decode_part", lambda *all: calls.append(1) or decode(*all))
     transform = [ops.CenterClip("v", length=3, stride=2), ops.RandomResizedCrop("v", size=2)]
     take(source := loader(videos(tmp_path, transform), 6, shuffle=shuffle))
     calls.clear()

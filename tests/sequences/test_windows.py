@@ -273,6 +273,29 @@ def test_errors_in_the_data(windows, message):
         batches(episodes(windows), 4)
 
 
+@compressions
+def test_a_key_that_no_episode_has_is_no_empty_epoch(compression):
+    features = {"image": sl.Steps(sl.Image(), key="nowhere")}
+    with pytest.raises(sl.TransformError, match="misspelt or empty"):
+        batches(episodes(sl.Windows({"image": [0]}), compression, features), 4)
+
+
+def test_steps_are_not_guessed_from_flat_lists():
+    with pytest.raises(sl.SchemaError, match=r"with sl\.Steps for each"):
+        batches(episodes(sl.Windows({"t": [0]}), None, None), 4)
+
+
+def test_a_crop_of_encoded_frames_equals_one_of_decoded_frames(photographic):
+    dataset, crop = photographic[0], ops.RandomResizedCrop("image", size=40)
+    found = []
+    for first in ("id", "image"):
+        cast = ops.Cast(first, dtype="int64" if first == "id" else "uint8")
+        transform = [sl.Windows({"image": [-1, 0]}), cast, crop, ops.RandomFlip("image")]
+        files = dataset._pipeline.source.patterns
+        found.append(batches(sl.Dataset(files, dataset.features, transform=transform)[:2], 9))
+    assert plain(found[0]) == plain(found[1])
+
+
 def test_wrong_arguments():
     for offsets in (["image"], {"x": []}, {"x": [0.5]}, {"x": "0"}, {"x": range(10**12)}, {1: [0]}):
         with pytest.raises((TypeError, ValueError)):

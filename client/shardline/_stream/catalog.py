@@ -46,6 +46,7 @@ _SAMPLED_ROWS = 8
 # Remote workers get the rows for late stages through the broker. Unless decoding makes them this
 # many times larger, it is quicker to decode them before the shuffle.
 _WORTH_SENDING_BACK = 3
+_NO_ITEMS = "Pack and Windows get no items from a key that is misspelt or empty. "
 
 _log = logging.getLogger("shardline")
 
@@ -266,7 +267,8 @@ class Catalog:
         if stats.filtered:
             raise TransformError(
                 f"the transforms leave no row of a whole epoch's {stats.filtered:,} records. "
-                "Check the conditions of sl.Filter and sl.FlatMap."
+                + (_NO_ITEMS if self.pipeline.maker else "")
+                + "Check the conditions of sl.Filter and sl.FlatMap."
             )
         if settings := self.pipeline.row_settings:
             raise NoRecords(f"the dataset has no rows with {settings}. Check that, and its files.")

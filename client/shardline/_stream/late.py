@@ -22,7 +22,8 @@ from .shuffle import ShuffleBuffer
 from .task_size import TaskSizer
 
 _TASKS_PER_WORKER = 3
-_CHUNK_BYTES = 4 * 2**20  # small, so that all workers share the rows of one batch
+# A task's result is small enough that all workers share the rows of one batch, within these limits.
+_CHUNK_BYTES = 4 * 2**20, 12 * 2**20
 
 
 @dataclass(slots=True)
@@ -91,7 +92,9 @@ class LateStages:
                 return
 
     def _chunk_bytes(self) -> int:
-        return min(_CHUNK_BYTES, self._reading.budget // 4)
+        (least, most), workers = _CHUNK_BYTES, max(1, self._service.workers)
+        share = self._sizer.expected_bytes(self._reading.batch_rows) // (4 * workers)
+        return min(max(least, share), most, self._reading.budget // 4)
 
     def _has_room(self) -> bool:
         most, size = (

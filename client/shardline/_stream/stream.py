@@ -93,6 +93,9 @@ class DatasetStream:
             )
         if self.counted and batching.repeat and not self.records:
             catalog.sample()  # raises, and says why there is no row
+        if table and not table.total and catalog.pipeline.counts_made_rows:
+            with suppress(NoRecords):
+                catalog.sample()
         start = position
         if self.counted:
             position = position.of_rank(rank, self.records)

@@ -16,7 +16,7 @@ from .audio import Audio
 from .audio_files import BadAudio, open_audio
 from .base import Features, FeatureSpec
 from .fixed_varlen import ESCAPED, TEXT, Fixed, VarLen
-from .frames import Resolve, flat_index, resolved
+from .frames import Resolve, as_rows, flat_index, resolved
 from .image import EncodedImages, Image
 from .mask import Mask, named_like_mask
 from .nested import FLAT_VALUES
@@ -45,6 +45,7 @@ __all__ = [
     "Steps",
     "Tensor",
     "VarLen",
+    "as_rows",
     "describe_tensor",
     "filled_bytes",
     "flat_index",

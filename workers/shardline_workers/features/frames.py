@@ -18,14 +18,15 @@ from .sizes import declared_bytes
 
 @dataclass(frozen=True)
 class Resolve(Op):
-    """Resolves the column `name`, or else all that are Picked."""
+    """Resolves the column `name`, or else all that are Picked, but for those to `leave`."""
 
     name: str | None = None
+    leave: frozenset[str] = frozenset()  # for a geometric op, which decodes only what it needs
 
     def _apply(self, chunk: Chunk, stage: int) -> Chunk:
         names = [name for name, column in chunk.columns.items() if isinstance(column, Picked)]
         for name in names if self.name is None else [self.name]:
-            chunk = resolved(chunk, name)
+            chunk = chunk if name in self.leave else resolved(chunk, name)
         return chunk
 
 
@@ -45,7 +46,7 @@ def resolved(chunk: Chunk, name: str) -> Chunk:
         if values.dtype.hasobject:  # a function may change its row's arrays in place
             for place, item in enumerate(values):
                 values[place] = item.copy() if isinstance(item, np.ndarray) else item
-    return chunk.replaced({name: _as_rows(values, column.index, chunk, name)})
+    return chunk.replaced({name: as_rows(values, column.index, chunk, name)})
 
 
 def all_frames(column: Picked, chunk: Chunk) -> Ragged:
@@ -87,7 +88,8 @@ def _reject_too_large(column: Picked, chunk: Chunk) -> None:
         )
 
 
-def _as_rows(values: Array, index: Array | Ragged, chunk: Chunk, name: str) -> Column:
+def as_rows(values: Array, index: Array | Ragged, chunk: Chunk, name: str) -> Column:
+    """Give the values of all rows' items, end to end, the form of a Picked's `index`."""
     if isinstance(index, Ragged):
         return Ragged(values, index.offsets)
     rows = values.reshape(*index.shape, *values.shape[1:])

@@ -255,8 +255,6 @@ def checked_array(value: Any, error: Callable[[str], TransformError]) -> Array:
         array = as_array(array)
         if array.dtype == object:
             return objects(list(map(_boxed, array.flat))).reshape(array.shape)
-    except UnicodeEncodeError:
-        raise error("text that UTF-8 can't encode. Return bytes") from None
     except (TypeError, ValueError, RuntimeError):
         pass
     if isinstance(value, Mapping):

@@ -43,7 +43,7 @@ from ..sequences import RowMaker, Windows
 Transform: TypeAlias = Op | RowFunction | Batched
 Parser: TypeAlias = Callable[[Mapping[str, Any]], Op]  # builds the parsing op from the features
 
-_PARSE, _DECODE = "parse", "decode images"
+_PARSE, _DECODE, _PICKED = "parse", "decode images", "gather and decode steps"
 
 
 class Stage(NamedTuple):
@@ -74,15 +74,29 @@ def stages(
     picking = [stage.op for stage in fused[: _picking_stages(fused)]]
     early = [Stage(_PARSE, parser(features), 0)] if features and parser else []
     later: list[Stage] = []
+    leave, rest = set(), [stage.op for stage in fused[len(picking) :]]
     for name, feature in features.items():
-        # A geometric op takes single images still encoded, and decodes only what it needs.
+        # A geometric op takes images still encoded, and decodes only what it needs.
         by_geometry = isinstance(feature, Image) and _leading_geometry(name, transforms)
-        if (deferred := feature._deferred_op(name)) and not by_geometry:
-            waits = picking and not any(_needs_values(op, name) for op in picking)
-            (later if waits else early).append(Stage(_DECODE, deferred, 0))
-    if picking and isinstance(picking[-1], Windows):
-        later = [Stage(_DECODE if later else "gather steps", Resolve(), 0)]
+        if (deferred := feature._deferred_op(name)) is None or by_geometry:
+            continue
+        if not picking or any(_needs_values(op, name) for op in picking):
+            early.append(Stage(_DECODE, deferred, 0))
+        elif isinstance(feature, Image) and not isinstance(picking[-1], Windows):
+            later.append(Stage(_DECODE, deferred, 0))
+        elif _takes_encoded_frames(name, rest):
+            leave.add(name)
+    if picking:
+        later.insert(0, Stage(_PICKED, Resolve(leave=frozenset(leave)), 0))
     return early + checked[: len(picking)] + later + checked[len(picking) :]
+
+
+def _takes_encoded_frames(name: str, ops: Sequence[Op]) -> bool:
+    """Whether the first op on this column gives it one size, and moves no masks or boxes."""
+    op = next((op for op in ops if not isinstance(op, ColumnOp) or name in columns_of(op)), None)
+    if not isinstance(op, GeometricOp) or op._on_mask or columns_of(op) != [name]:
+        return False
+    return (op.resize if isinstance(op, ResizeAndFlip) else op)._gives_one_size
 
 
 def _picking_stages(stages: Sequence[Stage]) -> int:

@@ -16,7 +16,7 @@ from shardline_loader.shards import Choice, Manifest, describe
 from shardline_loader.tasks import Settings
 
 from ..chunk import Chunk, Op, Records, TooLarge
-from ..features import FeatureSpec, Parse
+from ..features import FeatureSpec, Parse, Steps
 from ..functions import AfterShuffle, Batched, BatchTransform, Filter, FlatMap, Outputs
 from ..inference import check_spelling, infer_to_load, lacks_audio_format, with_audio_formats
 from ..sequences import Pack, RowMaker, Windows
@@ -113,6 +113,11 @@ class Pipeline:
         if self.features is not None:
             return pickle.dumps({"features": with_audio_formats(self.features, manifest)})
         found = infer_to_load(self.source, manifest)
+        if self.has_windows and not any(isinstance(f, Steps) for f in found.features.values()):
+            raise SchemaError(
+                "Windows needs to know which keys hold steps, and how many values a step has, and "
+                "these records don't say. Give features=, with sl.Steps for each such key."
+            )
         for warning in found.warnings if log else ():
             _log.warning("%s", warning)
         changes = {

@@ -149,7 +149,7 @@ class Windows(RowMaker):
                     row,
                     TransformError,
                     f"{first!r} has {lengths[row]:,} steps and {name!r} has "
-                    f"{other.lengths[row]:,}. Check their specs' shapes, or leave one out.",
+                    f"{other.lengths[row]:,}. Check their keys and shapes, or leave one out.",
                 )
 
 

@@ -10,9 +10,10 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from shardline_loader.checks import finite_number, true_or_false, whole_number
-from shardline_loader.data import Array, Column, Ints, Ragged, padded_like, unpadded
+from shardline_loader.data import Array, Column, Ints, Picked, Ragged, padded_like, take, unpadded
 from shardline_loader.errors import TransformError
 from shardline_workers.chunk import Chunk
+from shardline_workers.features import as_rows, flat_index
 
 from ..base import ColumnOp
 from ..values import widened
@@ -90,6 +91,8 @@ class GeometricOp(ColumnOp):
         masks = (self.name, *self._masks) if self._on_mask else self._masks
         chunk = with_masks_decoded(chunk, masks, self) if masks else chunk
         column, draws = chunk.column(self.name, self), self._draw(chunk, stage)
+        if isinstance(column, Picked):
+            return chunk.replaced({self.name: self._of_picked(column, draws, chunk)})
         frames = rows if isinstance(rows := unpadded(column), Ragged) else None
         if frames is None:
             images, regions = self._pick(column, draws, chunk)
@@ -109,6 +112,14 @@ class GeometricOp(ColumnOp):
             mover = MaskMover(images, regions, frames, chunk, self)
             columns[name] = mover.moved(name, self._fill(name))
         return chunk.replaced(columns)
+
+    def _of_picked(self, column: Picked, draws: Array, chunk: Chunk) -> Column:
+        """The result for frames that are still encoded. The op gives them one size."""
+        index, counts = flat_index(column)
+        frames = take(column.items, index)
+        images, regions = self._pick(frames, np.repeat(draws, counts, 0), chunk.items(counts))
+        frames.reserve(chunk, len(frames) * math.prod(regions.size_of(0)))
+        return as_rows(widened(images.render(regions)), column.index, chunk, self.name)
 
     def _pick(self, column: Column, draws: Array, chunk: Chunk) -> tuple[Images, Regions]:
         images = images_of(column, chunk, self, lone_mask_axes if self._on_mask else image_axes)
