@@ -70,6 +70,22 @@ def test_a_video_too_long_to_decode_whole(tmp_path):
         sl.Dataset(path, features).head()
     (row,) = sl.Dataset(path, features, transform=ops.RandomClip("v", length=2)).head()
     assert row["v"].shape == (2, 720, 1280, 3)
+    features["w"] = sl.Steps(sl.Image(), key="v")
+    v, w = (ops.RandomClip(name, length=2) for name in "vw")
+    (row,) = sl.Dataset(path, features, transform=[v, ops.CenterCrop("v", size=8), w]).head()
+    assert (row["v"].shape, row["w"].shape) == ((2, 8, 8, 3), (2, 720, 1280, 3))
+
+
+def test_a_clip_of_arrays_that_vary_in_every_axis():
+    def spectrogram(row):
+        return {"x": np.ones((5 + row["n"], 2 + row["n"]), np.float32)}
+
+    dataset = sl.Dataset.from_arrays(
+        {"n": [0, 1]},
+        transform=[spectrogram, ops.CenterClip("x", length=3)],
+        outputs={"x": sl.Tensor("float32", (None, None))},
+    )
+    assert [row["x"].shape for row in dataset] == [(3, 2), (3, 3)]
 
 
 @pytest.mark.parametrize("shuffle", [False, 4])

@@ -1,6 +1,7 @@
 """sl.Windows: its rows against a NumPy reference, its memory, and the loader's guarantees."""
 
 import tempfile
+from contextlib import nullcontext
 from functools import cache
 
 import numpy as np
@@ -296,9 +297,66 @@ def test_a_crop_of_encoded_frames_equals_one_of_decoded_frames(photographic):
     assert plain(found[0]) == plain(found[1])
 
 
+@pytest.mark.parametrize("shuffle", [False, 9])
+def test_outputs_describes_a_later_function_s_rows(shuffle):
+    outputs = {"t": sl.VarLen("int64", pad=-1, length=2, truncate=True)}
+    transform = [sl.Windows({"t": range(4)}), lambda row: {"t": row["t"][row["t/valid"]]}]
+    (batch,) = batches(episodes(transform, outputs=outputs), 99, shuffle=shuffle)
+    assert batch["t"].shape == (sum(LENGTHS), 2)
+    assert (batch["t"] == -1).sum() == np.count_nonzero(LENGTHS)
+    with pytest.raises(sl.TransformError, match="takes no pad= or length="):
+        batches(episodes([dict, *transform], outputs=outputs), 9)
+
+
+@pytest.mark.parametrize("before", [[], [dict]])
+@pytest.mark.parametrize("shuffle", [False, 9])
+def test_padding_is_no_step_and_is_left_alone(before, shuffle):
+    features = {"t": FEATURES["t"], "words": sl.VarLen("int64", pad=-1, length=3)}
+    for after, values in [([], {-1, 0, 1}), ([ops.Scale("words", add=5)], {-1, 5, 6})]:
+        dataset = episodes([*before, sl.Windows({}), *after], None, features)
+        (batch,) = batches(dataset, 99, shuffle=shuffle)
+        assert set(batch["words"].flat) == values
+    padded = {"t": sl.VarLen("int64", pad=-1, length=12)}
+    with (
+        pytest.raises(sl.TransformError, match="would take the padding")
+        if before
+        else nullcontext()
+    ):
+        assert len(batches(episodes([*before, sl.Windows({"t": 0})], None, padded), 1)) == sum(
+            LENGTHS
+        )
+    clip = ops.CenterClip("t", length=2, repeat_last=True)
+    assert episodes([*before, clip], None, padded)[0]["t"].tolist() == [1, 2]
+
+
+def test_ops_leave_padding_within_steps_alone(tmp_path):
+    with sl.Writer(tmp_path / "a") as writer:
+        writer.write({}, steps={"x": [[1], [2, 3]]})
+    features = {"x": sl.Steps(sl.VarLen("int64", pad=-1, length=2))}
+    for pick in (sl.Windows({"x": [0]}), ops.CenterClip("x", length=2)):
+        with pytest.raises(sl.TransformError, match="may be padding"):
+            sl.Dataset(tmp_path, features, transform=[pick, ops.Scale("x", add=5)]).head()
+
+
+def test_the_buffer_holds_an_episode_s_own_list_once():
+    sound = sl.Ragged(np.ones(100_000, np.float32), np.array([0, 100_000]))
+    columns = {"t": [range(500)], "sound": sound}
+    dataset = sl.Dataset.from_arrays(columns, transform=sl.Windows({"t": 0}))
+    (batch,) = take(source := loader(dataset, 2, shuffle=500), 1)
+    assert batch["sound"].lengths.tolist() == [100_000] * 2
+    assert source.stats()["buffer_bytes"] < 500_000
+
+
 def test_wrong_arguments():
     for offsets in (["image"], {"x": []}, {"x": [0.5]}, {"x": "0"}, {"x": range(10**12)}, {1: [0]}):
         with pytest.raises((TypeError, ValueError)):
             sl.Windows(offsets)
+    windows = sl.Windows({"x": [0]}, where="keep")
+    for transform in (
+        [windows, ops.CenterClip("x", length=1)],
+        [ops.RandomClip("keep", length=1), windows],
+    ):
+        with pytest.raises(ValueError, match="Clip"):
+            sl.Dataset("unread", transform=transform)
     with pytest.raises(ValueError, match="one Pack or one Windows"):
         sl.Dataset("unread", transform=[sl.Windows({}), sl.Pack("x")])

@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
-from itertools import pairwise
+from itertools import combinations, pairwise
 from numbers import Real
 from typing import Any, TypeAlias
 
 from .chunk import Op
 from .features import FeatureSpec, Raw
 from .functions import AfterShuffle, Batched, Declaration, Map, RowFunction, as_output
-from .ops import check_alignment
+from .ops import Clip, RandomClip, check_alignment
 from .pipeline import Parser, Pipeline
 from .sequences import RowMaker, Windows
 from .sources import (
@@ -87,6 +87,18 @@ def _check_order(transforms: Sequence[Op | RowFunction | Batched]) -> None:
             )
 
 
+def _check_clips(transforms: Sequence[Op | RowFunction | Batched]) -> None:
+    for first, second in combinations(transforms, 2):
+        if isinstance(first, Windows) and isinstance(second, Clip) and second.name in first.offsets:
+            raise ValueError(f"{second!r} would cut what Windows made. Choose its offsets instead.")
+        if (
+            isinstance(first, RandomClip)
+            and isinstance(second, Windows)
+            and first.name == second.where
+        ):
+            raise ValueError(f"after {first!r}, the rows that where= keeps can't be counted ahead.")
+
+
 def _late_after_windows(
     transforms: list[Op | RowFunction | Batched],
 ) -> tuple[Op | RowFunction | Batched, ...]:
@@ -113,6 +125,7 @@ def checked_pipeline(
     listed = transform if isinstance(transform, Iterable) and not single else [transform]
     transforms = _late_after_windows(list(map(_transform, listed)))
     _check_order(transforms)
+    _check_clips(transforms)
     declared = {
         n: as_output(s) for n, s in checked_specs("outputs", outputs or {}, Declaration).items()
     }

@@ -142,6 +142,7 @@ class Picked:
 
     items: Array | Spans
     index: Array | Ragged
+    like: Ragged | Padded | None = None  # if each row is one list: such a column, with no rows
 
     def __len__(self) -> int:
         return len(self.index)
@@ -189,7 +190,7 @@ def take(column: Any, rows: Ints) -> Any:
         case Numbered():
             return replace(column, sizes=take(column.sizes, rows))
         case Picked():
-            return Picked(column.items, take(column.index, rows))
+            return replace(column, index=take(column.index, rows))
         case Scaled():
             return Scaled(column.values[rows], column.factor[rows], column.term[rows])
         case Spans():

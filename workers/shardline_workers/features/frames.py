@@ -8,7 +8,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from shardline_loader.data import Array, Column, Ints, Picked, Ragged, offsets_of, take
+from shardline_loader.data import (
+    Array,
+    Column,
+    Ints,
+    Marked,
+    Padded,
+    Picked,
+    Ragged,
+    offsets_of,
+    padded_like,
+    take,
+)
 from shardline_loader.errors import SchemaError
 
 from ..chunk import Chunk, Op, image_template, varying_image_column
@@ -22,12 +33,14 @@ class Resolve(Op):
 
     name: str | None = None
     leave: frozenset[str] = frozenset()  # for a geometric op, which decodes only what it needs
+    last: bool = False  # whether no op follows, so that the marks of padding can be dropped
 
     def _apply(self, chunk: Chunk, stage: int) -> Chunk:
         names = [name for name, column in chunk.columns.items() if isinstance(column, Picked)]
         for name in names if self.name is None else [self.name]:
             chunk = chunk if name in self.leave else resolved(chunk, name)
-        return chunk
+        marked = {n: c.rows for n, c in chunk.columns.items() if isinstance(c, Marked)}
+        return chunk.replaced(dict(marked)) if self.last else chunk
 
 
 def resolved(chunk: Chunk, name: str) -> Chunk:
@@ -41,12 +54,21 @@ def resolved(chunk: Chunk, name: str) -> Chunk:
         values = take(items, index).decoded(chunk.items(counts))
     else:
         assert isinstance(items, np.ndarray)
+        if column.like is not None:
+            return chunk.replaced({name: _as_lists(items[index], column.like, chunk, name)})
         chunk.records.reserve(name, len(index) * items[:1].nbytes)
         values = items[index]
         if values.dtype.hasobject:  # a function may change its row's arrays in place
             for place, item in enumerate(values):
                 values[place] = item.copy() if isinstance(item, np.ndarray) else item
     return chunk.replaced({name: as_rows(values, column.index, chunk, name)})
+
+
+def _as_lists(lists: Array, like: Ragged | Padded, chunk: Chunk, name: str) -> Column:
+    chunk.records.reserve(name, sum(each.nbytes for each in lists))
+    none = like.rows if isinstance(like, Padded) else like
+    rows = Ragged(np.concatenate([none.values, *lists]), offsets_of(list(map(len, lists))))
+    return padded_like(like, rows)
 
 
 def all_frames(column: Picked, chunk: Chunk) -> Ragged:

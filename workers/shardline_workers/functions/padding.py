@@ -30,6 +30,7 @@ from shardline_loader.data import (
     Marked,
     Padded,
     Ragged,
+    Scaled,
     as_array,
     item_mask,
     offsets_of,
@@ -39,7 +40,7 @@ from shardline_loader.errors import TransformError
 
 from ..chunk import Chunk, Op
 from ..features import Fixed
-from ..ops import ColumnOp, GeometricOp, Reshape, Transpose, require_pad, widened
+from ..ops import Clip, ColumnOp, GeometricOp, Reshape, Transpose, require_pad, widened
 from .frames import OnFrames
 from .outputs import ApplyOutputs, ragged_of
 from .views import as_plain
@@ -179,6 +180,7 @@ class CheckStepPadding(Op):
 
     op: Op
     pads: Mapping[str, Any]  # by column
+    picked: bool  # whether Windows or a clip has made arrays of the steps
 
     def _apply(self, chunk: Chunk, stage: int) -> Chunk:
         before = {name: self._pad_count(name, chunk) for name in self.pads}
@@ -195,6 +197,8 @@ class CheckStepPadding(Op):
     def _pad_count(self, name: str, chunk: Chunk) -> Ints:
         """How many of each row's values equal the pad value."""
         column = chunk.columns.get(name)
+        if self.picked and isinstance(column, np.ndarray | Scaled):
+            return _pad_count(_ragged(as_plain(column)), self.pads[name])
         if not isinstance(column, Ragged) or column.values.ndim < 2:
             return np.zeros(len(chunk), np.int64)
         return _pad_count(column, self.pads[name])
@@ -214,7 +218,7 @@ class ProtectPadding(Op):
             for name, column in used.items()
         }
         chunk = OnFrames(self.op, columns_of(self.op))._apply(chunk.replaced(given), stage)
-        if not isinstance(self.op, ApplyOutputs):
+        if not isinstance(self.op, ApplyOutputs | Clip):
             chunk = chunk.replaced({n: self._restored(n, c, chunk) for n, c in used.items()})
         if not self.last:
             return chunk

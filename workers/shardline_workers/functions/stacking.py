@@ -198,7 +198,8 @@ class Stacker:
                 raise self._error(
                     row,
                     f"items of shape {array.shape[1:]}, but outputs= declares {spec!r}, or Pack or "
-                    "Windows assumes that. Make them agree"
+                    "Windows assumes that. Make them agree, as with "
+                    f"sl.{VarLen(spec.dtype, tuple(n or 1 for n in array.shape[1:]))!r}"
                     + (f", or declare it: {self._declaration(wider)}" if wider else ""),
                 )
         values = np.concatenate(self._alike(filled, 1)) if filled else no_items(spec)

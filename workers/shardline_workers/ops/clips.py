@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from shardline_loader.checks import true_or_false, whole_number
-from shardline_loader.data import Ints, Picked, Ragged, Scaled, unpadded
+from shardline_loader.data import Ints, Marked, Picked, Ragged, Scaled, offsets_of, unpadded
 from shardline_loader.errors import TransformError
 
-from ..chunk import Chunk
+from ..chunk import Chunk, varying_image_column
 from ..features import resolved
 from .base import ColumnOp
 
@@ -21,6 +21,11 @@ _VIEWS = 2**32  # keys a clip's draw, in place of its stage
 def steps_of(chunk: Chunk, name: str, user: object) -> tuple[Any, Ragged]:
     """A column's steps, end to end and maybe still encoded, and each row's numbers among them."""
     column: Any = unpadded(chunk.column(name, user))
+    if isinstance(column, Marked) and column.marks.values.any():
+        raise TransformError(
+            f"{user!r:.200} would take the padding of column {name!r} for steps. Read it without "
+            "pad=."
+        )
     column = column.widened() if isinstance(column, Scaled) else getattr(column, "rows", column)
     if isinstance(column, Picked):
         items, index = column.items, column.index
@@ -29,6 +34,9 @@ def steps_of(chunk: Chunk, name: str, user: object) -> tuple[Any, Ragged]:
     elif isinstance(column, np.ndarray) and column.ndim > 1:
         items = column.reshape(len(column) * column.shape[1], *column.shape[2:])
         index = np.arange(len(items)).reshape(column.shape[:2])
+    elif isinstance(column, np.ndarray) and all(np.ndim(row) for row in column):
+        items = varying_image_column([np.asarray(step) for row in column for step in row])
+        index = Ragged(np.arange(len(items)), offsets_of(list(map(len, column))))
     else:
         raise TransformError(
             f"{user!r:.200} needs a sequence in each row, and column {name!r} has one value. "

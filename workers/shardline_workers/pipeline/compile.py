@@ -5,11 +5,12 @@ frames, they are decoded after that. A shuffled loader may divide
 the stages: the *early* ones run as records are read, and the *late* ones after the shuffle.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple, TypeAlias
 
-from shardline_loader.errors import printable
+from shardline_loader.errors import TransformError, printable
 
 from ..chunk import Op
 from ..features import TEXT, FeatureSpec, Fixed, Image, Resolve, Steps, Tensor, VarLen
@@ -65,30 +66,46 @@ def stages(
     ops = _ops(features, with_masks_marked(features, transforms), outputs, prefix)
     first = 1 if features else 0  # all decoding counts as one stage
     fused = _with_flips_fused([Stage(*op, n) for n, op in enumerate(ops, first)])
+    picks = _picking_stages(fused)
     checked = [
-        protected._replace(op=CheckStepPadding(protected.op, pads))
+        protected._replace(op=CheckStepPadding(protected.op, pads, picked=0 < picks <= place))
         if not isinstance(stage.op, Clip) and (pads := _step_pads(features, columns_of(stage.op)))
         else protected
-        for stage, protected in zip(fused, _with_padding_protected(fused), strict=True)
+        for place, (stage, protected) in enumerate(
+            zip(fused, _with_padding_protected(fused), strict=True)
+        )
     ]
-    picking = [stage.op for stage in fused[: _picking_stages(fused)]]
-    early = [Stage(_PARSE, parser(features), 0)] if features and parser else []
-    later: list[Stage] = []
-    leave, rest = set(), [stage.op for stage in fused[len(picking) :]]
+    decoding = _decoding(features, transforms, [stage.op for stage in fused], picks)
+    found = [Stage(_PARSE, parser(features), 0)] if features and parser else []
+    for place in range(len(checked) + 1):
+        found += decoding[place] + checked[place : place + 1]
+    return found
+
+
+def _decoding(
+    features: Mapping[str, FeatureSpec],
+    transforms: Sequence[Transform],
+    ops: Sequence[Op],
+    picks: int,
+) -> dict[int, list[Stage]]:
+    """The decoding stages, by the op that they come before. The first `picks` ops pick frames."""
+    found: dict[int, list[Stage]] = defaultdict(list)
+    leave = set()
     for name, feature in features.items():
         # A geometric op takes images still encoded, and decodes only what it needs.
         by_geometry = isinstance(feature, Image) and _leading_geometry(name, transforms)
         if (deferred := feature._deferred_op(name)) is None or by_geometry:
             continue
-        if not picking or any(_needs_values(op, name) for op in picking):
-            early.append(Stage(_DECODE, deferred, 0))
-        elif isinstance(feature, Image) and not isinstance(picking[-1], Windows):
-            later.append(Stage(_DECODE, deferred, 0))
-        elif _takes_encoded_frames(name, rest):
+        place = next((n for n, op in enumerate(ops[:picks]) if _needs_values(op, name)), picks)
+        single = isinstance(feature, Image) and not (picks and isinstance(ops[picks - 1], Windows))
+        if not picks or place < picks or single:
+            found[place].append(Stage(_DECODE, deferred, 0))
+        elif _takes_encoded_frames(name, ops[picks:]):
             leave.add(name)
-    if picking:
-        later.insert(0, Stage(_PICKED, Resolve(leave=frozenset(leave)), 0))
-    return early + checked[: len(picking)] + later + checked[len(picking) :]
+    if picks:
+        resolve = Resolve(leave=frozenset(leave), last=picks == len(ops))
+        found[picks].insert(0, Stage(_PICKED, resolve, 0))
+    return found
 
 
 def _takes_encoded_frames(name: str, ops: Sequence[Op]) -> bool:
@@ -127,7 +144,8 @@ def _ops(
 ) -> list[tuple[str, Op]]:
     """The transforms' ops, and `outputs=`.
 
-    There, a VarLen for a column that Pack or Windows takes describes the column before that op.
+    There, a VarLen describes the documents that Pack takes, or the steps that a function gives to
+    Windows.
     """
 
     def applied(specs: Outputs) -> list[tuple[str, Op]]:
@@ -139,6 +157,8 @@ def _ops(
     names = maker._names if maker else []
     ragged = {name: spec for name, spec in outputs.items() if isinstance(spec, VarLen)}
     declared = {name: ragged[name] for name in names if name in ragged}
+    if isinstance(maker, Windows):
+        declared = _declared_episodes(declared, transforms[:place])
     lists = {name: spec for name in names if (spec := _list_spec(features.get(name)))}
     final = {name: spec for name, spec in outputs.items() if name not in declared}
     return [
@@ -148,6 +168,19 @@ def _ops(
         *applied(final),
         *_tensor_padding(features, outputs, bool(transforms)),
     ]
+
+
+def _declared_episodes(specs: dict[str, VarLen], earlier: Sequence[Transform]) -> dict[str, VarLen]:
+    """Those of these specs for columns of steps that describe them before Windows."""
+    if all(isinstance(each, Op) for each in earlier):
+        return {}
+    for name, spec in specs.items():
+        if spec.pad is not None or spec.length is not None:
+            raise TransformError(
+                f"outputs= declares the steps that a function gives to Windows in column {name!r}, "
+                "so it takes no pad= or length=. Leave those out."
+            )
+    return specs
 
 
 def _tensor_padding(

@@ -11,7 +11,7 @@ from time import perf_counter
 from msgspec import structs
 
 from shardline_loader.data import Ints
-from shardline_loader.errors import SchemaError
+from shardline_loader.errors import Refused, SchemaError
 from shardline_loader.shards import Choice, Manifest, describe
 from shardline_loader.tasks import Settings
 
@@ -19,6 +19,7 @@ from ..chunk import Chunk, Op, Records, TooLarge
 from ..features import FeatureSpec, Parse, Steps
 from ..functions import AfterShuffle, Batched, BatchTransform, Filter, FlatMap, Outputs
 from ..inference import check_spelling, infer_to_load, lacks_audio_format, with_audio_formats
+from ..ops import check_alignment
 from ..sequences import Pack, RowMaker, Windows
 from ..sources import Examples, Source
 from .compile import Parser, Stage, Transform, late_starts, stages
@@ -118,6 +119,10 @@ class Pipeline:
                 "Windows needs to know which keys hold steps, and how many values a step has, and "
                 "these records don't say. Give features=, with sl.Steps for each such key."
             )
+        try:
+            check_alignment(found.features, self.transforms)
+        except ValueError as error:
+            raise Refused(f"{error} The features were inferred.") from None
         for warning in found.warnings if log else ():
             _log.warning("%s", warning)
         changes = {

@@ -30,6 +30,7 @@ class Form(NamedTuple):
 
     no_items: Any  # an empty array, or empty Spans, of the items' kind
     axes: tuple[int, ...] | None  # of a row's index, or None if it is ragged
+    like: Any  # as in the Picked
 
 
 def take_apart(column: Picked) -> tuple[Ragged, Overlapping, Form]:
@@ -45,7 +46,7 @@ def take_apart(column: Picked) -> tuple[Ragged, Overlapping, Form]:
     none = take(column.items, used[:0])
     none = replace(none, data=data[:0].copy()) if isinstance(none, Spans) else none
     axes = None if isinstance(column.index, Ragged) else column.index.shape[1:]
-    return Ragged(places, offsets), Overlapping(data, starts, stops), Form(none, axes)
+    return Ragged(places, offsets), Overlapping(data, starts, stops), Form(none, axes, column.like)
 
 
 def put_together(places: Ragged, stretches: Ragged, form: Form) -> Picked:
@@ -61,7 +62,7 @@ def put_together(places: Ragged, stretches: Ragged, form: Form) -> Picked:
     numbers = np.arange(len(spans))
     if form.axes is None:
         return Picked(items, Ragged(numbers, places.offsets))
-    return Picked(items, numbers.reshape(len(places), *form.axes))
+    return Picked(items, numbers.reshape(len(places), *form.axes), form.like)
 
 
 def _as_bytes(items: Array | Spans) -> tuple[Array, Ints]:

@@ -10,7 +10,19 @@ from typing import Any, Self
 import numpy as np
 
 from shardline_loader.checks import whole_number
-from shardline_loader.data import Array, Column, Ints, Padded, Picked, Spans, runs, take
+from shardline_loader.data import (
+    Array,
+    Column,
+    Ints,
+    Marked,
+    Padded,
+    Picked,
+    Ragged,
+    Spans,
+    objects,
+    runs,
+    take,
+)
 from shardline_loader.errors import TransformError
 
 from ..chunk import Chunk
@@ -170,8 +182,12 @@ def _repeated(column: Column, episodes: Ints) -> Column:
     """An episode's own column, for each of its rows."""
     if isinstance(column, EncodedImages):
         return Picked(column, episodes)
-    if isinstance(plain := as_plain(column), np.ndarray) and not isinstance(column, Padded):
-        return _picked(plain, episodes)
+    if isinstance(column, Ragged | Padded):
+        rows = column.rows if isinstance(column, Padded) else column
+        if not rows.values.dtype.hasobject:
+            return Picked(objects(list(rows)), episodes, take(column, episodes[:0]))
+    elif not isinstance(column, Marked):
+        return _picked(as_plain(column), episodes)
     repeated: Column = take(column, episodes)
     return repeated
 

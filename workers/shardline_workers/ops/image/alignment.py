@@ -4,12 +4,13 @@ from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
 from shardline_workers.chunk import Op
-from shardline_workers.features import FeatureSpec, Mask, Steps, named_like_mask
+from shardline_workers.features import FeatureSpec, Image, Mask, Steps, named_like_mask
 
 from .geometry import GeometricOp, RandomCrop
 from .masks import needs_fill
 
 T = TypeVar("T")
+_FLAT = (), (1,)
 
 
 def check_alignment(features: Mapping[str, FeatureSpec], transforms: Sequence[object]) -> None:
@@ -20,12 +21,27 @@ def check_alignment(features: Mapping[str, FeatureSpec], transforms: Sequence[ob
     _check_agreement(transforms, "boxes")
     _check_agreement(transforms, "masks")
     ops, masks = _geometric(transforms), _mask_columns(features, transforms)
-    _check_random_ops(ops, masks)
+    likely = {name for name, spec in features.items() if _looks_like_mask(name, spec)} - masks
+    _check_random_ops(ops, masks | likely)
     for op in ops:
+        blends = getattr(op, "interpolation", "nearest") != "nearest"
+        if blends and op.name in likely and op.masks is None:
+            raise ValueError(
+                f"{op!r} would blend the classes of what seems to be a mask. Name it in masks= of "
+                "the image's op, or use interpolation='nearest'. If it is no mask, give masks=[]."
+            )
         if isinstance(op, RandomCrop) and op.padding:
             for name in (op.name, *op._masks):
                 if name in masks and op._fill(name) is None:
                     raise ValueError(needs_fill(op, name))
+
+
+def _looks_like_mask(name: str, spec: FeatureSpec) -> bool:
+    """Whether it has a mask's name, and one channel of integers. Arrays have no Mask spec."""
+    spec = spec.spec if isinstance(spec, Steps) else spec
+    dtype, shape = str(getattr(spec, "dtype", "")), getattr(spec, "shape", None) or ()
+    flat = spec.channels == 1 if isinstance(spec, Image) else len(shape) > 1 and shape[2:] in _FLAT
+    return flat and "int" in dtype and named_like_mask(name)
 
 
 def _check_random_ops(ops: list[GeometricOp], masks: set[str]) -> None:
