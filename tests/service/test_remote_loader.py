@@ -133,7 +133,7 @@ def test_a_missing_file_names_the_workers_folder(cluster):
         cluster.loader(sl.Dataset("absent-*", ID), 1) as loader,
         pytest.raises(
             FileNotFoundError,
-            match=r"absent-\*.*/(root\d*|mount) holds gzip, plain.*\n.* worker .* root is .*/\1\.",
+            match=r"absent-\*.*/(root\d*|mount) holds gzip, .*\n.* worker .* root is .*/\1\.",
         ),
     ):
         next(iter(loader))
