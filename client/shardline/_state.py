@@ -28,6 +28,8 @@ _SHARED = "state"
 # key, which would otherwise pass for a valid state at the start.
 _PER_RANK, _PER_RANK_AT_START = "per rank", "per rank, at the start"
 
+_Fraction = Annotated[float, Meta(ge=0, le=1)]
+
 
 class Files(Struct, frozen=True, forbid_unknown_fields=True):
     """Identifies a dataset's files, so that a state is not restored onto other data."""
@@ -50,7 +52,7 @@ class Part(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     """
 
     files: Files
-    weight: float = msgspec.field(name="share")  # its fraction of a Mix's rows
+    weight: _Fraction = msgspec.field(name="share")  # its fraction of a Mix's rows
     window: Count
     position: Position
     access: Access = msgspec.field(default_factory=lambda: "ranges")  # so it is never omitted
@@ -58,7 +60,7 @@ class Part(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     grouping: Grouping | None = None  # that of the position's current segment
     # After a Mix's weights have changed: the weight that `window` was chosen for, if another,
     # and the window size that the ranges were cut for.
-    window_weight: Annotated[float, Meta(ge=0, le=1)] | None = None
+    window_weight: _Fraction | None = None
     range_window: Count | None = None
 
 

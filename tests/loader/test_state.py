@@ -205,6 +205,8 @@ def with_bookmark(state, history, emitted, number=0):
         lambda state: state | {"state": "\ud800"},
         lambda state: with_part(state, position={"epoch": 0, "history": [[2, 0, 0, [0, 1]]]}),
         lambda state: with_part(state, position={"epoch": -1}),
+        lambda state: with_part(state, share=1.5),
+        lambda state: with_part(state, share=-1),
         lambda state: with_part(state, position={"epoch": 0, "history": [[0, 0, 0]]}),
         lambda state: with_part(state, position={"epoch": 0, "history": [[2, 2, 0]]}),
         lambda state: with_bookmark(state, [], emitted=0),
