@@ -93,7 +93,7 @@ def rows(
         return kept | {"action": action.astype(np.float32), "action/valid": valid}
 
     area = 0.9 if split == TRAIN else 1
-    transform = [
+    transform: list[Any] = [
         sl.Windows(dict.fromkeys(source.actions, range(chunk))),
         # These run after the shuffle, so the buffer holds encoded frames.
         ops.Resize("image", size=(size, size)),
