@@ -18,6 +18,7 @@ from .shards import Cut, Manifest, Shard
 
 MAX_RECORD_BYTES = 2**30
 MAX_IMAGE_PIXELS = 2**26
+DATA_CACHE_BYTES = 100 * 2**30
 MAX_REPORTED_KEY = 200  # characters
 
 
@@ -28,6 +29,8 @@ class Settings(Struct, frozen=True):
     index_cache: bytes | None = None
     strict: bool = True  # no record may be skipped, so a bad one can be reported at once
     max_image_pixels: int = MAX_IMAGE_PIXELS
+    data_cache: bytes | None = None
+    data_cache_bytes: int = DATA_CACHE_BYTES
 
 
 class Versions(Struct, frozen=True):

@@ -18,6 +18,7 @@ import shardline as sl
 from shardline_loader.shards.manifest import Shard
 from shardline_loader.shards.ranges import Cut
 from shardline_loader.tasks import Settings
+from shardline_workers.sources import index_cache
 from shardline_workers.sources.stream import cut_ranges
 from shardline_workers.sources.tfrecord import framing, index
 from shardline_workers.sources.tfrecord.source import TFRecords
@@ -182,7 +183,7 @@ def test_a_cache_that_cannot_be_written_only_warns(path, cache, caplog, obstacle
         if os.access(cache, os.W_OK):
             pytest.skip("permissions do not bind this user")
     else:
-        os.makedirs(index.cache_path(framing.identify(str(path)), os.fsencode(cache)))
+        os.makedirs(index_cache.cache_path(framing.identify(str(path)), os.fsencode(cache)))
     assert read(path, cache) == read(path, cache) == PAYLOADS
     (warning,) = caplog.messages
     assert str(cache) in warning and "index_cache=" in warning

@@ -13,6 +13,7 @@ with the parser that turns its records into columns. Then add the source to
 `tests/sources/test_source_promises.py`. docs/extending.md has an example.
 """
 
+from . import index_cache
 from .arrays import Arrays
 from .base import MAX_TASK_BYTES, Source, Workspace
 from .counted import narrowed_here, range_chunks, shard_table
@@ -56,6 +57,7 @@ __all__ = [
     "frame",
     "framing",
     "index",
+    "index_cache",
     "list_images",
     "load_stored",
     "narrowed_here",

@@ -19,7 +19,7 @@ from shardline_loader.shards import Cut, RangeTable, Shard
 from shardline_loader.tasks import Settings, encode
 
 from ..pipeline import Pipeline
-from ..sources import frame, framing, index, range_chunks
+from ..sources import frame, framing, index_cache, range_chunks
 
 
 def made_rows(
@@ -45,13 +45,13 @@ def made_rows(
             raise faults[min(faults)]
         progress(shard.size * (number + 1) // len(rows))
     if path:
-        index.cache(path, frame(rows.astype("<i8").tobytes()))
+        index_cache.cache(path, frame(rows.astype("<i8").tobytes()))
     return rows
 
 
 def _cache_path(pipeline: Pipeline, shard: Shard, cut: Cut, settings: Settings) -> str | None:
     # Without a stamp, as for arrays, nothing would show that the data has changed.
-    if not shard.stamp or not (path := index.cache_path(shard, settings.index_cache)):
+    if not shard.stamp or not (path := index_cache.cache_path(shard, settings.index_cache)):
         return None
     limits = replace(settings, index_cache=None)
     facts = encode((VERSION, shard, cut, limits, pipeline.making_digest))

@@ -7,14 +7,10 @@ An index is itself a TFRecord file: a JSON header, then blocks of zlib-compresse
 uint32 sizes (framing included; 0 for a truncated record), then an empty record.
 """
 
-import functools
-import hashlib
 import io
-import logging
 import os
 import zlib
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
 from typing import BinaryIO
 
 import numpy as np
@@ -26,12 +22,12 @@ from shardline_loader.errors import NoFiles
 from shardline_loader.shards import Shard
 from shardline_workers.storage import (
     Forbidden,
-    PendingFile,
     map_concurrently,
     split_version,
     storage_of,
 )
 
+from .. import index_cache
 from .framing import FOOTER_BYTES, HEADER_BYTES, OVERHEAD, frame
 
 VERSION = 1
@@ -41,9 +37,6 @@ VERSION = 1
 _STORE = "_shardline"
 _BLOCK_RECORDS = 2**16
 _MAX_BLOCK_BYTES = 16 * _BLOCK_RECORDS
-_WORTH_CACHING_BYTES = 64 * 1024
-
-_log = logging.getLogger("shardline")
 
 
 class UnusableIndex(Exception):
@@ -52,24 +45,6 @@ class UnusableIndex(Exception):
 
 class Absent(UnusableIndex):
     """No index is stored for this shard."""
-
-
-def cache_path(shard: Shard, folder: bytes | None) -> str | None:
-    """The path of the shard's cached index in `folder`, or in the default cache folder.
-
-    Returns None if there is no cache folder, or if the shard is so small that an index saves no
-    time.
-    """
-    if shard.size < _WORTH_CACHING_BYTES:
-        return None
-    if folder is None:
-        home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-        folder = os.fsencode(os.path.join(home, "shardline"))
-        if home.startswith("~"):  # unexpanded, so it would create a folder named "~"
-            _warn_once(os.fsdecode(folder), "no home folder is known")
-            return None
-    location = shard.location if shard.remote else os.path.abspath(shard.location)
-    return os.path.join(os.fsdecode(folder), hashlib.sha256(location).hexdigest() + ".index")
 
 
 def stored_path(shard: Shard) -> str:
@@ -130,7 +105,7 @@ def _header(shard: Shard) -> bytes:
 def load(path: str, shard: Shard) -> Iterator[Array]:
     """Yield a cached index's record sizes in blocks. May raise UnusableIndex after some."""
     try:
-        with open(path, "rb") as file:
+        with index_cache.reading(path) as file:
             yield from _sizes(file, shard)
     except OSError as error:
         raise UnusableIndex from error
@@ -176,50 +151,12 @@ def _payloads(file: BinaryIO) -> Iterator[bytes]:
 
 def cache_while_reading(path: str, shard: Shard, sizes: Iterable[Array]) -> Iterator[Array]:
     """Yield the sizes in blocks, and cache them at `path`."""
-    with _caching(path) as write:
+    with index_cache.writing(path) as write:
         write(frame(_header(shard)))
         for block in _in_blocks(sizes):
             yield block
             write(_block(block))
         write(frame(b""))
-
-
-def cache(path: str, data: bytes) -> None:
-    """Write another file to the cache."""
-    with _caching(path) as write:
-        write(data)
-
-
-@contextmanager
-def _caching(path: str) -> Iterator[Callable[[bytes], None]]:
-    """Yield a function that appends to a file, which appears at the end. A failure is logged."""
-    pending: PendingFile | None = None
-    failed = False
-
-    @contextmanager
-    def attempt() -> Iterator[None]:
-        nonlocal failed
-        try:
-            yield
-        except OSError as error:
-            failed = True
-            _warn_once(os.path.dirname(path), error.strerror)
-
-    def write(data: bytes) -> None:
-        nonlocal pending
-        if not failed:
-            with attempt():
-                pending = pending or PendingFile(path)
-                pending.file.write(data)
-
-    try:
-        yield write
-        if pending and not failed:
-            with attempt():
-                pending.publish()
-    finally:
-        if pending:
-            pending.discard()
 
 
 def _in_blocks(sizes: Iterable[Array]) -> Iterator[Array]:
@@ -232,13 +169,3 @@ def _in_blocks(sizes: Iterable[Array]) -> Iterator[Array]:
             held, count = [], 0
     if count:
         yield np.concatenate(held)
-
-
-@functools.cache
-def _warn_once(folder: str, reason: str) -> None:
-    _log.warning(
-        "can't keep indexes in %r (%s), so each run builds them again. "
-        "Name another folder with Options(index_cache=).",
-        folder,
-        reason,
-    )

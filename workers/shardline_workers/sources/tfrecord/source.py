@@ -18,6 +18,7 @@ from shardline_loader.tasks import Read, Settings
 from shardline_workers.chunk import RECORD, Chunk, Records
 from shardline_workers.storage import REMEDY, Decompressed, FileInfo, describe_file, file_types
 
+from .. import index_cache
 from ..base import Workspace, range_sizes
 from ..byte_ranges import fetch, prefetch
 from ..file_source import ShardFiles
@@ -63,7 +64,7 @@ class TFRecords(ShardFiles):
                     f"{printable(index.stored_path(shard))} is damaged, or of a later format. "
                     "Run `shardline index` on the shards again."
                 ) from None
-        path = index.cache_path(shard, settings.index_cache)
+        path = index_cache.cache_path(shard, settings.index_cache)
         if path is None:
             return _ranges(shard, walked(), cut, settings)
         with suppress(index.UnusableIndex):
