@@ -9,6 +9,6 @@ that the last two are given, and `chunks.py` packs the rows that read and late t
 
 from .assemble import assemble
 from .job import WorkerJob
-from .run import run_task
+from .run import prefetch_task, run_task
 
-__all__ = ["WorkerJob", "assemble", "run_task"]
+__all__ = ["WorkerJob", "assemble", "prefetch_task", "run_task"]

@@ -46,6 +46,12 @@ def run_task(
         return Failed(Fault.of(error)), []
 
 
+def prefetch_task(job: WorkerJob, task: Task) -> None:
+    """Start the remote reads of a task that will run next. Another thread may be running a task."""
+    if isinstance(task, Read):
+        job.pipeline.source.prefetch(task)
+
+
 def _list_shards(job: WorkerJob) -> ShardList:
     pipeline = job.pipeline
     manifest = pipeline.manifest(job.workspace.settings)
