@@ -14,7 +14,7 @@ from benchmarks.releases import OTHER, THIS, Release, against_option, find_relea
 from benchmarks.report import ENOUGH_SECONDS
 from benchmarks.work_folder import open_work_folder, warm_page_cache, work_option
 from benchmarks.workloads import WORKLOADS
-from shardline._ranks import usable_cpus
+from shardline._cpus import usable_cpus
 
 _WORKLOADS = ("mnist", "cifar", "tabular", "tokens", "jpeg-normalized")
 _SHARES = {"busiest_thread": "Busiest thread", "trainer": "Trainer", "broker": "Broker"}

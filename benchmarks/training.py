@@ -15,7 +15,7 @@ from benchmarks.options import POSITIVE_SECONDS, ListCommand, runs_option
 from benchmarks.output import markdown_table, progress
 from benchmarks.work_folder import open_work_folder, warm_page_cache, work_option
 from benchmarks.workloads import WORKLOADS
-from shardline._ranks import usable_cpus
+from shardline._cpus import usable_cpus
 
 RESIDENT, LOADERS = "resident", ("Shardline", "DataLoader")
 # For starting PyTorch and the loader, and for the steps that outlast a run's seconds.

@@ -1,15 +1,14 @@
 """Detects rank and world size, and picks the default worker count."""
 
-import math
 import os
+import re
 import sys
-from contextlib import suppress
-from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from shardline_loader.checks import whole_number
 from shardline_loader.errors import Refused
 
+from ._cpus import rank_cpus
 from ._frameworks import lightning_is_launching
 
 _USUAL_RANKS_PER_HOST = 8
@@ -22,6 +21,18 @@ _TASK_COUNTS = (
 )
 # Variables with this task's index. One above 0 implies several tasks, even if no count is set.
 _TASK_NUMBERS = ("SLURM_PROCID", "PMIX_RANK", "PALS_RANKID", "TPU_WORKER_ID")
+# Each launcher's variables for the number of ranks on this host, and for this one's index among
+# them. Launchers that run inside others come first.
+_SLURM_SIZES = "SLURM_STEP_TASKS_PER_NODE"
+_LOCAL_SIZES_AND_RANKS = (
+    ("LOCAL_WORLD_SIZE", "LOCAL_RANK"),
+    ("OMPI_COMM_WORLD_LOCAL_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK"),
+    ("MPI_LOCALNRANKS", "MPI_LOCALRANKID"),
+    ("MV2_COMM_WORLD_LOCAL_SIZE", "MV2_COMM_WORLD_LOCAL_RANK"),
+    ("PALS_LOCAL_SIZE", "PALS_LOCAL_RANKID"),
+    ("HOROVOD_LOCAL_SIZE", "HOROVOD_LOCAL_RANK"),
+    (_SLURM_SIZES, "SLURM_LOCALID"),
+)
 
 
 class Ranks(NamedTuple):
@@ -114,28 +125,33 @@ def _require_one_task() -> None:
 
 
 def default_workers(world_size: int) -> int:
-    """The usable CPUs, divided by the number of ranks on this host."""
-    local = os.environ.get("LOCAL_WORLD_SIZE") or os.environ.get("OMPI_COMM_WORLD_LOCAL_SIZE", "")
-    if local.isdecimal():
-        neighbours = int(local)
-    else:  # Lightning numbers a host's ranks without saying how many there are
-        neighbours = min(world_size, _USUAL_RANKS_PER_HOST) if "LOCAL_RANK" in os.environ else 1
-    return max(1, usable_cpus() // max(1, neighbours))
+    """One worker for each CPU of this rank's share of the host."""
+    return rank_cpus(*_local_ranks(world_size))
 
 
-def usable_cpus(cgroups: Path = Path("/sys/fs/cgroup")) -> int:
-    """The CPUs that this process may use, allowing for a container's quota as Python does not."""
-    counts = [os.cpu_count() or 1]
-    if sys.platform == "linux":
-        counts = [len(os.sched_getaffinity(0))]
-    own = ""
-    with suppress(OSError):
-        own = Path("/proc/self/cgroup").read_text().partition("0::/")[2].strip()
-    quotas = [[folder / "cpu.max"] for folder in (cgroups, cgroups / own)]
-    quotas.append([cgroups / "cpu/cpu.cfs_quota_us", cgroups / "cpu/cpu.cfs_period_us"])
-    for files in quotas:
-        with suppress(OSError, ValueError):  # no such file, or "max"
-            quota, period = map(int, " ".join(file.read_text() for file in files).split())
-            if quota > 0:
-                counts.append(math.ceil(quota / period))
-    return min(counts)
+def _local_ranks(world_size: int) -> tuple[int, tuple[str, ...]]:
+    """The number of ranks on this host, and the variables in which their launcher numbers them."""
+    told = [
+        (count, names) for names in _LOCAL_SIZES_AND_RANKS if (count := _local_size(names[0])) > 0
+    ]
+    if told:
+        # Launchers nest, as when srun starts one torchrun on each host.
+        return next((each for each in told if each[0] > 1), told[0])
+    if "LOCAL_RANK" in os.environ:  # Lightning numbers a host's ranks without saying how many
+        return min(world_size, _USUAL_RANKS_PER_HOST), ("LOCAL_RANK",)
+    return 1, ()
+
+
+def _local_size(name: str) -> int:
+    """The number of ranks on this host according to that variable, or 0 if it doesn't say."""
+    value = os.environ.get(name, "")
+    if name != _SLURM_SIZES:
+        return int(value) if value.isdecimal() else 0
+    # A step of one task is often a shell, in which Lightning may start ranks of its own.
+    if value == "1" or not (node := os.environ.get("SLURM_NODEID", "0")).isdecimal():
+        return 0
+    nodes = 0
+    for tasks, repeats in re.findall(r"(\d+)(?:\(x(\d+)\))?", value):  # "4(x2),3" is 4, 4 and 3
+        if int(node) < (nodes := nodes + int(repeats or 1)):
+            return int(tasks)
+    return 0

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from ._cpus import usable_cpus
 from ._key_counts import KeyCounts
-from ._ranks import usable_cpus
 
 NEGLIGIBLE_WAIT = 0.1  # as a fraction of the training loop's time
 

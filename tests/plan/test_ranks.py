@@ -1,4 +1,4 @@
-"""How ranks share an epoch, and how a process finds its rank and its number of workers."""
+"""How ranks share an epoch, and how a process finds its rank."""
 
 import pickle
 from collections import Counter
@@ -6,7 +6,6 @@ from collections import Counter
 import pytest
 
 import shardline as sl
-from shardline import _ranks
 from support import batches, ids
 from support.jobs import (
     FEW,
@@ -204,41 +203,3 @@ def test_a_use_before_the_rank_is_known_does_not_cost_the_workers(environment):
         environment(RANK="2")
         assert ids(take(source)) == [6, 7, 8]
         assert source.stats()["workers"] == 1
-
-
-@pytest.mark.parametrize(
-    ("variables", "world_size", "workers"),
-    [
-        ({}, 1, 32),
-        ({}, 4, 32),
-        ({"LOCAL_WORLD_SIZE": "4"}, 16, 8),
-        ({"OMPI_COMM_WORLD_LOCAL_SIZE": "3"}, 6, 10),
-        ({"LOCAL_WORLD_SIZE": "64"}, 64, 1),
-        ({"LOCAL_RANK": "0"}, 2, 16),
-        ({"LOCAL_RANK": "0"}, 64, 4),
-    ],
-)
-def test_a_hosts_ranks_divide_its_cpus(environment, monkeypatch, variables, world_size, workers):
-    monkeypatch.setattr(_ranks, "usable_cpus", lambda: 32)
-    environment(**variables)
-    assert _ranks.default_workers(world_size) == workers
-
-
-@pytest.mark.parametrize(
-    ("files", "cpus"),
-    [
-        ({}, 32),
-        ({"cpu.max": "max 100000\n"}, 32),
-        ({"cpu.max": "250000 100000\n"}, 3),
-        ({"cpu.max": "6400000 100000\n"}, 32),
-        ({"cpu/cpu.cfs_quota_us": "400000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 4),
-        ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, 32),
-    ],
-)
-def test_a_containers_quota_limits_the_cpus(tmp_path, monkeypatch, files, cpus):
-    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(32), raising=False)
-    monkeypatch.setattr("os.cpu_count", lambda: 32)
-    (tmp_path / "cpu").mkdir()
-    for name, text in files.items():
-        (tmp_path / name).write_text(text)
-    assert _ranks.usable_cpus(tmp_path) == cpus

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 import shardline as sl
-from shardline._ranks import usable_cpus
+from shardline._cpus import usable_cpus
 from shardline_loader.errors import printable
 
 from .. import _options

@@ -8,7 +8,7 @@ from dataclasses import asdict
 
 import click
 
-from shardline._ranks import usable_cpus
+from shardline._cpus import usable_cpus
 from shardline_loader.errors import place, printable
 from shardline_loader.shards import Compression, Shard
 from shardline_workers.sources import Damage, Examples, Scan

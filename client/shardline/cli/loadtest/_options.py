@@ -7,7 +7,7 @@ import click
 from click.core import ParameterSource
 from msgspec.structs import replace
 
-from shardline._ranks import usable_cpus
+from shardline._cpus import usable_cpus
 from shardline._service import ADDRESS_VARIABLE
 
 from .. import _options

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from shardline._ranks import usable_cpus
+from shardline._cpus import usable_cpus
 from shardline._service import ADDRESS_VARIABLE
 from shardline_loader import VERSION
 from shardline_loader.errors import Refused, ServiceError, printable
