@@ -7,6 +7,7 @@
 - protocol/, net/: the messages to and from the broker, and the sockets that carry them.
 - broker/: the process that assigns tasks to workers.
 - native/: the C extension.
+- credentials.py: removes passwords and signatures from URLs that are shown or stored.
 - checks.py, errors.py, process.py: argument checks, exceptions, and helpers for processes.
 """
 

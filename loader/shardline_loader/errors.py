@@ -4,6 +4,8 @@ from typing import Self
 
 from msgspec import Struct
 
+from .credentials import hide_credentials, without_credentials
+
 
 class Error(Exception):
     """The base class of Shardline's errors. Catch it to handle any of them.
@@ -40,7 +42,7 @@ class CorruptRecord(Error):
 
     def __init__(self, message: str, path: str = "", offset: int = 0) -> None:
         super().__init__(message)
-        self.path = path
+        self.path = without_credentials(path)
         self.offset = offset
 
 
@@ -128,7 +130,8 @@ class Fault(Struct, frozen=True, array_like=True):
 
 
 def printable(text: str) -> str:
-    """Escapes the characters that a terminal would interpret or could not display."""
+    """Escapes what a terminal would interpret or could not display, and hides URLs' credentials."""
+    text = hide_credentials(text)
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

@@ -105,6 +105,19 @@ def split_version(path: str) -> tuple[str, str | None]:
     return url, version if pinned else None
 
 
+def split_query(path: str) -> tuple[str, str]:
+    """Split a URL into the part that ends with the file's name, and the rest, from its `?` on.
+
+    Only HTTP URLs and versions of S3 objects have a rest. Elsewhere `?` is a name's or a pattern's.
+    """
+    name = path.partition("?")[0] if is_http(path) else split_version(path)[0]
+    return name, path[len(name) :]
+
+
+def is_http(path: str) -> bool:
+    return path.startswith(("http://", "https://"))
+
+
 def changed_error(path: str) -> Error:
     """The error for a file that has changed since it was listed."""
     return Error(

@@ -1,0 +1,48 @@
+"""Removes passwords and signatures from URLs. Only requests to the storage may carry them."""
+
+import re
+
+_USER = re.compile(r"^(?:(https?://)[^/?#]*@|([a-z][a-z0-9+.-]+://)[^/?#:]*:[^/?#]*@)", re.I)
+_WITH_QUERY = re.compile(r"(https?://[^?]*)\?(.*)", re.I | re.S)
+# The names of query parameters that grant access.
+_SECRET = re.compile(
+    r".*(signature|token|secret|password|credential|hmac).*|sig|jwt|hdnts|(api|auth)[-_]?key"
+    r"|auth(orization)?",
+    re.I,
+)
+# The names of those that come with a signature, and may change whenever a URL is signed again.
+_SIGNING = re.compile(
+    r"x-(amz|goog|oss|cos|tos|xet)-.*|expires?|exp"  # S3, GCS and their imitators
+    r"|(aws|oss)accesskeyid|googleaccessid"  # their older signatures
+    r"|policy|key-pair-id|keyname|urlprefix"  # CloudFront and Cloud CDN
+    r"|s(v|s|rt?|pr?|t|es?|ip?|dd|k[a-z]+|[aud]+oid|cid)",  # Azure
+    re.I,
+)
+# A URL within a message. Punctuation at its end belongs to the sentence.
+_URL_IN_TEXT = re.compile(r"""\b[a-z][a-z0-9+.-]{1,15}://[^\s'"]*[^\s'".,:;)\]]""", re.I)
+
+
+def without_credentials(location: str) -> str:
+    """The path or URL without its login and signature, and so the same whoever signs it, and when.
+
+    Other parts of a query stay, since they may say which file is meant.
+    """
+    if "://" not in location:
+        return location
+    location = _USER.sub(lambda found: found[1] or found[2], location)
+    if not (parts := _WITH_QUERY.fullmatch(location)):
+        return location
+    named = [(item.partition("=")[0], item) for item in parts[2].split("&")]
+    if not any(_SECRET.fullmatch(name) for name, _ in named):
+        return location
+    kept = [
+        item for name, item in named if not (_SECRET.fullmatch(name) or _SIGNING.fullmatch(name))
+    ]
+    return f"{parts[1]}?{'&'.join(kept)}" if kept else parts[1]
+
+
+def hide_credentials(text: str) -> str:
+    """Apply `without_credentials` to each URL in a message."""
+    if "://" not in text:
+        return text
+    return _URL_IN_TEXT.sub(lambda url: without_credentials(url[0]), text)
