@@ -3,19 +3,18 @@
 import re
 
 _USER = re.compile(r"^(?:(https?://)[^/?#]*@|([a-z][a-z0-9+.-]+://)[^/?#:]*:[^/?#]*@)", re.I)
-_WITH_QUERY = re.compile(r"(https?://[^?]*)\?(.*)", re.I | re.S)
-# The names of query parameters that grant access.
+# The query parameters that grant access.
 _SECRET = re.compile(
-    r".*(signature|token|secret|password|credential|hmac).*|sig|jwt|hdnts|(api|auth)[-_]?key"
-    r"|auth(orization)?",
+    r"([^=]*(signature|token|secret|password|credential|hmac)[^=]*"
+    r"|sig|jwt|hdnts|(api|auth)[-_]?key|auth(orization)?)=",
     re.I,
 )
-# The names of those that come with a signature, and may change whenever a URL is signed again.
+# Those that come with a signature, and may change whenever a URL is signed again.
 _SIGNING = re.compile(
-    r"x-(amz|goog|oss|cos|tos|xet)-.*|expires?|exp"  # S3, GCS and their imitators
+    r"(x-(amz|goog|oss|cos|tos|xet)-[^=]*|expires?|exp"  # S3, GCS and their imitators
     r"|(aws|oss)accesskeyid|googleaccessid"  # their older signatures
     r"|policy|key-pair-id|keyname|urlprefix"  # CloudFront and Cloud CDN
-    r"|s(v|s|rt?|pr?|t|es?|ip?|dd|k[a-z]+|[aud]+oid|cid)",  # Azure
+    r"|s(v|s|rt?|pr?|t|es?|ip?|dd|k[a-z]+|[aud]+oid|cid))=",  # Azure
     re.I,
 )
 # A URL within a message. Punctuation at its end belongs to the sentence.
@@ -30,15 +29,17 @@ def without_credentials(location: str) -> str:
     if "://" not in location:
         return location
     location = _USER.sub(lambda found: found[1] or found[2], location)
-    if not (parts := _WITH_QUERY.fullmatch(location)):
+    if not is_signed(location):
         return location
-    named = [(item.partition("=")[0], item) for item in parts[2].split("&")]
-    if not any(_SECRET.fullmatch(name) for name, _ in named):
-        return location
-    kept = [
-        item for name, item in named if not (_SECRET.fullmatch(name) or _SIGNING.fullmatch(name))
-    ]
-    return f"{parts[1]}?{'&'.join(kept)}" if kept else parts[1]
+    url, _, query = location.partition("?")
+    kept = [item for item in query.split("&") if not (_SECRET.match(item) or _SIGNING.match(item))]
+    return f"{url}?{'&'.join(kept)}" if kept else url
+
+
+def is_signed(location: str) -> bool:
+    """Whether it is an HTTP URL with a signature or a token in its query."""
+    items = location.partition("?")[2].split("&")
+    return location.startswith(("http://", "https://")) and any(map(_SECRET.match, items))
 
 
 def hide_credentials(text: str) -> str:

@@ -114,7 +114,8 @@ class Fault(Struct, frozen=True, array_like=True):
     @classmethod
     def of(cls, error: Error, note: str = "") -> Self:
         """Converts an error to plain data, with `note` appended to its message."""
-        kind = type(error).__name__
+        names = [base.__name__ for base in type(error).__mro__]
+        kind = next((name for name in names if name in _KINDS), names[0])
         message = "\n".join(map(printable, f"{error}{note}".split("\n")))
         if isinstance(error, CorruptRecord):
             return cls(kind, message, error.path.encode(errors="surrogateescape"), error.offset)

@@ -17,7 +17,8 @@ import shardline as sl
 from shardline._stream.task_size import TaskSizer
 from shardline.cli import main
 from shardline_loader.tasks import ChunkHeader
-from shardline_workers.storage import is_folder, list_folder, read_bytes, remote, retries
+from shardline_workers.storage import is_folder, list_folder, read_bytes
+from shardline_workers.storage.remote import open_object, retries
 from support import ID, batches, ids, plain, s3, write_file, write_numbered
 from support.imports import imported_by
 
@@ -187,7 +188,7 @@ def test_a_changed_object_is_an_error(server, place, how):
 
 def test_a_first_record_costs_one_small_read(server, data):
     next(sl.read(data[1]))
-    assert [len(r.span) for r in asked(server, data[0]) if is_body(r)] == [remote._FIRST_BYTES]
+    assert [len(r.span) for r in asked(server, data[0]) if is_body(r)] == [open_object.FIRST_BYTES]
 
 
 def meeting(server, parties, wanted):

@@ -6,7 +6,8 @@ import fsspec
 import pytest
 
 from benchmarks.s3_server import serving
-from shardline_workers.storage import remote, retries
+from shardline_workers.storage import remote
+from shardline_workers.storage.remote import retries
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,6 @@
 """Reads and writes the bytes of files, on the local file system or behind a URL.
 
-- `base.py` is the `Storage` interface. `local.py` and `remote.py` (with `retries.py`) implement it,
+- `base.py` is the `Storage` interface. `local.py` and `remote/` implement it,
   and `dispatch.py` picks the implementation for a path.
 - `shard_file.py` reads parts of a shard, and `decompress.py` reads a whole shard, decompressed.
 - `file_types.py` recognises a file's format by its first bytes.

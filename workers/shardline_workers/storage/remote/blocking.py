@@ -1,0 +1,76 @@
+"""The driver for file systems without coroutines, whose calls run in threads.
+
+An instance may hold one connection, as FTP's does, and so can't be shared. Each call borrows an
+instance that no other thread is using.
+"""
+
+import asyncio
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from ...extras import require
+from .driver import Driver, names_in
+
+Result = TypeVar("Result")
+
+
+class Blocking(Driver):
+    requests_at_once = 8
+
+    def __init__(self, root: str) -> None:
+        """Connect later, within an attempt, so that a failure to connect is retried."""
+        self._root = root
+        self._idle: list[Any] = []
+        # An attempt that has timed out keeps its thread until the file system gives up too.
+        self._threads = ThreadPoolExecutor(4 * self.requests_at_once)
+
+    @contextmanager
+    def _borrowed(self) -> Iterator[Any]:
+        """An instance for one call. It is dropped after a failure, which may have broken it."""
+        try:
+            fs = self._idle.pop()
+        except IndexError:
+            fs = self._file_system()
+        try:
+            yield fs
+        except FileNotFoundError:
+            self._idle.append(fs)
+            raise
+        self._idle.append(fs)
+
+    async def _in_thread(self, function: Callable[[Any], Result]) -> Result:
+        """Call the function with a file system."""
+
+        def run() -> Result:
+            with self._borrowed() as fs:
+                return function(fs)
+
+        return await asyncio.get_running_loop().run_in_executor(self._threads, run)
+
+    async def call(self, method: str, *arguments: Any, **keywords: Any) -> Any:
+        return await self._in_thread(lambda fs: getattr(fs, method)(*arguments, **keywords))
+
+    async def entries(self, folder: str) -> dict[str, bool]:
+        return await self._in_thread(lambda fs: names_in(fs.ls(folder, detail=True), fs, folder))
+
+    async def _cat(self, path: str, start: int, end: int) -> bytes:
+        def cat(fs: Any) -> bytes:
+            # fsspec's own cat_file opens a file, which reads megabytes ahead unless told not to.
+            exactly = {} if _has_own(fs, "cat_file") else {"cache_type": "none"}
+            return bytes(fs.cat_file(path, start=start, end=end, **exactly))
+
+        return await self._in_thread(cat)
+
+    async def remove_empty_folder(self, folder: str) -> None:
+        await self.call("rmdir", folder)
+
+    async def can_rename(self) -> bool:
+        return await self._in_thread(lambda fs: _has_own(fs, "mv") and not _has_own(fs, "cp_file"))
+
+
+def _has_own(fs: Any, method: str) -> bool:
+    """Whether the file system overrides fsspec's general version of this method."""
+    general = require("fsspec", "remote").AbstractFileSystem
+    return getattr(type(fs), method) is not getattr(general, method)
