@@ -18,8 +18,13 @@
 #   SHARDLINE_PUBLISH     where this machine offers the broker (127.0.0.1:7450)
 #   SHARDLINE_AUTH_KEY    the key (the broker makes one). Whoever has it can run code on the workers.
 #   SHARDLINE_BASE_IMAGE  (python:3.11-slim). After a change to this or the next, add --build.
-#   SHARDLINE_PACKAGES    more for pip to install, such as s3fs
+#   SHARDLINE_PACKAGES    more for pip to install, such as scipy
+#   SHARDLINE_DATA_CACHE  where workers keep remote data (nowhere): `cache` for the volume of that
+#                         name, or a folder, starting with / or ./, that user 10001 can write
+#   SHARDLINE_DATA_CACHE_BYTES  the limit of that cache
 #   SHARDLINE_LOADTEST_CLIENTS (4), SHARDLINE_LOADTEST_JOBS (2), SHARDLINE_LOADTEST_DURATION (30)
+#
+# Workers also get the storage credentials that are listed under `worker`, from the same two places.
 
 name: shardline
 
@@ -87,14 +92,71 @@ services:
   worker:
     <<: *container
     command: [worker, --data-root, /data, --drain-timeout, "25", --http, "0.0.0.0:7451"]
+    # A list, since only there can a variable be both changed and left unset. Drivers take an empty
+    # variable for a credential.
     environment:
-      <<: *environment
-      SHARDLINE_PROCESSES: ${SHARDLINE_PROCESSES:-2}
+      - SHARDLINE_ADDRESS=tcp://broker:7450
+      - SHARDLINE_AUTH_KEY=${SHARDLINE_AUTH_KEY:-}
+      - SHARDLINE_AUTH_KEY_FILE=/keys/key
+      - SHARDLINE_CONNECT_TIMEOUT=60
+      - SHARDLINE_PROCESSES=${SHARDLINE_PROCESSES:-2}
+      - SHARDLINE_DATA_CACHE=${SHARDLINE_DATA_CACHE:+/cache}
+      - SHARDLINE_DATA_CACHE_BYTES=${SHARDLINE_DATA_CACHE_BYTES:-}
+      # Each of these names a file on this machine, which user 10001 must be able to read.
+      - AWS_CONFIG_FILE${AWS_CONFIG_FILE:+=/credentials/aws-config}
+      - AWS_SHARED_CREDENTIALS_FILE${AWS_SHARED_CREDENTIALS_FILE:+=/credentials/aws-credentials}
+      - GOOGLE_APPLICATION_CREDENTIALS${GOOGLE_APPLICATION_CREDENTIALS:+=/credentials/google.json}
+      # These are passed as they are, if they are set.
+      - AWS_ACCESS_KEY_ID
+      - AWS_SECRET_ACCESS_KEY
+      - AWS_SESSION_TOKEN
+      - AWS_PROFILE
+      - AWS_REGION
+      - AWS_DEFAULT_REGION
+      - AWS_ENDPOINT_URL
+      - AWS_ENDPOINT_URL_S3
+      - GOOGLE_CLOUD_PROJECT
+      - STORAGE_EMULATOR_HOST
+      - AZURE_STORAGE_ACCOUNT_NAME
+      - AZURE_STORAGE_ACCOUNT_KEY
+      - AZURE_STORAGE_CONNECTION_STRING
+      - AZURE_STORAGE_SAS_TOKEN
+      - AZURE_STORAGE_ANON
+      - AZURE_STORAGE_TENANT_ID
+      - AZURE_STORAGE_CLIENT_ID
+      - AZURE_STORAGE_CLIENT_SECRET
+      - AZURE_TENANT_ID
+      - AZURE_CLIENT_ID
+      - AZURE_CLIENT_SECRET
+      - HF_TOKEN
+      - HF_ENDPOINT
+      - FSSPEC_S3
+      - FSSPEC_S3_ENDPOINT_URL
+      - FSSPEC_GS
+      - FSSPEC_GCS
+      - FSSPEC_ABFS
+      - FSSPEC_AZ
+      - FSSPEC_HF
+      - FSSPEC_HTTP
+      - FSSPEC_HTTPS
     volumes:
       - keys:/keys:ro
       - ${SHARDLINE_DATA:-shared-data}:/data:ro
       - scratch:/scratch
       - home:/home/shardline
+      - ${SHARDLINE_DATA_CACHE:-cache}:/cache
+      - type: bind
+        source: ${AWS_CONFIG_FILE:-/dev/null}
+        target: /credentials/aws-config
+        read_only: true
+      - type: bind
+        source: ${AWS_SHARED_CREDENTIALS_FILE:-/dev/null}
+        target: /credentials/aws-credentials
+        read_only: true
+      - type: bind
+        source: ${GOOGLE_APPLICATION_CREDENTIALS:-/dev/null}
+        target: /credentials/google.json
+        read_only: true
     deploy:
       replicas: ${SHARDLINE_REPLICAS:-1}
     depends_on:
@@ -126,3 +188,5 @@ volumes:
   scratch:
   # The workers' cache of indexes, and whatever else their transforms keep.
   home:
+  # Remote data, which all the worker containers share, if SHARDLINE_DATA_CACHE=cache.
+  cache:

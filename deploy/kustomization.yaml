@@ -5,6 +5,12 @@
 #
 # Workers read shards from a volume claim of yours, named shardline-data, that many nodes can mount.
 # Trainers set SHARDLINE_ADDRESS=tcp://shardline-broker:7450, and take the key as the workers do.
+#
+# For object storage, give workers their drivers' variables in a second Secret, and restart them. Its
+# keys are also files in /credentials. A ConfigMap holds further settings, such as the data cache:
+#
+#   kubectl create secret generic shardline-storage --from-env-file=storage.env
+#   kubectl create configmap shardline-worker --from-literal=SHARDLINE_DATA_CACHE=/cache --from-literal=SHARDLINE_DATA_CACHE_BYTES=20000000000
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
@@ -12,7 +18,7 @@ resources:
   - worker.yaml
   - autoscaler.yaml
 images:
-  # Build the Dockerfile, push the image, and put its name here.
+  # Build the Dockerfile, push the image, and put its name here. Trainers must run this version.
   - name: shardline
     newName: registry.example.com/shardline
-    newTag: latest
+    newTag: "0.1.0"

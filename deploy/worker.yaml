@@ -33,6 +33,9 @@ spec:
         - name: worker
           image: shardline
           args: [worker, --data-root, /data, --drain-timeout, "25", --http, "0.0.0.0:7451"]
+          envFrom:
+            - configMapRef: {name: shardline-worker, optional: true}
+            - secretRef: {name: shardline-storage, optional: true}
           env:
             - name: SHARDLINE_ADDRESS
               value: tcp://shardline-broker:7450
@@ -74,12 +77,19 @@ spec:
               drop: [ALL]
           volumeMounts:
             - {name: data, mountPath: /data, readOnly: true}
+            - {name: credentials, mountPath: /credentials, readOnly: true}
+            - {name: cache, mountPath: /cache}
             - {name: home, mountPath: /home/shardline}
             - {name: tmp, mountPath: /tmp}
       volumes:
         # For shards in object storage, make this an emptyDir too.
         - name: data
           persistentVolumeClaim: {claimName: shardline-data, readOnly: true}
+        - name: credentials
+          secret: {secretName: shardline-storage, optional: true}
+        # Unused until SHARDLINE_DATA_CACHE names it. It is on the node's disk, and ends with the pod.
+        - name: cache
+          emptyDir: {}
         - name: home
           emptyDir: {}
         - name: tmp

@@ -54,6 +54,11 @@ def config(*options, **settings):
     return json.loads(done.stdout)
 
 
+def variables(service):
+    """What its containers get. Compose leaves out a variable that has no value."""
+    return {name: value for name, value in service["environment"].items() if value is not None}
+
+
 class Project:
     """`outside` is the user's machine. It reaches the published ports, and nothing else."""
 
@@ -88,7 +93,7 @@ class Project:
         return Container(
             self._image,
             self._network.add(f"{name}-{number}", name),
-            service["environment"],
+            variables(service),
             [self._mount(volume) for volume in service["volumes"]],
             service["tmpfs"],
             service["read_only"],

@@ -19,7 +19,7 @@ import psutil
 from namespaces import unavailable
 
 CHECKOUT = Path(__file__).parents[2]
-_PREPARED = CHECKOUT / ".venv-deploy"
+PREPARED = CHECKOUT / ".venv-deploy"
 _BWRAP = shutil.which("bwrap")
 _BASE_PATH = "/opt/python/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _SYSTEM = ["/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc/alternatives", "/etc/ld.so.cache"]
@@ -27,7 +27,7 @@ _SYSTEM = ["/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc/alternatives", "/etc
 
 def client(name):
     """docker-compose, kubectl or actionlint."""
-    if not (path := _PREPARED / "clients/bin" / name).exists():
+    if not (path := PREPARED / "clients/bin" / name).exists():
         unavailable(f"{name} is missing. `make test-service` installs it, if micromamba is there")
     return path
 
@@ -115,11 +115,11 @@ def build(host, folder):
     """The image of the Dockerfile's last stage, with its arguments' defaults."""
     _require_sandboxes()
     base, stages, arguments = _base(host, folder / "base"), {}, {}
-    downloads = Mount(_PREPARED / "wheels", "/tmp/downloads", read_only=True)
+    downloads = Mount(PREPARED / "wheels", "/tmp/downloads", read_only=True)
     for word, rest in _instructions():
         if word == "ARG":
-            name, _, default = rest.partition("=")
-            arguments[name] = default.strip('"')
+            name, has_default, default = rest.partition("=")
+            arguments[name] = default.strip('"') if has_default else arguments[name]
         elif word == "FROM":
             name = rest.partition(" AS ")[2] or "last"
             image = stages[name] = Image(shutil.copytree(base.root, folder / name, symlinks=True))
@@ -153,7 +153,7 @@ def build(host, folder):
 def _require_sandboxes():
     if not _BWRAP:
         unavailable("containers need bwrap, from the package bubblewrap")
-    if not (_PREPARED / "wheels/downloaded").exists():
+    if not (PREPARED / "wheels/downloaded").exists():
         unavailable("the image's wheels are missing. `make test-service` downloads them")
     if subprocess.run(["setpriv", "--reuid=10001", "true"], capture_output=True).returncode:
         unavailable("containers need root, to become the image's user")

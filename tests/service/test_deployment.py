@@ -105,6 +105,7 @@ def trainer_outside(image, project):
 def test_the_image_has_the_wheel_and_its_extras_for_a_user_who_is_not_root(image, project):
     script = (
         "import fsspec, getpass, os, PIL, simplejpeg, shardline_loader.native._core as core\n"
+        "import adlfs, gcsfs, huggingface_hub, s3fs, soundfile\n"
         "print(os.getuid(), getpass.getuser(), core.__file__)"
     )
     uid, name, core = project.create("demo").run(["python3", "-c", script]).stdout.split()
@@ -192,8 +193,8 @@ class Pod:
         volumes = {volume["name"]: volume for volume in self._spec.get("volumes", [])}
         mounts = []
         for mount in self._container.get("volumeMounts", []):
-            source = claim
-            if "emptyDir" in volumes[mount["name"]]:
+            source, volume = claim, volumes[mount["name"]]
+            if "emptyDir" in volume or volume.get("secret", {}).get("optional"):
                 (source := folder / f"{role}-{mount['name']}").mkdir()
                 source.chmod(0o777)
             mounts.append(Mount(source, mount["mountPath"], mount.get("readOnly", False)))

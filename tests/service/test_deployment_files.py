@@ -14,6 +14,7 @@ from containers import CHECKOUT, client
 from kubernetes_validate.utils import ValidationError, latest_version
 
 from shardline.cli import main
+from shardline_loader import VERSION
 from shardline_loader.net import auth
 
 OLDEST_KUBERNETES = "1.25"
@@ -37,19 +38,58 @@ def test_compose_needs_no_setting_and_has_no_key():
 
 
 def test_empty_settings_are_the_defaults():
-    names = re.findall(r"\$\{(\w+)", composed.FILE.read_text())
+    names = re.findall(r"\$\{(SHARDLINE_\w+)", composed.FILE.read_text())
     every = "--profile", "loadtest"
     assert composed.config(*every, **dict.fromkeys(names, "")) == composed.config(*every)
 
 
 def test_compose_builds_every_service_on_the_chosen_base():
-    chosen = {"SHARDLINE_BASE_IMAGE": "python:3.13-slim", "SHARDLINE_PACKAGES": "s3fs gcsfs"}
+    chosen = {"SHARDLINE_BASE_IMAGE": "python:3.13-slim", "SHARDLINE_PACKAGES": "scipy sshfs"}
     declared = set(
         re.findall(r"^ARG (\w+)", composed.FILE.with_name("Dockerfile").read_text(), re.M)
     )
-    assert declared == {"BASE_IMAGE", "PACKAGES"}
+    assert declared == {"BASE_IMAGE", "DRIVERS", "PACKAGES"}
+    declared.remove("DRIVERS")
     for service in composed.config("--profile", "loadtest", **chosen)["services"].values():
         assert service["build"]["args"] == {name: chosen[f"SHARDLINE_{name}"] for name in declared}
+
+
+def worker_of(**settings):
+    """The worker's variables, and its mounts by target."""
+    worker = composed.config(**settings)["services"]["worker"]
+    return composed.variables(worker), {volume["target"]: volume for volume in worker["volumes"]}
+
+
+def test_compose_passes_the_credentials_that_are_set_to_workers_alone():
+    unset, _ = worker_of()
+    assert all(name.startswith("SHARDLINE_") for name in unset)
+    names = ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "GOOGLE_CLOUD_PROJECT", "HF_TOKEN"]
+    names += ["AZURE_STORAGE_CONNECTION_STRING", "FSSPEC_S3"]
+    given = {name: f'{{"{name}": "a=b; c/+"}}' for name in names}
+    services = composed.config("--profile", "loadtest", OTHER="kept out", **given)["services"]
+    assert composed.variables(services.pop("worker")) == unset | given
+    for service in services.values():
+        assert composed.variables(service).items() < unset.items()
+
+
+@pytest.mark.parametrize(
+    "name", ["AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "GOOGLE_APPLICATION_CREDENTIALS"]
+)
+def test_compose_mounts_a_file_of_credentials_where_its_variable_points(name):
+    for path in ("/etc/my key", "key.json"):
+        variables, mounts = worker_of(**{name: path})
+        mount = mounts[variables[name]]
+        assert (mount["type"], mount["read_only"]) == ("bind", True)
+        assert mount["source"] == str(CHECKOUT / path)
+
+
+@pytest.mark.parametrize(("place", "kind"), [("cache", "volume"), ("/mnt/fast", "bind")])
+def test_compose_has_a_data_cache_only_where_it_is_told(place, kind):
+    assert not worker_of()[0]["SHARDLINE_DATA_CACHE"]
+    variables, mounts = worker_of(SHARDLINE_DATA_CACHE=place, SHARDLINE_DATA_CACHE_BYTES=1000)
+    mount = mounts[variables["SHARDLINE_DATA_CACHE"]]
+    assert (mount["type"], mount["source"], mount.get("read_only")) == (kind, place, None)
+    assert variables["SHARDLINE_DATA_CACHE_BYTES"] == "1000"
 
 
 def test_compose_lets_workers_drain():
@@ -120,17 +160,17 @@ def kubectl(command, home):
     return list(yaml.safe_load_all(output))
 
 
-def test_kustomize_takes_every_manifest_and_names_the_image(tmp_path):
+def test_kustomize_takes_every_manifest_and_pins_the_image_to_this_version(tmp_path):
     rendered = kubectl("kubectl kustomize .", tmp_path)
     assert sorted(r["kind"] for r in rendered) == sorted(r["kind"] for r in manifests.resources())
     pods = [r["spec"]["template"]["spec"] for r in rendered if r["kind"] == "Deployment"]
     images = {pod["containers"][0]["image"] for pod in pods}
-    assert images == {"registry.example.com/shardline:latest"}
+    assert images == {f"registry.example.com/shardline:{VERSION}"}
 
 
 def test_the_documented_command_makes_the_secret_that_pods_name(tmp_path):
     text = (manifests.FOLDER / "kustomization.yaml").read_text()
-    (command,) = re.findall(r"^# +(.*kubectl create secret.*)", text, re.M)
+    (command,) = re.findall(r"^# +(.*kubectl create secret generic shardline .*)", text, re.M)
     (secret,) = kubectl(f"{command} --dry-run=client --output=yaml", tmp_path)
     ((name, value),) = secret["data"].items()
     assert auth.Key.of(base64.b64decode(value).decode(), "the secret")
@@ -138,3 +178,24 @@ def test_the_documented_command_makes_the_secret_that_pods_name(tmp_path):
     for role in ("broker", "worker"):
         assert {"name": auth.KEY_VARIABLE, "valueFrom": reference} in manifests.pod(role)[1]["env"]
     assert "Secret" not in {resource["kind"] for resource in manifests.resources()}
+
+
+def test_the_documented_commands_make_what_worker_pods_may_do_without(tmp_path):
+    (tmp_path / "storage.env").write_text("HF_TOKEN=made-up\n")
+    text = (manifests.FOLDER / "kustomization.yaml").read_text()
+    secret, settings = (
+        kubectl(f"cd {tmp_path} && {command} --dry-run=client --output=yaml", tmp_path)[0]
+        for command in re.findall(r"^# +(kubectl create .*)", text, re.M)
+    )
+    assert list(secret["data"]) == ["HF_TOKEN"]
+    spec, container = manifests.pod("worker")
+    assert container["envFrom"] == [
+        {"configMapRef": {"name": settings["metadata"]["name"], "optional": True}},
+        {"secretRef": {"name": secret["metadata"]["name"], "optional": True}},
+    ]
+    volumes = {volume["name"]: volume for volume in spec["volumes"]}
+    mounted = {mount["mountPath"]: volumes[mount["name"]] for mount in container["volumeMounts"]}
+    assert "emptyDir" in mounted[settings["data"]["SHARDLINE_DATA_CACHE"]]
+    files = {"secretName": secret["metadata"]["name"], "optional": True}
+    assert mounted["/credentials"]["secret"] == files
+    assert "envFrom" not in manifests.pod("broker")[1]
