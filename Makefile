@@ -26,6 +26,11 @@ ifneq ($(shell command -v micromamba),)
 CLIENTS := $(DEPLOY_TOOLS)/clients/installed
 endif
 
+# Without buildah and debootstrap, which needs root, the test that builds the real image is skipped.
+ifeq ($(shell command -v buildah >/dev/null && command -v debootstrap >/dev/null && id -u),0)
+BASE_IMAGE := $(DEPLOY_TOOLS)/base.tar
+endif
+
 PACKAGE := pyproject.toml setup.py $(shell find loader/shardline_loader/native -name '*.[ch]')
 
 # Python's own flags make signed overflow wrap, which would hide it from UBSan.
@@ -37,7 +42,7 @@ CORE_TESTS := tests/native tests/data tests/ops $(patsubst %,tests/%.py,sources/
 	features/test_values_and_raw features/test_steps features/test_tensors loader/test_state \
 	image_decoding/test_jpeg_damage)
 
-.PHONY: demo test test-install test-service test-frameworks test-torchvision test-sanitizers fuzz lint bench
+.PHONY: demo test test-install test-service test-frameworks test-torchvision test-sanitizers fuzz lint bench soak
 # The environments share one compiled core, which is built in place.
 .NOTPARALLEL:
 .DELETE_ON_ERROR:
@@ -51,7 +56,7 @@ test: $(ENV)/installed-dev
 test-install: $(ENV)/installed-dev
 	$(ENV)/bin/pytest tests/install $(ARGS)
 
-test-service: $(DEPLOY_TOOLS)/wheels/downloaded $(CLIENTS) $(ENV)/installed-dev
+test-service: $(DEPLOY_TOOLS)/wheels/downloaded $(CLIENTS) $(BASE_IMAGE) $(ENV)/installed-dev
 	tests/frameworks/offline.sh $(ENV)/bin/pytest tests/service $(ARGS)
 
 test-frameworks: $(FRAMEWORKS_ENV)/installed $(TENSORFLOW)
@@ -84,6 +89,9 @@ lint: $(ENV)/installed-dev
 bench: $(ENV)/installed-bench
 	$(ENV)/bin/python -m benchmarks $(ARGS)
 
+soak: $(ENV)/installed-dev
+	$(ENV)/bin/python -m benchmarks.soak $(ARGS)
+
 $(ENV)/installed: $(PACKAGE) | $(ENV)/pyvenv.cfg
 	$(@D)/bin/pip install --quiet --editable .
 	@touch $@
@@ -113,9 +121,13 @@ $(TENSORFLOW_ENV)/installed: $(PACKAGE) | $(TENSORFLOW_ENV)/pyvenv.cfg
 		'audioop-lts; python_version >= "3.13"' --editable .
 	@touch $@
 
-$(DEPLOY_TOOLS)/wheels/downloaded: pyproject.toml | $(ENV)/pyvenv.cfg
-	$(ENV)/bin/pip download --quiet --dest $(@D) ".[image,remote]" setuptools
+$(DEPLOY_TOOLS)/wheels/downloaded: pyproject.toml Dockerfile | $(ENV)/pyvenv.cfg
+	$(ENV)/bin/pip download --quiet --dest $(@D) ".[audio,image,remote]" setuptools \
+		$(shell sed -n 's/^ARG DRIVERS="\(.*\)"/\1/p' Dockerfile)
 	@touch $@
+
+$(DEPLOY_TOOLS)/base.tar: tests/service/debian_base.sh
+	$< $@
 
 $(DEPLOY_TOOLS)/clients/installed:
 	micromamba create --quiet --yes --prefix $(CURDIR)/$(@D) --channel conda-forge \

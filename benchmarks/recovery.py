@@ -3,7 +3,7 @@
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -15,50 +15,21 @@ import shardline as sl
 from benchmarks.errors import BenchmarkError
 from benchmarks.machine import describe_machine
 from benchmarks.output import markdown_table, progress
-from shardline._service import launch
-from shardline_loader.children import Child
-from shardline_loader.net import auth, probe
-from shardline_loader.net.addresses import Address
+from benchmarks.tcp_service import HOSTS, PROCESSES, TcpService
 
-HOSTS, PROCESSES = 2, 2
 RECORDS, BATCH_SIZE, ROW_S = 40_000, 20, 0.002
 # More batches than can be in flight at a failure, so that every lost task is among them.
 WATCHED_BATCHES = 100
 TARGET_S, DEADLINE_S = 2.0, 60
 
 NOTHING, WORKER, HOST = "nothing", "SIGKILL of a worker process", "SIGKILL of a host"
-_QUIET = ("--log-level", "warning")
 
 
-class Service(ExitStack):
-    """A service on loopback. Each failure is a context manager, which repairs it on exit."""
-
-    def __init__(self, root: Path) -> None:
-        super().__init__()
-        self._root, self.key, self.address = root, auth.new_key_text(), "tcp://127.0.0.1:0"
-
-    def start(self) -> None:
-        self._broker = self._start_broker()
-        self._hosts = [self._start_host() for _ in range(HOSTS)]
-
-    def _start_broker(self) -> Child:
-        broker, self.address = launch.start_broker(self.address, self.key, *_QUIET)
-        self.callback(broker.stop)
-        return broker
-
-    def _start_host(self) -> Child:
-        options = ("--data-root", self._root, *_QUIET)
-        host = launch.start_workers(self.address, self.key, PROCESSES, *options)
-        self.callback(host.stop)
-        return host
+class Service(TcpService):
+    """Each failure is a context manager, which repairs it on exit."""
 
     def _worker(self) -> psutil.Process:
-        return psutil.Process(self._hosts[0].process.pid).children()[0]
-
-    def healthy(self) -> bool:
-        key = auth.Key.of(self.key, "the benchmark")
-        report = probe.fetch_report(Address.parse(self.address), key, DEADLINE_S)
-        return [host.workers for host in report.hosts] == [PROCESSES] * HOSTS
+        return psutil.Process(self.hosts[0].process.pid).children()[0]
 
     @contextmanager
     def killed_worker(self) -> Iterator[None]:
@@ -67,15 +38,13 @@ class Service(ExitStack):
 
     @contextmanager
     def killed_host(self) -> Iterator[None]:
-        self._hosts.pop(0).process.kill()
+        self.hosts.pop(0).process.kill()
         yield
-        self._hosts.append(self._start_host())
+        self.start_host()
 
     @contextmanager
     def restarted_broker(self) -> Iterator[None]:
-        self._broker.process.kill()
-        self._broker.process.wait()
-        self._broker = self._start_broker()
+        self.restart_broker()
         yield
 
     @contextmanager
