@@ -20,6 +20,7 @@ from shardline_loader.broker.scheduler import HEARTBEAT_SECONDS
 from shardline_loader.net import transport
 from shardline_loader.protocol.messages import (
     Heartbeat,
+    JobSpecPieces,
     Lease,
     Message,
     Ready,
@@ -83,10 +84,12 @@ class Client(Peer):
         self._numbers, self._assignment_version, self._as_of = itertools.count(), -1, 0.0
         self._pending: dict[int, None] = {}
         self.delivered = 0
-        self._request(_TASKS, b"job spec")
+        self._request(_TASKS, [memoryview(b"job spec")])
         pool.every(0.5, lambda: self._request(0, waiting=True))
 
-    def _request(self, count: int, job_spec: bytes | None = None, waiting: bool = False) -> None:
+    def _request(
+        self, count: int, job_spec: JobSpecPieces | None = None, waiting: bool = False
+    ) -> None:
         specs = [TaskSpec(next(self._numbers), _BODY, None) for _ in range(count)]
         self._pending |= dict.fromkeys(spec.task for spec in specs)
         tasks = list(self._pending)

@@ -10,7 +10,7 @@ import signal
 import pytest
 from hypothesis import HealthCheck, settings
 
-from shardline._service import connection
+from shardline._service import remote_job
 from shardline_loader.memory import Pool
 from shardline_loader.memory import pool as pool_module
 
@@ -52,6 +52,6 @@ def overwriting_freed_memory():
         release(pool, key, reference)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(connection, "_WORTH_A_BLOCK", 1)
+        patch.setattr(remote_job, "_WORTH_A_BLOCK", 1)
         patch.setattr(Pool, "_release", overwrite_and_release)
         yield

@@ -1,8 +1,8 @@
 """Fuzzes the decoders of message headers and of chunks (the packed rows that a task returns).
 
 A decoded header must survive a round trip through its encoder. A chunk must unpack to the same
-values as a simple row-by-row decoder gives. Any other input must raise one of the errors that
-`decode` and `gather.py` document.
+values as a simple row-by-row decoder gives. Any other header must raise DecodeError, and any
+other chunk ServiceError.
 
 An input is a message header, or a zero byte followed by msgpack of a chunk's layout, row count and
 bytes.
@@ -22,6 +22,7 @@ from shardline_loader.data.encode import Packed, pack
 from shardline_loader.data.gather import repack, unpack
 from shardline_loader.data.layout import ColumnLayout, Layout
 from shardline_loader.data.refs import Refs
+from shardline_loader.errors import ServiceError
 from shardline_loader.protocol import messages
 
 from ..inputs import exact
@@ -30,6 +31,7 @@ MAX_INPUT_BYTES = 600
 COVERED = [messages, object_codec, *map(inspect.getmodule, (ColumnLayout, Packed, unpack))]
 CHUNK = msgpack.Decoder(tuple[Layout, int, bytes])
 SIMPLE = {"Bool": True, "Bytes": b"ab", "Float": 0.5, "Int": 3, "Str": "uint8"}
+SIMPLE["MemoryView"] = memoryview(b"ab")
 
 
 def instance(kind):
@@ -135,10 +137,7 @@ def check_chunk(data):
     try:
         refs = Refs.of(Packed(layout, names, count, np.frombuffer(exact(chunk), np.uint8)))
         batch = unpack(Refs.of(repack(refs)) if count % 2 else refs)
-    except ValueError:
-        return
-    except (DecodeError, TypeError, RecursionError):
-        assert any(form.dtype == "object" for form in layout)
+    except ServiceError:
         return
     row_bytes, at = sum(form.fixed_bytes for form in layout), 0
     for form in layout:

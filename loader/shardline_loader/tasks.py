@@ -13,7 +13,7 @@ from msgspec import Struct, msgpack
 from . import VERSION
 from .data import BatchesHeader, Layout
 from .errors import Fault
-from .protocol import SharedBlock
+from .protocol import Problem, SharedBlock
 from .shards import Cut, Manifest, Shard
 
 MAX_RECORD_BYTES = 2**30
@@ -47,9 +47,11 @@ VERSIONS = Versions("{}.{}".format(*sys.version_info), VERSION)
 
 
 class JobSpec(Versions, frozen=True):
-    """What a worker needs to run a dataset's tasks. `inferred` is copied from a ShardList."""
+    """What a worker needs to run a dataset's tasks. `inferred` is copied from a ShardList.
 
-    dataset: bytes  # the pickled pipeline
+    This is the first piece of a job spec. The other pieces are the pickled pipeline.
+    """
+
     inferred: bytes
     settings: Settings
 
@@ -181,6 +183,7 @@ class Assembled(_Tagged, frozen=True):
     batches: list[BatchesHeader]
     seconds: dict[str, float]  # by stage
     fault: Fault | None = None  # the batch_transform's error on the batch after these
+    problem: Problem | None = None  # set if another host might not have that error
 
 
 class KeyReport(Struct, frozen=True, array_like=True):
@@ -215,6 +218,7 @@ class ChunkHeader(_Tagged, frozen=True):
     record_keys: bytes = b""
     key_report: KeyReport | None = None  # None if no Example was parsed
     containers: bytes = b""  # for late stages: pickled, and only workers decode it
+    problem: Problem | None = None  # set if another host might not have one of the holes
 
 
 class IndexProgress(_Tagged, frozen=True):

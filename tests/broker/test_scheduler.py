@@ -25,7 +25,7 @@ from shardline_loader.protocol.messages import (
     TaskSpec,
     WorkerExit,
 )
-from support.peers import Peers
+from support.peers import PROBLEM, SPEC, Peers
 
 
 @pytest.fixture
@@ -41,9 +41,9 @@ def test_the_earliest_tasks_go_to_the_least_loaded_workers(peers):
 
 def test_a_worker_gets_the_job_spec_only_while_it_lacks_it(peers):
     peers.idle(b"a"), peers.request(range(3))
-    assert [lease.job_spec for lease in peers.held[b"a"]] == [b"job spec", None]
+    assert [lease.job_spec for lease in peers.held[b"a"]] == [SPEC, None]
     assert peers.finish(b"a", jobs=[]) == [(b"a", 0)]
-    assert peers.held[b"a"][-1].job_spec == b"job spec"
+    assert peers.held[b"a"][-1].job_spec == SPEC
 
 
 @pytest.mark.parametrize("seconds", [0.01, 0.2])
@@ -113,9 +113,7 @@ def test_an_unwanted_task_is_not_leased(peers):
 def test_a_restarted_broker_asks_for_what_it_lacks(peers):
     peers.say(b"job", TaskRequest("job", [4, 5], [], None, -1, False, 1, 0))
     assert peers.out == [(b"job", Status("job", True, [4, 5], -1, 0, [], 0))]
-    peers.say(
-        b"job", TaskRequest("job", [4, 5], [TaskSpec(5, b"", None)], b"job spec", 0, False, 1, 0)
-    )
+    peers.say(b"job", TaskRequest("job", [4, 5], [TaskSpec(5, b"", None)], SPEC, 0, False, 1, 0))
     assert peers.out == [(b"job", Status("job", False, [4], 0, 0, [], 0))]
 
 
@@ -174,15 +172,17 @@ def test_a_busy_worker_lives_as_long_as_its_supervisor_sends_heartbeats(peers):
     ],
 )
 def test_a_task_that_keeps_killing_workers_is_given_up_alone(peers, code, record, lives):
-    peers.request([0, 1])
+    peers.request([1])
     for life in range(lives):
         assert not peers.said(Crashed)
         name = b"%d" % life
-        assert peers.idle(name) == [(name, 0), (name, 1)]
+        peers.tick(4), peers.heartbeat([])
+        assert peers.idle(name) == [(name, 1)]
         peers.heartbeat(
-            [], [worker_exit := WorkerExit(name, code, peers.held[name][1].lease, 0, record(life))]
+            [], [worker_exit := WorkerExit(name, code, peers.held[name][0].lease, 0, record(life))]
         )
     assert peers.said(Crashed) == [(b"job", Crashed("job", 1, worker_exit))]
+    peers.tick(4), peers.request([0, 1])
     assert peers.idle(b"last") == [(b"last", 0)]
     peers.request([1], waiting=True)
     assert peers.said(Crashed) == [(b"job", Crashed("job", 1, worker_exit))]
@@ -317,12 +317,13 @@ def test_after_any_events_every_wanted_task_is_leased(peers, seed):
         match random.randrange(10):
             case 0 | 1:
                 tasks = sorted(random.sample(range(step // 9, step // 9 + 9), 6))
-                peers.request(tasks, job, random.random() < 0.5, stream, 2)
+                avoid, unfit = random.choice([((), {}), (["host"], {}), ((), {"host": PROBLEM})])
+                peers.request(tasks, job, random.random() < 0.5, stream, 2, 0, avoid, unfit)
             case 2 | 3 if held:
                 peers.finish(name, random.randrange(len(held)), [job])
             case 4 if held:
                 peers.heartbeat(
-                    set(names) - {name}, [WorkerExit(name, -signal.SIGKILL, held[-1].lease)]
+                    set(names) - {name}, [WorkerExit(name, random.choice([-9, 1]), held[-1].lease)]
                 )
             case 5:
                 peers.tick(random.choice([0.1, 0.1, 2, 11, 61]))
@@ -333,8 +334,9 @@ def test_after_any_events_every_wanted_task_is_leased(peers, seed):
             case 8 if step % 9 == 0:
                 peers.heartbeat(names, draining=True)
             case _:
-                peers.idle(name)
-    peers.say(b"host", Disconnected()), peers.say(b"other", Leave("other"))
+                peers.idle(name, host="far" if name == b"c" else "host", spare=name == b"b")
+    peers.say(b"host", Disconnected()), peers.say(b"far", Disconnected())
+    peers.say(b"other", Leave("other")), peers.tick(5)
     leased = peers.request(range(100, 110), stream=stream) + peers.idle(b"new")
     while peers.held[b"new"]:
         leased += peers.finish(b"new")

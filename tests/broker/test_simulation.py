@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import shardline as sl
-from shardline._service import connection
+from shardline._service.remote_job import RemoteJob
 from shardline._stream import session
 from shardline_loader.broker.scheduler import Scheduler
 from shardline_loader.tasks import Assemble, ChunkHeader, decode_task
@@ -74,13 +74,13 @@ class Scales:
     def __init__(self, world, monkeypatch):
         self._requests, self._sizes = weakref.WeakValueDictionary(), {}
         self.most_beside_largest = 0
-        ask = connection._RemoteJob.submit
+        ask = RemoteJob.submit
 
         def noted(job, request):
             ask(job, request)
             self._requests[job.name, request.number] = request
 
-        monkeypatch.setattr(connection._RemoteJob, "submit", noted)
+        monkeypatch.setattr(RemoteJob, "submit", noted)
         world.on_chunk = self._weigh
 
     def _weigh(self, key, size):

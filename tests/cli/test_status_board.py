@@ -15,7 +15,9 @@ from shardline.cli.service._overview import overview_of
 from shardline.cli.service._status_screen import board
 from shardline_loader.broker.metrics import Metrics
 from shardline_loader.broker.scheduler import Scheduler
+from shardline_loader.errors import printable
 from shardline_loader.net import probe
+from shardline_loader.protocol import Problem
 from shardline_loader.protocol.messages import TaskRequest
 from support.commands import HOSTILE, run, run_json
 from support.status import client_stats, host, job, report, samples
@@ -180,10 +182,11 @@ def odd(sample, **special):
     return st.builds(type(sample), **fields | special)
 
 
+PROBLEMS = st.builds(Problem, st.sampled_from(["files", "software"]), TEXTS)
 REPORTS = st.builds(
     type(report()),
     odd(report().broker),
-    st.lists(odd(host()), max_size=3),
+    st.lists(odd(host(), problems=st.lists(PROBLEMS, max_size=2)), max_size=3),
     st.lists(odd(job(), stats=st.none() | odd(client_stats())), max_size=3),
 )
 
@@ -229,8 +232,15 @@ def test_the_address_is_the_option_or_the_variable(answer, monkeypatch):
 
 
 def test_metrics_are_sums():
-    hosts = [host(0, busy_workers=7.5), host(1, workers=2, draining=True)]
-    jobs = [job(0), job(1, stats=client_stats(wait_share=0.25)), job(2, silent_seconds=60.0)]
+    hosts = [
+        host(0, busy_workers=7.5, spare_workers=3, stuck_workers=1, longest_task_seconds=70.0),
+        host(1, workers=2, draining=True),
+    ]
+    jobs = [
+        job(0, held_back=True),
+        job(1, stats=client_stats(wait_share=0.25)),
+        job(2, silent_seconds=60.0),
+    ]
     found = samples(broker_metrics(report(hosts, jobs)).decode())
     assert {n[10:]: value for n, value in found.items() if n.startswith("shardline_")} == {
         "build_info": 1,
@@ -238,6 +248,11 @@ def test_metrics_are_sums():
         "workers": 10,
         "draining_workers": 2,
         "busy_workers": 9.5,
+        "spare_workers": 3,
+        "stuck_workers": 1,
+        "longest_task_seconds": 70,
+        "jobs_held_back": 1,
+        "workers_replaced_total": 0,
         "loaders": 3,
         "jobs": 3,
         "tasks_queued": 12,
@@ -249,6 +264,22 @@ def test_metrics_are_sums():
         "workers_lost_total": 1,
         "relayed_bytes_total": 77,
     }
+
+
+def test_a_bad_or_stuck_host_comes_first_with_the_reason():
+    hosts = [host(number) for number in range(30)]
+    hosts[20] = host(20, problems=[Problem("files", "part-7: No such file.")], label=HOSTILE)
+    hosts[25] = host(25, stuck_workers=2, longest_task_seconds=125.0)
+    given = report(hosts, [job(held_back=True)], workers_replaced=4)
+    text = "\n".join(lines(given, 200, None))
+    assert "failing\n  It could not serve a job: part-7: No such file.\ncpu-0025" in text
+    assert "stuck\n  A task has been running for 0:02:05.\ncpu-0000" in text
+    assert "2 stuck; 1 lost, 4 replaced so far" in text and "It is held back" in text
+    assert "A transform or the storage hangs: 2 workers" in text
+    metrics = broker_metrics(given).decode()
+    (family,) = (f for f in text_string_to_metric_families(metrics) if "problem" in f.name)
+    assert [s.labels for s in family.samples] == [{"host": printable(HOSTILE), "cause": "files"}]
+    assert "part-7" not in metrics
 
 
 def test_metrics_have_no_peers_text_and_the_same_series_at_any_size():

@@ -27,6 +27,7 @@ from shardline_loader.data import (
 )
 from shardline_loader.data.encode import Packed, pack
 from shardline_loader.data.layout import ColumnLayout, Layout
+from shardline_loader.errors import ServiceError
 from support import plain
 from support.framed import code_paths, one_batch
 
@@ -216,5 +217,5 @@ def test_chunks_that_do_not_fit_their_layout_are_refused(pad, data):
         return unpack(refs)["x"]
 
     assert column(b"", int64s(2, 24, 8, 0)).tolist() == [[0, 0]]
-    with pytest.raises(ValueError):
+    with pytest.raises(ServiceError, match="garbled"):
         column(pad, data)

@@ -14,7 +14,7 @@ import pytest
 import zmq
 
 import shardline as sl
-from shardline._service.connection import _RemoteJob
+from shardline._service import connection
 from shardline_loader import tasks
 from shardline_loader.net import probe, transport
 from shardline_loader.net.addresses import Address
@@ -74,10 +74,9 @@ def touching(path):
         def __reduce__(self):
             return path.touch, ()
 
-    job_spec = JobSpec(VERSIONS.python, VERSIONS.shardline, pickle.dumps(Touch()), b"", Settings())
-    return TaskRequest(
-        path.name, [0], [TaskSpec(0, b"", None)], tasks.encode(job_spec), -1, True, 1, 0
-    )
+    head = tasks.encode(JobSpec(VERSIONS.python, VERSIONS.shardline, b"", Settings()))
+    job_spec = [head, pickle.dumps(Touch())]
+    return TaskRequest(path.name, [0], [TaskSpec(0, b"", None)], job_spec, -1, True, 1, 0)
 
 
 @contextmanager
@@ -144,7 +143,7 @@ def test_malformed_and_oversize_messages_leave_it_serving(cluster, target):
         Relay(b"", Reply("none", 0)),
         Relay(bytes(999), Reply("none", 0)),
         TaskRequest(
-            "junk", [0, 0, 5], [TaskSpec(0, b"junk", -1)], b"junk", -1, True, 2**62, float("nan")
+            "junk", [0, 0, 5], [TaskSpec(0, b"junk", -1)], [b"junk"], -1, True, 2**62, float("nan")
         ),
         Status("none", True, [], 0, 0, [], 0),
     ]
@@ -228,7 +227,7 @@ def test_another_protocol(cluster, monkeypatch):
 
 
 def test_another_python(cluster, monkeypatch):
-    monkeypatch.setattr(sys.modules[_RemoteJob.__module__], "VERSIONS", tasks.Versions("3.99", ""))
+    monkeypatch.setattr(connection, "VERSIONS", tasks.Versions("3.99", ""))
     with pytest.raises(sl.ServiceError, match=f"Python {VERSIONS.python}, and the trainer .* 3.99"):
         first_batch(cluster.address, cluster.key, connect_timeout=600)
 

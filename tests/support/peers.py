@@ -4,7 +4,11 @@ from collections import defaultdict
 
 from shardline_loader.broker.scheduler import Scheduler
 from shardline_loader.broker.state import MAX_LEASES
+from shardline_loader.protocol import Problem
 from shardline_loader.protocol.messages import Heartbeat, Lease, Ready, TaskRequest, TaskSpec
+
+SPEC = [memoryview(b"job spec")]
+PROBLEM = Problem("files", "no such file")
 
 
 class CheckedScheduler(Scheduler):
@@ -14,7 +18,7 @@ class CheckedScheduler(Scheduler):
         assert {name for host in self.hosts.values() for name in host.workers} == set(self.workers)
         assert all(len(worker.leases) <= MAX_LEASES for worker in workers)
         assert all(self.jobs[job.name] is job for worker in workers for job in worker.next_turn)
-        pool = [worker for worker in workers if not worker.host.draining]
+        pool = [worker for worker in workers if not (worker.host.draining or worker.spare)]
         holding = defaultdict(list)
         for worker in workers:
             for task, _ in worker.leases.values():
@@ -22,22 +26,23 @@ class CheckedScheduler(Scheduler):
         for job in self.jobs.values():
             queued = set(job.queue)
             assert job.queue == sorted(queued & set(job.tasks))
-            assert len(job.assigned) == len(set(job.assigned)) == min(job.max_workers, len(pool))
-            assert (
-                set(job.assigned)
-                == {worker for worker in workers if job in worker.next_turn}
-                <= set(pool)
-            )
+            own = set(job.assigned) - set(job.borrowed)
+            fit = {worker for worker in pool if worker.host.name not in job.unfit}
+            assert len(job.assigned) == len(set(job.assigned)) == len(own) + len(job.borrowed)
+            assert own <= fit
+            assert len(own) == min(job.max_workers, len(fit - set(job.borrowed)))
+            assert set(job.assigned) == {worker for worker in workers if job in worker.next_turn}
             assert set(job.affinity.values()) <= set(job.assigned)
             for number, task in job.tasks.items():
                 holders, sent = holding.get(task, ()), task.sent_at is not None
                 assert (number in queued) + len(holders) + sent + task.given_up == 1
                 drained = sent and task.worker.host.draining
                 assert drained or task.worker in (workers if sent else holders or [None])
-            # No worker that could take a queued task has room.
-            for stream in {job.tasks[number].spec.stream for number in queued}:
-                able = [job.affinity[stream]] if stream in job.affinity else job.assigned
-                assert not any(worker.has_room_for(job) for worker in able)
+            # No worker that could take a queued task is idle.
+            for task in map(job.tasks.get, () if job.hold else queued):
+                owner = job.affinity.get(task.spec.stream)
+                able = [owner] if owner else job.assigned
+                assert all(worker.leases or not task.accepts(worker.host) for worker in able)
         return out
 
 
@@ -59,25 +64,32 @@ class Peers:
         return [(peer, message) for peer, message in self.out if isinstance(message, kind)]
 
     def request(
-        self, tasks, job="job", waiting=False, stream=lambda task: None, workers=32, late=0
+        self,
+        tasks,
+        job="job",
+        waiting=False,
+        stream=lambda task: None,
+        workers=32,
+        late=0,
+        avoid=(),
+        unfit=None,
     ):
-        specs = [TaskSpec(task, b"body", stream(task)) for task in tasks]
+        specs = [TaskSpec(task, b"body", stream(task), None, list(avoid)) for task in tasks]
         request = TaskRequest(
-            job, list(tasks), specs, b"job spec", -1, waiting, workers, self.now - late
+            job, list(tasks), specs, SPEC, -1, waiting, workers, self.now - late, None, unfit or {}
         )
         return self.say(job.encode(), request)
 
-    def idle(self, worker, jobs=(), host="host"):
-        return self.say(worker, Ready(host, worker.decode(), list(jobs), None))
+    def idle(self, worker, jobs=(), host="host", spare=False):
+        return self.say(worker, Ready(host, worker.decode(), list(jobs), None, spare))
 
     def finish(self, worker, nth=0, jobs=("job", "other")):
         lease = self.held[worker].pop(nth)
         return self.say(worker, Ready("host", worker.decode(), list(jobs), lease.lease))
 
-    def heartbeat(self, running, exits=(), draining=False, host="host"):
-        return self.say(
-            host.encode(), Heartbeat(host, list(running), list(exits), "label", draining)
-        )
+    def heartbeat(self, running, exits=(), draining=False, host="host", long_tasks=()):
+        heartbeat = Heartbeat(host, list(running), list(exits), "label", draining, list(long_tasks))
+        return self.say(host.encode(), heartbeat)
 
     def tick(self, seconds):
         self.now += seconds

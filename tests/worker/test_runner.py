@@ -31,7 +31,7 @@ class Bench(Link):
 def test_a_job_stays_until_the_broker_says_to_forget_it():
     bench = Bench()
     for job in ("one", "two"):
-        bench.handle(Lease(1, b"client", job, 0, b"", b""))
+        bench.handle(Lease(1, b"client", job, 0, b"", [memoryview(b"")]))
     bench.handle(None)
     bench.handle(Forget(["one", "unknown"]))
     bench.handle(None)
@@ -47,9 +47,9 @@ def test_a_job_spec_of_another_release_is_refused_before_it_is_unpickled(tmp_pat
             return (tmp_path / "unpickled").touch, ()
 
     job_spec = {"python": VERSIONS.python, "shardline": VERSIONS.shardline, field: "9.9"}
-    job_spec |= {"dataset": pickle.dumps(Touch()), "findings": b"", "settings": {}, "later": 1}
-    bench = Bench()
-    bench.handle(Lease(1, b"client", "job", 0, b"", msgpack.encode(job_spec)))
+    job_spec |= {"findings": b"", "settings": {}, "later": 1}
+    bench, pieces = Bench(), [msgpack.encode(job_spec), pickle.dumps(Touch())]
+    bench.handle(Lease(1, b"client", "job", 0, b"", list(map(memoryview, pieces))))
     (answer,) = bench.answers
     assert answer.fault.kind == "ServiceError"
     assert f"{name} {getattr(VERSIONS, field)}, and the trainer {name} 9.9" in answer.fault.message

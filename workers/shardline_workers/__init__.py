@@ -7,6 +7,7 @@
   runs users' own.
 - Execution: `pipeline/` chains these steps over a `chunk/` of rows, `tasks/` runs one task,
   `worker/` is the process that does so, and `supervisor/` manages those processes.
+  `host_problems.py` tells which failures another host might not have.
 
 `dataset.py` has the public Dataset, which describes all of this. `dataset_arguments.py` checks its
 arguments, `browsing.py` reads one without workers, and `mix.py` combines several. `statistics/`

@@ -1,4 +1,4 @@
-"""Records which task and record a worker is processing, so that a crash can be traced to them.
+"""Records which task and record a worker is processing, to trace a crash or a hang to them.
 
 The marker is in shared memory, which the supervisor can still read after the worker has died.
 """
@@ -6,8 +6,6 @@ The marker is in shared memory, which the supervisor can still read after the wo
 import mmap
 import struct
 from functools import partial
-
-from shardline_loader.protocol import WorkerExit
 
 SIZE = 4 * 8
 _RECORD = struct.Struct("3q")
@@ -27,6 +25,6 @@ class CrashMarker:
         self._numbers[0] = lease
         self.at_record(-1, -1, -1)
 
-    def worker_exit(self, worker: bytes, code: int) -> WorkerExit:
-        """Returns the report for a worker that ended with `code` at the marked position."""
-        return WorkerExit(worker, code, *self._numbers)
+    def position(self) -> tuple[int, int, int, int]:
+        lease, shard, record, offset = self._numbers
+        return lease, shard, record, offset

@@ -7,13 +7,22 @@ from typing import Any
 from shardline_loader.errors import Error
 
 
+class MissingExtra(Error):
+    """An optional dependency is not installed on this machine."""
+
+    def __init__(self, message: str, extra: str = "") -> None:
+        super().__init__(message)
+        self.extra = extra
+
+
 @cache
 def require(module: str, extra: str) -> Any:
     """Import `module`, or raise an Error that tells the user to install `extra`."""
     try:
         return importlib.import_module(module)
     except (ImportError, OSError) as error:  # the latter if its shared library is missing
-        raise Error(
+        raise MissingExtra(
             f"this needs Shardline's '{extra}' extra ({error}). "
-            f'In its source folder, run: pip install ".[{extra}]"'
+            f'In its source folder, run: pip install ".[{extra}]"',
+            extra,
         ) from None

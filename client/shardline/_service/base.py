@@ -3,15 +3,14 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import TypeVar
 
-from shardline_loader.data import Array, Refs
-from shardline_loader.errors import Fault
+from shardline_loader.data import Array, Refs, garbled
 from shardline_loader.memory import Pool
 from shardline_loader.protocol import SharedBlock
-from shardline_loader.tasks import Answer, Failed, InputRows, Settings, Task
+from shardline_loader.tasks import Answer, Failed, InputRows, ListShards, Settings, ShardList, Task
 from shardline_workers.pipeline import Pipeline
 from shardline_workers.sources import Workspace
 from shardline_workers.tasks import WorkerJob, run_task
@@ -46,9 +45,9 @@ class Request:
     number: int = -1  # within its job
     block: tuple[Array, SharedBlock] | None = None
     waited: float = 0.0  # seconds
-
-    def fail(self, fault: Fault) -> None:
-        self.answer = Failed(fault), []
+    host: str = ""  # the remote host that has answered
+    # By name, the hosts that must not run it, each with its answer if it has failed at it.
+    avoid: dict[str, Answer | None] = field(default_factory=dict)
 
     def result(self, expected: type[Expected]) -> tuple[Expected, list[Array]]:
         """The answer's header and arrays. If the task has failed, this raises its error."""
@@ -56,7 +55,8 @@ class Request:
         header, arrays = self.answer
         if isinstance(header, Failed):
             raise header.fault.error()
-        assert isinstance(header, expected)
+        if not isinstance(header, expected):
+            raise garbled(f"{type(header).__name__} in place of {expected.__name__}")
         return header, arrays
 
 
@@ -81,6 +81,11 @@ class JobHandle(ABC):
         while request.answer is None:
             self.backend.wait(request)
         return request.result(expected)
+
+    def list_shards(self) -> ShardList:
+        """Has the dataset's shards listed, and waits for that."""
+        self.submit(request := Request(ListShards()))
+        return self.result(request, ShardList)[0]
 
 
 class Backend(ABC):

@@ -7,7 +7,6 @@ special handling. This module also enforces the loader's timeouts. Sockets and c
 
 import logging
 import math
-import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -15,8 +14,7 @@ from typing import Any
 import numpy as np
 
 from shardline_loader import tasks
-from shardline_loader.children import cause_of
-from shardline_loader.data import Array, Refs
+from shardline_loader.data import Array, Refs, decodes_result, garbled
 from shardline_loader.errors import Error, Fault, ServiceError, TransformError, printable
 from shardline_loader.memory import Pool
 from shardline_loader.net import Received
@@ -27,21 +25,16 @@ from shardline_loader.protocol import (
     Message,
     Reply,
     Status,
-    TaskRequest,
-    TaskSpec,
-    WorkerExit,
 )
 from shardline_loader.tasks import (
     VERSIONS,
-    Assemble,
+    Answer,
+    ChunkHeader,
+    Failed,
     IndexProgress,
-    IndexShards,
     InputRows,
     JobSpec,
-    ListShards,
-    RunLate,
     Settings,
-    Task,
 )
 from shardline_workers.pipeline import Pipeline, pickling
 from shardline_workers.sources import Source
@@ -49,6 +42,9 @@ from shardline_workers.sources import Source
 from .._options import Options
 from . import task_inputs
 from .base import Backend, JobHandle, Request
+from .hosts import Hosts
+from .remote_job import RemoteJob
+from .task_errors import crash_error, timeout_error
 
 _POLL_SECONDS = 0.05
 _REMIND_SECONDS = 0.5  # a blocked client resends its task list (a *reminder*) this often
@@ -56,8 +52,6 @@ _STATS_SECONDS = 1.0
 _OUTAGE_SECONDS = 60.0
 _SILENT_SECONDS = 3.0  # a running broker answers each reminder, so longer silence means an outage
 _WARN_SECONDS = 10.0  # an outage this long is logged
-_WORTH_A_BLOCK = 32 * 2**10  # bytes; a smaller result is cheaper to send as a frame
-_TASKS_PER_PRIORITY = 2**40
 
 _log = logging.getLogger("shardline")
 
@@ -108,19 +102,20 @@ class Connection(Backend):
         """Uses up to `max_workers` workers, of which `expected` are certain to join."""
         self._channel, self._options, self.memory = channel, options, channel.memory
         self._max_workers, self._expected, self._sample_stats = max_workers, expected, sample_stats
-        self._jobs: dict[str, _RemoteJob] = {}
+        self._jobs: dict[str, RemoteJob] = {}
         self.workers = max(expected, 1)
         self._present = 0  # the assigned workers, according to the last Status
         self._connect_timeout = options.connect_timeout or channel.first_connect_timeout
         self._served = False  # whether the last poll showed that there are workers
         self._answers = 0
+        self._logged_hosts: set[str] = set()
         # Seconds spent waiting: since the broker's last Status, without any sign of workers, and
         # since the last reminder.
         self._silent = self._unserved = self._quiet = 0.0
 
     def open(self, pipeline: Pipeline, inferred: bytes, settings: Settings) -> JobHandle:
         try:
-            pickled = pickling.dumps(pipeline)
+            pickled = pickling.dump_pieces(pipeline)
         except Error:
             raise
         except Exception as error:
@@ -128,8 +123,9 @@ class Connection(Backend):
                 f"the transforms can't be sent to the workers ({printable(str(error))}). "
                 "Create locks, files and connections inside the function, or use workers=0."
             ) from error
-        job_spec = JobSpec(VERSIONS.python, VERSIONS.shardline, pickled, inferred, settings)
-        job = _RemoteJob(self, pipeline.source, tasks.encode(job_spec))
+        head = tasks.encode(JobSpec(VERSIONS.python, VERSIONS.shardline, inferred, settings))
+        hosts = Hosts(settings.strict, self._logged_hosts)
+        job = RemoteJob(self, pipeline.source, [memoryview(head), *pickled], hosts)
         self._jobs[job.name] = job
         return job
 
@@ -140,8 +136,13 @@ class Connection(Backend):
         finally:
             self._channel.close()
 
-    def leave(self, job: "_RemoteJob") -> None:
+    def now(self) -> float:
+        return self._channel.now()
+
+    def leave(self, job: RemoteJob) -> None:
         if self._jobs.pop(job.name, None):
+            if job.hosts.changed:  # for `shardline status`
+                self._channel.send(job.next_message(False, self._max_workers, None))
             self._channel.send(Leave(job.name))
 
     def input_rows(self, refs: Refs) -> InputRows:
@@ -188,11 +189,17 @@ class Connection(Backend):
 
     def _check_deadlines(self, needed: Request, waited: float, unserved: float) -> None:
         if waited > self._options.timeout:
-            raise ServiceError(
-                f"no answer after {self._options.timeout:g} s to the task of "
-                f"{_describe(needed.task)}. A transform or the storage may be stuck; if it is only "
-                "slow, raise Options(timeout=)."
-            )
+            job = next(j for j in self._jobs.values() if j.pending.get(needed.number) is needed)
+            if needed.avoid:  # a failure says more than a timeout
+                job.give_up(needed)
+                return
+            running = [
+                (each.source, each.pending[number].task, long_task)
+                for each in self._jobs.values()
+                for number, long_task in each.long_tasks.items()
+                if number in each.pending
+            ]
+            raise timeout_error(needed.task, self._options.timeout, running)
         if unserved > max(self._connect_timeout, 2 * _REMIND_SECONDS):
             silent = bool(self._present) or self._silent > 0.9 * unserved
             raise self._channel.failure(self._connect_timeout, silent)
@@ -200,7 +207,7 @@ class Connection(Backend):
     def _send_requests(self, waiting: bool) -> None:
         now = self._channel.now()
         for job in self._jobs.values():
-            if job.changed or (waiting and job.pending):
+            if job.changed or job.hosts.changed or (waiting and job.pending):
                 stats = None
                 if job.reading and now - job.stats_sent_at > _STATS_SECONDS:
                     stats, job.stats_sent_at = self._sample_stats(job.source, waiting), now
@@ -220,30 +227,47 @@ class Connection(Backend):
             ):
                 self._served = True
                 if isinstance(message, Crashed):
-                    request.fail(
-                        Fault.of(_crash_error(job.source, request.task, message.worker_exit))
-                    )
-                elif isinstance(header := tasks.decode_header(frames[0]), IndexProgress):
-                    request.progress(header.bytes_done)
+                    error = crash_error(job.source, request.task, message.worker_exit)
+                    job.complete(request, (Failed(Fault.of(error)), []))
+                elif isinstance(
+                    (answer := self._answer(request, message, frames))[0], IndexProgress
+                ):
+                    request.progress(answer[0].bytes_done)
                     progressed.append(request)
                     continue
                 else:
-                    request.answer = header, self._arrays(request, message, frames[1:])
-                job.complete(request)
+                    job.on_answer(request, message.host, answer)
                 self._answers += 1
         return min(progressed, key=lambda request: request.number, default=None)
+
+    def _answer(self, request: Request, reply: Reply, frames: list[Any]) -> Answer:
+        try:
+            return self._decoded(request, reply, frames)
+        except ServiceError as error:
+            return Failed(Fault.of(error)), []
+
+    @decodes_result
+    def _decoded(self, request: Request, reply: Reply, frames: list[Any]) -> Answer:
+        header, arrays = tasks.decode_header(frames[0]), self._arrays(request, reply, frames[1:])
+        if isinstance(header, ChunkHeader) and (
+            len(arrays) != (header.layout is not None)
+            or min(header.rows, default=0) < 0
+            or not all(0 <= row < sum(header.rows) for row in header.holes)
+        ):
+            raise garbled("a chunk does not match its header")
+        return header, arrays
 
     def _arrays(self, request: Request, reply: Reply, frames: list[Any]) -> list[Array]:
         """A result's arrays. Those in the request's block keep that block from being reused."""
         sent = [np.frombuffer(frame, np.uint8) for frame in frames]
         if not (reply.stored and request.block and self.memory):
             return sent
-        block, rest = request.block[0], iter(sent)
+        block = request.block[0]
         self.memory.note_filled(block, max(map(sum, filter(None, reply.stored)), default=0))
-        return [block[at[0] : at[0] + at[1]] if at else next(rest) for at in reply.stored]
+        return [block[at[0] : at[0] + at[1]] if at else sent.pop(0) for at in reply.stored]
 
-    def _on_status(self, job: "_RemoteJob", status: Status) -> None:
-        self._silent, job.as_of = 0.0, status.time
+    def _on_status(self, job: RemoteJob, status: Status) -> None:
+        self._silent, job.as_of, job.long_tasks = 0.0, status.time, status.long_tasks
         if not status.lacks_job_spec:  # otherwise the job is unknown, and has no workers
             self._present, self.workers = status.workers, max(self._expected, status.workers, 1)
             job.assignment_version, job.endpoints = status.assignment_version, status.endpoints
@@ -257,105 +281,10 @@ class Connection(Backend):
             job.job_spec_unsent |= status.lacks_job_spec
             job.unsent.update(status.lacks_tasks)
             job.changed = True
-
-
-class _RemoteJob(JobHandle):
-    """One job's pending requests, and what the broker has yet to be told about them."""
-
-    backend: Connection
-
-    def __init__(self, connection: Connection, source: Source, job_spec: bytes) -> None:
-        self.name, self.source = secrets.token_hex(8), source
-        self.backend, self._job_spec = connection, job_spec
-        self._next_number = 0
-        self.pending: dict[int, Request] = {}
-        self.unsent: set[int] = set()  # the tasks whose bodies the broker needs
-        self.job_spec_unsent, self.changed = True, False
-        self.assignment_version, self.stats_sent_at, self.reading = -1, float("-inf"), False
-        self.as_of = 0.0
-        self.endpoints: list[str] = []
-
-    def submit(self, request: Request) -> None:
-        # The broker leases the lowest number first.
-        request.number = request.priority * _TASKS_PER_PRIORITY + self._next_number
-        self._next_number += 1
-        if (memory := self.backend.memory) and request.expected_bytes >= _WORTH_A_BLOCK:
-            request.block = memory.allocate(request.expected_bytes * 5 // 4)
-        self.pending[request.number] = request
-        self.unsent.add(request.number)
-        self.reading |= not isinstance(request.task, ListShards)
-        self.changed = True
-
-    def cancel(self, request: Request) -> None:
-        if self.pending.pop(request.number, None):
-            self.changed, request.block = True, None
-
-    def complete(self, request: Request) -> None:
-        """Drops an answered request. The broker can learn of it later, with the next message.
-
-        That is safe because the broker repeats a task only after a reminder that lists it.
-        """
-        del self.pending[request.number]
-        request.block = None
-
-    def next_message(
-        self, waiting: bool, max_workers: int, stats: ClientStats | None
-    ) -> TaskRequest:
-        unsent = [request for number, request in self.pending.items() if number in self.unsent]
-        specs = [
-            TaskSpec(r.number, tasks.encode(r.task), r.stream, r.block and r.block[1])
-            for r in unsent
-        ]
-        job_spec = self._job_spec if self.job_spec_unsent else None
-        self.unsent.clear()
-        self.job_spec_unsent = self.changed = False
-        pending = list(self.pending)
-        return TaskRequest(
-            self.name,
-            pending,
-            specs,
-            job_spec,
-            self.assignment_version,
-            waiting,
-            max_workers,
-            self.as_of,
-            stats,
-        )
-
-    def close(self) -> None:
-        self.backend.leave(self)
-
-
-def _describe(task: Task) -> str:
-    if isinstance(task, ListShards):
-        return "listing the files"
-    if isinstance(task, Assemble):
-        return "assembling batches"
-    shards = task.shards if isinstance(task, IndexShards) else list(task.shards.values())
-    others = f" and {len(shards) - 1} more" if len(shards) > 1 else ""
-    doing = {IndexShards: "indexing", RunLate: "transforming rows of"}.get(type(task), "reading")
-    return f"{doing} {printable(shards[0].path)}{others}"
-
-
-def _crash_error(source: Source, task: Task, worker_exit: WorkerExit) -> Error:
-    how = cause_of(worker_exit.code)
-    if isinstance(task, Assemble) and task.spec.keys:
-        return TransformError(
-            f"batch_transform crashes every worker ({how}). "
-            "Run it with workers=0 and `python -X faulthandler` to see where."
-        )
-    if (
-        isinstance(task, ListShards | IndexShards | Assemble)
-        or worker_exit.shard not in task.shards
-    ):
-        return ServiceError(
-            f"workers keep dying ({how}) at the task of {_describe(task)}. "
-            "Run it with workers=0 and `python -X faulthandler` to see where."
-        )
-    where = source.place(
-        task.shards[worker_exit.shard].path, worker_exit.record, worker_exit.offset
-    )
-    return TransformError(
-        f"{where}: a transform crashes every worker at this record ({how}), or in the rows from "
-        "here on if it is Batched. Correct it, or put an sl.Filter before it."
-    )
+        for request in filter(None, map(job.pending.get, status.unserved)):
+            # A host that served the job lately may be back soon, as after a restart of the broker.
+            # A request that nobody has failed at only asked for a second opinion.
+            absent = self.now() - job.hosts.last_served(request.avoid)
+            if absent > self._connect_timeout or not job.hosts.failure_of(request):
+                job.give_up(request)
+                self._answers += 1

@@ -27,11 +27,11 @@ from shardline_loader.shards import (
     narrowed,
     require_cheap_count,
 )
-from shardline_loader.tasks import ListShards, Settings, ShardList
+from shardline_loader.tasks import Settings, ShardList
 from shardline_workers.pipeline import Pipeline
 
 from .._options import Options
-from .._service import Backend, JobHandle, Request
+from .._service import Backend, JobHandle
 from .._state import Files
 from .._stats import LoaderStats
 from .indexing import range_table
@@ -93,8 +93,7 @@ class Catalog:
     @cached_property
     def _shard_list(self) -> ShardList:
         with closing(self.service().open(self.pipeline, b"", self._settings)) as job:
-            job.submit(request := Request(ListShards()))
-            return job.result(request, ShardList)[0]
+            return job.list_shards()
 
     @cached_property
     def _found(self) -> Listing:

@@ -1,7 +1,7 @@
 """Turns the scheduler's counters into rates, and builds the Report for `shardline status`."""
 
 from .. import VERSION
-from ..protocol import BrokerReport, HostReport, JobReport, Report
+from ..protocol import STUCK_SECONDS, BrokerReport, HostReport, JobReport, Report
 from .scheduler import Scheduler
 from .state import BrokerJob, Host, RateCounter
 
@@ -36,20 +36,27 @@ class Metrics:
             workers_lost=scheduler.lost,
             relayed_bytes=int(self.relayed.total),
             relayed_bytes_per_second=self.relayed.rate,
+            workers_replaced=scheduler.replaced,
         )
         jobs = [_job_report(job, now) for job in scheduler.jobs.values()]
         return Report(broker, list(map(_host_report, scheduler.hosts.values())), jobs)
 
 
 def _host_report(host: Host) -> HostReport:
+    spares, long_tasks = len(host.spares()), host.long_tasks.values()
+    workers = len(host.workers) - spares
     return HostReport(
         name=host.name,
         label=host.label,
-        workers=len(host.workers),
+        workers=workers,
         draining=host.draining,
-        busy_workers=min(host.busy.rate, len(host.workers)),
+        busy_workers=min(host.busy.rate, workers),
         tasks=int(host.finished.total),
         tasks_per_second=host.finished.rate,
+        spare_workers=spares,
+        stuck_workers=sum(each.seconds_at_record > STUCK_SECONDS for each in long_tasks),
+        longest_task_seconds=max((each.seconds for each in long_tasks), default=0.0),
+        problems=list(host.problems),
     )
 
 
@@ -60,8 +67,9 @@ def _job_report(job: BrokerJob, now: float) -> JobReport:
         stats=job.stats,
         workers=len(job.assigned),
         tasks_queued=len(job.queue),
-        tasks_leased=sum(bool(t.worker) and t.sent_at is None for t in job.tasks.values()),
+        tasks_leased=job.running(),
         tasks=int(job.finished.total),
         tasks_per_second=job.finished.rate,
         silent_seconds=now - job.last_seen,
+        held_back=job.hold is not None,
     )

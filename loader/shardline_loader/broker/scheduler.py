@@ -9,20 +9,20 @@ one twice is harmless.
 """
 
 import logging
-import signal
 from bisect import insort
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
 from ..errors import printable
 from ..protocol import (
+    STUCK_SECONDS,
     Crashed,
     Echo,
     Forget,
     Heartbeat,
     Lease,
     Leave,
+    LongTask,
     Message,
     OtherProtocol,
     Probe,
@@ -31,6 +31,7 @@ from ..protocol import (
     TaskRequest,
     WorkerExit,
 )
+from . import borrowing, crashes
 from .assignment import Assignments
 from .state import LOSS_SECONDS, MAX_LEASES, BrokerJob, BrokerTask, Host, RateCounter, Worker
 
@@ -39,12 +40,8 @@ WORKER_TIMEOUT = 5.0
 PROBE_SECONDS = 5.0  # between probes of a silent client, whose job stays while it is connected
 _ACTIVE_SECONDS = 60.0
 _LEAST_COST = 1e-4
-_TASKS_WORTH_WAITING = 10
-
-# How many workers may die on one task before it is given up. Kills get higher limits than crashes:
-# they mostly come from outside, although a task that exhausts the memory also ends in one.
-_CRASHES, _KILLS_AT_ONE_RECORD, _KILLS = 2, 6, 16
-_KILL_CODES = {-signal.SIGKILL, -signal.SIGTERM, -signal.SIGHUP, -signal.SIGINT}
+ORPHAN_SECONDS = 3.0  # how long a task may run if its job is gone
+_PROBLEM_SECONDS, _MOST_PROBLEMS = 600.0, 3  # how long a host's problems are shown, and how many
 
 _log = logging.getLogger("shardline")
 
@@ -70,7 +67,7 @@ class Scheduler:
         self.hosts: dict[str, Host] = {}
         self.workers: dict[bytes, Worker] = {}
         self.finished = RateCounter()
-        self.repeated = self.lost = 0
+        self.repeated = self.lost = self.replaced = 0
         self._assignments = Assignments(self._on_assignment_change)
         self._number = first_number
         self._now = 0.0
@@ -97,9 +94,9 @@ class Scheduler:
                 self._watch_workers()
                 self._watch_jobs()
                 self._assignments.balance(now - _ACTIVE_SECONDS)
-        for job in self._jobs_to_serve:
-            self._serve_job(job)
-        self._jobs_to_serve.clear()
+        while self._jobs_to_serve:
+            self._serve_job(job := next(iter(self._jobs_to_serve)))
+            del self._jobs_to_serve[job]
         return self._out
 
     def _on_task_request(self, client: bytes, request: TaskRequest) -> None:
@@ -118,36 +115,77 @@ class Scheduler:
         job.last_seen, job.stats = self._now, request.stats or known
         if job.stats and not known:
             _log.info("%s has begun", _describe(job))
+        if request.unfit or job.unfit:
+            self._note_unfit(job, request)
         lacking = self._update_tasks(job, request)
         if request.waiting:
             self._retry_lost(job, min(self._now, request.as_of))
-        if lacking or request.waiting or request.assignment_version != job.assignment_version:
-            senders = {*job.assigned, *(task.worker for task in job.tasks.values())}
-            endpoints = sorted(worker.endpoint for worker in senders if worker and worker.endpoint)
-            status = Status(
-                job.name,
-                False,
-                lacking,
-                job.assignment_version,
-                len(job.assigned),
-                endpoints,
-                self._now,
-            )
-            self._out.append((client, status))
+        unserved = [number for number in job.queue if self._avoids_all(job.tasks[number])]
+        outdated = request.assignment_version != job.assignment_version
+        if lacking or unserved or outdated or request.waiting:
+            self._out.append((client, self._status(job, lacking, unserved)))
+
+    def _status(self, job: BrokerJob, lacking: list[int], unserved: list[int]) -> Status:
+        senders = {*job.assigned, *(task.worker for task in job.tasks.values())}
+        long_tasks = {
+            task.spec.task: worker.host.long_tasks[lease]
+            for worker in filter(None, senders)
+            for lease, (task, _) in worker.leases.items()
+            if task.job is job and lease in worker.host.long_tasks
+        }
+        return Status(
+            job.name,
+            False,
+            lacking,
+            job.assignment_version,
+            len(job.assigned),
+            sorted(worker.endpoint for worker in senders if worker and worker.endpoint),
+            self._now,
+            unserved,
+            long_tasks,
+        )
+
+    def _avoids_all(self, task: BrokerTask) -> bool:
+        """A host without workers counts for a while, since it may be restarting them."""
+        return bool(task.spec.avoid) and all(
+            host.name in task.spec.avoid
+            or host.draining
+            or not (host.workers or self._now - host.last_staffed < WORKER_TIMEOUT)
+            for host in self.hosts.values()
+        )
+
+    def _note_unfit(self, job: BrokerJob, request: TaskRequest) -> None:
+        for name, problem in request.unfit.items():
+            if host := self.hosts.get(name):
+                if problem not in host.problems:
+                    where, why = printable(host.label), printable(problem.message)
+                    _log.warning("%s can't serve %s: %s", where, _describe(job), why)
+                host.problems.pop(problem, None)
+                host.problems[problem] = self._now
+        changed, job.unfit = job.unfit.keys() != request.unfit.keys(), request.unfit
+        if changed:
+            self._assignments.avoid_unfit(job)
 
     def _update_tasks(self, job: BrokerJob, request: TaskRequest) -> list[int]:
         """Syncs the job's tasks with the request. Returns the tasks whose specs are missing."""
         for spec in request.specs:
+            if (known := job.tasks.get(spec.task)) and len(spec.avoid) > len(known.spec.avoid):
+                self._remove(known)
             if spec.task not in job.tasks:
                 job.tasks[spec.task] = BrokerTask(job, spec)
                 self._enqueue(job.tasks[spec.task])
         lacking = []
         for number in job.tasks.keys() ^ request.tasks:
-            if (unwanted := job.tasks.pop(number, None)) is None:
+            if number in job.tasks:
+                self._remove(job.tasks[number])
+            else:
                 lacking.append(number)
-            elif unwanted.worker is None and not unwanted.given_up:
-                job.queue.remove(number)
         return sorted(lacking)
+
+    def _remove(self, task: BrokerTask) -> None:
+        del task.job.tasks[task.spec.task]
+        if task.worker is None and not task.given_up:
+            task.job.queue.remove(task.spec.task)
 
     def _retry_lost(self, job: BrokerJob, as_of: float) -> None:
         """Repeats the results and crash reports that the client should have had by `as_of`."""
@@ -171,7 +209,6 @@ class Scheduler:
                 self._enqueue(self._release(worker, lease))
         if ready.finished is not None:
             worker.began = self._now
-        worker.in_long_task &= ready.finished is None and bool(worker.leases)
         if stale := [job for job in ready.jobs if self.jobs.get(job) not in worker.next_turn]:
             worker.job_specs.difference_update(stale)
             self._out.append((name, Forget(stale)))
@@ -183,16 +220,19 @@ class Scheduler:
         job.cost += 0.3 * (max(self._now - worker.began, _LEAST_COST) - job.cost)
         for count in (self.finished, job.finished, worker.host.finished):
             count.total += 1
+        if job.hold:
+            job.hold.tasks += 1
+            job.hold = job.hold if job.hold.tasks < MAX_LEASES * len(job.assigned) else None
+            self._jobs_to_serve[job] = None
 
     def _on_heartbeat(self, sender: bytes, heartbeat: Heartbeat) -> None:
         host = self._host(heartbeat.host)
         if not host.label and heartbeat.label:
             _log.info("%s has joined", printable(heartbeat.label))
         host.last_seen, host.label = self._now, heartbeat.label
+        host.long_tasks = {each.lease: each for each in heartbeat.long_tasks}
         for worker_exit in heartbeat.exits:
-            worker = host.workers.get(worker_exit.worker)
-            if worker is not None and worker_exit.lease in worker.leases:
-                self._record_crash(worker.leases[worker_exit.lease][0], worker_exit)
+            self._on_exit(host, worker_exit)
         if heartbeat.draining and not host.draining:
             _log.info("%s is draining", printable(host.label))
             host.draining = True
@@ -204,16 +244,54 @@ class Scheduler:
                 worker.last_seen = self._now
             else:
                 self._drop_worker(worker, "has died or is stopped")
+        self._send_echo(host)
+
+    def _send_echo(self, host: Host) -> None:
         # A worker needs time to finish sending its last result.
         busy = any(w.leases or self._now - w.began < LOSS_SECONDS for w in host.workers.values())
-        self._out.append((sender, Echo(drained=host.draining and not busy)))
+        stop = {spare.name: -1 for spare in borrowing.idle_spares(host, self._now)}
+        stop |= {t.worker: t.lease for t in host.long_tasks.values() if self._is_useless(t)}
+        spares = sum(spare.name not in stop for spare in host.spares())
+        spares += borrowing.awaits_spare(host, self._now)
+        self._out.append((host.name.encode(), Echo(host.draining and not busy, spares, stop)))
 
-    def _record_crash(self, task: BrokerTask, worker_exit: WorkerExit) -> None:
+    def _is_useless(self, running: LongTask) -> bool:
+        """Whether a worker should be replaced, because nobody needs the task that it stays in.
+
+        A job that has only cancelled the task still needs what the worker has loaded.
+        """
+        worker = self.workers.get(running.worker)
+        task, _ = (worker.leases if worker else {}).get(running.lease, (None, 0))
+        if task is None or self.jobs.get(task.job.name) is not task.job:
+            return running.seconds > ORPHAN_SECONDS
+        return not task.wanted and running.seconds_at_record > STUCK_SECONDS
+
+    def _on_exit(self, host: Host, worker_exit: WorkerExit) -> None:
+        worker = host.workers.get(worker_exit.worker)
+        if worker_exit.stopped:
+            self.replaced += worker_exit.lease >= 0
+            if worker:
+                self._drop_worker(worker, None)
+        elif worker and worker_exit.lease in worker.leases:
+            task, leased_at = worker.leases[worker_exit.lease]
+            if task.wanted:
+                self._record_crash(task, leased_at, host, worker_exit)
+
+    def _record_crash(
+        self, task: BrokerTask, leased_at: float, host: Host, worker_exit: WorkerExit
+    ) -> None:
+        job = task.job
         task.exits += (worker_exit,)
-        if _should_give_up(task.exits):
+        if crashes.is_tasks_fault(task.exits):
+            task.crashed_on = host
+            if job.hold:
+                job.hold.note_crash(leased_at, self._now)
+            else:
+                job.hold = crashes.Hold(self._now)
+        if crashes.should_give_up(task.exits):
             task.given_up = True
-            self._out.append((task.job.client, Crashed(task.job.name, task.spec.task, worker_exit)))
-            _log.warning("%s has a task that keeps killing workers", _describe(task.job))
+            self._out.append((job.client, Crashed(job.name, task.spec.task, worker_exit)))
+            _log.warning("%s has a task that keeps killing workers", _describe(job))
 
     def _on_disconnected(self, peer: bytes) -> None:
         if worker := self.workers.get(peer):
@@ -228,58 +306,63 @@ class Scheduler:
             worker.count_busy_time(self._now)
             if self._now - worker.last_seen > WORKER_TIMEOUT:
                 self._drop_worker(worker, "is silent")
-            elif worker.leases and self._now - worker.began > LOSS_SECONDS:
-                self._reroute_around(worker)
+            else:
+                self._move_blocked_work(worker)
         for host in list(self.hosts.values()):
+            host.last_staffed = self._now if host.workers else host.last_staffed
+            recent = list(host.problems.items())[-_MOST_PROBLEMS:]
+            host.problems = {each: at for each, at in recent if self._now - at < _PROBLEM_SECONDS}
             silent = self._now - host.last_seen
             if silent > WORKER_TIMEOUT and not host.workers:
                 self._drop_host(host, "is silent")
             elif host.label and 1.5 * HEARTBEAT_SECONDS < silent < WORKER_TIMEOUT:
                 self._out.append((host.name.encode(), Probe()))  # the send fails if it was killed
 
-    def _reroute_around(self, worker: Worker) -> None:
-        """Moves other jobs' tasks off a worker that is in a long task, where that wastes little."""
-        worker.in_long_task, waited = True, self._now - worker.began
-        (long, _), *_ = worker.leases.values()
-        others = [
-            job
-            for job in worker.next_turn
-            if job is not long.job
-            and waited > _TASKS_WORTH_WAITING * job.cost
-            and not all(other.in_long_task for other in job.assigned)
-        ]
-        # A stream (one sequential read of a shard) starts over if moved, so it waits longer.
-        stuck = waited > WORKER_TIMEOUT
-        for lease, (task, since) in list(worker.leases.items()):
-            if task.worker and task.job in others and (stuck or task.spec.stream is None):
+    def _move_blocked_work(self, worker: Worker) -> None:
+        """Moves leases and streams that were placed before the worker's task proved to be long."""
+        now = self._now
+        for lease, (task, since) in list(worker.leases.items())[1:]:
+            # A stream (one sequential read of a shard) starts over if moved, so it waits longer.
+            worth = borrowing.BLOCKED_SECONDS if task.spec.stream is None else WORKER_TIMEOUT
+            if task.worker and worker.blocks(task.job, now, worth):
                 # The worker will still run this lease, so a placeholder keeps its slot taken.
                 worker.leases[lease] = BrokerTask(task.job, task.spec), since
                 self._enqueue(task)
-        for job in others if stuck else ():
-            job.take_streams_from(worker)
-            self._jobs_to_serve[job] = None
+        for job in worker.next_turn:
+            if (
+                job.affinity
+                and worker.blocks(job, now, WORKER_TIMEOUT)
+                and not all(other.blocks(job, now, LOSS_SECONDS) for other in job.assigned)
+            ):
+                job.take_streams_from(worker)
 
     def _watch_jobs(self) -> None:
         for job in self.jobs.values():
+            borrowing.give_back(job, self._assignments, self._now)
+            self._jobs_to_serve[job] = None  # time alone can block its workers, or end its pause
             if self._now - max(job.last_seen, job.last_probed) > PROBE_SECONDS:
                 job.last_probed = self._now
                 self._out.append((job.client, Probe()))
 
     def _host(self, name: str) -> Host:
-        return self.hosts.get(name) or self.hosts.setdefault(name, Host(name, self._now))
+        return self.hosts.get(name) or self.hosts.setdefault(name, Host(name, self._now, self._now))
 
     def _add_worker(self, name: bytes, ready: Ready) -> Worker:
         host = self._host(ready.host)
-        worker = Worker(name, host, ready.endpoint, self._now)
+        worker = Worker(name, host, ready.endpoint, self._now, ready.spare)
         self.workers[name] = host.workers[name] = worker
-        if not host.draining:
+        if ready.spare:
+            worker.began, host.spare_wanted_at = self._now, float("-inf")
+        elif not host.draining:
             self._assignments.add_worker(worker)
+        self._jobs_to_serve |= {job: None for job in self.jobs.values() if job.queue}
         return worker
 
-    def _drop_worker(self, worker: Worker, why: str) -> None:
+    def _drop_worker(self, worker: Worker, why: str | None) -> None:
+        """`why` is None if the broker has had it stopped."""
         del self.workers[worker.name], worker.host.workers[worker.name]
         self._assignments.remove_worker(worker)
-        if not worker.host.draining:
+        if why and not worker.host.draining:
             self.lost += 1
             _log.info("a worker of %s %s", printable(worker.host.label or worker.host.name), why)
         # Results that it reported as sent may have been lost in its outgoing queue, so they run
@@ -298,6 +381,10 @@ class Scheduler:
 
     def _drop_job(self, job: BrokerJob, why: str) -> None:
         del self.jobs[job.name]
+        # At once, since the loader's next job often has the same large spec.
+        for worker in job.assigned:
+            if job.name in worker.job_specs:
+                self._out.append((worker.name, Forget([job.name])))
         self._assignments.remove_job(job)
         job.tasks.clear()
         job.queue.clear()
@@ -311,7 +398,7 @@ class Scheduler:
     def _enqueue(self, task: BrokerTask) -> None:
         job, number, again = task.job, task.spec.task, task.worker is not None
         task.worker = task.sent_at = None
-        if job.tasks.get(number) is task and not task.given_up:
+        if task.wanted and not task.given_up:
             insort(job.queue, number)
             self._jobs_to_serve[job] = None
             self.repeated += again
@@ -325,6 +412,12 @@ class Scheduler:
 
         This is fair: if another job had a task for a free slot, it would already have taken it.
         """
+        for place, number in enumerate(job.queue):
+            if place and not job.tasks[number].spec.avoid:
+                continue  # the first task's worker will do
+            task, hosts = job.tasks[number], self.hosts.values()
+            if host := borrowing.provide(task, hosts, self._assignments, self._now):
+                self._send_echo(host)
         for load in range(MAX_LEASES):
             for worker in job.assigned:
                 if not job.queue:
@@ -342,7 +435,7 @@ class Scheduler:
                 return
 
     def _lease(self, job: BrokerJob, worker: Worker) -> bool:
-        if not worker.has_room_for(job) or (task := job.next_for(worker)) is None:
+        if not (worker.has_room_for(job, self._now) and (task := job.next_for(worker, self._now))):
             return False
         worker.count_busy_time(self._now)
         if not worker.leases:
@@ -357,16 +450,6 @@ class Scheduler:
         lease = Lease(self._number, job.client, job.name, spec.task, spec.body, job_spec, spec.into)
         self._out.append((worker.name, lease))
         return True
-
-
-def _should_give_up(exits: Sequence[WorkerExit]) -> bool:
-    last, kills = exits[-1], [each for each in exits if each.code in _KILL_CODES]
-    alike = sum((kill.shard, kill.record) == (last.shard, last.record) for kill in kills)
-    return (
-        len(exits) - len(kills) >= _CRASHES
-        or (last.record >= 0 and alike >= _KILLS_AT_ONE_RECORD)
-        or len(kills) >= _KILLS
-    )
 
 
 def _describe(job: BrokerJob) -> str:

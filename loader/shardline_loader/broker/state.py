@@ -8,14 +8,15 @@ the worker that has the file open, which is called stream affinity.
 from collections import Counter
 from dataclasses import dataclass, field
 
-from ..protocol import ClientStats, TaskSpec, WorkerExit
+from ..protocol import ClientStats, JobSpecPieces, LongTask, Problem, TaskSpec, WorkerExit
+from .crashes import Hold
 
 MAX_LEASES = 2  # per worker: the second hides the round trip to the broker
 LOSS_SECONDS = 1.0  # how long a message may be in transit before it counts as lost
 
 _STREAMS_REMEMBERED = 1024
 _RATE_SECONDS = 3.0
-_LONG_SECONDS = 0.04  # next to a task this long, a round trip to the broker costs little
+_ROUND_TRIP_SECONDS = 0.04  # next to a task this long, a round trip to the broker costs little
 _MUCH_LONGER = 4
 
 
@@ -48,7 +49,21 @@ class BrokerTask:
     sent_at: float | None = None
     loss_seconds: float = LOSS_SECONDS
     exits: tuple[WorkerExit, ...] = ()  # of the workers that died while running it
+    crashed_on: "Host | None" = None
     given_up: bool = False
+
+    @property
+    def wanted(self) -> bool:
+        return self.job.tasks.get(self.spec.task) is self
+
+    def accepts(self, host: "Host") -> bool:
+        """Whether it may run there. After a crash, which may be the host's fault, another tries."""
+        avoid = self.spec.avoid
+        if host is self.crashed_on and any(
+            other.host is not host and other.host.name not in avoid for other in self.job.assigned
+        ):
+            return False
+        return host.name not in avoid
 
     def overdue(self, waited: float) -> bool:
         """Whether a message counts as lost after `waited` seconds.
@@ -67,7 +82,7 @@ class BrokerJob:
 
     name: str
     client: bytes
-    job_spec: bytes
+    job_spec: JobSpecPieces
     max_workers: int
     last_seen: float
     last_probed: float = 0.0
@@ -79,29 +94,42 @@ class BrokerJob:
     tasks: dict[int, BrokerTask] = field(default_factory=dict)
     queue: list[int] = field(default_factory=list)  # the numbers of the queued tasks, sorted
     assigned: list["Worker"] = field(default_factory=list)
+    # Those of `assigned` that are beyond the job's usual workers, and when it last needed each.
+    borrowed: dict["Worker", float] = field(default_factory=dict)
+    unfit: dict[str, Problem] = field(default_factory=dict)  # by host name
+    hold: Hold | None = None
     # The worker that reads each stream, least recently used first.
     affinity: dict[int, "Worker"] = field(default_factory=dict)
 
-    def next_for(self, worker: "Worker") -> BrokerTask | None:
-        """Returns the earliest queued task that stream affinity lets this assigned worker run."""
+    def running(self) -> int:
+        """How many of its tasks are leased."""
+        return sum(bool(task.worker) and task.sent_at is None for task in self.tasks.values())
+
+    def next_for(self, worker: "Worker", now: float) -> BrokerTask | None:
+        """Returns the earliest queued task that this assigned worker may run."""
+        if self.hold and not self.hold.allows(self.running(), now):
+            return None
         for number in self.queue:
-            stream = (task := self.tasks[number]).spec.stream
-            if (
-                stream is None
-                or (self.affinity.get(stream) or self._place_stream(stream)) is worker
-            ):
-                if stream is not None:
-                    self.affinity[stream] = self.affinity.pop(stream)
+            if not (task := self.tasks[number]).accepts(worker.host):
+                continue
+            if (stream := task.spec.stream) is None:
+                return task
+            owner = self.affinity.get(stream)
+            if owner is None or not task.accepts(owner.host):
+                owner = self._place_stream(stream, task, now)
+            if owner is worker:
+                self.affinity[stream] = self.affinity.pop(stream)
                 return task
         return None
 
-    def _place_stream(self, stream: int) -> "Worker":
+    def _place_stream(self, stream: int, task: BrokerTask, now: float) -> "Worker":
         if len(self.affinity) >= _STREAMS_REMEMBERED:
             del self.affinity[next(iter(self.affinity))]
         # Count all of a worker's streams: one that is between two tasks is still open.
         busy = Counter(self.affinity.values())
         self.affinity[stream] = min(
-            self.assigned, key=lambda w: (w.in_long_task, busy[w], len(w.leases))
+            (worker for worker in self.assigned if task.accepts(worker.host)),
+            key=lambda w: (w.blocks(self, now, LOSS_SECONDS), busy[w], len(w.leases)),
         )
         return self.affinity[stream]
 
@@ -136,11 +164,18 @@ class Host:
 
     name: str
     last_seen: float
+    last_staffed: float  # when it joined, or last had a worker
     label: str = ""
     draining: bool = False
     workers: dict[bytes, "Worker"] = field(default_factory=dict)
     finished: RateCounter = field(default_factory=RateCounter)
     busy: RateCounter = field(default_factory=RateCounter)  # seconds
+    long_tasks: dict[int, LongTask] = field(default_factory=dict)  # by lease
+    problems: dict[Problem, float] = field(default_factory=dict)  # when each was last reported
+    spare_wanted_at: float = float("-inf")
+
+    def spares(self) -> list["Worker"]:
+        return [worker for worker in self.workers.values() if worker.spare]
 
 
 @dataclass(eq=False, slots=True)
@@ -151,10 +186,9 @@ class Worker:
     host: Host
     endpoint: str
     last_seen: float
+    spare: bool = False  # it serves only the jobs that borrow it
     began: float = float("-inf")  # when its current lease, or its idle time, started
     counted_until: float = 0.0  # its host's `busy` includes this worker up to this time
-    in_long_task: bool = False
-    max_leases: int = MAX_LEASES
     job_specs: set[str] = field(default_factory=set)
     # By lease number, oldest first: the task, and when it was leased.
     leases: dict[int, tuple[BrokerTask, float]] = field(default_factory=dict)
@@ -163,25 +197,32 @@ class Worker:
     virtual_time: float = 0.0
     next_turn: dict[BrokerJob, float] = field(default_factory=dict)
 
-    def has_room_for(self, job: BrokerJob) -> bool:
-        """Whether a lease of `job` fits. It must not wait behind another job's long task."""
-        if len(self.leases) >= self.max_leases:
-            return False
-        return not self.in_long_task or all(task.job is job for task, _ in self.leases.values())
+    def blocks(self, job: BrokerJob, now: float, worth: float) -> bool:
+        """The rule for long tasks: whether `job` should do without this worker for now.
+
+        That is so while it runs another loader's task that has taken, or is likely to take, much
+        longer than the job's own, and longer than the seconds that avoiding it is `worth`. A client
+        consumes results in order, so one task that waited here would stall its job on every worker.
+        """
+        for task, _ in self.leases.values():
+            seconds = max(task.job.cost, now - self.began)
+            return task.job.client != job.client and seconds > max(worth, _MUCH_LONGER * job.cost)
+        return False
+
+    def has_room_for(self, job: BrokerJob, now: float) -> bool:
+        """Whether a lease of `job` fits. In a blocked job's turn, the second slot stays empty."""
+        if not 0 < len(self.leases) < MAX_LEASES:
+            return not self.leases
+        own = self.next_turn[job]
+        return not any(
+            turn <= own and other.tasks and self.blocks(other, now, _ROUND_TRIP_SECONDS)
+            for other, turn in self.next_turn.items()
+        )
 
     def charge(self, job: BrokerJob) -> None:
-        """Accounts for a new lease: delays the job's next turn, and sets `max_leases`.
-
-        No second lease is queued behind a task that is much longer than another job's tasks. A
-        client consumes results in order, so one task stuck there would stall its job on every
-        worker.
-        """
+        """Accounts for a new lease, by delaying the job's next turn."""
         self.virtual_time = max(self.virtual_time, self.next_turn[job])
         self.next_turn[job] = self.virtual_time + job.cost
-        long = job.cost > _LONG_SECONDS and any(
-            other.tasks and job.cost > _MUCH_LONGER * other.cost for other in self.next_turn
-        )
-        self.max_leases = 1 if long else MAX_LEASES
 
     def count_busy_time(self, now: float) -> None:
         self.host.busy.total += now - self.counted_until if self.leases else 0.0

@@ -40,6 +40,7 @@ from .columns import (
     unpadded,
 )
 from .encode import Allocate, Packed, pack, private_bytes
+from .garbled import decodes_result, garbled
 from .gather import Unpacker, lengths_of, repack, row_sizes, stored_bytes, unpack, unpack_spans
 from .layout import SPAN_BYTES, ColumnLayout, Layout, declaration, difference
 from .ragged import Ragged, Side, item_mask, left_or_right
@@ -74,9 +75,11 @@ __all__ = [
     "contiguous_rows",
     "declaration",
     "decode_batches",
+    "decodes_result",
     "difference",
     "encode_batches",
     "flat_copy",
+    "garbled",
     "item_mask",
     "left_or_right",
     "lengths_of",

@@ -17,6 +17,7 @@ from . import object_codec
 from .arrays import Array, objects
 from .columns import Scaled
 from .encode import Allocate
+from .garbled import decodes_result
 from .layout import Dtype, Size
 from .ragged import Ragged
 
@@ -93,6 +94,7 @@ class Batches:
                 batches.columns[name] = "array", [copied(column)]
         return batches
 
+    @decodes_result
     def split(self, copy: bool = False) -> list[dict[str, Any]]:
         """A dict for each batch. Unless `copy` is set, its arrays are views of the series."""
         # Filling the dicts a column at a time takes half as long as a dict() for each.
@@ -133,11 +135,11 @@ def _as_bytes(flat: Array, empty: Allocate) -> Array:
     return flat_copy(np.frombuffer(object_codec.encode(flat.tolist()), np.uint8), empty)
 
 
+@decodes_result
 def decode_batches(headers: Sequence[BatchesHeader], arrays: Sequence[Array]) -> list[Batches]:
     """Undo `encode_batches`. Large series are views of `arrays`.
 
-    Arrays that don't fit the headers raise ValueError, here or in `split`. Corrupt objects may also
-    raise DecodeError, TypeError or RecursionError.
+    Arrays that don't fit the headers raise ServiceError, here or in `split`.
     """
     small, left = sum(map(len, arrays)) // _SMALL, list(reversed(arrays))
 

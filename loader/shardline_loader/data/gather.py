@@ -1,8 +1,7 @@
 """Copies referenced rows out of their chunks: into the columns of batches, or into a new chunk.
 
 Each function takes rows of one layout, without holes. Chunks that don't fit their layout raise
-ValueError. A corrupt variable part of objects may also raise DecodeError, TypeError or
-RecursionError.
+ServiceError.
 """
 
 import math
@@ -18,6 +17,7 @@ from .arrays import Array, Ints, objects, offsets_of, pad_into
 from .batches import Batches, Kind, Series, Shapes, shapes_of
 from .columns import Numbered, Spans
 from .encode import Allocate, Packed, private_bytes
+from .garbled import decodes_result
 from .layout import SPAN_BYTES, ColumnLayout, fixed_offsets
 from .ragged import Ragged
 from .refs import Refs
@@ -82,6 +82,7 @@ class Unpacker:
     What all the batches need is worked out once, so that unpacking a few at a time is cheap.
     """
 
+    @decodes_result
     def __init__(
         self, refs: Refs, sizes: Sequence[int], widen: bool = True, leave_out: Container[str] = ()
     ) -> None:
@@ -116,6 +117,7 @@ class Unpacker:
                 ]
                 self._copied.append((form.name, "scaled", parts))
 
+    @decodes_result
     def batches(self, first: int, stop: int, empty: Allocate = private_bytes) -> Batches:
         """The batches with these numbers."""
         part = slice(self._bounds[first], self._bounds[stop])
@@ -274,6 +276,7 @@ class _ShapedColumn:
             yield data[start:stop].view(self.form.dtype).reshape(shape)
 
 
+@decodes_result
 def unpack_spans(refs: Refs, name: str) -> Spans:
     """Unpack a column of bytes objects without making an object for each."""
     rows = _Rows(refs)
@@ -284,6 +287,7 @@ def unpack_spans(refs: Refs, name: str) -> Spans:
     return Spans(data, stops - object_codec.contents_sizes(sizes), stops)
 
 
+@decodes_result
 def row_sizes(refs: Refs) -> Ints:
     """The bytes that each row takes in its chunk."""
     rows = _Rows(refs)
@@ -291,6 +295,7 @@ def row_sizes(refs: Refs) -> Ints:
     return sum(variable, np.full(rows.count, rows.offsets[-1]))
 
 
+@decodes_result
 def stored_bytes(refs: Refs) -> int:
     """The bytes that consecutive rows of one chunk take there. Shared bytes count once."""
     rows = _Rows(refs)
@@ -301,6 +306,7 @@ def stored_bytes(refs: Refs) -> int:
     return size
 
 
+@decodes_result
 def repack(refs: Refs) -> Packed:
     """A new chunk of only these rows."""
     rows = _Rows(refs)
@@ -318,6 +324,7 @@ def repack(refs: Refs) -> Packed:
     return Packed(rows.layout, rows.names, rows.count, data)
 
 
+@decodes_result
 def lengths_of(refs: Refs, name: str) -> Array | None:
     """Each row's length in this column: its items, its bytes, or its one number. Otherwise None."""
     rows = _Rows(refs)

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, Self, TypeAlias
 
 import msgspec
 import zmq
+from msgspec.structs import replace
 
 from ..errors import ServiceError, printable
 from ..protocol import messages
@@ -28,6 +29,7 @@ _SEND_BUFFER_BYTES = 4 * 2**20
 _UNSENT_MESSAGES = 256
 _LINGER_MILLISECONDS = 200
 _DOMAIN = "shardline"
+_WITH_JOB_SPEC = messages.TaskRequest, messages.Lease
 
 # Plain ints: combining pyzmq's enums costs more than sending a small frame.
 _MORE, _DONT_WAIT = int(zmq.SNDMORE), int(zmq.DONTWAIT)
@@ -208,6 +210,8 @@ def send_to(
 
 def _send(socket: Socket, message: messages.Message, frames: Sequence[Any]) -> None:
     """Large frames are not copied: the caller must leave them unchanged."""
+    if isinstance(message, _WITH_JOB_SPEC) and (pieces := message.job_spec):
+        message, frames = replace(message, job_spec=[]), pieces
     header = messages.encode(message)
     if not frames and len(header) < PIECE_BYTES:
         socket.send(header, _DONT_WAIT)
@@ -243,6 +247,11 @@ def receive(socket: Socket, *, listening: bool = False) -> Received | None:
         except zmq.Again:
             return None
         try:
-            return Received(sender, messages.decode(bytes(frames[0])), frames[1:])
+            message = messages.decode(bytes(frames[0]))
         except msgspec.DecodeError as error:
             _log.warning("dropped a malformed message: %s", printable(str(error)[:200]))
+            continue
+        if isinstance(message, _WITH_JOB_SPEC) and message.job_spec == []:
+            job_spec = [memoryview(frame) for frame in frames[1:]]
+            return Received(sender, replace(message, job_spec=job_spec), [])
+        return Received(sender, message, frames[1:])

@@ -10,8 +10,10 @@ from .messages import (
     Echo,
     Forget,
     Heartbeat,
+    JobSpecPieces,
     Lease,
     Leave,
+    LongTask,
     Message,
     OtherProtocol,
     Probe,
@@ -26,9 +28,10 @@ from .messages import (
     TaskSpec,
     WorkerExit,
 )
-from .reports import BrokerReport, ClientStats, HostReport, JobReport
+from .reports import STUCK_SECONDS, BrokerReport, ClientStats, HostReport, JobReport, Problem
 
 __all__ = [
+    "STUCK_SECONDS",
     "BrokerReport",
     "ClientStats",
     "Crashed",
@@ -37,11 +40,14 @@ __all__ = [
     "Heartbeat",
     "HostReport",
     "JobReport",
+    "JobSpecPieces",
     "Lease",
     "Leave",
+    "LongTask",
     "Message",
     "OtherProtocol",
     "Probe",
+    "Problem",
     "Ready",
     "Relay",
     "Reply",

@@ -12,9 +12,12 @@ from typing import Annotated, TypeAlias
 
 from msgspec import DecodeError, Meta, Struct, msgpack
 
-from .reports import BrokerReport, ClientStats, HostReport, JobReport
+from .reports import BrokerReport, ClientStats, HostReport, JobReport, Problem
 
-PROTOCOL = 3
+PROTOCOL = 4
+
+# A job spec in pieces. They travel as frames, so that the broker passes them on without a copy.
+JobSpecPieces: TypeAlias = list[memoryview]
 
 
 class _Message(Struct, frozen=True, tag=True, array_like=True):
@@ -37,6 +40,7 @@ class TaskSpec(Struct, frozen=True, array_like=True):
     body: bytes
     stream: int | None  # tasks that continue one sequential read share a stream, and a worker
     into: SharedBlock | None = None  # where the worker may write the result
+    avoid: list[str] = []  # hosts that must not run it; a longer list replaces the task
 
 
 class TaskRequest(_Message, frozen=True):
@@ -52,23 +56,37 @@ class TaskRequest(_Message, frozen=True):
         as_of: The `time` of the last Status that the client read. The broker judges lost results
             against this time, since a busy broker may handle this message late.
         stats: The loader's statistics, for `shardline status`.
+        unfit: By name, the hosts that failed at tasks which another host then ran.
     """
 
     job: str
     tasks: list[int]
     specs: list[TaskSpec]
-    job_spec: bytes | None
+    job_spec: JobSpecPieces | None
     assignment_version: int
     waiting: bool
     max_workers: Annotated[int, Meta(ge=0)]
     as_of: float
     stats: ClientStats | None = None
+    unfit: dict[str, Problem] = {}
 
 
 class Leave(_Message, frozen=True):
     """Client to broker: the job is over."""
 
     job: str
+
+
+class LongTask(Struct, frozen=True, array_like=True):
+    """A lease that a worker has been running for a while, and its record. -1 means unknown."""
+
+    worker: bytes
+    seconds: float
+    seconds_at_record: float
+    lease: int
+    shard: int = -1
+    record: int = -1
+    offset: int = -1
 
 
 class Status(_Message, frozen=True):
@@ -84,6 +102,8 @@ class Status(_Message, frozen=True):
     workers: int  # how many are assigned to the job
     endpoints: list[str]  # the workers that the client should connect to for results
     time: float
+    unserved: list[int] = []  # the tasks that avoid every host
+    long_tasks: dict[int, LongTask] = {}  # by task
 
 
 class WorkerExit(Struct, frozen=True, array_like=True):
@@ -98,6 +118,7 @@ class WorkerExit(Struct, frozen=True, array_like=True):
     shard: int = -1
     record: int = -1
     offset: int = -1
+    stopped: bool = False  # by its supervisor, as an Echo asked
 
 
 class Crashed(_Message, frozen=True):
@@ -116,7 +137,7 @@ class Lease(_Message, frozen=True):
     job: str
     task: int
     body: bytes
-    job_spec: bytes | None
+    job_spec: JobSpecPieces | None
     into: SharedBlock | None = None
 
 
@@ -127,6 +148,7 @@ class Ready(_Message, frozen=True):
     endpoint: str  # where clients connect; empty if all results are relayed by the broker
     jobs: list[str]  # the jobs whose specs the worker has
     finished: int | None  # the lease that just ended
+    spare: bool = False  # it was started for jobs whose own workers are in long tasks
 
 
 class Forget(_Message, frozen=True):
@@ -145,6 +167,7 @@ class Reply(_Message, frozen=True):
     job: str
     task: int
     stored: list[tuple[int, int] | None] | None = None
+    host: str = ""  # empty in a local service, which has no other host to try
 
 
 class Relay(_Message, frozen=True):
@@ -162,6 +185,7 @@ class Heartbeat(_Message, frozen=True):
     exits: list[WorkerExit]
     label: str = ""
     draining: bool = False  # the host is shutting down, so its workers get no more leases
+    long_tasks: list[LongTask] = []
 
 
 class Probe(_Message, frozen=True):
@@ -171,10 +195,15 @@ class Probe(_Message, frozen=True):
 class Echo(_Message, frozen=True):
     """The broker's answer to a Probe or a Heartbeat.
 
-    `drained` tells a draining supervisor that its workers have finished and may be stopped.
+    Attributes:
+        drained: A draining supervisor's workers have finished, and may be stopped.
+        spares: How many spare workers the supervisor should be running.
+        stop: Workers to kill, each only if it is still at this lease (-1 for none).
     """
 
     drained: bool = False
+    spares: int = 0
+    stop: dict[bytes, int] = {}
 
 
 class ReportRequest(_Message, frozen=True):

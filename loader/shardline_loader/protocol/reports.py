@@ -4,7 +4,18 @@ Rates are per second, averaged over the last few seconds. Text fields come from 
 and must be escaped wherever they are shown.
 """
 
+from typing import Literal
+
 from msgspec import Struct, field
+
+STUCK_SECONDS = 60.0  # a worker that has been at one record for this long is reported as stuck
+
+
+class Problem(Struct, frozen=True):
+    """Why a host could not run a task."""
+
+    cause: Literal["files", "software"]
+    message: str
 
 
 class ClientStats(Struct, frozen=True):
@@ -32,6 +43,7 @@ class JobReport(Struct, frozen=True):
     tasks: int  # finished
     tasks_per_second: float
     silent_seconds: float
+    held_back: bool = False  # its tasks have crashed workers
 
 
 class HostReport(Struct, frozen=True):
@@ -44,6 +56,10 @@ class HostReport(Struct, frozen=True):
     busy_workers: float  # a recent mean, like the rates
     tasks: int
     tasks_per_second: float
+    spare_workers: int = 0  # not counted in `workers`
+    stuck_workers: int = 0
+    longest_task_seconds: float = 0.0  # of the tasks that are running, if over a second
+    problems: list[Problem] = []  # with recent tasks that other hosts could run
 
 
 class BrokerReport(Struct, frozen=True):
@@ -58,3 +74,4 @@ class BrokerReport(Struct, frozen=True):
     workers_lost: int  # excludes workers that shut down cleanly
     relayed_bytes: int
     relayed_bytes_per_second: float
+    workers_replaced: int = 0  # for staying in a task that nobody needed

@@ -12,6 +12,7 @@ import numpy as np
 from shardline_loader.errors import TransformError
 
 from ..chunk import Records
+from ..host_problems import HOST_ERRORS
 from . import global_rngs
 from .views import Row, Views
 
@@ -193,6 +194,8 @@ def fail_records(
     message = describe_failure(label, error, what, remedy)
     for origin in origins:
         records.fail(origin, TransformError, message)
+        if isinstance(error, HOST_ERRORS):
+            records.faults[origin].__context__ = error.with_traceback(None)
 
 
 def describe_failure(label: str, error: Exception, what: str, remedy: str) -> str:

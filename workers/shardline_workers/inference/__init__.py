@@ -10,12 +10,11 @@
 
 from . import saved_features, spec_json
 from .audio_formats import check_mixed_rates, lacks_audio_format, with_audio_formats
-from .infer_features import UndecodableImages, infer_to_load
+from .infer_features import infer_to_load
 from .spelling import check_spelling
 from .summary import inspect
 
 __all__ = [
-    "UndecodableImages",
     "check_mixed_rates",
     "check_spelling",
     "infer_to_load",

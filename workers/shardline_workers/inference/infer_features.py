@@ -10,7 +10,7 @@ from shardline_loader.errors import Error, SchemaError, printable
 from shardline_loader.native import _core
 from shardline_loader.shards import Manifest
 
-from ..extras import require
+from ..extras import MissingExtra, require
 from ..features import (
     FeatureSpec,
     Fixed,
@@ -33,10 +33,6 @@ Holds: TypeAlias = Literal["Example", "SequenceExample", "other"]
 
 _EXAMINED_VALUES = 4096  # how many values to examine, over all keys of images and tensors
 _MIN_EXAMINED_VALUES = 4  # for each key
-
-
-class UndecodableImages(Error):
-    """Inference has found images, and the `image` extra is not installed."""
 
 
 @dataclass
@@ -80,9 +76,10 @@ def infer_to_load(source: Source, manifest: Manifest) -> Inference:
         remedy = f"Leave it out with features={{{rest}}}, or use" if rest else "Use"
         raise SchemaError(f"{path}: {' '.join(found.conflicts)} {remedy} Dataset.from_records.")
     if found.undecodable:
-        raise UndecodableImages(
+        raise MissingExtra(
             f"{path}: feature {found.undecodable[0]!r} holds images, and {_missing_extra_error()}\n"
-            f"Or read them as bytes, with features={{{rest}}}."
+            f"Or read them as bytes, with features={{{rest}}}.",
+            "image",
         )
     return replace(found, features=with_audio_formats(found.features, manifest))
 

@@ -4,6 +4,7 @@ import io
 import linecache
 import marshal
 import os
+import pickle
 import pkgutil
 import sys
 from types import CodeType, FunctionType
@@ -12,6 +13,8 @@ from typing import Any
 import cloudpickle
 
 from ..functions import globals_by_name
+
+_PIECE_BYTES = 4 * 2**20
 
 _definitions: dict[int, str] = {}  # "module:name" of each public class or function, by its id
 
@@ -29,7 +32,7 @@ def publish(module: str) -> None:
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, file: io.BytesIO) -> None:
+    def __init__(self, file: "io.BytesIO | _PieceWriter") -> None:
         super().__init__(file)
         # Pickle the global generators by name. Otherwise a function that uses
         # `from random import randint` would get a copy of one, which is never seeded.
@@ -49,6 +52,40 @@ def dumps(value: object) -> bytes:
     """Pickle with cloudpickle, keeping the file names and source lines of functions."""
     _Pickler(file := io.BytesIO()).dump(value)
     return file.getvalue()
+
+
+def dump_pieces(value: object) -> list[memoryview]:
+    """Like `dumps`, in pieces. A large table in `value` is copied once, and never joined again."""
+    _Pickler(file := _PieceWriter()).dump(value)
+    return file.pieces
+
+
+def load_pieces(pieces: list[memoryview]) -> Any:
+    return pickle.load(io.BufferedReader(_PieceReader(pieces)))
+
+
+class _PieceWriter:
+    def __init__(self) -> None:
+        self.pieces: list[memoryview] = []
+
+    def write(self, data: bytes | pickle.PickleBuffer) -> None:
+        flat = pickle.PickleBuffer(data).raw()
+        starts = range(0, len(flat), _PIECE_BYTES)
+        self.pieces += (memoryview(bytes(flat[at : at + _PIECE_BYTES])) for at in starts)
+
+
+class _PieceReader(io.RawIOBase):
+    def __init__(self, pieces: list[memoryview]) -> None:
+        self._pieces, self._piece = filter(None, pieces), memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        piece = self._piece or next(self._pieces, self._piece)
+        count = min(len(buffer), len(piece))
+        buffer[:count], self._piece = piece[:count], piece[count:]
+        return count
 
 
 def _lines_of(code: CodeType) -> dict[int, str]:

@@ -25,6 +25,8 @@ class WorkerConfig(Struct, frozen=True):
     listen: str  # the endpoint to bind; empty if the broker relays all results
     advertise: str  # the host that clients connect to, on TCP
     has_data_root: bool  # relative shard paths start from the worker's working folder
+    spare: bool
+    data_cache: tuple[bytes, int] | None  # a folder and its size, used in place of any job's own
 
 
 class Endpoints(ABC):
@@ -36,6 +38,7 @@ class Endpoints(ABC):
     root: str | None = None  # the data root, which becomes the workers' working folder
     folder: str | None = None  # for temporary files
     memory_fd: int | None = None  # of the memory that local workers share with the trainer
+    data_cache: tuple[bytes, int] | None = None  # as in WorkerConfig
 
     @abstractmethod
     def listen(self, slot: int, name: str) -> str:
@@ -82,7 +85,9 @@ class RemoteEndpoints(Endpoints):
         root: str,
         advertised: AdvertisedAddress | None,
         workers: int,
+        data_cache: tuple[bytes, int] | None = None,
     ) -> None:
+        self.data_cache = data_cache
         self.broker, self.key, self.root = str(broker), key, root
         self._first: Address | None = None
         if advertised is not None:

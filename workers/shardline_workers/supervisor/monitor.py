@@ -1,50 +1,36 @@
 """The supervisor's main loop, which keeps one machine's workers running.
 
 The supervisor sends the heartbeats to the broker, so a worker in a slow transform is not marked
-dead. In a local service it also keeps the broker running, and removes the sockets' folder when its
-own parent ends.
+dead. The broker's answers say which workers to replace, and how many spares to run. In a local
+service the supervisor also keeps the broker running, and removes the sockets' folder when its own
+parent ends.
 """
 
 import logging
-import mmap
 import os
 import secrets
-import select
 import shutil
 import signal
-import tempfile
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
-from typing import IO
+from collections.abc import Callable
 
-from msgspec import msgpack
+import zmq
 
 from shardline_loader import children
 from shardline_loader.broker import HEARTBEAT_SECONDS, WORKER_TIMEOUT
 from shardline_loader.children import Child
-from shardline_loader.native import _core
 from shardline_loader.net import other_protocol, transport
 from shardline_loader.process import Parent, ending_signals, label
-from shardline_loader.protocol import Echo, Heartbeat, OtherProtocol, WorkerExit
+from shardline_loader.protocol import Echo, Heartbeat, LongTask, OtherProtocol, WorkerExit
 
-from .. import crash_marker
-from .endpoints import Endpoints, LocalEndpoints, WorkerConfig
+from .endpoints import Endpoints, LocalEndpoints
+from .worker_process import WorkerProcess, start
 
 _TICK = 0.1
+_TICK_MILLISECONDS = int(1000 * _TICK)
 _RESTART_SECONDS = 0.25  # between two starts in one slot, so that a broken install does not spin
-_STOP_SECONDS = 1.0
 
 _log = logging.getLogger("shardline")
-
-
-@dataclass
-class _Worker:
-    child: Child
-    name: str
-    marker: crash_marker.CrashMarker
-    reported: bool = False
 
 
 class Supervisor:
@@ -54,14 +40,15 @@ class Supervisor:
         self._endpoints = endpoints
         self._host, self._label = secrets.token_hex(6), label(os.getpid())
         self._broker: Child | None = None
-        self._workers: list[_Worker] = []
+        self._workers: list[WorkerProcess] = []
         self._started = 0
         self._last_echo = time.monotonic()
         self._drained = False
         # Other threads may read these.
         self.connected = False
         self.draining = False
-        self.running = 0
+        self.running = self.spares = 0  # the first leaves out spares
+        self.long_tasks: list[LongTask] = []
 
     def serve(
         self, workers: int, keep_running: Callable[[], bool], drain_seconds: float = 0
@@ -97,9 +84,13 @@ class Supervisor:
         keep_running: Callable[[], bool],
         drain_seconds: float,
     ) -> None:
-        sent_at, end = 0.0, float("inf")
+        sent_at, end, poller = 0.0, float("inf"), zmq.Poller()
+        poller.register(signals, zmq.POLLIN)
+        poller.register(connection.socket, zmq.POLLIN)
         while keep_running() and time.monotonic() < end and not self._drained:
-            caught = os.read(signals, 256) if select.select([signals], [], [], _TICK)[0] else b""
+            caught = (
+                os.read(signals, 256) if signals in dict(poller.poll(_TICK_MILLISECONDS)) else b""
+            )
             if set(caught) - {signal.SIGCHLD}:
                 if self.draining or signal.SIGHUP in caught or not drain_seconds:
                     return
@@ -120,6 +111,7 @@ class Supervisor:
                 if not self.connected:
                     _log.info("connected to the broker at %s", self._endpoints.broker)
                 self.connected = True
+                self._follow(received.message)
         if time.monotonic() - self._last_echo > WORKER_TIMEOUT:
             if self.connected:
                 _log.info(
@@ -129,82 +121,56 @@ class Supervisor:
                 )
             self.connected, self._drained = False, self.draining
 
+    def _follow(self, echo: Echo) -> None:
+        for worker in self._workers:
+            lease, pid = echo.stop.get(worker.name.encode()), worker.child.process.pid
+            if lease is not None and worker.stop_at(lease) and lease >= 0:
+                _log.info("replacing worker process %d: nobody needs the task that it is in", pid)
+        spares = [each for each in self._workers if each.slot is None and not each.stopped]
+        if sum(spare.child.running() for spare in spares) < echo.spares and not self.draining:
+            _log.info("starting a spare worker, since the others are in long tasks")
+            self._workers.append(self._start_worker(None))
+
     def _heartbeat(self) -> Heartbeat:
         """Builds the next heartbeat, and cleans up after the workers whose exits it reports."""
-        running = [worker.name.encode() for worker in self._workers if worker.child.running()]
-        self.running = len(running)
+        running = [worker for worker in self._workers if worker.child.running()]
+        self.spares = sum(worker.slot is None for worker in running)
+        self.running = len(running) - self.spares
+        self.long_tasks = [task for worker in self._workers if (task := worker.long_task())]
         exits: list[WorkerExit] = []
         for worker in self._workers:
             if (code := worker.child.process.returncode) is not None and not worker.reported:
                 worker.reported = True
-                exits.append(worker.marker.worker_exit(worker.name.encode(), code))
+                exits.append(worker.worker_exit(code))
                 worker.child.send_signal(signal.SIGKILL)
                 self._endpoints.release(worker.name)
-                pid = worker.child.process.pid
-                _log.info("worker process %d has ended (%s)", pid, children.cause_of(code))
-        return Heartbeat(self._host, running, exits, self._label, self.draining)
+                if not worker.stopped:
+                    pid = worker.child.process.pid
+                    _log.info("worker process %d has ended (%s)", pid, children.cause_of(code))
+        names = [worker.name.encode() for worker in running]
+        return Heartbeat(self._host, names, exits, self._label, self.draining, self.long_tasks)
 
     def _restart(self) -> None:
         if self._broker and _may_restart(self._broker):
             self._broker = self._start_broker()
+        self._workers = [w for w in self._workers if w.slot is not None or not w.reported]
         for slot, worker in enumerate(self._workers):
             if worker.reported and _may_restart(worker.child) and not self.draining:
                 self._workers[slot] = self._start_worker(slot)
 
     def _start_broker(self) -> Child:
-        return _start(
+        return start(
             children.command("shardline_loader.broker", self._endpoints.broker, os.getpid())
         )
 
-    def _start_worker(self, slot: int) -> _Worker:
+    def _start_worker(self, slot: int | None) -> WorkerProcess:
         self._started += 1
-        endpoints, name = self._endpoints, f"{self._host}-{self._started}"
-        with _memory_file(endpoints.folder) as file:
-            os.write(file.fileno(), bytes(crash_marker.SIZE))  # if sparse, a full disk means SIGBUS
-            marker = crash_marker.CrashMarker(mmap.mmap(file.fileno(), crash_marker.SIZE))
-            marker.at_lease(-1)
-            config = WorkerConfig(
-                name=name,
-                host=self._host,
-                parent=os.getpid(),
-                marker_fd=file.fileno(),
-                memory_fd=endpoints.memory_fd,
-                broker=endpoints.broker,
-                key=endpoints.key,
-                listen=endpoints.listen(slot, name),
-                advertise=endpoints.advertise,
-                has_data_root=endpoints.root is not None,
-            )
-            command = children.command("shardline_workers.worker")
-            files = [each for each in (config.marker_fd, config.memory_fd) if each is not None]
-            child = _start(command, msgpack.encode(config), files, endpoints.root)
-        return _Worker(child, name, marker)
-
-
-def _start(
-    command: list[str], stdin: bytes = b"", pass_fds: Sequence[int] = (), cwd: str | None = None
-) -> Child:
-    return Child(
-        command,
-        stop_seconds=_STOP_SECONDS,
-        whole_group=True,  # so that processes started by a transform end with their worker
-        stdin=stdin,
-        env=children.environment(),
-        cwd=cwd,
-        pass_fds=pass_fds,
-    )
+        return WorkerProcess(self._endpoints, self._host, f"{self._host}-{self._started}", slot)
 
 
 def _may_restart(child: Child) -> bool:
     ended = child.process.poll() is not None
     return ended and time.monotonic() - child.started_at > _RESTART_SECONDS
-
-
-def _memory_file(folder: str | None) -> IO[bytes]:
-    """Opens an unnamed file, in memory where possible, so that a full disk stops no worker."""
-    with suppress(OSError):
-        return open(_core.memory_file("crash-marker"), "r+b")
-    return tempfile.TemporaryFile(dir=folder)
 
 
 def _signal_pipe() -> int:

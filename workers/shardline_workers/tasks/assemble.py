@@ -29,6 +29,7 @@ from shardline_loader.data import (
 from shardline_loader.errors import Fault, Refused
 from shardline_loader.tasks import Answer, Assemble, Assembled, BatchSpec
 
+from ..host_problems import problem_of_rows
 from .inputs import opened
 from .job import WorkerJob
 
@@ -57,7 +58,9 @@ def run_assemble(job: WorkerJob, task: Assemble, empty: Allocate) -> Answer:
         )
         seconds[repr(transform)] = perf_counter() - began - seconds["assemble"]
     headers, arrays = encode_batches(results, empty)
-    return Assembled(headers, seconds, Fault.of(error) if error else None), arrays
+    if error:
+        return Assembled(headers, seconds, Fault.of(error), problem_of_rows([error])), arrays
+    return Assembled(headers, seconds), arrays
 
 
 def assemble(

@@ -14,6 +14,7 @@ from shardline_loader.errors import Fault
 from shardline_loader.tasks import ChunkHeader
 
 from ..chunk import Chunk, Records
+from ..host_problems import problem_of_rows
 from ..pipeline import handover
 from .job import WorkerJob
 
@@ -61,5 +62,6 @@ def packed_answer(
         seconds=records.seconds,
         record_keys=records.keys[origins].astype("<u8").tobytes() if with_keys else b"",
         containers=containers,
+        problem=problem_of_rows(records.faults[origin] for origin in bad.tolist()),
     )
     return header, [packed.data] if packed else []

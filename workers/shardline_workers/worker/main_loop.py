@@ -103,7 +103,16 @@ def main() -> None:
         sockets = _Sockets(network, config)
         root = os.getcwdb() if config.has_data_root else None
         memory = None if config.memory_fd is None else Mapping(config.memory_fd)
-        runner = Runner(sockets, config.host, sockets.endpoint, marker, root, memory)
+        runner = Runner(
+            sockets,
+            config.host,
+            sockets.endpoint,
+            marker,
+            root,
+            memory,
+            spare=config.spare,
+            data_cache=config.data_cache,
+        )
         runner.handle(None)
         while owner.alive():
             runner.handle(message := sockets.next_message())

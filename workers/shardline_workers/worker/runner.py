@@ -7,7 +7,6 @@ simulate them.
 
 import logging
 import os
-import pickle
 import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -15,11 +14,13 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any
 
+from msgspec.structs import replace
+
 from shardline_loader import tasks
 from shardline_loader.errors import Fault, ServiceError, printable
 from shardline_loader.memory import Mapping, Output
 from shardline_loader.process import label
-from shardline_loader.protocol import Forget, Lease, Message, Ready, Relay, Reply
+from shardline_loader.protocol import Forget, JobSpecPieces, Lease, Message, Ready, Relay, Reply
 from shardline_loader.tasks import (
     VERSIONS,
     Answer,
@@ -32,8 +33,9 @@ from shardline_loader.tasks import (
 )
 
 from ..crash_marker import CrashMarker
+from ..pipeline import pickling
 from ..sources import Workspace
-from ..tasks import WorkerJob, run_task
+from ..tasks import WorkerJob, prefetch_task, run_task
 
 IDLE_SECONDS = 0.5
 _PROGRESS_SECONDS = 0.2
@@ -67,7 +69,7 @@ class Link(ABC):
 
 @dataclass
 class _CachedJob:
-    job_spec: bytes
+    job_spec: JobSpecPieces  # emptied once the job is loaded
     job: WorkerJob | None = None
 
 
@@ -75,7 +77,7 @@ class Runner:
     """Runs leases one at a time, and tells the broker when it is ready for more.
 
     `root` is a remote worker's data root, from which relative shard paths start. `memory` is a
-    local worker's shared memory.
+    local worker's shared memory. `spare` and `data_cache` are as in WorkerConfig.
     """
 
     def __init__(
@@ -86,7 +88,11 @@ class Runner:
         marker: CrashMarker,
         root: bytes | None = None,
         memory: Mapping | None = None,
+        *,
+        spare: bool = False,
+        data_cache: tuple[bytes, int] | None = None,
     ) -> None:
+        self._spare, self._data_cache = spare, data_cache
         self._link, self._host, self._endpoint = link, host, endpoint
         self._marker, self._root, self._memory = marker, root, memory
         self._jobs: dict[str, _CachedJob] = {}
@@ -100,7 +106,8 @@ class Runner:
         if message is not None:
             self._run(message)
         finished = None if message is None else message.lease
-        self._link.to_broker(Ready(self._host, self._endpoint, list(self._jobs), finished))
+        jobs = list(self._jobs)
+        self._link.to_broker(Ready(self._host, self._endpoint, jobs, finished, self._spare))
 
     def _run(self, lease: Lease) -> None:
         if lease.job not in self._jobs and lease.job_spec is not None:
@@ -121,11 +128,13 @@ class Runner:
             if self._root:
                 os.chdir(self._root)  # a transform may have changed folder, or it was remounted
             cached.job = cached.job or self._load(cached.job_spec)
+            cached.job_spec.clear()
             task = tasks.decode_task(lease.body)
             with self._link.watching(self._prefetch) if _is_remote(task) else nullcontext():
                 answer = run_task(cached.job, task, self._reporter(lease), output.empty)
             if self._root and isinstance(answer[0], Failed):
-                return Failed(Fault.of(answer[0].fault.error(), _location_note(self._root))), []
+                fault, note = answer[0].fault, _location_note(self._root)
+                return Failed(replace(fault, message=fault.message + note)), []
             return answer
         except ServiceError as error:
             return Failed(Fault.of(error)), []
@@ -138,29 +147,32 @@ class Runner:
         """Starts the next task's remote reads, so that they overlap with the current task."""
         if (cached := self._jobs.get(lease.job)) and cached.job:
             with suppress(Exception):  # the task will raise the error again, and report it
-                if isinstance(task := tasks.decode_task(lease.body), Read):
-                    cached.job.pipeline.source.prefetch(task)
+                prefetch_task(cached.job, tasks.decode_task(lease.body))
 
-    def _load(self, encoded: bytes) -> WorkerJob:
+    def _load(self, pieces: JobSpecPieces) -> WorkerJob:
+        encoded, *pickled = pieces
         _require_same_versions(tasks.decode_versions(encoded))
         job_spec = tasks.decode_job_spec(encoded)
         try:
-            pipeline = pickle.loads(job_spec.dataset).with_inferred(job_spec.inferred)
+            pipeline = pickling.load_pieces(pickled).with_inferred(job_spec.inferred)
         except ModuleNotFoundError as error:
             raise ServiceError(
                 f"{_this_worker()} lacks the module {error.name!r}, which the transforms need. "
                 "Install it there, or put it on the workers' PYTHONPATH. One of your own can "
                 "travel with the job: call cloudpickle.register_pickle_by_value(module) first."
             ) from None
-        return WorkerJob(
-            pipeline, Workspace(job_spec.settings), self._marker, self._root, self._memory
-        )
+        settings = job_spec.settings
+        if self._data_cache:
+            folder, size = self._data_cache
+            settings = replace(settings, data_cache=folder, data_cache_bytes=size)
+        return WorkerJob(pipeline, Workspace(settings), self._marker, self._root, self._memory)
 
     def _reporter(self, lease: Lease) -> Callable[[int], None]:
         reported = self._link.now()
 
         def report(done: int) -> None:
             nonlocal reported
+            self._marker.at_record(-1, -1, done)  # shows the supervisor that it is not stuck
             if self._link.now() - reported > _PROGRESS_SECONDS:
                 reported = self._link.now()
                 self._send(lease, IndexProgress(done), None, [])
@@ -174,7 +186,8 @@ class Runner:
         stored: list[tuple[int, int] | None] | None,
         arrays: list[Any],
     ) -> None:
-        reply, frames = Reply(lease.job, lease.task, stored), [tasks.encode(header), *arrays]
+        reply = Reply(lease.job, lease.task, stored, self._host if self._root else "")
+        frames = [tasks.encode(header), *arrays]
         if not self._link.to_client(lease.client, reply, frames):
             self._link.to_broker(Relay(lease.client, reply), frames)
 
@@ -186,7 +199,7 @@ def _this_worker() -> str:
 
 def _location_note(root: bytes) -> str:
     """Says which machine failed, so that users don't look for a remote worker's files locally."""
-    return f"\nThis is on {_this_worker()}, whose data root is {os.fsdecode(root)}."
+    return f"\nThis is on {_this_worker()}, whose data root is {printable(os.fsdecode(root))}."
 
 
 def _require_same_versions(trainer: Versions) -> None:

@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_limits
 import shardline as sl
 from shardline_loader.errors import NoFiles
 from shardline_loader.net import Address
-from shardline_workers.inference import UndecodableImages
+from shardline_workers.extras import MissingExtra
 
 from .. import _options
 from .._scratch import scratch_folder
@@ -83,7 +83,9 @@ def demo(
         try:
             if not service:
                 _show_features(dataset)
-        except UndecodableImages:
+        except MissingExtra as error:
+            if error.extra != "image":
+                raise
             click.echo("Without the 'image' extra, the demo streams the images as bytes.")
             features = sl.inspect(files, split, count=False, partial=partial).features
             dataset = sl.Dataset(files, features, split=split, partial=partial)

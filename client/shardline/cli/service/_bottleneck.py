@@ -5,6 +5,7 @@ from typing import NamedTuple
 from tqdm import tqdm
 
 from shardline._stats import NEGLIGIBLE_WAIT
+from shardline_loader.protocol import STUCK_SECONDS
 
 from .._terminal import counted
 from ._overview import LoaderView, Overview
@@ -24,6 +25,13 @@ def bottleneck_of(overview: Overview) -> Bottleneck:
     totals = overview.totals
     if totals.workers == totals.draining_workers:
         return Bottleneck("no_workers", _why_no_workers(overview))
+    if totals.stuck_workers:
+        return Bottleneck(
+            "stuck",
+            f"A transform or the storage hangs: {counted(totals.stuck_workers, 'worker')} spent "
+            f"over {STUCK_SECONDS:g} s at one record. The job's trainer names it after "
+            "Options(timeout=).",
+        )
     if not overview.loaders:
         return Bottleneck("idle", "No loader is connected: give one this broker's address=.")
     starting = [each for each in overview.loaders if not each.live_stats and not each.quiet]

@@ -1,7 +1,7 @@
 """The readiness checks and Prometheus metrics that `--http` serves for a broker or a host.
 
-The endpoint needs no key, so it exposes only numbers. Jobs and hosts come and go under new names,
-so they are summed rather than used as metric labels.
+The endpoint needs no key, so it exposes no path or message. Jobs and hosts come and go under new
+names, so they are summed. Only a host with a problem appears in a label.
 """
 
 import threading
@@ -15,9 +15,9 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoM
 from prometheus_client.registry import Collector
 
 from shardline_loader import VERSION
-from shardline_loader.errors import ServiceError
+from shardline_loader.errors import ServiceError, printable
 from shardline_loader.net import EVERYWHERE, LOOPBACK, Address, Key, probe
-from shardline_loader.protocol import Report
+from shardline_loader.protocol import STUCK_SECONDS, Report
 from shardline_workers.supervisor import Supervisor
 
 from ._http import Unready
@@ -25,6 +25,7 @@ from ._overview import overview_of
 
 _ANSWER_SECONDS = 2.0
 _FRESH_SECONDS = 0.5
+_STUCK = f"Workers that have been at one record for over {STUCK_SECONDS:g} s."
 _OWN_HOSTS = {EVERYWHERE: LOOPBACK, "::": "::1"}
 
 
@@ -73,6 +74,8 @@ class WorkerHealth:
             raise Unready("not connected to the broker")
         if not supervisor.running:
             raise Unready("no worker process is running")
+        if _stuck(supervisor) >= supervisor.running:
+            raise Unready("its workers are stuck in their tasks")
 
     def metrics(self) -> bytes:
         own = self.supervisor
@@ -84,20 +87,41 @@ class WorkerHealth:
             _gauge("host_draining", "1 once it takes no more tasks.", draining),
             _gauge("host_workers_running", "Worker processes alive and not stopped.", running),
             _gauge("host_workers_wanted", "Worker processes asked for.", self.processes),
+            _gauge("host_workers_spare", "Further processes.", own.spares if own else 0),
+            _gauge("host_workers_stuck", _STUCK, _stuck(own) if own else 0),
         )
+
+
+def _stuck(supervisor: Supervisor) -> int:
+    return sum(task.seconds_at_record > STUCK_SECONDS for task in supervisor.long_tasks)
 
 
 def broker_metrics(report: Report) -> bytes:
     """Formats a broker's report in Prometheus' text format."""
     overview = overview_of(report)
     broker, totals = overview.broker, overview.totals
+    problems = GaugeMetricFamily(
+        "shardline_host_problem",
+        "1 for a host that could not serve a job.",
+        labels=["host", "cause"],
+    )
+    for labels in sorted(
+        {(printable(h.label or h.name), each.cause) for h in overview.hosts for each in h.problems}
+    ):
+        problems.add_metric(labels, 1)
+    longest = max((host.longest_task_seconds for host in overview.hosts), default=0.0)
     return _exposed(
         _gauge("hosts", "Running `shardline worker` commands.", totals.hosts),
         _gauge("workers", "Worker processes, draining or not.", totals.workers),
         _gauge("draining_workers", "Workers that take no more tasks.", totals.draining_workers),
         _gauge("busy_workers", "Workers with a task, as a recent mean.", totals.busy_workers),
+        _gauge("spare_workers", "Further workers, beside long tasks.", totals.spare_workers),
+        _gauge("stuck_workers", _STUCK, totals.stuck_workers),
+        _gauge("longest_task_seconds", "The age of the oldest running task.", longest),
+        problems,
         _gauge("loaders", "Connected loaders.", totals.loaders),
         _gauge("jobs", "Datasets that the loaders read.", totals.jobs),
+        _gauge("jobs_held_back", "Jobs that have crashed workers.", totals.jobs_held_back),
         _gauge("tasks_queued", "Tasks that wait for a worker.", totals.tasks_queued),
         _gauge("tasks_leased", "Tasks that are with a worker.", totals.tasks_leased),
         _gauge("rows_per_second", "Rows that the trainers take.", totals.rows_per_second),
@@ -105,6 +129,7 @@ def broker_metrics(report: Report) -> bytes:
         _counter("tasks", "Tasks finished.", broker.tasks),
         _counter("tasks_repeated", "Tasks given out again.", broker.tasks_repeated),
         _counter("workers_lost", "Workers that left without draining.", broker.workers_lost),
+        _counter("workers_replaced", "Workers killed in a useless task.", broker.workers_replaced),
         _counter("relayed_bytes", "Bytes relayed to trainers.", broker.relayed_bytes),
     )
 

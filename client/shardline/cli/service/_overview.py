@@ -41,9 +41,12 @@ class Totals(Struct, frozen=True):
     hosts: int
     workers: int
     draining_workers: int
+    spare_workers: int
+    stuck_workers: int
     busy_workers: float
     loaders: int
     jobs: int
+    jobs_held_back: int
     tasks_queued: int
     tasks_leased: int
     rows_per_second: float
@@ -71,9 +74,12 @@ def overview_of(report: Report) -> Overview:
         hosts=len(hosts),
         workers=sum(host.workers for host in hosts),
         draining_workers=sum(host.workers for host in hosts if host.draining),
+        spare_workers=sum(host.spare_workers for host in hosts),
+        stuck_workers=sum(host.stuck_workers for host in hosts),
         busy_workers=math.fsum(host.busy_workers for host in hosts),
         loaders=len(loaders),
         jobs=len(jobs),
+        jobs_held_back=sum(job.held_back for job in jobs),
         tasks_queued=sum(job.tasks_queued for job in jobs),
         tasks_leased=sum(job.tasks_leased for job in jobs),
         rows_per_second=math.fsum(stats.rows_per_second for stats in all_stats),
@@ -94,6 +100,8 @@ def _sanitized(part: Part) -> Part:
     for name, value in values.items():
         if isinstance(value, Struct):
             values[name] = _sanitized(value)
+        elif isinstance(value, list):
+            values[name] = list(map(_sanitized, value))
         elif isinstance(value, str):
             values[name] = value[:_LONGEST_TEXT]
         elif value is not None:

@@ -16,6 +16,7 @@ from ._overview import LoaderView, Overview
 
 _MOST_ROWS = 10
 _LEAST_NAME = 12
+_NOTABLE_SECONDS = 10
 _CUT, _UNKNOWN = "...", "-"
 _NOTE_INDENT = "  "
 _DOMAIN = re.compile(r"\.[^:]*(?=:\d+$)")  # in a label, which is HOST:PID
@@ -24,15 +25,13 @@ _DOMAIN = re.compile(r"\.[^:]*(?=:\d+$)")  # in a label, which is HOST:PID
 def board(overview: Overview, heading: str, width: int, height: int | None = None) -> list[str]:
     """Returns the screen's lines: a summary, the bottleneck, and tables of loaders and hosts.
 
-    If not all fit, the tables keep the loaders that wait most, and the hosts that are draining or
-    have no workers.
+    If not all fit, the tables keep the loaders that wait most, and the hosts that aren't simply
+    serving.
     """
     top = [*wrapped(heading, width), *_summary(overview, width), ""]
     top += wrapped(bottleneck_of(overview).sentence, width)
     loaders = sorted(overview.loaders, key=lambda each: (-_wait(each), each.name))
-    hosts = sorted(
-        overview.hosts, key=lambda host: (host.workers > 0, not host.draining, host.label)
-    )
+    hosts = sorted(overview.hosts, key=_urgency)
     shown_loaders, shown_hosts = min(len(loaders), _MOST_ROWS), min(len(hosts), _MOST_ROWS)
     while True:
         lines = [*top, *_loaders(loaders, shown_loaders, width), *_hosts(hosts, shown_hosts, width)]
@@ -60,8 +59,12 @@ def _summary(overview: Overview, width: int) -> list[str]:
         "Broker": f"version {broker.version}, up {_duration(broker.uptime_seconds)}, "
         f"{broker.cpu_share:.0%} of a core, relaying {_short(broker.relayed_bytes_per_second)}B/s",
         "Workers": f"{totals.workers:,} on {counted(totals.hosts, 'host')}, "
-        f"{totals.busy_workers:,.1f} busy, {totals.draining_workers:,} draining; "
-        f"{broker.workers_lost:,} lost so far",
+        f"{totals.busy_workers:,.1f} busy, {totals.draining_workers:,} draining"
+        + _if_any(totals.stuck_workers, "stuck")
+        + _if_any(totals.spare_workers, "spare")
+        + f"; {broker.workers_lost:,} lost"
+        + _if_any(broker.workers_replaced, "replaced")
+        + " so far",
         "Tasks": f"{_short(broker.tasks_per_second)}/s, {totals.tasks_leased:,} with workers, "
         f"{totals.tasks_queued:,} queued; {broker.tasks:,} done, "
         f"{broker.tasks_repeated:,} repeated",
@@ -73,6 +76,19 @@ def _summary(overview: Overview, width: int) -> list[str]:
             f"waiting {totals.wait_share:.0%} of the time"
         )
     return [line for name, fact in facts.items() for line in wrapped(fact, width, f"{name:9}")]
+
+
+def _if_any(count: int, what: str) -> str:
+    return f", {count:,} {what}" if count else ""
+
+
+def _urgency(host: HostReport) -> tuple[bool, bool, bool, str]:
+    return (
+        not (host.problems or host.stuck_workers),
+        host.workers > 0,
+        not host.draining,
+        host.label,
+    )
 
 
 def _wait(loader: LoaderView) -> float:
@@ -116,7 +132,9 @@ def _loader_row(loader: LoaderView) -> list[str]:
 
 
 def _notes(loader: LoaderView, width: int) -> list[str]:
-    if loader.quiet:
+    if any(job.held_back for job in loader.jobs):
+        state = "It is held back, since its tasks have crashed workers."
+    elif loader.quiet:
         state = f"It has asked for nothing for {_duration(loader.silent_seconds)}."
     else:
         state = loader.stats.bottleneck if loader.stats else "It is listing its files."
@@ -137,15 +155,27 @@ def _hosts(hosts: Sequence[HostReport], most: int, width: int) -> list[str]:
             f"{host.busy_workers:,.1f}",
             _short(host.tasks_per_second),
             _short(host.tasks),
-            "draining" if host.draining else "serving" if host.workers else "no workers",
+            _state(host),
         ]
         for host in hosts[:most]
     ]
-    lines = ["", *_table(["HOST", "WORKERS", "BUSY", "TASKS/S", "TASKS", "STATE"], rows, width)]
+    head, *table = _table(["HOST", "WORKERS", "BUSY", "TASKS/S", "TASKS", "STATE"], rows, width)
+    lines = ["", head]
+    for host, row in zip(hosts, table, strict=False):
+        notes = [f"It could not serve a job: {problem.message}" for problem in host.problems[-1:]]
+        if host.longest_task_seconds >= _NOTABLE_SECONDS:
+            notes.append(f"A task has been running for {_duration(host.longest_task_seconds)}.")
+        lines += [row, *(line for note in notes for line in wrapped(note, width, _NOTE_INDENT))]
     if others := hosts[most:]:
         workers = counted(sum(host.workers for host in others), "worker")
         lines.append(f"and {counted(len(others), 'more host')}, with {workers}")
     return lines
+
+
+def _state(host: HostReport) -> str:
+    if host.draining or not host.workers:
+        return "draining" if host.draining else "no workers"
+    return "stuck" if host.stuck_workers else "failing" if host.problems else "serving"
 
 
 def _table(titles: list[str], rows: list[list[str]], width: int) -> list[str]:

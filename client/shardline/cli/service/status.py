@@ -33,8 +33,8 @@ def status(
 ) -> None:
     """Show a service's workers, jobs, rates and bottleneck.
 
-    Of many loaders it lists those that wait most, and of many hosts first those that are draining
-    or have no workers. --json has them all.
+    Of many loaders it lists those that wait most, and of many hosts first those that aren't
+    simply serving. --json has them all.
     """
     key = auth.find(key_file)
     live = watch and not as_json and sys.stdout.isatty()

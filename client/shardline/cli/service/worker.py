@@ -1,5 +1,6 @@
 """`shardline worker`: runs a supervisor and its workers on this machine, for a broker on TCP."""
 
+import os
 from pathlib import Path
 
 import click
@@ -9,7 +10,7 @@ from shardline._service import ADDRESS_VARIABLE
 from shardline_loader import VERSION
 from shardline_loader.errors import Refused, ServiceError, printable
 from shardline_loader.net import EVERYWHERE, Address, auth, probe
-from shardline_loader.tasks import VERSIONS
+from shardline_loader.tasks import DATA_CACHE_BYTES, VERSIONS
 from shardline_workers.supervisor import AdvertisedAddress, RemoteEndpoints, Supervisor
 
 from .. import _options
@@ -65,6 +66,19 @@ def _parse_advertise(
     **variable("SHARDLINE_DATA_ROOT"),
 )
 @click.option(
+    "--data-cache",
+    type=_options.LocalPath(file_okay=False, resolve_path=True),
+    metavar="FOLDER",
+    help="Keep remote data in this folder, for all jobs, in place of their Options(data_cache=).",
+    **variable("SHARDLINE_DATA_CACHE"),
+)
+@_options.number(
+    "--data-cache-bytes",
+    default=DATA_CACHE_BYTES,
+    help="The most that --data-cache may hold.",
+    **variable("SHARDLINE_DATA_CACHE_BYTES"),
+)
+@click.option(
     "--advertise",
     "advertised",
     callback=_parse_advertise,
@@ -90,6 +104,8 @@ def worker(
     broker: Address,
     processes: int,
     data_root: str,
+    data_cache: str | None,
+    data_cache_bytes: int,
     advertised: AdvertisedAddress | None,
     connect_timeout: float,
     drain_timeout: float,
@@ -114,7 +130,8 @@ def worker(
         probe.reach(broker, key, connect_timeout)
     except probe.NoBroker as error:
         raise ServiceError(f"{error} If it starts later, raise --connect-timeout.") from None
-    endpoints = RemoteEndpoints(broker, key, data_root, advertised, processes)
+    cache = (os.fsencode(data_cache), data_cache_bytes) if data_cache else None
+    endpoints = RemoteEndpoints(broker, key, data_root, advertised, processes, cache)
     log.info(
         "Shardline %s on Python %s starts %s in %s, which trainers reach %s",
         VERSION,
