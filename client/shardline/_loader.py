@@ -229,8 +229,8 @@ class Loader:
     def __len__(self) -> int:
         """The number of batches that this rank gets in a whole epoch.
 
-        Compressed shards are decompressed once to count their records. Raises TypeError with
-        repeat=True, Filter, FlatMap, or Pack or Windows after a function.
+        Compressed shards without an index are decompressed once to count them. Raises TypeError
+        with repeat=True, Filter, FlatMap, or Pack or Windows after a function.
         """
         if self._batching.repeat or self._filtered:
             uncounted = "has a Filter or FlatMap, or Pack or Windows after a function,"
@@ -285,6 +285,7 @@ class Loader:
         saved, session = _state.from_dict(own_state(state), owner), self._own_session()
         sorted_files = saved.sorted_files or bool(self._shuffle)
         catalogs = [catalog.in_order(sorted_files) for catalog in session.catalogs]
+        saved = session.upgraded(saved, catalogs)
         _state.require_match(saved, self._state(catalogs, [Buffer(0, 0, 0)] * len(catalogs), owner))
         with session.trying(catalogs, [part.access for part in saved.parts]):
             positions = self._parts.restore(saved, session)

@@ -4,10 +4,11 @@ Checkpoint libraries such as torch.distributed.checkpoint and Orbax restore only
 fresh loader's state has, and store each key once for all ranks. So the state is JSON text under one
 fixed key. Where each rank has a state of its own, the key names the rank:
 
-    {"version": 2, "state": TEXT}
-    {"version": 2, "state": "per rank", "rank_3_of_8": TEXT}
+    {"version": 3, "state": TEXT}
+    {"version": 3, "state": "per rank", "rank_3_of_8": TEXT}
 
-Version 1 was the `State` itself, as nested dicts and lists.
+Version 1 was the `State` itself, as nested dicts and lists. Version 2 had today's keys. In both,
+`access` and `files` had other meanings, which `Catalog.upgraded` translates.
 """
 
 from collections.abc import Mapping
@@ -21,7 +22,7 @@ from shardline_loader.errors import Refused, printable
 from shardline_loader.plan import Count, Grouping, Position
 from shardline_loader.shards import Access
 
-VERSION = 2
+VERSION = 3
 
 _SHARED = "state"
 # The shared key's value when states are per rank. It reveals a restore that left out this rank's
@@ -106,8 +107,8 @@ def from_dict(plain: Any, owner: tuple[int, int] | None) -> State:
             "Upgrade it."
         )
     try:
-        is_current = isinstance(version, Integral) and int(version) == VERSION
-        state = _from_version_2(plain, owner) if is_current else _from_version_1(plain)
+        is_text = isinstance(version, Integral) and int(version) >= 2
+        state = _from_text(plain, owner) if is_text else _from_version_1(plain)
     except (msgspec.DecodeError, UnicodeError) as error:
         raise _no_state(str(error)) from None
     for part in state.parts:
@@ -126,7 +127,7 @@ def _from_version_1(plain: Any) -> State:
     return msgspec.convert(plain, State)
 
 
-def _from_version_2(plain: Mapping[str, Any], owner: tuple[int, int] | None) -> State:
+def _from_text(plain: Mapping[str, Any], owner: tuple[int, int] | None) -> State:
     texts = msgspec.convert({k: v for k, v in plain.items() if k != "version"}, dict[str, str])
     if (shared := texts.pop(_SHARED, "")) not in (_PER_RANK, _PER_RANK_AT_START):
         return msgspec.json.decode(shared, type=State)

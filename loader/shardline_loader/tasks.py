@@ -82,6 +82,7 @@ class IndexShards(_Tagged, frozen=True):
     shards: list[Shard]
     cut: Cut
     made: bool = False  # whether to count the rows that the pipeline's Pack or Windows makes
+    seeks: bool = False  # whether the shards will be read as ranges, and not as streams
 
 
 class ShardRanges(_Tagged, frozen=True):

@@ -25,6 +25,8 @@ def test_a_copy_is_not_walked_and_keeps_its_order(tmp_path, monkeypatch, compres
     arguments = {"shuffle": 8, "rank": 1, "world_size": 2}
     expected = ids(batches(sl.Dataset(data, ID), 3, **arguments))
     assert "Records: 42\nIndexes: 3 built, 0 up to date" in index(data).stdout
+    if compression:  # with checkpoints it is read as ranges, in another order
+        expected = ids(batches(sl.Dataset(data, ID), 3, **arguments))
     copy = shutil.copytree(data, tmp_path / "copy", copy_function=shutil.copyfile)
     monkeypatch.delattr(framing, "record_sizes")
     for name in (copy, copy / "*", copy / "**", copy / "**/part-*"):

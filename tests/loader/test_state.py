@@ -263,5 +263,5 @@ def test_a_states_text_reaches_the_terminal_as_text():
 
 
 def test_a_newer_format_asks_for_an_upgrade():
-    with pytest.raises(sl.Error, match=r"version 3.*up to 2\. Upgrade"):
-        loader(numbered(FEW), 10).load_state_dict({"version": 3, "new": True})
+    with pytest.raises(sl.Error, match=r"version 4.*up to 3\. Upgrade"):
+        loader(numbered(FEW), 10).load_state_dict({"version": 4, "new": True})

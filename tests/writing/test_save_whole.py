@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 import shardline as sl
+from shardline_workers.sources import framing
 from shardline_workers.storage import list_folder, storage_of
 from shardline_workers.writing import cutting
 from support import batches, plain, s3
@@ -55,7 +56,8 @@ def names(folder):
 def assert_only(folder, dataset, shards):
     assert seen(sl.Dataset(f"{folder}/train")) == seen(dataset)
     assert names(folder) == ["_shardline", *(f"train-{n:05}-of-{shards:05}" for n in range(shards))]
-    assert len(names(f"{folder}/_shardline")) == shards + 1
+    compressed = framing.identify(f"{folder}/train-00000-of-{shards:05}").compression != "none"
+    assert len(names(f"{folder}/_shardline")) == shards * (1 + compressed) + 1
 
 
 def before_each_change(monkeypatch, folder, action):

@@ -32,7 +32,7 @@ from shardline_workers.pipeline import Pipeline
 
 from .._options import Options
 from .._service import Backend, JobHandle
-from .._state import Files
+from .._state import Files, Part
 from .._stats import LoaderStats
 from .indexing import range_table
 from .lookahead import Lookahead
@@ -120,9 +120,20 @@ class Catalog:
         return self._manifest
 
     def _count(self, whole: Manifest, shards: list[Shard]) -> list[int]:
-        table = self.index(replace(whole, shards=shards), Cut())
+        table = self.index(replace(whole, shards=shards, streamed=True), Cut())
         counts: list[int] = np.diff(table.records[table.firsts]).tolist()
         return counts
+
+    def upgraded(self, part: Part) -> Part:
+        """What this dataset's part of a state before version 3 means in today's terms.
+
+        Such a state says "ranges" where a compressed shard made all shards streams, and its
+        fingerprint covers the signatures of URLs.
+        """
+        found = self._shard_list.manifest
+        if part.files == replace(self._found.files, fingerprint=found.fingerprint(signed=True)):
+            part = replace(part, files=self._found.files)
+        return replace(part, access="streams") if found.compressed else part
 
     def read_as(self, access: Access) -> None:
         """Read the shards as a saved state did, even if they have since been indexed or moved."""
@@ -216,7 +227,8 @@ class Catalog:
         """How many ranges a Batched call may get. A sample shows how large its rows are."""
         if not self.pipeline.shares_calls:
             return 1
-        records = self.manifest.cut(shuffle).records
+        cut = self.manifest.cut(shuffle)
+        records = (cut.at_checkpoints() if cut.aligned else cut).records
         fitting = int(_CALL_RESULT_BYTES / max(1.0, self._early_row_bytes)) // records
         return max(1, min(max(_CALL_RANGES, _CALL_RECORDS // records), fitting))
 

@@ -37,7 +37,7 @@ def range_table(
         try:
             while True:
                 while len(pending) < at_once and (shards := next(groups, None)):
-                    request = Request(IndexShards(shards, cut, made))
+                    request = Request(IndexShards(shards, cut, made, not manifest.streamed))
                     request.progress = partial(report, request)
                     pending.append((request, sum(shard.size for shard in shards)))
                     job.submit(request)

@@ -10,6 +10,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from time import perf_counter
 
+from msgspec.structs import replace
+
 from shardline_loader.errors import Error, ServiceError
 from shardline_loader.plan import MixSchedule
 from shardline_loader.shards import Access
@@ -27,6 +29,7 @@ from .._service import (
     Remote,
     RemoteChannel,
 )
+from .._state import State
 from .._stats import LoaderStats
 from . import batches, row_size
 from .assembly import Assembler
@@ -96,6 +99,14 @@ class Session:
         """Each dataset's listing. Shards that have not been listed yet are listed now."""
         with self.asking():
             return [catalog.listed() for catalog in catalogs]
+
+    def upgraded(self, state: State, catalogs: Sequence[Catalog]) -> State:
+        """A state of any version, with what it says of these datasets put in today's terms."""
+        if state.version >= 3:
+            return state
+        with self.asking():
+            parts = list(map(Catalog.upgraded, catalogs, state.parts))
+        return replace(state, parts=parts + state.parts[len(parts) :])
 
     @contextmanager
     def trying(self, catalogs: list[Catalog], accesses: Sequence[Access]) -> Iterator[None]:

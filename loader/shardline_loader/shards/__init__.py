@@ -13,14 +13,17 @@ from .manifest import (
     Term,
     is_costly,
     is_url,
+    must_stream,
     require_cheap_count,
 )
 from .narrowing import Choice, RandomPart, describe, kept_in, narrowed
-from .ranges import RANGE, Cut, Cutter, RangeTable
+from .ranges import CHECKPOINT_CUT, RANGE, WIDE_CUT, Cut, Cutter, RangeTable
 from .subset import kept_among, kept_before
 
 __all__ = [
+    "CHECKPOINT_CUT",
     "RANGE",
+    "WIDE_CUT",
     "Access",
     "Choice",
     "Compression",
@@ -37,6 +40,7 @@ __all__ = [
     "kept_among",
     "kept_before",
     "kept_in",
+    "must_stream",
     "narrowed",
     "require_cheap_count",
 ]

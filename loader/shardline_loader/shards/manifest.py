@@ -8,16 +8,16 @@ from typing import Literal, TypeAlias
 from msgspec import Struct
 from msgspec.structs import replace
 
+from ..credentials import without_credentials
 from ..errors import Refused
-from .ranges import RANGE_BYTES, UNSHUFFLED_RANGE_RECORDS, Cut
+from .ranges import RANGE_BYTES, UNSHUFFLED_RANGE_RECORDS, WIDE_CUT, Cut
 from .subset import Step, density
 
 Compression: TypeAlias = Literal["none", "gzip", "zlib"]
-# How uncompressed shards are read: by seeking to ranges, by seeking to the larger ranges that suit
-# remote storage, or as streams from their start.
+# How shards are read: by seeking to ranges, by seeking to the larger ranges that suit remote
+# storage, or as streams from their start.
 Access: TypeAlias = Literal["ranges", "wide ranges", "streams"]
 
-_WIDE_RANGE_BYTES, _WIDE_RANGE_RECORDS = 2**20, 4096  # large, since each costs a request
 _RANGES_PER_WINDOW = 128
 # Documents are packed within a range, whose last rows are poorly filled. So a range needs many
 # documents, and many rows. These sizes are per item of a row.
@@ -67,6 +67,7 @@ class Shard(Struct, frozen=True, array_like=True, gc=False):
     compression: Compression
     records: int | None = None  # the count in the dataset's metadata (as in TFDS), if any
     subset: tuple[Step, ...] = ()  # picks the dataset's records, if it has only some
+    checkpoints: bool = False  # whether it is compressed, and has checkpoints stored with it
 
     @property
     def path(self) -> str:
@@ -75,6 +76,27 @@ class Shard(Struct, frozen=True, array_like=True, gc=False):
     @property
     def remote(self) -> bool:
         return is_url(self.path)
+
+    @property
+    def lacks_checkpoints(self) -> bool:
+        """Whether reading it as ranges takes a pass over all of it first."""
+        return self.compression != "none" and not self.checkpoints
+
+    def own_cut(self, cut: Cut) -> Cut:
+        """What the dataset's cut means for this shard."""
+        return cut.at_checkpoints() if cut.aligned and self.compression != "none" else cut
+
+
+def must_stream(shards: list[Shard]) -> bool:
+    """Whether the compressed shards that lack checkpoints make a dataset one of streams.
+
+    Beside shards that allow random access, they get checkpoints at first use instead, unless that
+    would mean a long wait for most of the dataset, or a large download.
+    """
+    lacking = [shard for shard in shards if shard.lacks_checkpoints]
+    others = sum(1 for shard in shards if shard.size) - len(lacking)
+    slow = lacking if len(lacking) > others else [shard for shard in lacking if shard.remote]
+    return bool(lacking) and (not others or is_costly(sum(shard.size for shard in slow)))
 
 
 class Term(Struct, frozen=True, array_like=True):
@@ -105,18 +127,18 @@ class Manifest(Struct, frozen=True):
 
     @property
     def access(self) -> Access:
-        """How uncompressed shards are read, which affects the order of records.
-
-        If any shard is compressed, all are streamed, whatever this says.
-        """
-        if self.streamed and not self._compressed:
+        """How the shards are read, which affects the order of records."""
+        if self.streamed:
             return "streams"
         return "wide ranges" if self.wide else "ranges"
 
     def read_as(self, access: Access) -> "Manifest":
         """The same shards, read in this way."""
-        streamed = access == "streams" or self._compressed
-        return replace(self, streamed=streamed, wide=access == "wide ranges")
+        if access == "streams":
+            return replace(self, streamed=True, wide=False)
+        lacking = sum(s.size for s in self.shards if s.lacks_checkpoints and s.remote)
+        download = max(self.unindexed_bytes, lacking)
+        return replace(self, streamed=False, wide=access == "wide ranges", unindexed_bytes=download)
 
     def relative_to(self, root: bytes) -> "Manifest":
         """Make the paths relative, if all are under `root`, so each worker can use its own root."""
@@ -127,7 +149,7 @@ class Manifest(Struct, frozen=True):
         return replace(self, shards=shards)
 
     @property
-    def _compressed(self) -> bool:
+    def compressed(self) -> bool:
         return any(shard.compression != "none" for shard in self.shards)
 
     @property
@@ -150,13 +172,19 @@ class Manifest(Struct, frozen=True):
             most = min(_PACKED_MAX_BYTES * length * times, _SPARSE_BYTES)
             min_bytes = max(min_bytes, min(_PACKED_MIN_BYTES * length * times, most // 2))
             return Cut(_PACKED_RECORDS * times, min_bytes, max(most, 2 * min_bytes))
+        # Ranges that are read in order share their checkpoints, so those may stay small.
+        aligned = bool(compressed and (shuffle or self.episodes or self.wide)) and not self.streamed
         if self.wide:
-            return Cut(_WIDE_RANGE_RECORDS, min_bytes, max(_WIDE_RANGE_BYTES, 2 * min_bytes))
-        return Cut(records, min_bytes, max(RANGE_BYTES, 2 * min_bytes))
+            return Cut(WIDE_CUT.records, min_bytes, max(WIDE_CUT.max_bytes, 2 * min_bytes), aligned)
+        return Cut(records, min_bytes, max(RANGE_BYTES, 2 * min_bytes), aligned)
 
-    def fingerprint(self) -> str:
-        """A hash of the files' relative names, sizes and digests. Moving the folder keeps it."""
-        paths = [os.path.normpath(os.path.join(b"/", shard.location)) for shard in self.shards]
+    def fingerprint(self, signed: bool = False) -> str:
+        """A hash of the files' relative names, sizes and digests. Moving the folder keeps it.
+
+        So does signing its URLs again, unless `signed`, which is as in states before version 3.
+        """
+        names = (s.path if signed else without_credentials(s.path) for s in self.shards)
+        paths = [os.path.normpath(os.path.join(b"/", os.fsencode(name))) for name in names]
         folder = len(os.path.commonpath([os.path.dirname(path) for path in paths]))
         sha = hashlib.sha256()
         for shard, path in zip(self.shards, paths, strict=True):

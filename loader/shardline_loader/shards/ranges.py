@@ -20,6 +20,22 @@ class Cut(Struct, frozen=True, array_like=True):
     records: int = UNSHUFFLED_RANGE_RECORDS
     min_bytes: int = 1
     max_bytes: int = RANGE_BYTES
+    aligned: bool = False  # whether compressed shards have the ranges of `at_checkpoints` instead
+
+    def at_checkpoints(self) -> "Cut":
+        """The next coarser cut whose ranges all start at checkpoints, so none inflates in vain."""
+        records, max_bytes = CHECKPOINT_CUT.records, CHECKPOINT_CUT.max_bytes
+        return Cut(
+            self.records + -self.records % records,
+            self.min_bytes,
+            self.max_bytes + -self.max_bytes % max_bytes,
+        )
+
+
+# A compressed shard has a checkpoint at the start of each of these ranges. Closer ones would mix a
+# small shuffle buffer better, and cost more storage and time. Saved states rely on these numbers.
+CHECKPOINT_CUT = Cut(1024, 1, RANGE_BYTES)
+WIDE_CUT = Cut(4096, 1, 2**20)  # for remote shards, where each range costs a request
 
 
 class Cutter:

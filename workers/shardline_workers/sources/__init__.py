@@ -5,6 +5,8 @@
   of TensorFlow Datasets folders.
 - `file_source.py`, `byte_ranges.py` and `stream.py` serve the sources that read shard files, and
   `random_access.py` those that can fetch any record by its number.
+- `checkpoints/` gives random access to compressed shards. `stored.py` finds the indexes and
+  checkpoints that are stored with shards, and `index_cache.py` keeps those that are not.
 - `counted.py` counts a shard's records, and reads chosen ranges, in the calling process.
 
 To add a file format, subclass `ShardFiles` as `fixed_size.py` does, or `Table` if records can be
@@ -13,19 +15,19 @@ with the parser that turns its records into columns. Then add the source to
 `tests/sources/test_source_promises.py`. docs/extending.md has an example.
 """
 
-from . import index_cache
+from . import checkpoints, index_cache
 from .arrays import Arrays
 from .base import MAX_TASK_BYTES, Source, Workspace
 from .counted import narrowed_here, range_chunks, shard_table
 from .fixed_size import Fields, FixedRecords
 from .images import ImageFiles, list_images
+from .stored import UnusableIndex, checkpoints_path, stored_path
 from .tfds import FEATURES, schema
 from .tfrecord import (
     Damage,
     Examples,
     Scan,
     TFRecords,
-    UnusableIndex,
     chunks,
     frame,
     framing,
@@ -36,7 +38,6 @@ from .tfrecord import (
     payloads_in,
     read,
     store,
-    stored_path,
 )
 
 __all__ = [
@@ -53,6 +54,8 @@ __all__ = [
     "TFRecords",
     "UnusableIndex",
     "Workspace",
+    "checkpoints",
+    "checkpoints_path",
     "chunks",
     "frame",
     "framing",

@@ -80,6 +80,11 @@ class Source(ABC):
         If this scans the file, it calls `progress` with the number of bytes scanned so far.
         """
 
+    def prepare(  # noqa: B027 - optional
+        self, shard: Shard, settings: Settings, progress: Callable[[int], None]
+    ) -> None:
+        """Do now what each worker would otherwise do at its first `ReadRanges` of this shard."""
+
     def prefetch(self, task: Read) -> None:  # noqa: B027 - optional
         """Start prefetching remote data for a task that is next. Called from another thread."""
 

@@ -1,26 +1,24 @@
 """Fetches the bytes for a read task, for any format that stores its records end to end.
 
 A task names *ranges*, which are runs of consecutive records. A `ReadRanges` task has their byte
-offsets, so they are read directly. A `ReadStream` task has only range numbers, as its shard is
-compressed or not indexed. That shard is read from its start, and kept open for the next task.
+offsets, so they are read directly, or through a compressed shard's checkpoints. A `ReadStream` task
+has only range numbers. Its shard is read from its start, and kept open for the next task.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
-from typing import TypeAlias
+from collections.abc import Callable
 
 import numpy as np
 
-from shardline_loader.data import Array, Ints, offsets_of
+from shardline_loader.data import Array, offsets_of
 from shardline_loader.shards import RANGE, Shard
-from shardline_loader.tasks import Read, ReadRanges, ReadStream
+from shardline_loader.tasks import Read, ReadRanges, ReadStream, Settings
 
-from ..storage import ShardFile, storage_of
+from ..storage import Decompressed, ShardFile, storage_of
+from . import checkpoints
 from .base import MAX_TASK_BYTES, Workspace, first_ranges
+from .checkpoints import Blocks, Checkpoints
 from .stream import cut_ranges
-
-# Reads a shard from its start, and yields blocks of whole records, each with its records' sizes.
-Blocks: TypeAlias = Callable[[Shard], Iterable[tuple[memoryview, Ints]]]
 
 
 def fetch(
@@ -34,7 +32,19 @@ def fetch(
     if isinstance(task, ReadStream):
         return _read_stream(task, workspace, blocks)
     prefetch(task, header_bytes)
-    return *_read_ranges(task, header_bytes), False
+    return *_read_ranges(task, workspace.settings, blocks, header_bytes), False
+
+
+def prepare(
+    shard: Shard,
+    settings: Settings,
+    progress: Callable[[int], None],
+    blocks: Blocks,
+    header_bytes: int = 0,
+) -> None:
+    """Build the checkpoints of a compressed shard that has none."""
+    if shard.lacks_checkpoints:
+        Checkpoints(shard, blocks, header_bytes, settings.index_cache, progress).use(lambda _: None)
 
 
 def prefetch(task: Read, header_bytes: int = 0) -> None:
@@ -47,21 +57,33 @@ def prefetch(task: Read, header_bytes: int = 0) -> None:
             (shard,) = remote.values()
             storage_of(shard.path).prefetch_start(shard)
         return
+    compressed = defaultdict(list)
     for number, _, _, offset, size in first_ranges(np.frombuffer(task.ranges, RANGE)).tolist():
-        if number in remote:
-            storage_of(remote[number].path).prefetch(remote[number], header_bytes + offset, size)
+        if (own := remote.get(number)) and own.compression == "none":
+            storage_of(own.path).prefetch(own, header_bytes + offset, size)
+        elif own and size:
+            compressed[own].append((header_bytes + offset, size))
+    for shard, parts in compressed.items():
+        checkpoints.prefetch(shard, parts)
 
 
-def _read_ranges(task: ReadRanges, header_bytes: int) -> tuple[Array, Array]:
+def _read_ranges(
+    task: ReadRanges, settings: Settings, blocks: Blocks, header_bytes: int
+) -> tuple[Array, Array]:
     ranges = first_ranges(np.frombuffer(task.ranges, RANGE))
     starts = offsets_of(ranges["size"])
     data = np.empty(starts[len(ranges)], np.uint8)
-    view, parts = data.data, defaultdict(list)
-    for (shard, _, _, offset, size), start in zip(ranges.tolist(), starts.tolist(), strict=False):
-        parts[shard].append((header_bytes + offset, view[start : start + size]))
-    for shard, wanted in parts.items():
-        with ShardFile(task.shards[shard]) as file:
-            file.read_into(wanted)
+    view, parts, compressed = data.data, defaultdict(list), []
+    for (number, _, _, offset, size), start in zip(ranges.tolist(), starts.tolist(), strict=False):
+        parts[number].append((header_bytes + offset, view[start : start + size]))
+    for number, wanted in parts.items():
+        if (shard := task.shards[number]).compression == "none":
+            with ShardFile(shard) as file:
+                file.read_into(wanted)
+        elif wanted := [part for part in wanted if part[1]]:
+            own = Checkpoints(shard, blocks, header_bytes, settings.index_cache)
+            compressed.append((own, wanted))
+    checkpoints.read_into(compressed)
     return ranges, data
 
 
@@ -72,7 +94,7 @@ def _read_stream(
     # `task.cut` is the rule that divides the shard into ranges, so each cut needs its own stream.
     found, ended = workspace.streams.read(
         (number, task.cut),
-        lambda: cut_ranges(blocks(shard), task.cut),
+        lambda: cut_ranges(blocks(shard, Decompressed(shard)), shard.own_cut(task.cut)),
         task.numbers,
         MAX_TASK_BYTES,
     )

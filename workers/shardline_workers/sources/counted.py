@@ -21,7 +21,7 @@ def shard_table(
     progress: Callable[[int], None] = lambda _: None,
 ) -> RangeTable:
     """One shard's ranges. Their rows are their records in the shard's subset."""
-    counts, sizes = source.ranges(shard, cut, settings, progress)
+    counts, sizes = source.ranges(shard, shard.own_cut(cut), settings, progress)
     rows = np.diff(kept_before(shard.subset, offsets_of(counts)))
     return RangeTable.of([len(counts)], counts, sizes, rows)
 
@@ -49,9 +49,11 @@ def range_chunks(
 
     `key` and the shard's `number` seed the random numbers that ops draw for these records.
     """
+    # These tasks have one range each, so a stream inflates less if most ranges are wanted.
+    seeks = shard.compression == "none" or (shard.checkpoints and 2 * len(ids) < table.firsts[-1])
 
     def task(own: int) -> Read:
-        if shard.compression != "none":
+        if not seeks:
             return ReadStream({number: shard}, key, 0, {}, [own], cut)
         ranges = table.describe(np.array([own]))
         ranges["shard"] = number

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from shardline_loader.data import Array, Column, Ints, Spans, runs
 from shardline_loader.errors import CorruptRecord, Error, place, printable
 from shardline_loader.native import _core
-from shardline_loader.shards import Cut, Manifest, Shard
+from shardline_loader.shards import Cut, Manifest, Shard, must_stream
 from shardline_loader.tasks import Read, Settings
 
 from ..chunk import RECORD, Chunk, Op, Records
@@ -29,10 +29,10 @@ from ..storage import (
     describe_file,
     download_placeholder,
     is_text_or_image,
-    split_version,
+    split_query,
 )
 from .base import Workspace, range_sizes, same_sizes
-from .byte_ranges import fetch, prefetch
+from .byte_ranges import fetch, prefetch, prepare
 from .file_source import ShardFiles
 
 _COMPRESSED_NAMES = (".gz", ".gzip", ".z", ".zz", ".zlib")
@@ -49,7 +49,7 @@ class FixedRecords(ShardFiles):
     footer_bytes: int
 
     def manifest_of(self, shards: list[Shard]) -> Manifest:
-        streamed = any(shard.compression != "none" for shard in shards)
+        streamed = must_stream(shards)
         return Manifest(shards, streamed, wide=not streamed and any(s.remote for s in shards))
 
     def _content(self, file_info: FileInfo) -> Content:
@@ -92,6 +92,9 @@ class FixedRecords(ShardFiles):
         truncated = [np.zeros(1, np.int64)] if fault else []
         return range_sizes([*same_sizes(count, self.record_bytes), *truncated], cut)
 
+    def prepare(self, shard: Shard, settings: Settings, progress: Callable[[int], None]) -> None:
+        prepare(shard, settings, progress, self._blocks, self.header_bytes)
+
     def prefetch(self, task: Read) -> None:
         prefetch(task, self.header_bytes)
 
@@ -111,9 +114,9 @@ class FixedRecords(ShardFiles):
         spans = Spans(data, starts, starts + self.record_bytes)
         return Chunk({RECORD: spans}, np.flatnonzero(whole), records), ended
 
-    def _blocks(self, shard: Shard) -> Iterator[tuple[memoryview, Ints]]:
+    def _blocks(self, shard: Shard, contents: Decompressed) -> Iterator[tuple[memoryview, Ints]]:
         """Yield blocks of whole records, with their sizes. A final size of 0 is a truncated one."""
-        contents, size, held = Decompressed(shard), 0, bytearray()
+        size, held = 0, bytearray()
         for buffer in contents:
             held += memoryview(buffer)[max(0, self.header_bytes - size) :]
             size += len(buffer)
@@ -178,7 +181,7 @@ def _is_compressed(shard: Shard) -> bool:
     records. So a file also counts as compressed if its name says so, or if its start decompresses
     further than random bytes would.
     """
-    if split_version(shard.path)[0].lower().endswith(_COMPRESSED_NAMES):
+    if split_query(shard.path)[0].lower().endswith(_COMPRESSED_NAMES):
         return True
     with ShardFile(shard) as file:
         start = file.read(0, 2 * _TRIAL_BYTES)

@@ -3,6 +3,7 @@
 - `base.py` is the `Storage` interface. `local.py` and `remote/` implement it,
   and `dispatch.py` picks the implementation for a path.
 - `shard_file.py` reads parts of a shard, and `decompress.py` reads a whole shard, decompressed.
+- `checkpoint_finder.py` finds where inflating can start within a shard, through `system_zlib.py`.
 - `file_types.py` recognises a file's format by its first bytes.
 - `paths.py` normalises the paths that users give, and `atomic_file.py` writes a file atomically.
 
@@ -11,8 +12,9 @@ Choosing which files to read belongs in `listing/`, and finding records in them 
 
 from . import decompress, file_types
 from .atomic_file import PendingFile
-from .base import FileInfo, Forbidden, split_version
-from .decompress import REMEDY, Decompressed
+from .base import FileInfo, Forbidden, is_http, split_query, split_version
+from .checkpoint_finder import Checkpoint, CheckpointFinder, span_crc
+from .decompress import REMEDY, Decompressed, Entry, inflate_into
 from .dispatch import is_folder, list_folder, map_concurrently, read_bytes, storage_of
 from .file_types import (
     Content,
@@ -29,8 +31,11 @@ from .shard_file import ShardFile, describe_file
 __all__ = [
     "LOCAL",
     "REMEDY",
+    "Checkpoint",
+    "CheckpointFinder",
     "Content",
     "Decompressed",
+    "Entry",
     "FileInfo",
     "Files",
     "Forbidden",
@@ -43,7 +48,9 @@ __all__ = [
     "describe_file",
     "download_placeholder",
     "file_types",
+    "inflate_into",
     "is_folder",
+    "is_http",
     "is_image",
     "is_relative",
     "is_text_or_image",
@@ -53,6 +60,8 @@ __all__ = [
     "read_bytes",
     "reading",
     "save",
+    "span_crc",
+    "split_query",
     "split_version",
     "starts_like_shard",
     "storage_of",

@@ -34,6 +34,8 @@ def index_shards(job: WorkerJob, task: IndexShards, progress: Callable[[int], No
         table = shard_table(
             source, shard, task.cut, settings, (lambda _: own(0)) if task.made else own
         )
+        if task.seeks:
+            source.prepare(shard, settings, lambda _: own(done[number]))
         rows = np.diff(table.rows)
         if task.made:
             rows = made_rows(job.pipeline, shard, table, task.cut, settings, own)

@@ -14,6 +14,7 @@ import re
 import secrets
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from itertools import count, groupby
 from operator import itemgetter
 from typing import Self
@@ -28,7 +29,7 @@ from shardline_loader.tasks import MAX_RECORD_BYTES
 from ..features import FeatureSpec
 from ..inference import saved_features
 from ..listing import shards_named
-from ..sources import framing, store, stored_path
+from ..sources import checkpoints, checkpoints_path, framing, store, stored_path
 from ..storage import Decompressed, map_concurrently, storage_of, writing
 from .cutting import Block, Limits, cut
 from .path_lock import RunLock
@@ -102,6 +103,9 @@ class StagedSet:
                 pending.finish()
                 pending.publish()
                 store(shard := framing.identify(path), sizes)
+                if compression:
+                    for _ in checkpoints.storing(shard, partial(framing.blocks, limit=2**31 - 1)):
+                        pass
         return shard
 
     def drain(self, shards: Iterable[Shard]) -> Iterator[Block]:
@@ -120,6 +124,11 @@ class StagedSet:
         specs = os.path.join(self._folder, "features")
         metadata = {specs: saved_features.path_of(self._prefix, len(paths))}
         metadata |= zip(map(stored_path, staged), map(stored_path, shards), strict=True)
+        metadata |= {
+            checkpoints_path(old): checkpoints_path(new)
+            for old, new in zip(staged, shards, strict=True)
+            if old.compression != "none"
+        }
         moves = [*metadata.items(), *zip((shard.path for shard in staged), paths, strict=True)]
         # Without its only shard, a set would silently be absent from a folder that has others.
         # Listing takes this file for an unfinished download of that shard, and raises.
@@ -143,7 +152,7 @@ class StagedSet:
     def _files_of_sets(self) -> set[str]:
         """The shards of this name that exist, of any count, and their indexes and specs."""
         folder = os.path.join(self._parent, saved_features.FOLDER)
-        ending = r"(@[0-9]+\.json|-[0-9]{5,}-of-[0-9]{5,}\.[0-9a-f]{8}\.index)"
+        ending = r"(@[0-9]+\.json|-[0-9]{5,}-of-[0-9]{5,}\.[0-9a-f]{8}(\.checkpoints)?\.index)"
         own = re.compile(re.escape(self._name) + ending)
         names = filter(own.fullmatch, self._storage.entries(folder))
         return {*shards_named(self._prefix), *(os.path.join(folder, name) for name in names)}

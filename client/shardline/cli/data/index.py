@@ -1,6 +1,7 @@
 """`shardline index`: builds each shard's index of record sizes, and stores it beside the shard.
 
-With stored indexes, a job can count and locate records without scanning the shards first.
+With stored indexes, a job can count and locate records without scanning the shards first. A
+compressed shard also gets checkpoints, with which it is read as ranges.
 """
 
 import functools
@@ -19,6 +20,8 @@ from shardline_workers.listing import raise_errors
 from shardline_workers.sources import (
     Examples,
     UnusableIndex,
+    checkpoints,
+    checkpoints_path,
     framing,
     load_stored,
     store,
@@ -42,6 +45,7 @@ class _IndexResult:
     built: bool
     records: int = 0
     cut_short: bool = False
+    checkpoints: str | None = None  # their path, for a compressed shard
 
     def counting(self, blocks: Iterable[Array]) -> Iterator[Array]:
         """Yields each block of record sizes, and counts the records.
@@ -72,7 +76,8 @@ def index(
     """Index FILES: paths, folders, patterns or URLs of TFRecord shards, or a TFDS folder's splits.
 
     The indexes go in a folder named _shardline beside the shards, and hold for any copy of both.
-    Remote shards need them for len() and for several ranks. Exits with 1 if a shard is cut short.
+    Remote shards need them for len() and for several ranks. Compressed shards also get checkpoints,
+    which let a loader start anywhere in them. Exits with 1 if a shard is cut short.
 
     \b
     Examples:
@@ -101,22 +106,32 @@ def index(
 
 
 def _index_one(shard: Shard, advance: Callable[[int], None], force: bool) -> _IndexResult:
-    """Builds and stores a shard's index, unless a valid one exists and `force` is false."""
+    """Builds and stores a shard's index and checkpoints, unless they are valid and not forced."""
+    compressed = shard.compression != "none"
 
     def scan_sizes() -> Iterator[Array]:
-        before = 0
-        for sizes, done in framing.record_sizes(shard, _LARGEST_RECORD):
+        before, blocks = 0, functools.partial(framing.blocks, limit=_LARGEST_RECORD)
+        scan = (
+            checkpoints.storing(shard, blocks)
+            if compressed
+            else framing.record_sizes(shard, _LARGEST_RECORD)
+        )
+        for sizes, done in scan:
             advance(done - before)
             before = done
             yield sizes
 
+    def result(built: bool) -> _IndexResult:
+        own = checkpoints_path(shard) if compressed else None
+        return _IndexResult(shard.path, stored_path(shard), built, checkpoints=own)
+
     if not force:
         with suppress(UnusableIndex):
-            outcome = _IndexResult(shard.path, stored_path(shard), built=False)
-            for _ in outcome.counting(load_stored(shard)):
+            if compressed:
+                checkpoints.check_stored(shard)
+            for _ in (outcome := result(built=False)).counting(load_stored(shard)):
                 pass
             advance(shard.size)
             return outcome
-    outcome = _IndexResult(shard.path, stored_path(shard), built=True)
-    store(shard, outcome.counting(scan_sizes()))
+    store(shard, (outcome := result(built=True)).counting(scan_sizes()))
     return outcome

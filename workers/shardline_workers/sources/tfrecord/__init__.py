@@ -10,7 +10,7 @@
 from . import framing, index
 from .examples import Examples
 from .framing import frame
-from .index import UnusableIndex, load_stored, store, stored_path
+from .index import load_stored, store
 from .recovery import Damage, Scan
 from .sequential import chunks, numbered_payloads, payloads, payloads_in, read
 from .source import TFRecords
@@ -20,7 +20,6 @@ __all__ = [
     "Examples",
     "Scan",
     "TFRecords",
-    "UnusableIndex",
     "chunks",
     "frame",
     "framing",
@@ -31,5 +30,4 @@ __all__ = [
     "payloads_in",
     "read",
     "store",
-    "stored_path",
 ]

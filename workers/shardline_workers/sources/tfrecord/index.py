@@ -8,7 +8,6 @@ uint32 sizes (framing included; 0 for a truncated record), then an empty record.
 """
 
 import io
-import os
 import zlib
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO
@@ -20,60 +19,16 @@ from msgspec.structs import replace
 from shardline_loader.data import Array
 from shardline_loader.errors import NoFiles
 from shardline_loader.shards import Shard
-from shardline_workers.storage import (
-    Forbidden,
-    map_concurrently,
-    split_version,
-    storage_of,
-)
+from shardline_workers.storage import Forbidden, storage_of
 
 from .. import index_cache
+from ..stored import Absent, UnusableIndex, stored_path
 from .framing import FOOTER_BYTES, HEADER_BYTES, OVERHEAD, frame
 
 VERSION = 1
 
-# Stored indexes go in this subfolder. Beside its shard, an index would match `train-*` and be read
-# as data.
-_STORE = "_shardline"
 _BLOCK_RECORDS = 2**16
 _MAX_BLOCK_BYTES = 16 * _BLOCK_RECORDS
-
-
-class UnusableIndex(Exception):
-    """The index is absent, damaged, in another format version, or for another file."""
-
-
-class Absent(UnusableIndex):
-    """No index is stored for this shard."""
-
-
-def stored_path(shard: Shard) -> str:
-    """The path of the shard's stored index.
-
-    The name includes a hash of the shard's size and digest, so a listing shows whether it is stale.
-    """
-    folder, name = os.path.split(split_version(shard.path)[0])
-    tag = zlib.crc32(b"%d %d" % (shard.size, shard.digest))
-    return os.path.join(folder, _STORE, f"{name}.{tag:08x}.index")
-
-
-def without_stored_index(shards: list[Shard]) -> list[Shard]:
-    """The shards that have no up-to-date stored index."""
-    paths = [os.path.split(stored_path(shard)) for shard in shards]
-    folders = list({folder for folder, _ in paths})
-    listed = dict(
-        zip(folders, map_concurrently(_listed, folders, remote=len(folders) > 1), strict=True)
-    )
-    return [
-        s for s, (folder, name) in zip(shards, paths, strict=True) if name not in listed[folder]
-    ]
-
-
-def _listed(folder: str) -> dict[str, bool]:
-    try:
-        return storage_of(folder).entries(folder)
-    except Forbidden:  # the credentials may allow reading objects but not listing them
-        return {}
 
 
 def load_stored(shard: Shard) -> Iterator[Array]:

@@ -7,21 +7,24 @@ stored or cached index, or else from a scan of the shard's headers.
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
+from msgspec.structs import replace
 
 from shardline_loader.data import Array, Spans, offsets_of
 from shardline_loader.errors import CorruptRecord, Error, place, printable
 from shardline_loader.native import _core
-from shardline_loader.shards import Cut, Manifest, Shard
+from shardline_loader.shards import Cut, Manifest, Shard, must_stream
 from shardline_loader.tasks import Read, Settings
 from shardline_workers.chunk import RECORD, Chunk, Records
-from shardline_workers.storage import REMEDY, Decompressed, FileInfo, describe_file, file_types
+from shardline_workers.storage import REMEDY, FileInfo, describe_file, file_types
 
 from .. import index_cache
 from ..base import Workspace, range_sizes
-from ..byte_ranges import fetch, prefetch
+from ..byte_ranges import fetch, prefetch, prepare
 from ..file_source import ShardFiles
+from ..stored import Absent, UnusableIndex, checkpoints_path, existing, stored_path
 from . import framing, index
 from .framing import FOOTER_BYTES, HEADER_BYTES
 
@@ -41,10 +44,13 @@ class TFRecords(ShardFiles):
         return shard.size // (first + framing.OVERHEAD)
 
     def manifest_of(self, shards: list[Shard]) -> Manifest:
-        remote = [shard for shard in shards if shard.remote]
-        unindexed = sum(shard.size for shard in index.without_stored_index(remote))
-        streamed = unindexed > 0 or any(shard.compression != "none" for shard in shards)
-        return Manifest(shards, streamed, bool(remote) and not streamed, unindexed)
+        indexes = [(shard, stored_path(shard)) for shard in shards if shard.remote]
+        checkpoints = {s: checkpoints_path(s) for s in shards if s.compression != "none"}
+        found = existing([*(path for _, path in indexes), *checkpoints.values()])
+        unindexed = sum(shard.size for shard, path in indexes if path not in found)
+        shards = [replace(s, checkpoints=checkpoints.get(s) in found) for s in shards]
+        streamed = unindexed > 0 or must_stream(shards)
+        return Manifest(shards, streamed, bool(indexes) and not streamed, unindexed)
 
     def ranges(
         self, shard: Shard, cut: Cut, settings: Settings, progress: Callable[[int], None]
@@ -56,29 +62,30 @@ class TFRecords(ShardFiles):
 
         try:
             return _ranges(shard, index.load_stored(shard), cut, settings)
-        except index.UnusableIndex as error:
+        except UnusableIndex as error:
             # Scanning a remote shard instead would download all of it, which the user did not ask
             # for.
-            if shard.remote and not isinstance(error, index.Absent):
+            if shard.remote and not isinstance(error, Absent):
                 raise Error(
-                    f"{printable(index.stored_path(shard))} is damaged, or of a later format. "
+                    f"{printable(stored_path(shard))} is damaged, or of a later format. "
                     "Run `shardline index` on the shards again."
                 ) from None
         path = index_cache.cache_path(shard, settings.index_cache)
         if path is None:
             return _ranges(shard, walked(), cut, settings)
-        with suppress(index.UnusableIndex):
+        with suppress(UnusableIndex):
             return _ranges(shard, index.load(path, shard), cut, settings)
         return _ranges(shard, index.cache_while_reading(path, shard, walked()), cut, settings)
+
+    def prepare(self, shard: Shard, settings: Settings, progress: Callable[[int], None]) -> None:
+        prepare(shard, settings, progress, partial(framing.blocks, limit=settings.max_record_bytes))
 
     def prefetch(self, task: Read) -> None:
         prefetch(task)
 
     def read(self, task: Read, workspace: Workspace) -> tuple[Chunk, bool]:
         limit = workspace.settings.max_record_bytes
-        ranges, data, ended = fetch(
-            task, workspace, lambda shard: framing.blocks(shard, Decompressed(shard), limit)
-        )
+        ranges, data, ended = fetch(task, workspace, partial(framing.blocks, limit=limit))
         return _unframe(task, ranges, data, limit), ended
 
 
