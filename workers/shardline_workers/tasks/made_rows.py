@@ -8,7 +8,6 @@ name is a hash of all that they depend on, Shardline's version included.
 import hashlib
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 
 import numpy as np
 from msgspec.structs import replace
@@ -32,11 +31,12 @@ def made_rows(
 ) -> Ints:
     """`table` is the shard's own. `progress` gets about how many of its bytes are done."""
     path = _cache_path(pipeline, shard, cut, settings)
-    with suppress(OSError):
-        stored = Path(path).read_bytes() if path else b""
-        payload = stored[framing.HEADER_BYTES : -framing.FOOTER_BYTES]
-        if len(payload) == 8 * table.firsts[-1] and frame(payload) == stored:
-            return np.frombuffer(payload, "<i8")
+    if path:
+        with suppress(OSError), index_cache.reading(path) as file:
+            stored = file.read()
+            payload = stored[framing.HEADER_BYTES : -framing.FOOTER_BYTES]
+            if len(payload) == 8 * table.firsts[-1] and frame(payload) == stored:
+                return np.frombuffer(payload, "<i8")
     rows, ids = np.zeros(table.firsts[-1], np.int64), table.with_rows()
     chunks = range_chunks(pipeline.source, shard, table, ids, cut, settings)
     for number, chunk in zip(ids.tolist(), chunks, strict=True):
@@ -53,6 +53,7 @@ def _cache_path(pipeline: Pipeline, shard: Shard, cut: Cut, settings: Settings) 
     # Without a stamp, as for arrays, nothing would show that the data has changed.
     if not shard.stamp or not (path := index_cache.cache_path(shard, settings.index_cache)):
         return None
-    limits = replace(settings, index_cache=None)
-    facts = encode((VERSION, shard, cut, limits, pipeline.making_digest))
+    limits = settings.max_record_bytes, settings.strict, settings.max_image_pixels
+    contents = replace(shard, location=b"")  # `path` stands for it, however a URL is signed
+    facts = encode((VERSION, contents, cut, limits, pipeline.making_digest))
     return f"{path.removesuffix('.index')}.{hashlib.sha256(facts).hexdigest()[:32]}.rows"
