@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from shardline_loader.tasks import ChunkHeader
+
 from ._cpus import usable_cpus
 from ._key_counts import KeyCounts
 
@@ -41,6 +43,8 @@ class LoaderStats:
     filtered: int = 0
     dropped: int = 0
     bytes_read: int = 0
+    cache_hit_bytes: int = 0
+    cache_miss_bytes: int = 0
     first_batch: float | None = None
     first_rows: int = 0
     waiting: float = 0.0  # the training loop's waits for batches, after the first
@@ -59,9 +63,15 @@ class LoaderStats:
     def rows_used(self) -> int:
         return self.rows + self.skipped + self.dropped
 
-    def observe(self, seconds: Mapping[str, float], bytes_read: int = 0) -> None:
-        """Add the stage timings and the bytes of one task's result."""
-        self.bytes_read += bytes_read
+    def observe_read(self, header: ChunkHeader) -> None:
+        """Add the stage timings and the bytes of one read task's result."""
+        self.bytes_read += header.bytes_read
+        self.cache_hit_bytes += header.cache_hit_bytes
+        self.cache_miss_bytes += header.cache_miss_bytes
+        self.observe(header.seconds)
+
+    def observe(self, seconds: Mapping[str, float]) -> None:
+        """Add the stage timings of one task's result."""
         for stage, own in seconds.items():
             self.stages[stage] += own
 
@@ -97,6 +107,8 @@ class LoaderStats:
             "rows_per_second": (self.rows - self.first_rows) / seconds if seconds else 0.0,
             "batches_per_second": (self.batches - 1) / seconds if seconds else 0.0,
             "bytes_read": self.bytes_read,
+            "cache_hit_bytes": self.cache_hit_bytes,
+            "cache_miss_bytes": self.cache_miss_bytes,
             "buffer_size": self.buffer_size,
             "buffer_bytes": self.buffer_bytes,
             "buffer_fill": min(1.0, buffer_rows / self.buffer_size) if self.buffer_size else 0.0,

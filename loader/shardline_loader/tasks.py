@@ -31,6 +31,7 @@ class Settings(Struct, frozen=True):
     max_image_pixels: int = MAX_IMAGE_PIXELS
     data_cache: bytes | None = None
     data_cache_bytes: int = DATA_CACHE_BYTES
+    listing: str = ""  # a hash of the listed shards, by which the data cache tells datasets apart
 
 
 class Versions(Struct, frozen=True):
@@ -220,6 +221,8 @@ class ChunkHeader(_Tagged, frozen=True):
     key_report: KeyReport | None = None  # None if no Example was parsed
     containers: bytes = b""  # for late stages: pickled, and only workers decode it
     problem: Problem | None = None  # set if another host might not have one of the holes
+    cache_hit_bytes: int = 0  # read from the data cache
+    cache_miss_bytes: int = 0  # downloaded, as the data cache lacked them
 
 
 class IndexProgress(_Tagged, frozen=True):

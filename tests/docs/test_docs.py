@@ -59,6 +59,7 @@ def episode_shards():
 # Makes the files that a page's examples read, by default with readme_shards. The function may
 # return replacements for the page's placeholders.
 GIVEN = {
+    "docs/caching.md": remote_shards,
     "docs/language-models.md": text_shards,
     "docs/robotics.md": episode_shards,
     "docs/storage.md": remote_shards,
@@ -67,6 +68,7 @@ GIVEN = {
 # Patterns for whole lines that the examples print.
 PRINTED = {
     "README.md": [r"\(100, 28, 28\) \(100,\)"],
+    "docs/caching.md": [r"[1-9][\d,]+ bytes from the cache, [\d,]+ downloaded"],
     "docs/concepts.md": [r"\[32, 32, 32, 4\]"],
     "docs/features.md": [r"\(4, 7\) \[3 1\]", r"\(2, 8000, 1\)", r"\[\[1\], \[\], \[2, 3\]\]"],
     "docs/files.md": [r"10\n10\n10\n10"],

@@ -29,6 +29,7 @@ from shardline_loader.shards import (
 )
 from shardline_loader.tasks import Settings, ShardList
 from shardline_workers.pipeline import Pipeline
+from shardline_workers.storage.cache import listing_hash
 
 from .._options import Options
 from .._service import Backend, JobHandle
@@ -145,10 +146,9 @@ class Catalog:
         """The handle for submitting this dataset's tasks. It is reopened if the backend is new."""
         service = self.service()
         if self._job is None or self._job[0] is not service:
-            self._job = (
-                service,
-                service.open(self.pipeline, self._shard_list.inferred, self._settings),
-            )
+            listed = self._shard_list
+            settings = replace(self._settings, listing=listing_hash(listed.manifest.shards))
+            self._job = service, service.open(self.pipeline, listed.inferred, settings)
         return self._job[1]
 
     def table(self, shuffle: int) -> RangeTable:

@@ -262,7 +262,7 @@ class Prefetcher:
             self._held += size - task.held
             task.held = size
             self._sizer.observe(header, size)
-            self._report(queue, partial(self._stats.observe, header.seconds, header.bytes_read))
+            self._report(queue, partial(self._stats.observe_read, header))
             self._stats.workers = self._service.workers
             if header.ended:
                 self._end_lane(queue, task)

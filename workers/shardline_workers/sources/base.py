@@ -10,6 +10,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from shardline_loader.shards import Cut, Cutter, Manifest, Shard
 from shardline_loader.tasks import Read, Settings
 
 from ..chunk import Chunk
+from ..storage.cache import DataCache
 from .stream import OpenStreams
 
 # A task stops reading after this many bytes, however many ranges it was given.
@@ -35,6 +37,12 @@ class Workspace:
     settings: Settings = field(default_factory=Settings)
     streams: OpenStreams = field(default_factory=OpenStreams)
     cache: dict[Any, Any] = field(default_factory=dict)  # for the source's own use
+
+    @cached_property
+    def data_cache(self) -> DataCache | None:
+        """The job's data cache, in which its dataset is in use until the workspace is dropped."""
+        folder, bound = self.settings.data_cache, self.settings.data_cache_bytes
+        return DataCache(folder, bound, self.settings.listing) if folder else None
 
 
 class Source(ABC):

@@ -2,6 +2,7 @@
 
 - `base.py` is the `Storage` interface. `local.py` and `remote/` implement it,
   and `dispatch.py` picks the implementation for a path.
+- `cache/` keeps copies of remote bytes on a local disk.
 - `shard_file.py` reads parts of a shard, and `decompress.py` reads a whole shard, decompressed.
 - `checkpoint_finder.py` finds where inflating can start within a shard, through `system_zlib.py`.
 - `file_types.py` recognises a file's format by its first bytes.
@@ -10,7 +11,7 @@
 Choosing which files to read belongs in `listing/`, and finding records in them in `sources/`.
 """
 
-from . import decompress, file_types
+from . import cache, decompress, file_types
 from .atomic_file import PendingFile
 from .base import FileInfo, Forbidden, is_http, split_query, split_version
 from .checkpoint_finder import Checkpoint, CheckpointFinder, span_crc
@@ -43,6 +44,7 @@ __all__ = [
     "PendingFile",
     "ShardFile",
     "as_patterns",
+    "cache",
     "compression_of",
     "decompress",
     "describe_file",

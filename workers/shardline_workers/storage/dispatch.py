@@ -3,12 +3,15 @@
 import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from contextvars import copy_context
+from functools import partial
+from typing import TypeVar, cast
 
 from shardline_loader.errors import NoFiles, printable
 from shardline_loader.shards import is_url
 
 from .base import Storage
+from .cache import CachedStorage, current
 from .local import LOCAL
 
 Item = TypeVar("Item")
@@ -18,12 +21,18 @@ _THREADS = 32
 
 
 def storage_of(path: str) -> Storage:
-    """The storage that holds this path or URL."""
+    """The storage that holds this path or URL, behind the data cache if one is in use."""
     if not is_url(path):
         return LOCAL
+    if cache := current():
+        return cast(Storage, CachedStorage(cache, partial(_connect, path)))
+    return _connect(path)
+
+
+def _connect(url: str) -> Storage:
     from .remote import connect  # imported late: asyncio would slow down every start
 
-    return connect(path)
+    return connect(url)
 
 
 def read_bytes(path: str) -> bytes:
@@ -52,8 +61,8 @@ def map_concurrently(
     """
     if not remote:
         return list(map(function, items))
-    pool = ThreadPoolExecutor(_THREADS)
+    pool, context = ThreadPoolExecutor(_THREADS), copy_context()  # which has the data cache
     try:
-        return list(pool.map(function, items))
+        return list(pool.map(lambda item: context.copy().run(function, item), items))
     finally:
         pool.shutdown(wait=False, cancel_futures=True)

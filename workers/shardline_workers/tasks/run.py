@@ -3,11 +3,14 @@
 import sys
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from shardline_loader.data import Allocate, private_bytes
 from shardline_loader.errors import Error, Fault
 from shardline_loader.tasks import (
     Answer,
     Assemble,
+    ChunkHeader,
     Failed,
     IndexShards,
     ListShards,
@@ -17,7 +20,7 @@ from shardline_loader.tasks import (
     Task,
 )
 
-from ..storage import is_relative
+from ..storage import cache, is_relative
 from .assemble import run_assemble
 from .index import index_shards
 from .job import WorkerJob
@@ -34,22 +37,33 @@ def run_task(
     `empty` allocates the answer's arrays.
     """
     try:
-        if isinstance(task, ListShards):
-            return _list_shards(job), []
-        if isinstance(task, IndexShards):
-            return index_shards(job, task, progress), []
-        had_torch = "torch" in sys.modules
-        answer = _process(job, task, empty)
-        # If a function imported torch during this task, its draws were unseeded, so run it again.
-        return answer if had_torch or "torch" not in sys.modules else _process(job, task, empty)
+        with cache.using(data_cache := job.workspace.data_cache):
+            header, arrays = _run(job, task, progress, empty)
     except Error as error:
         return Failed(Fault.of(error)), []
+    if data_cache:
+        hit, missed = data_cache.take_counts()
+        if isinstance(header, ChunkHeader):
+            header = replace(header, cache_hit_bytes=hit, cache_miss_bytes=missed)
+    return header, arrays
 
 
 def prefetch_task(job: WorkerJob, task: Task) -> None:
     """Start the remote reads of a task that will run next. Another thread may be running a task."""
     if isinstance(task, Read):
-        job.pipeline.source.prefetch(task)
+        with cache.using(job.workspace.data_cache):
+            job.pipeline.source.prefetch(task)
+
+
+def _run(job: WorkerJob, task: Task, progress: Callable[[int], None], empty: Allocate) -> Answer:
+    if isinstance(task, ListShards):
+        return _list_shards(job), []
+    if isinstance(task, IndexShards):
+        return index_shards(job, task, progress), []
+    had_torch = "torch" in sys.modules
+    answer = _process(job, task, empty)
+    # If a function imported torch during this task, its draws were unseeded, so run it again.
+    return answer if had_torch or "torch" not in sys.modules else _process(job, task, empty)
 
 
 def _list_shards(job: WorkerJob) -> ShardList:
