@@ -6,14 +6,17 @@ from typing import Any
 
 import psutil
 
+import shardline as sl
 from benchmarks.pipelines.with_shardline import open_batches
 from benchmarks.programs import serve
 from benchmarks.workloads import WORKLOADS
 
 
-def main(name: str, paths: list[str], warm_up_s: float, seconds: float) -> dict[str, Any]:
+def main(
+    name: str, paths: list[str], options: dict[str, Any], warm_up_s: float, seconds: float
+) -> dict[str, Any]:
     workload, started = WORKLOADS[name], time.perf_counter()
-    with open_batches(workload, paths) as loader:
+    with open_batches(workload, paths, options=sl.Options(**options)) as loader:
         batches = iter(loader)
         next(batches)
         first_batch_s = time.perf_counter() - started
