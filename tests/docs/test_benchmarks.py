@@ -5,7 +5,7 @@ import importlib
 import pytest
 from click.testing import CliRunner
 
-from benchmarks import report
+from benchmarks import remote, report
 from benchmarks.figures import Figures, Series
 
 
@@ -33,3 +33,13 @@ def test_a_lead_is_the_median_of_paired_ratios_and_few_runs_are_marked():
     assert "rough guide" not in text
     short = {"Shardline": Series(ours[:2], ours[:2], 2, 6, "a machine")}
     assert "rough guide" in report.as_markdown({"mnist": short})
+
+
+def test_the_remote_benchmark_holds_each_row_to_its_own_target():
+    def row(cached, rate, fetched):
+        return remote.Row([], cached, fetched=fetched, runs=[{"records_per_s": rate}])
+
+    rows = {"local": row("none", 100, 0), "a": row("none", 86, 1), "b": row("half", 86, 0.55)}
+    assert remote.misses(rows | {"c": row("all", 95, 0)}) == []
+    rows |= {"c": row("all", 94, 0), "d": row("half", 99, 0.56), "e": row("none", 84, 1)}
+    assert [miss[0] for miss in remote.misses(rows)] == ["c", "d", "e"]

@@ -1,4 +1,4 @@
-"""Processes that share a data cache: killed as they write, of several users, and on a full disk."""
+"""Processes that share a data cache: killed as they write, of several users, or on a full disk."""
 
 import os
 import random
@@ -11,7 +11,12 @@ from pathlib import Path
 
 import pytest
 
-from support.data_cache import Object, disk_use
+import shardline as sl
+from support import ID, ids, s3, write_numbered
+from support.cluster import Cluster
+from support.data_cache import Object, disk_use, parts_in
+
+running, server = s3.running, s3.server
 
 SIZE, LARGEST = 16 * 2**20, 300_000
 PRELUDE = f"""
@@ -88,6 +93,38 @@ def test_two_users_add_to_each_other_s_files(mode):
         assert run(AS_USER, folder, 4001, 0) == (["1"], "")
         assert run(AS_USER, folder, 4002, 0, 5000) == (["0", "1"], "")
         assert run(AS_USER, folder, 4001, 5000) == (["0"], "")
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as two users")
+def test_the_folder_s_owner_can_use_what_root_has_stored():
+    with tempfile.TemporaryDirectory() as folder:
+        os.chown(folder, 4001, 4001)
+        assert run(AS_USER, folder, 0, 0) == (["1"], "")
+        assert run(AS_USER, folder, 4001, 0, 5000, 5000) == (["0", "1", "0"], "")
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as two users")
+def test_files_that_a_killed_user_had_not_yet_shared_are_replaced():
+    with tempfile.TemporaryDirectory() as folder:
+        os.chmod(folder, 0o1777)
+        run(AS_USER, folder, 4001, 0)
+        for path in Path(folder).glob("*/*"):
+            path.chmod(0o600)
+        assert run(AS_USER, folder, 4002, 0, 0) == (["1", "0"], "")
+
+
+def test_a_host_s_cache_replaces_those_of_its_jobs(server, tmp_path):
+    folder = write_numbered(server.root / "bucket/a", [50, 50], more=lambda _: {"x": bytes(40_000)})
+    size = sum(path.stat().st_size for path in folder.iterdir())
+    dataset, own = sl.Dataset("s3://bucket/a", ID), {"data_cache": tmp_path / "job"}
+    with Cluster(tmp_path, tmp_path) as cluster:
+        cluster.start_host(1, "--data-cache", tmp_path / "host", "--data-cache-bytes", size // 2)
+        for options in ({}, own):
+            with cluster.loader(dataset, 10, options) as loader:
+                assert ids(iter(loader)) == list(range(100))
+                stats = loader.stats()
+    assert 0.45 * size < stats["cache_hit_bytes"] <= disk_use(tmp_path / "host") <= size // 2
+    assert parts_in(tmp_path / "host") and not (tmp_path / "job").exists()
 
 
 ON_A_SMALL_DISK = f"""

@@ -203,14 +203,11 @@ def test_a_dataset_does_not_evict_itself_after_a_pause(server, tmp_path):
     remote = Remote(server, indexed=False)
     remote.epoch(tmp_path, remote.size // 2)
     age(tmp_path)
-    remote.fetched()
+    kept = {path: path.stat().st_mtime for path in parts_in(tmp_path)}
     remote.dataset = sl.Dataset(remote.url)  # listing now samples the shards
     with remote.loader(tmp_path, remote.size // 2, seed=3) as loader:
-        kept = {path: path.stat().st_ino for path in parts_in(tmp_path)}
-        remote.epoch(None)
         ids(iter(loader))
-    assert kept.items() <= {path: path.stat().st_ino for path in parts_in(tmp_path)}.items()
-    assert all(time.time() - path.stat().st_mtime > 600 for path in kept)
+    assert {path: path.stat().st_mtime for path in parts_in(tmp_path)} == kept
 
 
 def test_an_old_version_of_a_dataset_makes_room_for_the_new(server, tmp_path):

@@ -68,7 +68,7 @@ class Copy:
     def _listed(self, part: int, start: int, stop: int) -> list[Piece]:
         try:
             descriptor = self._folder.open_to_read(self._name(part))
-        except FileNotFoundError:
+        except (FileNotFoundError, PermissionError):  # the next write replaces a private file
             return []
         with closing(descriptor):
             first = self._list_offset(part)

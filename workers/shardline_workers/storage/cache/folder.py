@@ -44,7 +44,7 @@ class Folder:
         with suppress(FileNotFoundError):
             try:
                 return os.open(path, flags)
-            except PermissionError:  # its maker was killed before sharing it, or the folder was new
+            except PermissionError:  # its maker was killed before sharing it, or `root` was private
                 self.remove(name)
         os.makedirs(self.root, 0o700, exist_ok=True)
         root = os.stat(self.root)
@@ -52,9 +52,12 @@ class Folder:
         with suppress(FileExistsError):
             os.mkdir(self.path, 0o700)
         with closing(os.open(self.path, os.O_DIRECTORY | _CAREFULLY)) as folder:
-            _share(folder, root.st_gid, mode | root.st_mode & stat.S_ISGID)
-        descriptor = os.open(path, flags | os.O_CREAT, 0o600)
-        _share(descriptor, root.st_gid, mode & 0o666)
+            _share(folder, root, mode | root.st_mode & stat.S_ISGID)
+        try:
+            descriptor = os.open(path, flags | os.O_CREAT | os.O_EXCL, 0o600)
+        except FileExistsError:
+            return os.open(path, flags)
+        _share(descriptor, root, mode & 0o666)
         return descriptor
 
     def remove(self, name: str) -> None:
@@ -91,8 +94,10 @@ def _shared_mode(root_mode: int) -> int:
     return 0o770 if root_mode & stat.S_IWGRP else 0o700
 
 
-def _share(descriptor: int, group: int, mode: int) -> None:
+def _share(descriptor: int, root: os.stat_result, mode: int) -> None:
     with suppress(OSError):  # only the owner may, and not on every file system
         if mode & stat.S_IWGRP and not mode & stat.S_IWOTH:
-            os.fchown(descriptor, -1, group)
+            os.fchown(descriptor, -1, root.st_gid)
         os.fchmod(descriptor, mode)
+        if os.geteuid() == 0:  # as in a container, which must not lock the folder's owner out
+            os.fchown(descriptor, root.st_uid, -1)
