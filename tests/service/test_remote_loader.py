@@ -165,15 +165,10 @@ def test_absolute_paths_are_the_same_under_any_root_and_copies_need_the_same_tim
         for root in roots:
             with cluster.loader(sl.Dataset(root / "part-*", ID), 100, tight, shuffle=9) as loader:
                 assert sorted(ids(loader)) == list(range(3000))
-        with (
-            cluster.loader(sl.Dataset("part-*", ID), 100, tight, shuffle=9) as loader,
-            pytest.raises(
-                sl.Error, match=r"same modification time.*\n.* data root is .*/[ab]\."
-            ) as caught,
-        ):
-            list(loader)
-        labels = [host.label for host in cluster.report().hosts]
-        assert any(f"a worker of {label}," in str(caught.value) for label in labels)
+        with cluster.loader(sl.Dataset("part-*", ID), 100, tight, shuffle=9) as loader:
+            assert sorted(ids(loader)) == list(range(3000))
+        (problem,) = (each for host in cluster.report().hosts for each in host.problems)
+        assert "same modification time" in problem.message
         assert "has failed: part-00000" in cluster.log
 
 

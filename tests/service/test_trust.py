@@ -56,7 +56,7 @@ def serves(cluster):
 def worker_endpoint(cluster):
     with transport.Network(Key.of(cluster.key, "a test")) as network:
         line = transport.BrokerConnection(network, b"asker", cluster.address)
-        line.send(TaskRequest("asker", [], [], b"", -1, True, 1, 0))
+        line.send(TaskRequest("asker", [], [], [b""], -1, True, 1, 0))
         status = wait_until(line.receive).message
     assert isinstance(status, Status)
     return status.endpoints[0]

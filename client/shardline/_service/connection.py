@@ -190,7 +190,9 @@ class Connection(Backend):
     def _check_deadlines(self, needed: Request, waited: float, unserved: float) -> None:
         if waited > self._options.timeout:
             job = next(j for j in self._jobs.values() if j.pending.get(needed.number) is needed)
-            if needed.avoid:  # a failure says more than a timeout
+            # Another host's failure says more than a timeout, unless this one hangs at a record.
+            at = job.long_tasks.get(needed.number)
+            if needed.avoid and not (at and at.record >= 0):
                 job.give_up(needed)
                 return
             running = [
