@@ -4,9 +4,10 @@ import signal
 
 import pytest
 
+from shardline_loader.broker.answers import ORPHAN_SECONDS
 from shardline_loader.broker.borrowing import BLOCKED_SECONDS, KEPT_SECONDS, MOST_SPARES
 from shardline_loader.broker.metrics import Metrics
-from shardline_loader.broker.scheduler import ORPHAN_SECONDS, WORKER_TIMEOUT
+from shardline_loader.broker.state import WORKER_TIMEOUT
 from shardline_loader.protocol import STUCK_SECONDS, Echo, Leave, LongTask, Status, WorkerExit
 from support.peers import PROBLEM, Peers
 

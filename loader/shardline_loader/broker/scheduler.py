@@ -15,14 +15,12 @@ from typing import TypeAlias
 
 from ..errors import printable
 from ..protocol import (
-    STUCK_SECONDS,
     Crashed,
     Echo,
     Forget,
     Heartbeat,
     Lease,
     Leave,
-    LongTask,
     Message,
     OtherProtocol,
     Probe,
@@ -31,16 +29,23 @@ from ..protocol import (
     TaskRequest,
     WorkerExit,
 )
-from . import borrowing, crashes
+from . import answers, borrowing, crashes
 from .assignment import Assignments
-from .state import LOSS_SECONDS, MAX_LEASES, BrokerJob, BrokerTask, Host, RateCounter, Worker
+from .state import (
+    LOSS_SECONDS,
+    MAX_LEASES,
+    WORKER_TIMEOUT,
+    BrokerJob,
+    BrokerTask,
+    Host,
+    RateCounter,
+    Worker,
+)
 
 HEARTBEAT_SECONDS = 0.5
-WORKER_TIMEOUT = 5.0
 PROBE_SECONDS = 5.0  # between probes of a silent client, whose job stays while it is connected
 _ACTIVE_SECONDS = 60.0
 _LEAST_COST = 1e-4
-ORPHAN_SECONDS = 3.0  # how long a task may run if its job is gone
 _PROBLEM_SECONDS, _MOST_PROBLEMS = 600.0, 3  # how long a host's problems are shown, and how many
 
 _log = logging.getLogger("shardline")
@@ -120,39 +125,10 @@ class Scheduler:
         lacking = self._update_tasks(job, request)
         if request.waiting:
             self._retry_lost(job, min(self._now, request.as_of))
-        unserved = [number for number in job.queue if self._avoids_all(job.tasks[number])]
+        unserved = answers.unserved_tasks(job, self.hosts.values(), self._now)
         outdated = request.assignment_version != job.assignment_version
         if lacking or unserved or outdated or request.waiting:
-            self._out.append((client, self._status(job, lacking, unserved)))
-
-    def _status(self, job: BrokerJob, lacking: list[int], unserved: list[int]) -> Status:
-        senders = {*job.assigned, *(task.worker for task in job.tasks.values())}
-        long_tasks = {
-            task.spec.task: worker.host.long_tasks[lease]
-            for worker in filter(None, senders)
-            for lease, (task, _) in worker.leases.items()
-            if task.job is job and lease in worker.host.long_tasks
-        }
-        return Status(
-            job.name,
-            False,
-            lacking,
-            job.assignment_version,
-            len(job.assigned),
-            sorted(worker.endpoint for worker in senders if worker and worker.endpoint),
-            self._now,
-            unserved,
-            long_tasks,
-        )
-
-    def _avoids_all(self, task: BrokerTask) -> bool:
-        """A host without workers counts for a while, since it may be restarting them."""
-        return bool(task.spec.avoid) and all(
-            host.name in task.spec.avoid
-            or host.draining
-            or not (host.workers or self._now - host.last_staffed < WORKER_TIMEOUT)
-            for host in self.hosts.values()
-        )
+            self._out.append((client, answers.status(job, lacking, unserved, self._now)))
 
     def _note_unfit(self, job: BrokerJob, request: TaskRequest) -> None:
         for name, problem in request.unfit.items():
@@ -247,24 +223,7 @@ class Scheduler:
         self._send_echo(host)
 
     def _send_echo(self, host: Host) -> None:
-        # A worker needs time to finish sending its last result.
-        busy = any(w.leases or self._now - w.began < LOSS_SECONDS for w in host.workers.values())
-        stop = {spare.name: -1 for spare in borrowing.idle_spares(host, self._now)}
-        stop |= {t.worker: t.lease for t in host.long_tasks.values() if self._is_useless(t)}
-        spares = sum(spare.name not in stop for spare in host.spares())
-        spares += borrowing.awaits_spare(host, self._now)
-        self._out.append((host.name.encode(), Echo(host.draining and not busy, spares, stop)))
-
-    def _is_useless(self, running: LongTask) -> bool:
-        """Whether a worker should be replaced, because nobody needs the task that it stays in.
-
-        A job that has only cancelled the task still needs what the worker has loaded.
-        """
-        worker = self.workers.get(running.worker)
-        task, _ = (worker.leases if worker else {}).get(running.lease, (None, 0))
-        if task is None or self.jobs.get(task.job.name) is not task.job:
-            return running.seconds > ORPHAN_SECONDS
-        return not task.wanted and running.seconds_at_record > STUCK_SECONDS
+        self._out.append((host.name.encode(), answers.echo(host, self.jobs, self._now)))
 
     def _on_exit(self, host: Host, worker_exit: WorkerExit) -> None:
         worker = host.workers.get(worker_exit.worker)

@@ -13,6 +13,7 @@ from .crashes import Hold
 
 MAX_LEASES = 2  # per worker: the second hides the round trip to the broker
 LOSS_SECONDS = 1.0  # how long a message may be in transit before it counts as lost
+WORKER_TIMEOUT = 5.0
 
 _STREAMS_REMEMBERED = 1024
 _RATE_SECONDS = 3.0
