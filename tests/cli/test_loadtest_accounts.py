@@ -15,10 +15,11 @@ from msgspec.structs import replace
 from shardline.cli.loadtest import _faults, _records
 from shardline.cli.loadtest._delivery_check import DeliveryCheck, EpochTracker
 from shardline.cli.loadtest._memory import MemorySampler
-from shardline.cli.loadtest._messages import ClientCounters
+from shardline.cli.loadtest._messages import ClientCounters, Try
 from shardline.cli.loadtest._report import describe
 from shardline.cli.loadtest._run import Outcome
 from shardline.cli.loadtest._settings import ServiceConfig, Workload
+from shardline.cli.loadtest._side_jobs import Tries
 from shardline.cli.loadtest._statistics import WaitHistogram, jain_index
 from shardline.cli.loadtest._summary import summarise
 from support import batches, ids
@@ -225,6 +226,19 @@ def test_faults_that_were_asked_for_are_reported_even_if_none_struck(every, show
     assert ("0 kills, 0 pauses, 0 broker restarts" in text) == shown
 
 
+@pytest.mark.parametrize(("slowest", "verdict"), [(1.5, "is met"), (2.5, "is missed")])
+def test_the_slowest_new_job_decides_whether_the_goal_is_met(slowest, verdict):
+    new, hung = Tries(), Tries()
+    for seconds in (0.25, slowest, 0.5):
+        new.add(Try(seconds))
+    hung.add(Try(3.0, "ServiceError: stuck"))
+    summary = summarise(PLAN, [ClientCounters()] * 5, sound_ledgers(), [], 20.0)
+    text = describe(PLAN, POOL, Outcome(summary, 1, {}, None, None, {"hung": hung, "new": new}, []))
+    assert f"mean {(0.75 + slowest) / 3:.2f} s, max {slowest:.2f} s" in text and verdict in text
+    assert "1 loader raised within 3.0 s, the last with ServiceError: stuck" in text
+    assert "Bad host:  never reported" in text
+
+
 def test_faults_follow_from_the_seed():
     pool = replace(POOL, kill_every=1.0, restart_broker_every=10.0)
 
@@ -247,6 +261,7 @@ def test_faults_follow_from_the_seed():
         ("--workers 1 --hosts 2", "as many --workers"),
         ("--key-file key", "for a running service"),
         ("--address tcp://127.0.0.1:1 --kill-every 1", "--kill-every is for a service that"),
+        ("--address tcp://127.0.0.1:1 --hung-job", "--hung-job is for a service that"),
         ("--address http://127.0.0.1:1", "--address"),
     ],
 )

@@ -2,8 +2,10 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
+import sys
 from contextlib import contextmanager, suppress
 
 import numpy as np
@@ -11,7 +13,7 @@ import psutil
 import pytest
 
 import shardline as sl
-from shardline.cli.loadtest import _clients, _records
+from shardline.cli.loadtest import _clients, _programs, _records
 from support.cluster import Cluster
 from support.commands import command, on_terminal, run, run_json
 from support.processes import ended, wait_until
@@ -31,6 +33,13 @@ class Faulty(sl.Loader):
 
 sl.Loader = Faulty
 _trainer.main(sys.argv[1])
+"""
+HARMLESS_CRASH = """
+import sys
+from shardline.cli.loadtest import _side_trainer
+
+_side_trainer._crash = lambda row: row
+_side_trainer.main(sys.argv[1])
 """
 
 
@@ -94,6 +103,41 @@ def test_its_own_service_loses_nothing_through_faults_and_a_stall(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def test_healthy_jobs_lose_nothing_beside_bad_jobs_and_a_bad_host(tmp_path):
+    before = set(psutil.Process().children(recursive=True))
+    (report,) = run_json(
+        *("loadtest", *SMALL, "--clients", 2, "--jobs", 2, "--duration", 6, "--workers", 2),
+        *("--hung-job", "--crashing-job", "--slow-job", "--bad-host", "--folder", tmp_path),
+    )
+    assert report["ok"] and report["workers"] == 2
+    assert all(job["epochs"] for job in report["jobs"])
+    assert report["checked"] == RECORDS * report["epochs"]
+    hung, crashing, new = (report["side_jobs"][kind] for kind in ("hung", "crashing", "new"))
+    assert re.match(r"ServiceError: .*loadtest-\S+: record \d+", hung["error"])
+    assert re.match(r"TransformError: .*record \d+.*exit code 70", crashing["error"])
+    assert new["count"] and 0 < new["mean_seconds"] <= new["max_seconds"] and not new["error"]
+    assert "loadtest" in report["bad_host_problems"][0]
+    assert report["broker"]["workers_lost"] >= 2
+    assert set(psutil.Process().children(recursive=True)) <= before
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_crashing_job_that_gets_a_batch_fails_the_run(monkeypatch):
+    command_of = _programs.children.command
+
+    def harmless(module, *arguments):
+        if not module.endswith("._side_trainer"):
+            return command_of(module, *arguments)
+        return [sys.executable, "-c", HARMLESS_CRASH, *map(str, arguments)]
+
+    monkeypatch.setattr(_programs.children, "command", harmless)
+    arguments = "--clients", 1, "--workers", 1, "--duration", 0.01, "--crashing-job"
+    assert (
+        "the crashing job: Error: it got a batch"
+        in run("loadtest", *SMALL, *arguments, code=1).stderr
+    )
+
+
 def test_a_stalled_rank_takes_nothing_and_holds_back_only_a_rank_that_is_too_far_ahead(
     cluster, monkeypatch
 ):
@@ -134,13 +178,13 @@ def test_wrong_records_are_counted_exactly_and_fail_the_run(cluster, monkeypatch
 def test_a_loader_that_drops_or_repeats_one_batch_fails_the_run(
     cluster, monkeypatch, handed, counts
 ):
-    command_of = _clients.children.command
+    command_of = _programs.children.command
 
     def faulty(module, descriptor):
         assert module.endswith("._trainer")
         return [command_of(module)[0], "-c", FAULTY_TRAINER.format(handed), str(descriptor)]
 
-    monkeypatch.setattr(_clients.children, "command", faulty)
+    monkeypatch.setattr(_programs.children, "command", faulty)
     (report,) = run_json("loadtest", *SMALL, "--clients", 2, "--duration", 0.01, code=1)
     assert (report["lost"], report["repeated"]) == counts and not report["errors"]
 

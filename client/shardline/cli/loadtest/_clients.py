@@ -4,17 +4,15 @@ Each client is a simulated trainer (`_trainer.py`) that talks to this process ov
 """
 
 import os
-import signal
 import subprocess
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass, field
-from multiprocessing.connection import Connection, Pipe, wait
+from multiprocessing.connection import Connection, wait
 
 from shardline_loader import children
-from shardline_loader.children import Child
 
-from . import _messages
+from . import _messages, _programs
 from ._delivery_check import DeliveryCheck, EpochReport
 from ._messages import (
     Assignment,
@@ -44,8 +42,7 @@ class Client:
     reports: int = 0
 
     def tell(self, note: Message) -> None:
-        with suppress(BrokenPipeError, ConnectionResetError):  # the next read detects the exit
-            _messages.send(self.pipe, note)
+        _programs.tell(self.pipe, note)
 
 
 @dataclass
@@ -84,7 +81,7 @@ class ClientProcesses(ExitStack):
     def start(self, access: ServiceAccess, prefix: str) -> None:
         workload = self._workload
         for client_role in workload.client_roles():
-            self.clients.append(client := self._start_client(client_role))
+            self.clients.append(client := Client(client_role, *_programs.start("_trainer", self)))
             self.running[client.pipe] = client
             client.tell(Assignment(workload, client_role, access, os.fsencode(prefix)))
         for job in range(workload.jobs):
@@ -92,23 +89,6 @@ class ClientProcesses(ExitStack):
             check = DeliveryCheck(workload.records, len(ranks), _CHECK_BYTES // workload.jobs)
             self.jobs.append(TrainingRun(ranks, check))
         self._last_message_at = time.monotonic()
-
-    def _start_client(self, client_role: ClientRole) -> Client:
-        ours, theirs = Pipe()
-        self.enter_context(ours)
-        # Not a worker's whole environment: a trainer keeps the allocator's default settings.
-        own = {"PYTHONPATH": children.environment()["PYTHONPATH"], "OPENBLAS_NUM_THREADS": "1"}
-        with theirs:
-            child = Child(
-                children.command(f"{__package__}._trainer", theirs.fileno()),
-                stop_signals=[signal.SIGKILL],
-                stop_seconds=None,
-                env=os.environ | own,
-                stdout=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
-            )
-        self.callback(child.stop)
-        return Client(client_role, child.process, ours)
 
     def begin(self, span: TimedPeriod) -> None:
         self._span = span

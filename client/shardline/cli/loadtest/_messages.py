@@ -6,16 +6,21 @@
 4. When the time is up, the client sends `Stopped`. The last `Schedule` then says how many epochs
 all ranks of the job must finish.
 
-A client that hits an error sends `Failed`.
+A side job gets a `SideAssignment`, answers `Ready`, and starts with the `Schedule`. It then sends a
+`Try` for each loader that it opens, until it is killed.
+
+A client or side job that hits an unexpected error sends `Failed`.
 """
 
+import os
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import TypeAlias
 
 from msgspec import Struct, field, msgpack
 
 from ._delivery_check import EpochReport
-from ._settings import TENTHS, ClientRole, TimedPeriod, Workload
+from ._settings import TENTHS, ClientRole, SideJob, TimedPeriod, Workload
 from ._statistics import WaitHistogram
 
 
@@ -26,6 +31,10 @@ class ServiceAccess(Struct, frozen=True):
     key: str | None = None
     key_file: bytes | None = None
 
+    @property
+    def auth_key(self) -> Path | str | None:
+        return Path(os.fsdecode(self.key_file)) if self.key_file else self.key
+
 
 class Assignment(Struct, frozen=True, tag=True):
     """The first message to a client: the settings, its job and rank, and where the data is."""
@@ -34,6 +43,22 @@ class Assignment(Struct, frozen=True, tag=True):
     client_role: ClientRole
     access: ServiceAccess
     prefix: bytes  # of the shards' paths
+
+
+class SideAssignment(Struct, frozen=True, tag=True):
+    """The first message to a side job."""
+
+    workload: Workload
+    kind: SideJob
+    access: ServiceAccess
+    prefix: bytes
+
+
+class Try(Struct, frozen=True, tag=True):
+    """A side job's loader has given its first batch, or raised the error that it was meant to."""
+
+    seconds: float  # since the loader was made
+    error: str | None = None
 
 
 class Schedule(Struct, frozen=True, tag=True):
@@ -68,7 +93,9 @@ class Failed(Struct, frozen=True, tag=True):
     message: str
 
 
-Message: TypeAlias = Assignment | Schedule | Ready | ClientCounters | EpochReport | Stopped | Failed
+ToProgram: TypeAlias = Assignment | SideAssignment | Schedule
+FromProgram: TypeAlias = Ready | ClientCounters | EpochReport | Stopped | Try | Failed
+Message: TypeAlias = ToProgram | FromProgram
 
 _decoder: "msgpack.Decoder[Message]" = msgpack.Decoder(Message)
 

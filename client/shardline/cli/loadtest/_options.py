@@ -56,6 +56,12 @@ _OPTIONS = [
     seconds("--pause-every", least=0.1, help="Pause one of its own workers about this often."),
     seconds("--pause-time", default=3, help="The length of a pause."),
     seconds("--restart-broker-every", least=0.1, help="Kill and restart its own broker."),
+    click.option("--hung-job", is_flag=True, help="Keep starting a job whose transform hangs."),
+    click.option("--crashing-job", is_flag=True, help="Keep starting one that crashes workers."),
+    click.option(
+        "--slow-job", is_flag=True, help="Run one of 50 ms a row, and time new jobs beside it."
+    ),
+    click.option("--bad-host", is_flag=True, help="Add a host whose data root has no shards."),
     _options.json(),
 ]
 

@@ -52,9 +52,13 @@ def write(folder: Path, workload: Workload, advance: Callable[[int], object]) ->
 
 def dataset(prefix: str, workload: Workload) -> sl.Dataset:
     """Returns the dataset, with a transform that simulates the cost set by --work."""
-    features = {"id": sl.Fixed("int64"), "payload": sl.Raw("uint8", (workload.record_bytes,))}
     work = partial(_compute if workload.work_kind == "cpu" else _sleep, seconds=workload.work)
-    return sl.Dataset(prefix, features, transform=[sl.Batched(work)] if workload.work else [])
+    transforms = [sl.Batched(work)] if workload.work else []
+    return sl.Dataset(prefix, features(workload), transform=transforms)
+
+
+def features(workload: Workload) -> dict[str, Any]:
+    return {"id": sl.Fixed("int64"), "payload": sl.Raw("uint8", (workload.record_bytes,))}
 
 
 def _compute(columns: dict[str, Any], seconds: float) -> dict[str, Any]:

@@ -6,10 +6,11 @@ from .._terminal import counted
 from ._faults import KILL, PAUSE, RESTART
 from ._memory import Memory
 from ._run import Outcome
-from ._settings import ServiceConfig, Workload
+from ._settings import FIRST_BATCH_GOAL, SLOW_ROW_SECONDS, ServiceConfig, Workload
 from ._summary import Summary, WaitSummary
 
 _FAULTS = {KILL: "kill", PAUSE: "pause", RESTART: "broker restart"}
+_SIDE_JOBS = {"hung": "Hung job:", "crashing": "Crashing:", "new": "New jobs:"}
 _MEMORY_HEADER = "Memory, MiB      peak     early      late    change"
 
 
@@ -55,12 +56,30 @@ def _figures(
     if pool and pool.has_faults and (faults := outcome.faults):
         done = (counted(count, _FAULTS[kind]) for kind, count in faults.items())
         yield "Faults:", ", ".join(done)
+    yield from _side_jobs(outcome)
     if broker := outcome.broker:
         tasks = f"{counted(broker['tasks'], 'task')}, {broker['tasks_repeated']:,} leased again"
         lost, relayed = counted(broker["workers_lost"], "worker"), broker["relayed_bytes"] / 2**20
         yield "Broker:", f"{tasks}, {lost} lost, {relayed:,.1f} MiB relayed"
     wrong = f"{summary.lost:,} lost, {summary.repeated:,} repeated, {summary.corrupt:,} corrupt"
     yield "Records:", f"{summary.checked:,} checked in {counted(summary.epochs, 'epoch')}: {wrong}"
+
+
+def _side_jobs(outcome: Outcome) -> Iterator[tuple[str, str]]:
+    for kind, tries in outcome.side_jobs.items():
+        if tries.error:
+            ended = f"{counted(tries.count, 'loader')} raised within {tries.max_seconds:.1f} s"
+            yield _SIDE_JOBS[kind], f"{ended}, the last with {tries.error}"
+        elif kind == "new" and tries.count:
+            verdict = "met" if tries.max_seconds <= FIRST_BATCH_GOAL else "missed"
+            yield (
+                _SIDE_JOBS[kind],
+                f"{tries.count:,} beside one of {1000 * SLOW_ROW_SECONDS:g} ms a row; first batch: "
+                f"mean {tries.mean_seconds:.2f} s, max {tries.max_seconds:.2f} s "
+                f"(the goal of {FIRST_BATCH_GOAL:g} s is {verdict})",
+            )
+    if (problems := outcome.bad_host_problems) is not None:
+        yield "Bad host:", f"left out for: {problems[0]}" if problems else "never reported"
 
 
 def _wait(wait: WaitSummary) -> str:

@@ -16,7 +16,8 @@ from ._clients import ClientProcesses
 from ._faults import Faults
 from ._memory import Memory, MemorySampler, resident_bytes
 from ._service import OwnService, ServiceUnderTest
-from ._settings import TENTHS, TimedPeriod, Workload
+from ._settings import TENTHS, SideJob, TimedPeriod, Workload
+from ._side_jobs import SideJobs, Tries
 from ._summary import Summary, summarise
 
 _TICK = 0.05
@@ -35,26 +36,34 @@ class Outcome(Struct, frozen=True):
     memory: dict[str, Memory]  # by role
     faults: dict[str, int] | None  # counts by kind; None for a service that was already running
     broker: dict[str, int] | None  # the broker's counters; None if some are missing
+    side_jobs: dict[SideJob, Tries] = {}
+    bad_host_problems: list[str] | None = None  # the first that the broker reported
 
 
 def run(
     workload: Workload, service: ServiceUnderTest, prefix: str, show: Callable[[float, str], None]
 ) -> Outcome:
     """Runs the test on the shards at `prefix`. Calls `show(seconds, status)` with its progress."""
-    with ClientProcesses(workload) as processes:
+    own, prefix = service if isinstance(service, OwnService) else None, service.path_of(prefix)
+    problems: list[str] | None = [] if own and own.pool.bad_host else None
+    with ClientProcesses(workload) as processes, SideJobs(workload, processes.errors) as side_jobs:
         processes.start(service.access, prefix)
-        _await_clients(processes, show)
+        side_jobs.start(own.pool.side_jobs() if own else [], service.access, prefix)
+        _await_clients(processes, side_jobs, show)
         service.begin_counting()
         span = TimedPeriod(time.monotonic(), workload.duration)
-        faults = Faults(service, workload.seed, span) if isinstance(service, OwnService) else None
+        faults = Faults(own, workload.seed, span) if own else None
         samplers: dict[str, MemorySampler] = defaultdict(MemorySampler)
         processes.begin(span)
+        side_jobs.begin(span)
         sample_at = span.start
-        while processes.running and not processes.errors:
+        while (processes.running or side_jobs.awaited()) and not processes.errors:
             if (now := time.monotonic()) >= sample_at:
                 sample_at = now + min(_SAMPLE_SECONDS, workload.duration / TENTHS / 2)
                 for role, pids in _processes(service, processes).items():
                     samplers[role].add(span.tenth(now), resident_bytes(pids))
+                if own and problems == []:
+                    problems = own.bad_host_problems()
                 show(
                     min(now - span.start, workload.duration),
                     _status_text(processes, now >= span.end),
@@ -62,6 +71,7 @@ def run(
             if faults:
                 faults.tick(now)
             processes.listen(_TICK)
+            side_jobs.listen()
         seconds = min(time.monotonic() - span.start, workload.duration)
     all_counters, checks = (
         [c.counters for c in processes.clients],
@@ -73,15 +83,23 @@ def run(
         memory={role: sampler.reading() for role, sampler in samplers.items()},
         faults=faults.done if faults else None,
         broker=service.counts(),
+        side_jobs=side_jobs.results,
+        bad_host_problems=problems,
     )
 
 
-def _await_clients(processes: ClientProcesses, show: Callable[[float, str], None]) -> None:
+def _await_clients(
+    processes: ClientProcesses, side_jobs: SideJobs, show: Callable[[float, str], None]
+) -> None:
     while (ready := sum(client.ready for client in processes.clients)) < len(processes.clients):
         show(0, f"{ready} of {len(processes.clients)} clients have started")
         processes.listen(_SAMPLE_SECONDS)
         if processes.errors:
             raise StartupFailed(f"a client got no first batch: {processes.errors[0]}")
+    while side_jobs.awaited():
+        side_jobs.listen(_SAMPLE_SECONDS)
+        if processes.errors:
+            raise StartupFailed(processes.errors[0])
 
 
 def _processes(service: ServiceUnderTest, processes: ClientProcesses) -> dict[str, list[int]]:

@@ -10,8 +10,9 @@ from pathlib import Path
 import psutil
 
 from shardline._service import launch
-from shardline_loader.errors import ServiceError
+from shardline_loader.errors import ServiceError, printable
 from shardline_loader.net import LOOPBACK, Address, Key, auth, probe
+from shardline_loader.process import label
 from shardline_loader.protocol import Report
 
 from ._messages import ServiceAccess
@@ -40,6 +41,10 @@ class ServiceUnderTest(ExitStack):
     def processes(self) -> dict[str, list[int]]:
         """Returns the pids of the processes that the test started, by role."""
         return {}
+
+    def path_of(self, prefix: str) -> str:
+        """Returns the path by which loaders are to name the shards at this absolute one."""
+        return prefix
 
     def begin_counting(self) -> None:
         self._before = probe.fetch_report(self._address, self._key, _ASK_SECONDS)
@@ -95,12 +100,14 @@ class RunningService(ServiceUnderTest):
 class OwnService(ServiceUnderTest):
     """A new service on loopback, with its own key.
 
-    It ends with the `with` block, or with this process.
+    It ends with the `with` block, or with this process. A bad host is there from the start, and is
+    not among the processes that are counted, measured, killed or paused.
     """
 
     def __init__(self, pool: ServiceConfig, folder: Path, seconds: float) -> None:
         super().__init__()
         self.pool, secret = pool, auth.new_key_text()
+        self._bad_label: str | None = None
         with ExitStack() as stack:
             self._broker, address = launch.start_broker(str(Address(LOOPBACK, 0)), secret, *_QUIET)
             stack.callback(lambda: self._broker.stop())
@@ -114,7 +121,26 @@ class OwnService(ServiceUnderTest):
                 self._hosts.append(launch.start_workers(address, secret, processes, *options))
                 stack.callback(self._hosts[-1].stop)
             self._await_workers(pool.workers, seconds)
+            if pool.bad_host:
+                (empty := folder / "wrong-root").mkdir()
+                bad = launch.start_workers(address, secret, 1, *options, "--data-root", empty)
+                stack.callback(bad.stop)
+                self._bad_label = label(bad.process.pid)
+                self._await_workers(pool.workers + 1, seconds)
             self.push(stack.pop_all())
+
+    def begin_counting(self) -> None:
+        super().begin_counting()
+        self.workers -= self.pool.bad_host
+
+    def path_of(self, prefix: str) -> str:
+        return os.path.basename(prefix)  # from the workers' data root
+
+    def bad_host_problems(self) -> list[str]:
+        """Returns what the broker now reports to be wrong with the bad host."""
+        hosts = probe.fetch_report(self._address, self._key, _ASK_SECONDS).hosts
+        bad = (host for host in hosts if host.label == self._bad_label)
+        return [printable(problem.message) for host in bad for problem in host.problems]
 
     def worker_processes(self) -> list[psutil.Process]:
         found = []

@@ -10,6 +10,10 @@ TENTHS = 10
 BEFORE_STALL, STALL, AFTER_STALL = range(1, 4), range(4, 7), range(7, 10)
 EARLY, LATE = range(1, 3), range(8, 10)
 
+SideJob = Literal["hung", "crashing", "slow", "new"]
+SLOW_ROW_SECONDS = 0.05  # what the slow job's transform takes
+FIRST_BATCH_GOAL = 2.0  # seconds, for a new job beside the slow one
+
 
 class ClientRole(Struct, frozen=True):
     """One client's job and rank, and whether it stalls (stops taking batches) mid-run."""
@@ -62,6 +66,20 @@ class ServiceConfig(Struct, frozen=True, kw_only=True):
     pause_every: float | None
     pause_time: float
     restart_broker_every: float | None
+    hung_job: bool = False
+    crashing_job: bool = False
+    slow_job: bool = False
+    bad_host: bool = False
+
+    def side_jobs(self) -> list[SideJob]:
+        """The jobs that run beside the clients'. A slow one has new ones to be timed beside it."""
+        wanted: dict[SideJob, bool] = {
+            "hung": self.hung_job,
+            "crashing": self.crashing_job,
+            "slow": self.slow_job,
+            "new": self.slow_job,
+        }
+        return [kind for kind in wanted if wanted[kind]]
 
     @property
     def has_faults(self) -> bool:

@@ -5,52 +5,22 @@ It times each wait for a batch, checks the records, and reports to the main proc
 
 import os
 import sys
-import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
 from multiprocessing.connection import Connection
-from pathlib import Path
 
 import shardline as sl
 
-from . import _messages, _records
+from . import _messages, _programs, _records
 from ._delivery_check import EpochTracker
-from ._messages import Assignment, ClientCounters, Failed, Ready, Schedule, Stopped
+from ._messages import Assignment, ClientCounters, Ready, Stopped
 from ._settings import STALL, TENTHS, TimedPeriod
 
 _TALLY_SECONDS = 1.0
 
 
-class _Inbox:
-    """Holds the latest `Schedule`. Its thread exits this process once the main process is gone."""
-
-    def __init__(self, pipe: "Connection[bytes, bytes]") -> None:
-        self._pipe, self._changed = pipe, threading.Condition()
-        self._schedule: Schedule | None = None
-        threading.Thread(target=self._listen, daemon=True).start()
-
-    def _listen(self) -> None:
-        while isinstance(schedule := _messages.receive(self._pipe), Schedule):
-            with self._changed:
-                self._schedule = schedule
-                self._changed.notify()
-        os._exit(1)
-
-    def wait(self, accept: Callable[[Schedule], bool], seconds: float | None = None) -> Schedule:
-        """Returns the latest `Schedule` once `accept` is true of it, or after `seconds`.
-
-        The first call must have no time limit, since there may be nothing to return yet.
-        """
-        with self._changed:
-            self._changed.wait_for(lambda: self._schedule and accept(self._schedule), seconds)
-            assert self._schedule is not None
-            return self._schedule
-
-
 class _Trainer:
     def __init__(self, pipe: "Connection[bytes, bytes]", assignment: Assignment) -> None:
-        self._pipe, self._inbox = pipe, _Inbox(pipe)
+        self._pipe, self._inbox = pipe, _programs.Inbox(pipe)
         self._workload, self._role = assignment.workload, assignment.client_role
         self._loader = _loader(assignment)
         self._tally, self._last_sent = ClientCounters(), 0.0
@@ -124,7 +94,7 @@ def _loader(assignment: Assignment) -> sl.Loader:
         shuffle=workload.shuffle,
         seed=workload.seed + client_role.job,
         address=access.address,
-        auth_key=Path(os.fsdecode(access.key_file)) if access.key_file else access.key,
+        auth_key=access.auth_key,
         rank=client_role.rank,
         world_size=client_role.world_size,
         even=workload.batch_size > 1,  # batches of one row can't be split to equalize step counts
@@ -135,17 +105,7 @@ def _loader(assignment: Assignment) -> sl.Loader:
 
 
 def main(descriptor: str) -> None:
-    """Runs a client on the pipe with this file descriptor.
-
-    Shardline's errors are sent to the main process. Any other is a bug, and keeps its traceback.
-    """
-    pipe: Connection[bytes, bytes] = Connection(int(descriptor))
-    if isinstance(assignment := _messages.receive(pipe), Assignment):
-        with suppress(BrokenPipeError, ConnectionResetError):  # the load test is gone
-            try:
-                _Trainer(pipe, assignment).run()
-            except sl.Error as error:
-                _messages.send(pipe, Failed(f"{type(error).__name__}: {error}"))
+    _programs.serve(descriptor, Assignment, lambda pipe, given: _Trainer(pipe, given).run())
 
 
 if __name__ == "__main__":

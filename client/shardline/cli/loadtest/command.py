@@ -28,7 +28,8 @@ def loadtest(as_json: bool, **given: Any) -> None:
 
     It writes numbered records, and counts those that are lost, repeated or corrupt in each epoch
     of each job. When the time is up, all ranks finish the epochs that their job has begun. It
-    exits with 1 if any record is wrong or any client fails.
+    exits with 1 if any record is wrong or any client fails, or if a hung or crashing job doesn't
+    get its error.
 
     With no address it starts its own broker and workers on loopback. It kills, pauses and
     measures only processes that it has started.
@@ -37,6 +38,7 @@ def loadtest(as_json: bool, **given: Any) -> None:
     Examples:
       shardline loadtest --clients 32 --jobs 4 --duration 600 --stalled 1
       shardline loadtest --workers 4 --kill-every 2 --restart-broker-every 10
+      shardline loadtest --hung-job --crashing-job --bad-host --slow-job
       shardline loadtest --address tcp://broker:7450 --folder /data --json
     """
     from . import _report
