@@ -15,6 +15,7 @@ from shardline._stream import shuffle as _shuffle
 from shardline._stream import stream
 from shardline_loader.plan import order, position, rank_shares, selection
 from support import ID, ids, write_numbered
+from support.commands import run
 from support.jobs import contents, loader, take, with_contents
 
 MAX_INPUT_BYTES = 13
@@ -31,7 +32,8 @@ VALUES = [
 
 def saved_states():
     """Each with its dataset and settings. Without a Filter, the world size changes twice."""
-    folders = [write_numbered(tempfile.mkdtemp(), SIZES, kind) for kind in (None, "gzip")]
+    folders = [write_numbered(tempfile.mkdtemp(), SIZES, kind) for kind in (None, "gzip", "zlib")]
+    run("index", folders[-1])  # which is then read as ranges
     transforms = [(), sl.Filter(lambda row: True)]
     for folder, transform, shuffle, repeat in product(folders, transforms, [0, 3], [False, True]):
         dataset, state = sl.Dataset(folder, ID, transform=transform), None

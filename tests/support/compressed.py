@@ -13,6 +13,7 @@ from isal import isal_zlib
 
 from shardline_workers.sources import checkpoints, checkpoints_path, frame, framing
 from shardline_workers.sources.checkpoints.pages import KEPT
+from shardline_workers.sources.checkpoints.scratch import SCRATCH
 
 WORDS = [random.Random(n).randbytes(2 + n % 9) for n in range(500)]
 
@@ -71,6 +72,7 @@ def checkpoints_of(path):
 def as_new_process():
     """Forget the checkpoints that this process has read."""
     KEPT.clear()
+    SCRATCH.clear()
 
 
 @contextmanager

@@ -58,7 +58,7 @@ class DatasetStream:
 
     A stream is *counted* if the number of rows in an epoch is known, so that every rank's position
     follows from row counts. It is not counted with Filter or FlatMap, or when a single rank reads
-    shards that can't seek (such as compressed ones), and so has no need to index them.
+    streams (such as compressed shards without checkpoints), and so has no need to index them.
 
     `weight` is the dataset's fraction of a Mix, and so of the prefetching.
     """

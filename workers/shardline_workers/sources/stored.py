@@ -2,7 +2,8 @@
 
 import os
 import zlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from itertools import compress
 
 from shardline_loader.shards import Shard, is_url
 
@@ -47,8 +48,15 @@ def existing(paths: Sequence[str]) -> set[str]:
             unlisted.append(path)
         elif name in listed:
             found.add(path)
-    kinds = map_concurrently(_is_file, unlisted, remote)
-    return found | {path for path, is_file in zip(unlisted, kinds, strict=True) if is_file}
+    answered = _files_among(unlisted, remote)
+    # Some web servers answer every path with a page, which is no index.
+    controls = {path: os.path.join(os.path.dirname(path), "absent") for path in answered}
+    pages = _files_among(set(filter(is_http, controls.values())), remote)
+    return found | {path for path, control in controls.items() if control not in pages}
+
+
+def _files_among(paths: Collection[str], remote: bool) -> list[str]:
+    return list(compress(paths, map_concurrently(_is_file, paths, remote)))
 
 
 def _listed(folder: str) -> dict[str, bool] | None:

@@ -35,7 +35,7 @@ def index_shards(job: WorkerJob, task: IndexShards, progress: Callable[[int], No
             source, shard, task.cut, settings, (lambda _: own(0)) if task.made else own
         )
         if task.seeks:
-            source.prepare(shard, settings, lambda _: own(done[number]))
+            source.prepare(shard, settings, lambda n: own(0 if task.made else max(n, done[number])))
         rows = np.diff(table.rows)
         if task.made:
             rows = made_rows(job.pipeline, shard, table, task.cut, settings, own)

@@ -6,6 +6,7 @@ only on the records' sizes, and a loader has the same ranges wherever its checkp
 - `file_format.py` writes and reads a file of checkpoints, and `pages.py` reads parts of that file.
 - `building.py` makes that file in one pass over the shard.
 - `finding.py` opens a shard's stored checkpoints, or else cached ones, or else builds them.
+  `scratch.py` holds those that the cache did not take.
 - `reading.py` reads ranges through them.
 
 storage/checkpoint_finder.py has what concerns deflate.

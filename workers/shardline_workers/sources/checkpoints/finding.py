@@ -5,9 +5,8 @@ state that was saved when checkpoints were stored.
 """
 
 import tempfile
-import weakref
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import BinaryIO, TypeVar
@@ -23,11 +22,11 @@ from ..stored import UnusableIndex, checkpoints_path
 from .building import Blocks, building
 from .file_format import CheckpointFile, CheckpointWriter
 from .pages import KEPT, LocalPages, Pages, RemotePages
+from .scratch import SCRATCH
 
 Result = TypeVar("Result")
 
 _COPY_BYTES = 2**20
-_TEMPORARY_FILE_BYTES = 2**20  # what one counts for in KEPT, which limits those that are open
 
 
 @dataclass(frozen=True)
@@ -48,7 +47,9 @@ class Checkpoints:
                 return action(file)
         for opener in self._openers():
             with suppress(UnusableIndex):
-                return action(opener())
+                file = opener()
+                KEPT.put(self.shard, file, file.kept_bytes)
+                return action(file)
         if not (self.shard.checkpoints and self.shard.remote):  # even new ones don't fit
             raise Error(
                 f"{printable(self.shard.path)} has fewer records than its index says. The file was "
@@ -62,40 +63,37 @@ class Checkpoints:
     def _openers(self) -> Iterator[Callable[[], CheckpointFile]]:
         shard = self.shard
         if shard.checkpoints:
-            yield lambda: self._keep(_stored(shard))
+            yield partial(_stored, shard)
             if shard.remote:  # the user did not ask to download all of it
                 return
         if path := index_cache.cache_path(shard, self.cache_folder):
             path = path.removesuffix(".index") + ".checkpoints"
             yield partial(self._cached, path)
+        yield self._in_scratch
         yield partial(self._built, path)
 
-    def _keep(self, file: CheckpointFile, extra_bytes: int = 0) -> CheckpointFile:
-        KEPT.put(self.shard, file, file.kept_bytes + extra_bytes)
-        return file
-
     def _cached(self, path: str) -> CheckpointFile:
-        return self._keep(
-            CheckpointFile(LocalPages(partial(index_cache.reading, path)), self.shard)
-        )
+        return CheckpointFile(LocalPages(partial(index_cache.reading, path)), self.shard)
+
+    def _in_scratch(self) -> CheckpointFile:
+        return CheckpointFile(SCRATCH.pages(self.shard), self.shard)
 
     def _built(self, path: str | None) -> CheckpointFile:
-        """Build them in a temporary file, which serves this process if the cache won't take it."""
-        with writing(tempfile.gettempdir()):
-            file = tempfile.TemporaryFile()  # noqa: SIM115 - closed when nothing refers to `opened`
-            weakref.finalize(opened := lambda: nullcontext(file), file.close)
+        with writing(tempfile.gettempdir()), tempfile.TemporaryFile() as file:
             writer = CheckpointWriter(self.shard, file.write)
             for _, done in building(self.shard, self.blocks, self.header_bytes, writer):
                 self.progress(done)
+            if path:
+                file.seek(0)
+                with index_cache.writing(path) as write:
+                    while data := file.read(_COPY_BYTES):
+                        write(data)
+                with suppress(UnusableIndex):
+                    (cached := self._cached(path)).check()  # a damaged one may have stayed there
+                    return cached
             file.seek(0)
-        if path:
-            with index_cache.writing(path) as write:
-                while data := file.read(_COPY_BYTES):
-                    write(data)
-            with suppress(UnusableIndex):
-                (cached := self._cached(path)).check()  # a damaged one may have stayed in place
-                return cached
-        return self._keep(CheckpointFile(LocalPages(opened), self.shard), _TEMPORARY_FILE_BYTES)
+            SCRATCH.add(self.shard, file)
+        return self._in_scratch()
 
 
 def already_open(shard: Shard) -> CheckpointFile | None:

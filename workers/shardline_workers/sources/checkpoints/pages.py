@@ -71,13 +71,15 @@ class Pages(ABC):
 
 
 class LocalPages(Pages):
-    """A local file, which `opened` gives for each read."""
+    """A local file, or a `part` of one, which `opened` gives for each read."""
 
-    def __init__(self, opened: Callable[[], AbstractContextManager[IO[bytes]]]) -> None:
+    def __init__(
+        self, opened: Callable[[], AbstractContextManager[IO[bytes]]], part: Part | None = None
+    ) -> None:
         self._opened = opened
         try:
             with opened() as file:
-                self.size = os.fstat(file.fileno()).st_size
+                self._start, self.size = part or (0, os.fstat(file.fileno()).st_size)
         except OSError as error:
             raise UnusableIndex from error
         count = min(self.size, 512)
@@ -86,7 +88,7 @@ class LocalPages(Pages):
     def _read(self, parts: Sequence[Part]) -> list[bytes]:
         try:
             with self._opened() as file:
-                return [os.pread(file.fileno(), size, at) for at, size in parts]
+                return [os.pread(file.fileno(), size, self._start + at) for at, size in parts]
         except OSError as error:
             raise UnusableIndex from error
 
