@@ -232,10 +232,12 @@ def test_the_slowest_new_job_decides_whether_the_goal_is_met(slowest, verdict):
     for seconds in (0.25, slowest, 0.5):
         new.add(Try(seconds))
     hung.add(Try(3.0, "ServiceError: stuck"))
+    hung.add(Try(9.0, "ServiceError: busy", expected=False))
     summary = summarise(PLAN, [ClientCounters()] * 5, sound_ledgers(), [], 20.0)
     text = describe(PLAN, POOL, Outcome(summary, 1, {}, None, None, {"hung": hung, "new": new}, []))
     assert f"mean {(0.75 + slowest) / 3:.2f} s, max {slowest:.2f} s" in text and verdict in text
     assert "1 loader raised within 3.0 s, the last with ServiceError: stuck" in text
+    assert "1 other error: ServiceError: busy" in text
     assert "Bad host:  never reported" in text
 
 

@@ -90,6 +90,7 @@ def test_compose_has_a_data_cache_only_where_it_is_told(place, kind):
     mount = mounts[variables["SHARDLINE_DATA_CACHE"]]
     assert (mount["type"], mount["source"], mount.get("read_only")) == (kind, place, None)
     assert variables["SHARDLINE_DATA_CACHE_BYTES"] == "1000"
+    settings_of(["worker"], [name for name in variables if "CACHE" in name])
 
 
 def test_compose_lets_workers_drain():
@@ -195,6 +196,7 @@ def test_the_documented_commands_make_what_worker_pods_may_do_without(tmp_path):
     ]
     volumes = {volume["name"]: volume for volume in spec["volumes"]}
     mounted = {mount["mountPath"]: volumes[mount["name"]] for mount in container["volumeMounts"]}
+    settings_of(container["args"], settings["data"])
     assert "emptyDir" in mounted[settings["data"]["SHARDLINE_DATA_CACHE"]]
     files = {"secretName": secret["metadata"]["name"], "optional": True}
     assert mounted["/credentials"]["secret"] == files

@@ -55,10 +55,11 @@ class SideAssignment(Struct, frozen=True, tag=True):
 
 
 class Try(Struct, frozen=True, tag=True):
-    """A side job's loader has given its first batch, or raised the error that it was meant to."""
+    """A side job's loader has given its first batch, or has failed as it was meant to."""
 
     seconds: float  # since the loader was made
     error: str | None = None
+    expected: bool = True  # false if the error is of another kind, or names no record
 
 
 class Schedule(Struct, frozen=True, tag=True):

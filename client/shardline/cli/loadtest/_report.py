@@ -78,6 +78,9 @@ def _side_jobs(outcome: Outcome) -> Iterator[tuple[str, str]]:
                 f"mean {tries.mean_seconds:.2f} s, max {tries.max_seconds:.2f} s "
                 f"(the goal of {FIRST_BATCH_GOAL:g} s is {verdict})",
             )
+        if tries.other_errors:
+            others = counted(tries.other_errors, "other error")
+            yield "" if tries.error else _SIDE_JOBS[kind], f"{others}: {tries.other_error}"
     if (problems := outcome.bad_host_problems) is not None:
         yield "Bad host:", f"left out for: {problems[0]}" if problems else "never reported"
 

@@ -108,8 +108,12 @@ class OwnService(ServiceUnderTest):
         super().__init__()
         self.pool, secret = pool, auth.new_key_text()
         self._bad_label: str | None = None
+        # The broker warns of each loader that these faults concern.
+        self._quiet = ("--log-level", "error") if pool.bad_host or pool.crashing_job else _QUIET
         with ExitStack() as stack:
-            self._broker, address = launch.start_broker(str(Address(LOOPBACK, 0)), secret, *_QUIET)
+            self._broker, address = launch.start_broker(
+                str(Address(LOOPBACK, 0)), secret, *self._quiet
+            )
             stack.callback(lambda: self._broker.stop())
             self.access, self._secret = ServiceAccess(address, secret), secret
             self._address, self._key = Address.parse(address), Key.of(secret, "the load test")
@@ -123,7 +127,9 @@ class OwnService(ServiceUnderTest):
             self._await_workers(pool.workers, seconds)
             if pool.bad_host:
                 (empty := folder / "wrong-root").mkdir()
-                bad = launch.start_workers(address, secret, 1, *options, "--data-root", empty)
+                with open(os.devnull, "w") as log:  # it would have each task that fails there
+                    options += ["--data-root", empty]
+                    bad = launch.start_workers(address, secret, 1, *options, log=log)
                 stack.callback(bad.stop)
                 self._bad_label = label(bad.process.pid)
                 self._await_workers(pool.workers + 1, seconds)
@@ -162,7 +168,7 @@ class OwnService(ServiceUnderTest):
         self._add_counts()
         self._broker.process.kill()
         self._broker.process.wait()
-        self._broker, _ = launch.start_broker(self.access.address, self._secret, *_QUIET)
+        self._broker, _ = launch.start_broker(self.access.address, self._secret, *self._quiet)
 
     def _lack_of_workers(self, found: int, seconds: float) -> str:
         return (

@@ -25,8 +25,14 @@ class Tries(Struct):
     mean_seconds: float = 0.0
     max_seconds: float = 0.0
     error: str | None = None  # the last
+    # Errors that named no record, as on a pool too busy to reach it. The fields above omit them.
+    other_errors: int = 0
+    other_error: str | None = None
 
     def add(self, tried: Try) -> None:
+        if not tried.expected:
+            self.other_errors, self.other_error = self.other_errors + 1, tried.error
+            return
         self.count += 1
         self.mean_seconds += (tried.seconds - self.mean_seconds) / self.count
         self.max_seconds, self.error = max(self.max_seconds, tried.seconds), tried.error
@@ -57,7 +63,7 @@ class SideJobs(ExitStack):
         self._awaited, self._awaited_since = set(self.results), span.end
 
     def awaited(self) -> bool:
-        """Whether one has yet to start or, after `begin`, to finish a try."""
+        """Whether one has yet to start or, after `begin`, to finish a try as expected."""
         return bool(self._awaited)
 
     def listen(self, seconds: float = 0.0) -> None:
@@ -69,10 +75,16 @@ class SideJobs(ExitStack):
         limit = max(2 * self._workload.timeout, _LEAST_PATIENCE)
         if time.monotonic() > self._awaited_since + limit:
             for kind in sorted(self._awaited):
-                self._errors.append(f"the {kind} job: it has been silent for {limit:g} s")
+                self._errors.append(f"the {kind} job: {self._lack(kind, limit)}")
+
+    def _lack(self, kind: SideJob, seconds: float) -> str:
+        if kind in self.results and (error := self.results[kind].other_error):
+            return f"none of its errors has named the record. The last was {error}"
+        return f"it has been silent for {seconds:g} s"
 
     def _take(self, kind: SideJob, note: _messages.Message | None) -> None:
-        self._awaited.discard(kind)
+        if not isinstance(note, Try) or note.expected:
+            self._awaited.discard(kind)
         if isinstance(note, Try):
             self.results[kind].add(note)
         elif not isinstance(note, Ready):

@@ -39,21 +39,20 @@ def _run(pipe: "Connection[bytes, bytes]", job: SideAssignment) -> None:
         time.sleep(_HEAD_START)
         _repeat(pipe, span, lambda: _first_batch(job))
     elif job.kind == "hung":
-        _repeat(pipe, span, lambda: _hung_try(job))
+        _repeat(pipe, span, lambda: _failing_try(job, _hang, sl.ServiceError, _HUNG_TIMEOUT))
     else:
         _repeat(pipe, span, lambda: _failing_try(job, _crash, sl.TransformError))
     inbox.wait(lambda _: False)  # an exit would look like a failure
 
 
 def _repeat(
-    pipe: "Connection[bytes, bytes]", span: TimedPeriod, attempt: Callable[[], Try | None]
+    pipe: "Connection[bytes, bytes]", span: TimedPeriod, attempt: Callable[[], Try]
 ) -> None:
-    """Reports tries until the time is up, and at least one."""
-    reported = False
-    while not reported or time.monotonic() < span.end:
-        if tried := attempt():
-            _messages.send(pipe, tried)
-            reported = True
+    """Reports tries until the time is up, and one has ended as expected."""
+    expected = False
+    while not expected or time.monotonic() < span.end:
+        _messages.send(pipe, tried := attempt())
+        expected |= tried.expected
         time.sleep(_AGAIN_SECONDS)
 
 
@@ -77,24 +76,21 @@ def _read_slowly(job: SideAssignment) -> None:
             _require_intact(job, batch)
 
 
-def _hung_try(job: SideAssignment) -> Try | None:
-    """None if the error names no record: on a busy pool, the task may not have begun in time."""
-    tried = _failing_try(job, _hang, sl.ServiceError, _HUNG_TIMEOUT)
-    return tried if ": record " in (tried.error or "") else None
-
-
 def _failing_try(
     job: SideAssignment,
     transform: Callable[[Row], Row],
     expected: type[sl.Error],
     timeout: float | None = None,
 ) -> Try:
+    """The error should name the record. It can't if the pool is too busy to reach that in time."""
     began = time.monotonic()
     with _loader(job, [transform], job.workload.batch_size, timeout=timeout) as loader:
         try:
             next(iter(loader))
-        except expected as error:
-            return Try(time.monotonic() - began, f"{type(error).__name__}: {error}")
+        except sl.Error as error:
+            named = isinstance(error, expected) and ": record " in str(error)
+            headline = f"{type(error).__name__}: {error}".partition("\n")[0]
+            return Try(time.monotonic() - began, headline, named)
     raise sl.Error("it got a batch, which its transform can't have made")
 
 
