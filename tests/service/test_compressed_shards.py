@@ -83,6 +83,19 @@ def test_a_remote_range_takes_about_one_request(two, server, workers):
     assert ranges <= len(requests) <= 1.25 * ranges
 
 
+@pytest.mark.parametrize("workers", [0, 1])
+def test_the_data_cache_keeps_the_shards_and_their_checkpoints(two, server, workers, tmp_path):
+    dataset, options = sl.Dataset("s3://bucket/two", ID), sl.Options(data_cache=tmp_path)
+    fetched = []
+    for seed in (0, 1):
+        as_new_process()
+        server.requests.clear()
+        found = batches(dataset, 100, shuffle=2000, seed=seed, workers=workers, options=options)
+        assert sorted(ids(found)) == list(range(2 * RECORDS))
+        fetched.append(sum(len(request.span or ()) for request in server.requests) / size_of(two))
+    assert 1 <= fetched[0] <= 1.1 and fetched[1] < 0.01
+
+
 def mean_entropy(labels):
     shares = np.stack([np.bincount(batch, minlength=10) for batch in labels.reshape(-1, 100)]) / 100
     return -(shares * np.log(np.where(shares, shares, 1))).sum(axis=1).mean()
