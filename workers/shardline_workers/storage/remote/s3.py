@@ -1,16 +1,47 @@
-"""The driver for S3, which checks the object's ETag as part of each read."""
+"""The driver for S3, which checks the object's ETag as part of each read.
 
-from typing import Any
+botocore spends more CPU on building a request and parsing its reply than a megabyte costs to
+receive. So it builds only one HEAD request for a bucket. That settles all that the user's
+configuration and the bucket's region decide, and reads repeat it as a GET with their key and range.
+botocore still signs and sends each of them.
+"""
+
+import asyncio
+import re
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+from urllib.parse import quote
 
 from shardline_loader.errors import NoFiles, printable
 from shardline_loader.shards import Shard
 
 from ...extras import require
-from ..base import changed_error
 from .driver import Driver, Version
+from .failures import BadStatus
+from .replies import Reply, range_headers
+
+_CODE = re.compile(rb"<Code>(\w+)</Code>")
+# Collects the requests that botocore is about to sign for the current asyncio task.
+_signed: ContextVar[list[tuple[Any, ...]]] = ContextVar("signed")
+
+
+class _Model(NamedTuple):
+    """What the requests to one bucket have in common."""
+
+    url: str  # up to the key
+    auth_path: str | None  # likewise, for the older kind of signature
+    headers: dict[str, str]
+    context: dict[str, Any]
+    signer: Any
+    session: Any
 
 
 class S3(Driver):
+    def __init__(self, root: str) -> None:
+        super().__init__(root)
+        self._model: _Model | None = None
+        self._modelling = asyncio.Lock()
+
     def _file_system(self, **options: Any) -> Any:
         # The drivers' own retries would multiply ours, and they pause for whole seconds.
         config = {
@@ -27,22 +58,55 @@ class S3(Driver):
 
     async def read(self, shard: Shard, offset: int, size: int) -> bytes:
         bucket, key, version = self._fs.split_path(shard.path)
-        response = await self.call(
-            "call_s3",  # unlike cat_file, it takes a condition
-            "get_object",
+        async with self._modelling:
+            self._model = self._model or await self._find_model(bucket, key, version)
+        model, key = self._model, quote(key, safe="/~")
+        request = require("botocore.awsrequest", "remote").AWSRequest(
+            "GET",
+            model.url + key + (f"?versionId={quote(version, safe='')}" if version else ""),
+            model.headers | range_headers(offset, size) | {"If-Match": shard.stamp},
+            auth_path=model.auth_path and model.auth_path + key,
+            stream_output=True,
+        )
+        request.context.update(model.context)
+        await model.signer.sign("GetObject", request)
+        response = await model.session.send(request.prepare())
+        async with response.raw as body:
+            if body.status >= 300:
+                code = _CODE.search(await body.read())
+                raise BadStatus(body.status, body.headers, code[1].decode() if code else "")
+            reply = Reply(shard.path, body.status, body.headers, body.headers.get("ETag", ""))
+            reply.require(shard, offset, size)
+            data: bytes = await body.read()
+            return data
+
+    async def _find_model(self, bucket: str, key: str, version: str | None) -> _Model:
+        await self._fs.set_session()
+        client = await self._fs.get_s3(bucket)
+        client.meta.events.register("before-sign.s3.HeadObject", _note, unique_id=__name__)
+        signed: list[tuple[Any, ...]] = []
+        _signed.set(signed)
+        pinned = {"VersionId": version} if version else {}
+        await self.call(
+            "call_s3",
+            "head_object",
+            self._fs.s3_additional_kwargs,  # such as a key for encryption
             Bucket=bucket,
             Key=key,
-            Range=f"bytes={offset}-{offset + size - 1}",
-            IfMatch=shard.stamp,
-            **({"VersionId": version} if version else {}),
-            **self._fs.req_kw,
+            **pinned | self._fs.req_kw,
         )
-        try:
-            if response["ETag"] != shard.stamp:  # some servers ignore the condition
-                raise changed_error(shard.path)
-            return bytes(await response["Body"].read())
-        finally:
-            response["Body"].close()
+        request, headers, signer = signed[-1]  # the last, after any redirect to another region
+        url, key = request.url.partition("?")[0], quote(key, safe="/~")
+        auth_path = request.auth_path and request.auth_path.partition("?")[0].removesuffix(key)
+        session = client._endpoint.http_session  # which has the user's proxy and certificates
+        return _Model(url.removesuffix(key), auth_path, headers, request.context, signer, session)
+
+
+def _note(request: Any, request_signer: Any, **_: Any) -> None:
+    if (signed := _signed.get(None)) is not None:
+        # The others identify this one request and its attempt.
+        headers = {k: v for k, v in request.headers.items() if not k.startswith("amz-sdk-")}
+        signed.append((request, headers, request_signer))
 
 
 class VersionedS3(S3):
