@@ -103,6 +103,7 @@ class _ReadOptions(_Tagged, frozen=True, kw_only=True):
     most_made: int | None = None  # for a sample: how many of each range's windows are wanted
     # A Batched function may get neighbouring ranges in one call, if they have the same number here.
     call_groups: list[int] = []
+    announcement: bool = False  # only start the downloads: the same task follows without this
 
 
 class _Read(_ReadOptions, frozen=True):
@@ -225,6 +226,10 @@ class ChunkHeader(_Tagged, frozen=True):
     cache_miss_bytes: int = 0  # downloaded, as the data cache lacked them
 
 
+class Announced(_Tagged, frozen=True):
+    """The result of a read task that is an `announcement`."""
+
+
 class IndexProgress(_Tagged, frozen=True):
     """Reports the progress of a long IndexShards task. The result is still to come."""
 
@@ -239,7 +244,9 @@ class Failed(_Tagged, frozen=True):
 
 Read: TypeAlias = ReadRanges | ReadStream
 Task: TypeAlias = ListShards | IndexShards | Read | RunLate | Assemble
-Header: TypeAlias = ShardList | ShardRanges | ChunkHeader | Assembled | IndexProgress | Failed
+Header: TypeAlias = (
+    ShardList | ShardRanges | ChunkHeader | Announced | Assembled | IndexProgress | Failed
+)
 Answer: TypeAlias = tuple[Header, list[Any]]  # and the arrays of bytes that follow it
 
 encode = msgpack.Encoder().encode

@@ -6,6 +6,9 @@ interleaved. A task reads consecutive ranges of one lane, and its result is a *c
 Each task reserves *credit* from a budget of bytes, and the worker leaves out the ranges that it
 expects to pass that. They become a *gap* in the lane, which new tasks fill. The task whose rows are
 needed next is submitted even if the budget is used up, so there is no deadlock.
+
+Read tasks wait behind late stages. So that a worker downloads during those, a remote task is first
+*announced* to it: by a task of their priority, which only starts the requests.
 """
 
 import sys
@@ -21,7 +24,7 @@ from msgspec.structs import replace
 
 from shardline_loader.data import Refs
 from shardline_loader.plan import Group, Lane, Position
-from shardline_loader.tasks import ChunkHeader, Read
+from shardline_loader.tasks import ChunkHeader, Read, ReadStream
 
 from .._key_counts import DatasetKeys
 from .._service import Backend, JobHandle, Priority, Request
@@ -35,6 +38,7 @@ from .task_size import CREDIT_FACTOR, TaskSizer
 TASKS_PER_WORKER = 3
 _TASKS_PER_LANE = 2
 _FEW_WORKERS = 4
+_ANNOUNCED_STREAMS = 2**31  # stream numbers from here on are no shard's
 TOP_UP_DIVISOR = 16  # submit more once 1/16 of the task slots are free, so several go at once
 
 
@@ -94,6 +98,7 @@ class _Task:
     numbers: Sequence[int]
     request: Request
     held: int  # bytes of the budget: its credit at first, and then its chunk's actual size
+    announcement: Request | None
     taken: int = 0  # how many of its ranges have been yielded
     opened: tuple[Refs, ChunkPlaces] | None = None
 
@@ -162,7 +167,7 @@ class Prefetcher:
     def close(self) -> None:
         """Cancel the pending tasks."""
         for task in self._pending:
-            self._job.cancel(task.request)
+            self._cancel(task)
         self._pending.clear()
         self._open.clear()
 
@@ -280,9 +285,13 @@ class Prefetcher:
             if isinstance(entry := queue.entries.pop(), _Gap):
                 self._gaps -= entry.left_out
             else:
-                self._job.cancel(entry.request)
+                self._cancel(entry)
                 self._pending.pop(entry, None)
                 self._release(entry)
+
+    def _cancel(self, task: _Task) -> None:
+        for request in filter(None, (task.announcement, task.request)):
+            self._job.cancel(request)
 
     def _release(self, task: _Task) -> None:
         self._held -= task.held
@@ -370,8 +379,9 @@ class Prefetcher:
             priority=Priority.SOON if gap.left_out else Priority.READ,
             expected_bytes=sizer.expected_bytes(len(numbers)),
         )
+        announcement = None if budget is None or gap.left_out else self._announce(queue, request)
         self._job.submit(request)
-        task = _Task(numbers, request, credit)
+        task = _Task(numbers, request, credit, announcement)
         queue.entries.insert(queue.entries.index(gap), task)
         gap.head, gap.needs = queue.first_from(numbers[-1] + 1), 0
         if gap.head >= gap.stop:
@@ -381,6 +391,26 @@ class Prefetcher:
         self._held += credit
         self._task_count += 1
         return True
+
+    def _announce(self, queue: _LaneQueue, request: Request) -> Request | None:
+        """Announce a task if that helps, and bind it to the worker that gets the announcement."""
+        task = request.task
+        assert isinstance(task, Read)
+        if task.late_start is None or not any(shard.remote for shard in task.shards.values()):
+            return None
+        if isinstance(task, ReadStream):
+            if task.numbers[0]:  # an open stream downloads ahead by itself
+                return None
+        elif self._service.memory:
+            request.stream = _ANNOUNCED_STREAMS + queue.submitted % self._service.workers
+            queue.submitted += 1
+        else:  # a service's workers differ in speed and load, so each task should take any
+            return None
+        announcement = Request(
+            replace(task, announcement=True), request.stream, priority=Priority.SOON
+        )
+        self._job.submit(announcement)
+        return announcement
 
     def _stream_for(self, queue: _LaneQueue) -> int | None:
         """With more workers than lanes, several take turns at a shard that can't seek.

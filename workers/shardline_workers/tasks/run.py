@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from shardline_loader.data import Allocate, private_bytes
 from shardline_loader.errors import Error, Fault
 from shardline_loader.tasks import (
+    Announced,
     Answer,
     Assemble,
     ChunkHeader,
@@ -56,6 +57,9 @@ def prefetch_task(job: WorkerJob, task: Task) -> None:
 
 
 def _run(job: WorkerJob, task: Task, progress: Callable[[int], None], empty: Allocate) -> Answer:
+    if isinstance(task, Read) and task.announcement:
+        prefetch_task(job, task)
+        return Announced(), []
     if isinstance(task, ListShards):
         return _list_shards(job), []
     if isinstance(task, IndexShards):

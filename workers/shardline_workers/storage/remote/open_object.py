@@ -13,6 +13,13 @@ FIRST_BYTES, _FIRST_SLICE_BYTES = 512 * 1024, 128 * 1024
 BLOCK_BYTES, BLOCKS_AHEAD = 2 * 2**20, 3
 
 
+def first_blocks(shard: Shard) -> list[tuple[int, int]]:
+    """The offsets and sizes of the requests with which a long sequential read starts."""
+    starts = range(FIRST_BYTES, shard.size, BLOCK_BYTES)[:BLOCKS_AHEAD]
+    blocks = [(start, min(BLOCK_BYTES, shard.size - start)) for start in starts]
+    return [(0, min(shard.size, FIRST_BYTES)), *blocks]
+
+
 class OpenObject(OpenShard):
     """An open remote shard, with a queue of its requests in flight.
 

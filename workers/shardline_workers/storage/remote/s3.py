@@ -88,12 +88,7 @@ class S3(Driver):
         _signed.set(signed)
         pinned = {"VersionId": version} if version else {}
         await self.call(
-            "call_s3",
-            "head_object",
-            self._fs.s3_additional_kwargs,  # such as a key for encryption
-            Bucket=bucket,
-            Key=key,
-            **pinned | self._fs.req_kw,
+            "call_s3", "head_object", Bucket=bucket, Key=key, **pinned | self._fs.req_kw
         )
         request, headers, signer = signed[-1]  # the last, after any redirect to another region
         url, key = request.url.partition("?")[0], quote(key, safe="/~")

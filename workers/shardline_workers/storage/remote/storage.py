@@ -21,12 +21,12 @@ from ..atomic_file import Pending
 from ..base import SAMPLE_BYTES, FileInfo, OpenShard, Storage
 from .driver import Driver, Version
 from .failures import Missing, ShortRead
-from .open_object import BLOCK_BYTES, FIRST_BYTES, OpenObject
+from .open_object import BLOCK_BYTES, OpenObject, first_blocks
 from .retries import with_retries
 
 Result = TypeVar("Result")
 
-_MAX_PREFETCHED_BYTES = 32 * 2**20
+_MAX_PREFETCHED_BYTES = 128 * 2**20
 
 
 class RemoteStorage(Storage):
@@ -127,9 +127,8 @@ class RemoteStorage(Storage):
                 self._take_prefetched(next(iter(self._prefetched))).cancel()
 
     def prefetch_start(self, shard: Shard) -> None:
-        self.prefetch(shard, 0, min(shard.size, FIRST_BYTES))
-        if shard.size > FIRST_BYTES:
-            self.prefetch(shard, FIRST_BYTES, min(shard.size - FIRST_BYTES, BLOCK_BYTES))
+        for offset, size in first_blocks(shard):
+            self.prefetch(shard, offset, size)
 
     def fetch(self, shard: Shard, offset: int, size: int) -> Future[bytes]:
         """A future for this byte range: the one that `prefetch` started, or else a new request."""
