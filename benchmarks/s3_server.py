@@ -8,14 +8,24 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from email.message import Message
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
+Headers: TypeAlias = dict[str, str]
+
+
+class Refusal(NamedTuple):
+    status: int
+    code: str = ""
+    headers: Headers | None = None
+
+
 # An HTTP status; no answer at all; half of the promised body; or half, and no more promised.
-Fault: TypeAlias = Literal[403, 500, 503, "reset", "hang", "cut", "short"]
+Fault: TypeAlias = int | Refusal | Literal["reset", "hang", "cut", "short"]
 
 _CODES = {
     403: "AccessDenied",
@@ -31,13 +41,15 @@ class Request:
     method: str
     key: str  # with its bucket
     span: range | None
+    target: str = field(compare=False)  # the path and the query, as they were sent
+    headers: Message = field(compare=False, repr=False)
 
 
 class S3Server(ThreadingHTTPServer):
     request_queue_size = 256
 
-    def __init__(self, root: Path) -> None:
-        super().__init__(("127.0.0.1", 0), _Handler)
+    def __init__(self, root: Path, handler: type["Handler"]) -> None:
+        super().__init__(("127.0.0.1", 0), handler)
         self.root, self.delay_s = root, 0.0
         self.fault: Callable[[Request], Fault | None] = lambda _: None
         self.requests: list[Request] = []
@@ -68,8 +80,8 @@ class S3Server(ThreadingHTTPServer):
 
 
 @contextmanager
-def serving(root: Path) -> Iterator[S3Server]:
-    with S3Server(root) as server:
+def serving(root: Path, handler: type["Handler"] | None = None) -> Iterator[S3Server]:
+    with S3Server(root, handler or Handler) as server:
         thread = threading.Thread(target=server.serve_forever, args=(0.05,))
         thread.start()
         try:
@@ -80,13 +92,16 @@ def serving(root: Path) -> Iterator[S3Server]:
             thread.join()
 
 
-def _etag(status: os.stat_result) -> str:
+def etag(status: os.stat_result) -> str:
     return f'"{status.st_size:x}-{status.st_mtime_ns:x}"'
 
 
-class _Handler(BaseHTTPRequestHandler):
+class Handler(BaseHTTPRequestHandler):
+    """Answers as S3 does. Tests' subclasses override `key_in` and `serve` for other stores."""
+
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
+    range_header = "Range"
     server: S3Server
 
     def handle(self) -> None:
@@ -98,76 +113,89 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _answer(self) -> None:
         url, span = urlsplit(self.path), None
-        key = unquote(url.path).strip("/")
-        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        if wanted := self.headers.get("Range"):
+        self.query = dict(parse_qsl(url.query))
+        key = self.key_in(unquote(url.path).strip("/"))
+        self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        if wanted := self.headers.get(self.range_header):
             first, last = wanted.removeprefix("bytes=").split("-")
             span = range(int(first), int(last) + 1)
-        self.server.requests.append(request := Request(self.command, key, span))
-        fault, path = self.server.fault(request), self.server.root / key
-        query = dict(parse_qsl(url.query))
-        if "versionId" in query:
-            path = self.server.version_path(key, query["versionId"])
+        request = Request(self.command, key, span, self.path, self.headers)
+        self.server.requests.append(request)
+        self.fault = fault = self.server.fault(request)
         time.sleep(self.server.delay_s)
         if fault == "hang":
             self.server.stopping.wait()
         if fault in ("hang", "reset"):
             self.close_connection = True
         elif isinstance(fault, int):
-            self._error(fault)
+            self.error(fault)
+        elif isinstance(fault, Refusal):
+            self.error(*fault)
         elif ".." in key.split("/") or not (self.server.root / key.split("/")[0]).is_dir():
-            self._error(404)
-        elif "/" not in key:
-            self._list(path, query)
-        elif self.command == "PUT":
-            self._put(path, body)
-        elif self.command == "DELETE":
-            self._delete(path, self.server.root / key.split("/")[0])
-        elif path.is_file():
-            self._get(path, span, fault)
+            self.error(404)
         else:
-            self._error(404)
+            self.serve(request, self.server.root / key)
 
-    do_DELETE = do_GET = do_HEAD = do_PUT = _answer
+    do_DELETE = do_GET = do_HEAD = do_POST = do_PUT = _answer
+
+    def key_in(self, path: str) -> str:
+        """The bucket and the key that a URL's path names."""
+        return path
+
+    def serve(self, request: Request, path: Path) -> None:
+        if "versionId" in self.query:
+            path = self.server.version_path(request.key, self.query["versionId"])
+        if "/" not in request.key:
+            self._list(path, self.query)
+        elif self.command == "PUT":
+            self._put(path, self.body)
+        elif self.command == "DELETE":
+            self.delete(request.key)
+            self.reply(204)
+        elif not path.is_file():
+            self.error(404)
+        else:
+            self.send_file(path, request.span)
 
     def _put(self, path: Path, body: bytes) -> None:
         if copied := unquote(self.headers.get("x-amz-copy-source", "")).strip("/"):
             if ".." in copied.split("/") or not (self.server.root / copied).is_file():
-                self._error(404)
+                self.error(404)
                 return
             body = (self.server.root / copied).read_bytes()
+        self.write(path, body)
+        self.reply(200, b"<CopyObjectResult></CopyObjectResult>" if copied else b"")
+
+    def write(self, path: Path, data: bytes) -> None:
         with self.server.changing:
             path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(body)
-        self._send(200, b"<CopyObjectResult></CopyObjectResult>" if copied else b"")
+            path.write_bytes(data)
 
-    def _delete(self, path: Path, bucket: Path) -> None:
+    def delete(self, key: str) -> None:
         """As in S3, a folder exists only while it holds an object."""
         with self.server.changing, suppress(OSError):
-            path.unlink()
-            for folder in path.relative_to(bucket).parents[:-1]:
-                (bucket / folder).rmdir()
-        self._send(204, b"")
+            (self.server.root / key).unlink()
+            for folder in Path(key).parents[:-2]:
+                (self.server.root / folder).rmdir()
 
-    def _get(self, path: Path, span: range | None, fault: Fault | None) -> None:
-        with path.open("rb") as file:
+    def send_file(self, path: Path, span: range | None, headers: Headers | None = None) -> None:
+        with path.open("rb", buffering=0) as file:
             status = os.fstat(file.fileno())
-            if self.headers.get("If-Match", _etag(status)) != _etag(status):
-                self._error(412)
-                return
-            start, stop = (
-                (span.start, min(span.stop, status.st_size)) if span else (0, status.st_size)
-            )
-            sent = (stop - start) // 2 if fault and self.command == "GET" else stop - start
-            self.send_response(206 if span else 200)
-            self.send_header("ETag", _etag(status))
-            self.send_header("Content-Length", str(sent if fault == "short" else stop - start))
-            if span:
-                self.send_header("Content-Range", f"bytes {start}-{stop - 1}/{status.st_size}")
-            self.end_headers()
-            if sent and self.command == "GET":
-                self.connection.sendfile(file, start, sent)
-            self.close_connection |= fault == "cut"
+            size, headers = status.st_size, {"ETag": etag(status), **(headers or {})}
+            start, stop = (span.start, min(span.stop, size)) if span else (0, size)
+            if self.headers.get("If-Match", headers["ETag"]) != headers["ETag"]:
+                self.error(412)
+            elif span and start >= size:
+                self.error(416, headers=headers | {"Content-Range": f"bytes */{size}"})
+            else:
+                sent = (stop - start) // (2 if self.fault and self.command == "GET" else 1)
+                headers["Content-Length"] = str(sent if self.fault == "short" else stop - start)
+                if span:
+                    headers["Content-Range"] = f"bytes {start}-{stop - 1}/{size}"
+                self.reply(206 if span else 200, b"", headers)
+                if sent and self.command == "GET":
+                    self.connection.sendfile(file, start, sent)
+                self.close_connection |= self.fault == "cut"
 
     def _list(self, bucket: Path, query: dict[str, str]) -> None:
         prefix = query.get("prefix", "")
@@ -181,18 +209,20 @@ class _Handler(BaseHTTPRequestHandler):
                 items.append(f"<CommonPrefixes><Prefix>{key}/</Prefix></CommonPrefixes>")
             else:
                 status = path.stat()
-                facts = f"<Size>{status.st_size}</Size><ETag>{_etag(status)}</ETag>"
+                facts = f"<Size>{status.st_size}</Size><ETag>{etag(status)}</ETag>"
                 items.append(f"<Contents><Key>{key}</Key>{facts}</Contents>")
         head = f"<EncodingType>url</EncodingType><KeyCount>{len(items)}</KeyCount>"
-        self._send(200, f"<ListBucketResult>{head}{''.join(items)}</ListBucketResult>".encode())
+        self.reply(200, f"<ListBucketResult>{head}{''.join(items)}</ListBucketResult>".encode())
 
-    def _error(self, status: int) -> None:
-        code = _CODES[status]
-        self._send(status, f"<Error><Code>{code}</Code><Message>{code}</Message></Error>".encode())
+    def error(self, status: int, code: str = "", headers: Headers | None = None) -> None:
+        code = code or _CODES.get(status, "Failure")
+        body = f"<Error><Code>{code}</Code><Message>{code}</Message></Error>"
+        self.reply(status, body.encode(), headers)
 
-    def _send(self, status: int, body: bytes) -> None:
-        self.send_response(status)
-        self.send_header("Content-Length", str(len(body)))
+    def reply(self, status: int, body: bytes = b"", headers: Headers | None = None) -> None:
+        self.send_response_only(status)
+        for name, value in {"Content-Length": str(len(body)), **(headers or {})}.items():
+            self.send_header(name, value)
         self.end_headers()
-        if self.command != "HEAD":
+        if body and self.command != "HEAD":
             self.wfile.write(body)

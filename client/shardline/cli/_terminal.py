@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 import click
 from tqdm import tqdm
 
+from shardline_loader.credentials import hide_credentials
 from shardline_loader.data import Array, Ragged
 from shardline_loader.errors import printable
 
@@ -39,7 +40,16 @@ def echo(text: str) -> None:
 
 def echo_json(value: Any) -> None:
     """Prints `value` as one line of ASCII JSON."""
-    click.echo(json.dumps(value, allow_nan=False).replace("\x7f", "\\u007f"))
+    click.echo(json.dumps(_paths_hidden(value), allow_nan=False).replace("\x7f", "\\u007f"))
+
+
+def _paths_hidden(value: Any) -> Any:
+    """The JSON value, with its URLs' credentials removed. Records' bytes are in base64."""
+    if isinstance(value, dict):
+        return {key: _paths_hidden(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_paths_hidden, value))
+    return hide_credentials(value) if isinstance(value, str) else value
 
 
 def counted(number: int, noun: str) -> str:

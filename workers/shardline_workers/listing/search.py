@@ -13,6 +13,7 @@ from functools import partial
 from itertools import islice
 from typing import TypeAlias
 
+from shardline_loader.credentials import is_signed
 from shardline_loader.errors import Error, NoFiles, Refused, printable
 from shardline_loader.shards import is_url
 
@@ -92,6 +93,8 @@ class _Search:
         if (kind := storage_of(name).kind(name)) == "file":
             self.paths = [_absolute(name)]
             return
+        if not kind and is_signed(name):  # its query is no pattern
+            raise NoFiles(f"there is no file '{printable(name)}'. Check the URL.")
         if kind and only:
             visible = matching.matcher(entries := matching.entries_of(name), "*")
             words = matching.files_in(name, entries, lambda n: visible(n) and only.search(n))

@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from shardline_loader.credentials import without_credentials
 from shardline_loader.data import Array, Ints, offsets_of
 from shardline_loader.errors import place, printable
 from shardline_loader.shards import Cut, Cutter, Manifest, Shard
@@ -65,7 +66,7 @@ class Source(ABC):
         """A short description of the files, for messages."""
         first, *others = self.patterns or ("arrays or listed files",)
         more = f" and {len(others):,} more" if others else ""
-        return printable(first[-_LONGEST_NAME:] + more)
+        return printable(without_credentials(first)[-_LONGEST_NAME:] + more)
 
     def label_names(self) -> dict[str, list[str]]:
         """The class names for each label's key, if the source has any."""
@@ -77,7 +78,7 @@ class Source(ABC):
 
     def paths(self, shard: Shard, records: Ints) -> str | list[str]:
         """The file that holds each of these records, or one for them all, as valid text."""
-        return as_text(shard.path)
+        return as_text(without_credentials(shard.path))
 
     @abstractmethod
     def ranges(

@@ -13,6 +13,7 @@ from .shard_file import ShardFile
 
 _READ_BYTES = 128 * 1024
 _BUFFER_BYTES = 256 * 1024
+_DOWNLOADED_BYTES = 2 * 2**20  # a whole request's, since slicing it would copy it
 _FLAGS = {"gzip": igzip_lib.DECOMP_GZIP, "zlib": igzip_lib.DECOMP_ZLIB}
 _TRAILER_BYTES = {"gzip": 8, "zlib": 4}
 
@@ -52,7 +53,7 @@ class Decompressed:
 
     def __iter__(self) -> Iterator[bytes | bytearray]:
         if self._shard.compression == "none":
-            return self._stored(_BUFFER_BYTES)
+            return self._stored(_DOWNLOADED_BYTES if self._shard.remote else _BUFFER_BYTES)
         return self._inflated()
 
     def _stored(self, size: int) -> Iterator[bytes | bytearray]:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable
 from typing import TypeAlias
 
+from shardline_loader.errors import printable
 from shardline_loader.shards import is_url
 
 PathName: TypeAlias = str | os.PathLike[str]
@@ -17,7 +18,7 @@ def as_patterns(files: Files) -> tuple[str, ...]:
         decoded = [os.fsdecode(name).removeprefix("file://") for name in names]
     except TypeError as error:
         raise TypeError(
-            f"files are a path, a pattern or a list of them, not {files!r:.200}"
+            f"files are a path, a pattern or a list of them, not {printable(repr(files)):.200}"
         ) from error
     # A set's order differs from process to process.
     return tuple(sorted(decoded) if isinstance(names, set | frozenset) else decoded)

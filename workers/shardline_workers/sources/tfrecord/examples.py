@@ -141,7 +141,8 @@ class Examples(TFRecords):
                 super()._find()  # a mistyped folder is reported as missing
             raise Refused(
                 f"split={split!r} chooses within one folder, but the files are "
-                f"{list(self.patterns[:3])}. Give their folder, or leave split= out."
+                f"{list(map(printable, self.patterns[:3]))}. "
+                "Give their folder, or leave split= out."
             )
         children = list_folder(path)
         if (inner := os.path.join(path, split)) in children and is_folder(inner):

@@ -177,11 +177,10 @@ class CachedStorage:
             self._connect().prefetch(shard, missing[0], missing[1] - missing[0])
 
     def prefetch_start(self, shard: Shard) -> None:
-        from ..remote.open_object import BLOCK_BYTES, FIRST_BYTES  # late, as it imports asyncio
+        from ..remote.open_object import first_blocks  # late, as it imports asyncio
 
-        self.prefetch(shard, 0, min(shard.size, FIRST_BYTES))
-        if shard.size > FIRST_BYTES:
-            self.prefetch(shard, FIRST_BYTES, min(shard.size - FIRST_BYTES, BLOCK_BYTES))
+        for offset, size in first_blocks(shard):
+            self.prefetch(shard, offset, size)
 
 
 class _Read:

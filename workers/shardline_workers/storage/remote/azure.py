@@ -6,9 +6,8 @@ from typing import Any
 from shardline_loader.shards import Shard
 
 from ...extras import require
-from ..base import changed_error
 from .driver import Driver, Version, version_in
-from .replies import compressed_error
+from .replies import Reply, compressed_error, range_headers
 
 _COPY_POLL_SECONDS = 0.2
 
@@ -26,16 +25,17 @@ class Azure(Driver):
         return version_in(info)
 
     async def read(self, shard: Shard, offset: int, size: int) -> bytes:
-        download = await self._blob(shard.path).download_blob(
-            offset,
-            size,
-            etag=shard.stamp,
-            match_condition=require("azure.core", "remote").MatchConditions.IfNotModified,
-            raw_response_hook=_load_body,
-        )
-        if download.properties.etag.strip('"') != shard.stamp.strip('"'):
-            raise changed_error(shard.path)
-        return bytes(await download.readall())
+        """Send the request through the SDK's pipeline. `download_blob` has retries of its own."""
+        blob, headers = self._blob(shard.path), range_headers(offset, size)
+        headers["x-ms-range"] = headers.pop("Range")
+        headers |= {"If-Match": shard.stamp, "x-ms-version": blob.api_version}
+        request = require("azure.core.rest", "remote").HttpRequest("GET", blob.url, headers=headers)
+        async with (await blob._pipeline.run(request, stream=True)).http_response as response:
+            stamp = response.headers.get("ETag", "")
+            Reply(shard.path, response.status_code, response.headers, stamp).require(
+                shard, offset, size
+            )
+            return bytes(await response.read())
 
     async def copy(self, source: str, target: str) -> None:
         """Azure may finish a copy after it has answered, and needs the source until then."""
@@ -49,8 +49,3 @@ class Azure(Driver):
     def _blob(self, path: str) -> Any:
         container, name, _ = self._fs.split_path(path)
         return self._fs.service_client.get_blob_client(container, name)
-
-
-async def _load_body(response: Any) -> None:
-    """Read the body as part of the request. If it broke off later, the SDK would retry."""
-    await response.http_response.load_body()

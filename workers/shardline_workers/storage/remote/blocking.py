@@ -23,6 +23,7 @@ class Blocking(Driver):
         """Connect later, within an attempt, so that a failure to connect is retried."""
         self._root = root
         self._idle: list[Any] = []
+        self._making_folder = asyncio.Lock()
         # An attempt that has timed out keeps its thread until the file system gives up too.
         self._threads = ThreadPoolExecutor(4 * self.requests_at_once)
 
@@ -62,6 +63,11 @@ class Blocking(Driver):
             return bytes(fs.cat_file(path, start=start, end=end, **exactly))
 
         return await self._in_thread(cat)
+
+    async def make_folder(self, folder: str) -> None:
+        """One at a time: a file system may first look, and then fail if the folder has appeared."""
+        async with self._making_folder:
+            await super().make_folder(folder)
 
     async def remove_empty_folder(self, folder: str) -> None:
         await self.call("rmdir", folder)

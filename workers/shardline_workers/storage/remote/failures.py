@@ -27,6 +27,7 @@ _TRANSIENT_CODE = re.compile(
     r".*Throttl.*|SlowDown.*|TooManyRequests.*|(Request|Bandwidth)LimitExceeded"
     r"|RequestTimeout.*|PriorRequestNotComplete|OperationAborted|InternalError"
 )
+_EXPIRED_CODES = {"ExpiredToken", "InvalidToken", "TokenRefreshRequired"}  # with the status 400
 
 
 class BadStatus(Exception):
@@ -71,7 +72,8 @@ def final_error(url: str, error: Exception) -> Error:
     status, where = status_of(error), printable(url)
     if status in (412, 416):
         return changed_error(url)
-    if status in (401, 403) or isinstance(error, PermissionError):
+    expired = any(_code(cause) in _EXPIRED_CODES for cause in causes(error))
+    if status in (401, 403) or expired or isinstance(error, PermissionError):
         return Forbidden(
             f"{where}: access is forbidden ({describe(error)}). Check the credentials in the "
             "workers' environment and what they permit, or whether a signed URL has expired."

@@ -1,9 +1,9 @@
 """The driver for S3, which checks the object's ETag as part of each read.
 
 botocore spends more CPU on building a request and parsing its reply than a megabyte costs to
-receive. So it builds only one HEAD request for a bucket. That settles all that the user's
-configuration and the bucket's region decide, and reads repeat it as a GET with their key and range.
-botocore still signs and sends each of them.
+receive. So it builds only one HEAD request for a bucket, which settles all that the user's
+configuration and the bucket's region decide. Each read repeats that as a GET with its own key and
+range, and botocore still signs and sends it.
 """
 
 import asyncio
