@@ -30,7 +30,8 @@ RUN --mount=type=bind,from=build,source=/wheels,target=/wheels \
 # since containers that start together would race to copy their contents.
 RUN groupadd --gid 10001 shardline \
     && useradd --uid 10001 --gid 10001 --no-create-home --no-log-init shardline \
-    && install --directory --owner 10001 --group 10001 /home/shardline /cache /data /keys /scratch
+    && install --directory --owner 10001 --group 10001 \
+    /home/shardline /cache /credentials /data /keys /scratch
 
 # Kubernetes can tell that a user is not root only by its number.
 USER 10001:10001

@@ -43,6 +43,15 @@ address = addresses.Address.parse(os.environ["SHARDLINE_ADDRESS"])
 report = probe.fetch_report(address, auth.find(), 60)
 print(json.dumps(msgspec.to_builtins({"broker": report.broker, "hosts": report.hosts})))
 """
+WORKERS_VIEW = """
+import numpy as np, os, shardline as sl
+def look(row):
+    key = open(os.environ["GOOGLE_APPLICATION_CREDENTIALS"]).read()
+    cache = os.access(os.environ["SHARDLINE_DATA_CACHE"], os.W_OK)
+    return {"seen": f"{key} {os.environ['HF_TOKEN']} {os.environ.get('AWS_PROFILE')} {cache}"}
+with sl.Loader(sl.Dataset.from_arrays({"x": np.arange(1)}, transform=look), 1) as loader:
+    print(next(iter(loader))["seen"][0])
+"""
 PROBE = """
 import http.client, sys
 connection = http.client.HTTPConnection(sys.argv[1], int(sys.argv[2]))
@@ -159,7 +168,11 @@ def test_the_load_test_passes(project):
 
 def test_the_users_own_settings_serve_until_sigterm(image, expected, tmp_path):
     (shards := tmp_path / "shards").mkdir()
+    (google_key := tmp_path / "key.json").write_text("made-up-key")
     settings = {
+        "GOOGLE_APPLICATION_CREDENTIALS": google_key,
+        "HF_TOKEN": "made-up-token",
+        "SHARDLINE_DATA_CACHE": "cache",
         "SHARDLINE_DATA": write_numbered(shards, SIZES),
         "SHARDLINE_AUTH_KEY": secrets.token_hex(),
         "SHARDLINE_REPLICAS": 2,
@@ -173,6 +186,8 @@ def test_the_users_own_settings_serve_until_sigterm(image, expected, tmp_path):
         assert not list(project.volume("keys").iterdir())
         assert train(trainer) == expected
         wait_until(lambda: [host["workers"] for host in report(trainer)["hosts"]] == [1, 1])
+        seen = trainer.run(["python3", "-c", WORKERS_VIEW]).stdout
+        assert seen == "made-up-key made-up-token None True\n"
         assert project.stop("worker") + project.stop("broker") == [0, 0, 0]
     assert all("draining" in worker.log for worker in project.containers["worker"])
 
