@@ -183,6 +183,12 @@ def test_a_file_with_a_content_encoding_is_refused(place):
 
 
 @only("hub")
+def test_the_hub_redirects_to_itself_without_telling_the_size(place):
+    write_file(place.folder / "moved", [{"id": 7}])
+    assert epoch(f"{place.url}/moved") == [7]
+
+
+@only("hub")
 def test_the_hub_is_asked_again_only_when_its_redirect_expires(place, monkeypatch):
     place.fill([90])
     (place.folder / "part-00000").rename(path := place.folder / "large")

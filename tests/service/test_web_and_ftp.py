@@ -60,6 +60,13 @@ def test_indexes_are_found_without_a_listing(serve, absent):
                     ask(place.url)
 
 
+@pytest.mark.parametrize("name", ["part-00001", "part-*"])
+def test_a_missing_file_is_not_reported_as_a_forbidden_folder(serve, name):
+    with serve() as place, pytest.raises(FileNotFoundError, match="no page that lists its folder"):
+        place.fill([3])
+        epoch(f"{place.url}/{name}")
+
+
 def test_a_server_with_listing_pages(serve):
     class Pages(Web):
         def serve(self, request, path):

@@ -184,7 +184,11 @@ class Hub(JsonHandler):
             name = quote(request.key.removeprefix("bucket"))
             signature = getattr(self.server, "signature", "first")
             url = f"http://localhost:{self.server.server_port}/cdn/main{name}?Signature={signature}"
-            self.reply(302, b"", {"Location": url, "X-Linked-ETag": etag(path.stat())})
+            linked = {"X-Linked-ETag": etag(path.stat()), "X-Linked-Size": str(path.stat().st_size)}
+            self.reply(302, b"", {"Location": url} | linked)
+        elif "moved" in path.name and "pinned" not in self.query:
+            linked = {"X-Linked-ETag": etag(path.stat())}
+            self.reply(307, b"", {"Location": f"{self.path}?pinned=1"} | linked)
         else:
             self.send_file(path, request.span)
 

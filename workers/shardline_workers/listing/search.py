@@ -8,6 +8,7 @@ import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
@@ -17,7 +18,15 @@ from shardline_loader.credentials import is_signed
 from shardline_loader.errors import Error, NoFiles, Refused, printable
 from shardline_loader.shards import is_url
 
-from ..storage import Content, FileInfo, file_types, map_concurrently, storage_of
+from ..storage import (
+    Content,
+    FileInfo,
+    Forbidden,
+    file_types,
+    is_http,
+    map_concurrently,
+    storage_of,
+)
 from . import copies, matching, shard_names
 from .diagnostics import Diagnostic, join_first, raise_errors
 from .non_shards import KnownShards, only_shards
@@ -93,8 +102,8 @@ class _Search:
         if (kind := storage_of(name).kind(name)) == "file":
             self.paths = [_absolute(name)]
             return
-        if not kind and is_signed(name):  # its query is no pattern
-            raise NoFiles(f"there is no file '{printable(name)}'. Check the URL.")
+        if not kind and is_http(name):
+            _require_listing(name)
         if kind and only:
             visible = matching.matcher(entries := matching.entries_of(name), "*")
             words = matching.files_in(name, entries, lambda n: visible(n) and only.search(n))
@@ -191,6 +200,20 @@ class _Search:
             partial(_content, self._classify), paths, any(map(is_url, paths))
         )
         return dict(zip(paths, contents, strict=True))
+
+
+def _require_listing(url: str) -> None:
+    """For an HTTP URL that is no file: raise, unless it can be matched against a page of links."""
+    if is_signed(url):  # its query is no pattern
+        raise NoFiles(f"there is no file '{printable(url)}'. Check the URL.")
+    folder = os.path.dirname(matching.WILDCARD.split(url)[0])
+    with suppress(Forbidden):
+        if matching.entries_of(folder):
+            return
+    raise NoFiles(
+        f"there is no file '{printable(url)}', and the server has no page that lists its folder. "
+        "Check the URL, and give each file's own."
+    )
 
 
 def _paths(matches: Iterable[FolderMatch]) -> list[str]:

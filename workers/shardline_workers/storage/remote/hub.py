@@ -14,12 +14,14 @@ from urllib.parse import quote, urlsplit
 from shardline_loader.shards import Shard
 
 from ...extras import require
+from ..base import changed_error
 from .blocking import Blocking
 from .driver import Version, names_in
-from .failures import BadStatus
+from .failures import BadStatus, status_of
 from .replies import Reply, range_headers
 
-_MAX_REDIRECTS_KEPT = 2**14
+_MAX_LOCATIONS = 2**14
+_EXPIRED = (400, 401, 403, 404, 410)  # what a signed URL may answer once it is too old
 
 
 class Hub(Blocking):
@@ -28,7 +30,7 @@ class Hub(Blocking):
     def __init__(self, root: str) -> None:
         super().__init__(root)
         self._hub, self._fs = require("huggingface_hub", "remote"), self._file_system()
-        self._redirects: dict[tuple[str, str], str] = {}  # by path and stamp
+        self._locations: dict[tuple[str, str], str] = {}  # by path and stamp
 
     @contextmanager
     def _borrowed(self) -> Iterator[Any]:
@@ -51,15 +53,15 @@ class Hub(Blocking):
         if not self._resolve(path)[1]:
             return None
         try:
-            with self._get(path, 0, 1) as (response, reply):
-                version = reply.version()
-                if reply.status == 206:
-                    _body(response)  # so that the connection can be used again
-                return version
-        except BadStatus as error:
-            if error.status == 404 and self._entries(path):
+            url, version = self._locate(path)
+        except Exception as error:
+            if status_of(error) == 404 and self._entries(path):
                 return None
             raise
+        if version.size is not None:
+            return version
+        with self._get(path, url, version.stamp, 0, 1) as (_, reply):
+            return reply.version()
 
     def _entries(self, folder: str) -> dict[str, bool]:
         """The instance would keep each listing for good."""
@@ -67,31 +69,49 @@ class Hub(Blocking):
         return names_in(self._fs.ls(folder, detail=True, refresh=True), self._fs, folder)
 
     def _read(self, shard: Shard, offset: int, size: int, _: object) -> bytes:
-        if url := self._redirects.get(key := (shard.path, shard.stamp)):
-            with self._request(url, range_headers(offset, size)) as response:
-                if response.status_code not in (400, 401, 403, 404, 410):
-                    reply = Reply(shard.path, response.status_code, response.headers, shard.stamp)
-                    reply.require(shard, offset, size)
-                    return _body(response)
-            self._redirects.pop(key, None)
-        with self._get(shard.path, offset, size) as (response, reply):
+        if url := self._locations.get((shard.path, shard.stamp)):
+            try:
+                return self._download(shard, url, offset, size)
+            except BadStatus as error:
+                if error.status not in _EXPIRED or self._is_hub(url):
+                    raise
+        url, version = self._locate(shard.path)
+        if version.stamp != shard.stamp:
+            raise changed_error(shard.path)
+        return self._download(shard, url, offset, size)
+
+    def _locate(self, path: str) -> tuple[str, Version]:
+        """Ask the Hub for the file's current version, and the URL of its contents."""
+        found = self._hub.get_hf_file_metadata(self._resolve(path)[0], token=self._fs.token)
+        if len(self._locations) >= _MAX_LOCATIONS:
+            self._locations.clear()
+        self._locations[path, found.etag or ""] = found.location
+        return found.location, Version(found.size, found.etag or "")
+
+    def _download(self, shard: Shard, url: str, offset: int, size: int) -> bytes:
+        with self._get(shard.path, url, shard.stamp, offset, size) as (response, reply):
             reply.require(shard, offset, size)
-            return _body(response)
+            data: bytes = response.read() if hasattr(response, "read") else response.content
+            return data
 
     @contextmanager
-    def _get(self, path: str, offset: int, size: int) -> Iterator[tuple[Any, Reply]]:
-        """Request a range from the Hub itself, and keep the URL that it redirects to."""
-        url = self._resolve(path)[0]
-        headers = self._hub.utils.build_hf_headers(token=self._fs.token)
-        with self._request(url, headers | range_headers(offset, size)) as response:
-            linked = [each.headers.get("X-Linked-ETag") for each in (*response.history, response)]
-            stamp = next(filter(None, linked), response.headers.get("ETag", "")).removeprefix("W/")
-            final = str(response.url)
-            if any(linked) and urlsplit(final).netloc != urlsplit(url).netloc:
-                if len(self._redirects) >= _MAX_REDIRECTS_KEPT:
-                    self._redirects.clear()
-                self._redirects[path, stamp] = final
+    def _get(
+        self, path: str, url: str, stamp: str, offset: int, size: int
+    ) -> Iterator[tuple[Any, Reply]]:
+        """Request a range from the URL that `_locate` gave for this stamp."""
+        headers = range_headers(offset, size)
+        if self._is_hub(url):  # the token is for no other host
+            headers |= self._hub.utils.build_hf_headers(token=self._fs.token)
+        with self._request(url, headers) as response:
+            # Any other URL names one version. This one names a branch, which may have moved.
+            if self._is_hub(url) and "/resolve/" in url:
+                first = (*response.history, response)[0].headers
+                tag = first.get("X-Linked-ETag") or response.headers.get("ETag", "")
+                stamp = tag.removeprefix("W/").strip('"')
             yield response, Reply(path, response.status_code, response.headers, stamp)
+
+    def _is_hub(self, url: str) -> bool:
+        return urlsplit(url)[:2] == urlsplit(str(self._fs.endpoint))[:2]
 
     def _request(self, url: str, headers: dict[str, str]) -> Any:
         """A context for a reply whose body is not yet read. Before 1.0, the client was requests."""
@@ -118,8 +138,3 @@ class Hub(Blocking):
             endpoint=self._fs.endpoint,
         )
         return url, found.path_in_repo
-
-
-def _body(response: Any) -> bytes:
-    data: bytes = response.read() if hasattr(response, "read") else response.content
-    return data
