@@ -11,14 +11,14 @@ KILL, PAUSE, TERMINATE = SIGNALS = "SIGKILL", "SIGSTOP", "SIGTERM"
 # Faults that start many processes are rarer, since those take most of the soak's time.
 _WEIGHTS = {
     (WORKER, KILL): 28,
-    (WORKER, PAUSE): 22,
-    (SUPERVISOR, KILL): 6,
+    (WORKER, PAUSE): 25,
+    (SUPERVISOR, KILL): 5,
     (SUPERVISOR, PAUSE): 8,
-    (SUPERVISOR, TERMINATE): 3,
+    (SUPERVISOR, TERMINATE): 2,
     (BROKER, KILL): 9,
     (BROKER, PAUSE): 8,
-    (TRAINER, KILL): 8,
-    (TRAINER, PAUSE): 8,
+    (TRAINER, KILL): 6,
+    (TRAINER, PAUSE): 9,
 }
 _LONG_PAUSES, _OVERLAPPING = 0.05, 0.25  # fractions of the pauses, and of all faults
 
