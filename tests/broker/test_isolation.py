@@ -8,7 +8,17 @@ from shardline_loader.broker.answers import ORPHAN_SECONDS
 from shardline_loader.broker.borrowing import BLOCKED_SECONDS, KEPT_SECONDS, MOST_SPARES
 from shardline_loader.broker.metrics import Metrics
 from shardline_loader.broker.state import WORKER_TIMEOUT
-from shardline_loader.protocol import STUCK_SECONDS, Echo, Leave, LongTask, Status, WorkerExit
+from shardline_loader.protocol import (
+    STUCK_SECONDS,
+    Echo,
+    Leave,
+    LongTask,
+    Problem,
+    Status,
+    TaskRequest,
+    TaskSpec,
+    WorkerExit,
+)
 from support.peers import PROBLEM, Peers
 
 
@@ -74,16 +84,28 @@ def test_a_free_worker_is_borrowed_before_a_spare_is_started(peers):
     assert not peers.said(Echo)
 
 
-def test_hung_jobs_get_a_limited_number_of_spares(peers):
-    running = [b"a"]
+def test_many_hung_jobs_get_few_spares_and_leave_the_last_to_a_job_with_short_tasks(peers):
+    running, started = [b"a"], []
+
+    def supervise(seconds):
+        for _ in range(4 * seconds):
+            peers.tick(0.25), peers.heartbeat(running)
+            asked = peers.said(Echo)[-1][1]
+            for name, lease in asked.stop.items():
+                running.remove(name)
+                peers.heartbeat(running, [WorkerExit(name, -signal.SIGKILL, lease, stopped=True)])
+            if asked.spares >= len(running):
+                started.append(name := b"spare-%d" % len(started))
+                running.append(name), peers.idle(name, spare=True)
+            assert len(running) <= 1 + MOST_SPARES
+
     peers.idle(b"a")
-    for number in range(MOST_SPARES + 3):
-        peers.request([0, 1], f"hung-{number}"), peers.heartbeat(running)
-        if echo(peers).spares == len(running):
-            running.append(b"spare-%d" % number)
-            assert peers.idle(running[-1], spare=True)
-        wait(peers, BLOCKED_SECONDS, running)
-    assert len(running) == 1 + MOST_SPARES
+    for rank in range(8):
+        peers.request([0, 1], f"hung-{rank}")
+    supervise(60)
+    assert len(started) == 7  # each hung job has had one try
+    peers.request([0]), supervise(1)
+    assert [lease.job for lease in peers.held[started[-1]]] == ["job"]
 
 
 @pytest.mark.parametrize(
@@ -152,9 +174,52 @@ def test_a_kill_from_outside_holds_no_job_back(peers):
     assert peers.idle(b"b") == [(b"b", 0), (b"b", 1)]
 
 
-def test_after_a_crash_another_host_tries(peers):
-    peers.idle(b"a"), peers.idle(b"b"), peers.idle(b"c", host="far"), peers.request([0])
-    assert crash(peers, b"a", [b"b"]) == [(b"c", 0)]
+@pytest.mark.parametrize("workers", [2, 32])
+def test_after_a_crash_another_host_tries_and_a_host_that_alone_crashes_is_unfit(peers, workers):
+    running = [b"a", b"b", b"c", b"d"]
+    for name in running:
+        peers.idle(name)
+    peers.idle(b"far", host="far")
+    for task in (0, 1):
+        assert not report(peers).hosts[0].problems
+        ((name, _),) = peers.request([task], workers=workers)
+        running.remove(name)
+        assert crash(peers, name, running) + peers.tick(0.5) == [(b"far", task)]
+        peers.finish(b"far"), peers.request([], workers=workers)
+        peers.heartbeat(running), peers.heartbeat([b"far"], host="far")
+    assert peers.assigned("job") == {b"far"}
+    assert report(peers).hosts[0].problems[0].cause == "software"
+
+
+def test_a_crashed_task_runs_on_the_same_host_if_there_is_no_other(peers):
+    peers.idle(b"a"), peers.idle(b"b"), peers.request([0])
+    assert crash(peers, b"a", [b"b"]) == [(b"b", 0)]
+
+
+def test_a_large_job_spec_has_time_to_arrive_and_is_sent_once(peers):
+    spec = [memoryview(bytes(2**20))] * 100
+    peers.idle(b"a")
+    peers.say(b"job", TaskRequest("job", [0], [TaskSpec(0, b"", None)], spec, -1, False, 1, 0))
+    for _ in range(10):
+        peers.tick(1)
+        assert peers.idle(b"a") == []
+    peers.request([0, 1])
+    assert [lease.job_spec for lease in peers.held[b"a"]] == [spec, None]
+
+
+def test_a_worker_that_runs_a_lease_that_was_taken_for_lost_is_not_replaced(peers):
+    peers.idle(b"a"), peers.request([0]), peers.tick(2)
+    assert peers.idle(b"a") == [(b"a", 0)]
+    peers.heartbeat([b"a"], long_tasks=[LongTask(b"a", 9, 9, peers.held[b"a"][0].lease)])
+    assert echo(peers).stop == {}
+
+
+def test_a_bad_host_is_logged_once_for_each_job(peers, caplog):
+    peers.idle(b"a"), peers.idle(b"b", host="far")
+    for step in range(50):
+        peers.request([], f"job-{step % 5}", unfit={"host": Problem("files", f"{step % 5}")})
+        peers.tick(0.01)
+    assert len(caplog.messages) == 5
 
 
 @pytest.mark.parametrize("stream", [None, 3])

@@ -81,10 +81,13 @@ def test_a_job_saves_up_no_share_while_it_rests(peers):
     assert Counter(jobs[-8:]) == {"job": 4, "other": 4}
 
 
-@pytest.mark.parametrize(("stream", "seconds"), [(None, LOSS_SECONDS), (7, WORKER_TIMEOUT)])
-def test_no_job_waits_behind_anothers_long_task(peers, stream, seconds):
+@pytest.mark.parametrize(
+    ("stream", "worked", "seconds"), [(None, 99, 1), (7, 0, 1), (7, 3, 3), (7, 99, WORKER_TIMEOUT)]
+)
+def test_no_job_waits_behind_anothers_long_task(peers, stream, worked, seconds):
     peers.idle(b"a"), peers.request([0])
     assert peers.request([5], job="other", stream=lambda task: stream) == [(b"a", 5)]
+    peers.scheduler.jobs["other"].worked = worked
     peers.now += 0.9 * seconds
     peers.heartbeat([b"a"]), peers.idle(b"b")
     assert peers.tick(0) == []

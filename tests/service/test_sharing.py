@@ -172,6 +172,30 @@ def test_an_error_that_every_host_has_is_raised_and_blames_none(cluster, root, t
     assert not problems(cluster)
 
 
+def test_hosts_that_lack_more_files_than_another_skip_no_more_records(cluster, root):
+    def opens(row):
+        Path(f"side/{row['id'] % 100}").stat()
+        return row
+
+    shutil.copytree(root, bare := root.with_name("bare"))
+    (root / "side").mkdir()
+    for number in range(1, 100):
+        (root / "side" / str(number)).touch()
+    bad = {join(cluster, "--data-root", bare) for _ in range(2)}
+    join(cluster)
+    dataset = sl.Dataset("part-*", ID, transform=opens)
+    assert all_ids(cluster, dataset, skip_errors=5000) == [n for n in range(2800) if n % 100]
+    assert set(problems(cluster)) == bad
+
+
+def test_the_odd_host_is_blamed_even_if_it_lists_first(cluster, root):
+    shutil.copytree(root, odd := root.with_name("odd"), copy_function=shutil.copy)
+    label = join(cluster, "--data-root", odd)
+    join(cluster), join(cluster)
+    assert all_ids(cluster, shuffle=9) == list(range(2800))
+    assert list(problems(cluster)) == [label]
+
+
 def peak(process):
     status = Path(f"/proc/{process.pid}/status").read_text()
     return int(status.partition("VmHWM:")[2].split()[0]) * 1024

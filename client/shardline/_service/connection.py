@@ -190,9 +190,7 @@ class Connection(Backend):
     def _check_deadlines(self, needed: Request, waited: float, unserved: float) -> None:
         if waited > self._options.timeout:
             job = next(j for j in self._jobs.values() if j.pending.get(needed.number) is needed)
-            # Another host's failure says more than a timeout, unless this one hangs at a record.
-            at = job.long_tasks.get(needed.number)
-            if needed.avoid and not (at and at.record >= 0):
+            if None in needed.avoid.values():  # the job can do without a second opinion
                 job.give_up(needed)
                 return
             running = [
@@ -201,7 +199,7 @@ class Connection(Backend):
                 for number, long_task in each.long_tasks.items()
                 if number in each.pending
             ]
-            raise timeout_error(needed.task, self._options.timeout, running)
+            raise timeout_error(needed, self._options.timeout, running)
         if unserved > max(self._connect_timeout, 2 * _REMIND_SECONDS):
             silent = bool(self._present) or self._silent > 0.9 * unserved
             raise self._channel.failure(self._connect_timeout, silent)
@@ -284,9 +282,6 @@ class Connection(Backend):
             job.unsent.update(status.lacks_tasks)
             job.changed = True
         for request in filter(None, map(job.pending.get, status.unserved)):
-            # A host that served the job lately may be back soon, as after a restart of the broker.
-            # A request that nobody has failed at only asked for a second opinion.
-            absent = self.now() - job.hosts.last_served(request.avoid)
-            if absent > self._connect_timeout or not job.hosts.failure_of(request):
+            if job.hosts.may_give_up(request, self._connect_timeout, self.now()):
                 job.give_up(request)
                 self._answers += 1

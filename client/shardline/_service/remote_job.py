@@ -74,7 +74,7 @@ class RemoteJob(JobHandle):
             Failed(Fault.of(ServiceError("no other host is there to run the task."))),
             [],
         )
-        self.complete(request, self.hosts.failure_of(request) or nobody)
+        self.complete(request, self.hosts.best_failure(request, self.backend.now()) or nobody)
         self.changed = True
 
     def complete(self, request: Request, answer: Answer) -> None:

@@ -6,6 +6,9 @@ from shardline_loader.protocol import LongTask, WorkerExit
 from shardline_loader.tasks import Assemble, IndexShards, ListShards, RunLate, Task
 from shardline_workers.sources import Source
 
+from .base import Request
+from .hosts import problem_of
+
 _DEBUG = "Run it with workers=0 and `python -X faulthandler` to see where."
 
 
@@ -24,20 +27,24 @@ def crash_error(source: Source, task: Task, worker_exit: WorkerExit) -> Error:
 
 
 def timeout_error(
-    needed: Task, seconds: float, running: list[tuple[Source, Task, LongTask]]
+    needed: Request, seconds: float, running: list[tuple[Source, Task, LongTask]]
 ) -> ServiceError:
     """`running` has the loader's long tasks. The needed task may be queued behind one of them."""
-    why = "A transform or the storage may be stuck"
+    why = "Other jobs may hold all the workers, which `shardline status` would show"
     if running:
-        source, task, at = max(running, key=lambda r: (r[1] is needed, r[2].seconds_at_record))
+        why = "A transform or the storage may be stuck"
+        source, task, at = max(running, key=lambda r: (r[1] is needed.task, r[2].seconds_at_record))
         if where := _record(source, task, at):
             why = (
                 f"A transform has been at {where} for {at.seconds_at_record:.0f} s, or in the rows "
                 "from there on if it is Batched. Correct it, or put an sl.Filter before it"
             )
+    problems = (problem_of(answer) for answer in needed.avoid.values() if answer)
+    problem = next(filter(None, problems), None)
+    note = f"\nA host has failed at that task: {printable(problem.message)}" if problem else ""
     return ServiceError(
-        f"no answer after {seconds:g} s to the task of {_describe(needed)}. {why}; if it is only "
-        "slow, raise Options(timeout=)."
+        f"no answer after {seconds:g} s to the task of {_describe(needed.task)}. {why}; "
+        f"if it is only slow, raise Options(timeout=).{note}"
     )
 
 

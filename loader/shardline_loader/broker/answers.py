@@ -45,7 +45,7 @@ def unserved_tasks(job: BrokerJob, hosts: Iterable[Host], now: float) -> list[in
 def echo(host: Host, jobs: Mapping[str, BrokerJob], now: float) -> Echo:
     # A worker needs time to finish sending its last result.
     busy = any(w.leases or now - w.began < LOSS_SECONDS for w in host.workers.values())
-    stop = {spare.name: -1 for spare in borrowing.idle_spares(host, now)}
+    stop = borrowing.spares_to_stop(host, now)
     stop |= {t.worker: t.lease for t in host.long_tasks.values() if _is_useless(t, host, jobs)}
     spares = sum(spare.name not in stop for spare in host.spares())
     return Echo(host.draining and not busy, spares + borrowing.awaits_spare(host, now), stop)
@@ -56,8 +56,9 @@ def _is_useless(running: LongTask, host: Host, jobs: Mapping[str, BrokerJob]) ->
 
     A job that has only cancelled the task still needs what the worker has loaded.
     """
-    worker = host.workers.get(running.worker)
-    task, _ = (worker.leases if worker else {}).get(running.lease, (None, 0))
+    task = None
+    if worker := host.workers.get(running.worker):
+        task, _ = worker.leases.get(running.lease) or (worker.lost_leases.get(running.lease), 0)
     if task is None or jobs.get(task.job.name) is not task.job:
         return running.seconds > ORPHAN_SECONDS
     return not task.wanted and running.seconds_at_record > STUCK_SECONDS

@@ -2,7 +2,8 @@
 
 They may all be in other loaders' long tasks, or on hosts where that task has failed. The job then
 borrows any other worker. If all are blocked, a host starts a *spare* worker, which shares the CPUs
-with the long tasks. A running task is never interrupted, as its work would be lost.
+with the long tasks. A new job's tasks may prove long too, so a host's last spare is *reserved* for
+short tasks. Only there is a task that is needed ever interrupted, when another job waits.
 """
 
 from collections.abc import Collection
@@ -22,6 +23,8 @@ def provide(
     job = task.job
 
     def able(worker: Worker) -> bool:
+        if worker.reserved and _is_slow(job):
+            return False
         return task.accepts(worker.host) and not worker.blocks(job, now, BLOCKED_SECONDS)
 
     if any(able(worker) for worker in job.assigned if worker not in job.borrowed):
@@ -29,17 +32,39 @@ def provide(
     if kept := next(filter(able, job.borrowed), None):
         job.borrowed[kept] = now
         return None
-    usable = [host for host in hosts if host.workers and not host.draining and task.accepts(host)]
+    usable = [host for host in hosts if host.serving and task.accepts(host)]
+    if task.crashed_on and not usable:
+        task.crashed_on = None
+        return provide(task, hosts, assignments, now)
     usable = [host for host in usable if host.name not in job.unfit] or usable
     if free := [worker for host in usable for worker in host.workers.values() if able(worker)]:
         assignments.lend(job, min(free, key=lambda w: (len(w.leases), len(w.next_turn))), now)
         return None
-    usable = [host for host in usable if len(host.spares()) < MOST_SPARES]
-    host = min(usable, key=lambda h: (not awaits_spare(h, now), len(h.spares())), default=None)
-    if host is None:
+    if any(awaits_spare(host, now) for host in usable):
         return None
-    asked, host.spare_wanted_at = awaits_spare(host, now), now
-    return None if asked else host
+    if with_room := [host for host in usable if _has_room(host, job)]:
+        host = min(with_room, key=lambda host: len(host.spares()))
+    elif not _is_slow(job) and (reserved := [w for h in usable for w in h.spares() if w.reserved]):
+        spare = min(reserved, key=lambda spare: spare.began)
+        spare.evicted, host = next(iter(spare.leases)), spare.host
+    else:
+        return None
+    host.spare_wanted_at = now
+    return host
+
+
+def _is_slow(job: BrokerJob) -> bool:
+    return job.task_seconds > BLOCKED_SECONDS
+
+
+def _has_room(host: Host, job: BrokerJob) -> bool:
+    """Whether the host may start a spare that this job can use."""
+    return not is_full(host) or not (_is_slow(job) or any(w.reserved for w in host.spares()))
+
+
+def is_full(host: Host) -> bool:
+    """Whether its next spare is the reserved one."""
+    return sum(not spare.reserved for spare in host.spares()) >= MOST_SPARES - 1
 
 
 def awaits_spare(host: Host, now: float) -> bool:
@@ -49,13 +74,16 @@ def awaits_spare(host: Host, now: float) -> bool:
 def give_back(job: BrokerJob, assignments: Assignments, now: float) -> None:
     """Returns the borrowed workers that the job has not needed lately."""
     for worker, needed in list(job.borrowed.items()):
-        if now - needed > KEPT_SECONDS:
+        if now - needed > KEPT_SECONDS or (worker.reserved and _is_slow(job)):
             assignments.take_back(job, worker)
 
 
-def idle_spares(host: Host, now: float) -> list[Worker]:
-    return [
-        spare
-        for spare in host.spares()
-        if not (spare.next_turn or spare.leases) and now - spare.began > KEPT_SECONDS
-    ]
+def spares_to_stop(host: Host, now: float) -> dict[bytes, int]:
+    """The idle and the evicted spares, each with its lease or -1."""
+    stop = {}
+    for spare in host.spares():
+        if spare.evicted is not None and spare.evicted in spare.leases:
+            stop[spare.name] = spare.evicted
+        elif not (spare.next_turn or spare.leases) and now - spare.began > KEPT_SECONDS:
+            stop[spare.name] = -1
+    return stop

@@ -4,18 +4,25 @@ import signal
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..protocol import WorkerExit
+from ..protocol import Problem, WorkerExit
 
 # How many workers may die on one task before it is given up. Kills get higher limits than crashes:
 # they mostly come from outside, although a task that exhausts the memory also ends in one.
 _CRASHES, _KILLS_AT_ONE_RECORD, _KILLS = 2, 6, 16
 _KILL_CODES = {-signal.SIGKILL, -signal.SIGTERM, -signal.SIGHUP, -signal.SIGINT}
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.125, 4.0
+_BLAME_SECONDS = 300.0
+HOST_PROBLEM = Problem("software", "its workers crash in tasks that other hosts can run.")
 
 
 def is_tasks_fault(exits: Sequence[WorkerExit]) -> bool:
     """Whether the last of these deaths in one task is likely to come from the task itself."""
     return exits[-1].code not in _KILL_CODES or _kills_at_last_record(exits) > 1
+
+
+def is_hosts_fault(times: Sequence[float], now: float) -> bool:
+    """For a host whose crashed tasks were finished elsewhere at these times."""
+    return len(times) > 1 and now - times[-2] < _BLAME_SECONDS
 
 
 def should_give_up(exits: Sequence[WorkerExit]) -> bool:

@@ -31,6 +31,7 @@ from ..protocol import (
 )
 from . import answers, borrowing, crashes
 from .assignment import Assignments
+from .borrowing import BLOCKED_SECONDS
 from .state import (
     LOSS_SECONDS,
     MAX_LEASES,
@@ -46,6 +47,8 @@ HEARTBEAT_SECONDS = 0.5
 PROBE_SECONDS = 5.0  # between probes of a silent client, whose job stays while it is connected
 _ACTIVE_SECONDS = 60.0
 _LEAST_COST = 1e-4
+_LOST_LEASES = 16
+_JOB_SPEC_BYTES_PER_SECOND = 5e6  # slow, since all of a job's workers share the link
 _PROBLEM_SECONDS, _MOST_PROBLEMS = 600.0, 3  # how long a host's problems are shown, and how many
 
 _log = logging.getLogger("shardline")
@@ -120,7 +123,7 @@ class Scheduler:
         job.last_seen, job.stats = self._now, request.stats or known
         if job.stats and not known:
             _log.info("%s has begun", _describe(job))
-        if request.unfit or job.unfit:
+        if request.unfit or job.unfit or job.crashes:
             self._note_unfit(job, request)
         lacking = self._update_tasks(job, request)
         if request.waiting:
@@ -131,14 +134,18 @@ class Scheduler:
             self._out.append((client, answers.status(job, lacking, unserved, self._now)))
 
     def _note_unfit(self, job: BrokerJob, request: TaskRequest) -> None:
-        for name, problem in request.unfit.items():
+        crashing = (
+            name for name, times in job.crashes.items() if crashes.is_hosts_fault(times, self._now)
+        )
+        unfit = dict.fromkeys(crashing, crashes.HOST_PROBLEM) | request.unfit
+        for name, problem in unfit.items():
             if host := self.hosts.get(name):
-                if problem not in host.problems:
+                if name not in job.unfit:
                     where, why = printable(host.label), printable(problem.message)
                     _log.warning("%s can't serve %s: %s", where, _describe(job), why)
                 host.problems.pop(problem, None)
                 host.problems[problem] = self._now
-        changed, job.unfit = job.unfit.keys() != request.unfit.keys(), request.unfit
+        changed, job.unfit = job.unfit.keys() != unfit.keys(), unfit
         if changed:
             self._assignments.avoid_unfit(job)
 
@@ -179,12 +186,17 @@ class Scheduler:
             if lease == finished and task.job.name in worker.job_specs:
                 self._finish(worker, lease)
             elif lease <= (finished or 0) or (
-                ready.finished is None and task.overdue(self._now - since)
+                ready.finished is None and task.overdue(self._now - max(since, worker.job_spec_due))
             ):
                 # Leases run in sequence, so this one was lost or came without its job spec.
                 self._enqueue(self._release(worker, lease))
+                recent = list(worker.lost_leases.items())[1 - _LOST_LEASES :]
+                worker.lost_leases = dict([*recent, (lease, task)])
         if ready.finished is not None:
             worker.began = self._now
+            worker.job_spec_due = worker.job_spec_due if worker.leases else self._now
+        elif self._now < worker.job_spec_due:
+            worker.job_specs.update(task.job.name for task, _ in worker.leases.values())
         if stale := [job for job in ready.jobs if self.jobs.get(job) not in worker.next_turn]:
             worker.job_specs.difference_update(stale)
             self._out.append((name, Forget(stale)))
@@ -193,7 +205,12 @@ class Scheduler:
     def _finish(self, worker: Worker, lease: int) -> None:
         task = self._release(worker, lease)
         task.sent_at, job = self._now, task.job
-        job.cost += 0.3 * (max(self._now - worker.began, _LEAST_COST) - job.cost)
+        seconds = max(self._now - worker.began, _LEAST_COST)
+        job.cost += 0.3 * (seconds - job.cost)
+        job.longest, job.worked = 0.0, job.worked + seconds
+        if task.crashed_on and task.crashed_on is not worker.host:
+            name = task.crashed_on.name
+            job.crashes[name] = [*job.crashes.get(name, [])[-1:], self._now]
         for count in (self.finished, job.finished, worker.host.finished):
             count.total += 1
         if job.hold:
@@ -279,10 +296,11 @@ class Scheduler:
 
     def _move_blocked_work(self, worker: Worker) -> None:
         """Moves leases and streams that were placed before the worker's task proved to be long."""
-        now = self._now
-        for lease, (task, since) in list(worker.leases.items())[1:]:
-            # A stream (one sequential read of a shard) starts over if moved, so it waits longer.
-            worth = borrowing.BLOCKED_SECONDS if task.spec.stream is None else WORKER_TIMEOUT
+        now, leases = self._now, list(worker.leases.items())
+        for _, (task, _) in leases[:1]:
+            task.job.longest = max(task.job.longest, now - worker.began)
+        for lease, (task, since) in leases[1:]:
+            worth = BLOCKED_SECONDS if task.spec.stream is None else _stream_worth(task.job)
             if task.worker and worker.blocks(task.job, now, worth):
                 # The worker will still run this lease, so a placeholder keeps its slot taken.
                 worker.leases[lease] = BrokerTask(task.job, task.spec), since
@@ -290,7 +308,7 @@ class Scheduler:
         for job in worker.next_turn:
             if (
                 job.affinity
-                and worker.blocks(job, now, WORKER_TIMEOUT)
+                and worker.blocks(job, now, _stream_worth(job))
                 and not all(other.blocks(job, now, LOSS_SECONDS) for other in job.assigned)
             ):
                 job.take_streams_from(worker)
@@ -309,6 +327,7 @@ class Scheduler:
     def _add_worker(self, name: bytes, ready: Ready) -> Worker:
         host = self._host(ready.host)
         worker = Worker(name, host, ready.endpoint, self._now, ready.spare)
+        worker.reserved = ready.spare and borrowing.is_full(host)
         self.workers[name] = host.workers[name] = worker
         if ready.spare:
             worker.began, host.spare_wanted_at = self._now, float("-inf")
@@ -372,9 +391,9 @@ class Scheduler:
         This is fair: if another job had a task for a free slot, it would already have taken it.
         """
         for place, number in enumerate(job.queue):
-            if place and not job.tasks[number].spec.avoid:
-                continue  # the first task's worker will do
             task, hosts = job.tasks[number], self.hosts.values()
+            if place and not (task.spec.avoid or task.crashed_on):
+                continue  # the first task's worker will do
             if host := borrowing.provide(task, hosts, self._assignments, self._now):
                 self._send_echo(host)
         for load in range(MAX_LEASES):
@@ -405,10 +424,18 @@ class Scheduler:
         task.worker, worker.leases[self._number] = worker, (task, self._now)
         job_spec = None if job.name in worker.job_specs else job.job_spec
         worker.job_specs.add(job.name)
+        if job_spec:
+            sending = sum(map(len, job_spec)) / _JOB_SPEC_BYTES_PER_SECOND
+            worker.job_spec_due = max(self._now, worker.job_spec_due) + sending
         spec = task.spec
         lease = Lease(self._number, job.client, job.name, spec.task, spec.body, job_spec, spec.into)
         self._out.append((worker.name, lease))
         return True
+
+
+def _stream_worth(job: BrokerJob) -> float:
+    """A stream (one sequential read of a shard) starts over if moved, so it may wait longer."""
+    return min(max(job.worked, BLOCKED_SECONDS), WORKER_TIMEOUT)
 
 
 def _describe(job: BrokerJob) -> str:

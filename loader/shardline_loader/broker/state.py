@@ -50,7 +50,7 @@ class BrokerTask:
     sent_at: float | None = None
     loss_seconds: float = LOSS_SECONDS
     exits: tuple[WorkerExit, ...] = ()  # of the workers that died while running it
-    crashed_on: "Host | None" = None
+    crashed_on: "Host | None" = None  # avoided if there is another, as it may be at fault
     given_up: bool = False
 
     @property
@@ -58,13 +58,7 @@ class BrokerTask:
         return self.job.tasks.get(self.spec.task) is self
 
     def accepts(self, host: "Host") -> bool:
-        """Whether it may run there. After a crash, which may be the host's fault, another tries."""
-        avoid = self.spec.avoid
-        if host is self.crashed_on and any(
-            other.host is not host and other.host.name not in avoid for other in self.job.assigned
-        ):
-            return False
-        return host.name not in avoid
+        return host is not self.crashed_on and host.name not in self.spec.avoid
 
     def overdue(self, waited: float) -> bool:
         """Whether a message counts as lost after `waited` seconds.
@@ -90,6 +84,8 @@ class BrokerJob:
     active: bool = True
     assignment_version: int = 0
     cost: float = 0.01  # a moving average of the seconds per task
+    longest: float = 0.0  # the longest that a task has run, since one last finished
+    worked: float = 0.0  # the seconds of all finished tasks
     stats: ClientStats | None = None
     finished: RateCounter = field(default_factory=RateCounter)
     tasks: dict[int, BrokerTask] = field(default_factory=dict)
@@ -98,9 +94,16 @@ class BrokerJob:
     # Those of `assigned` that are beyond the job's usual workers, and when it last needed each.
     borrowed: dict["Worker", float] = field(default_factory=dict)
     unfit: dict[str, Problem] = field(default_factory=dict)  # by host name
+    # By host name, the times at which another host finished a task that had crashed there.
+    crashes: dict[str, list[float]] = field(default_factory=dict)
     hold: Hold | None = None
     # The worker that reads each stream, least recently used first.
     affinity: dict[int, "Worker"] = field(default_factory=dict)
+
+    @property
+    def task_seconds(self) -> float:
+        """How long its next task is likely to take."""
+        return max(self.cost, self.longest)
 
     def running(self) -> int:
         """How many of its tasks are leased."""
@@ -175,6 +178,10 @@ class Host:
     problems: dict[Problem, float] = field(default_factory=dict)  # when each was last reported
     spare_wanted_at: float = float("-inf")
 
+    @property
+    def serving(self) -> bool:
+        return bool(self.workers) and not self.draining
+
     def spares(self) -> list["Worker"]:
         return [worker for worker in self.workers.values() if worker.spare]
 
@@ -188,11 +195,16 @@ class Worker:
     endpoint: str
     last_seen: float
     spare: bool = False  # it serves only the jobs that borrow it
+    reserved: bool = False  # its host's last spare, which serves only jobs with short tasks
+    evicted: int | None = None  # the lease in which a reserved spare is to be killed
+    job_spec_due: float = float("-inf")  # by when the last job spec should have reached it
     began: float = float("-inf")  # when its current lease, or its idle time, started
     counted_until: float = 0.0  # its host's `busy` includes this worker up to this time
     job_specs: set[str] = field(default_factory=set)
     # By lease number, oldest first: the task, and when it was leased.
     leases: dict[int, tuple[BrokerTask, float]] = field(default_factory=dict)
+    # The last few leases that were taken for lost. It may still get them, and run them.
+    lost_leases: dict[int, BrokerTask] = field(default_factory=dict)
     # Fair queuing among the assigned jobs: the job with the earliest `next_turn` goes first, and
     # each lease moves that job's turn later, in virtual time, by the cost of its tasks.
     virtual_time: float = 0.0
@@ -207,7 +219,8 @@ class Worker:
         """
         for task, _ in self.leases.values():
             seconds = max(task.job.cost, now - self.began)
-            return task.job.client != job.client and seconds > max(worth, _MUCH_LONGER * job.cost)
+            long = seconds > max(worth, _MUCH_LONGER * job.task_seconds)
+            return long and task.job.client != job.client
         return False
 
     def has_room_for(self, job: BrokerJob, now: float) -> bool:

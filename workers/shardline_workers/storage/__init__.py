@@ -25,7 +25,7 @@ from .file_types import (
     is_text_or_image,
     starts_like_shard,
 )
-from .local import LOCAL, is_unchanged, reading, save, writing
+from .local import LOCAL, copied_part, is_unchanged, reading, save, writing
 from .paths import Files, PathName, as_patterns, is_relative
 from .shard_file import ShardFile, describe_file
 
@@ -46,6 +46,7 @@ __all__ = [
     "as_patterns",
     "cache",
     "compression_of",
+    "copied_part",
     "decompress",
     "describe_file",
     "download_placeholder",

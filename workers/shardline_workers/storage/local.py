@@ -74,6 +74,11 @@ def is_unchanged(descriptor: int, size: int, stamp: str) -> bool:
     return status.st_ctime_ns == ctime or zlib.crc32(b"".join(_ends(descriptor, size))) == ends
 
 
+def copied_part(stamp: str) -> str:
+    """The part of a local `stamp` that another host's copy of the file must have too."""
+    return stamp.partition(" ")[0]
+
+
 def _ends(descriptor: int, size: int) -> list[bytes]:
     return [os.pread(descriptor, SAMPLE_BYTES, at) for at in (0, max(0, size - SAMPLE_BYTES))]
 

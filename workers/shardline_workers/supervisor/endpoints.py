@@ -41,8 +41,11 @@ class Endpoints(ABC):
     data_cache: tuple[bytes, int] | None = None  # as in WorkerConfig
 
     @abstractmethod
-    def listen(self, slot: int, name: str) -> str:
-        """Returns the endpoint that the worker `name`, at index `slot`, should bind."""
+    def listen(self, slot: int | None, name: str) -> str:
+        """Returns the endpoint that the worker `name`, at index `slot`, should bind.
+
+        A spare has no slot, and so no fixed port. Without an endpoint, the broker relays.
+        """
 
     def release(self, name: str) -> None:  # noqa: B027 - optional
         """Frees the endpoint of a worker that has died."""
@@ -56,7 +59,7 @@ class LocalEndpoints(Endpoints):
         self.memory_fd = memory_fd
         self.broker = transport.endpoint_in(folder, "broker")
 
-    def listen(self, slot: int, name: str) -> str:
+    def listen(self, slot: int | None, name: str) -> str:
         return transport.endpoint_in(self.folder, name)
 
     def release(self, name: str) -> None:
@@ -96,8 +99,10 @@ class RemoteEndpoints(Endpoints):
             for slot in range(workers if advertised.first_port else 1):
                 _require_free(self._address(self._first, slot))
 
-    def listen(self, slot: int, name: str) -> str:
-        return str(self._address(self._first, slot)) if self._first else ""
+    def listen(self, slot: int | None, name: str) -> str:
+        if self._first is None or (slot is None and self._first.port):
+            return ""
+        return str(self._address(self._first, slot or 0))
 
     @staticmethod
     def _address(first: Address, slot: int) -> Address:

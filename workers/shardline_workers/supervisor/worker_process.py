@@ -24,10 +24,7 @@ _STOP_SECONDS = 1.0
 
 
 class WorkerProcess:
-    """A worker in one of its host's slots, or a spare if `slot` is None.
-
-    A spare has no port of its own to listen on, so the broker relays its results.
-    """
+    """A worker in one of its host's slots, or a spare if `slot` is None."""
 
     def __init__(self, endpoints: Endpoints, host: str, name: str, slot: int | None) -> None:
         self.name, self.slot = name, slot
@@ -44,7 +41,7 @@ class WorkerProcess:
                 memory_fd=endpoints.memory_fd,
                 broker=endpoints.broker,
                 key=endpoints.key,
-                listen="" if slot is None else endpoints.listen(slot, name),
+                listen=endpoints.listen(slot, name),
                 advertise=endpoints.advertise,
                 has_data_root=endpoints.root is not None,
                 spare=slot is None,

@@ -71,6 +71,7 @@ class Link(ABC):
 class _CachedJob:
     job_spec: JobSpecPieces  # emptied once the job is loaded
     job: WorkerJob | None = None
+    failed: bool = False  # only its first failure is logged
 
 
 class Runner:
@@ -118,7 +119,8 @@ class Runner:
         with self._memory.writing(lease.into) if self._memory else nullcontext(Output()) as output:
             answer = self._answer(lease, cached, output)
         self._marker.at_lease(-1)
-        if self._root and isinstance(answer[0], Failed):
+        if self._root and isinstance(answer[0], Failed) and not cached.failed:
+            cached.failed = True
             headline = answer[0].fault.message.partition("\n")[0]
             _log.warning("a task of job %s has failed: %s", printable(lease.job), headline)
         self._send(lease, answer[0], *output.for_reply(answer[1]))
