@@ -79,6 +79,7 @@ KINDS = {
     "ranges": {},
     "streams": {"indexed": False},
     "gzip": {"compression": "gzip", "indexed": False},
+    "indexed gzip": {"compression": "gzip"},
 }
 
 
