@@ -1,7 +1,7 @@
 # One image for broker, workers and tools. Trainers must run its minor version of Python.
 #
 #   docker build --tag shardline .
-#   docker build --tag shardline --build-arg BASE_IMAGE=python:3.12-slim --build-arg PACKAGES=s3fs .
+#   docker build --tag shardline --build-arg BASE_IMAGE=python:3.12-slim --build-arg PACKAGES=scipy .
 #
 # The base is any Debian or Ubuntu image whose `python3` has pip and its headers. With the
 # trainer's own image as the base, workers have every module that its transforms import.
