@@ -5,9 +5,9 @@ import signal
 import pytest
 
 from shardline_loader.broker.answers import ORPHAN_SECONDS
-from shardline_loader.broker.borrowing import BLOCKED_SECONDS, KEPT_SECONDS, MOST_SPARES
+from shardline_loader.broker.borrowing import KEPT_SECONDS, MOST_SPARES
 from shardline_loader.broker.metrics import Metrics
-from shardline_loader.broker.state import WORKER_TIMEOUT
+from shardline_loader.broker.state import LONG_SECONDS, WORKER_TIMEOUT
 from shardline_loader.protocol import (
     STUCK_SECONDS,
     Echo,
@@ -47,7 +47,7 @@ def wait(peers, seconds, running):
 
 
 def test_a_job_whose_workers_are_all_blocked_gets_a_spare_for_as_long_as_it_needs_one(peers):
-    peers.idle(b"a"), peers.request(range(9), "slow"), peers.tick(1.1 * BLOCKED_SECONDS)
+    peers.idle(b"a"), peers.request(range(9), "slow"), peers.tick(1.1 * LONG_SECONDS)
     assert not peers.said(Echo)
     assert peers.request([0, 1]) == []
     assert echo(peers).spares == 1
@@ -77,7 +77,7 @@ def test_a_loaders_own_long_tasks_start_no_spare(peers):
 
 def test_a_free_worker_is_borrowed_before_a_spare_is_started(peers):
     peers.idle(b"a"), peers.request([0, 1], "slow", workers=1), peers.request([], workers=1)
-    peers.now += 1.1 * BLOCKED_SECONDS
+    peers.now += 1.1 * LONG_SECONDS
     peers.idle(b"b")
     assert peers.assigned("job") == {b"a"}
     assert peers.request([0], workers=1) == [(b"b", 0)]
@@ -137,6 +137,30 @@ def test_a_worker_is_replaced_only_in_a_task_that_nobody_needs(peers, end, secon
 def test_a_restarted_broker_replaces_a_hung_worker_that_it_has_never_heard_from(peers):
     peers.heartbeat([b"a"], long_tasks=[LongTask(b"a", 99, 99, 5)])
     assert echo(peers).stop == {b"a": 5}
+
+
+@pytest.mark.parametrize("ends", [True, False])
+def test_in_a_shared_pool_a_new_job_tries_one_task_first_for_up_to_a_second(peers, ends):
+    peers.idle(b"a"), peers.idle(b"b"), peers.request([], "other")
+    assert peers.request(range(9), transforms=True) == [(b"a", 0)]
+    assert peers.tick(0.9 * LONG_SECONDS) == []
+    leased = peers.finish(b"a") if ends else peers.tick(0.2 * LONG_SECONDS)
+    assert {worker for worker, _ in leased} == {b"a", b"b"}
+
+
+def test_a_job_that_has_the_pool_to_itself_starts_on_all_workers(peers):
+    peers.idle(b"a"), peers.idle(b"b")
+    assert len(peers.request(range(9), transforms=True)) == 4
+
+
+def test_a_slow_job_runs_one_task_at_most_on_spares(peers):
+    peers.idle(b"a"), peers.request([0, 1], "hung"), wait(peers, 20, [b"a"])
+    peers.request(range(9), transforms=True), peers.request([0], "other")
+    assert peers.idle(b"s", spare=True) == [(b"s", 0), (b"s", 0)]
+    wait(peers, 2, [b"a", b"s"])
+    assert [lease.job for lease in peers.held[b"s"]].count("job") == 1
+    assert peers.idle(b"t", spare=True) == [(b"t", 0)]
+    assert peers.held[b"t"][0].job == "other"
 
 
 def crash(peers, name, others=(), host="host", code=-signal.SIGSEGV):

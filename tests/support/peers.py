@@ -39,10 +39,12 @@ class CheckedScheduler(Scheduler):
                 drained = sent and task.worker.host.draining
                 assert drained or task.worker in (workers if sent else holders or [None])
             # No worker that could take a queued task is idle.
-            for task in map(job.tasks.get, () if job.hold else queued):
+            for task in map(job.tasks.get, queued):
                 owner = job.affinity.get(task.spec.stream)
                 able = [owner] if owner else job.assigned
-                assert all(worker.leases or not task.accepts(worker.host) for worker in able)
+                for worker in able:
+                    held = job.hold or (not job.tried and task.spec.transforms) or worker.spare
+                    assert worker.leases or held or not task.accepts(worker.host)
         return out
 
 
@@ -73,8 +75,11 @@ class Peers:
         late=0,
         avoid=(),
         unfit=None,
+        transforms=False,
     ):
-        specs = [TaskSpec(task, b"body", stream(task), None, list(avoid)) for task in tasks]
+        specs = [
+            TaskSpec(task, b"body", stream(task), None, list(avoid), transforms) for task in tasks
+        ]
         request = TaskRequest(
             job, list(tasks), specs, SPEC, -1, waiting, workers, self.now - late, None, unfit or {}
         )

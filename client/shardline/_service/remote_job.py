@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from shardline_loader import tasks
 from shardline_loader.errors import Fault, ServiceError
 from shardline_loader.protocol import ClientStats, JobSpecPieces, LongTask, TaskRequest, TaskSpec
-from shardline_loader.tasks import Answer, Failed, ListShards, ShardList
+from shardline_loader.tasks import Answer, Failed, IndexShards, ListShards, ShardList
 from shardline_workers.sources import Source
 
 from . import listing
@@ -89,12 +89,7 @@ class RemoteJob(JobHandle):
         self, waiting: bool, max_workers: int, stats: ClientStats | None
     ) -> TaskRequest:
         unsent = [request for number, request in self.pending.items() if number in self.unsent]
-        specs = [
-            TaskSpec(
-                r.number, tasks.encode(r.task), r.stream, r.block and r.block[1], list(r.avoid)
-            )
-            for r in unsent
-        ]
+        specs = list(map(_spec_of, unsent))
         job_spec = self._job_spec if self.job_spec_unsent else None
         self.unsent.clear()
         self.job_spec_unsent = self.changed = False
@@ -114,3 +109,14 @@ class RemoteJob(JobHandle):
 
     def close(self) -> None:
         self.backend.leave(self)
+
+
+def _spec_of(request: Request) -> TaskSpec:
+    return TaskSpec(
+        request.number,
+        tasks.encode(request.task),
+        request.stream,
+        request.block and request.block[1],
+        list(request.avoid),
+        not isinstance(request.task, ListShards | IndexShards),
+    )

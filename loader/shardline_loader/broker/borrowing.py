@@ -9,9 +9,8 @@ short tasks. Only there is a task that is needed ever interrupted, when another 
 from collections.abc import Collection
 
 from .assignment import Assignments
-from .state import BrokerJob, BrokerTask, Host, Worker
+from .state import LONG_SECONDS, BrokerJob, BrokerTask, Host, Worker
 
-BLOCKED_SECONDS = 1.0  # a task must be this long to be worth a new process, or a repeated lease
 KEPT_SECONDS = 10.0  # how long a borrowed worker, and then a spare, stays when it isn't needed
 MOST_SPARES = 4  # on one host
 
@@ -23,9 +22,9 @@ def provide(
     job = task.job
 
     def able(worker: Worker) -> bool:
-        if worker.reserved and _is_slow(job):
+        if worker.reserved and job.slow:
             return False
-        return task.accepts(worker.host) and not worker.blocks(job, now, BLOCKED_SECONDS)
+        return task.accepts(worker.host) and not worker.blocks(job, now, LONG_SECONDS)
 
     if any(able(worker) for worker in job.assigned if worker not in job.borrowed):
         return None
@@ -40,11 +39,11 @@ def provide(
     if free := [worker for host in usable for worker in host.workers.values() if able(worker)]:
         assignments.lend(job, min(free, key=lambda w: (len(w.leases), len(w.next_turn))), now)
         return None
-    if any(awaits_spare(host, now) for host in usable):
+    if (job.slow and job.running()) or any(awaits_spare(host, now) for host in usable):
         return None
     if with_room := [host for host in usable if _has_room(host, job)]:
         host = min(with_room, key=lambda host: len(host.spares()))
-    elif not _is_slow(job) and (reserved := [w for h in usable for w in h.spares() if w.reserved]):
+    elif not job.slow and (reserved := [w for h in usable for w in h.spares() if w.reserved]):
         spare = min(reserved, key=lambda spare: spare.began)
         spare.evicted, host = next(iter(spare.leases)), spare.host
     else:
@@ -53,13 +52,9 @@ def provide(
     return host
 
 
-def _is_slow(job: BrokerJob) -> bool:
-    return job.task_seconds > BLOCKED_SECONDS
-
-
 def _has_room(host: Host, job: BrokerJob) -> bool:
     """Whether the host may start a spare that this job can use."""
-    return not is_full(host) or not (_is_slow(job) or any(w.reserved for w in host.spares()))
+    return not is_full(host) or not (job.slow or any(w.reserved for w in host.spares()))
 
 
 def is_full(host: Host) -> bool:
@@ -68,13 +63,13 @@ def is_full(host: Host) -> bool:
 
 
 def awaits_spare(host: Host, now: float) -> bool:
-    return now - host.spare_wanted_at < BLOCKED_SECONDS
+    return now - host.spare_wanted_at < LONG_SECONDS
 
 
 def give_back(job: BrokerJob, assignments: Assignments, now: float) -> None:
     """Returns the borrowed workers that the job has not needed lately."""
     for worker, needed in list(job.borrowed.items()):
-        if now - needed > KEPT_SECONDS or (worker.reserved and _is_slow(job)):
+        if now - needed > KEPT_SECONDS or (worker.reserved and job.slow):
             assignments.take_back(job, worker)
 
 

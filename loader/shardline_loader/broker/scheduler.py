@@ -31,8 +31,8 @@ from ..protocol import (
 )
 from . import answers, borrowing, crashes
 from .assignment import Assignments
-from .borrowing import BLOCKED_SECONDS
 from .state import (
+    LONG_SECONDS,
     LOSS_SECONDS,
     MAX_LEASES,
     WORKER_TIMEOUT,
@@ -213,6 +213,9 @@ class Scheduler:
             job.crashes[name] = [*job.crashes.get(name, [])[-1:], self._now]
         for count in (self.finished, job.finished, worker.host.finished):
             count.total += 1
+        if task.spec.transforms and not job.tried:
+            job.tried = True
+            self._jobs_to_serve[job] = None
         if job.hold:
             job.hold.tasks += 1
             job.hold = job.hold if job.hold.tasks < MAX_LEASES * len(job.assigned) else None
@@ -300,7 +303,7 @@ class Scheduler:
         for _, (task, _) in leases[:1]:
             task.job.longest = max(task.job.longest, now - worker.began)
         for lease, (task, since) in leases[1:]:
-            worth = BLOCKED_SECONDS if task.spec.stream is None else _stream_worth(task.job)
+            worth = LONG_SECONDS if task.spec.stream is None else _stream_worth(task.job)
             if task.worker and worker.blocks(task.job, now, worth):
                 # The worker will still run this lease, so a placeholder keeps its slot taken.
                 worker.leases[lease] = BrokerTask(task.job, task.spec), since
@@ -435,7 +438,7 @@ class Scheduler:
 
 def _stream_worth(job: BrokerJob) -> float:
     """A stream (one sequential read of a shard) starts over if moved, so it may wait longer."""
-    return min(max(job.worked, BLOCKED_SECONDS), WORKER_TIMEOUT)
+    return min(max(job.worked, LONG_SECONDS), WORKER_TIMEOUT)
 
 
 def _describe(job: BrokerJob) -> str:

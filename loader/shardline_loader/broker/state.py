@@ -14,6 +14,7 @@ from .crashes import Hold
 MAX_LEASES = 2  # per worker: the second hides the round trip to the broker
 LOSS_SECONDS = 1.0  # how long a message may be in transit before it counts as lost
 WORKER_TIMEOUT = 5.0
+LONG_SECONDS = 1.0  # a task must be this long to be worth a new process, or a repeated lease
 
 _STREAMS_REMEMBERED = 1024
 _RATE_SECONDS = 3.0
@@ -97,6 +98,7 @@ class BrokerJob:
     # By host name, the times at which another host finished a task that had crashed there.
     crashes: dict[str, list[float]] = field(default_factory=dict)
     hold: Hold | None = None
+    tried: bool = False  # whether a task with its transforms has finished
     # The worker that reads each stream, least recently used first.
     affinity: dict[int, "Worker"] = field(default_factory=dict)
 
@@ -105,13 +107,33 @@ class BrokerJob:
         """How long its next task is likely to take."""
         return max(self.cost, self.longest)
 
+    @property
+    def slow(self) -> bool:
+        return self.task_seconds > LONG_SECONDS
+
+    def is_held_from(self, worker: "Worker", now: float) -> bool:
+        """Whether it must not start another task there, for the sake of other loaders.
+
+        A new job tries its transforms on one worker first, in case they crash or hang, and a slow
+        one uses a spare only to make any progress at all.
+        """
+        if self.hold and not self.hold.allows(self.running(), now):
+            return True
+        if self.slow:
+            return worker.spare and self.running() > 0
+        return (
+            not self.tried
+            and (worker.spare or any(other.client != self.client for other in worker.next_turn))
+            and any(task.worker and task.spec.transforms for task in self.tasks.values())
+        )
+
     def running(self) -> int:
         """How many of its tasks are leased."""
         return sum(bool(task.worker) and task.sent_at is None for task in self.tasks.values())
 
     def next_for(self, worker: "Worker", now: float) -> BrokerTask | None:
         """Returns the earliest queued task that this assigned worker may run."""
-        if self.hold and not self.hold.allows(self.running(), now):
+        if self.is_held_from(worker, now):
             return None
         for number in self.queue:
             if not (task := self.tasks[number]).accepts(worker.host):

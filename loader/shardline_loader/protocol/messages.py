@@ -41,6 +41,7 @@ class TaskSpec(Struct, frozen=True, array_like=True):
     stream: int | None  # tasks that continue one sequential read share a stream, and a worker
     into: SharedBlock | None = None  # where the worker may write the result
     avoid: list[str] = []  # hosts that must not run it; a longer list replaces the task
+    transforms: bool = False  # whether it runs the user's code on rows
 
 
 class TaskRequest(_Message, frozen=True):
