@@ -10,7 +10,7 @@ import shardline as sl
 from support import ID, batches, ids, plain, s3, write_file
 from support.cluster import Cluster
 from support.commands import run
-from support.compressed import as_new_process, counting_reads, prose
+from support.compressed import as_new_process, counting_reads, mixing, prose
 from support.jobs import draw, loader, take
 
 running, server = s3.running, s3.server
@@ -96,11 +96,6 @@ def test_the_data_cache_keeps_the_shards_and_their_checkpoints(two, server, work
     assert 1 <= fetched[0] <= 1.1 and fetched[1] < 0.01
 
 
-def mean_entropy(labels):
-    shares = np.stack([np.bincount(batch, minlength=10) for batch in labels.reshape(-1, 100)]) / 100
-    return -(shares * np.log(np.where(shares, shares, 1))).sum(axis=1).mean()
-
-
 def test_one_label_sorted_shard_is_mixed_almost_like_a_full_shuffle(server):
     count, size = 80_000, 4096  # five buffers of 64 MiB
     path = write_gzip(server.root / "bucket" / "sorted" / "shard", range(count), size)
@@ -111,9 +106,7 @@ def test_one_label_sorted_shard_is_mixed_almost_like_a_full_shuffle(server):
         fetched = sum(len(request.span or ()) for request in server.requests)
         assert 1 <= (read.total() + fetched) / path.stat().st_size <= 1.1
         assert sorted(found) == list(range(count))
-        labels = np.array(found) // (count // 10)
-        full = np.random.default_rng(0).permutation(labels)
-        assert mean_entropy(labels) >= 0.95 * mean_entropy(full)
+        assert mixing(np.array(found) // (count // 10)) >= 0.95
 
 
 def test_a_service_gives_the_batches_of_a_local_run_and_resumes(two, tmp_path):

@@ -10,8 +10,16 @@ import shardline as sl
 from shardline_loader.shards import Shard, must_stream
 from support import ID, batches, ids, plain, write_file, write_numbered
 from support.commands import run
-from support.compressed import BUILDS, as_new_process, counting_reads, prose, without_building
-from support.jobs import contents, draw, loader, take, through_resizes
+from support.compressed import (
+    BUILDS,
+    as_new_process,
+    counting_reads,
+    framed,
+    mixing,
+    prose,
+    without_building,
+)
+from support.jobs import assert_resumes_at_every_step, contents, draw, loader, take, through_resizes
 
 SIZES = [1500, 0, 900]
 TOTAL = sum(SIZES)
@@ -62,16 +70,62 @@ def test_ranks_together_read_the_shards_about_once(indexed, shuffle):
 
 def test_a_resume_starts_at_the_position(indexed):
     dataset = sl.Dataset(indexed, ID, transform=draw)
-    take(first := loader(dataset, 100, shuffle=100), 22)
-    state, rest = first.state_dict(), take(loader(dataset, 100, shuffle=100))[22:]
+    take(first := loader(dataset, 100), 22)
+    state, rest = first.state_dict(), take(loader(dataset, 100))[22:]
     with counting_reads() as read:
-        assert plain(take(loader(dataset, 100, state, shuffle=100))) == plain(rest)
+        assert plain(take(loader(dataset, 100, state))) == plain(rest)
     assert read.total() < size_of(indexed) / 4
 
 
-def test_resizing_loses_and_repeats_nothing(indexed):
-    found = through_resizes(sl.Dataset(indexed, ID), [(3, 70, 4), (2, 90, None)], shuffle=300)
+@pytest.mark.parametrize("transform", [draw, sl.Filter(lambda row: row["id"] % 3 > 0)])
+def test_a_shuffled_run_resumes_at_every_step(indexed, transform):
+    dataset = sl.Dataset(indexed, ID, transform=transform)
+    assert_resumes_at_every_step(lambda state: loader(dataset, 700, state, shuffle=600), 5)
+
+
+@pytest.mark.parametrize("bucket_by", [None, "tokens"])
+def test_resizing_loses_and_repeats_nothing(indexed, bucket_by):
+    dataset = sl.Dataset(indexed, ID | {"tokens": sl.VarLen("int64")})
+    found = through_resizes(dataset, [(3, 70, 6), (2, 90, None)], shuffle=300, bucket_by=bucket_by)
     assert sorted(ids(found)) == list(range(TOTAL))
+
+
+@pytest.fixture(scope="module")
+def sorted_by_label(tmp_path_factory):
+    """Ten labels of 6,000 tiny records each, in several layouts."""
+    root = tmp_path_factory.mktemp("sorted")
+    parts = [framed(b"%d" % n for n in range(at, at + 6000)) for at in range(0, 60_000, 6000)]
+    packed = list(map(BUILDS["isal"], parts))
+    layouts = {
+        "streams": packed,
+        "ten shards": packed,
+        "one shard": [BUILDS["isal"](b"".join(parts))],
+        "some plain": [*packed[:3], *parts[3:]],
+    }
+    for name, files in layouts.items():
+        (root / name).mkdir()
+        for number, data in enumerate(files):
+            (root / name / f"part-{number}").write_bytes(data)
+        if name != "streams":
+            run("index", root / name)
+    return root
+
+
+@pytest.mark.parametrize("shuffle", [1000, 10_000])
+def test_small_buffers_mix_sorted_shards_as_well_as_streams_and_read_them_once(
+    sorted_by_label, shuffle
+):
+    def score(name):
+        dataset = sl.Dataset.from_records(sorted_by_label / name)
+        with counting_reads() as read:
+            found = [int(n) for b in batches(dataset, 6000, shuffle=shuffle) for n in b["record"]]
+        assert sorted(found) == list(range(60_000))
+        assert read["shard"] < 1.2 * size_of(sorted_by_label / name)
+        return mixing(np.array(found) // 6000)
+
+    least = max(0.95, score("streams") - 0.01)
+    for name in ("ten shards", "one shard", "some plain"):
+        assert score(name) >= least, name
 
 
 def test_without_shuffle_the_batches_and_draws_are_those_of_streams(bare, indexed):

@@ -8,6 +8,7 @@ import zlib
 from collections import Counter
 from contextlib import contextmanager
 
+import numpy as np
 import pytest
 from isal import isal_zlib
 
@@ -63,6 +64,16 @@ BUILDS = {
 
 def framed(payloads):
     return b"".join(map(frame, payloads))
+
+
+def mixing(labels):
+    """The entropy of ten labels in batches of 100, as a fraction of that after a full shuffle."""
+
+    def entropy(order):
+        shares = np.stack([np.bincount(own, minlength=10) for own in order.reshape(-1, 100)]) / 100
+        return -(shares * np.log(np.where(shares, shares, 1))).sum(axis=1).mean()
+
+    return entropy(labels) / entropy(np.random.default_rng(0).permutation(labels))
 
 
 def checkpoints_of(path):

@@ -228,7 +228,7 @@ class Catalog:
         if not self.pipeline.shares_calls:
             return 1
         cut = self.manifest.cut(shuffle)
-        records = (cut.at_checkpoints() if cut.aligned else cut).records
+        records = cut.compressed_records or cut.records
         fitting = int(_CALL_RESULT_BYTES / max(1.0, self._early_row_bytes)) // records
         return max(1, min(max(_CALL_RANGES, _CALL_RECORDS // records), fitting))
 

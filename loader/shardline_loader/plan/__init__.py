@@ -6,6 +6,7 @@ communicate, and a checkpoint is a few numbers.
 - order.py: the order of an epoch's records (`Plan`). Start here.
 - rank_shares.py: which of those records each rank gets, its *share*. turns.py does that for
   interleave=True.
+- extents.py: the order within compressed shards that have checkpoints.
 - buckets.py: reorders a shuffle window by length.
 - position.py: the position that is saved, and how many rows each rank gets.
 - selection.py: a compact sequence of records, which the files above slice and merge.

@@ -2,7 +2,8 @@
 
 A range is a run of consecutive records in a shard. A rank has one lane for all its seekable ranges,
 or else one for each *streamed* shard: one that is read from its start, such as a compressed file.
-Any consecutive ranges of a lane can form a task.
+Compressed shards with checkpoints may have several: see extents.py. Any consecutive ranges of a
+lane can form a task.
 """
 
 from abc import ABC, abstractmethod
@@ -21,7 +22,7 @@ _PAGE_RANGES = 4096  # described at once, which costs little more than one task'
 class Lane(ABC):
     """A numbered sequence of ranges. The numbers rise, but may have gaps."""
 
-    # A streamed shard's number. Its tasks are cheapest on the worker that already has it open.
+    # Set if each task is cheapest on the worker that ran the one before, as for a streamed shard.
     stream: int | None = None
 
     @abstractmethod
@@ -65,6 +66,25 @@ class RangeLane(Lane):
         return ReadRanges(shards, key, credit, kept, ranges.tobytes())
 
 
+class ExtentLane(RangeLane):
+    """Ranges with the given numbers, which mostly go on inflating where the one before stopped."""
+
+    def __init__(
+        self, manifest: Manifest, table: RangeTable, share: Selection, lane: int, numbers: Ints
+    ) -> None:
+        super().__init__(manifest, table, share)
+        self.stream, self._numbers = lane, numbers
+
+    def numbers(self, start: int, count: int) -> Sequence[int]:
+        return _numbers_from(self._numbers, start, count)
+
+    def rows(self, numbers: Sequence[int]) -> list[int]:
+        return super().rows(np.searchsorted(self._numbers, numbers).tolist())
+
+    def task(self, numbers: Sequence[int], key: int, credit: int) -> Read:
+        return super().task(np.searchsorted(self._numbers, numbers).tolist(), key, credit)
+
+
 class StreamLane(Lane):
     """All ranges of a streamed shard, in order. Their count is unknown until its end is read."""
 
@@ -106,12 +126,16 @@ class PartialStreamLane(StreamLane):
         return [] if self._rows is None else self._rows[entries].tolist()
 
     def numbers(self, start: int, count: int) -> Sequence[int]:
-        first = np.searchsorted(self._numbers, start)
-        numbers: list[int] = self._numbers[first : first + count].tolist()
-        return numbers
+        return _numbers_from(self._numbers, start, count)
 
     def _kept(self, numbers: Sequence[int]) -> dict[int, bytes]:
         return _kept(self._records[np.searchsorted(self._numbers, numbers)])
+
+
+def _numbers_from(numbers: Ints, start: int, count: int) -> list[int]:
+    first = np.searchsorted(numbers, start)
+    found: list[int] = numbers[first : first + count].tolist()
+    return found
 
 
 def _kept(kept: Array) -> dict[int, bytes]:

@@ -2,7 +2,8 @@
 
 An epoch puts all ranges (runs of consecutive records) in one sequence. With shuffling, seekable
 shards have their ranges permuted. Streamed shards, which can only be read from their start, are
-permuted whole. rank_shares.py then gives each rank a slice of that sequence.
+permuted whole, and compressed ones with checkpoints as extents.py says. rank_shares.py then gives
+each rank a slice of that sequence.
 
 A rank reads seekable ranges in that order. It reads streamed shards in groups, interleaving the
 shards of a group, which both mixes them and spreads the work over the workers. Saved states replay
@@ -19,7 +20,8 @@ from ..data import Array, Ints, runs
 from ..native import _core
 from ..shards import Manifest, RangeTable
 from .buckets import Buckets, Lengths
-from .lanes import Lane, PartialStreamLane, RangeLane, StreamLane
+from .extents import Extents
+from .lanes import ExtentLane, Lane, PartialStreamLane, RangeLane, StreamLane
 from .position import Bookmark, Grouping, Place, Position
 from .rank_shares import share_of
 from .seeds import Purpose, derive, permutation
@@ -77,6 +79,11 @@ class Plan:
         self._lanes = _LANES if shuffle else 1
         many_rows = manifest.pack_length or manifest.episodes  # in each range
         self._turn = 1 if many_rows else max(4, 32 // self._cut.records)
+        self._extents = self._interleaved = None  # the second only if they are read as lanes
+        if self._cut.compressed_records and table and table.total:
+            self._extents = Extents(manifest, table, range_window or shuffle)
+            if self._extents.interleaved:
+                self._interleaved, self._turn = self._extents, self._extents.turn
 
     def shuffle_window(self, rows: Ints, start: Position, rank: int, rows_before: int) -> None:
         """Put a window's `rows` into the order in which they are emitted, in place."""
@@ -85,17 +92,15 @@ class Plan:
 
     def open(self, position: Position, rank: int) -> tuple[Bookmark, Iterator[Group]]:
         """Return where this rank's current window starts, and the groups to read from there."""
-        shards = self._shard_order(position.epoch)
         bookmark = position.bookmark or Bookmark()
         if self.table is None:
-            lanes = self._whole_streams(shards, bookmark.place.group)
+            lanes = self._whole_streams(self._shard_order(position.epoch), bookmark.place.group)
         else:
-            share = self._share(*self._remaining(position, shards), position, rank, self._grouping)
+            share = self._share(*self._remaining(position), position, rank, self._grouping)
             if position.bookmark is None:
-                bookmark = self._bookmark_after(
-                    share, shards, position.segment.rows_for(rank, position.segment.rows)
-                )
-            lanes = self._lanes_of(share, shards)
+                delivered = position.segment.rows_for(rank, position.segment.rows)
+                bookmark = self._bookmark_after(share, position.epoch, delivered)
+            lanes = self._lanes_of(share, position.epoch)
         return bookmark, self._groups(lanes, position.epoch, bookmark.place)
 
     def _groups(
@@ -108,15 +113,18 @@ class Plan:
             if number >= place.group
         )
 
+    def _key(self, epoch: int) -> int:
+        return derive(self._seed, Purpose.PLAN, epoch)
+
     def _permuted(self, count: int, epoch: int) -> Ints:
         if not self.shuffle:
             return np.arange(count)
-        return permutation(count, derive(self._seed, Purpose.PLAN, epoch))
+        return permutation(count, self._key(epoch))
 
     def _shard_order(self, epoch: int) -> Ints:
-        return self._permuted(len(self.manifest.shards) if self.manifest.streamed else 0, epoch)
+        return self._permuted(len(self.manifest.shards), epoch)
 
-    def _remaining(self, position: Position, shards: Ints) -> tuple[Selection, Ints]:
+    def _remaining(self, position: Position) -> tuple[Selection, Ints]:
         """The epoch's records that were not delivered at earlier world sizes, in order.
 
         Also returns each range's place in the epoch's order, indexed by its id.
@@ -124,10 +132,13 @@ class Plan:
         assert self.table is not None
         firsts = self.table.firsts
         if self.manifest.streamed:
+            shards = self._shard_order(position.epoch)
             ids = runs(firsts[shards], np.diff(firsts)[shards])
+        elif self._extents:
+            ids = self._extents.permuted(self._key(position.epoch))
         else:
             ids = self._permuted(firsts[-1], position.epoch)
-        places = np.empty_like(ids)
+        places = np.empty(firsts[-1], np.int64)
         places[ids] = np.arange(len(ids))
         remaining = Selection.whole(ids, self.table.rows_of(ids))
         if not remaining.counts.all():
@@ -140,9 +151,7 @@ class Plan:
             # Only the ranks that get a row, since a state may name millions.
             first, size = earlier.segment.first_rank, earlier.segment.world_size
             ranks = ((first + turn) % size for turn in range(min(size, max(1, remaining.rows))))
-            undelivered = [
-                self._undelivered(remaining, places, earlier, rank, shards) for rank in ranks
-            ]
+            undelivered = [self._undelivered(remaining, places, earlier, rank) for rank in ranks]
             remaining = Selection.joined(undelivered, places)
         return remaining, places
 
@@ -160,19 +169,24 @@ class Plan:
         return share_of(rank, position.segment, remaining, places, offset)
 
     def _undelivered(
-        self, remaining: Selection, places: Ints, position: Position, rank: int, shards: Ints
+        self, remaining: Selection, places: Ints, position: Position, rank: int
     ) -> Selection:
         """The records of a rank's share that it has not yet delivered."""
         segment, grouping = position.segment, position.segment.grouping
-        share = self._in_read_order(self._share(remaining, places, position, rank, None), shards)
+        share = self._share(remaining, places, position, rank, None)
+        share, _ = self._in_read_order(share, position.epoch)
         delivered = min(segment.taken(rank), share.rows)
         before, emitted = _window_at(delivered, size := segment.window or self.shuffle)
         order = np.arange(min(size, share.rows - before))
         self.shuffle_window(order, position, rank, before)
         if grouping and grouping.bucket_by is not None and 0 < emitted < len(order):
             assert self._measure is not None
-            window = Selection.joined([share.between(before, before + len(order))], places)
-            groups = self._groups(self._lanes_of(window, shards), position.epoch, Place())
+            window = share.between(before, before + len(order))
+            if self.manifest.streamed:
+                lanes = self._lanes_of(Selection.joined([window], places), position.epoch)
+            else:
+                lanes = self._one_lane(window)
+            groups = self._groups(lanes, position.epoch, Place())
             lengths = self._measure(groups, grouping.bucket_by).at(order)
             buckets = Buckets(grouping, self._loader_seed, segment.world_size, rank, emitted)
             buckets.sort(order, lengths, position.epoch, before)
@@ -180,9 +194,14 @@ class Plan:
         gone[order[:emitted]] = True
         return share.without(before, gone)
 
-    def _locate(self, ids: Ints, shards: Ints) -> tuple[Ints, Array, Ints]:
-        """Each streamed range's group, lane and number within its shard."""
+    def _locate(self, share: Selection, epoch: int) -> tuple[Ints, Array, Ints] | None:
+        """Each entry's group, lane and number in that lane, unless there is only one lane."""
         assert self.table is not None
+        if self._interleaved:
+            return np.zeros_like(share.ids), *self._interleaved.lanes(share, self._key(epoch))
+        if not self.manifest.streamed:
+            return None
+        ids, shards = share.ids, self._shard_order(epoch)
         owners = self.table.shards_of(ids)
         places = np.empty_like(shards)
         places[shards] = np.arange(len(shards))
@@ -200,31 +219,25 @@ class Plan:
         groups = places * self._group_count() // len(self.manifest.shards)
         return groups, places - self._group_start(groups)
 
-    def _in_read_order(self, share: Selection, shards: Ints) -> Selection:
-        """The share in the order in which its rank reads it."""
-        return (
-            share.entries(self._interleaving(share.ids, shards))
-            if self.manifest.streamed
-            else share
-        )
+    def _in_read_order(
+        self, share: Selection, epoch: int
+    ) -> tuple[Selection, Callable[[int], tuple[int, ...]]]:
+        """The share in the order in which its rank reads it, and `_locate` for an entry of that."""
+        if (located := self._locate(share, epoch)) is None:
+            return share, lambda entry: (0, 0, entry)
+        groups, lanes, numbers = located
+        order = np.lexsort((lanes, numbers // self._turn, groups))
+        return share.entries(order), lambda entry: tuple(c.item(order[entry]) for c in located)
 
-    def _interleaving(self, ids: Ints, shards: Ints) -> Ints:
-        groups, lanes, rounds = self._locate(ids, shards)
-        rounds //= self._turn
-        return np.lexsort((lanes, rounds, groups))
-
-    def _bookmark_after(self, share: Selection, shards: Ints, delivered: int) -> Bookmark:
+    def _bookmark_after(self, share: Selection, epoch: int, delivered: int) -> Bookmark:
         """The bookmark of a rank that has delivered this many rows of its share."""
         before, emitted = _window_at(delivered, self.shuffle)
         if before == 0:
             return Bookmark(Place(), 0, emitted)
         if before == share.rows:
             return Bookmark(Place(group=len(self.manifest.shards)), before)
-        share = self._in_read_order(share, shards)
-        entry = share.entry_at(before)
-        group, lane, number = 0, 0, entry
-        if self.manifest.streamed:
-            group, lane, number = (c.item() for c in self._locate(share.ids[[entry]], shards))
+        share, locate = self._in_read_order(share, epoch)
+        group, lane, number = locate(entry := share.entry_at(before))
         row = before - int(share.offsets[entry])
         return Bookmark(Place(group, lane, number, row), before, emitted)
 
@@ -233,23 +246,29 @@ class Plan:
             members = shards[self._group_start(group) : self._group_start(group + 1)].tolist()
             yield group, dict(enumerate(StreamLane(self.manifest, s, self._cut) for s in members))
 
-    def _lanes_of(self, share: Selection, shards: Ints) -> Iterator[tuple[int, dict[int, Lane]]]:
+    def _one_lane(self, share: Selection) -> Iterator[tuple[int, dict[int, Lane]]]:
         assert self.table is not None
-        if not self.manifest.streamed:
-            yield 0, {0: RangeLane(self.manifest, self.table, share)}
+        yield 0, {0: RangeLane(self.manifest, self.table, share)}
+
+    def _lanes_of(self, share: Selection, epoch: int) -> Iterator[tuple[int, dict[int, Lane]]]:
+        if (located := self._locate(share, epoch)) is None:
+            yield from self._one_lane(share)
             return
-        groups, lanes, numbers = self._locate(share.ids, shards)
+        groups, lanes, numbers = located
         for group in np.unique(groups).tolist():
             start, stop = np.searchsorted(groups, [group, group + 1])
             found: dict[int, Lane] = {}
             for lane in np.unique(lanes[start:stop]).tolist():
                 own = start + np.flatnonzero(lanes[start:stop] == lane)
-                shard = int(shards[self._group_start(group) + lane])
-                rows = self.table.rows_of(share.ids[own])
-                found[lane] = PartialStreamLane(
-                    self.manifest, shard, self._cut, numbers[own], share.kept[own], rows
-                )
+                found[lane] = self._lane(lane, share.entries(own), numbers[own])
             yield group, found
+
+    def _lane(self, lane: int, own: Selection, numbers: Ints) -> Lane:
+        assert self.table is not None
+        if not self.manifest.streamed:
+            return ExtentLane(self.manifest, self.table, own, lane, numbers)
+        shard, rows = self.table.shards_of(own.ids[:1]).item(), self.table.rows_of(own.ids)
+        return PartialStreamLane(self.manifest, shard, self._cut, numbers, own.kept, rows)
 
     def _starts(self, group: int, lanes: dict[int, Lane], place: Place) -> dict[int, int]:
         """Each lane's first range number, when reading resumes at `place`."""

@@ -84,7 +84,7 @@ class Shard(Struct, frozen=True, array_like=True, gc=False):
 
     def own_cut(self, cut: Cut) -> Cut:
         """What the dataset's cut means for this shard."""
-        return cut.at_checkpoints() if cut.aligned and self.compression != "none" else cut
+        return cut.compressed() if cut.compressed_records and self.compression != "none" else cut
 
 
 def must_stream(shards: list[Shard]) -> bool:
@@ -172,11 +172,10 @@ class Manifest(Struct, frozen=True):
             most = min(_PACKED_MAX_BYTES * length * times, _SPARSE_BYTES)
             min_bytes = max(min_bytes, min(_PACKED_MIN_BYTES * length * times, most // 2))
             return Cut(_PACKED_RECORDS * times, min_bytes, max(most, 2 * min_bytes))
-        # Ranges that are read in order share their checkpoints, so those may stay small.
-        aligned = bool(compressed and (shuffle or self.episodes or self.wide)) and not self.streamed
+        own = 1 << records.bit_length() - 1 if compressed and shuffle and not self.streamed else 0
         if self.wide:
-            return Cut(WIDE_CUT.records, min_bytes, max(WIDE_CUT.max_bytes, 2 * min_bytes), aligned)
-        return Cut(records, min_bytes, max(RANGE_BYTES, 2 * min_bytes), aligned)
+            return Cut(WIDE_CUT.records, min_bytes, max(WIDE_CUT.max_bytes, 2 * min_bytes), own)
+        return Cut(records, min_bytes, max(RANGE_BYTES, 2 * min_bytes), own)
 
     def fingerprint(self, signed: bool = False) -> str:
         """A hash of the files' relative names, sizes and digests. Moving the folder keeps it.

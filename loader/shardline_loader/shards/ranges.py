@@ -20,20 +20,18 @@ class Cut(Struct, frozen=True, array_like=True):
     records: int = UNSHUFFLED_RANGE_RECORDS
     min_bytes: int = 1
     max_bytes: int = RANGE_BYTES
-    aligned: bool = False  # whether compressed shards have the ranges of `at_checkpoints` instead
+    # If not 0, compressed shards are shuffled through their checkpoints, in ranges of this many
+    # records. It is a power of two, so that each checkpoint is the start of a range.
+    compressed_records: int = 0
 
-    def at_checkpoints(self) -> "Cut":
-        """The next coarser cut whose ranges all start at checkpoints, so none inflates in vain."""
-        records, max_bytes = CHECKPOINT_CUT.records, CHECKPOINT_CUT.max_bytes
-        return Cut(
-            self.records + -self.records % records,
-            self.min_bytes,
-            self.max_bytes + -self.max_bytes % max_bytes,
-        )
+    def compressed(self) -> "Cut":
+        """The cut of such shards. Their ranges need not be wide, since a read takes several."""
+        max_bytes = max(RANGE_BYTES, 2 * self.min_bytes)
+        return Cut(self.compressed_records, self.min_bytes, max_bytes + -max_bytes % RANGE_BYTES)
 
 
-# A compressed shard has a checkpoint at the start of each of these ranges. Closer ones would mix a
-# small shuffle buffer better, and cost more storage and time. Saved states rely on these numbers.
+# A compressed shard has a checkpoint at the start of each of these ranges. Closer ones would cost
+# more storage and time. Saved states rely on these numbers.
 CHECKPOINT_CUT = Cut(1024, 1, RANGE_BYTES)
 WIDE_CUT = Cut(4096, 1, 2**20)  # for remote shards, where each range costs a request
 

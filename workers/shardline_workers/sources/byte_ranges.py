@@ -10,8 +10,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from shardline_loader.data import Array, offsets_of
-from shardline_loader.shards import RANGE, Shard
+from shardline_loader.data import Array
+from shardline_loader.shards import RANGE, WIDE_CUT, Shard
 from shardline_loader.tasks import Read, ReadRanges, ReadStream, Settings
 
 from ..storage import Decompressed, ShardFile, storage_of
@@ -58,7 +58,7 @@ def prefetch(task: Read, header_bytes: int = 0) -> None:
             storage_of(shard.path).prefetch_start(shard)
         return
     compressed = defaultdict(list)
-    for number, _, _, offset, size in first_ranges(np.frombuffer(task.ranges, RANGE)).tolist():
+    for number, offset, size in _reads(task, first_ranges(np.frombuffer(task.ranges, RANGE))):
         if (own := remote.get(number)) and own.compression == "none":
             storage_of(own.path).prefetch(own, header_bytes + offset, size)
         elif own and size:
@@ -67,15 +67,33 @@ def prefetch(task: Read, header_bytes: int = 0) -> None:
         checkpoints.prefetch(shard, parts)
 
 
+def _reads(task: Read, ranges: Array) -> list[list[int]]:
+    """The shard number, offset and size of each read. A plain shard has one for each range.
+
+    A compressed shard's consecutive ranges are joined, up to the size that suits a request.
+    """
+    compressed = {number for number, shard in task.shards.items() if shard.compression != "none"}
+    reads: list[list[int]] = []
+    following = None
+    for number, _, _, offset, size in ranges.tolist():
+        cell = number, offset // WIDE_CUT.max_bytes
+        if number in compressed and following == (cell, offset):
+            reads[-1][2] += size
+        else:
+            reads.append([number, offset, size])
+        following = cell, offset + size
+    return reads
+
+
 def _read_ranges(
     task: ReadRanges, settings: Settings, blocks: Blocks, header_bytes: int
 ) -> tuple[Array, Array]:
     ranges = first_ranges(np.frombuffer(task.ranges, RANGE))
-    starts = offsets_of(ranges["size"])
-    data = np.empty(starts[len(ranges)], np.uint8)
+    data = np.empty(ranges["size"].sum(), np.uint8)
     view, parts, compressed = data.data, defaultdict(list), []
-    for (number, _, _, offset, size), start in zip(ranges.tolist(), starts.tolist(), strict=False):
-        parts[number].append((header_bytes + offset, view[start : start + size]))
+    for number, offset, size in _reads(task, ranges):
+        parts[number].append((header_bytes + offset, view[:size]))
+        view = view[size:]
     for number, wanted in parts.items():
         if (shard := task.shards[number]).compression == "none":
             with ShardFile(shard) as file:

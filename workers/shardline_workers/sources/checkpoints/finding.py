@@ -104,7 +104,7 @@ def already_open(shard: Shard) -> CheckpointFile | None:
 
 def close(shard: Shard) -> None:
     """Have the next use open the shard's checkpoints again."""
-    KEPT.put(shard, None, 0)
+    KEPT.take(shard)
 
 
 def _stored(shard: Shard) -> CheckpointFile:

@@ -38,6 +38,12 @@ class _Kept:
             self._items[key] = item
             return item[0]
 
+    def take(self, key: Hashable) -> Any:
+        with self._lock:
+            value, size = self._items.pop(key, (None, 0))
+            self._bytes -= size
+            return value
+
     def put(self, key: Hashable, value: Any, size: int) -> None:
         with self._lock:
             self._bytes += size + _ITEM_BYTES - self._items.pop(key, (None, 0))[1]

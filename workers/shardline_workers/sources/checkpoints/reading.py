@@ -2,7 +2,8 @@
 
 A *span* is the inflated bytes from one checkpoint to the next. Whole spans are inflated, and each
 is checked against its CRC, so a changed file or a wrong checkpoint can't give wrong bytes. A *run*
-is consecutive spans, which take one read. Usually a range is exactly one run.
+is consecutive spans, which take one read. Where a task stops within a span, the *rest* of that is
+kept for the task that goes on from there.
 """
 
 from bisect import bisect_left, bisect_right
@@ -31,7 +32,7 @@ from shardline_workers.storage import (
 from ..stored import UnusableIndex
 from .file_format import CheckpointFile
 from .finding import Checkpoints, already_open, close
-from .pages import Part
+from .pages import KEPT, Part
 
 Wanted: TypeAlias = Sequence[tuple[int, memoryview]]  # views to fill from these inflated offsets
 
@@ -48,6 +49,7 @@ class _Run:
     first: int
     stop: int
     users: list[int]  # the numbers of the parts that need it
+    entered: bool  # whether it is one span, of which the first part wants only the end or middle
 
     @property
     def rows(self) -> Array:
@@ -74,11 +76,14 @@ def _runs(file: CheckpointFile, parts: Sequence[Part], tables: Mapping[int, Arra
             offsets = tables[batch]["offset"]
             first = max(0, int(offsets.searchsorted(offset, "right")) - 1)
             stop = min(len(offsets) - 1, int(offsets.searchsorted(offset + size)))
-            if runs and runs[-1].batch == batch and runs[-1].stop > first:
-                runs[-1].stop = max(runs[-1].stop, stop)
-                runs[-1].users.append(number)
-            else:
-                runs.append(_Run(batch, tables[batch], first, stop, [number]))
+            # An entered span is its own run, so the next is the same whether or not it was kept.
+            middle = first + bool(offsets[first] < offset)
+            for start, end in (first, middle), (middle, stop):
+                if runs and runs[-1].batch == batch and runs[-1].stop > start and start < end:
+                    runs[-1].stop = max(runs[-1].stop, end)
+                    runs[-1].users.append(number)
+                elif start < end:
+                    runs.append(_Run(batch, tables[batch], start, end, [number], start < middle))
     return runs
 
 
@@ -97,7 +102,8 @@ def prefetch(shard: Shard, parts: Sequence[Part]) -> None:
         with suppress(UnusableIndex):  # reading will meet it too
             kept = {b: file.kept_table(b) for part in parts for b in _batches(file, *part)}
             tables = {batch: table for batch, table in kept.items() if table is not None}
-            runs = _runs(file, parts, tables)
+            # The task before will probably leave the rest of an entered span.
+            runs = [run for run in _runs(file, parts, tables) if not run.entered]
             _request(shard, runs)
             unknown = file.table_parts(kept.keys() - tables.keys())
             file.pages.prefetch([*unknown, *_entry_parts(file, runs)])
@@ -105,6 +111,7 @@ def prefetch(shard: Shard, parts: Sequence[Part]) -> None:
 
 def read_into(wanted: Sequence[tuple[Checkpoints, Wanted]]) -> None:
     """Fill the views, none of which is empty, with each shard's inflated bytes."""
+    wanted = [(each, left) for each, own in wanted if (left := _from_rests(each.shard, own))]
     waits = len(wanted) > 1 and any(checkpoints.shard.remote for checkpoints, _ in wanted)
     found = map_concurrently(lambda item: _located(*item), wanted, waits)
     for (checkpoints, own), runs in zip(wanted, found, strict=True):
@@ -113,6 +120,24 @@ def read_into(wanted: Sequence[tuple[Checkpoints, Wanted]]) -> None:
         except CorruptRecord:  # `shardline index --force` may have run since they were opened
             close(checkpoints.shard)
             _read_runs(checkpoints.shard, _located(checkpoints, own), own)
+
+
+def _from_rests(shard: Shard, wanted: Wanted) -> Wanted:
+    """Fill what the kept rests of spans can, and return what is still wanted."""
+    left = []
+    for offset, view in wanted:
+        rest = KEPT.take((shard, offset)) or b""
+        size = min(len(rest), len(view))
+        view[:size] = rest[:size]
+        _keep_rest(shard, offset + size, rest[size:])
+        if size < len(view):
+            left.append((offset + size, view[size:]))
+    return left
+
+
+def _keep_rest(shard: Shard, offset: int, rest: bytes | memoryview) -> None:
+    if rest:
+        KEPT.put((shard, offset), bytes(rest), len(rest))
 
 
 def _read_runs(shard: Shard, runs: Sequence[tuple[_Run, Entry]], wanted: Wanted) -> None:
@@ -147,6 +172,8 @@ def _fill(shard: Shard, run: _Run, entry: Entry, stored: memoryview, wanted: Wan
     for offset, view in () if direct else wanted:
         first, last = max(offset, start), min(offset + len(view), stop)
         view[first - offset : last - offset] = out[first - start : last - start]
+    end = max(offset + len(view) for offset, view in wanted)
+    _keep_rest(shard, end, out[end - start :])
 
 
 def _mismatch(shard: Shard, start: int, stop: int) -> CorruptRecord:
