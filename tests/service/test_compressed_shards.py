@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import shardline as sl
+from shardline_loader.shards import CHECKPOINT_CUT, WIDE_CUT
 from support import ID, batches, ids, plain, s3, write_file
 from support.cluster import Cluster
 from support.commands import run
@@ -70,17 +71,28 @@ def test_16_ranks_fetch_two_remote_shards_at_most_twice(two, server, shuffle):
     assert size_of(two) <= fetched <= 2 * size_of(two)
 
 
-@pytest.mark.parametrize("workers", [0, 1])
-def test_a_remote_range_takes_about_one_request(two, server, workers):
-    with loader(sl.Dataset("s3://bucket/two", ID), 100, shuffle=2000, workers=workers) as source:
+@pytest.mark.parametrize(
+    ("shuffle", "cut", "workers"),
+    [(2000, CHECKPOINT_CUT, 0), (2000, CHECKPOINT_CUT, 2), (70_000, WIDE_CUT, 1)],
+)
+def test_a_request_serves_many_ranges_and_fetches_them_once(two, server, shuffle, cut, workers):
+    """With a small buffer, the first task of each lane may take a single span."""
+    dataset = sl.Dataset("s3://bucket/two", ID)
+    with loader(dataset, 100, shuffle=shuffle, workers=workers) as source:
         as_new_process()
         assert len(source) == 2 * RECORDS // 100
-        ranges = source._session.catalogs[0].table(2000).firsts[-1]
+        catalog = source._session.catalogs[0]
+        most = catalog.index(catalog.manifest, cut).firsts[-1]
         server.requests.clear()
         assert len(ids(take(source, len(source) - 1))) == 2 * RECORDS - 100
-    requests = list(server.requests)
-    assert sum(len(request.span or ()) for request in requests) <= 1.1 * size_of(two)
-    assert ranges <= len(requests) <= 1.25 * ranges
+    shards, checkpoints = (
+        [len(each.span or ()) for each in server.requests if ("_shardline" in each.key) == own]
+        for own in (False, True)
+    )
+    assert sum(shards) <= 1.02 * size_of(two) and 0 < len(shards) <= 1.25 * most
+    # Each worker fetches the checkpoints that it needs by itself.
+    assert sum(checkpoints) <= 0.08 * size_of(two) * max(1, workers)
+    assert len(checkpoints) <= most / 2
 
 
 @pytest.mark.parametrize("workers", [0, 1])
@@ -92,8 +104,11 @@ def test_the_data_cache_keeps_the_shards_and_their_checkpoints(two, server, work
         server.requests.clear()
         found = batches(dataset, 100, shuffle=2000, seed=seed, workers=workers, options=options)
         assert sorted(ids(found)) == list(range(2 * RECORDS))
-        fetched.append(sum(len(request.span or ()) for request in server.requests) / size_of(two))
-    assert 1 <= fetched[0] <= 1.1 and fetched[1] < 0.01
+        fetched.append([(request.key, request.span) for request in server.requests if request.span])
+    assert 1 <= sum(len(span) for _, span in fetched[0] + fetched[1]) / size_of(two) <= 1.1
+    # Listing reads the files' ends again, and other tasks may need other pages of checkpoints.
+    again = [(key, span) for key, span in fetched[1] if "part" in key and len(span) > 4096]
+    assert all(".checkpoints" in key and (key, span) not in fetched[0] for key, span in again)
 
 
 def test_one_label_sorted_shard_is_mixed_almost_like_a_full_shuffle(server):

@@ -17,7 +17,8 @@ Part: TypeAlias = tuple[int, int]  # an offset and a size
 
 _KEPT_BYTES = 64 * 2**20
 _ITEM_BYTES = 512  # about what keeping anything takes
-_PAGE_BYTES = 4 * 1024, 128 * 1024
+# In a large dataset a page may serve only one read, so it must be small beside what that fetches.
+_PAGE_BYTES = 4 * 1024, 32 * 1024
 _PAGES_PER_SHARD = 64  # a page is at most this fraction of its shard, since each rank may fetch it
 
 
