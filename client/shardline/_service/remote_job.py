@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from shardline_loader import tasks
 from shardline_loader.errors import Fault, ServiceError
 from shardline_loader.protocol import ClientStats, JobSpecPieces, LongTask, TaskRequest, TaskSpec
-from shardline_loader.tasks import Answer, Failed, IndexShards, ListShards, ShardList
+from shardline_loader.tasks import Answer, Failed, IndexShards, ListShards, Read, ShardList
 from shardline_workers.sources import Source
 
 from . import listing
@@ -112,11 +112,13 @@ class RemoteJob(JobHandle):
 
 
 def _spec_of(request: Request) -> TaskSpec:
+    task = request.task
+    announces = isinstance(task, Read) and task.announcement
     return TaskSpec(
         request.number,
-        tasks.encode(request.task),
+        tasks.encode(task),
         request.stream,
         request.block and request.block[1],
         list(request.avoid),
-        not isinstance(request.task, ListShards | IndexShards),
+        not (announces or isinstance(task, ListShards | IndexShards)),
     )
