@@ -12,8 +12,10 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import psutil
+if TYPE_CHECKING:  # otherwise imported late, as it would slow down every start
+    import psutil
 
 _CGROUPS, _PROC = Path("/sys/fs/cgroup"), Path("/proc")
 _QUOTA_FILES = (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"])  # of v2, and of v1
@@ -45,12 +47,14 @@ def rank_cpus(ranks: int, variables: Sequence[str]) -> int:
     return max(1, min(shares))
 
 
-def _launcher(variables: Sequence[str]) -> psutil.Process | None:
+def _launcher(variables: Sequence[str]) -> "psutil.Process | None":
     """The nearest process, from this one upwards, that was not started as this rank.
 
     That skips wrappers, such as a script around `taskset`. A process that set the variables itself
     is its own launcher, as Lightning's first rank is. None if the launcher is out of sight.
     """
+    import psutil
+
     process: psutil.Process | None = psutil.Process()
     if not all(name in os.environ for name in variables):
         return process
@@ -63,7 +67,9 @@ def _launcher(variables: Sequence[str]) -> psutil.Process | None:
     return process
 
 
-def _children(process: psutil.Process) -> list[int]:
+def _children(process: "psutil.Process") -> list[int]:
+    import psutil
+
     try:
         return [child.pid for child in process.children()]
     except psutil.Error:
