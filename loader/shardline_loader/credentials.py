@@ -18,7 +18,7 @@ _SIGNING = re.compile(
     re.I,
 )
 # A URL within a message. Punctuation at its end belongs to the sentence.
-_URL_IN_TEXT = re.compile(r"""\b[a-z][a-z0-9+.-]{1,15}://[^\s'"]*[^\s'".,:;)\]]""", re.I)
+_URL_IN_TEXT = re.compile(r"""\b[a-z][a-z0-9+.-]{1,15}://[^\s"]*[^\s'".,:;)\]]""", re.I)
 
 
 def without_credentials(location: str) -> str:
@@ -46,4 +46,6 @@ def hide_credentials(text: str) -> str:
     """Apply `without_credentials` to each URL in a message."""
     if "://" not in text:
         return text
-    return _URL_IN_TEXT.sub(lambda url: without_credentials(url[0]), text)
+    text = _URL_IN_TEXT.sub(lambda url: without_credentials(url[0]), text)
+    # Text that is no message may be a single URL with spaces in it.
+    return text if ": " in text else without_credentials(text)

@@ -2,12 +2,14 @@
 
 import os
 from collections import Counter
+from concurrent.futures import wait
 
 import pytest
 
 import shardline as sl
 from benchmarks.s3_server import Refusal
-from shardline_workers.storage import Forbidden, is_folder, read_bytes
+from shardline_loader.shards import Shard
+from shardline_workers.storage import Forbidden, is_folder, read_bytes, remote, storage_of
 from shardline_workers.storage.remote import retries
 from support import ID, ids, write_file
 from support.commands import run, run_json
@@ -234,3 +236,28 @@ def test_a_read_carries_the_credentials(place, store):
     (request,) = filter(is_body, place.requests())
     scheme = {"s3": "AWS4-HMAC-SHA256 Credential=dummy/", "azure": "SharedKey account:"}[store]
     assert request.headers["Authorization"].startswith(scheme)
+
+
+@only("s3")
+def test_a_prefetch_that_failed_for_one_job_does_not_fail_the_next(place):
+    (url,) = place.fill([3])
+    storage = storage_of(url)
+    found = storage.file_info(url)
+    shard = Shard(url.encode(), found.size, found.stamp, 0, "none")
+    place.server.fault = lambda _: 403
+    storage.prefetch(shard, 0, 512)
+    wait(storage._prefetched.values())
+    place.server.fault = lambda _: None
+    assert storage.fetch(shard, 0, 512).result() == found.head
+
+
+@only("azure")
+def test_a_driver_that_lacks_a_private_part_is_named_as_the_cause(place, monkeypatch):
+    (url,) = place.fill([3])
+    monkeypatch.setattr(remote.Azure, "_blob", lambda *_: object())
+    with pytest.raises(sl.Error, match="driver does not work with Shardline"):
+        epoch(url)
+    remote._connection.cache_clear()
+    monkeypatch.setattr(remote.Azure, "_file_system", lambda _: object())
+    with pytest.raises(sl.Error, match="driver does not work with Shardline"):
+        epoch(url)

@@ -246,6 +246,13 @@ def test_ftp_reads_and_writes(ftp):
         assert len(list((folder / "saved").iterdir())) == shards + 1
 
 
+def test_an_ftp_password_in_the_configuration(ftp, monkeypatch):
+    folder, url, _ = ftp
+    write_numbered(folder, [3])
+    monkeypatch.setitem(fsspec.config.conf, "ftp", {"password": SECRET})
+    assert sorted(epoch(url.replace(f":{SECRET}", ""))) == [0, 1, 2]
+
+
 def test_ftp_failures(ftp):
     folder, url, refusals = ftp
     path = write_numbered(folder, [3], more=padding) / "part-00000"
@@ -261,6 +268,12 @@ def test_ftp_failures(ftp):
             reading.state_dict()
             change()
             list(iter(reading))
+
+
+def test_a_pattern_in_a_url_without_a_host(tmp_path):
+    write_numbered(tmp_path / "data", [3, 2])
+    for pattern in ("data/part-*", "*/part-*"):
+        assert sorted(epoch(f"local://{tmp_path}/{pattern}")) == list(range(5))
 
 
 def test_any_file_system_without_coroutines_is_read_exactly_by_one_thread_at_a_time(tmp_path):
@@ -288,8 +301,8 @@ def test_any_file_system_without_coroutines_is_read_exactly_by_one_thread_at_a_t
             found = [{"name": name, "size": size, "type": "file"} for name, size in sizes.items()]
             return [each for each in found if self._strip_protocol(path) in ("host", each["name"])]
 
-        def _open(self, path, **options):
-            return File(self, path, **options)
+        def _open(self, path, mode, block_size, autocommit, cache_options):  # and no cache_type
+            return File(self, path)
 
     fsspec.register_implementation("plain", Plain, clobber=True)
     assert sorted(epoch("plain://host/part-*")) == list(range(180))

@@ -42,3 +42,13 @@ def test_a_login_goes(login):
 )
 def test_other_locations_are_unchanged(location):
     assert without_credentials(location) == printable(location) == location
+
+
+@pytest.mark.parametrize("odd", [" ", "'"])
+def test_a_url_that_is_not_quoted_loses_its_credentials_too(odd):
+    assert printable(f"https://host/a{odd}b?sig=secret") == f"https://host/a{odd}b"
+    assert printable(f"ftp://me:top{odd}secret@host/a") == "ftp://host/a"
+
+
+def test_a_message_that_starts_with_a_url_is_not_taken_for_a_login():
+    assert printable(said := "gs://bucket: trainer@project has no access") == said

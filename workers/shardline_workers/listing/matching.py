@@ -74,6 +74,7 @@ def walk(pattern: str, diagnostics: list[Diagnostic]) -> dict[str, dict[str, boo
     parts = pattern.split("/")
     fixed = 3 if is_url(pattern) else 0
     root = "/".join(parts[:fixed]) or "/" * pattern.startswith("/")
+    root += "/" * root.endswith("://")  # without a host, as in hdfs:///data, it must not gain one
     parts += ["*"] * (parts[-1] == "**")
     return dict(_walk(parts[fixed:-1], diagnostics, root)) if parts[fixed:] else {}
 

@@ -22,6 +22,7 @@ from ..base import Storage, is_http, split_version
 from .azure import Azure
 from .blocking import Blocking
 from .driver import Driver
+from .failures import final_error
 from .ftp import Ftp
 from .gcs import Gcs
 from .hub import Hub
@@ -68,6 +69,8 @@ def _connection(root: str, versioned: bool, pid: int) -> Storage:
         known = _DRIVERS.get(kind.__module__) or _DRIVERS.get(kind.__module__.partition(".")[0])
         driver = VersionedS3 if versioned else known or (Driver if kind.async_impl else Blocking)
         return RemoteStorage(driver(root))
+    except AttributeError as error:
+        raise final_error(root, error) from error
     except (ImportError, ValueError, OSError) as error:
         raise Error(
             f"{printable(root)}: fsspec can't open this ({printable(str(error))}). Check the URL, "

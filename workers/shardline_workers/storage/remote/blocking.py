@@ -58,9 +58,12 @@ class Blocking(Driver):
 
     async def _cat(self, path: str, start: int, end: int) -> bytes:
         def cat(fs: Any) -> bytes:
-            # fsspec's own cat_file opens a file, which reads megabytes ahead unless told not to.
-            exactly = {} if _has_own(fs, "cat_file") else {"cache_type": "none"}
-            return bytes(fs.cat_file(path, start=start, end=end, **exactly))
+            if _has_own(fs, "cat_file"):
+                return bytes(fs.cat_file(path, start=start, end=end))
+            with fs.open(path, "rb") as file:
+                _stop_reading_ahead(file)
+                file.seek(start)
+                return bytes(file.read(end - start))
 
         return await self._in_thread(cat)
 
@@ -74,6 +77,13 @@ class Blocking(Driver):
 
     async def can_rename(self) -> bool:
         return await self._in_thread(lambda fs: _has_own(fs, "mv") and not _has_own(fs, "cp_file"))
+
+
+def _stop_reading_ahead(file: Any) -> None:
+    """fsspec's files read megabytes ahead. Not every `open` takes `cache_type`: SMB's does not."""
+    caching, cache = require("fsspec.caching", "remote"), getattr(file, "cache", None)
+    if isinstance(cache, caching.ReadAheadCache | caching.BytesCache):
+        file.cache = caching.BaseCache(0, cache.fetcher, cache.size)
 
 
 def _has_own(fs: Any, method: str) -> bool:

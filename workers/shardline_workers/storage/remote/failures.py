@@ -70,6 +70,11 @@ def requested_pause(error: Exception) -> float:
 
 def final_error(url: str, error: Exception) -> Error:
     status, where = status_of(error), printable(url)
+    if isinstance(error, AttributeError):  # some drivers here use their libraries' private parts
+        return Error(
+            f"{where}: the installed version of this storage's driver does not work with Shardline "
+            f"({describe(error)}). Install an earlier version of it, or upgrade Shardline."
+        )
     if status in (412, 416):
         return changed_error(url)
     expired = any(_code(cause) in _EXPIRED_CODES for cause in causes(error))

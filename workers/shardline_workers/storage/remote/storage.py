@@ -134,7 +134,10 @@ class RemoteStorage(Storage):
         """A future for this byte range: the one that `prefetch` started, or else a new request."""
         with self._lock:
             if (shard, offset, size) in self._prefetched:
-                return self._take_prefetched((shard, offset, size))
+                future = self._take_prefetched((shard, offset, size))
+                # A failure may be left from an earlier job, and its cause long gone.
+                if not (future.done() and future.exception()):
+                    return future
         return self._request(shard, offset, size)
 
     def _take_prefetched(self, part: tuple[Shard, int, int]) -> Future[bytes]:
