@@ -17,8 +17,8 @@ import shardline as sl
 from shardline._stream.task_size import TaskSizer
 from shardline.cli import main
 from shardline_loader.tasks import ChunkHeader
-from shardline_workers.storage import is_folder, list_folder, read_bytes
-from shardline_workers.storage.remote import open_object, retries
+from shardline_workers.storage import is_folder, list_folder, open_object, read_bytes
+from shardline_workers.storage.remote import retries
 from support import ID, batches, ids, plain, s3, write_file, write_numbered
 from support.imports import imported_by
 

@@ -29,7 +29,7 @@ from shardline_loader.shards import (
 )
 from shardline_loader.tasks import Settings, ShardList
 from shardline_workers.pipeline import Pipeline
-from shardline_workers.storage.cache import listing_hash
+from shardline_workers.storage import listing_hash
 
 from .._options import Options
 from .._service import Backend, JobHandle

@@ -22,7 +22,7 @@ from shardline_loader.shards import Cut, Cutter, Manifest, Shard
 from shardline_loader.tasks import Read, Settings
 
 from ..chunk import Chunk
-from ..storage.cache import DataCache
+from ..storage import DataCache
 from .stream import OpenStreams
 
 # A task stops reading after this many bytes, however many ranges it was given.

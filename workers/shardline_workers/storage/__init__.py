@@ -3,6 +3,7 @@
 - `base.py` is the `Storage` interface. `local.py` and `remote/` implement it,
   and `dispatch.py` picks the implementation for a path.
 - `cache/` keeps copies of remote bytes on a local disk.
+- `open_object.py` reads an open remote shard, for both `remote/` and `cache/`.
 - `shard_file.py` reads parts of a shard, and `decompress.py` reads a whole shard, decompressed.
 - `checkpoint_finder.py` finds where inflating can start within a shard, through `system_zlib.py`.
 - `file_types.py` recognises a file's format by its first bytes.
@@ -14,6 +15,7 @@ Choosing which files to read belongs in `listing/`, and finding records in them 
 from . import cache, decompress, file_types
 from .atomic_file import PendingFile
 from .base import FileInfo, Forbidden, is_http, split_query, split_version
+from .cache import DataCache, listing_hash
 from .checkpoint_finder import Checkpoint, CheckpointFinder, span_crc
 from .decompress import REMEDY, Decompressed, Entry, inflate_into
 from .dispatch import is_folder, list_folder, map_concurrently, read_bytes, storage_of
@@ -35,6 +37,7 @@ __all__ = [
     "Checkpoint",
     "CheckpointFinder",
     "Content",
+    "DataCache",
     "Decompressed",
     "Entry",
     "FileInfo",
@@ -59,6 +62,7 @@ __all__ = [
     "is_text_or_image",
     "is_unchanged",
     "list_folder",
+    "listing_hash",
     "map_concurrently",
     "read_bytes",
     "reading",

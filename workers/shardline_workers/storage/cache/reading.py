@@ -19,6 +19,7 @@ from shardline_loader.errors import printable
 from shardline_loader.shards import Shard
 
 from ..base import OpenShard
+from ..open_object import OpenObject, first_blocks
 from .copies import Copy, Damaged, Piece, Span
 from .datasets import DatasetInUse
 from .folder import Folder
@@ -177,8 +178,6 @@ class CachedStorage:
             self._connect().prefetch(shard, missing[0], missing[1] - missing[0])
 
     def prefetch_start(self, shard: Shard) -> None:
-        from ..remote.open_object import first_blocks  # late, as it imports asyncio
-
         for offset, size in first_blocks(shard):
             self.prefetch(shard, offset, size)
 
@@ -238,8 +237,6 @@ class _OpenCopy(OpenShard):
                 read.cancel()
 
     def read_sequentially(self, size: int) -> Iterator[bytes | bytearray]:
-        from ..remote.open_object import OpenObject  # late, as it imports asyncio
-
         self.close()
         self._stream = OpenObject(self._shard, cast(Any, self._start))
         return self._stream.read_sequentially(size)

@@ -1,7 +1,6 @@
 """Storage for URLs (S3, Google Cloud Storage, Azure, HTTP, the Hub and others), through fsspec.
 
 - `storage.py` is the `Storage` for one bucket or host. It schedules requests and prefetches.
-- `open_object.py` reads an open shard through it.
 - `driver.py` makes single attempts through an fsspec file system, and `blocking.py` does so for
   file systems without coroutines.
 - `s3.py`, `gcs.py`, `azure.py`, `web.py`, `hub.py` and `ftp.py` are the drivers that know more

@@ -19,9 +19,9 @@ from shardline_loader.shards import Shard
 from ...extras import require
 from ..atomic_file import Pending
 from ..base import SAMPLE_BYTES, FileInfo, OpenShard, Storage
+from ..open_object import BLOCK_BYTES, OpenObject, first_blocks
 from .driver import Driver, Version
 from .failures import Missing, ShortRead
-from .open_object import BLOCK_BYTES, OpenObject, first_blocks
 from .retries import with_retries
 
 Result = TypeVar("Result")

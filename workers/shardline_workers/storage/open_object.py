@@ -6,7 +6,7 @@ from concurrent.futures import Future
 
 from shardline_loader.shards import Shard
 
-from ..base import OpenShard
+from .base import OpenShard
 
 # A sequential read starts with a small request, since many callers want only the first records.
 FIRST_BYTES, _FIRST_SLICE_BYTES = 512 * 1024, 128 * 1024
