@@ -237,7 +237,7 @@ def test_impossible_specs(make, message):
 def test_a_chunk_whose_shapes_are_wrong_is_refused(shape):
     chunk = pack({"x": PaddedArrays(objects([np.ones((2, 3))]), 0, (None, None))}, 1)
     chunk.data[:16] = np.array(shape, np.int64).view(np.uint8)
-    with pytest.raises(ValueError, match="don't match their shapes"):
+    with pytest.raises(sl.ServiceError, match="don't match their shapes"):
         unpack(Refs.of(chunk))
 
 
