@@ -299,6 +299,8 @@ class Prefetcher:
 
     def _max_tasks(self, workers: int = sys.maxsize) -> int:
         workers = min(workers, self._service.workers)
+        if self._sizer.remote and self._reading.late_start is not None:
+            workers *= 2  # reads then run in bursts, and all of a burst should be downloaded before
         return TASKS_PER_WORKER * workers + _TASKS_PER_LANE * (self._lanes - 1)
 
     def _budget_per_task(self, workers: int = sys.maxsize) -> int:

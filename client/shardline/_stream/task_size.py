@@ -33,6 +33,11 @@ class TaskSizer:
         """The target size of a chunk."""
         return self._factor * _CHUNK_BYTES
 
+    @property
+    def remote(self) -> bool:
+        """Whether any chunk so far has come from remote storage."""
+        return self._factor > 1
+
     def observe(self, header: ChunkHeader, size: int) -> None:
         """Update the averages with a chunk of `size` bytes."""
         if ranges := len(header.rows):

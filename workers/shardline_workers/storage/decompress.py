@@ -13,7 +13,7 @@ from .shard_file import ShardFile
 
 _READ_BYTES = 128 * 1024
 _BUFFER_BYTES = 256 * 1024
-_DOWNLOADED_BYTES = 2 * 2**20  # a whole request's, since slicing it would copy it
+_DOWNLOADED_BYTES = 4 * 2**20  # a whole request's, since slicing it would copy it
 _FLAGS = {"gzip": igzip_lib.DECOMP_GZIP, "zlib": igzip_lib.DECOMP_ZLIB}
 _TRAILER_BYTES = {"gzip": 8, "zlib": 4}
 

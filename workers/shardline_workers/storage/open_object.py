@@ -10,7 +10,7 @@ from .base import OpenShard
 
 # A sequential read starts with a small request, since many callers want only the first records.
 FIRST_BYTES, _FIRST_SLICE_BYTES = 512 * 1024, 128 * 1024
-BLOCK_BYTES, BLOCKS_AHEAD = 2 * 2**20, 3
+BLOCK_BYTES, BLOCKS_AHEAD = 4 * 2**20, 2
 
 
 def first_blocks(shard: Shard) -> list[tuple[int, int]]:
