@@ -11,6 +11,7 @@ import pytest
 
 import shardline as sl
 from shardline_loader.native import _core
+from shardline_workers.sources import framing
 from shardline_workers.storage import decompress
 from support import write_file
 from support.framed import COMPRESSORS, code_paths, framed, header, loaded, masked_crc
@@ -241,3 +242,12 @@ def test_an_absurd_length_is_refused_unread(path, reader, length):
     path.write_bytes(header(length) + b"data")
     with pytest.raises(sl.Error, match=f"record 0 at byte 0 has {length:,} bytes"):
         list(reader(path))
+
+
+@pytest.mark.parametrize("size", [1, 5, 12, 13, 40, 97, 10_000])
+def test_records_are_the_same_however_their_buffers_are_split(tmp_path, monkeypatch, size):
+    payloads = [bytes([n]) * (n * 7 % 90) for n in range(60)]
+    (path := tmp_path / "shard").write_bytes(b"".join(map(framing.frame, payloads)))
+    monkeypatch.setattr(framing, "_WORTH_NO_COPY", 3)
+    monkeypatch.setattr(decompress, "_BUFFER_BYTES", size)
+    assert list(sl.read(path)) == payloads

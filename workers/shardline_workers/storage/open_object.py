@@ -48,7 +48,8 @@ class OpenObject(OpenShard):
         while self._in_flight:
             block = self._next()
             for at in range(0, len(block), step):
-                done += len(buffer := block[at : at + step])
+                buffer = block if step >= len(block) else block[at : at + step]  # a slice copies
+                done += len(buffer)
                 while done >= FIRST_BYTES and starts and len(self._in_flight) < BLOCKS_AHEAD:
                     start = starts.popleft()
                     self._in_flight.append(self._fetch(start, min(BLOCK_BYTES, total - start)))

@@ -22,6 +22,7 @@ OVERHEAD = HEADER_BYTES + FOOTER_BYTES
 _BAD_HEADER = 1  # a WalkStop of native/records/framing.h
 _HEAD_BYTES = 1024  # enough to recognise another file format
 _WALK_BYTES = 2**20
+_WORTH_NO_COPY = 2**20
 _BLOCK_BYTES = 16 * 2**20
 _SEEK_PAST_BYTES = 32 * 1024  # records this large are cheaper to jump over than to read
 
@@ -45,7 +46,7 @@ def identify(path: str) -> Shard:
 
 
 def walk(
-    shard: Shard, data: bytes | bytearray | Array, record: int, offset: int, limit: int
+    shard: Shard, data: bytes | bytearray | memoryview | Array, record: int, offset: int, limit: int
 ) -> tuple[Ints, Error | None]:
     """Return where each record in `data` ends, and an error if a header stopped the walk.
 
@@ -111,21 +112,31 @@ def check_count(shard: Shard, records: int, offset: int) -> None:
 
 def blocks(shard: Shard, contents: Decompressed, limit: int) -> Iterator[tuple[memoryview, Ints]]:
     """Yield the shard as blocks of whole records, each with its records' sizes."""
-    buffers: list[bytes | bytearray] = []
+    buffers: list[memoryview] = []
     held, needed, record, offset = 0, HEADER_BYTES, 0, 0
-    for buffer in contents:
+
+    def pieces() -> Iterator[memoryview]:
+        """The end of a record is split off a large buffer, so that the rest needn't be joined."""
+        for buffer in contents:
+            rest = memoryview(buffer)
+            while held and len(rest) - (end := needed - held) > _WORTH_NO_COPY:
+                yield rest[:end]
+                rest = rest[end:]
+            yield rest
+
+    for buffer in pieces():
         buffers.append(buffer)
         held += len(buffer)
         if held < needed:  # wait, so that a long record's buffers are joined only once
             continue
-        data = b"".join(buffers)
+        data = memoryview(b"".join(buffers)) if len(buffers) > 1 else buffer
         ends, error = walk(shard, data, record, offset, limit)
         whole = ends[ends <= held]
         used = int(whole[-1]) if len(whole) else 0
-        buffers, held = [data[used:]], held - used
+        buffers, held = [data[used:]] if used < held else [], held - used
         needed = HEADER_BYTES if len(whole) == len(ends) else int(ends[-1]) - used
         if used:
-            yield memoryview(data)[:used], np.diff(whole, prepend=0)
+            yield data[:used], np.diff(whole, prepend=0)
         if error:
             raise error
         record, offset = record + len(whole), offset + used
