@@ -212,7 +212,9 @@ def test_shards_are_identified_concurrently(server, place):
 
 def test_a_stream_reads_ahead(server, place):
     write_numbered(place[0], [125], more=padding)
-    met = meeting(server, 3, lambda request: is_body(request) and request.span.start > 0)
+    met = meeting(
+        server, open_object.BLOCKS_AHEAD, lambda request: is_body(request) and request.span.start
+    )
     assert len(list(sl.read(place[1]))) == 125
     assert met()
 
