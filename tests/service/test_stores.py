@@ -54,8 +54,8 @@ def test_each_byte_is_fetched_once_with_one_request_for_each_range(place, indexe
         assert sorted(ids(iter(reading))) == ALL
     requests = place.requests()
     assert all(map(is_body, requests)) and sum(len(each.span) for each in requests) == size
-    # Ranges have 1 MiB. A stream's first request has 512 KiB, and the others 2 MiB.
-    assert len(requests) == (4 + 2 if indexed else 3 + 2)
+    # Ranges have 1 MiB. A stream's first request has 512 KiB, and the others 4 MiB.
+    assert len(requests) == (4 + 2 if indexed else 2 + 2)
 
 
 @only("s3", "gcs", "azure", "hub")
@@ -198,7 +198,7 @@ def test_the_hub_is_asked_again_only_when_its_redirect_expires(place, monkeypatc
         reading.state_dict()
         place.requests()
         assert sorted(ids(iter(reading))) == list(range(90))
-        assert [each.target[:5] for each in place.requests()] == ["/cdn/"] * 3
+        assert [each.target[:5] for each in place.requests()] == ["/cdn/"] * 2
         monkeypatch.setattr(place.server, "signature", "second", raising=False)
         assert sorted(ids(iter(reading))) == list(range(90))
         assert sum("/resolve/" in each.target for each in place.requests()) == 1
