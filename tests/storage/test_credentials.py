@@ -4,6 +4,7 @@ import pytest
 
 from shardline_loader.credentials import without_credentials
 from shardline_loader.errors import printable
+from shardline_workers.host_problems import problem_of_rows
 
 SIGNED = [
     "X-Amz-Algorithm=AWS4-HMAC-SHA256&X-Amz-Credential=A%2F1&X-Amz-Date=2&X-Amz-Signature=3f",
@@ -52,3 +53,10 @@ def test_a_url_that_is_not_quoted_loses_its_credentials_too(odd):
 
 def test_a_message_that_starts_with_a_url_is_not_taken_for_a_login():
     assert printable(said := "gs://bucket: trainer@project has no access") == said
+
+
+@pytest.mark.parametrize("padding", range(440, 490, 7))
+def test_a_login_goes_from_a_message_that_is_cut_within_it(padding):
+    error = Exception()
+    error.__context__ = FileNotFoundError(f"{'x' * padding} ftp://me:{'secret' * 9}@host/a")
+    assert "me:" not in problem_of_rows([error]).message

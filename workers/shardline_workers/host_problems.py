@@ -29,5 +29,5 @@ def problem_of_rows(errors: Iterable[Error]) -> Problem | None:
 
 
 def _problem(software: bool, message: str) -> Problem:
-    text = Fault.of(Error(message[:_LONGEST_MESSAGE])).message
+    text = Fault.of(Error(message)).message[:_LONGEST_MESSAGE]  # a cut URL's login isn't found
     return Problem("software" if software else "files", text)

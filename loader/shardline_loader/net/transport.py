@@ -249,7 +249,7 @@ def receive(socket: Socket, *, listening: bool = False) -> Received | None:
         try:
             message = messages.decode(bytes(frames[0]))
         except msgspec.DecodeError as error:
-            _log.warning("dropped a malformed message: %s", printable(str(error)[:200]))
+            _log.warning("dropped a malformed message: %s", printable(str(error))[:200])
             continue
         if isinstance(message, _WITH_JOB_SPEC) and message.job_spec == []:
             job_spec = [memoryview(frame) for frame in frames[1:]]
