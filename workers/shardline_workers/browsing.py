@@ -29,12 +29,17 @@ _KEY = derive(0, Purpose.RECORD, 0)  # random ops behave as with seed 0 in epoch
 _WINDOWS_AT_ONCE = 8
 
 
+def _start(shard: Shard) -> tuple[bytes, int]:
+    """Identifies a shard, whatever its subset."""
+    return shard.location, shard.first_record
+
+
 class Browser:
     """Lists and counts the files once, and keeps the result."""
 
     def __init__(self, pipeline: Pipeline) -> None:
         self._given = pipeline
-        self._tables: dict[bytes, RangeTable] = {}  # of whole shards, by location
+        self._tables: dict[tuple[bytes, int], RangeTable] = {}  # of whole shards
 
     @cached_property
     def pipeline(self) -> Pipeline:
@@ -71,15 +76,15 @@ class Browser:
         """The row of one record, or None if there is no such record."""
         (shard,) = narrowed(self._manifest, [slice(record, record + 1 or None)], self._count).shards
         table = replace(whole := self._table(shard), rows=kept_before(shard.subset, whole.records))
-        number = [each.location for each in self._manifest.shards].index(shard.location)
+        number = list(map(_start, self._manifest.shards)).index(_start(shard))
         # A function's draws start anew for each call, so they would be the same for each record.
         key = derive(_KEY, record % 2**64) if self._given.draws_by_range else _KEY
         return next(self._rows(self._chunks(shard, table, Cut(), number, key)), None)
 
     def _table(self, shard: Shard) -> RangeTable:
-        if shard.location not in self._tables:
-            self._tables[shard.location] = shard_table(self._given.source, shard, Cut(), Settings())
-        return self._tables[shard.location]
+        if (start := _start(shard)) not in self._tables:
+            self._tables[start] = shard_table(self._given.source, shard, Cut(), Settings())
+        return self._tables[start]
 
     def _count(self, shards: list[Shard]) -> list[int]:
         return [

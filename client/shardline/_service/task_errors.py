@@ -51,7 +51,8 @@ def timeout_error(
 def _record(source: Source, task: Task, at: WorkerExit | LongTask) -> str | None:
     if isinstance(task, ListShards | IndexShards | Assemble) or at.shard not in task.shards:
         return None
-    return source.place(task.shards[at.shard].path, at.record, at.offset)
+    shard = task.shards[at.shard]
+    return source.place(shard.path, shard.first_record + at.record, at.offset)
 
 
 def _describe(task: Task) -> str:

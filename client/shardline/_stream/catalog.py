@@ -99,7 +99,9 @@ class Catalog:
     @cached_property
     def _found(self) -> Listing:
         found = self._shard_list.manifest
-        return Listing(Files(len(found.shards), found.size, found.fingerprint()), found.access)
+        files = found.files
+        size = sum(file.size for file in files)
+        return Listing(Files(len(files), size, found.fingerprint()), found.access)
 
     def listed(self) -> Listing:
         """The listing. The first call may have a worker list the shards."""
@@ -284,7 +286,7 @@ class Catalog:
         if settings := self.pipeline.row_settings:
             raise NoRecords(f"the dataset has no rows with {settings}. Check that, and its files.")
         raise NoRecords(
-            f"the files hold no records ({len(self.manifest.shards):,} found). Check their writer."
+            f"the files hold no records ({len(self.manifest.files):,} found). Check their writer."
         )
 
 

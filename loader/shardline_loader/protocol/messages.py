@@ -14,7 +14,7 @@ from msgspec import DecodeError, Meta, Struct, msgpack
 
 from .reports import BrokerReport, ClientStats, HostReport, JobReport, Problem
 
-PROTOCOL = 4
+PROTOCOL = 5
 
 # A job spec in pieces. They travel as frames, so that the broker passes them on without a copy.
 JobSpecPieces: TypeAlias = list[memoryview]

@@ -6,7 +6,7 @@ import re
 from typing import Literal, TypeAlias
 
 from msgspec import Struct
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from ..credentials import without_credentials
 from ..errors import Refused
@@ -57,8 +57,19 @@ def require_cheap_count(download: int) -> None:
         )
 
 
+class Part(Struct, frozen=True, array_like=True, gc=False):
+    """Where a shard lies in its file, if it is only some of the file's records."""
+
+    first_record: int
+    file_size: int
+
+
 class Shard(Struct, frozen=True, array_like=True, gc=False):
-    """One file of a dataset, as it was when it was listed."""
+    """One file of a dataset, as it was when it was listed, or a `part` of one.
+
+    A format that stores records in large groups, as Parquet does, has a shard for each run of
+    groups. Such a shard is read as a stream, and its `size` is about that of its decoded records.
+    """
 
     location: bytes  # the path or URL, as bytes since a file's name need not be valid text
     size: int
@@ -68,6 +79,19 @@ class Shard(Struct, frozen=True, array_like=True, gc=False):
     records: int | None = None  # the count in the dataset's metadata (as in TFDS), if any
     subset: tuple[Step, ...] = ()  # picks the dataset's records, if it has only some
     checkpoints: bool = False  # whether it is compressed, and has checkpoints stored with it
+    part: Part | None = None
+
+    @property
+    def file(self) -> "Shard":
+        """The whole file, which is what storage reads."""
+        if self.part is None:
+            return self
+        return replace(self, size=self.part.file_size, records=None, subset=(), part=None)
+
+    @property
+    def first_record(self) -> int:
+        """The number in the file of the shard's record 0."""
+        return self.part.first_record if self.part else 0
 
     @property
     def path(self) -> str:
@@ -156,6 +180,11 @@ class Manifest(Struct, frozen=True):
     def size(self) -> int:
         return sum(shard.size for shard in self.shards)
 
+    @property
+    def files(self) -> list[Shard]:
+        """The shards, with each file's parts as one."""
+        return [shard.file for shard in self.shards if not shard.first_record]
+
     def cut(self, shuffle: int) -> Cut:
         """Pick the size of ranges for a shuffle buffer of `shuffle` rows, or 0 for none.
 
@@ -189,4 +218,5 @@ class Manifest(Struct, frozen=True):
         for shard, path in zip(self.shards, paths, strict=True):
             name = path[folder:].lstrip(b"/")
             sha.update(b"%b\0%d\0%d\0" % (name, shard.size, shard.digest))
+            sha.update(b"%d\0%d\0" % astuple(shard.part) if shard.part else b"")
         return sha.hexdigest()[:16]

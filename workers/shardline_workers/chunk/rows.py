@@ -123,9 +123,9 @@ class Records:
         self.crash_marker.at_record(-1, -1, -1)
 
     def locate(self, origin: int) -> tuple[str, int, int]:
-        """The record's path, number and offset."""
-        path = self.shards[int(self.shard_of[origin])].path
-        return path, int(self.numbers[origin]), int(self.offsets[origin])
+        """The record's path, and its number and offset in that file."""
+        shard = self.shards[int(self.shard_of[origin])]
+        return shard.path, shard.first_record + int(self.numbers[origin]), int(self.offsets[origin])
 
     def place(self, origin: int) -> str:
         """The record's location as text, for an error message."""

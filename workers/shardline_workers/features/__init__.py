@@ -18,6 +18,7 @@ from .base import Features, FeatureSpec
 from .fixed_varlen import ESCAPED, TEXT, Fixed, VarLen
 from .frames import Resolve, as_rows, flat_index, resolved
 from .image import EncodedImages, Image
+from .keyed import KeyedRecords, Level, Stored
 from .mask import Mask, named_like_mask
 from .nested import FLAT_VALUES
 from .padded_raw import PaddedRaw
@@ -37,12 +38,15 @@ __all__ = [
     "Features",
     "Fixed",
     "Image",
+    "KeyedRecords",
+    "Level",
     "Mask",
     "PaddedRaw",
     "Parse",
     "Raw",
     "Resolve",
     "Steps",
+    "Stored",
     "Tensor",
     "VarLen",
     "as_rows",

@@ -29,7 +29,7 @@ from shardline_loader.data import (
 )
 from shardline_loader.native import _core
 
-from ..parsing import BYTES, FLOAT, INT64, KIND_DTYPES
+from ..parsing import BYTES, FLOAT, INT64
 from ..printed_as_code import PrintedAsCode
 from .base import FeatureSpec
 from .value_lists import ValueLists
@@ -45,7 +45,7 @@ def arrays_as_items(arrays: list[Array]) -> Array:
 
 def _surely_fit(values: Array, dtype: np.dtype) -> bool:
     """A quick test for the usual case, of integers that are small and not negative."""
-    if dtype.kind not in "iu":
+    if dtype.kind not in "iu" or values.dtype.kind not in "iu":
         return False
     return 0 <= int(np.bitwise_or.reduce(values, axis=None)) <= np.iinfo(dtype).max
 
@@ -92,17 +92,17 @@ class _Values(PrintedAsCode, FeatureSpec):
             spans = lists.spans()
             items = _core.slice_bytes(spans.data, spans.starts, spans.stops)
             return objects(items if self.dtype == "bytes" else self._texts(lists, items))
-        if self.dtype in ("int64", "float32"):
+        if lists.values.dtype == self.dtype:
             return lists.values
         with np.errstate(all="ignore"):
             typed = lists.values.astype(self.dtype)
-        # Writers store a uint64 by its bits.
-        if self.dtype not in ("float64", "uint64") and not _surely_fit(lists.values, typed.dtype):
+        by_bits = lists.values.dtype == "int64" and self.dtype == "uint64"  # as writers store it
+        if self.dtype != "float64" and not by_bits and not _surely_fit(lists.values, typed.dtype):
             lists.reject(
                 lists.rows_of(np.flatnonzero(changed_by_cast(lists.values, typed))),
                 lambda _: (
                     f"has a value that {self.dtype} can't hold. "
-                    f"Use {self._code(lists, dtype=KIND_DTYPES[self._kind])}."
+                    f"Use {self._code(lists, dtype=lists.values.dtype.name)}."
                 ),
             )
         return typed
@@ -225,6 +225,8 @@ class VarLen(_Values):
         truncate: Whether to cut off a row that is longer than `length`. Otherwise it is an error.
         side: The end of a row to pad and to truncate. "left" puts the padding before the items,
             and keeps the last items of a row that is too long.
+        default: In a format that has nulls, the value of a null item. With it, a null list gives
+            an empty row. With None, a record with either is an error.
         errors: For "str", what to do with bytes that are not UTF-8, as in `Fixed`.
         key: The record's key to read. Defaults to the column's name.
 
@@ -246,6 +248,7 @@ class VarLen(_Values):
     truncate: bool = False
     _: KW_ONLY
     side: Side = "right"
+    default: Any = None
     errors: str = "strict"
     key: str | None = None
 
@@ -254,10 +257,11 @@ class VarLen(_Values):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._set(truncate=true_or_false("truncate", self.truncate), side=left_or_right(self.side))
-        if self.pad is not None:
-            self._set(pad=self._constant("pad", self.pad))
-            if isinstance(self.pad, list):
-                raise ValueError(f"pad must be a single value, not {self.pad!r}")
+        for name in ("pad", "default"):
+            if (given := getattr(self, name)) is not None:
+                self._set(**{name: self._constant(name, given)})
+                if isinstance(getattr(self, name), list):
+                    raise ValueError(f"{name} must be a single value, not {given!r}")
         if self.length is not None:
             self._set(length=whole_number("length", self.length, 1))
         elif self.truncate:

@@ -17,18 +17,17 @@ with the parser that turns its records into columns. Then add the source to
 
 from . import checkpoints, index_cache
 from .arrays import Arrays
-from .base import MAX_TASK_BYTES, Source, Workspace
-from .counted import narrowed_here, range_chunks, shard_table
+from .base import MAX_TASK_BYTES, Schema, Source, Workspace
+from .counted import chunks, narrowed_here, range_chunks, shard_table
 from .fixed_size import Fields, FixedRecords
 from .images import ImageFiles, list_images
+from .reports import Damage, Good, Indexed
 from .stored import UnusableIndex, checkpoints_path, stored_path
 from .tfds import FEATURES, schema
 from .tfrecord import (
-    Damage,
     Examples,
     Scan,
     TFRecords,
-    chunks,
     frame,
     framing,
     index,
@@ -48,8 +47,11 @@ __all__ = [
     "Examples",
     "Fields",
     "FixedRecords",
+    "Good",
     "ImageFiles",
+    "Indexed",
     "Scan",
+    "Schema",
     "Source",
     "TFRecords",
     "UnusableIndex",

@@ -8,10 +8,10 @@ as columns.
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from shardline_loader.shards import Cut, Cutter, Manifest, Shard
 from shardline_loader.tasks import Read, Settings
 
 from ..chunk import Chunk
+from ..features import FeatureSpec
 from ..storage import DataCache
 from .stream import OpenStreams
 
@@ -46,10 +47,22 @@ class Workspace:
         return DataCache(folder, bound, self.settings.listing) if folder else None
 
 
+@dataclass(frozen=True)
+class Schema:
+    """The columns that a source finds in its files, for a dataset that was given no features."""
+
+    features: dict[str, FeatureSpec]
+    inferred_from: str  # the words that follow "inferred from"
+    holds: str  # what a record is, for `sl.inspect`
+    hints: list[str] = field(default_factory=list)  # only `sl.inspect` shows these
+    conflicts: list[str] = field(default_factory=list)  # loading raises these
+
+
 class Source(ABC):
     """Lists a dataset's shards and reads their records. A source is pickled for the workers."""
 
     patterns: tuple[str, ...]  # the paths or patterns of its files, as the user gave them
+    features_argument: ClassVar[str] = "features"  # the constructor's name for the specs
 
     @abstractmethod
     def manifest(self) -> Manifest:
@@ -60,6 +73,14 @@ class Source(ABC):
 
         Reads nothing. Returns `self` if the order of the user's list makes no difference.
         """
+        return self
+
+    def schema(self, manifest: Manifest) -> Schema | None:
+        """The files' columns, or None if the records are Examples, which `inference/` samples."""
+        return None
+
+    def reading(self, features: Mapping[str, FeatureSpec]) -> "Source":
+        """A source of the same records that may leave out what these specs don't read."""
         return self
 
     def name(self) -> str:

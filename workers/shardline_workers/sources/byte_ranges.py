@@ -117,5 +117,5 @@ def _read_stream(
         MAX_TASK_BYTES,
     )
     ranges = np.array([(number, r.record, r.count, r.offset, r.size) for r in found], RANGE)
-    data = bytearray().join(buffer for found_range in found for buffer in found_range.buffers)
+    data = bytearray().join(buffer for found_range in found for buffer in found_range.pieces)
     return ranges, np.frombuffer(data, np.uint8), ended

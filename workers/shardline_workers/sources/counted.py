@@ -1,4 +1,4 @@
-"""Counts a shard's records, and reads chosen ranges of it, in the calling process."""
+"""Counts a shard's records, and reads all or some of its ranges, in the calling process."""
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
@@ -35,6 +35,21 @@ def narrowed_here(source: Source, manifest: Manifest, choices: Sequence[Choice] 
     return narrowed(manifest, choices, count)
 
 
+def chunks(
+    source: Source, shard: Shard, number: int = 0, key: int = 0, cut: Cut | None = None
+) -> Iterator[Chunk]:
+    """Read a shard of any source in order, and yield a chunk for each range of records.
+
+    `key` and the shard's `number` seed the random numbers that ops draw for these records.
+    """
+    workspace, next_range, ended = Workspace(), 0, False
+    while not ended:
+        task = ReadStream({number: shard}, key, 0, {}, [next_range], cut or Cut())
+        chunk, ended = source.read(task, workspace)
+        yield chunk
+        next_range += 1
+
+
 def range_chunks(
     source: Source,
     shard: Shard,
@@ -53,7 +68,7 @@ def range_chunks(
     seeks = shard.compression == "none" or (shard.checkpoints and 2 * len(ids) < table.firsts[-1])
 
     def task(own: int) -> Read:
-        if not seeks:
+        if shard.part or not seeks:
             return ReadStream({number: shard}, key, 0, {}, [own], cut)
         ranges = table.describe(np.array([own]))
         ranges["shard"] = number

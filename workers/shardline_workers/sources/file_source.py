@@ -1,17 +1,22 @@
 """The base class for sources that read shard files. It finds, orders and checks the files."""
 
 from abc import abstractmethod
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Self
 
 from msgspec import structs
 
 from shardline_loader.checks import true_or_false
-from shardline_loader.shards import Manifest, Shard, is_url
+from shardline_loader.errors import CorruptRecord, Error
+from shardline_loader.shards import Cut, Manifest, Shard, is_url
+from shardline_loader.tasks import Settings
 
 from ..listing import Diagnostic, check_empty, raise_errors, search
 from ..storage import Content, FileInfo, map_concurrently
 from .base import Source
+from .counted import chunks, shard_table
+from .reports import Damage, Good, Indexed
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,35 @@ class ShardFiles(Source):
         found = self._find()
         shards = self._shards(sorted(found.paths) if self.by_path else found.paths)
         return self._checked(shards, found)
+
+    def scan(self, file: Shard, progress: Callable[[int], None]) -> Iterator[Good | Damage]:
+        """Check every record of a listed file. `progress` gets the bytes read since its last call.
+
+        Consecutive records with the same error are one Damage.
+        """
+        last = None
+        try:
+            for shard in self.manifest_of([file]).shards:
+                for chunk in chunks(self, shard):
+                    progress(0)
+                    yield Good(b"", len(chunk.without_faults()))
+                    for origin, fault in sorted(chunk.records.faults.items()):
+                        if fault is not last:
+                            yield _damage(file, chunk.records.locate(origin)[1], last := fault)
+        except CorruptRecord as error:
+            yield _damage(file, 0, error)
+        progress(file.size)
+
+    def store_index(self, file: Shard, progress: Callable[[int], None], force: bool) -> Indexed:
+        """Store what spares jobs a scan of a listed file, unless it is there and not `force`d.
+
+        `progress` is as in `scan`. By default the format needs no index, and records are counted.
+        """
+        shards = self.manifest_of([file]).shards
+        counts = (shard_table(self, shard, Cut(), Settings()).total for shard in shards)
+        found = Indexed(file.path, None, built=False, records=sum(counts))
+        progress(file.size)
+        return found
 
     def _checked(
         self, shards: list[Shard], found: search.SearchResult
@@ -68,3 +102,8 @@ class ShardFiles(Source):
     @abstractmethod
     def _records_in(self, shard: Shard) -> int:
         """Estimate the number of records in an uncompressed shard."""
+
+
+def _damage(file: Shard, record: int, error: Error) -> Damage:
+    offset = error.offset if isinstance(error, CorruptRecord) else 0
+    return Damage(file.path, record, offset, "unreadable", 0, str(error))

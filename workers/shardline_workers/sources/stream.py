@@ -8,6 +8,7 @@ ranges that it *owes*, and need not start over for them.
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from shardline_loader.data import Ints
 from shardline_loader.errors import Error
@@ -25,7 +26,7 @@ class Range:
     count: int
     offset: int
     size: int
-    buffers: list[memoryview]
+    pieces: list[Any]  # its contents, such as buffers of bytes
 
 
 def cut_ranges(blocks: Iterable[tuple[memoryview, Ints]], cut: Cut) -> Iterator[Range]:

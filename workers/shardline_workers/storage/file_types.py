@@ -20,15 +20,18 @@ from .base import FileInfo
 #   "other": not a shard.
 Content: TypeAlias = Literal["shard", "damaged", "possible", "unlikely", "other"]
 
+# The formats of shards. A Dataset reads the first two, and the others have their own constructors.
+Format: TypeAlias = Literal["TFRecord", "ArrayRecord", "Parquet", "tar"]
+
 FROM_IMAGES = "Read image files with Dataset.from_images."
 _UNPACK = "Unpack it, and name the shards inside."
 _RECOMPRESS = "Decompress it: shards may be plain, gzip or zlib."
-_REWRITE = "Read it with its own library, and write shards with sl.Writer."
 _DOWNLOAD = "Download the file itself again, and check its link and your login."
 
 _IMAGE = rb"\xff\xd8\xff|\x89PNG\r\n\x1a\n|GIF8[79]a|RIFF....WEBP|BM....\0\0\0\0"
 _TEXT = re.compile(rb"[^\x00-\x08\x0e-\x1a\x1c-\x1f]*|\xff\xfe(?:[^\0]\0)+")  # or UTF-16
 _HEADER_BYTES = 12
+_TAR, _PARQUET, _RIEGELI = rb".{257}ustar", rb"PAR[1E]", rb"\x83\xaf\x70\xd1\x0d\x88\x4a\x3f"
 
 # Each entry is a pattern for the first bytes, what such a file is, and what to do about it.
 _PLACEHOLDERS = [
@@ -41,15 +44,15 @@ _FORMATS = [
     *_PLACEHOLDERS,
     (rb"(\xef\xbb\xbf)?\s*<\?xml", "an XML document", "Leave it out."),
     (rb"PK(\x03\x04|\x05\x06)", "a zip archive", _UNPACK),
-    (rb".{257}ustar", "a tar archive", _UNPACK),
+    (_TAR, "a tar archive", "Read WebDataset shards with Dataset.from_tar, or unpack it."),
     (rb"\x28\xb5\x2f\xfd", "compressed with zstd", _RECOMPRESS),
     (rb"\xfd7zXZ\x00", "compressed with xz", _RECOMPRESS),
     (rb"BZh[1-9]1AY&SY", "compressed with bzip2", _RECOMPRESS),
     (rb"\x1f\x8b\x08", "compressed twice", "Decompress it once."),
     (rb"\x93NUMPY", "a NumPy array", "Load it, and give it to Dataset.from_arrays."),
     (_IMAGE, "an image", FROM_IMAGES),
-    (rb"PAR1", "a Parquet file", _REWRITE),
-    (rb"\x83\xaf\x70\xd1\x0d\x88\x4a\x3f", "a Riegeli or ArrayRecord file", _REWRITE),
+    (_PARQUET, "a Parquet file", "Read it with Dataset.from_parquet."),
+    (_RIEGELI, "an ArrayRecord or Riegeli file", "Read ArrayRecord, uncompressed, with Dataset."),
 ]
 
 
@@ -73,6 +76,14 @@ def starts_like_shard(head: bytes) -> bool:
     except zlib.error:
         inflated = b""
     return starts_with_record(head) or starts_with_record(inflated)
+
+
+def format_of(head: bytes) -> Format | None:
+    """The format of the shard that starts with these bytes, if they show it."""
+    if starts_like_shard(head):
+        return "TFRecord"
+    magics: dict[bytes, Format] = {_RIEGELI: "ArrayRecord", _TAR: "tar", _PARQUET: "Parquet"}
+    return next((own for magic, own in magics.items() if re.match(magic, head, re.DOTALL)), None)
 
 
 def is_image(head: bytes) -> bool:

@@ -21,9 +21,11 @@ def added(chunk: Chunk, source: Source, unfinished: bool) -> Chunk:
     if (documents := records.documents) is not None:
         documents = take(documents, origins)
         shards, numbers = np.repeat(shards, documents.lengths), documents.values
-    paths = objects([""] * len(numbers))
-    for shard in np.unique(shards).tolist():
-        paths[shards == shard] = source.paths(records.shards[shard], numbers[shards == shard])
+    paths, numbers = objects([""] * len(numbers)), numbers.copy()
+    for number in np.unique(shards).tolist():
+        shard, own = records.shards[number], shards == number
+        paths[own] = source.paths(shard, numbers[own])
+        numbers[own] += shard.first_record
     columns: dict[str, Column] = {
         _HIDDEN * unfinished + name: values
         if documents is None

@@ -112,8 +112,9 @@ def _require_counted_rows(records: Records, counted: list[int]) -> None:
     for number, ((shard, record, rows, offset, _), own) in enumerate(pairs):
         if rows != own:
             faults = (e for at, e in records.faults.items() if records.range_of[at] == number)
+            path, record = records.shards[shard].path, records.shards[shard].first_record + record
             raise Error(
-                f"{records.format_place(records.shards[shard].path, record, offset)}: the records "
+                f"{records.format_place(path, record, offset)}: the records "
                 f"from here on give {rows:,} rows, and were counted for {own:,}. The file was "
                 f"changed in place: touch it, to have it counted again. {next(faults, '')}".rstrip()
             )

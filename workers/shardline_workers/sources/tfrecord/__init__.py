@@ -11,16 +11,14 @@ from . import framing, index
 from .examples import Examples
 from .framing import frame
 from .index import load_stored, store
-from .recovery import Damage, Scan
-from .sequential import chunks, numbered_payloads, payloads, payloads_in, read
+from .recovery import Scan
+from .sequential import numbered_payloads, payloads, payloads_in, read
 from .source import TFRecords
 
 __all__ = [
-    "Damage",
     "Examples",
     "Scan",
     "TFRecords",
-    "chunks",
     "frame",
     "framing",
     "index",

@@ -7,7 +7,6 @@ payload's CRC confirms the record's length.
 
 import zlib
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 
 import numpy as np
 from msgspec.structs import replace
@@ -19,31 +18,12 @@ from shardline_loader.shards import Shard
 from shardline_loader.tasks import MAX_RECORD_BYTES
 from shardline_workers.storage import Decompressed, file_types
 
+from ..reports import Damage, Good
 from . import framing
 from .framing import FOOTER_BYTES, HEADER_BYTES, OVERHEAD
 
 _MASK_DELTA, _POLYNOMIAL, _ONES = 0xA282EAD8, 0x82F63B78, 0xFFFFFFFF
 _STEP_BYTES, _HEAD_BYTES = 4096, 1024
-
-
-@dataclass(frozen=True)
-class Good:
-    """A run of `count` intact records, with their framing."""
-
-    data: bytes | bytearray
-    count: int
-
-
-@dataclass(frozen=True)
-class Damage:
-    """A damaged part of a shard: `lost_bytes` from `offset` on, both in decompressed bytes."""
-
-    path: str
-    record: int
-    offset: int
-    kind: str
-    lost_bytes: int
-    problem: str
 
 
 class Scan:

@@ -5,28 +5,12 @@ from operator import itemgetter
 
 from shardline_loader.data import Spans
 from shardline_loader.native import _core
-from shardline_loader.shards import Cut, Shard
-from shardline_loader.tasks import ReadStream
+from shardline_loader.shards import Shard
 from shardline_workers.chunk import RECORD, Chunk
 from shardline_workers.storage import Files, as_patterns
 
-from ..base import Source, Workspace
+from ..counted import chunks
 from .source import TFRecords
-
-
-def chunks(
-    source: Source, shard: Shard, number: int = 0, key: int = 0, cut: Cut | None = None
-) -> Iterator[Chunk]:
-    """Read a shard of any source in order, and yield a chunk for each range of records.
-
-    `key` and the shard's `number` seed the random numbers that ops draw for these records.
-    """
-    workspace, next_range, ended = Workspace(), 0, False
-    while not ended:
-        task = ReadStream({number: shard}, key, 0, {}, [next_range], cut or Cut())
-        chunk, ended = source.read(task, workspace)
-        yield chunk
-        next_range += 1
 
 
 def payloads_in(chunk: Chunk) -> list[bytes]:
