@@ -14,6 +14,7 @@ from shardline_loader.checks import feature_key
 from shardline_loader.data import (
     Array,
     Column,
+    Ints,
     Padded,
     Picked,
     Ragged,
@@ -24,7 +25,7 @@ from shardline_loader.data import (
 )
 
 from ..chunk import Op
-from ..parsing import ABSENT, IN_STEPS, KIND_DTYPES, MALFORMED, UNSET, native_parser
+from ..parsing import ABSENT, IN_STEPS, KIND_DTYPES, MALFORMED, UNSET, native_parser, value_bytes
 from ..printed_as_code import PrintedAsCode
 from . import nested
 from .audio import Audio
@@ -120,14 +121,12 @@ class Steps(PrintedAsCode, FeatureSpec):
             lists.key,
             lists.kind,
             counts,
-            values.values if width is None else _dense(lists, values, width),
+            values.values if width is None else dense(lists, values, width),
             offsets if width is None else None,
             siblings,
             stepwise=True,
         )
-        if isinstance(column := self.spec._decode(steps), EncodedImages):
-            return Picked(column, Ragged(np.arange(len(column)), offsets_of(lengths)))
-        return Ragged(_one_array(column), offsets_of(lengths))
+        return by_record(self.spec._decode(steps), offsets_of(lengths))
 
     def _deferred_op(self, name: str) -> Op | None:
         return Resolve(name) if isinstance(self.spec, Image) else None
@@ -208,16 +207,22 @@ def innermost(spec: FeatureSpec) -> FeatureSpec:
     return innermost(spec.spec) if isinstance(spec, Steps) else spec
 
 
-def _dense(lists: ValueLists, steps: Ragged, width: int) -> Array:
-    """Lay out exactly `width` values per step, as the parser does per record. Bad steps get 0."""
-    if (whole := steps.lengths == width).all():
-        return steps.values
-    kind = lists.kind
-    lists.chunk.records.reserve(lists.key, len(steps) * width * native_parser.value_bytes(kind))
-    dense = native_parser.allocate(kind, len(steps), width)
-    dense[~whole] = 0
-    dense[whole] = take(steps, np.flatnonzero(whole)).values.reshape(-1, *dense.shape[1:])
-    return native_parser.flat(kind, dense)
+def by_record(steps: Column, offsets: Ints) -> Picked | Ragged:
+    """Group a column that has a row for each step."""
+    if isinstance(steps, EncodedImages):
+        return Picked(steps, Ragged(np.arange(len(steps)), offsets))
+    return Ragged(_one_array(steps), offsets)
+
+
+def dense(lists: ValueLists, rows: Ragged, width: int) -> Array:
+    """Lay out exactly `width` values per row, as the parser does. Rows of other lengths get 0."""
+    if (whole := rows.lengths == width).all():
+        return rows.values
+    value = rows.values.shape[1:]
+    lists.chunk.records.reserve(lists.key, len(rows) * width * value_bytes(lists.kind))
+    values = np.zeros((len(rows), width, *value), rows.values.dtype)
+    values[whole] = take(rows, np.flatnonzero(whole)).values.reshape(-1, width, *value)
+    return values.reshape(-1, *value)
 
 
 def _one_array(column: Column) -> Array:
