@@ -13,7 +13,7 @@ from ..errors import Refused
 from .ranges import RANGE_BYTES, UNSHUFFLED_RANGE_RECORDS, WIDE_CUT, Cut
 from .subset import Step, density
 
-Compression: TypeAlias = Literal["none", "gzip", "zlib"]
+Compression: TypeAlias = Literal["none", "gzip", "zlib", "snappy", "bzip2", "xz"]
 # How shards are read: by seeking to ranges, by seeking to the larger ranges that suit remote
 # storage, or as streams from their start.
 Access: TypeAlias = Literal["ranges", "wide ranges", "streams"]
@@ -80,6 +80,7 @@ class Shard(Struct, frozen=True, array_like=True, gc=False):
     subset: tuple[Step, ...] = ()  # picks the dataset's records, if it has only some
     checkpoints: bool = False  # whether it is compressed, and has checkpoints stored with it
     part: Part | None = None
+    array_record: Literal["", "small groups", "large groups"] = ""  # if it is in that format
 
     @property
     def file(self) -> "Shard":
@@ -102,6 +103,11 @@ class Shard(Struct, frozen=True, array_like=True, gc=False):
         return is_url(self.path)
 
     @property
+    def takes_checkpoints(self) -> bool:
+        """Whether it is compressed with deflate. Other codecs can only be read from the start."""
+        return self.compression in ("gzip", "zlib")
+
+    @property
     def lacks_checkpoints(self) -> bool:
         """Whether reading it as ranges takes a pass over all of it first."""
         return self.compression != "none" and not self.checkpoints
@@ -115,9 +121,12 @@ def must_stream(shards: list[Shard]) -> bool:
     """Whether the compressed shards that lack checkpoints make a dataset one of streams.
 
     Beside shards that allow random access, they get checkpoints at first use instead, unless that
-    would mean a long wait for most of the dataset, or a large download.
+    would mean a long wait for most of the dataset, or a large download. One shard whose codec
+    takes no checkpoints is enough.
     """
     lacking = [shard for shard in shards if shard.lacks_checkpoints]
+    if not all(shard.takes_checkpoints for shard in lacking):
+        return True
     others = sum(1 for shard in shards if shard.size) - len(lacking)
     slow = lacking if len(lacking) > others else [shard for shard in lacking if shard.remote]
     return bool(lacking) and (not others or is_costly(sum(shard.size for shard in slow)))
