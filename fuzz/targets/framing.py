@@ -91,7 +91,7 @@ def check(data):
     except sl.Error as raised:
         error = raised
     with suppress(sl.Error):
-        walk = framing.record_sizes(framing.identify(str(PATH)), MAX_RECORD_BYTES)
+        walk = source.TFRecords(())._record_sizes(framing.identify(str(PATH)), MAX_RECORD_BYTES)
         sizes = list(itertools.chain.from_iterable(block.tolist() for block, _ in walk))
         assert sizes[: len(payloads)] == [len(payload) + 16 for payload in payloads]
     assert error or len(sizes) == len(payloads)

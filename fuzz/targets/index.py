@@ -14,16 +14,16 @@ from pathlib import Path
 import numpy as np
 
 import shardline as sl
-from shardline_workers.sources import checkpoints, checkpoints_path
+from shardline_workers.sources import checkpoints, checkpoints_path, index, indexed_files
 from shardline_workers.sources.checkpoints import file_format, finding, pages, reading
-from shardline_workers.sources.tfrecord import framing, index, source
+from shardline_workers.sources.tfrecord import framing, source
 from shardline_workers.storage import decompress
 from support.compressed import as_new_process
 
 from ..inputs import sealed
 
 MAX_INPUT_BYTES = 600
-COVERED = [index, source, file_format, finding, pages, reading, decompress]
+COVERED = [indexed_files, index, source, file_format, finding, pages, reading, decompress]
 AS_IT_IS, WITH_CRCS, AS_A_BLOCK, AS_SIZES, CHECKPOINTS, EDITED, EDITED_ENTRY = WAYS = range(7)
 PAYLOADS = [bytes([number]) * (number % 5) for number in range(12)]
 SIZES = [len(payload) + 16 for payload in PAYLOADS]

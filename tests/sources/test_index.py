@@ -18,9 +18,9 @@ import shardline as sl
 from shardline_loader.shards.manifest import Shard
 from shardline_loader.shards.ranges import Cut
 from shardline_loader.tasks import Settings
-from shardline_workers.sources import index_cache
+from shardline_workers.sources import index, index_cache
 from shardline_workers.sources.stream import cut_ranges
-from shardline_workers.sources.tfrecord import framing, index
+from shardline_workers.sources.tfrecord import framing
 from shardline_workers.sources.tfrecord.source import TFRecords
 from shardline_workers.storage.decompress import Decompressed
 from support import write_file
@@ -48,13 +48,13 @@ def cache(tmp_path):
 @pytest.fixture
 def walks(monkeypatch):
     """The paths of the shards that have been walked."""
-    walked, record_sizes = [], framing.record_sizes
+    walked, record_sizes = [], TFRecords._record_sizes
 
-    def spy(shard, limit):
+    def spy(source, shard, limit):
         walked.append(shard.path)
-        return record_sizes(shard, limit)
+        return record_sizes(source, shard, limit)
 
-    monkeypatch.setattr(framing, "record_sizes", spy)
+    monkeypatch.setattr(TFRecords, "_record_sizes", spy)
     return walked
 
 
@@ -272,7 +272,7 @@ def test_walk_cache_and_stream_give_the_same_ranges(
         records[-1] = b""
     ranges = streamed(path, cut)
     for found in ranges:
-        assert b"".join(found.buffers) == b"".join(records[found.record :][: found.count])
+        assert b"".join(found.pieces) == b"".join(records[found.record :][: found.count])
     assert sum(found.count for found in ranges) == len(records)
     expected = [(found.count, found.size) for found in ranges]
     assert indexed(path, cut, folder / "cache") == expected

@@ -5,6 +5,8 @@
   of TensorFlow Datasets folders.
 - `file_source.py`, `byte_ranges.py` and `stream.py` serve the sources that read shard files, and
   `random_access.py` those that can fetch any record by its number.
+- `indexed_files.py` serves those whose records must be found first. `index.py` saves their sizes,
+  in the framing of `frames.py`.
 - `checkpoints/` gives random access to compressed shards. `stored.py` finds the indexes and
   checkpoints that are stored with shards, and `index_cache.py` keeps those that are not.
 - `counted.py` counts a shard's records, and reads chosen ranges, in the calling process.
@@ -15,12 +17,14 @@ with the parser that turns its records into columns. Then add the source to
 `tests/sources/test_source_promises.py`. docs/extending.md has an example.
 """
 
-from . import checkpoints, index_cache
+from . import checkpoints, index, index_cache
 from .arrays import Arrays
 from .base import MAX_TASK_BYTES, Schema, Source, Workspace
 from .counted import chunks, narrowed_here, range_chunks, shard_table
 from .fixed_size import Fields, FixedRecords
 from .images import ImageFiles, list_images
+from .index import load_stored, store
+from .parquet import Parquet
 from .reports import Damage, Good, Indexed
 from .stored import UnusableIndex, checkpoints_path, stored_path
 from .tfds import FEATURES, schema
@@ -30,13 +34,10 @@ from .tfrecord import (
     TFRecords,
     frame,
     framing,
-    index,
-    load_stored,
     numbered_payloads,
     payloads,
     payloads_in,
     read,
-    store,
 )
 
 __all__ = [
@@ -50,6 +51,7 @@ __all__ = [
     "Good",
     "ImageFiles",
     "Indexed",
+    "Parquet",
     "Scan",
     "Schema",
     "Source",

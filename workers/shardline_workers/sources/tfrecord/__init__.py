@@ -2,15 +2,13 @@
 
 - `framing.py` finds and writes the length and CRCs around each record.
 - `source.py` is the source of unparsed records, and `examples.py` adds splits and TFDS folders.
-- `index.py` saves each shard's record sizes, so that the shard is scanned only once.
 - `sequential.py` reads shards in the calling process, as `sl.read` does.
 - `recovery.py` finds the good records of a damaged shard.
 """
 
-from . import framing, index
+from . import framing
 from .examples import Examples
 from .framing import frame
-from .index import load_stored, store
 from .recovery import Scan
 from .sequential import numbered_payloads, payloads, payloads_in, read
 from .source import TFRecords
@@ -21,11 +19,8 @@ __all__ = [
     "TFRecords",
     "frame",
     "framing",
-    "index",
-    "load_stored",
     "numbered_payloads",
     "payloads",
     "payloads_in",
     "read",
-    "store",
 ]

@@ -1,4 +1,4 @@
-"""TFRecord framing: finds the record boundaries in a shard, and frames new records.
+"""TFRecord framing: finds the record boundaries in a shard.
 
 A record is a 12-byte header (a uint64 length and its CRC), the payload, and the payload's 4-byte
 CRC. To *walk* a shard is to follow the lengths from header to header. A record's size includes its
@@ -16,8 +16,10 @@ from shardline_loader.native import _core
 from shardline_loader.shards import Shard
 from shardline_workers.storage import REMEDY, Decompressed, ShardFile, describe_file, file_types
 
-HEADER_BYTES, FOOTER_BYTES = 12, 4
-OVERHEAD = HEADER_BYTES + FOOTER_BYTES
+from ..frames import FOOTER_BYTES as FOOTER_BYTES
+from ..frames import HEADER_BYTES as HEADER_BYTES
+from ..frames import OVERHEAD as OVERHEAD
+from ..frames import frame as frame
 
 _BAD_HEADER = 1  # a WalkStop of native/records/framing.h
 _HEAD_BYTES = 1024  # enough to recognise another file format
@@ -25,16 +27,6 @@ _WALK_BYTES = 2**20
 _WORTH_NO_COPY = 2**20
 _BLOCK_BYTES = 16 * 2**20
 _SEEK_PAST_BYTES = 32 * 1024  # records this large are cheaper to jump over than to read
-
-
-def frame(payload: bytes) -> bytes:
-    """Wrap a payload in its header and CRC, as it is stored in a file."""
-    length = len(payload).to_bytes(8, "little")
-    return b"".join((length, _crc(length), payload, _crc(payload)))
-
-
-def _crc(data: bytes) -> bytes:
-    return _core.masked_crc(data).to_bytes(4, "little")
 
 
 def identify(path: str) -> Shard:
@@ -149,12 +141,8 @@ def blocks(shard: Shard, contents: Decompressed, limit: int) -> Iterator[tuple[m
 def record_sizes(shard: Shard, limit: int) -> Iterator[tuple[Ints, int]]:
     """Yield blocks of record sizes, each with the number of file bytes covered so far.
 
-    In a local uncompressed file this seeks past large records instead of reading them.
+    The file must be uncompressed. This seeks past large records instead of reading them.
     """
-    if shard.compression != "none" or shard.remote:
-        contents = Decompressed(shard)
-        yield from ((sizes, contents.bytes_read) for _, sizes in blocks(shard, contents, limit))
-        return
     # Large records are found one by one, and a block for each would cost more than finding it.
     found: list[Ints] = []
     reported = 0

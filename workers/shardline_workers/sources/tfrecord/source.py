@@ -1,37 +1,31 @@
-"""The source that reads TFRecord shards as unparsed records, and checks both CRCs of each.
+"""The source that reads TFRecord shards as unparsed records, and checks both CRCs of each."""
 
-To cut a shard into *ranges* of consecutive records, it needs the records' sizes. They come from a
-stored or cached index, or else from a scan of the shard's headers.
-"""
-
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
-from msgspec.structs import replace
 
-from shardline_loader.data import Array, Spans, offsets_of
-from shardline_loader.errors import CorruptRecord, Error, place, printable
+from shardline_loader.data import Array, Ints, Spans, offsets_of
+from shardline_loader.errors import CorruptRecord, place
 from shardline_loader.native import _core
-from shardline_loader.shards import Cut, Manifest, Shard, must_stream
-from shardline_loader.tasks import Read, Settings
+from shardline_loader.shards import Shard
+from shardline_loader.tasks import Read
 from shardline_workers.chunk import RECORD, Chunk, Records
-from shardline_workers.storage import REMEDY, FileInfo, describe_file, file_types
+from shardline_workers.storage import REMEDY, Decompressed, FileInfo, describe_file, file_types
 
-from .. import index_cache
-from ..base import Workspace, range_sizes
-from ..byte_ranges import fetch, prefetch, prepare
-from ..file_source import ShardFiles
-from ..stored import Absent, UnusableIndex, checkpoints_path, existing, stored_path
-from . import framing, index
+from ..indexed_files import IndexedFiles, moved_records
+from ..reports import Damage, Good
+from . import framing
 from .framing import FOOTER_BYTES, HEADER_BYTES
+from .recovery import Scan
 
 
 @dataclass(frozen=True)
-class TFRecords(ShardFiles):
+class TFRecords(IndexedFiles):
     """TFRecord files of any content. Chunks have each payload in the column "record"."""
+
+    def scan(self, file: Shard, progress: Callable[[int], None]) -> Iterator[Good | Damage]:
+        return iter(Scan(file, progress))
 
     def _identify(self, path: str) -> Shard:
         return framing.identify(path)
@@ -43,63 +37,22 @@ class TFRecords(ShardFiles):
         first = int.from_bytes(describe_file(shard.path)[3][:8], "little")
         return shard.size // (first + framing.OVERHEAD)
 
-    def manifest_of(self, shards: list[Shard]) -> Manifest:
-        indexes = [(shard, stored_path(shard)) for shard in shards if shard.remote]
-        checkpoints = {s: checkpoints_path(s) for s in shards if s.compression != "none"}
-        found = existing([*(path for _, path in indexes), *checkpoints.values()])
-        unindexed = sum(shard.size for shard, path in indexes if path not in found)
-        shards = [replace(s, checkpoints=checkpoints.get(s) in found) for s in shards]
-        streamed = unindexed > 0 or must_stream(shards)
-        return Manifest(shards, streamed, bool(indexes) and not streamed, unindexed)
+    def _local_sizes(self, shard: Shard, limit: int) -> Iterator[tuple[Ints, int]]:
+        return framing.record_sizes(shard, limit)
 
-    def ranges(
-        self, shard: Shard, cut: Cut, settings: Settings, progress: Callable[[int], None]
-    ) -> tuple[Array, Array]:
-        def walked() -> Iterator[Array]:
-            for sizes, done in framing.record_sizes(shard, settings.max_record_bytes):
-                progress(done)
-                yield sizes
+    def _blocks(
+        self, shard: Shard, contents: Decompressed, limit: int
+    ) -> Iterator[tuple[memoryview, Ints]]:
+        return framing.blocks(shard, contents, limit)
 
-        try:
-            return _ranges(shard, index.load_stored(shard), cut, settings)
-        except UnusableIndex as error:
-            # Scanning a remote shard instead would download all of it, which the user did not ask
-            # for.
-            if shard.remote and not isinstance(error, Absent):
-                raise Error(
-                    f"{printable(stored_path(shard))} is damaged, or of a later format. "
-                    "Run `shardline index` on the shards again."
-                ) from None
-        path = index_cache.cache_path(shard, settings.index_cache)
-        if path is None:
-            return _ranges(shard, walked(), cut, settings)
-        with suppress(UnusableIndex):
-            return _ranges(shard, index.load(path, shard), cut, settings)
-        return _ranges(shard, index.cache_while_reading(path, shard, walked()), cut, settings)
+    def _chunk(self, task: Read, ranges: Array, data: Array, limit: int) -> Chunk:
+        return _unframe(task, ranges, data, limit)
 
-    def prepare(self, shard: Shard, settings: Settings, progress: Callable[[int], None]) -> None:
-        prepare(shard, settings, progress, partial(framing.blocks, limit=settings.max_record_bytes))
+    def _cut_short(self, shard: Shard, record: int, offset: int) -> CorruptRecord:
+        return framing.cut_short(shard, record, offset)
 
-    def prefetch(self, task: Read) -> None:
-        prefetch(task)
-
-    def read(self, task: Read, workspace: Workspace) -> tuple[Chunk, bool]:
-        limit = workspace.settings.max_record_bytes
-        ranges, data, ended = fetch(task, workspace, partial(framing.blocks, limit=limit))
-        return _unframe(task, ranges, data, limit), ended
-
-
-def _ranges(
-    shard: Shard, blocks: Iterable[Array], cut: Cut, settings: Settings
-) -> tuple[Array, Array]:
-    """Cut ranges from blocks of record sizes. A final size of 0 is a truncated record."""
-    counts, sizes = range_sizes(blocks, cut)
-    records, offset = int(counts.sum()), int(sizes.sum())
-    if not len(sizes) or sizes[-1]:
+    def _check_count(self, shard: Shard, records: int, offset: int) -> None:
         framing.check_count(shard, records, offset)
-    elif settings.strict:
-        raise framing.cut_short(shard, records - 1, offset)
-    return counts, sizes
 
 
 def _unframe(task: Read, ranges: Array, data: Array, limit: int) -> Chunk:
@@ -138,10 +91,4 @@ def _misframed(task: Read, ranges: Array, data: Array, limit: int) -> Exception:
         if size and (len(ends) != count or ends[-1] != size):
             break
         start += size
-    return CorruptRecord(
-        f"{place(shard.path, record, offset)}: the records are not where the index has them. "
-        "The file was changed in place: touch it, to have it indexed again, or run "
-        "`shardline index --force` if its index is stored with it.",
-        shard.path,
-        offset,
-    )
+    return moved_records(shard, record, offset)

@@ -21,9 +21,9 @@ from shardline_loader.errors import NoFiles
 from shardline_loader.shards import Shard
 from shardline_workers.storage import Forbidden, storage_of
 
-from .. import index_cache
-from ..stored import Absent, UnusableIndex, stored_path
-from .framing import FOOTER_BYTES, HEADER_BYTES, OVERHEAD, frame
+from . import index_cache
+from .frames import FOOTER_BYTES, HEADER_BYTES, OVERHEAD, frame
+from .stored import Absent, UnusableIndex, stored_path
 
 VERSION = 1
 
@@ -31,14 +31,14 @@ _BLOCK_RECORDS = 2**16
 _MAX_BLOCK_BYTES = 16 * _BLOCK_RECORDS
 
 
-def load_stored(shard: Shard) -> Iterator[Array]:
+def load_stored(shard: Shard, has_trailer: bool = False) -> Iterator[Array]:
     """Like `load`, for the shard's stored index. Raises Absent if there is none."""
     path = stored_path(shard)
     try:
         data = storage_of(path).read_bytes(path)
     except (NoFiles, Forbidden):
         raise Absent from None
-    return _sizes(io.BytesIO(data), replace(shard, stamp=""))
+    return _sizes(io.BytesIO(data), replace(shard, stamp=""), has_trailer)
 
 
 def store(shard: Shard, sizes: Iterable[Array]) -> None:
@@ -57,16 +57,19 @@ def _header(shard: Shard) -> bytes:
     return json.encode({"format": "shardline-index", "version": VERSION} | facts)
 
 
-def load(path: str, shard: Shard) -> Iterator[Array]:
-    """Yield a cached index's record sizes in blocks. May raise UnusableIndex after some."""
+def load(path: str, shard: Shard, has_trailer: bool = False) -> Iterator[Array]:
+    """Yield a cached index's record sizes in blocks. May raise UnusableIndex after some.
+
+    If the format `has_trailer`, an uncompressed shard that is not empty may still have no records.
+    """
     try:
         with index_cache.reading(path) as file:
-            yield from _sizes(file, shard)
+            yield from _sizes(file, shard, has_trailer)
     except OSError as error:
         raise UnusableIndex from error
 
 
-def _sizes(file: BinaryIO, shard: Shard) -> Iterator[Array]:
+def _sizes(file: BinaryIO, shard: Shard, has_trailer: bool) -> Iterator[Array]:
     payloads = _payloads(file)
     if next(payloads) != _header(shard):
         raise UnusableIndex
@@ -79,7 +82,7 @@ def _sizes(file: BinaryIO, shard: Shard) -> Iterator[Array]:
         yield sizes
     # Each block has its own CRC, so only the total shows that a whole block is missing.
     covered = total < shard.size if cut_short else total == shard.size
-    if shard.compression == "none" and not covered:
+    if shard.compression == "none" and not covered and (total or not has_trailer):
         raise UnusableIndex
 
 
