@@ -4,6 +4,7 @@ They run in the workers, and are faster than Python functions that are called on
 
 - Values: `Cast`, `Scale`, `Normalize`, `Standardize`.
 - Shapes: `Reshape`, `Transpose`.
+- Tables, with a list of names: `Hash`, `Stack`.
 - Image sizes: `Resize`, `CenterCrop`, `RandomCrop`, `RandomResizedCrop`.
 - Other augmentation: `RandomFlip`, `ColorJitter`, `RandomBrightness`, `RandomContrast`.
 
@@ -22,6 +23,7 @@ from shardline_workers.ops import (
     CenterClip,
     CenterCrop,
     ColorJitter,
+    Hash,
     Normalize,
     RandomBrightness,
     RandomClip,
@@ -32,6 +34,7 @@ from shardline_workers.ops import (
     Reshape,
     Resize,
     Scale,
+    Stack,
     Standardize,
     Transpose,
 )
@@ -42,6 +45,7 @@ __all__ = [
     "CenterClip",
     "CenterCrop",
     "ColorJitter",
+    "Hash",
     "Normalize",
     "RandomBrightness",
     "RandomClip",
@@ -52,6 +56,7 @@ __all__ = [
     "Reshape",
     "Resize",
     "Scale",
+    "Stack",
     "Standardize",
     "Transpose",
 ]

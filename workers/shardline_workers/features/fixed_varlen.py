@@ -37,10 +37,23 @@ from .value_lists import ValueLists
 TEXT = ("bytes", "str")
 ESCAPED = "surrogateescape"
 
+# A chunk may have no items at all, and ops must still give it the dtype that other chunks get.
+_SEQUENCES = np.dtype(object, metadata={"sequences": True})
+
 
 def arrays_as_items(arrays: list[Array]) -> Array:
     """An object array of arrays. Arrays of bytes or text become lists, which can be packed."""
-    return objects([array.tolist() if array.dtype.hasobject else array for array in arrays])
+    items = (array.tolist() if array.dtype.hasobject else array for array in arrays)
+    return np.fromiter(items, _SEQUENCES, len(arrays))
+
+
+def holds_sequences(values: Array) -> bool:
+    """Whether this is a flat object array whose items are arrays or lists, or would be."""
+    if values.dtype != object or values.ndim != 1:
+        return False
+    if len(values):
+        return isinstance(values[0], list | np.ndarray)
+    return values.dtype.metadata == _SEQUENCES.metadata
 
 
 def _surely_fit(values: Array, dtype: np.dtype) -> bool:
@@ -114,14 +127,18 @@ class _Values(PrintedAsCode, FeatureSpec):
                 texts.append(item.decode(errors=self.errors))
             except UnicodeDecodeError:
                 texts.append("")
-                lists.reject(
-                    lists.rows_of(np.array([number])),
-                    lambda _: (
-                        f"is not UTF-8 text. Use {self._code(lists, dtype='bytes')}, or "
-                        f"{self._code(lists, errors=ESCAPED)}."
-                    ),
-                )
+                self._reject_as_no_text(lists, np.array([number]))
         return texts
+
+    def _reject_as_no_text(self, lists: ValueLists, values: Array) -> None:
+        """Reject the rows of the values at these indices, which are not UTF-8."""
+        lists.reject(
+            lists.rows_of(values),
+            lambda _: (
+                f"is not UTF-8 text. Use {self._code(lists, dtype='bytes')}, or "
+                f"{self._code(lists, errors=ESCAPED)}."
+            ),
+        )
 
     def _code(self, lists: ValueLists, **changes: Any) -> str:
         """The code for this spec with these arguments changed, for an error message."""

@@ -124,11 +124,13 @@ class Parse(Op):
         regular = not wrong_count.any()
         wrong_kind = counts.min(initial=0) < UNSET
         columns: dict[str, Column] = {}
-        for n, (name, feature, key, kind, _, plain_scalar) in enumerate(self._requests):
+        for n, (name, feature, key, kind, width, plain_scalar) in enumerate(self._requests):
             if plain_scalar and regular:
                 columns[name] = values[n]
                 continue
-            found = counts[:, n], flat(kind, values[n]), offsets.get(n)
+            # Filling an array is much faster than reading one column of a wide `counts`.
+            own = np.full(rows, width, np.int32) if regular and width else counts[:, n]
+            found = own, flat(kind, values[n]), offsets.get(n)
             lists = ValueLists(chunk, records, name, key, kind, *found, self._features)
             if wrong_kind:
                 feature._check(lists)

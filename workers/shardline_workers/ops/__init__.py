@@ -2,20 +2,22 @@
 
 An op changes one column for a whole chunk of rows at once. `values.py` has the arithmetic ops and
 Cast, `shapes.py` has Reshape and Transpose, `clips.py` picks frames, and `image/` has the ops for
-images.
+images. Hash (`hashing.py`) and Stack (`stack.py`) take several columns.
 
 To add an op, write a frozen dataclass on one of these bases:
 
 - `ValueOp` (`values.py`): write `_change`, from values to values.
 - `GeometricOp` (`image/geometry.py`): write `_regions`, which picks a region of each image.
 - `ColumnOp` (`base.py`): write `_apply`, from chunk to chunk.
+- `ManyColumnsOp` (`base.py`): the same, for a list of columns.
 
 For random numbers, set `_draws` and use the `draws` argument, or call `chunk.draws`. Export the op
 here and from `shardline/ops.py`. docs/extending.md has an example.
 """
 
-from .base import ColumnOp
+from .base import ColumnOp, ManyColumnsOp
 from .clips import CenterClip, Clip, RandomClip, steps_of
+from .hashing import Hash
 from .image import (
     CenterCrop,
     ColorJitter,
@@ -33,6 +35,7 @@ from .image import (
     with_masks_marked,
 )
 from .shapes import Reshape, Transpose
+from .stack import Stack
 from .values import Cast, Scale, cast, require_pad, widened
 
 __all__ = [
@@ -43,6 +46,8 @@ __all__ = [
     "ColorJitter",
     "ColumnOp",
     "GeometricOp",
+    "Hash",
+    "ManyColumnsOp",
     "Normalize",
     "RandomBrightness",
     "RandomClip",
@@ -54,6 +59,7 @@ __all__ = [
     "Resize",
     "ResizeAndFlip",
     "Scale",
+    "Stack",
     "Standardize",
     "Transpose",
     "cast",

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeAlias
 from shardline_loader.errors import TransformError, printable
 
 from ..chunk import Op
-from ..features import TEXT, FeatureSpec, Fixed, Image, Resolve, Steps, Tensor, VarLen
+from ..features import TEXT, FeatureSpec, Fixed, Image, Resolve, Steps, Tensor, VarLen, with_hashing
 from ..functions import (
     AfterShuffle,
     ApplyOutputs,
@@ -33,16 +33,19 @@ from ..ops import (
     Clip,
     ColumnOp,
     GeometricOp,
+    Hash,
+    ManyColumnsOp,
     RandomFlip,
     RandomResizedCrop,
     Resize,
     ResizeAndFlip,
+    Stack,
     with_masks_marked,
 )
 from ..sequences import RowMaker, Windows
 
 Transform: TypeAlias = Op | RowFunction | Batched
-Parser: TypeAlias = Callable[[Mapping[str, Any]], Op]  # builds the parsing op from the features
+Parser: TypeAlias = Callable[..., Op]  # builds the parsing op from the features, as Parse does
 
 _PARSE, _DECODE, _PICKED = "parse", "decode images", "gather and decode steps"
 
@@ -66,6 +69,7 @@ def stages(
     ops = _ops(features, with_masks_marked(features, transforms), outputs, prefix)
     first = 1 if features else 0  # all decoding counts as one stage
     fused = _with_flips_fused([Stage(*op, n) for n, op in enumerate(ops, first)])
+    parsed, fused = _with_hashing_fused(features, fused) if parser else (features, fused)
     picks = _picking_stages(fused)
     checked = [
         protected._replace(op=CheckStepPadding(protected.op, pads, picked=0 < picks <= place))
@@ -76,7 +80,7 @@ def stages(
         )
     ]
     decoding = _decoding(features, transforms, [stage.op for stage in fused], picks)
-    found = [Stage(_PARSE, parser(features), 0)] if features and parser else []
+    found = [Stage(_PARSE, parser(parsed), 0)] if features and parser else []
     for place in range(len(checked) + 1):
         found += decoding[place] + checked[place : place + 1]
     return found
@@ -110,7 +114,7 @@ def _decoding(
 
 def _takes_encoded_frames(name: str, ops: Sequence[Op]) -> bool:
     """Whether the first op on this column gives it one size, and moves no masks or boxes."""
-    op = next((op for op in ops if not isinstance(op, ColumnOp) or name in columns_of(op)), None)
+    op = next((op for op in ops if _may_use(op, name)), None)
     if not isinstance(op, GeometricOp) or op._on_mask or columns_of(op) != [name]:
         return False
     return (op.resize if isinstance(op, ResizeAndFlip) else op)._gives_one_size
@@ -131,8 +135,13 @@ def _picking_stages(stages: Sequence[Stage]) -> int:
 
 def _needs_values(op: Op, name: str) -> bool:
     """Whether the column must be decoded for this op."""
-    if isinstance(op, Clip | Windows):
-        return False
+    return not isinstance(op, Clip | Windows) and _may_use(op, name)
+
+
+def _may_use(op: Transform, name: str) -> bool:
+    """Whether the transform may read or replace this column."""
+    if isinstance(op, ManyColumnsOp):
+        return name in op._names or (isinstance(op, Stack) and name == op.into)
     return not isinstance(op, ColumnOp) or name in columns_of(op)
 
 
@@ -254,6 +263,27 @@ def _with_flips_fused(stages: list[Stage]) -> list[Stage]:
     return fused
 
 
+def _with_hashing_fused(
+    features: Mapping[str, FeatureSpec], stages: list[Stage]
+) -> tuple[Mapping[str, FeatureSpec], list[Stage]]:
+    """Move hashing into the specs of the strings that a Hash is the first stage to use."""
+    specs, kept = dict(features), list[Stage]()
+    for stage in stages:
+        if not isinstance(stage.op, Hash):
+            kept.append(stage)
+            continue
+        left = {}
+        for name, buckets in stage.op._buckets.items():
+            used = any(_may_use(earlier.op, name) for earlier in kept)
+            if not used and (spec := with_hashing(specs.get(name), buckets)):
+                specs[name] = spec
+            else:
+                left[name] = buckets
+        if left:
+            kept.append(stage._replace(op=Hash(list(left), buckets=left)))
+    return specs, kept
+
+
 def _transform_ops(
     transforms: Sequence[Transform], numbers: range, outputs: Outputs, prefix: str
 ) -> list[tuple[str, Op]]:
@@ -296,7 +326,7 @@ def _leading_geometry(name: str, transforms: Sequence[Transform]) -> list[Geomet
     for op in transforms:
         if isinstance(op, GeometricOp) and name in (op.name, *op._masks):
             leading.append(op)
-        elif not isinstance(op, ColumnOp) or op.name == name:
+        elif op.name == name if isinstance(op, ColumnOp) else _may_use(op, name):
             break
     return leading
 

@@ -4,8 +4,8 @@
 #include "records/crc32c.h"
 #include "records/varints.h"
 
-extern PyMethodDef record_methods[], row_methods[], memory_methods[], pixel_methods[],
-    jpeg_methods[];
+extern PyMethodDef record_methods[], row_methods[], string_methods[], memory_methods[],
+    pixel_methods[], jpeg_methods[];
 
 static PyObject *py_use_portable_code(PyObject *Py_UNUSED(module), PyObject *flag) {
     cpu_select(flag == Py_True);
@@ -22,8 +22,8 @@ PyMODINIT_FUNC PyInit__core(void) {
     crc32c_prepare();
     varints_prepare();
     PyObject *module = PyModule_Create(&definition);
-    PyMethodDef *tables[] = {record_methods, row_methods, memory_methods, pixel_methods,
-                             jpeg_methods};
+    PyMethodDef *tables[] = {record_methods, row_methods,   string_methods,
+                             memory_methods, pixel_methods, jpeg_methods};
     for (size_t i = 0; module && i < sizeof tables / sizeof *tables; i++)
         if (PyModule_AddFunctions(module, tables[i]) < 0) Py_CLEAR(module);
     return module;

@@ -201,29 +201,28 @@ static bool index_keys(Keys *keys, Request *requests, size_t count) {
     return true;
 }
 
-/* Most entries of a table hold one number, and every writer lays those out alike:
+/* Most entries of a table hold one value, and every writer lays those out alike:
  *
- *     0A size  0A key_size key  12 n+4  kind n+2  0A n  (n bytes of the number)
+ *     0A size  0A key_size key  12 n+4  kind n+2  0A n  (n bytes of the value)
  *
  * Writers also keep to one order of keys. So the parser remembers which request followed which,
  * and checks the next entry against that one's Pattern in a few comparisons. */
 typedef struct Pattern {
     struct Pattern *next;
-    const uint8_t *key; /* NULL unless this request alone wants its key, and one number of it */
+    const uint8_t *key; /* NULL unless this request alone wants its key, and one value of it */
     size_t key_size, stride, number;
     uint64_t head, head_mask; /* the entry's first eight bytes, less the size */
     uint64_t feature;         /* the six bytes after the key, for n = 0 */
     uint8_t *values;
-    bool is_float;
+    Kind kind;
 } Pattern;
 
-enum { KEY_IN_HEAD = 4, MAX_PATTERN_KEY = 111 }; /* so that the entry's size takes one byte */
+/* An entry's size must take one byte, and the longest key leaves room for eight bytes of value. */
+enum { KEY_IN_HEAD = 4, MAX_PATTERN_ENTRY = 127, MAX_PATTERN_KEY = 111 };
 
 static Pattern pattern_of(const Request *request) {
     size_t size = request->key_size, in_head = size < KEY_IN_HEAD ? size : KEY_IN_HEAD;
-    if (request->kind == BYTES_LIST || request->width != 1 || request->same_key ||
-        size > MAX_PATTERN_KEY)
-        return (Pattern){0};
+    if (request->width != 1 || request->same_key || size > MAX_PATTERN_KEY) return (Pattern){0};
     uint8_t head[8] = {0x0A, 0, 0x0A, (uint8_t)size}, mask[8] = {0xFF, 0, 0xFF, 0xFF};
     memcpy(head + 4, request->key, in_head);
     memset(mask + 4, 0xFF, in_head);
@@ -236,7 +235,7 @@ static Pattern pattern_of(const Request *request) {
         .head_mask = load64(mask),
         .feature = 0x000A02000412u + (tag_of(request->kind, DELIMITED) << 16),
         .values = request->values,
-        .is_float = request->kind == FLOAT_LIST,
+        .kind = request->kind,
     };
 }
 
@@ -250,11 +249,12 @@ KERNEL bool same_key_tail(const Pattern *pattern, const uint8_t *key) {
 
 /* Takes the entry if it matches, and returns its end, or else NULL. It loads whole words, and so
  * up to eight bytes past `end`. */
-KERNEL const uint8_t *take_scalar(const Pattern *pattern, const uint8_t *at, const uint8_t *end,
-                                  size_t row, int32_t *counts) {
+KERNEL const uint8_t *take_scalar(const Pattern *pattern, const uint8_t *data, const uint8_t *at,
+                                  const uint8_t *end, size_t row, int32_t *counts) {
     uint64_t head = load64(at);
     size_t size = head >> 8 & 0xFF, n = size - pattern->key_size - 8;
-    if ((head & pattern->head_mask) != pattern->head || n - 1 >= 8 || size + 2 > (size_t)(end - at))
+    if ((head & pattern->head_mask) != pattern->head || size > MAX_PATTERN_ENTRY || n > size ||
+        size + 2 > (size_t)(end - at))
         return NULL;
     const uint8_t *feature = at + 4 + pattern->key_size;
     if ((load64(feature) & 0xFFFFFFFFFFFFu) != pattern->feature + n * 0x010001000100u ||
@@ -262,7 +262,10 @@ KERNEL const uint8_t *take_scalar(const Pattern *pattern, const uint8_t *at, con
         return NULL;
     uint64_t number = load64(feature + 6);
     uint8_t *value = pattern->values + row * pattern->stride;
-    if (pattern->is_float) {
+    if (pattern->kind == BYTES_LIST) {
+        int64_t span[2] = {feature + 6 - data, at + 2 + size - data};
+        memcpy(value, span, sizeof span);
+    } else if (pattern->kind == FLOAT_LIST) {
         if (n != 4) return NULL;
         memcpy(value, &number, 4);
     } else {
@@ -335,7 +338,7 @@ KERNEL bool read_features(const Parser *parser, size_t row, int32_t *counts, Cur
         const uint8_t *at = features.at, *after;
         Pattern *last = previous;
         while (may_overread && last->next &&
-               (after = take_scalar(last->next, at, features.end, row, counts)))
+               (after = take_scalar(last->next, parser->data.at, at, features.end, row, counts)))
             at = after, last = last->next;
         features.at = at, previous = last;
         Cursor entry;
