@@ -155,8 +155,8 @@ def test_missing_shards_are_named(tmp_path):
 
 
 def test_another_file_format_is_named(tmp_path):
-    with pytest.raises(sl.Error, match="format 'array_record'"):
-        features_of(prepare(tmp_path, SPLITS, fileFormat="array_record"), split="train")
+    with pytest.raises(sl.Error, match="format 'riegeli'"):
+        features_of(prepare(tmp_path, SPLITS, fileFormat="riegeli"), split="train")
 
 
 @pytest.mark.parametrize(

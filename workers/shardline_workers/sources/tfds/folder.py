@@ -23,17 +23,18 @@ from shardline_workers.listing import (
 )
 from shardline_workers.storage import (
     describe_file,
+    file_types,
     is_folder,
     list_folder,
     map_concurrently,
     read_bytes,
-    starts_like_shard,
     storage_of,
 )
 
 INFO, FEATURES, _LABELS = "dataset_info.json", "features.json", ".labels.txt"
 _TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
-_FORMAT = "tfrecord"
+# In order of preference. Saved states rely on it, since a folder may hold copies in both.
+_FORMATS = "tfrecord", "array_record"
 _VERSION = re.compile(r"[0-9]+\.[0-9]+\.[0-9]+")
 _PROBED = 4  # how many of a folder's entries to check for subfolders
 _LISTED = 20  # splits or versions in a message
@@ -53,7 +54,7 @@ class _Split(msgspec.Struct, rename="camel"):
 class _Info(msgspec.Struct, rename="camel"):
     name: str
     splits: list[_Split]
-    file_format: str = _FORMAT
+    file_format: str = "tfrecord"
     alternative_file_formats: list[str] = []  # of copies that `tfds convert_format` has added
 
     @property
@@ -76,15 +77,15 @@ class Folder:
 
     def shards(self, split: str | None) -> dict[str, int | None]:
         """Map the path of each shard that the split lists to its number of records, if stated."""
-        if _FORMAT not in self.info.formats:
+        if not (readable := [name for name in _FORMATS if name in self.info.formats]):
             raise Refused(
                 printable(
                     f"{self.path} is in the format {self.info.file_format!r}, and only 'tfrecord' "
-                    "is read. Prepare it again with file_format='tfrecord', or add a copy with "
-                    "`tfds convert_format --out_file_format=tfrecord`."
+                    "and 'array_record' are read. Prepare it again with file_format='tfrecord', "
+                    "or add a copy with `tfds convert_format --out_file_format=tfrecord`."
                 )
             )
-        return self._shards_in(_FORMAT, split)
+        return self._shards_in(readable[0], split)
 
     def _shards_in(self, file_format: str, split: str | None) -> dict[str, int | None]:
         chosen = self._split(split)
@@ -255,7 +256,8 @@ def _versions(folder: str, depth: int) -> list[str]:
         elif os.path.basename(path) != "lost+found":
             found += [version for version in _versions(path, 1) if version != path]
     # If there are shards beside the TFDS folder, using that folder alone would skip them.
-    beside = (starts_like_shard(describe_file(path)[3]) for path in others)
+    formats = (file_types.format_of(describe_file(path)[3]) for path in others)
+    beside = (name in ("TFRecord", "ArrayRecord") for name in formats)
     return found if found and not any(beside) else []
 
 

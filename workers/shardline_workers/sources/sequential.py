@@ -1,0 +1,56 @@
+"""Reads shards from start to end in the calling process, for `sl.read`, `head()` and commands."""
+
+from collections.abc import Iterator
+from operator import itemgetter
+
+from shardline_loader.data import Spans
+from shardline_loader.native import _core
+from shardline_loader.shards import Shard
+
+from ..chunk import RECORD, Chunk
+from ..storage import Files, as_patterns
+from .counted import chunks
+from .record_files import RecordFiles
+
+
+def payloads_in(chunk: Chunk) -> list[bytes]:
+    """The records of an unparsed chunk, as bytes."""
+    spans = chunk.columns[RECORD]
+    assert isinstance(spans, Spans)
+    return _core.slice_bytes(spans.data, spans.starts, spans.stops)
+
+
+def payloads(shard: Shard) -> Iterator[bytes]:
+    """Yield the payloads of a shard's subset, and raise at the first damaged record."""
+    return map(itemgetter(1), numbered_payloads(shard))
+
+
+def numbered_payloads(shard: Shard) -> Iterator[tuple[int, bytes]]:
+    """Like `payloads`, with each record's number in the file."""
+    for chunk in chunks(RecordFiles(()), shard):
+        good, fault = chunk.in_subset().until_fault()
+        numbers = shard.first_record + good.records.numbers[good.origins]
+        yield from zip(numbers.tolist(), payloads_in(good), strict=True)
+        if fault:
+            raise fault
+
+
+def read(path: Files, *, partial: bool = False) -> Iterator[bytes]:
+    """Yield the payload of each record in TFRecord or ArrayRecord files, as bytes, in file order.
+
+    The files are read in this process. At a damaged record this raises `sl.CorruptRecord`, after
+    yielding the records before it.
+
+    Args:
+        path: A path, pattern, folder or URL, or a list of them, as `files` in `Dataset`.
+        partial: Whether to accept a set of shards in which some are missing or empty.
+
+    Example:
+        >>> with sl.Writer("raw") as writer:
+        ...     writer.write(b"one")
+        ...     writer.write(b"two")
+        >>> list(sl.read("raw-*"))
+        [b'one', b'two']
+    """
+    for shard in RecordFiles(as_patterns(path), partial=partial).manifest().shards:
+        yield from payloads(shard)
