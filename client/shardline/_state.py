@@ -190,7 +190,10 @@ def require_match(saved: State, own: State) -> None:
         raise _other_loader("the number of datasets", len(saved.parts), len(own.parts), note)
     for theirs, ours in zip(saved.parts, own.parts, strict=False):
         if theirs.files != ours.files:
-            raise _other_loader("the data", theirs.files, ours.files, _why_other_data(saved))
+            why = _why_other_data(saved)
+            if theirs.files.bytes == ours.files.bytes and theirs.access == "streams":
+                why += " For Parquet files, the choice of columns counts."
+            raise _other_loader("the data", theirs.files, ours.files, why)
         _same("the use of subsets, Pack and Windows", theirs.rows or "none", ours.rows or "none")
     _same("the use of Filter or FlatMap", saved.owner is not None, own.owner is not None)
     if saved.owner and own.owner and saved.owner != own.owner:

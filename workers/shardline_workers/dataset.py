@@ -18,12 +18,13 @@ from shardline_loader.shards import Choice, RandomPart, describe
 from .browsing import Browser
 from .dataset_arguments import (
     Transforms,
+    checked_columns,
     checked_fields,
     checked_pipeline,
     checked_sizes,
     checked_specs,
 )
-from .features import Features, FeatureSpec, Image, Parse, Raw
+from .features import Features, FeatureSpec, Image, Parse, ParseKeyed, Raw
 from .functions import Declaration
 from .pipeline import Parser
 from .sources import (
@@ -32,8 +33,10 @@ from .sources import (
     Fields,
     FixedRecords,
     ImageFiles,
+    Parquet,
+    RecordFiles,
     Source,
-    TFRecords,
+    Tars,
     list_images,
 )
 from .statistics import Statistics
@@ -94,7 +97,7 @@ class Dataset:
     def _of(
         cls,
         source: Source,
-        features: Mapping[str, FeatureSpec],
+        features: Mapping[str, FeatureSpec] | None,
         transform: Transforms = (),
         outputs: Mapping[str, Declaration] | None = None,
         parser: Parser | None = None,
@@ -124,7 +127,7 @@ class Dataset:
             >>> sl.Dataset.from_records("raw-*").head()
             [{'record': b'any bytes'}]
         """
-        return cls._of(TFRecords(as_patterns(files), partial=partial), {}, transform, outputs)
+        return cls._of(RecordFiles(as_patterns(files), partial=partial), {}, transform, outputs)
 
     @classmethod
     def from_fixed(
@@ -165,6 +168,79 @@ class Dataset:
         )
         specs = checked_fields(features, source.record_bytes)
         return cls._of(source, specs, transform, outputs, Fields)
+
+    @classmethod
+    def from_parquet(
+        cls,
+        files: Files,
+        columns: Iterable[str] | Mapping[str, FeatureSpec] | None = None,
+        *,
+        transform: Transforms = (),
+        outputs: Mapping[str, Declaration] | None = None,
+        partial: bool = False,
+    ) -> Self:
+        """Read Parquet files, with a record for each row. It needs the `parquet` extra.
+
+        A list is a `Ragged`, a struct's fields are the columns "a/b", and Hugging Face's images are
+        decoded. Partition folders, such as `year=2024/`, are columns too. A row with a null is a
+        bad record, unless that column's spec has a default.
+
+        Args:
+            files, transform, outputs, partial: As in `Dataset`.
+            columns: The names of the columns to read, or a dict of names to specs, as `features`
+                in `Dataset`. No other column is read. The default is all of them.
+
+        Example:
+            >>> import pyarrow, pyarrow.parquet
+            >>> table = pyarrow.table({"tokens": [[5, 6], [7]], "score": [0.5, None]})
+            >>> pyarrow.parquet.write_table(table, "train.parquet")
+            >>> dataset = sl.Dataset.from_parquet("train.parquet", ["tokens"])
+            >>> [row["tokens"].tolist() for row in dataset]
+            [[5, 6], [7]]
+            >>> columns = {"score": sl.Fixed("float32", default=-1)}
+            >>> [float(row["score"]) for row in sl.Dataset.from_parquet("train.parquet", columns)]
+            [0.5, -1.0]
+        """
+        keys, features = checked_columns(columns)
+        source = Parquet(as_patterns(files), keys, partial=partial)
+        return cls._of(source, features, transform, outputs, ParseKeyed)
+
+    @classmethod
+    def from_tar(
+        cls,
+        files: Files,
+        features: Mapping[str, FeatureSpec] | None = None,
+        *,
+        transform: Transforms = (),
+        outputs: Mapping[str, Declaration] | None = None,
+        partial: bool = False,
+    ) -> Self:
+        """Read WebDataset shards: tar files in which `0001.jpg` and `0001.cls` are one record.
+
+        Columns are named by extension, and "__key__" has the rest of the name. A sample that lacks
+        a member is a bad record, unless that column's spec has a default.
+
+        Args:
+            files, transform, outputs, partial: As in `Dataset`.
+            features: A dict of column names to specs, whose `key=` is an extension. By default,
+                `cls` is an int64, `txt` is text, images are decoded, and the rest is bytes.
+
+        Example:
+            >>> import pathlib, tarfile
+            >>> with tarfile.open("train-0.tar", "w") as shard:
+            ...     for name, text in [("a.cls", "3"), ("a.txt", "a cat")]:
+            ...         _ = pathlib.Path(name).write_text(text)
+            ...         shard.add(name)
+            >>> (row,) = sl.Dataset.from_tar("train-*.tar")
+            >>> row["__key__"], int(row["cls"]), row["txt"]
+            ('a', 3, 'a cat')
+        """
+        if features is not None and not (
+            features := checked_specs("features", features, FeatureSpec)
+        ):
+            raise ValueError("features is empty. Name at least one, or leave it out to infer them.")
+        source = Tars(as_patterns(files), partial=partial)
+        return cls._of(source, features, transform, outputs, ParseKeyed)
 
     @classmethod
     def from_images(

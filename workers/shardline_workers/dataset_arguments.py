@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
-from itertools import combinations, pairwise
+from itertools import combinations, pairwise, starmap
 from numbers import Real
 from typing import Any, TypeAlias
 
 from .chunk import Op
-from .features import FeatureSpec, Raw
+from .features import FeatureSpec, Raw, key_of
 from .functions import AfterShuffle, Batched, Declaration, Map, RowFunction, as_output
 from .ops import Clip, RandomClip, check_alignment
 from .pipeline import Parser, Pipeline
@@ -31,6 +31,20 @@ def checked_specs(argument: str, specs: Any, kinds: Any) -> dict[str, Any]:
                 "sl.Fixed('int64') or sl.VarLen('float32')."
             )
     return dict(specs)
+
+
+def checked_columns(columns: Any) -> tuple[tuple[str, ...] | None, dict[str, FeatureSpec] | None]:
+    """Check the `columns` of `from_parquet`. Returns the keys to read, and any specs for them."""
+    if columns is None:
+        return None, None
+    specs = checked_specs("columns", columns, FeatureSpec) if isinstance(columns, Mapping) else None
+    listed = isinstance(columns, Iterable) and not isinstance(columns, str)
+    keys = list(starmap(key_of, specs.items()) if specs else columns) if listed else [columns]
+    if not all(isinstance(key, str) for key in keys):
+        raise TypeError(f"columns takes names, or a dict of names to specs, not {columns!r:.80}")
+    if not keys:
+        raise ValueError("columns is empty. Name at least one, or leave it out to read them all.")
+    return tuple(dict.fromkeys(sorted(keys) if isinstance(columns, Set) else keys)), specs
 
 
 def checked_fields(features: Any, record_bytes: int) -> dict[str, Raw]:

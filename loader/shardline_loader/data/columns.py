@@ -4,6 +4,7 @@ Users see only NumPy arrays and Ragged. The other types are internal: they put o
 padding, conversion or copying until it is needed.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Self, TypeAlias
@@ -148,8 +149,19 @@ class Picked:
         return len(self.index)
 
 
+class Unparsed(ABC):
+    """Records as their source holds them, if not as Spans. The first stage parses them."""
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def __getitem__(self, rows: Ints) -> Self:
+        """These records."""
+
+
 Column: TypeAlias = (
-    Array | Ragged | Padded | PaddedArrays | Marked | Scaled | Spans | Picked | Numbered
+    Array | Ragged | Padded | PaddedArrays | Marked | Scaled | Spans | Picked | Numbered | Unparsed
 )
 
 
@@ -172,6 +184,8 @@ def nbytes(column: Column) -> int:
             return nbytes(rows)
         case Spans(starts=starts):
             return starts.nbytes
+        case Unparsed():  # in a chunk that had no rows to parse
+            return 0
     assert isinstance(column, np.ndarray)
     return column.nbytes
 

@@ -1,10 +1,12 @@
 """Unparsed records of formats other than Example, such as Parquet rows and tar samples."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Mapping
-from typing import NamedTuple, Self
+from itertools import pairwise
+from typing import Any, NamedTuple
 
-from shardline_loader.data import Array, Ints, Spans
+from shardline_loader.data import Array, Ints, Spans, Unparsed
+from shardline_loader.native import _core
 
 
 class Level(NamedTuple):
@@ -22,16 +24,27 @@ class Stored(NamedTuple):
     levels: tuple[Level, ...] = ()  # outermost first
     problems: Mapping[int, str] = {}  # by row, for bad records: it continues "feature 'key' ..."
 
+    def tolist(self) -> list[Any]:
+        """Each record's value, or nested lists of values, with None for a null."""
+        if isinstance(values := self.values, Spans):
+            items = _with_nulls(
+                _core.slice_bytes(values.data, values.starts, values.stops), self.nulls
+            )
+        else:
+            items = _with_nulls(values.tolist(), self.nulls)
+        for offsets, nulls in reversed(self.levels):
+            items = _with_nulls([items[a:b] for a, b in pairwise(offsets.tolist())], nulls)
+        return items
 
-class KeyedRecords(ABC):
+
+def _with_nulls(items: list[Any], nulls: Array | None) -> list[Any]:
+    for place in () if nulls is None else nulls.nonzero()[0].tolist():
+        items[place] = None
+    return items
+
+
+class KeyedRecords(Unparsed):
     """A chunk's column of unparsed records, whose values are found by key."""
-
-    @abstractmethod
-    def __len__(self) -> int: ...
-
-    @abstractmethod
-    def __getitem__(self, rows: Ints) -> Self:
-        """These records."""
 
     @abstractmethod
     def keys(self) -> Mapping[str, Array | None]:

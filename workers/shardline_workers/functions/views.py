@@ -14,7 +14,6 @@ from shardline_loader.data import (
     Numbered,
     Padded,
     PaddedArrays,
-    Picked,
     Ragged,
     Scaled,
     Spans,
@@ -43,7 +42,7 @@ def as_plain(column: Column) -> Array | Ragged:
             return objects(_core.slice_bytes(column.data, column.starts, column.stops))
         case Padded():
             return column.rows if column.length is None else column.to_array()
-    assert not isinstance(column, Picked)
+    assert isinstance(column, np.ndarray | Ragged)
     return column
 
 

@@ -1,6 +1,7 @@
 """Infers a dataset's feature specs from stored metadata, or from a sample of its records.
 
 - `sampling.py` reads the sample, and `key_stats.py` counts what it has under each key.
+- `keyed_samples.py` samples the formats that have a schema, for their images and sound.
 - `infer_features.py` picks the specs, with `encoded_values.py` for images and tensors.
 - `audio_formats.py` takes an Audio spec's sample rate and channels from the sample.
 - `saved_features.py` is the file of specs that `sl.save` stores, in the form of `spec_json.py`.

@@ -11,8 +11,10 @@ from dataclasses import replace
 from shardline_loader.errors import Refused, SchemaError
 from shardline_loader.shards import Manifest
 
-from ..features import Audio, BadAudio, FeatureSpec, Steps, innermost, open_audio
+from ..features import Audio, BadAudio, FeatureSpec, Steps, innermost, key_of, open_audio
 from ..parsing import BYTES, protos
+from ..sources import Examples, Source
+from .keyed_samples import sampled_bytes
 from .sampling import sample
 
 
@@ -21,14 +23,18 @@ def lacks_audio_format(spec: FeatureSpec) -> bool:
 
 
 def with_audio_formats(
-    features: Mapping[str, FeatureSpec], manifest: Manifest
+    features: Mapping[str, FeatureSpec], source: Source, manifest: Manifest
 ) -> dict[str, FeatureSpec]:
     """The features with their Audio specs completed, as far as the sample has sound files."""
     lacking = {name: spec for name, spec in features.items() if lacks_audio_format(spec)}
-    payloads = sample(manifest).payloads if lacking else []
-    return dict(features) | {
-        name: _completed(spec, _values(payloads, spec._key(name))) for name, spec in lacking.items()
-    }
+    if isinstance(source, Examples):
+        payloads = sample(manifest).payloads if lacking else []
+        files = {name: _values(payloads, spec._key(name)) for name, spec in lacking.items()}
+    else:
+        keys = {name: key_of(name, spec) for name, spec in lacking.items()}
+        sampled = sampled_bytes(source, manifest, set(keys.values()))
+        files = {name: iter(sampled[key]) for name, key in keys.items()}
+    return dict(features) | {name: _completed(spec, files[name]) for name, spec in lacking.items()}
 
 
 def check_mixed_rates(datasets: Iterable[Mapping[str, FeatureSpec]]) -> None:

@@ -1,7 +1,6 @@
 """Picks feature specs for a dataset that was given none, from stored metadata or a sample."""
 
 from dataclasses import dataclass, field, replace
-from typing import Literal, TypeAlias
 
 import numpy as np
 
@@ -22,14 +21,13 @@ from ..features import (
     innermost,
 )
 from ..parsing import BYTES, KIND_DTYPES
-from ..sources import FEATURES, Examples, Source, schema
+from ..sources import FEATURES, Examples, Schema, Source, schema
 from ..storage import is_image
 from . import encoded_values, saved_features
 from .audio_formats import with_audio_formats
 from .key_stats import KeyStats, SampleStats, collect_stats
+from .keyed_samples import sampled_bytes
 from .sampling import sample
-
-Holds: TypeAlias = Literal["Example", "SequenceExample", "other"]
 
 _EXAMINED_VALUES = 4096  # how many values to examine, over all keys of images and tensors
 _MIN_EXAMINED_VALUES = 4  # for each key
@@ -41,7 +39,7 @@ class Inference:
 
     inferred_from: str  # the words that follow "inferred from"
     sampled: bool = True  # False if the features come from metadata
-    holds: Holds = "Example"
+    holds: str = "Example"  # or "SequenceExample", "other", or what a source's schema says
     features: dict[str, FeatureSpec] = field(default_factory=dict)
     hints: list[str] = field(default_factory=list)  # only sl.inspect shows these
     warnings: list[str] = field(default_factory=list)  # loading logs these too
@@ -52,6 +50,8 @@ class Inference:
 
 def infer(source: Source, manifest: Manifest) -> Inference:
     """Infer the specs. Conflicts and undecodable images are recorded in the result, not raised."""
+    if own := source.schema(manifest):
+        return _from_schema(own, source, manifest)
     if saved := saved_features.load(manifest.shards):
         return _from_saved(saved)
     prepared = source.tfds(manifest) if isinstance(source, Examples) else None
@@ -72,16 +72,19 @@ def infer_to_load(source: Source, manifest: Manifest) -> Inference:
             "Dataset.from_records gives them unparsed."
         )
     rest = ", ".join(f"{name!r}: sl.{spec!r}" for name, spec in found.features.items())
+    given = f"{source.features_argument}={{{rest}}}"
     if found.conflicts:
-        remedy = f"Leave it out with features={{{rest}}}, or use" if rest else "Use"
-        raise SchemaError(f"{path}: {' '.join(found.conflicts)} {remedy} Dataset.from_records.")
+        remedies = [f"leave it out with {given}"] * bool(rest)
+        remedies += ["use Dataset.from_records"] * isinstance(source, Examples)
+        remedy = ", or ".join(remedies) or "write the files again"
+        raise SchemaError(f"{path}: {' '.join(found.conflicts)} {remedy[0].upper()}{remedy[1:]}.")
     if found.undecodable:
         raise MissingExtra(
             f"{path}: feature {found.undecodable[0]!r} holds images, and {_missing_extra_error()}\n"
-            f"Or read them as bytes, with features={{{rest}}}.",
+            f"Or read them as bytes, with {given}.",
             "image",
         )
-    return replace(found, features=with_audio_formats(found.features, manifest))
+    return replace(found, features=with_audio_formats(found.features, source, manifest))
 
 
 def _missing_extra_error() -> Error | None:
@@ -102,6 +105,25 @@ def _decodes_images(key: str, found: Inference) -> bool:
     return not error
 
 
+def _from_schema(own: Schema, source: Source, manifest: Manifest) -> Inference:
+    """Use the source's specs. Where it expects images, a sample shows what kind they are."""
+    found = Inference(own.inferred_from, holds=own.holds, features=dict(own.features))
+    found.hints, found.conflicts = list(own.hints), list(own.conflicts)
+    images = [key for key, spec in own.features.items() if isinstance(innermost(spec), Image)]
+    for key, values in sampled_bytes(source, manifest, images).items():
+        spec: FeatureSpec = Fixed("bytes")
+        if _decodes_images(key, found):
+            sound = list(filter(is_image, values))
+            sampled = encoded_values.image_spec(key, sound, found.hints) if sound else None
+            spec = replace(sampled or Image(), shape=None)
+        found.features[key] = _with_innermost(own.features[key], spec)
+    return found
+
+
+def _with_innermost(spec: FeatureSpec, inner: FeatureSpec) -> FeatureSpec:
+    return Steps(_with_innermost(spec.spec, inner)) if isinstance(spec, Steps) else inner
+
+
 def _from_saved(features: dict[str, FeatureSpec]) -> Inference:
     hints = [
         f"with features=, {name!r} is padded only by outputs={{{name!r}: sl.{spec.padding!r}}}."
@@ -116,7 +138,7 @@ def _from_declared(declared: dict[str, FeatureSpec | None], manifest: Manifest) 
     found = Inference(FEATURES, sampled=False)
     for key, spec in declared.items():
         if spec and isinstance(innermost(spec), Image) and not _decodes_images(key, found):
-            found.features[key] = _as_bytes(spec)
+            found.features[key] = _with_innermost(spec, Fixed("bytes"))
         elif spec:
             found.features[key] = spec
     undecoded = [key for key, spec in declared.items() if spec is None]
@@ -134,10 +156,6 @@ def _from_declared(declared: dict[str, FeatureSpec | None], manifest: Manifest) 
         else:
             found.warnings.append(f"feature {key!r} is left out, since no sampled record has it.")
     return found
-
-
-def _as_bytes(spec: FeatureSpec) -> FeatureSpec:
-    return Steps(_as_bytes(spec.spec)) if isinstance(spec, Steps) else Fixed("bytes")
 
 
 def _sample_stats(manifest: Manifest) -> SampleStats:

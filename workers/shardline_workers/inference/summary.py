@@ -10,9 +10,9 @@ from shardline_loader.shards import Compression, Cut, Manifest, Shard, kept_in, 
 from shardline_loader.tasks import Settings
 
 from ..features import Features, FeatureSpec
-from ..sources import Examples, chunks, narrowed_here
+from ..sources import Examples, ShardFiles, chunks, narrowed_here, source_of
 from ..storage import Files, as_patterns
-from .infer_features import Holds, infer
+from .infer_features import infer
 
 _LISTED = 8
 
@@ -24,7 +24,7 @@ class ShardSummary:
     Attributes:
         path: The absolute path or the URL.
         bytes: The size of the file.
-        compression: "none", "gzip" or "zlib".
+        compression: "none", or that of the whole file, such as "gzip".
         records: The number of its records that the split has, or None with `count=False`.
     """
 
@@ -42,7 +42,8 @@ class Summary:
         shards: Each shard's `path`, `bytes`, `compression` and `records`.
         records: The total number of records, or None with `count=False`.
         bytes: The total size of the files.
-        holds: What the records are: "Example", "SequenceExample" or "other".
+        holds: What the records are: "Example", "SequenceExample", "Parquet row",
+            "WebDataset sample" or "other".
         features: The inferred specs, which can be passed to `Dataset` as `features`.
         label_names: The class names for each label's key, from TFDS metadata.
         splits: For a TFDS folder, each split's number of records, or None if it is not stated.
@@ -50,13 +51,12 @@ class Summary:
         notes: Warnings and hints, such as about skipped files or keys that were left out.
     """
 
-    _files: tuple[str, ...]
+    _source: ShardFiles
     _split: str | None
-    _partial: bool
     shards: list[ShardSummary]
     records: int | None
     bytes: int
-    holds: Holds
+    holds: str
     features: dict[str, FeatureSpec]
     label_names: dict[str, list[str]]
     splits: dict[str, int | None]
@@ -83,18 +83,20 @@ class Summary:
 
         If no split was named and there are several, the code reads "train", or else the first.
         """
-        arguments = [repr(self._files[0] if len(self._files) == 1 else list(self._files))]
+        source, files = self._source, self._source.patterns
+        arguments = [repr(files[0] if len(files) == 1 else list(files))]
         held = [name for name, records in self.splits.items() if records != 0]
         split = self._split or ("train" if "train" in held else next(iter(held), None))
         if self.features and split:
             arguments.append(f"split={split!r}")
         elif split:  # which from_records does not take
             arguments = [repr([shard.path for shard in self.shards])]
-        if self._partial:
+        if source.partial:
             arguments.append("partial=True")
         if self.features:
-            arguments.append(f"features={self.features!r}")
-        maker = "sl.Dataset" if self.features else "sl.Dataset.from_records"
+            arguments.append(f"{source.features_argument}={self.features!r}")
+        unparsed = isinstance(source, Examples) and not self.features
+        maker = "sl.Dataset.from_records" if unparsed else f"sl.{source.constructor}"
         return (
             f"import shardline as sl\n\ndataset = {maker}({', '.join(arguments)})\n"
             "with sl.Loader(dataset, batch_size=32) as loader:\n"
@@ -133,7 +135,9 @@ def inspect(
     progress: Callable[[int], None] | None = None,
     partial: bool = False,
 ) -> Summary:
-    """Summarise TFRecord files: their shards, record counts and inferred feature specs.
+    """Summarise a dataset's files: their shards, record counts and inferred feature specs.
+
+    The files may be TFRecord, ArrayRecord, Parquet or WebDataset tar, which their contents show.
 
     Print the result for a report. Its attributes are `shards`, `records`, `bytes`, `holds`,
     `features`, `label_names`, `splits`, `inferred_from` and `notes`. Its `snippet()` returns code
@@ -155,20 +159,19 @@ def inspect(
         >>> len(summary.shards), summary.records, summary.holds, list(summary.features)
         (2, 10, 'Example', ['id'])
     """
-    source = Examples(as_patterns(path), split, partial=partial)
+    source = source_of(as_patterns(path), split, partial)
     manifest, diagnostics = source.manifest_and_notes(all_splits=True)
-    prepared = source.named_tfds()
-    if source.tfds(manifest):  # the rest comes from metadata, so check that a shard is readable
-        next(chunks(source, manifest.shards[0]))
+    prepared = source.named_tfds() if isinstance(source, Examples) else None
+    if isinstance(source, Examples) and source.tfds(manifest):
+        next(chunks(source, manifest.shards[0]))  # the rest comes from metadata, so check a shard
     found = infer(source, manifest)
     shards = _summaries(source, manifest, count, progress or (lambda _: None))
     notes = [diagnostic.problem for diagnostic in diagnostics]
     if manifest.terms and not found.features:
         notes.append("from_records takes no split=, so the code reads these shards whole.")
     return Summary(
-        _files=source.patterns,
+        _source=source,
         _split=split,
-        _partial=partial,
         shards=shards,
         records=sum(shard.records or 0 for shard in shards) if count else None,
         bytes=sum(shard.bytes for shard in shards),
@@ -182,14 +185,16 @@ def inspect(
 
 
 def _summaries(
-    source: Examples, manifest: Manifest, count: bool, report: Callable[[int], None]
+    source: ShardFiles, manifest: Manifest, count: bool, report: Callable[[int], None]
 ) -> list[ShardSummary]:
-    """Each shard that the split uses, once, with the number of records that it supplies."""
+    """Each file that the split uses, once, with the number of records that it supplies."""
     counts: dict[str, int] = {}
     done = 0
 
     def records_in(shard: Shard) -> int:
         nonlocal done
+        if shard.part:
+            return shard.records or 0
         if shard.path not in counts:
             if (records := shard.records) is None:
                 ranges, _ = source.ranges(shard, Cut(), Settings(), lambda n: report(done + n))
@@ -208,5 +213,5 @@ def _summaries(
         kept[shard.path] += kept_in(shard, records_in(shard))
     return [
         ShardSummary(path, shard.size, shard.compression, kept[path] if count else None)
-        for path, shard in {shard.path: shard for shard in manifest.shards}.items()
+        for path, shard in {shard.path: shard.file for shard in manifest.shards}.items()
     ]

@@ -128,8 +128,9 @@ def _is_event_log(name: str) -> bool:
 
 
 def _may_be_other(name: str) -> bool:
-    """Whether the name is one that tools give to TFRecord files of statistics or logs."""
-    return name.lower().endswith(".pb") or _is_event_log(name)
+    """Whether tools give this name to statistics, logs or schemas that are in a shard's format."""
+    summary = name in ("_metadata", "_common_metadata")  # of Parquet files
+    return summary or name.lower().endswith(".pb") or _is_event_log(name)
 
 
 def _ambiguous(path: str) -> Diagnostic:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import islice
+from itertools import compress
 from typing import TypeAlias
 
 from shardline_loader.credentials import is_signed
@@ -30,6 +30,7 @@ from ..storage import (
 from . import copies, matching, shard_names
 from .diagnostics import Diagnostic, join_first, raise_errors
 from .non_shards import KnownShards, only_shards
+from .peeking import DEEPEST, some_files
 from .shard_names import is_companion, is_metadata, mark_of
 from .shard_sets import FolderMatch, check_sets
 
@@ -41,7 +42,6 @@ _SPLIT = re.compile(
     r"|holdout)(?![a-z])",
     re.IGNORECASE,
 )
-_PROBED_FILES, _PROBED_DEPTH = 3, 3
 _INDEXES = "_shardline"  # the folder of stored indexes, which never holds shards
 
 
@@ -62,15 +62,20 @@ def expand(names: Iterable[str], classify: Classifier = file_types.any_content) 
 
 
 def find(
-    names: Iterable[str], classify: Classifier, only: re.Pattern[str] | None = None
+    names: Iterable[str],
+    classify: Classifier,
+    only: re.Pattern[str] | None = None,
+    partitioned: bool = False,
 ) -> SearchResult:
     """Find the shards for each of the `names`, which are paths, folders, patterns or URLs.
 
     The result has absolute paths, in the order of the names, with each name's matches sorted. A
     file that matches twice keeps its first position. Every name must match something. If `only` is
-    given, a folder contributes only the files whose names contain that regular expression.
+    given, a folder contributes only the files whose names contain that regular expression. If
+    `partitioned`, folders' names are part of the data, so no folder is taken for another's copy.
     """
-    names = [os.path.expanduser(name) for name in names]
+    search = partial(_Search, classify, only, partitioned)
+    names = [own for name in names for own in _without_braces(search, os.path.expanduser(name))]
     if not names:
         raise NoFiles("the list of files is empty. Give at least one path, folder or pattern.")
     name, times = Counter(_absolute(name).rstrip("/") for name in names).most_common(1)[0]
@@ -79,13 +84,22 @@ def find(
             f"the list of files has '{printable(name)}' {times:,} times, but each file is read "
             "once. Remove the repeats. To draw from some files more often, use sl.Mix."
         )
-    searches = map_concurrently(partial(_Search, classify, only), names, any(map(is_url, names)))
+    searches = map_concurrently(search, names, any(map(is_url, names)))
     _merge_links(searches)
     paths = list(dict.fromkeys(path for search in searches for path in search.paths))
     diagnostics = [diagnostic for search in searches for diagnostic in sorted(search.diagnostics)]
     diagnostics += check_sets([match for search in searches for match in search.matches], paths)
     explicit = {search.paths[0] for search in searches if not search.matches}
     return SearchResult(paths, explicit, list(dict.fromkeys(diagnostics)))
+
+
+def _without_braces(search: Callable[[str], object], name: str) -> list[str]:
+    """The names that this one's braces stand for, unless it matches files as it is."""
+    if (names := matching.expand_braces(name)) != [name]:
+        with suppress(NoFiles, Forbidden):
+            search(name)
+            return [name]
+    return names
 
 
 def _absolute(path: str) -> str:
@@ -95,7 +109,9 @@ def _absolute(path: str) -> str:
 class _Search:
     """Finds the shards for one name. The path of an existing file is accepted without checks."""
 
-    def __init__(self, classify: Classifier, only: re.Pattern[str] | None, name: str) -> None:
+    def __init__(
+        self, classify: Classifier, only: re.Pattern[str] | None, partitioned: bool, name: str
+    ) -> None:
         self._classify = classify
         self.diagnostics: list[Diagnostic] = []
         self.matches: list[FolderMatch] = []
@@ -115,8 +131,9 @@ class _Search:
             raise_errors(self.diagnostics, partial=False)
             said = [_hint(name), *map(str, self.diagnostics)]
             raise NoFiles(f"no shard matches '{printable(name)}': {' '.join(said)}")
-        self.matches, diagnostics = copies.without_copied_folders(self.matches)
-        self.diagnostics += diagnostics
+        if not (partitioned and all("=" in os.path.basename(m.folder) for m in self.matches)):
+            self.matches, diagnostics = copies.without_copied_folders(self.matches)
+            self.diagnostics += diagnostics
         self.paths = sorted(_paths(self.matches))
 
     def _in_folders(self, folders: list[str]) -> list[FolderMatch]:
@@ -129,7 +146,8 @@ class _Search:
         names = {match.folder: match.names for match in found}
         for folder in folders:
             inner = matching.folders_in(folder, entries[folder], "*", self.diagnostics)
-            _refuse_mixed_folder(folder, names.get(_absolute(folder), []), _holding_shards(inner))
+            held = self._holding_shards(inner)
+            _refuse_mixed_folder(folder, names.get(_absolute(folder), []), held)
         return found
 
     def _in_pattern(self, pattern: str) -> list[FolderMatch]:
@@ -153,7 +171,7 @@ class _Search:
         ]
         if not found:
             return self._in_folders(folders)
-        if "**" not in pattern and (held := _holding_shards(folders)):
+        if "**" not in pattern and (held := self._holding_shards(folders)):
             raise Refused(
                 printable(
                     f"'{pattern}' matches shards, and also folders of shards: {join_first(held)}. "
@@ -194,6 +212,16 @@ class _Search:
             self.diagnostics += diagnostics
             found += [match._replace(names=names)] if names else []
         return found
+
+    def _holding_shards(self, folders: list[str]) -> list[str]:
+        """The names of the folders that hold shards."""
+
+        def holds_shards(folder: str) -> bool:
+            return any(_is_shard(self._classify, *file) for file in some_files(folder))
+
+        folders = [path for path in folders if os.path.basename(path) != _INDEXES]
+        held = map_concurrently(holds_shards, folders, any(map(is_url, folders)))
+        return [os.path.basename(path) + "/" for path in compress(folders, held)]
 
     def _probe(self, paths: list[str]) -> dict[str, Content]:
         contents = map_concurrently(
@@ -266,39 +294,11 @@ def _refuse_mixed_folder(folder: str, names: list[str], inner: list[str]) -> Non
     )
 
 
-def _holding_shards(folders: list[str]) -> list[str]:
-    """The names of the folders that hold shards."""
-    folders = [path for path in folders if os.path.basename(path) != _INDEXES]
-    held = map_concurrently(partial(_any_file, _is_shard), folders, any(map(is_url, folders)))
-    return [os.path.basename(path) + "/" for path, has in zip(folders, held, strict=True) if has]
-
-
-def _is_shard(path: str, head: bytes) -> bool:
+def _is_shard(classify: Classifier, path: str, file_info: FileInfo) -> bool:
     name = os.path.basename(path)
     named = shard_names.has_tfrecord_extension(name) or shard_names.parse_shard_name(name)
-    return file_types.starts_like_shard(head) or bool(
-        named and file_types.download_placeholder(head)
-    )
-
-
-def _any_file(test: Callable[[str, bytes], bool], folder: str, depth: int = _PROBED_DEPTH) -> bool:
-    """Whether `test(path, head)` is true for one of the first few files in or below the folder."""
-
-    def passes(path: str) -> bool:
-        try:
-            return test(path, storage_of(path).file_info(path).head)
-        except Error:
-            return False
-
-    try:
-        entries = matching.entries_of(folder)
-    except Error:  # such as lost+found
-        return False
-    names = matching.files_in(folder, entries, matching.matcher(entries, "*")).names
-    paths = (os.path.join(folder, n) for n in names if not (is_metadata(n) or is_companion(n)))
-    folders = matching.folders_in(folder, entries, "*", [])[:_PROBED_FILES] if depth > 1 else []
-    deeper = (_any_file(test, inner, depth - 1) for inner in folders)
-    return any(map(passes, islice(paths, _PROBED_FILES))) or any(deeper)
+    placeholder = named and file_types.download_placeholder(file_info.head)
+    return classify(file_info) == "shard" or bool(placeholder)
 
 
 def _hint(name: str) -> str:
@@ -311,6 +311,9 @@ def _hint(name: str) -> str:
     listed = join_first(sorted(matching.entries_of(folder))) or "nothing"
     meant = "" if name == _absolute(name) else f"it stands for '{_absolute(name)}', and "
     remedy = "Check the path and the pattern."
-    if folder == _absolute(name) and _any_file(lambda _, head: file_types.is_image(head), folder):
-        remedy = file_types.FROM_IMAGES
+    for _, file_info in some_files(folder, DEEPEST) if folder == _absolute(name) else ():
+        head = file_info.head
+        if file_types.is_image(head) or file_types.format_of(head) in ("Parquet", "tar"):
+            remedy = (file_types.other_format(head) or ("", remedy))[1]
+            break
     return printable(f"{meant}{folder} holds {listed}. {remedy}")

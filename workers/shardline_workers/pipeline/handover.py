@@ -66,7 +66,8 @@ def take_apart(chunk: Chunk) -> tuple[dict[str, Column], bytes]:
     packed[_MARKS] = _pickled_marks(chunk)
     columns = {n: c.rows if isinstance(c, Marked) else c for n, c in chunk.columns.items()}
 
-    def part(name: str, rows: Array | Ragged) -> _Part:
+    def part(name: str, rows: Column) -> _Part:
+        assert isinstance(rows, np.ndarray | Ragged)
         packed[name] = rows
         return _Part(name, (rows.values if isinstance(rows, Ragged) else rows).dtype)
 

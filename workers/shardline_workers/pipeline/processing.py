@@ -16,7 +16,7 @@ from shardline_loader.shards import Choice, Manifest, describe
 from shardline_loader.tasks import Settings
 
 from ..chunk import Chunk, Op, Records, TooLarge
-from ..features import FeatureSpec, Parse, Steps
+from ..features import FeatureSpec, Steps
 from ..functions import AfterShuffle, Batched, BatchTransform, Filter, FlatMap, Outputs
 from ..inference import check_spelling, infer_to_load, lacks_audio_format, with_audio_formats
 from ..ops import check_alignment
@@ -112,12 +112,14 @@ class Pipeline:
         if not self.needs_inference:
             return b""
         if self.features is not None:
-            return pickle.dumps({"features": with_audio_formats(self.features, manifest)})
+            features = with_audio_formats(self.features, self.source, manifest)
+            return pickle.dumps({"features": features})
         found = infer_to_load(self.source, manifest)
         if self.has_windows and not any(isinstance(f, Steps) for f in found.features.values()):
             raise SchemaError(
                 "Windows needs to know which keys hold steps, and how many values a step has, and "
-                "these records don't say. Give features=, with sl.Steps for each such key."
+                f"these records don't say. Give {self.source.features_argument}=, with sl.Steps "
+                "for each such key."
             )
         try:
             check_alignment(found.features, self.transforms)
@@ -125,9 +127,10 @@ class Pipeline:
             raise Refused(f"{error} The features were inferred.") from None
         for warning in found.warnings if log else ():
             _log.warning("%s", warning)
+        assert self.parser is not None
         changes = {
             "features": found.features,
-            "parser": partial(Parse, inferred=True, sampled=found.sampled),
+            "parser": partial(self.parser, inferred=True, sampled=found.sampled),
             "inferred_from": found.inferred_from,
             "warnings": tuple(found.warnings),
         }
@@ -192,7 +195,7 @@ class Pipeline:
             if self.inferred_from and isinstance(fault, SchemaError):
                 note = (
                     f" The features were inferred from {self.inferred_from}. To change one, print "
-                    "dataset.features, edit that, and pass it as features=."
+                    f"dataset.features, edit that, and pass it as {self.source.features_argument}=."
                 )
                 records.faults[origin] = SchemaError(str(fault).removesuffix(note) + note)
         return chunk.without_faults()

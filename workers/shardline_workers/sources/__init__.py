@@ -1,8 +1,10 @@
 """File formats. A *source* lists a dataset's shards and reads their records, without parsing them.
 
 - `base.py` is the `Source` interface, and explains ranges and chunks.
-- `tfrecord/`, `fixed_size.py`, `images/` and `arrays/` are the sources. `tfds/` reads the metadata
-  of TensorFlow Datasets folders.
+- `tfrecord/`, `tar/`, `fixed_size.py`, `images/` and `arrays/` are the sources. `tfds/` reads the
+  metadata of TensorFlow Datasets folders.
+- `record_files.py` hands each file to `tfrecord/` or `array_record/`, and `examples.py` adds splits
+  and TFDS folders. `sequential.py` reads such files in the calling process, as `sl.read` does.
 - `file_source.py`, `byte_ranges.py` and `stream.py` serve the sources that read shard files, and
   `random_access.py` those that can fetch any record by its number.
 - `indexed_files.py` serves those whose records must be found first. `index.py` saves their sizes,
@@ -21,23 +23,24 @@ from . import checkpoints, index, index_cache
 from .arrays import Arrays
 from .base import MAX_TASK_BYTES, Schema, Source, Workspace
 from .counted import chunks, narrowed_here, range_chunks, shard_table
+from .detection import source_of
+from .examples import Examples
+from .file_source import ShardFiles
 from .fixed_size import Fields, FixedRecords
 from .images import ImageFiles, list_images
 from .index import load_stored, store
 from .parquet import Parquet
+from .record_files import RecordFiles
 from .reports import Damage, Good, Indexed
+from .sequential import numbered_payloads, payloads, payloads_in, read
 from .stored import UnusableIndex, checkpoints_path, stored_path
+from .tar import Tars
 from .tfds import FEATURES, schema
 from .tfrecord import (
-    Examples,
     Scan,
     TFRecords,
     frame,
     framing,
-    numbered_payloads,
-    payloads,
-    payloads_in,
-    read,
 )
 
 __all__ = [
@@ -52,10 +55,13 @@ __all__ = [
     "ImageFiles",
     "Indexed",
     "Parquet",
+    "RecordFiles",
     "Scan",
     "Schema",
+    "ShardFiles",
     "Source",
     "TFRecords",
+    "Tars",
     "UnusableIndex",
     "Workspace",
     "checkpoints",
@@ -75,6 +81,7 @@ __all__ = [
     "read",
     "schema",
     "shard_table",
+    "source_of",
     "store",
     "stored_path",
 ]

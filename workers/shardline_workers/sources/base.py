@@ -8,10 +8,10 @@ as columns.
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -62,7 +62,9 @@ class Source(ABC):
     """Lists a dataset's shards and reads their records. A source is pickled for the workers."""
 
     patterns: tuple[str, ...]  # the paths or patterns of its files, as the user gave them
-    features_argument: ClassVar[str] = "features"  # the constructor's name for the specs
+    # For messages and printed code: what makes a Dataset of it, and its argument for the specs.
+    constructor: ClassVar[str] = "Dataset"
+    features_argument: ClassVar[str] = "features"
 
     @abstractmethod
     def manifest(self) -> Manifest:
@@ -79,8 +81,8 @@ class Source(ABC):
         """The files' columns, or None if the records are Examples, which `inference/` samples."""
         return None
 
-    def reading(self, features: Mapping[str, FeatureSpec]) -> "Source":
-        """A source of the same records that may leave out what these specs don't read."""
+    def reading(self, keys: Iterable[str]) -> Self:
+        """A source of the same records, which need not read more of them than these keys."""
         return self
 
     def name(self) -> str:

@@ -34,12 +34,19 @@ class ShardFiles(Source):
         return self if len(self.patterns) < 2 or self.by_path else replace(self, by_path=True)
 
     def manifest(self) -> Manifest:
-        shards, diagnostics = self.list_shards()
-        raise_errors(diagnostics, self.partial)
-        return self.manifest_of(shards)
+        return self.manifest_and_notes()[0]
 
-    def list_shards(self) -> tuple[list[Shard], list[Diagnostic]]:
-        """The shards that exist, and diagnostics for missing, ambiguous and skipped files."""
+    def manifest_and_notes(self, all_splits: bool = False) -> tuple[Manifest, list[Diagnostic]]:
+        """The manifest, and the diagnostics that are not errors. See `list_shards`."""
+        shards, diagnostics = self.list_shards(all_splits)
+        raise_errors(diagnostics, self.partial)
+        return self.manifest_of(shards), diagnostics
+
+    def list_shards(self, all_splits: bool = False) -> tuple[list[Shard], list[Diagnostic]]:
+        """The files that exist, and diagnostics for missing, ambiguous and skipped ones.
+
+        With `all_splits`, a folder whose metadata lists several splits needs none to be named.
+        """
         found = self._find()
         shards = self._shards(sorted(found.paths) if self.by_path else found.paths)
         return self._checked(shards, found)

@@ -16,7 +16,7 @@ from shardline_loader.data import Array, Column, object_codec, objects, unpadded
 from shardline_loader.errors import SchemaError
 
 from ..chunk import Chunk, Op
-from ..features import FeatureSpec, Parse
+from ..features import FeatureSpec, key_of
 from ..functions import as_plain
 from ..pipeline import Pipeline, Stage, stages
 from .moments import Moments
@@ -95,12 +95,15 @@ class SummaryPipeline(Pipeline):
     @classmethod
     def of(cls, pipeline: Pipeline, summarize: Summarize) -> "SummaryPipeline":
         own = {each.name: getattr(pipeline, each.name) for each in fields(pipeline)}
-        return replace(cls(**own), transforms=(), outputs={}, encoder=summarize)
+        specs = pipeline.features or {}
+        keys = (key_of(name, specs[name]) if name in specs else name for name in summarize.names)
+        source = pipeline.source.reading(keys)
+        return replace(cls(**own), source=source, transforms=(), outputs={}, encoder=summarize)
 
     @cached_property
     def _stages(self) -> list[Stage]:
         features, parser = features_for(self.encoder.names, self.features or {}), self.parser
-        if isinstance(parser, partial) and parser.func is Parse:
+        if isinstance(parser, partial):
             parser = partial(parser, inferred=False)  # or it would report the keys that it skips
         summarize = Stage("summarize", replace(self.encoder, features=features), 0)
         return [*stages(features, (), {}, "", parser), summarize]

@@ -15,7 +15,7 @@ from .cutting import Block, by_count, by_size
 from .encoder import BATCH_SIZE, EncodedRows, Encoder
 from .shard_files import checked_compression, checked_prefix
 from .staged_set import StagedSet
-from .writer import Writer, to_example
+from .writer import Writer, to_example, to_record
 
 __all__ = [
     "BATCH_SIZE",
@@ -29,4 +29,5 @@ __all__ = [
     "checked_compression",
     "checked_prefix",
     "to_example",
+    "to_record",
 ]

@@ -103,8 +103,7 @@ class Writer:
                 "Open one in each process, with rank= and world_size=."
             )
         if isinstance(record, Mapping):
-            # Protobuf messages merge when joined, and a context has the form of an Example.
-            record = to_example(record) + (b"" if steps is None else _feature_lists(steps))
+            record = to_record(record, steps)
         elif steps is not None:
             raise TypeError(f"with steps=, a record is a dict, not {type(record).__name__}")
         elif not isinstance(record, bytes | bytearray | memoryview):
@@ -202,6 +201,12 @@ def to_example(row: Mapping[str, Any]) -> bytes:
             raise _unwritable(f"feature {key!r}", error) from None
     serialized: bytes = example.SerializeToString(deterministic=True)
     return serialized
+
+
+def to_record(row: Mapping[str, Any], steps: Mapping[str, Any] | None) -> bytes:
+    """Serialize a dict as an Example or, with `steps`, as the context of a SequenceExample."""
+    # Protobuf messages merge when joined, and a context has the form of an Example.
+    return to_example(row) + (b"" if steps is None else _feature_lists(steps))
 
 
 def _feature_lists(steps: Mapping[str, Any]) -> bytes:

@@ -9,7 +9,6 @@ import mimetypes
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from itertools import chain
 from typing import Any
 
 import click
@@ -18,15 +17,17 @@ import numpy as np
 import shardline as sl
 from shardline_loader.data import Array
 from shardline_loader.errors import NoFiles, Refused, printable
-from shardline_loader.shards import Shard, is_url
+from shardline_loader.shards import Manifest, Shard, is_url
 from shardline_workers.features import FeatureSpec
 from shardline_workers.listing import expand, search
-from shardline_workers.sources import framing, list_images, payloads
+from shardline_workers.sources import Examples, ShardFiles, framing, list_images, payloads
 from shardline_workers.storage import as_patterns, file_types, read_bytes
 from shardline_workers.writing import to_example
 
 from ._array_files import StoredArray, idx_array, npz_arrays
-from ._shards import find_shards, kept_bytes
+from ._keyed_examples import example_spec, examples
+from ._records import records_of
+from ._shards import find_source, kept_bytes, shards_of
 
 KINDS = ("images", "npz", "idx", "shards")
 
@@ -55,12 +56,16 @@ def open_input(
     """Opens the files `names` as the format `kind`, which is detected if it is None."""
     names = as_patterns(names)
     kind = kind or ("shards" if split else _detect_kind(names))
-    if keys and kind != "npz":
-        raise click.UsageError(f"--key chooses arrays of a .npz file, but the input is {kind}.")
+    source = find_source(names, split, partial) if kind == "shards" else None
+    if keys and kind != "npz" and isinstance(source, Examples | None):
+        raise click.UsageError(
+            f"--key chooses arrays of a .npz file, or columns of Parquet or tar files, but the "
+            f"input is {kind}."
+        )
     if split and kind != "shards":
         raise click.UsageError(f"--split goes with a TFDS folder, but the input is {kind}.")
-    if kind == "shards":
-        return _shards_input(names, split, partial)
+    if source:
+        return _shards_input(source, split, keys)
     if kind == "images":
         return _images_input(names)
     paths = expand(names)
@@ -76,7 +81,7 @@ def _detect_kind(names: tuple[str, ...]) -> str:
         found = [framing.identify(path) for path in paths[:_SAMPLED]]
     except sl.Error:
         found = []
-    if any(map(_has_a_record, found)):
+    if any(map(_has_a_record, found)) or not isinstance(find_source(names, None, False), Examples):
         return "shards"
     if any(shard.path.lower().endswith(".npz") for shard in found):
         return "npz"
@@ -110,25 +115,35 @@ def _has_a_record(shard: Shard) -> bool:
         return False
 
 
-def _shards_input(names: tuple[str, ...], split: str | None, partial: bool) -> Input:
-    shards = find_shards(names, split, partial)
+def _shards_input(source: ShardFiles, split: str | None, keys: tuple[str, ...]) -> Input:
+    shards = shards_of(source := source.reading(keys) if keys else source)
     try:
-        summary = sl.inspect(names, split, count=False, partial=partial)
+        summary = sl.inspect(source.patterns, split, count=False, partial=source.partial)
     except sl.CorruptRecord as error:
         if error.offset:
             raise
         raise Refused(
-            f"{error}\nOnly shards, images, .npz and idx files are converted. "
+            f"{error}\nOnly shards, Parquet, tar, images, .npz and idx files are converted. "
             "Write other data with sl.Writer."
         ) from None
-    return Input(
-        [shard.path for shard in shards],
-        sum(map(kept_bytes, shards)),
-        summary.records,
-        chain.from_iterable(map(payloads, shards)),
-        summary.features,
-        summary.label_names,
-    )
+    records, features = records_of(source, shards), summary.features
+    written: Iterable[Any] = (record.stored for record in records)
+    if schema := source.schema(Manifest(shards, streamed=True)):
+        if schema.conflicts:
+            raise Refused(f"{' '.join(schema.conflicts)} Choose the other columns with --key.")
+        if missing := [key for key in keys if not any(_names(key, own) for own in features)]:
+            raise Refused(f"the input has no column {missing[0]!r}. It has {list(features)}.")
+        chosen = (key for key in features if not keys or any(_names(own, key) for own in keys))
+        features = {key: example_spec(key, features[key]) for key in chosen}
+        written = examples(records, features, all_keys=not keys)
+    size = sum(kept_bytes(source, shard) for shard in shards)
+    paths = [shard.path for shard in shards]
+    return Input(paths, size, summary.records, written, features, summary.label_names)
+
+
+def _names(given: str, key: str) -> bool:
+    """Whether the user's key names this column, or a struct that has it."""
+    return f"{key}/".startswith(f"{given}/")
 
 
 def _images_input(names: tuple[str, ...]) -> Input:

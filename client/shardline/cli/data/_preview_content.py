@@ -29,7 +29,7 @@ _LABEL_KEYS = [
     re.compile(pattern, re.IGNORECASE)
     for pattern in (
         r"(label|class)[_/]?(name|text)s?$",
-        r"(^|/)(labels?|class|y)$",
+        r"(^|/)(labels?|class|cls|y)$",
         r"label|class|^y_",
         r"(instruction|caption)$",
     )
@@ -114,7 +114,7 @@ class ImageFinder:
     def _flat(self, stored: StoredFeature) -> Array:
         kind, values = stored
         if kind != BYTES:
-            return np.array(values, np.float32 if kind == FLOAT else np.int64)
+            return np.array(values, np.int64 if kind == INT64 else np.float32)
         whole = len(values) and not len(values[0]) % np.dtype(self.dtype).itemsize
         return np.frombuffer(values[0] if whole else b"", self.dtype)
 

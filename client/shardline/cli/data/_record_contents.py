@@ -4,15 +4,20 @@ from collections.abc import Collection, Sequence
 from itertools import chain
 from typing import Any, NamedTuple, Self, TypeAlias
 
-from shardline_loader.errors import SchemaError
-from shardline_workers.parsing import protos
+import numpy as np
 
-# One stored feature: its kind (BYTES, FLOAT, INT64, or 0 if unset) and its values.
+from shardline_loader.errors import SchemaError
+from shardline_workers.parsing import BYTES, FLOAT, INT64, protos
+
+from ._records import flattened
+
+# One stored feature: its kind (BYTES, FLOAT, INT64, DOUBLE, or 0 if unset) and its values.
 StoredFeature: TypeAlias = tuple[int, Sequence[Any]]
+DOUBLE = 4  # only in formats other than Example, where a value may also be None
 
 
 class Contents(NamedTuple):
-    """An Example's features, or a SequenceExample's context and feature lists. Keys are sorted."""
+    """An Example's features, or a SequenceExample's context and feature lists, or the like."""
 
     lists: dict[str, StoredFeature]  # the features, or the context
     steps: dict[str, list[StoredFeature]]  # the feature lists, with one entry per step
@@ -24,7 +29,30 @@ class Contents(NamedTuple):
         )
 
 
-def contents_of(payload: bytes) -> Contents | None:
+def contents_of(stored: bytes | dict[str, Any]) -> Contents | None:
+    """The contents of a `Record`, or None if it should be shown as bytes."""
+    if isinstance(stored, bytes):
+        return _parsed(stored)
+    found = Contents({}, {})
+    for key, value in stored.items():
+        if isinstance(value, list) and any(isinstance(item, list) for item in value):
+            found.steps[key] = list(map(_feature, value))
+        else:
+            found.lists[key] = _feature(value)
+    return found
+
+
+def _feature(value: Any) -> StoredFeature:
+    values = [] if value is None else flattened(value)
+    held = [item for item in values if item is not None]
+    if not held or isinstance(held[0], bytes | int):
+        return (0 if not held else BYTES if isinstance(held[0], bytes) else INT64), values
+    with np.errstate(over="ignore"):
+        single = np.array_equal(np.array(held, np.float32), held, equal_nan=True)
+    return FLOAT if single else DOUBLE, values
+
+
+def _parsed(payload: bytes) -> Contents | None:
     """Parses an Example or SequenceExample. Returns None if the record should be shown as bytes.
 
     That is the case if it has no features, or too many to list, or is some other message that

@@ -1,44 +1,38 @@
-"""Finds a command's TFRecord shards, and iterates over them with a progress bar."""
+"""Finds a command's shards, and works through them with a progress bar."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from typing import TypeVar
 
 from shardline_loader.shards import Cut, Shard, kept_in
 from shardline_loader.tasks import Settings
 from shardline_workers import sources
+from shardline_workers.sources import ShardFiles
 from shardline_workers.storage import as_patterns
 
-from .._terminal import byte_progress, progress
+from .._terminal import byte_progress
 
 Result = TypeVar("Result")
 
 
-def find_shards(files: tuple[str, ...], split: str | None, partial: bool) -> list[Shard]:
-    """Returns the shards that a Dataset with these arguments would read."""
-    source = sources.Examples(as_patterns(files), split, partial=partial)
+def find_source(files: tuple[str, ...], split: str | None, partial: bool) -> ShardFiles:
+    """Returns the source for these files, in whichever format they are."""
+    return sources.source_of(as_patterns(files), split, partial)
+
+
+def shards_of(source: ShardFiles) -> list[Shard]:
+    """Returns the shards that a Dataset of this source would read."""
     return sources.narrowed_here(source, source.manifest()).shards
 
 
-def kept_bytes(shard: Shard) -> int:
+def kept_bytes(source: ShardFiles, shard: Shard) -> int:
     """The shard's size or, if a slice takes only some of its records, their share of it."""
     if not shard.subset:
         return shard.size
     if (records := shard.records) is None:
-        table = sources.shard_table(sources.TFRecords(()), shard, Cut(), Settings())
-        records = int(table.records[-1])
+        records = int(sources.shard_table(source, shard, Cut(), Settings()).records[-1])
     return shard.size * kept_in(shard, records) // max(1, records)
-
-
-def numbered_payloads(shards: list[Shard], skip: int) -> Iterator[tuple[Shard, int, bytes]]:
-    """Yields (shard, record number in the shard, payload), after the first `skip` records."""
-    records = ((shard, *record) for shard in shards for record in sources.numbered_payloads(shard))
-    if skip:
-        with progress("Skipping", skip) as bar:
-            for _ in zip(range(skip), records, strict=False):
-                bar.update()
-    return records
 
 
 def in_parallel(

@@ -12,13 +12,15 @@ import numpy as np
 
 from shardline_loader.errors import printable
 from shardline_workers.parsing import BYTES, FLOAT, INT64
+from shardline_workers.sources import Examples
 
 from .. import _options
 from .._terminal import counted, echo, echo_json
-from ._record_contents import Contents, StoredFeature, contents_of
-from ._shards import find_shards, numbered_payloads
+from ._record_contents import DOUBLE, Contents, StoredFeature, contents_of
+from ._records import records_of
+from ._shards import find_source, shards_of
 
-_KINDS = {0: "unset", BYTES: "bytes", FLOAT: "float32", INT64: "int64"}
+_KINDS = {0: "unset", BYTES: "bytes", FLOAT: "float32", DOUBLE: "float64", INT64: "int64"}
 # Without --full, longer values are shortened to these limits.
 _MAX_VALUES, _MAX_STEPS, _MAX_CHARACTERS, _MAX_BYTES = 8, 4, 60, 16
 _NOT_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
@@ -45,7 +47,7 @@ def cat(
     raw: bool,
     as_json: bool,
 ) -> None:
-    """Print the records of FILES: Examples and SequenceExamples by key, and others as bytes.
+    """Print the records of FILES: Examples, Parquet rows and tar samples by key, others as bytes.
 
     JSON is never shortened. In it, bytes are base64, and floats that are not finite are the
     strings "NaN", "Infinity" and "-Infinity".
@@ -57,19 +59,23 @@ def cat(
     """
     if raw and keys:
         raise click.UsageError("--raw leaves the records unparsed, so it can't take --key.")
-    records = numbered_payloads(find_shards(files, split, partial), skip)
+    source = find_source(files, split, partial)
+    if raw and not isinstance(source, Examples):
+        raise click.UsageError("--raw prints payloads, which only TFRecord and ArrayRecord have.")
+    records = records_of(source, shards_of(source), skip)
     seen: set[str] = set()
     printed = 0
     most = None if count is None else min(count, sys.maxsize)  # islice's upper limit
-    for shard, number, payload in islice(records, most):
+    for path, number, payload in islice(records, most):
         contents = None if raw else contents_of(payload)
         if contents and keys:
             seen.update(contents.lists, contents.steps)
             contents = contents.only(keys)
         if as_json:
-            echo_json({"path": shard.path, "record": number} | _as_json(payload, contents))
+            echo_json({"path": path, "record": number} | _as_json(payload, contents))
         else:
-            echo(f"{printable(shard.path)}: record {number:,}, {counted(len(payload), 'byte')}")
+            size = f", {counted(len(payload), 'byte')}" if isinstance(payload, bytes) else ""
+            echo(f"{printable(path)}: record {number:,}{size}")
             echo("".join(f"    {line}\n" for line in _as_lines(payload, contents, full)))
         printed += 1
     if printed and (missing := [key for key in keys if key not in seen]):
@@ -79,7 +85,7 @@ def cat(
         )
 
 
-def _as_json(payload: bytes, contents: Contents | None) -> dict[str, Any]:
+def _as_json(payload: Any, contents: Contents | None) -> dict[str, Any]:
     if contents is None:
         return {"bytes": base64.b64encode(payload).decode()}
     found: dict[str, Any] = {"features": {k: _json_list(v) for k, v in contents.lists.items()}}
@@ -90,14 +96,16 @@ def _as_json(payload: bytes, contents: Contents | None) -> dict[str, Any]:
 
 def _json_list(stored: StoredFeature) -> dict[str, list[Any]]:
     kind, values = stored
-    if kind == BYTES:
-        values = [base64.b64encode(value).decode() for value in values]
-    elif kind == FLOAT:
-        values = [value if math.isfinite(value) else _NOT_FINITE[str(value)] for value in values]
-    return {_KINDS[kind]: list(values)} if kind else {}
+    return {_KINDS[kind]: list(map(_json_value, values))} if kind or values else {}
 
 
-def _as_lines(payload: bytes, contents: Contents | None, full: bool) -> Iterable[str]:
+def _json_value(value: Any) -> Any:
+    if isinstance(value, bytes):
+        return base64.b64encode(value).decode()
+    return value if value is None or math.isfinite(value) else _NOT_FINITE[str(value)]
+
+
+def _as_lines(payload: Any, contents: Contents | None, full: bool) -> Iterable[str]:
     if contents is None:
         yield _format_bytes(payload, full)
         return
@@ -114,13 +122,15 @@ def _as_lines(payload: bytes, contents: Contents | None, full: bool) -> Iterable
 
 def _format_list(stored: StoredFeature, full: bool) -> str:
     kind, values = stored
-    if not kind:
+    if not kind and not values:
         return _KINDS[kind]
-    shown = values if full else values[:_MAX_VALUES]
-    if kind == BYTES:
-        texts = [_format_bytes(value, full) for value in shown]
-    else:
-        texts = [str(np.float32(value) if kind == FLOAT else value) for value in shown]
+
+    def text(value: Any) -> str:
+        if value is None or isinstance(value, bytes):
+            return "null" if value is None else _format_bytes(value, full)
+        return str(np.float32(value) if kind == FLOAT else value)
+
+    texts = list(map(text, shown := values if full else values[:_MAX_VALUES]))
     texts += ["..."] * (len(shown) < len(values))
     return f"{_KINDS[kind]}[{len(values)}]  {', '.join(texts)}".rstrip()
 

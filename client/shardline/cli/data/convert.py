@@ -36,7 +36,7 @@ _SHARD_BYTES = 128 * 2**20
 @click.option(
     "--compression", type=click.Choice(["gzip", "zlib"]), help="Of each shard.  [default: none]"
 )
-@_options.keys("Take only this array of a .npz file. Repeatable.")
+@_options.keys("Take only this array of a .npz file, or column of Parquet or tar. Repeatable.")
 @_options.split
 @_options.partial
 @click.option(
@@ -59,8 +59,9 @@ def convert(
     """Write INPUTS as TFRecord shards of equal counts, and print the code that reads them back.
 
     INPUTS are images (in a folder for each class, if they have labels), a .npz file, an idx file of
-    images with that of their labels, or other shards. Image files, arrays' values and records are
-    kept exactly as they are, and in their order unless shuffled.
+    images with that of their labels, or other shards: TFRecord, ArrayRecord, Parquet or WebDataset
+    tar. Image files, values and records are kept exactly as they are, and in their order unless
+    shuffled. A null leaves its key out.
 
     \b
     Examples:

@@ -17,8 +17,9 @@ from .._terminal import byte_progress, echo, echo_json
 def inspect(
     files: tuple[str, ...], split: str | None, partial: bool, no_count: bool, as_json: bool
 ) -> None:
-    """Summarise FILES: paths, folders, patterns or URLs of TFRecord shards, or a TFDS folder.
+    """Summarise FILES: paths, folders, patterns or URLs of shards, or a TFDS folder.
 
+    The shards may be TFRecord, ArrayRecord, Parquet or WebDataset tar files.
     The features are inferred from a sample. Counting walks the records' headers; to check their
     payloads too, use `shardline verify`.
 

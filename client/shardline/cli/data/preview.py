@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain, islice
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import click
 import numpy as np
@@ -12,7 +12,7 @@ import numpy as np
 import shardline as sl
 from shardline_loader.errors import printable
 from shardline_workers.image_decoding import BadImage
-from shardline_workers.parsing import BYTES
+from shardline_workers.parsing import BYTES, FLOAT
 from shardline_workers.storage import LOCAL
 
 from .. import _options
@@ -28,8 +28,9 @@ from ._preview_content import (
     values_of,
 )
 from ._preview_grid import bad_tile, sheet, tile
-from ._record_contents import StoredFeature, contents_of
-from ._shards import find_shards, numbered_payloads
+from ._record_contents import DOUBLE, StoredFeature, contents_of
+from ._records import records_of
+from ._shards import find_source, shards_of
 
 _DTYPES = ("uint8", "int8", "uint16", "int16", "int32", "int64", "float16", "float32", "float64")
 _MAX_SHEET_PIXELS = 2**26
@@ -109,17 +110,17 @@ def preview(
       shardline preview data -o sheet.png
       shardline preview data --image pixels --shape 32x48x3 --label digit
     """
-    shards = find_shards(files, split, partial)
+    shards = shards_of(source := find_source(files, split, partial))
     _check_output(output, [shard.path for shard in shards], count * size**2)
     records = (
-        (f"{printable(shard.path)}: record {number:,}", number, _values(payload))
-        for shard, number, payload in islice(numbered_payloads(shards, skip), count)
+        (f"{printable(path)}: record {number:,}", number, _values(stored))
+        for path, number, stored in islice(records_of(source, shards, skip), count)
     )
     if not (first := list(islice(records, _SEARCHED_RECORDS))):
         raise sl.Error(f"these files hold no records{f' after the first {skip:,}' * bool(skip)}.")
     finder = ImageFinder(shape, dtype, channels_first)
     keys = _keys(first[0][0], [values for *_, values in first], finder, _Keys(image, mask, label))
-    names = sl.Dataset(files, split=split, partial=partial).label_names.get(keys.label or "", [])
+    names = source.label_names().get(keys.label or "", [])
     tiles, faults = [], []
     with progress("Drawing", count) as bar:
         for where, number, values in chain(first, records):
@@ -182,10 +183,17 @@ def _check_output(output: str, inputs: list[str], pixels: int) -> None:
         )
 
 
-def _values(payload: bytes) -> dict[str, StoredFeature]:
+def _values(stored: bytes | dict[str, Any]) -> dict[str, StoredFeature]:
     """Returns a record's features. A record that is not an Example may itself be an image."""
-    contents = contents_of(payload)
-    return values_of(contents) if contents else {"record": (BYTES, [payload])}
+    if (contents := contents_of(stored)) is None:
+        return {"record": (BYTES, [stored])}
+    if isinstance(stored, bytes):
+        return values_of(contents)
+    # Only float32 lists are drawn as boxes, and other formats have no convention for those.
+    return {
+        key: (DOUBLE if kind == FLOAT else kind, [value for value in values if value is not None])
+        for key, (kind, values) in values_of(contents).items()
+    }
 
 
 def _keys(where: str, records: list[_Values], finder: ImageFinder, given: _Keys) -> _Keys:

@@ -11,12 +11,12 @@ import click
 from shardline._cpus import usable_cpus
 from shardline_loader.errors import place, printable
 from shardline_loader.shards import Compression, Shard
-from shardline_workers.sources import Damage, Examples, Scan
-from shardline_workers.storage import PendingFile, as_patterns, writing
+from shardline_workers.sources import Damage, ShardFiles
+from shardline_workers.storage import PendingFile, writing
 
 from .. import _options
 from .._terminal import counted, echo, echo_json
-from ._shards import in_parallel
+from ._shards import find_source, in_parallel
 
 
 @click.command(short_help="Check every record, and list all damage.")
@@ -41,7 +41,7 @@ def verify(
     threads: int,
     as_json: bool,
 ) -> None:
-    """Check both CRCs of every record in FILES, and list each damaged place with the bytes lost.
+    """Read every record in FILES, check all their checksums, and list each damaged place.
 
     Missing and empty shards, and files that are passed over, are listed too. The exit code is 1 if
     there is damage, even after a copy, or if loading would refuse FILES. They are never changed.
@@ -51,11 +51,12 @@ def verify(
       shardline verify 'data/train-*'
       shardline verify data --copy-to repaired
     """
-    shards, diagnostics = Examples(as_patterns(files), split, partial=partial).list_shards()
+    source = find_source(files, split, partial)
+    shards, diagnostics = source.list_shards()
     errors = [diagnostic for diagnostic in diagnostics if diagnostic.is_error(partial)]
     notes = [diagnostic.problem for diagnostic in diagnostics if not diagnostic.is_error(partial)]
     copies = [] if copy_to is None else _copy_paths(shards, copy_to)
-    results = _check_all(shards, copies, threads)
+    results = _check_all(source, shards, copies, threads)
     records = sum(good for good, _ in results)
     damage = [found for _, places in results for found in places]
     if as_json:
@@ -94,7 +95,7 @@ def _copy_paths(shards: list[Shard], folder: str) -> list[str]:
 
 
 def _check_all(
-    shards: list[Shard], copies: list[str], threads: int
+    source: ShardFiles, shards: list[Shard], copies: list[str], threads: int
 ) -> list[tuple[int, list[Damage]]]:
     """Returns each shard's count of good records, and its damage. Writes `copies`, if any."""
     copy_of = dict(zip((shard.path for shard in shards), copies, strict=False))
@@ -102,7 +103,7 @@ def _check_all(
     def check(shard: Shard, advance: Callable[[int], None]) -> tuple[int, list[Damage]]:
         records, damage = 0, []
         with _copying(copy_of.get(shard.path), shard.compression) as keep:
-            for found in Scan(shard, advance):
+            for found in source.scan(shard, advance):
                 if isinstance(found, Damage):
                     damage.append(found)
                 else:
@@ -139,6 +140,8 @@ def _copying(
 
 
 def _describe(damage: Damage) -> str:
+    if damage.kind == "unreadable":
+        return damage.problem
     line = f"{place(damage.path, damage.record, damage.offset)}: {damage.problem}."
     if not damage.lost_bytes:
         return line
