@@ -20,6 +20,7 @@ from .non_shards import KnownShards, Probe
 from .shard_names import (
     COMPRESSED,
     Mark,
+    decompressed_name,
     extended_names,
     has_random_suffix,
     is_companion,
@@ -213,7 +214,7 @@ def _named_after(
                 yield name, original, True
             elif (first := first_copies.setdefault(original, name)) != name:
                 yield name, first, False
-        elif (inflated := COMPRESSED.sub("", name)) != name and inflated in present:
+        elif (inflated := decompressed_name(name)) != name and inflated in present:
             yield name, inflated, True
         elif own := parse_shard_name(name):
             if original := _plain_name(name, own.suffix, suffixes[own.stem, own.of]):

@@ -6,20 +6,45 @@ Only names are examined here. `search.py` then decides which of the matches are 
 import fnmatch
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 
+from shardline_loader.errors import Refused, printable
 from shardline_loader.shards import is_url
 
 from ..storage import map_concurrently, storage_of
 from .diagnostics import Diagnostic, skipped_note
-from .shard_names import is_temporary_folder, mark_of, parse_shard_name
+from .shard_names import MAX_SHARDS, is_temporary_folder, mark_of, parse_shard_name
 from .shard_sets import FolderMatch
 
 WILDCARD = re.compile(r"[*?[]")
+_BRACES = re.compile(r"\{(?:([0-9]{1,18})\.\.([0-9]{1,18})|([^{}]*,[^{}]*))\}")
 _SHARD_SUFFIX = re.compile(r"-[0-9]{5,}-of-([0-9]{5,})")
 _SHARDED = re.compile(r"(.+)@([0-9]+)(\..*)?", re.DOTALL)
+
+
+def expand_braces(name: str) -> list[str]:
+    """The names that `{008..011}` and `{a,b}` stand for, in a shell's order."""
+    if not (found := _BRACES.search(name)):
+        return [name]
+    first, last, listed = found.groups()
+    choices: Iterable[str]
+    if listed is None:
+        padded = any(bound.startswith("0") and bound != "0" for bound in (first, last))
+        width, step = padded * max(len(first), len(last)), 1 if int(first) <= int(last) else -1
+        choices = (str(n).zfill(width) for n in range(int(first), int(last) + step, step))
+    else:
+        choices = listed.split(",")
+    names: dict[str, None] = {}  # nested braces give some names twice
+    for choice in choices:
+        names |= dict.fromkeys(expand_braces(name[: found.start()] + choice + name[found.end() :]))
+        if len(names) > MAX_SHARDS:
+            raise Refused(
+                f"the braces in '{printable(name)}' stand for over {MAX_SHARDS:,} names. "
+                "Check their numbers."
+            )
+    return list(names)
 
 
 def entries_of(folder: str) -> dict[str, bool]:

@@ -17,6 +17,7 @@ MAX_SHARDS = 2**20  # in a set
 _COMPRESSION = r"\.(?:gz|gzip|z|zz|zlib|zst|zstd|xz|bz2|snappy)"
 COMPRESSED = re.compile(rf"{_COMPRESSION}$", re.IGNORECASE)
 
+_SHORT_TAR = re.compile(r"\.t(gz|bz2?|xz)$", re.IGNORECASE)
 _MEMBER = re.compile(r"(.*)(?<![0-9])([0-9]+)([-_]of[-_]([0-9]+))(.*)", re.DOTALL)
 _EXTENSION = re.compile(rf"\.[a-z][^.]*(?:{_COMPRESSION})?$", re.IGNORECASE)
 _TFRECORD = re.compile(rf"\.(tfr|tfrec[a-z]*|records?)[-_.0-9]*({_COMPRESSION})?$", re.IGNORECASE)
@@ -79,6 +80,11 @@ def extension(name: str) -> str:
 def name_pattern(name: str) -> str:
     """The name with each number replaced by 0 and no leading underscore, to compare names by."""
     return _DIGITS.sub("0", name.lstrip("_"))
+
+
+def decompressed_name(name: str) -> str:
+    """The name that decompressing gives the file: `a.tar` for both `a.tar.gz` and `a.tgz`."""
+    return _SHORT_TAR.sub(".tar", COMPRESSED.sub("", name))
 
 
 def has_tfrecord_extension(name: str) -> bool:

@@ -72,7 +72,7 @@ class FixedRecords(ShardFiles):
         framing = digest, self.record_bytes, self.header_bytes, self.footer_bytes
         digest = _core.masked_crc(b"%d %d %d %d" % framing)
         shard = Shard(os.fsencode(path), size, stamp, digest, compression_of(head))
-        if shard.compression == "none" or _is_compressed(shard):
+        if shard.takes_checkpoints and _is_compressed(shard):  # gzip or zlib
             return shard
         return replace(shard, compression="none")
 

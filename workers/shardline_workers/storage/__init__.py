@@ -5,6 +5,7 @@
 - `cache/` keeps copies of remote bytes on a local disk.
 - `open_object.py` reads an open remote shard, for both `remote/` and `cache/`.
 - `shard_file.py` reads parts of a shard, and `decompress.py` reads a whole shard, decompressed.
+  `snappy.py` has TensorFlow's and Hadoop's framings of that codec.
 - `checkpoint_finder.py` finds where inflating can start within a shard, through `system_zlib.py`.
 - `file_types.py` recognises a file's format by its first bytes.
 - `paths.py` normalises the paths that users give, and `atomic_file.py` writes a file atomically.
@@ -12,12 +13,12 @@
 Choosing which files to read belongs in `listing/`, and finding records in them in `sources/`.
 """
 
-from . import cache, decompress, file_types
+from . import cache, decompress, file_types, snappy
 from .atomic_file import PendingFile
 from .base import FileInfo, Forbidden, is_http, split_query, split_version
 from .cache import DataCache, listing_hash
 from .checkpoint_finder import Checkpoint, CheckpointFinder, span_crc
-from .decompress import REMEDY, Decompressed, Entry, inflate_into
+from .decompress import REMEDY, Decompressed, Entry, compressor, inflate_into
 from .dispatch import is_folder, list_folder, map_concurrently, read_bytes, storage_of
 from .file_types import (
     Content,
@@ -49,6 +50,7 @@ __all__ = [
     "as_patterns",
     "cache",
     "compression_of",
+    "compressor",
     "copied_part",
     "decompress",
     "describe_file",
@@ -67,6 +69,7 @@ __all__ = [
     "read_bytes",
     "reading",
     "save",
+    "snappy",
     "span_crc",
     "split_query",
     "split_version",

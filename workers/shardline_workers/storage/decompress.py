@@ -1,19 +1,27 @@
-"""Decompresses gzip and zlib shards: from start to end, or from a checkpoint on."""
+"""Decompresses shards from start to end, or gzip and zlib ones from a checkpoint on.
 
+`_CODECS` lists the codecs, each with a compressor for copies of its shards.
+"""
+
+import importlib
+import zlib
 from collections.abc import Callable, Generator, Iterator
 from contextlib import suppress
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple, Protocol
 
 from isal import igzip_lib
 
-from shardline_loader.errors import CorruptRecord, printable
-from shardline_loader.shards import Shard
+from shardline_loader.errors import CorruptRecord, Error, printable
+from shardline_loader.shards import Compression, Shard
 
+from . import snappy
 from .shard_file import ShardFile
 
 _READ_BYTES = 128 * 1024
 _BUFFER_BYTES = 256 * 1024
 _DOWNLOADED_BYTES = 4 * 2**20  # a whole request's, since slicing it would copy it
+_XZ_MEMORY_BYTES = 2**28  # four times what `xz -9` needs
 _FLAGS = {"gzip": igzip_lib.DECOMP_GZIP, "zlib": igzip_lib.DECOMP_ZLIB}
 _TRAILER_BYTES = {"gzip": 8, "zlib": 4}
 
@@ -26,6 +34,19 @@ class Entry(NamedTuple):
     lead_in: bytes
     history: bytes
     skip: int  # the bytes of output that come before the checkpoint
+
+
+class Compressor(Protocol):
+    """Returns compressed bytes for each piece of a file, and the rest from `flush`."""
+
+    def compress(self, data: bytes | bytearray, /) -> bytes: ...
+
+    def flush(self) -> bytes: ...
+
+
+def compressor(compression: Compression) -> Compressor:
+    """A new compressor for any compression but "none". Snappy gets TensorFlow's framing."""
+    return _CODECS[compression].compressor()
 
 
 def damaged_stream(shard: Shard, offset: int, reason: object) -> CorruptRecord:
@@ -64,7 +85,8 @@ class Decompressed:
                 yield data
 
     def _inflated(self) -> Iterator[bytes]:
-        self.complete = yield from _members(self._shard, self._stored(_READ_BYTES))
+        codec = _CODECS[self._shard.compression]
+        self.complete = yield from codec.decompress(self._shard, self._stored(_READ_BYTES))
 
 
 def inflate_into(shard: Shard, entry: Entry, stored: memoryview, out: memoryview) -> int:
@@ -122,3 +144,78 @@ def _members(
             if member.needs_input and not buffer and not (data := next(stored, b"")):
                 return False
         data = member.unused_data
+
+
+def _snappy_blocks(
+    shard: Shard, stored: Iterator[bytes | bytearray]
+) -> Generator[bytes, None, bool]:
+    blocks, offset = snappy.decompressed(shard.path, stored), 0
+    try:
+        while True:
+            yield (block := next(blocks))
+            offset += len(block)
+    except StopIteration as end:
+        return bool(end.value)
+    except snappy.BadBlock as error:
+        raise damaged_stream(shard, offset, error) from None
+
+
+def _bzip2_streams(
+    shard: Shard, stored: Iterator[bytes | bytearray]
+) -> Generator[bytes, None, bool]:
+    return _streams(shard, stored, _standard("bz2").BZ2Decompressor, OSError)
+
+
+def _xz_streams(shard: Shard, stored: Iterator[bytes | bytearray]) -> Generator[bytes, None, bool]:
+    lzma = _standard("lzma")
+    start = partial(lzma.LZMADecompressor, lzma.FORMAT_XZ, _XZ_MEMORY_BYTES)
+    return _streams(shard, stored, start, lzma.LZMAError, padding=b"\0")
+
+
+def _streams(
+    shard: Shard,
+    stored: Iterator[bytes | bytearray],
+    start: Callable[[], Any],
+    failure: type[Exception],
+    padding: bytes = b"",
+) -> Generator[bytes, None, bool]:
+    """Yield the contents of consecutive streams, each from a decompressor that `start` makes."""
+    stream, offset = None, 0
+    for data in stored:
+        while data or (stream and not stream.needs_input):
+            if not (stream or (data := data.lstrip(padding))):
+                break
+            stream = stream or start()
+            try:
+                buffer = stream.decompress(data, _BUFFER_BYTES)
+            except failure as error:
+                raise damaged_stream(shard, offset, error) from None
+            offset += len(buffer)
+            yield buffer
+            stream, data = (None, stream.unused_data) if stream.eof else (stream, b"")
+    return stream is None
+
+
+def _standard(module: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        raise Error(
+            f"this Python was built without its {module} module, which the shards' compression "
+            "needs. Decompress them, or use another build of Python."
+        ) from None
+
+
+class _Codec(NamedTuple):
+    # Yields the contents of a file's stored bytes. Returns False if they are cut short.
+    decompress: Callable[[Shard, Iterator[bytes | bytearray]], Generator[bytes, None, bool]]
+    compressor: Callable[[], Compressor]
+
+
+_CODECS: dict[Compression, _Codec] = {
+    "gzip": _Codec(_members, partial(zlib.compressobj, wbits=16 + zlib.MAX_WBITS)),
+    "zlib": _Codec(_members, zlib.compressobj),
+    "snappy": _Codec(_snappy_blocks, snappy.Compressor),
+    "bzip2": _Codec(_bzip2_streams, lambda: _standard("bz2").BZ2Compressor()),
+    "xz": _Codec(_xz_streams, lambda: _standard("lzma").LZMACompressor()),
+}

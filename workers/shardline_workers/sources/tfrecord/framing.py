@@ -14,7 +14,15 @@ from shardline_loader.data import Array, Ints
 from shardline_loader.errors import CorruptRecord, Error, place, printable
 from shardline_loader.native import _core
 from shardline_loader.shards import Shard
-from shardline_workers.storage import REMEDY, Decompressed, ShardFile, describe_file, file_types
+from shardline_workers.storage import (
+    REMEDY,
+    Decompressed,
+    ShardFile,
+    describe_file,
+    file_types,
+    snappy,
+    split_query,
+)
 
 from ..frames import FOOTER_BYTES as FOOTER_BYTES
 from ..frames import HEADER_BYTES as HEADER_BYTES
@@ -34,6 +42,9 @@ def identify(path: str) -> Shard:
     size, stamp, digest, head = describe_file(path)
     # A plain file can start with gzip's or zlib's magic: those bytes are just a length.
     compression = "none" if file_types.starts_with_record(head) else file_types.compression_of(head)
+    # These bytes could also be a plain file that is cut short, so only here the name decides.
+    if head == snappy.EMPTY_HADOOP_FILE and split_query(path)[0].endswith(".snappy"):
+        compression = "snappy"
     return Shard(os.fsencode(path), size, stamp, digest, compression)
 
 
@@ -58,21 +69,20 @@ def walk(
             "Write smaller records, or raise Options(max_record_bytes=)."
         )
     if offset + at == 0:
-        message = _no_shard(shard, bytes(data[:_HEAD_BYTES]))
-    else:
-        message = f"{where}: the header fails its CRC, so no later record can be found. {REMEDY}."
+        return ends[:count], _no_shard(shard, bytes(data[:_HEAD_BYTES]))
+    message = f"{where}: the header fails its CRC, so no later record can be found. {REMEDY}."
     return ends[:count], CorruptRecord(message, shard.path, offset + at)
 
 
-def _no_shard(shard: Shard, head: bytes) -> str:
-    """The message for a file whose very first header is bad."""
+def _no_shard(shard: Shard, head: bytes) -> CorruptRecord:
+    """The error for a file whose very first header is bad."""
     if other := file_types.other_format(head):
-        what, remedy = other
-        inside = "" if shard.compression == "none" else f"inside its {shard.compression}, "
-        return f"{printable(shard.path)} is no TFRecord file: {inside}it is {what}. {remedy}"
-    return (
+        return file_types.wrong_format(shard, "TFRecord", other)
+    return CorruptRecord(
         f"{place(shard.path, 0, 0)}: the header fails its CRC, so this is no TFRecord file, or a "
-        f"damaged one. It starts with {head[:24]!r}. Leave it out, or copy it again."
+        f"damaged one. It starts with {head[:24]!r}. Leave it out, or copy it again.",
+        shard.path,
+        0,
     )
 
 

@@ -82,7 +82,9 @@ class Scan:
                 self._stream_problem = f"{stream} is cut short, and any later records are missing"
         except CorruptRecord:
             self._stream_problem = f"{stream} is damaged, and any later records can't be inflated"
-            for buffer in _inflate_until_damage(self._shard):
+            for buffer in (
+                _inflate_until_damage(self._shard) if self._shard.takes_checkpoints else ()
+            ):
                 yield buffer[size:]
                 size = max(0, size - len(buffer))
         self._progress(self._shard.size - read)
