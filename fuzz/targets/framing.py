@@ -96,6 +96,8 @@ def check(data):
         assert sizes[: len(payloads)] == [len(payload) + 16 for payload in payloads]
     assert error or len(sizes) == len(payloads)
 
+    if framing.identify(str(PATH)).compression not in ("none", "gzip", "zlib"):
+        return  # the reference reader has no other codec
     try:
         contents, complete = inflated(stored)
     except zlib.error:

@@ -17,9 +17,11 @@ import shardline as sl
 from shardline_workers.listing.matching import expand_braces
 from shardline_workers.sources import Damage, Tars
 from shardline_workers.storage import decompress, file_types
-from support import batches
+from support import batches, s3
 from support.snappy import as_tensorflow
 from support.tars import by_shardline, by_tarfile, tarred
+
+running, server = s3.running, s3.server
 
 FORMATS = {"ustar": tarfile.USTAR_FORMAT, "gnu": tarfile.GNU_FORMAT, "pax": tarfile.PAX_FORMAT}
 CODECS = {
@@ -325,3 +327,12 @@ def test_every_name_in_braces_must_exist_unless_a_file_has_the_braces(tmp_path):
         classes(tmp_path / "t-{000..003}.tar")
     (tmp_path / "t-{001..002}.tar").write_bytes(tarred(numbered([7])))
     assert classes(tmp_path / "t-{001..002}.tar") == classes(tmp_path / "t-{001..002}*") == [7]
+
+
+def test_braces_name_http_urls(server):
+    (folder := server.root / "bucket/braces").mkdir(parents=True)
+    for number in range(2):
+        (folder / f"t-{number}.tar").write_bytes(tarred(numbered([number])))
+    assert classes(f"{server.endpoint}/bucket/braces/t-{{0..1}}.tar") == [0, 1]
+    with pytest.raises(FileNotFoundError, match=r"t-2\.tar"):
+        classes(f"{server.endpoint}/bucket/braces/t-{{0..2}}.tar")

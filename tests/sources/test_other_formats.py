@@ -6,7 +6,6 @@ import io
 import lzma
 import subprocess
 import sys
-import tarfile
 import zipfile
 
 import pytest
@@ -15,6 +14,7 @@ import shardline as sl
 from support import write_file
 from support.example_wire import field
 from support.framed import COMPRESSORS, framed, header, loaded
+from support.tars import tarred
 
 SHARD = framed([b"one", b"two"])
 
@@ -25,27 +25,17 @@ def zipped():
     return buffer.getvalue()
 
 
-def tarred():
-    entry = tarfile.TarInfo("shard")
-    entry.size = len(SHARD)
-    with tarfile.open(fileobj=(buffer := io.BytesIO()), mode="w") as archive:
-        archive.addfile(entry, io.BytesIO(SHARD))
-    return buffer.getvalue()
-
-
 OTHERS = {
     "Git LFS pointer": b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n",
     "git-annex pointer": b"/annex/objects/SHA256E-s9--00.tfrecord\n",
     "web page": b"\n<!DOCTYPE html>\n<html><title>Sign in</title></html>",
     "XML error": b'<?xml version="1.0"?>\n<Error><Code>AccessDenied</Code></Error>',
     "zip archive": zipped(),
-    "tar archive": tarred(),
+    "tar archive.*Dataset.from_tar": tarred([("shard", SHARD)]),
     "zstd": b"\x28\xb5\x2f\xfd\x20\x26\x31\x01\x00" + SHARD,
-    "xz": lzma.compress(SHARD),
-    "bzip2": bz2.compress(SHARD),
+    "sNaPpY": b"\xff\x06\0\0sNaPpY\x01\x2a\0\0" + bytes(4) + SHARD,
     "NumPy": b"\x93NUMPY\x01\x00v\x00{'descr': '<i8'}",
-    "Parquet": b"PAR1\x15\x04" + bytes(40) + b"PAR1",
-    "Riegeli or ArrayRecord": bytes.fromhex("83af70d10d884a3f") + bytes(56),
+    "Parquet.*Dataset.from_parquet": b"PAR1\x15\x04" + bytes(40) + b"PAR1",
 }
 
 
@@ -64,6 +54,30 @@ def test_each_is_named(tmp_path, what, compression):
             read()
 
 
+@pytest.mark.parametrize("compression", [None, "gzip"])
+@pytest.mark.parametrize("what", [*(what for what in OTHERS if "from_tar" not in what), "TFRecord"])
+def test_from_tar_names_each_too(tmp_path, what, compression):
+    for padding in (b"", bytes(512)):  # less and more than a tar header
+        data = OTHERS.get(what, SHARD) + padding
+        (path := tmp_path / "train.tar").write_bytes(COMPRESSORS[compression](data))
+        for read in (len, list):
+            with pytest.raises(sl.Error, match=f"tar is no tar file: .*it is .*{what}"):
+                read(sl.Dataset.from_tar(path, {"cls": sl.Fixed("int64")}))
+
+
+@pytest.mark.parametrize("compress", [gzip.compress, bz2.compress, lzma.compress])
+def test_a_compressed_tar_given_to_a_loader_names_its_constructor(tmp_path, compress):
+    (path := tmp_path / "x.tar.z").write_bytes(compress(tarred([("a.cls", b"1")])))
+    with pytest.raises(sl.Error, match=r"Dataset\.from_tar"):
+        next(iter(sl.Loader(sl.Dataset(path), 1, workers=0)))
+
+
+def test_a_compressed_array_record_file(tmp_path):
+    (tmp_path / "shard").write_bytes(gzip.compress(bytes.fromhex("83af70d10d884a3f") + bytes(56)))
+    with pytest.raises(sl.Error, match=r"inside its gzip, it is an ArrayRecord .* uncompressed"):
+        list(sl.read(tmp_path))
+
+
 @pytest.mark.parametrize("what", ["Git LFS pointer", "git-annex pointer", "web page", "XML error"])
 def test_a_download_placeholder_is_no_file_of_fixed_records_and_no_image(tmp_path, what):
     (path := tmp_path / "labels").write_bytes(OTHERS[what])
@@ -73,8 +87,9 @@ def test_a_download_placeholder_is_no_file_of_fixed_records_and_no_image(tmp_pat
         sl.Dataset.from_images(path).head()
 
 
-def test_a_shard_compressed_twice(tmp_path):
-    (tmp_path / "shard").write_bytes(gzip.compress(gzip.compress(SHARD)))
+@pytest.mark.parametrize("compress", [gzip.compress, bz2.compress, lzma.compress])
+def test_a_shard_compressed_twice(tmp_path, compress):
+    (tmp_path / "shard").write_bytes(gzip.compress(compress(SHARD)))
     with pytest.raises(sl.Error, match="compressed twice"):
         list(sl.read(tmp_path))
 
