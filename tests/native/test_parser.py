@@ -149,6 +149,14 @@ def test_many_similar_keys(tmp_path):
     }
 
 
+def test_single_strings_on_both_sides_of_a_size_that_takes_two_bytes(tmp_path):
+    strings = [bytes(range(size)) for size in [*range(140), 0, 1]]
+    records = [example(a=field(BYTES, field(1, each)), b=ints(len(each))) for each in strings]
+    batch = one_batch(tmp_path, records, {"a": sl.Fixed("bytes"), "b": sl.Fixed("int64")})
+    assert batch["a"].tolist() == strings
+    assert batch["b"].tolist() == list(map(len, strings))
+
+
 def packed(kind, run):
     return example(a=field(kind, field(1, run)))
 

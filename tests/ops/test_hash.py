@@ -104,6 +104,17 @@ def test_defaults_are_hashed(tmp_path, first):
 
 
 @both_paths
+@pytest.mark.parametrize("stored", [b"b", b"\xff"])
+def test_single_strings_of_both_dtypes_with_some_missing(tmp_path, first, stored):
+    path = write_file(tmp_path / "shard", [{"y": "é"}, {"x": stored}, {"x": "a", "y": "cat"}])
+    features = {"y": sl.Fixed("str", default="?"), "x": sl.Fixed("bytes", 1, default="cat")}
+    dataset = sl.Dataset(path, features, transform=[*first, ops.Hash(features, buckets=1000)])
+    (batch,) = batches(dataset, 3)
+    assert batch["x"].tolist() == [[CAT], [B if stored == b"b" else BYTE_FF], [A]]
+    assert batch["y"].tolist() == [ACCENT, UNKNOWN, CAT]
+
+
+@both_paths
 def test_escaped_bytes_are_hashed_as_they_are_stored(tmp_path, first):
     spec = sl.Fixed("str", errors="surrogateescape")
     assert hashed(written(tmp_path, [b"\xff"]), spec, [*first, HASH]).tolist() == [BYTE_FF]
@@ -139,7 +150,7 @@ def test_the_check_of_utf8_agrees_with_python():
     parts = [data[start:stop] for start, stop in spans]
     expected = [n for n, part in enumerate(parts) if part.decode(errors="ignore").encode() != part]
     bad = np.empty(len(spans), np.int64)
-    count = _core.find_bad_utf8(data, *np.array(spans).T.copy(), bad)
+    count = _core.find_bad_utf8(data, np.array(spans), bad)
     assert bad[:count].tolist() == expected
 
 

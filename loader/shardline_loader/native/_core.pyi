@@ -62,11 +62,14 @@ def weigh_record(data: _Buffer, /) -> tuple[int, int]:
 def slice_bytes(data: _Buffer, starts: _Array, stops: _Array, /) -> list[bytes]:
     """Copy each span to a bytes object."""
 
-def hash_spans(data: _Buffer, starts: _Array, stops: _Array, buckets: int, out: _Array, /) -> None:
-    """Write each span's FarmHash Fingerprint64, modulo `buckets`."""
+def hash_strings(data: _Buffer, bounds: _Array, buckets: _Array, out: _Array, /) -> None:
+    """Write each string's FarmHash Fingerprint64, modulo its column's number of `buckets`.
 
-def find_bad_utf8(data: _Buffer, starts: _Array, stops: _Array, bad: _Array, /) -> int:
-    """Write the numbers of the spans that are not UTF-8; return how many."""
+    `bounds` has a start and a stop in `data` for each row and column.
+    """
+
+def find_bad_utf8(data: _Buffer, bounds: _Array, bad: _Array, /) -> int:
+    """Write the numbers of the (start, stop) pairs that are not UTF-8; return how many."""
 
 def best_fit(lengths: _Array, room: int, most: int, rows: _Array, /) -> None:
     """Give each length in turn the fullest row that has room for it, and under `most` others."""

@@ -5,7 +5,7 @@ with one of these specs instead. The values then go from the parser's spans to t
 become Python objects.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -21,9 +21,7 @@ from .value_lists import ValueLists
 
 def hash_spans(spans: Spans, buckets: int) -> Ints:
     """Each span's bucket, as `tf.strings.to_hash_bucket_fast` gives it."""
-    hashes = np.empty(len(spans), np.int64)
-    _core.hash_spans(spans.data, spans.starts, spans.stops, buckets, hashes)
-    return hashes
+    return _hashes(spans.data, np.column_stack([spans.starts, spans.stops]), [buckets])
 
 
 def hash_strings(strings: Sequence[bytes | str], buckets: int) -> Ints:
@@ -32,6 +30,29 @@ def hash_strings(strings: Sequence[bytes | str], buckets: int) -> Ints:
     offsets = offsets_of(np.fromiter(map(len, encoded), np.int64, len(encoded)))
     data = np.frombuffer(b"".join(encoded), np.uint8)
     return hash_spans(Spans(data, offsets[:-1], offsets[1:]), buckets)
+
+
+def hash_together(specs: Mapping[str, "HashedFixed"], data: Array, bounds: Ints) -> dict[str, Ints]:
+    """Hash columns of one string each, for `ValueLists.hashes`. `bounds` is [rows, columns, 2].
+
+    This goes through the records once. A pass for each column would miss the CPU's cache at every
+    value. If any text may be invalid, nothing is returned, and each spec checks its own column.
+    """
+    if not specs or (any(s._strict for s in specs.values()) and len(_not_utf8(data, bounds))):
+        return {}
+    hashes = _hashes(data, bounds, [spec.buckets for spec in specs.values()])
+    return dict(zip(specs, hashes.T, strict=True))
+
+
+def _hashes(data: Array, bounds: Array, buckets: list[int]) -> Ints:
+    hashes = np.empty(bounds.shape[:-1], np.int64)
+    _core.hash_strings(data, np.ascontiguousarray(bounds, np.int64), np.array(buckets), hashes)
+    return hashes
+
+
+def _not_utf8(data: Array, bounds: Array) -> Ints:
+    bad = np.empty(bounds.size // 2, np.int64)
+    return bad[: _core.find_bad_utf8(data, np.ascontiguousarray(bounds, np.int64), bad)]
 
 
 def with_hashing(spec: FeatureSpec | None, buckets: int) -> FeatureSpec | None:
@@ -55,13 +76,17 @@ class _Hashed(_Values):
         """The spec that the user wrote, since errors suggest changes to that."""
         return repr((Fixed if isinstance(self, Fixed) else VarLen)(**_arguments(self)))
 
+    @property
+    def _strict(self) -> bool:
+        """Whether a value that is not UTF-8 makes a bad record."""
+        return self.dtype == "str" and self.errors != ESCAPED
+
     def _typed(self, lists: ValueLists) -> Array:
-        spans = lists.spans()
-        if self.dtype == "str" and self.errors != ESCAPED:
-            bad = np.empty(len(spans), np.int64)
-            if count := _core.find_bad_utf8(spans.data, spans.starts, spans.stops, bad):
-                self._reject_as_no_text(lists, bad[:count])
-        return hash_spans(spans, self.buckets)
+        if lists.hashes is not None:
+            return lists.hashes
+        if self._strict and len(bad := _not_utf8(lists.records.data, lists.values)):
+            self._reject_as_no_text(lists, bad)
+        return _hashes(lists.records.data, lists.values, [self.buckets])
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)

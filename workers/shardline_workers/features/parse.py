@@ -30,6 +30,7 @@ from ..parsing import (
     value_bytes,
 )
 from .base import FeatureSpec
+from .hashed import HashedFixed, hash_together
 from .image import GreyImage, Image
 from .nested import length_keys
 from .sizes import declared_bytes
@@ -96,6 +97,12 @@ class Parse(Op):
         self._fields = {name: f"f{n}" for n, name in enumerate(sorted(w.name for w in scalars))}
         kinds = {request.name: KIND_DTYPES[request.kind] for request in scalars}
         self._scalars = np.dtype([(field, kinds[name]) for name, field in self._fields.items()])
+        # Single strings that are hashed share an array too, in the same order.
+        self._hashed = {
+            name: feature
+            for name, feature in sorted(features.items())
+            if isinstance(feature, HashedFixed) and feature._width == 1
+        }
 
     @property
     def label(self) -> str:
@@ -108,10 +115,12 @@ class Parse(Op):
             for key, size in self._row_bytes.items():
                 chunk.records.reserve(key, len(chunk.records) * size)
         scalars = np.empty(rows, self._scalars)
+        strings = allocate(BYTES, rows, len(self._hashed))
+        shared = {name: scalars[field] for name, field in self._fields.items()}
+        shared |= {name: strings[:, n] for n, name in enumerate(self._hashed)}
         values, requests = [], []
         for name, _, key, kind, width, _ in self._requests:
-            field = self._fields.get(name)
-            values.append(scalars[field] if field else allocate(kind, rows, width or 0))
+            values.append(shared[name] if name in shared else allocate(kind, rows, width or 0))
             requests.append((key.encode(), kind, width or 0, values[-1]))
         others = OtherKeys.allocate(rows) if self._inferred else None
         requests += [(key.encode(), INT64, 0, allocate(INT64, rows, 0)) for key in self._other_keys]
@@ -123,6 +132,7 @@ class Parse(Op):
         wrong_count[:, self._varying] = False
         regular = not wrong_count.any()
         wrong_kind = counts.min(initial=0) < UNSET
+        hashes = hash_together(self._hashed, records.data, strings)
         columns: dict[str, Column] = {}
         for n, (name, feature, key, kind, width, plain_scalar) in enumerate(self._requests):
             if plain_scalar and regular:
@@ -132,6 +142,7 @@ class Parse(Op):
             own = np.full(rows, width, np.int32) if regular and width else counts[:, n]
             found = own, flat(kind, values[n]), offsets.get(n)
             lists = ValueLists(chunk, records, name, key, kind, *found, self._features)
+            lists.hashes = hashes.get(name)
             if wrong_kind:
                 feature._check(lists)
             columns[name] = feature._decode(lists)

@@ -41,6 +41,7 @@ class ValueLists:
     offsets: Ints | None  # each row's start in `values`; None if the spec has a fixed width
     siblings: Mapping[str, "FeatureSpec"]  # all columns' specs, this one included
     stepwise: bool = False
+    hashes: Ints | None = None  # of the values, if the spec hashes them and that is already done
     _decoded: Counter[int] = field(default_factory=Counter)  # bytes, by origin
     _all_decoded: int = 0
 

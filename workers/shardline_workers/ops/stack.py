@@ -90,8 +90,8 @@ class Stack(ManyColumnsOp):
                 "Use ops.Hash on it first, or leave it out."
             )
         if self.dtype:
-            return np.dtype(self.dtype)
-        common: np.dtype = np.result_type(*dtypes)
+            return np.dtype(str(self.dtype))
+        common = np.result_type(*dtypes)
         # NumPy gives float64 for these, which rounds integers above 2**53.
         if common.kind == "f" and any(each.kind in "iu" and each.itemsize == 8 for each in dtypes):
             raise TransformError(

@@ -7,7 +7,7 @@
 static const uint64_t PRIME_0 = 0xC3A5C85C97CB3127u, PRIME_1 = 0xB492B66FBE98F273u,
                       PRIME_2 = 0x9AE16A3B2F90404Fu;
 
-enum { BLOCK = 64, PREFETCH_AHEAD = 32 };
+enum { BLOCK = 64, PREFETCH_AHEAD = 64 };
 
 typedef struct {
     uint64_t low, high;
@@ -108,15 +108,18 @@ static inline uint64_t fingerprint(const uint8_t *at, size_t size) {
     return size ? hash_1_to_3(at, size) : PRIME_2;
 }
 
-void hash_spans(const uint8_t *data, const int64_t *starts, const int64_t *stops, size_t count,
-                uint64_t buckets, int64_t *out) {
-    /* A division can take longer than the hash. The quotient by this is exact, or 1 too small. */
-    uint64_t reciprocal = UINT64_MAX / buckets;
-    for (size_t i = 0; i < count; i++) {
-        /* One column's strings lie a whole record apart, so each is in another cache line. */
-        if (i + PREFETCH_AHEAD < count) __builtin_prefetch(data + starts[i + PREFETCH_AHEAD]);
-        uint64_t hash = fingerprint(data + starts[i], (size_t)(stops[i] - starts[i]));
-        uint64_t rest = hash - (uint64_t)((__uint128_t)hash * reciprocal >> 64) * buckets;
-        out[i] = (int64_t)(rest < buckets ? rest : rest - buckets);
-    }
+static inline uint64_t bucket_for(uint64_t hash, Buckets buckets) {
+    uint64_t quotient = (__uint128_t)hash * buckets.reciprocal >> 64; /* exact, or 1 too small */
+    uint64_t rest = hash - quotient * buckets.count;
+    return rest < buckets.count ? rest : rest - buckets.count;
+}
+
+void hash_strings(Strings strings, const Buckets *columns, size_t width, int64_t *out) {
+    for (size_t row = 0; row < strings.count; row += width)
+        for (size_t i = row; i < row + width; i++) {
+            if (i + PREFETCH_AHEAD < strings.count)
+                __builtin_prefetch(string_at(strings, i + PREFETCH_AHEAD));
+            uint64_t hash = fingerprint(string_at(strings, i), string_size(strings, i));
+            out[i] = (int64_t)bucket_for(hash, columns[i - row]);
+        }
 }

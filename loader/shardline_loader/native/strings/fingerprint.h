@@ -1,8 +1,15 @@
 /* Hashes strings to buckets by FarmHash's Fingerprint64, as TensorFlow's fast hash does. */
 #pragma once
-#include <stddef.h>
-#include <stdint.h>
+#include "bounds.h"
 
-/* Writes each span's fingerprint modulo `buckets`, which is from 1 to INT64_MAX. */
-void hash_spans(const uint8_t *data, const int64_t *starts, const int64_t *stops, size_t count,
-                uint64_t buckets, int64_t *out);
+/* A division can take longer than the hash, so it is done once, for the reciprocal. */
+typedef struct {
+    uint64_t count, reciprocal;
+} Buckets;
+
+/* `count` is from 1 to INT64_MAX. */
+static inline Buckets buckets_of(uint64_t count) { return (Buckets){count, UINT64_MAX / count}; }
+
+/* The strings are whole rows of `width` columns. Writes each one's fingerprint, modulo its column's
+ * number of buckets. */
+void hash_strings(Strings strings, const Buckets *columns, size_t width, int64_t *out);

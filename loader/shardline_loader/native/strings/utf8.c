@@ -29,10 +29,9 @@ static bool is_utf8(const uint8_t *at, size_t left) {
     return true;
 }
 
-size_t find_bad_utf8(const uint8_t *data, const int64_t *starts, const int64_t *stops, size_t count,
-                     int64_t *bad) {
+size_t find_bad_utf8(Strings strings, int64_t *bad) {
     size_t found = 0;
-    for (size_t i = 0; i < count; i++)
-        if (!is_utf8(data + starts[i], (size_t)(stops[i] - starts[i]))) bad[found++] = (int64_t)i;
+    for (size_t i = 0; i < strings.count; i++)
+        if (!is_utf8(string_at(strings, i), string_size(strings, i))) bad[found++] = (int64_t)i;
     return found;
 }
