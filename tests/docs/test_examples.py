@@ -25,6 +25,7 @@ from support.examples import (
 LIBRARIES = {
     "batch_sizes": "matplotlib",
     "jax_loop": "jax",
+    "recommender": "torch",
     "segmentation": "torch",
     "torch_images": "torch",
     "torchrun_gpt": "torch",
