@@ -60,7 +60,7 @@ def frames(side: int) -> Iterator[bytes]:
         yield _noisy_jpeg(pixels, rng, quality=95, subsampling="4:2:0")
 
 
-def tabular() -> Iterator[Record]:
+def tabular() -> Iterator[dict[str, Any]]:
     """Random rows shaped like a click log: 40 small features, so the cost is in the keys."""
     count = 50_000
     rng = np.random.default_rng(0)
@@ -72,6 +72,12 @@ def tabular() -> Iterator[Record]:
         columns[key] = rng.integers(1 << bits, size=count)
     for row in range(count):
         yield {key: column[row] for key, column in columns.items()}
+
+
+def strings() -> Iterator[Record]:
+    """The rows of `tabular` with each category as eight hexadecimal digits, as in Criteo's logs."""
+    for row in tabular():
+        yield row | {key: b"%08x" % row[key] for key in CATEGORY_KEYS}
 
 
 def tokens() -> Iterator[Record]:
