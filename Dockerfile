@@ -16,7 +16,7 @@ ARG DRIVERS
 ARG PACKAGES=""
 COPY . /source
 RUN python3 -m pip wheel --no-cache-dir --wheel-dir /wheels \
-    "/source[audio,image,remote]" ${DRIVERS} ${PACKAGES}
+    "/source[array-record,audio,image,parquet,remote,snappy]" ${DRIVERS} ${PACKAGES}
 
 FROM ${BASE_IMAGE}
 USER 0
@@ -24,7 +24,7 @@ ARG DRIVERS
 ARG PACKAGES=""
 RUN --mount=type=bind,from=build,source=/wheels,target=/wheels \
     PIP_BREAK_SYSTEM_PACKAGES=1 python3 -m pip install --no-cache-dir --no-index \
-    --find-links /wheels "shardline[audio,image,remote]" ${DRIVERS} ${PACKAGES}
+    --find-links /wheels "shardline[array-record,audio,image,parquet,remote,snappy]" ${DRIVERS} ${PACKAGES}
 
 # A new named volume takes its owner from the folder that it covers. These folders stay empty,
 # since containers that start together would race to copy their contents.

@@ -122,7 +122,7 @@ $(TENSORFLOW_ENV)/installed: $(PACKAGE) | $(TENSORFLOW_ENV)/pyvenv.cfg
 	@touch $@
 
 $(DEPLOY_TOOLS)/wheels/downloaded: pyproject.toml Dockerfile | $(ENV)/pyvenv.cfg
-	$(ENV)/bin/pip download --quiet --dest $(@D) ".[audio,image,remote]" setuptools \
+	$(ENV)/bin/pip download --quiet --dest $(@D) ".[array-record,audio,image,parquet,remote,snappy]" setuptools \
 		$(shell sed -n 's/^ARG DRIVERS="\(.*\)"/\1/p' Dockerfile)
 	@touch $@
 

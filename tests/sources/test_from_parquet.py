@@ -143,7 +143,7 @@ def test_structs_and_maps_give_a_key_for_each_leaf(path):
 def test_a_wrong_or_ambiguous_name_is_refused(path):
     write(path, {"label": [1], "a": [{"b": 1}], "a/b": [2]})
     for columns in (["lable"], {"lable": sl.Fixed("int64", default=0)}):
-        with pytest.raises(sl.SchemaError, match="no column 'lable'. Did you mean 'label'"):
+        with pytest.raises(sl.SchemaError, match=r"no column 'lable'. Did you mean 'label'"):
             read(path, columns).head()
     for columns in (None, ["a/b"]):
         with pytest.raises(sl.SchemaError, match="several columns named 'a/b'"):

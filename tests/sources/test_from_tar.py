@@ -253,6 +253,12 @@ def test_max_record_bytes_holds_with_and_without_an_index(path, codec):
         index(path)
 
 
+def test_a_scan_reports_a_sample_over_the_limit(path):
+    (entry := tarfile.TarInfo("huge.bin")).size = 2**34  # too large for an octal field
+    path.write_bytes(TEN[:SAMPLE_BYTES] + entry.tobuf(tarfile.GNU_FORMAT))
+    assert scanned(path) == ([(1, SAMPLE_BYTES, "too-long", 512)], by_tarfile(TEN)[:1])
+
+
 def test_large_members_are_passed_over_when_counting(path):
     members = [
         (f"{n}.{own}", bytes(size)) for n in range(14) for own, size in [("a", 99_999), ("b", 1)]

@@ -14,7 +14,7 @@ from shardline_loader.shards import Cut, Manifest, Shard
 from shardline_loader.tasks import ReadStream, Settings
 
 from ..chunk import RECORD, Chunk
-from ..sources import TFRecords, Workspace, chunks, payloads_in
+from ..sources import RecordFiles, Workspace, chunks, payloads_in
 from ..storage import map_concurrently
 
 _RECORDS = 2**17
@@ -48,7 +48,7 @@ class _Enough(Exception):
 
 def sample(manifest: Manifest) -> Sample:
     """Sample the records. Damaged ones are skipped, and raise only if no good record is found."""
-    return _sample(manifest, lambda shard: chunks(TFRecords(()), shard))
+    return _sample(manifest, lambda shard: chunks(RecordFiles(()), shard))
 
 
 def sample_unless(
@@ -64,7 +64,7 @@ def sample_unless(
         workspace = Workspace(settings)
         for number in count():
             task = ReadStream({0: shard}, 0, 0, {}, [number], cut)
-            chunk, ended = TFRecords(()).read(task, workspace)
+            chunk, ended = RecordFiles(()).read(task, workspace)
             records = chunk.without_faults().columns[RECORD]
             assert isinstance(records, Spans)
             if enough(records):

@@ -312,8 +312,10 @@ def _hint(name: str) -> str:
     meant = "" if name == _absolute(name) else f"it stands for '{_absolute(name)}', and "
     remedy = "Check the path and the pattern."
     for _, file_info in some_files(folder, DEEPEST) if folder == _absolute(name) else ():
-        head = file_info.head
-        if file_types.is_image(head) or file_types.format_of(head) in ("Parquet", "tar"):
-            remedy = (file_types.other_format(head) or ("", remedy))[1]
+        if (held := file_types.format_of(file_info.head)) in ("Parquet", "tar"):
+            remedy = f"Read {held} files with Dataset.from_{str(held).lower()}."
+            break
+        if file_types.is_image(file_info.head):
+            remedy = file_types.FROM_IMAGES
             break
     return printable(f"{meant}{folder} holds {listed}. {remedy}")

@@ -32,7 +32,7 @@ from .index import load_stored, store
 from .parquet import Parquet
 from .record_files import RecordFiles
 from .reports import Damage, Good, Indexed
-from .sequential import numbered_payloads, payloads, payloads_in, read
+from .sequential import payloads, payloads_in, read
 from .stored import UnusableIndex, checkpoints_path, stored_path
 from .tar import Tars
 from .tfds import FEATURES, schema
@@ -74,7 +74,6 @@ __all__ = [
     "list_images",
     "load_stored",
     "narrowed_here",
-    "numbered_payloads",
     "payloads",
     "payloads_in",
     "range_chunks",

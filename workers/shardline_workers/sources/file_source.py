@@ -1,5 +1,6 @@
 """The base class for sources that read shard files. It finds, orders and checks the files."""
 
+import re
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
@@ -8,7 +9,7 @@ from typing import Self
 from msgspec import structs
 
 from shardline_loader.checks import true_or_false
-from shardline_loader.errors import CorruptRecord, Error
+from shardline_loader.errors import CorruptRecord, Error, printable
 from shardline_loader.shards import Cut, Manifest, Shard, is_url
 from shardline_loader.tasks import Settings
 
@@ -61,7 +62,7 @@ class ShardFiles(Source):
             for shard in self.manifest_of([file]).shards:
                 for chunk in chunks(self, shard):
                     progress(0)
-                    yield Good(b"", len(chunk.without_faults()))
+                    yield Good(None, len(chunk.without_faults()))
                     for origin, fault in sorted(chunk.records.faults.items()):
                         if fault is not last:
                             yield _damage(file, chunk.records.locate(origin)[1], last := fault)
@@ -113,4 +114,6 @@ class ShardFiles(Source):
 
 def _damage(file: Shard, record: int, error: Error) -> Damage:
     offset = error.offset if isinstance(error, CorruptRecord) else 0
-    return Damage(file.path, record, offset, "unreadable", 0, str(error))
+    where = rf"{re.escape(printable(file.path))}(: (row|record) [\d,]+( at byte [\d,]+)?)?:? "
+    problem = re.sub(f"^{where}", "", str(error)).removesuffix(".")
+    return Damage(file.path, record, offset, "unreadable", 0, problem)

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Good:
-    """A run of `count` intact records. `data` has them as stored, if the format can be copied."""
+    """A run of `count` intact records. `data` has them as stored, if they can be copied so."""
 
-    data: bytes | bytearray
+    data: bytes | bytearray | None
     count: int
 
 

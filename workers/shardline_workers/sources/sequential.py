@@ -1,7 +1,6 @@
 """Reads shards from start to end in the calling process, for `sl.read`, `head()` and commands."""
 
 from collections.abc import Iterator
-from operator import itemgetter
 
 from shardline_loader.data import Spans
 from shardline_loader.native import _core
@@ -22,15 +21,9 @@ def payloads_in(chunk: Chunk) -> list[bytes]:
 
 def payloads(shard: Shard) -> Iterator[bytes]:
     """Yield the payloads of a shard's subset, and raise at the first damaged record."""
-    return map(itemgetter(1), numbered_payloads(shard))
-
-
-def numbered_payloads(shard: Shard) -> Iterator[tuple[int, bytes]]:
-    """Like `payloads`, with each record's number in the file."""
     for chunk in chunks(RecordFiles(()), shard):
         good, fault = chunk.in_subset().until_fault()
-        numbers = shard.first_record + good.records.numbers[good.origins]
-        yield from zip(numbers.tolist(), payloads_in(good), strict=True)
+        yield from payloads_in(good)
         if fault:
             raise fault
 

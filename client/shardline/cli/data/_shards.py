@@ -1,13 +1,15 @@
 """Finds a command's shards, and works through them with a progress bar."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from typing import TypeVar
 
+import shardline as sl
 from shardline_loader.shards import Cut, Shard, kept_in
 from shardline_loader.tasks import Settings
 from shardline_workers import sources
+from shardline_workers.features import FeatureSpec, Parse, ParseKeyed
 from shardline_workers.sources import ShardFiles
 from shardline_workers.storage import as_patterns
 
@@ -19,6 +21,18 @@ Result = TypeVar("Result")
 def find_source(files: tuple[str, ...], split: str | None, partial: bool) -> ShardFiles:
     """Returns the source for these files, in whichever format they are."""
     return sources.source_of(as_patterns(files), split, partial)
+
+
+def find_dataset(
+    files: tuple[str, ...],
+    split: str | None,
+    partial: bool,
+    features: Mapping[str, FeatureSpec] | None = None,
+) -> sl.Dataset:
+    """Returns the Dataset of these files, in whichever format they are."""
+    source = find_source(files, split, partial)
+    parser = Parse if isinstance(source, sources.Examples) else ParseKeyed
+    return sl.Dataset._of(source, features, parser=parser)
 
 
 def shards_of(source: ShardFiles) -> list[Shard]:

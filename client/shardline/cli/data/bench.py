@@ -13,6 +13,7 @@ from shardline_loader.errors import printable
 
 from .. import _options
 from .._terminal import echo_json, progress
+from ._shards import find_dataset
 
 # The warm-up's length, as a fraction of the timed part. It keeps the first batches out of the
 # measurement, since their rows were already read during startup.
@@ -81,7 +82,7 @@ def bench(
       shardline bench 'data/train-*'
       shardline bench data --split train --workers 4 --workers 8 --json
     """
-    dataset = sl.Dataset(files, split=split, partial=partial)
+    dataset = find_dataset(files, split, partial)
     buffer = True if shuffle is None else shuffle
     runs: list[_Run] = []
     for workers in sorted(set(counts or _default_worker_counts(usable_cpus()))):

@@ -1,7 +1,6 @@
 """`shardline verify`: checks every record, lists all damage, and can copy out the good records."""
 
 import os
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
@@ -12,7 +11,7 @@ from shardline._cpus import usable_cpus
 from shardline_loader.errors import place, printable
 from shardline_loader.shards import Compression, Shard
 from shardline_workers.sources import Damage, ShardFiles
-from shardline_workers.storage import PendingFile, writing
+from shardline_workers.storage import PendingFile, compressor, writing
 
 from .. import _options
 from .._terminal import counted, echo, echo_json
@@ -75,7 +74,7 @@ def verify(
         echo(f"{counted(len(shards), 'shard')}, {counted(records, 'good record')}, {verdict}.")
         if copy_to is not None:
             echo(f"Copied the good records to {printable(copy_to)}.")
-        elif damage:
+        elif any(found.lost_bytes or found.kind != "unreadable" for found in damage):
             echo("To keep the good records, add --copy-to FOLDER.")
     if damage or errors:
         raise click.exceptions.Exit(1)
@@ -108,7 +107,13 @@ def _check_all(
                     damage.append(found)
                 else:
                     records += found.count
-                    keep(found.data)
+                    if found.data is not None:
+                        keep(found.data)
+                    elif copies:
+                        raise click.UsageError(
+                            "--copy-to copies only TFRecord and tar files. To keep these files' "
+                            "good records, write them with sl.save(..., skip_errors=)."
+                        )
         return records, damage
 
     return in_parallel("Verifying", check, shards, threads)
@@ -118,7 +123,7 @@ def _check_all(
 def _copying(
     path: str | None, compression: Compression
 ) -> Iterator[Callable[[bytes | bytearray], object]]:
-    """Yields a function that appends records, with their TFRecord framing, to the file `path`.
+    """Yields a function that appends records, as they are stored, to the file `path`.
 
     The file appears only once it is complete. If `path` is None, the function does nothing.
     """
@@ -131,17 +136,15 @@ def _copying(
         if compression == "none":
             yield pending.file.write
         else:
-            compressor = zlib.compressobj(wbits=zlib.MAX_WBITS + 16 * (compression == "gzip"))
-            yield lambda data: pending.file.write(compressor.compress(data))
-            pending.file.write(compressor.flush())
+            codec = compressor(compression)
+            yield lambda data: pending.file.write(codec.compress(data))
+            pending.file.write(codec.flush())
         pending.file.flush()
         os.fsync(pending.file.fileno())
         pending.publish()
 
 
 def _describe(damage: Damage) -> str:
-    if damage.kind == "unreadable":
-        return damage.problem
     line = f"{place(damage.path, damage.record, damage.offset)}: {damage.problem}."
     if not damage.lost_bytes:
         return line

@@ -19,6 +19,7 @@ from shardline_workers.extras import MissingExtra
 from .. import _options
 from .._scratch import scratch_folder
 from .._terminal import counted, describe_batch, progress
+from ..data import find_dataset
 from . import _digits
 from ._classifier import Classifier
 
@@ -79,7 +80,7 @@ def demo(
     options = sl.Options(connect_timeout=connect_timeout)
     make_loader = functools.partial(_loader, workers=workers, address=service, auth_key=key_file)
     if files:
-        dataset = sl.Dataset(files, split=split, partial=partial)
+        dataset = find_dataset(files, split, partial)
         try:
             if not service:
                 _show_features(dataset)
@@ -88,7 +89,7 @@ def demo(
                 raise
             click.echo("Without the 'image' extra, the demo streams the images as bytes.")
             features = sl.inspect(files, split, count=False, partial=partial).features
-            dataset = sl.Dataset(files, features, split=split, partial=partial)
+            dataset = find_dataset(files, split, partial, features)
             _show_features(dataset)
         _stream(make_loader(dataset, options=options), duration)
         return

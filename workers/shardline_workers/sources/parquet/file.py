@@ -174,14 +174,12 @@ def check_columns(file: Shard, columns: list[int]) -> None:
 
 def _no_footer(file: Shard, reason: Undecodable) -> CorruptRecord:
     path, head = printable(file.path), describe_file(file.path)[3]
-    if (held := file_types.format_of(head)) == "Parquet":
+    if file_types.format_of(head) == "Parquet":
         return CorruptRecord(
             f"{path}: the Parquet footer, which ends at byte {file.size:,}, can't be read "
             f"({reason}). The file is cut short, damaged or encrypted. Copy or write it again.",
             file.path,
             file.size,
         )
-    other = file_types.other_format(head) or (f"unknown: it starts with {head[:24]!r}", "")
-    what, remedy = ("a TFRecord file", "Read it with Dataset.") if held == "TFRecord" else other
-    remedy = remedy or "Leave it out, or copy it again."
-    return CorruptRecord(f"{path} is no Parquet file: it is {what}. {remedy}", file.path, 0)
+    unknown = f"unknown, and starts with {head[:24]!r}", "Leave it out, or copy it again."
+    return file_types.wrong_format(file, "Parquet", file_types.other_format(head) or unknown)

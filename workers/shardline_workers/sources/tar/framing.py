@@ -37,6 +37,10 @@ _SEEK_PAST_BYTES = 32 * 1024  # samples this large are cheaper to jump over than
 _BLOCK_BYTES = 16 * 2**20
 
 
+class TooLong(Error):
+    """A sample is over `max_record_bytes`."""
+
+
 def identify(path: str) -> Shard:
     """Describe a file as a Shard, and detect its compression from its first bytes."""
     size, stamp, digest, head = describe_file(path)
@@ -144,7 +148,7 @@ class Walk:
     def _too_large(self, size: int) -> Error | None:
         if size <= self._limit:
             return None
-        return Error(
+        return TooLong(
             f"{place(self._shard.path, self.record, self.start)} has at least {size:,} bytes with "
             f"its headers, and the limit is {self._limit:,}. Write smaller samples, or raise "
             "Options(max_record_bytes=)."

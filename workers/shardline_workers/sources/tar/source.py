@@ -28,6 +28,7 @@ _USUAL_SAMPLE_BYTES = 2048
 class Tars(IndexedFiles):
     """WebDataset shards, plain or compressed."""
 
+    constructor = "Dataset.from_tar"
     _has_trailer = True
 
     def schema(self, manifest: Manifest) -> Schema:
@@ -39,7 +40,7 @@ class Tars(IndexedFiles):
         Nothing after a damaged header is trusted, since a member may itself be a tar file.
         """
         contents, record, offset, read = Decompressed(file), 0, 0, 0
-        kind, failure = "cut", None
+        kind, problem = "cut", ""
         try:
             for data, sizes in framing.blocks(file, contents, MAX_RECORD_BYTES):
                 progress(contents.bytes_read - read)
@@ -48,12 +49,14 @@ class Tars(IndexedFiles):
                     yield from _checked_block(file, data, record, offset)
                     record, offset = record + len(sizes), offset + len(data)
                 else:
-                    failure = framing.cut_short(file, record, offset)
+                    problem = _problem(file, record, framing.cut_short(file, record, offset))
         except CorruptRecord as error:
-            kind, failure = "unreadable", error
-        if failure:
+            kind, problem = "unreadable", _problem(file, record, error)
+        except framing.TooLong:
+            kind, problem = "too-long", "the sample is over the limit of 1 GiB"
+        if problem:
             lost = file.size - offset if file.compression == "none" else 0
-            yield Damage(file.path, record, offset, kind, lost, _problem(file, record, failure))
+            yield Damage(file.path, record, offset, kind, lost, problem)
         yield Good(END_MARKER, 0)
         progress(file.size - read)
 
