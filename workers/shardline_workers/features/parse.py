@@ -51,9 +51,9 @@ class _Request(NamedTuple):
     plain_scalar: bool
 
 
-def _rejecting_colour(feature: FeatureSpec) -> FeatureSpec:
+def rejecting_colour(feature: FeatureSpec) -> FeatureSpec:
     if isinstance(feature, Steps):
-        return replace(feature, spec=_rejecting_colour(feature.spec))
+        return replace(feature, spec=rejecting_colour(feature.spec))
     if type(feature) is Image and feature.channels == 1:
         return GreyImage(1, feature.shape, dtype=feature.dtype, key=feature.key)
     return feature
@@ -71,7 +71,7 @@ class Parse(Op):
         error instead of being converted.
         """
         if sampled:
-            features = {name: _rejecting_colour(feature) for name, feature in features.items()}
+            features = {name: rejecting_colour(feature) for name, feature in features.items()}
         if len(features) > MAX_FEATURES:
             raise SchemaError(
                 f"the dataset has {len(features):,} features, and the limit is {MAX_FEATURES:,}. "

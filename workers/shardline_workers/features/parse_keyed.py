@@ -19,7 +19,7 @@ from .base import FeatureSpec
 from .fixed_varlen import TEXT, Fixed, VarLen
 from .frames import all_frames
 from .keyed import KeyedRecords, Level, Stored
-from .parse import _rejecting_colour
+from .parse import rejecting_colour
 from .steps import Steps, by_record, dense, innermost
 from .value_lists import ValueLists
 
@@ -30,7 +30,7 @@ class ParseKeyed(Op):
     def __init__(
         self, features: Mapping[str, FeatureSpec], inferred: bool = False, sampled: bool = False
     ) -> None:
-        self._features = {n: _rejecting_colour(f) if sampled else f for n, f in features.items()}
+        self._features = {n: rejecting_colour(f) if sampled else f for n, f in features.items()}
         self._keys = {name: key_of(name, spec) for name, spec in features.items()}
         self._inferred = inferred
 
