@@ -1,9 +1,9 @@
 """Shardline's benchmarks. docs/performance.md has the method and the results.
 
 `python -m benchmarks` compares Shardline's speed with that of other loaders, called peers. The
-modules `scaling`, `latency`, `training`, `packing`, `robotics`, `memory`, `remote`, `service`,
-`recovery`, `soak` and `broker` are commands too, as in `python -m benchmarks.memory`. `tcp_service`
-is the service that `recovery` and `soak` break.
+modules `formats`, `scaling`, `latency`, `training`, `packing`, `robotics`, `memory`, `remote`,
+`service`, `recovery`, `soak` and `broker` are commands too, as in `python -m benchmarks.memory`.
+`tcp_service` is the service that `recovery` and `soak` break.
 
 `workloads` and `records` define the data, and `contenders` and `pipelines` the loaders. `compare`
 times them, and `report`, `chart` and `publish` present the results. `packing` has data of its own,

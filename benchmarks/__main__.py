@@ -6,9 +6,10 @@ from pathlib import Path
 import click
 
 from benchmarks import report
-from benchmarks.compare import compare
-from benchmarks.contenders import PEERS, Contender
+from benchmarks.compare import compare, prepare
+from benchmarks.contenders import PEERS, SHARDLINE, Contender, default_peers
 from benchmarks.errors import BenchmarkError
+from benchmarks.options import seconds_option
 from benchmarks.output import progress
 from benchmarks.publish import PAGE, publish, surroundings
 from benchmarks.work_folder import WorkFolder, open_work_folder, work_option
@@ -32,8 +33,8 @@ SAVED = "speed.json"
     "peer_names",
     type=click.Choice([*PEERS, NO_PEER]),
     multiple=True,
-    default=list(PEERS),
-    help="A loader to time beside Shardline; may be repeated.  [default: all]",
+    help="A loader to time beside Shardline; may be repeated.  "
+    "[default: all, but only tf.data on a workload that varies another]",
 )
 @click.option(
     "--runs",
@@ -42,13 +43,7 @@ SAVED = "speed.json"
     show_default=True,
     help="Runs of each loader on each workload.",
 )
-@click.option(
-    "--seconds",
-    type=click.FloatRange(min=0, min_open=True),
-    default=report.ENOUGH_SECONDS,
-    show_default=True,
-    help="Timed length of a run, after its warm-up.",
-)
+@seconds_option
 @click.option(
     "--publish",
     "publishing",
@@ -79,8 +74,9 @@ def main(
     with open_work_folder(work) as folder:
         if not saved:
             workloads = [WORKLOADS[name] for name in WORKLOADS if name in workload_names]
-            peers = [PEERS[name] for name in PEERS if name in peer_names]
-            _time(folder, workloads, peers, runs, seconds)
+            named = [PEERS[name] for name in PEERS if name in peer_names]
+            cases = [(each, named if peer_names else default_peers(each)) for each in workloads]
+            _time(folder, cases, runs, seconds)
         results = report.in_order(folder.load(SAVED))
     if not results:
         raise BenchmarkError(f"{work} has no saved figures. Run without --saved first.")
@@ -92,19 +88,14 @@ def main(
 
 def _time(
     folder: WorkFolder,
-    workloads: Sequence[Workload],
-    peers: Sequence[Contender],
+    cases: Sequence[tuple[Workload, Sequence[Contender]]],
     runs: int,
     seconds: float,
 ) -> None:
     results = folder.load(SAVED)
-    # Everything is made first, so that what is missing shows before any time is spent on runs.
-    for workload in workloads:
-        folder.shards(workload.data)
-    for peer in peers:
-        if peer.environment:
-            folder.python(peer.environment)
-    for workload in workloads:
+    for workload, peers in cases:
+        prepare(folder, workload, [SHARDLINE, *peers])
+    for workload, peers in cases:
         timed = compare(folder, workload, peers, runs, seconds)
         results.setdefault(workload.name, {}).update(timed)
         # Saved as it grows, so that a later failure loses nothing.

@@ -26,7 +26,8 @@ def drain(batches: Iterator[Batch], seconds: float) -> tuple[int, float]:
 def read_every_value(batch: Batch) -> Batch:
     """Sums each column, which brings all of the batch's memory through this core's cache."""
     for column in batch.values():
-        column.sum()
+        # A view, not a copy, of a framework's tensor.
+        np.asarray(column).sum()
     return batch
 
 

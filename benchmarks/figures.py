@@ -20,6 +20,8 @@ class Figures:
     # that maps them and peaks need not coincide, so this errs against multi-process loaders.
     peak_rss_bytes: int
     version: str
+    # The rate with a trainer that reads every value of its batches, if that was timed too.
+    reading_records_per_s: float | None = None
 
     @property
     def records_per_s(self) -> float:
@@ -55,6 +57,15 @@ class Series:
         """Shardline's rate over this loader's, in each round."""
         pairs = zip(self.paired, self.runs, strict=True)
         return [ours.records_per_s / theirs.records_per_s for ours, theirs in pairs]
+
+    @property
+    def reading_rates(self) -> list[tuple[float, float]]:
+        """Shardline's and this loader's rate with the reading trainer, in the rounds with both."""
+        return [
+            (ours.reading_records_per_s, theirs.reading_records_per_s)
+            for ours, theirs in zip(self.paired, self.runs, strict=True)
+            if ours.reading_records_per_s and theirs.reading_records_per_s
+        ]
 
 
 # By workload, then by contender.

@@ -18,6 +18,7 @@ LOG_TAIL_LINES = 40
 
 # TensorFlow asks cloud metadata servers for credentials unless told not to.
 _NO_CLOUD_PROBES = {"AWS_EC2_METADATA_DISABLED": "true", "NO_GCE_CHECK": "true"}
+_NO_HUB = {"HF_HUB_OFFLINE": "1", "HF_DATASETS_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 
 
 def run_program(
@@ -43,7 +44,7 @@ def run_program(
     else:
         # -E keeps PYTHONPATH from mixing the project's packages into the peer's.
         python = [*_offline_prefix(), str(peer_python), "-E"]
-        variables = os.environ | _NO_CLOUD_PROBES
+        variables = os.environ | _NO_CLOUD_PROBES | _NO_HUB
     with tempfile.TemporaryDirectory() as scratch:
         result = Path(scratch, "result.json")
         run_command(

@@ -2,7 +2,7 @@
 
 import click
 
-from benchmarks.report import ENOUGH_RUNS
+from benchmarks.report import ENOUGH_RUNS, ENOUGH_SECONDS
 
 POSITIVE_SECONDS = click.FloatRange(min=0, min_open=True)
 
@@ -12,6 +12,14 @@ runs_option = click.option(
     default=ENOUGH_RUNS,
     show_default=True,
     help="Runs of each case. The tables give their medians.",
+)
+
+seconds_option = click.option(
+    "--seconds",
+    type=POSITIVE_SECONDS,
+    default=ENOUGH_SECONDS,
+    show_default=True,
+    help="Timed length of a run, after its warm-up.",
 )
 
 

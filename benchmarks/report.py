@@ -1,6 +1,6 @@
-"""Turns timed runs into Markdown: a table of rates, a table of costs, and how they were taken."""
+"""Turns timed runs into Markdown: tables of rates and of costs, and how they were taken."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from statistics import median
 
 from benchmarks.contenders import CONTENDERS, SHARDLINE, Contender
@@ -10,7 +10,7 @@ from benchmarks.workloads import WORKLOADS
 
 # With fewer, one disturbed run moves the median.
 ENOUGH_RUNS = 3
-ENOUGH_SECONDS = 6.0
+ENOUGH_SECONDS = 5.0
 
 _COSTS_HEADER = (
     "Workload",
@@ -39,7 +39,7 @@ def rate_and_lead(name: str, series: Series) -> str:
 
 
 def lead_and_range(series: Series) -> str:
-    return f"{median(series.leads):.2f}x ({min(series.leads):.2f} to {max(series.leads):.2f})"
+    return _ratio_and_range(series.leads)
 
 
 def as_markdown(results: Results) -> str:
@@ -56,6 +56,7 @@ def as_markdown(results: Results) -> str:
         [
             "Records per second, with Shardline's lead over each peer in brackets:",
             markdown_table(("Workload", *CONTENDERS), rates, labels=1),
+            *_reading_section(results),
             "What each loader costs:",
             markdown_table(_COSTS_HEADER, costs, labels=2),
             _method(results),
@@ -67,6 +68,32 @@ def _rate(workload: str, contender: Contender, timed: Mapping[str, Series]) -> s
     if contender.name in timed:
         return rate_and_lead(contender.name, timed[contender.name])
     return f"*{contender.left_out.get(workload, 'not run')}*"
+
+
+def _ratio_and_range(ratios: Sequence[float]) -> str:
+    return f"{median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})"
+
+
+def _reading_section(results: Results) -> list[str]:
+    rows = [
+        [
+            workload,
+            name,
+            *(f"{median(rates):,.0f}" for rates in zip(*series.reading_rates, strict=True)),
+            _ratio_and_range([ours / theirs for ours, theirs in series.reading_rates]),
+        ]
+        for workload, timed in results.items()
+        for name, series in timed.items()
+        if name != SHARDLINE.name and series.reading_rates
+    ]
+    if not rows:
+        return []
+    return [
+        "Records per second when the trainer also reads every value of its batches:",
+        markdown_table(
+            ("Workload", "Peer", "Shardline", "The peer", "Lead (range)"), rows, labels=2
+        ),
+    ]
 
 
 def _costs(name: str, series: Series) -> list[str]:

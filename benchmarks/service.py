@@ -8,6 +8,7 @@ from benchmarks import report
 from benchmarks.compare import compare
 from benchmarks.contenders import PEERS, Contender
 from benchmarks.machine import describe_machine
+from benchmarks.options import seconds_option
 from benchmarks.output import markdown_table
 from benchmarks.work_folder import open_work_folder, work_option
 from benchmarks.workloads import WORKLOADS
@@ -19,12 +20,7 @@ _WORKLOADS = ("mnist", "tabular", "tokens")
 
 @click.command()
 @click.option("--runs", type=click.IntRange(min=1), default=report.ENOUGH_RUNS, show_default=True)
-@click.option(
-    "--seconds",
-    type=click.FloatRange(min=0, min_open=True),
-    default=report.ENOUGH_SECONDS,
-    show_default=True,
-)
+@seconds_option
 @work_option
 def main(runs: int, seconds: float, work: Path) -> None:
     """Time both services in turns, on loopback, and print a Markdown table of records a second."""

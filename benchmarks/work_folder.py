@@ -12,7 +12,7 @@ from pathlib import Path
 import click
 import msgspec
 
-from benchmarks.contenders import TENSORFLOW, Environment
+from benchmarks.contenders import FORMATS, GRAIN_TENSORFLOW, TENSORFLOW, Environment
 from benchmarks.errors import BenchmarkError
 from benchmarks.figures import Results
 from benchmarks.launch import REPOSITORY, run_command, run_program
@@ -22,6 +22,13 @@ from benchmarks.workloads import ShardSet
 MAKE_DEADLINE_S = 1800
 # What `programs` import, besides the loader that they time.
 PROGRAM_PACKAGES = ("numpy", "pillow", "psutil")
+# For each `ShardSet.copy_format`, the program that writes it and the environment with its library.
+_WRITERS = {
+    None: ("write_shards", TENSORFLOW),
+    "array_record": ("write_array_record", GRAIN_TENSORFLOW),
+    "parquet": ("write_parquet", FORMATS),
+    "tar": ("write_tar", FORMATS),
+}
 
 work_option = click.option(
     "--work",
@@ -60,10 +67,11 @@ class WorkFolder:
 
         def make() -> None:
             _require_source(data)
-            python = self.python(TENSORFLOW)
+            program, environment = _WRITERS[data.copy_format]
+            python = self.python(environment)
             progress(f"Writing {data.count:,} records to {folder}")
             keywords = {"name": data.name, "folder": str(folder)}
-            run_program("write_shards", keywords, peer_python=python, deadline_s=MAKE_DEADLINE_S)
+            run_program(program, keywords, peer_python=python, deadline_s=MAKE_DEADLINE_S)
 
         def describe() -> object:
             sizes = {path.name: path.stat().st_size for path in data.paths(folder) if path.exists()}

@@ -6,19 +6,22 @@ To add one, list it in `WORKLOADS` and name its transform in each module of `pip
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
 from benchmarks import records
 
 # Of every loader that is told how many processes or threads to use.
 WORKERS = 2
 CROP_SIZE = (224, 224)
+HASH_BUCKETS = 2**20
 # Of ImageNet's red, green and blue values, on a scale of 0 to 255.
 IMAGENET_MEAN = (123.675, 116.28, 103.53)
 IMAGENET_STD = (58.395, 57.12, 57.375)
 
 # A dtype and the shape of one row, in which None is as long as the batch's longest.
 Column = tuple[str, tuple[int | None, ...]]
+# The formats that a shard set can be copied to. Each is also the suffix of its files.
+CopyFormat = Literal["array_record", "parquet", "tar"]
 
 
 @dataclass(frozen=True)
@@ -42,9 +45,19 @@ class ShardSet:
     # Set for files of fixed-length records, which have no TFRecord framing.
     record_bytes: int | None = None
     needs: DebianFiles | None = None
+    copy_format: CopyFormat | None = None
+
+    def copy_as(self, copy_format: CopyFormat) -> "ShardSet":
+        """The same records in the same shards, in another format with its default compression."""
+        name = f"{self.name}-{copy_format}"
+        return replace(self, name=name, compression="", copy_format=copy_format)
+
+    def counts(self) -> list[int]:
+        """The number of records in each shard."""
+        return [len(range(shard, self.count, self.shards)) for shard in range(self.shards)]
 
     def paths(self, folder: Path) -> list[Path]:
-        suffix = ".bin" if self.record_bytes else ".tfrecord"
+        suffix = "." + (self.copy_format or ("bin" if self.record_bytes else "tfrecord"))
         suffix += ".gz" if self.compression else ""
         return [
             folder / f"{self.name}-{shard:05}-of-{self.shards:05}{suffix}"
@@ -72,8 +85,10 @@ CIFAR = ShardSet(
     "cifar", records.cifar, count=320_000, record_bytes=records.CIFAR_RECORD_BYTES, needs=_PHOTOS
 )
 JPEG = ShardSet("jpeg", records.jpeg, count=8_192, needs=_PHOTOS)
+JPEG_HALF = replace(JPEG, name="jpeg-half", count=JPEG.count // 2)
 TABULAR = ShardSet("tabular", records.tabular, count=1_000_000)
 TABULAR_GZIP = replace(TABULAR, name="tabular-gzip", compression="GZIP")
+STRINGS = ShardSet("strings", records.strings, count=1_000_000)
 TOKENS = ShardSet("tokens", records.tokens, count=400_000)
 
 _LABEL: dict[str, Column] = {"label": ("int64", ())}
@@ -94,14 +109,16 @@ WORKLOADS = {
         Workload("mnist", MNIST, shuffle=10_000, batch_size=100, columns=_DIGITS),
         Workload("cifar", CIFAR, shuffle=20_000, batch_size=100, columns=_THUMBNAILS),
         Workload("tabular", TABULAR, shuffle=100_000, batch_size=4_096, columns=_CLICKS),
+        Workload("strings", STRINGS, shuffle=100_000, batch_size=4_096, columns=_CLICKS),
         Workload("tokens", TOKENS, shuffle=10_000, batch_size=64, columns=_TEXTS),
         Workload("jpeg", JPEG, shuffle=1_024, batch_size=128, columns=_CROPS),
         Workload("jpeg-normalized", JPEG, shuffle=1_024, batch_size=128, columns=_PLANES),
+        Workload("jpeg-antialiased", JPEG, shuffle=1_024, batch_size=128, columns=_CROPS),
         Workload("tabular-gzip", TABULAR_GZIP, shuffle=100_000, batch_size=4_096, columns=_CLICKS),
         Workload("mnist-python", MNIST, shuffle=10_000, batch_size=100, columns=_DIGITS),
     )
 }
 
-SHARD_SETS = {
-    data.name: data for data in (MNIST_TENTH, *(workload.data for workload in WORKLOADS.values()))
-}
+_ORIGINALS = (MNIST_TENTH, JPEG_HALF, *(workload.data for workload in WORKLOADS.values()))
+_COPIES = tuple(data.copy_as(each) for data in _ORIGINALS for each in get_args(CopyFormat))
+SHARD_SETS = {data.name: data for data in (*_ORIGINALS, *_COPIES)}

@@ -7,6 +7,7 @@ import os
 import struct
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from itertools import count, cycle
 from pathlib import Path
 from typing import Any
@@ -114,12 +115,12 @@ def _tokens(workload: Workload, paths: list[str]) -> Graph:
     return {"tokens": fn.pad(row["tokens"]), "label": row["label"]}
 
 
-def _jpeg(workload: Workload, paths: list[str]) -> Graph:
+def _jpeg(workload: Workload, paths: list[str], antialias: bool = False) -> Graph:
     row = _read(workload, paths, {JPEG_KEY: _BYTES, JPEG_LABEL_KEY: _INTEGER})
     crop = fn.decoders.image_random_crop(
         row[JPEG_KEY], random_area=(0.08, 1.0), random_aspect_ratio=(3 / 4, 4 / 3)
     )
-    resized = fn.resize(crop, size=CROP_SIZE, antialias=False)
+    resized = fn.resize(crop, size=CROP_SIZE, antialias=antialias)
     image = fn.flip(resized, horizontal=fn.random.coin_flip())
     return {"image": image, "label": row[JPEG_LABEL_KEY]}
 
@@ -139,6 +140,7 @@ _GRAPHS: dict[str, Callable[[Workload, list[str]], Graph]] = {
     "tokens": _tokens,
     "jpeg": _jpeg,
     "jpeg-normalized": _jpeg_normalized,
+    "jpeg-antialiased": partial(_jpeg, antialias=True),
 }
 
 

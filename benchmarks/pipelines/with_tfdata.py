@@ -7,6 +7,7 @@ both of which Shardline keeps, so that the baseline is tf.data at its fastest.
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 
 import tensorflow as tf
 
@@ -18,7 +19,7 @@ from benchmarks.records import (
     JPEG_KEY,
     JPEG_LABEL_KEY,
 )
-from benchmarks.workloads import CROP_SIZE, IMAGENET_MEAN, IMAGENET_STD, Workload
+from benchmarks.workloads import CROP_SIZE, HASH_BUCKETS, IMAGENET_MEAN, IMAGENET_STD, Workload
 
 VERSION = tf.__version__
 LANES = 3  # whole pipelines that run side by side
@@ -53,7 +54,7 @@ def _cifar(payloads: tf.Tensor) -> Batch:
     return {"image": tf.image.per_image_standardization(contrasted), "label": rows[:, 0]}
 
 
-def _jpeg(payload: tf.Tensor) -> Batch:
+def _jpeg(payload: tf.Tensor, antialias: bool = False) -> Batch:
     features = tf.io.parse_single_example(payload, {JPEG_KEY: _BYTES, JPEG_LABEL_KEY: _INTEGER})
     file = features[JPEG_KEY]
     corner, extent, _ = tf.image.sample_distorted_bounding_box(
@@ -65,7 +66,7 @@ def _jpeg(payload: tf.Tensor) -> Batch:
         aspect_ratio_range=(3 / 4, 4 / 3),
     )
     crop = tf.io.decode_and_crop_jpeg(file, tf.concat((corner[:2], extent[:2]), 0), channels=3)
-    resized = tf.cast(tf.image.resize(crop, CROP_SIZE), tf.uint8)
+    resized = tf.cast(tf.image.resize(crop, CROP_SIZE, antialias=antialias), tf.uint8)
     return {"image": tf.image.random_flip_left_right(resized), "label": features[JPEG_LABEL_KEY]}
 
 
@@ -83,21 +84,31 @@ def _tabular(payloads: tf.Tensor) -> Batch:
     return dict(tf.io.parse_example(payloads, floats | integers))
 
 
+def _strings(payloads: tf.Tensor) -> Batch:
+    floats, strings = dict.fromkeys(DENSE_KEYS, _FLOAT), dict.fromkeys(CATEGORY_KEYS, _BYTES)
+    batch: Batch = tf.io.parse_example(payloads, floats | strings | {"label": _INTEGER})
+    for key in CATEGORY_KEYS:
+        batch[key] = tf.strings.to_hash_bucket_fast(batch[key], HASH_BUCKETS)
+    return batch
+
+
 def _tokens(payloads: tf.Tensor) -> Batch:
     return dict(tf.io.parse_example(payloads, {"tokens": _PADDED_INTEGERS, "label": _INTEGER}))
 
 
 # A whole batch at a time pays tf.data's cost per call once for all its records.
-_BATCH_DECODERS: dict[str, Callable[[tf.Tensor], Batch]] = {
+BATCH_DECODERS: dict[str, Callable[[tf.Tensor], Batch]] = {
     "mnist": _mnist,
     "cifar": _cifar,
     "tabular": _tabular,
+    "strings": _strings,
     "tokens": _tokens,
     "tabular-gzip": _tabular,
 }
-_RECORD_DECODERS: dict[str, Callable[[tf.Tensor], Batch]] = {
+RECORD_DECODERS: dict[str, Callable[[tf.Tensor], Batch]] = {
     "jpeg": _jpeg,
     "jpeg-normalized": _jpeg_normalized,
+    "jpeg-antialiased": partial(_jpeg, antialias=True),
 }
 
 
@@ -108,9 +119,9 @@ def _lane(workload: Workload, paths: list[str]) -> tf.data.Dataset:
     else:
         read = tf.data.TFRecordDataset(queue, workload.data.compression, READ_BUFFER_BYTES)
     payloads = read.shuffle(workload.shuffle // LANES)
-    if workload.name in _RECORD_DECODERS:
-        return payloads.map(_RECORD_DECODERS[workload.name]).batch(workload.batch_size)
-    return payloads.batch(workload.batch_size).map(_BATCH_DECODERS[workload.name])
+    if workload.name in RECORD_DECODERS:
+        return payloads.map(RECORD_DECODERS[workload.name]).batch(workload.batch_size)
+    return payloads.batch(workload.batch_size).map(BATCH_DECODERS[workload.name])
 
 
 def tuned(workload: Workload, paths: list[str]) -> tf.data.Dataset:

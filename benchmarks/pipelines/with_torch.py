@@ -4,8 +4,6 @@ Each worker has its own shards and its part of the shuffle buffer, which holds u
 so fills quickly. What can be done to a whole batch is done so, in the collate function.
 """
 
-import io
-import random
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
@@ -15,22 +13,20 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from PIL import Image
 from tfrecord.example_pb2 import Example
 from tfrecord.iterator_utils import shuffle_iterator
 from tfrecord.reader import extract_feature_dict, tfrecord_iterator
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
 from benchmarks.pipelines.row_function import scale_pixels
+from benchmarks.pipelines.torch_workers import Batch, for_trainer, random_crop
 from benchmarks.records import CIFAR_PLANES, JPEG_KEY, JPEG_LABEL_KEY
-from benchmarks.workloads import CROP_SIZE, IMAGENET_MEAN, IMAGENET_STD, WORKERS, Workload
+from benchmarks.workloads import IMAGENET_MEAN, IMAGENET_STD, WORKERS, Workload
 
 VERSION = str(torch.__version__)
 READ_BUFFER_BYTES = 2**20
-SHARED_FROM_BYTES = 2**20
 
 Row = dict[str, Any]
-Batch = dict[str, NDArray[Any]]
 
 
 def _parse(payloads: list[bytes], keys: list[str] | None = None) -> list[Row]:
@@ -72,25 +68,9 @@ def _cifar(payloads: list[bytes]) -> Batch:
     return {"image": image.numpy(), "label": rows[:, 0].copy()}
 
 
-def _random_crop(file: bytes) -> NDArray[np.uint8]:
-    picture = Image.open(io.BytesIO(file))
-    area = random.uniform(0.08, 1) * picture.width * picture.height
-    aspect = random.uniform(3 / 4, 4 / 3)
-    across = min(int((area * aspect) ** 0.5), picture.width)
-    down = min(int((area / aspect) ** 0.5), picture.height)
-    left, top = random.randint(0, picture.width - across), random.randint(0, picture.height - down)
-    # Pillow has no bilinear resize without antialiasing.
-    crop = picture.resize(
-        CROP_SIZE, Image.Resampling.BILINEAR, (left, top, left + across, top + down)
-    )
-    if random.getrandbits(1):
-        crop = crop.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
-    return np.asarray(crop)
-
-
 def _jpeg(payloads: list[bytes]) -> Batch:
     rows = _parse(payloads)
-    crops = [_random_crop(row[JPEG_KEY]) for row in rows]
+    crops = [random_crop(row[JPEG_KEY]) for row in rows]
     return {"image": np.stack(crops), "label": _scalars(rows, JPEG_LABEL_KEY)}
 
 
@@ -123,6 +103,7 @@ _COLLATORS: dict[str, Callable[[list[bytes]], Batch]] = {
     "tokens": _tokens,
     "jpeg": _jpeg,
     "jpeg-normalized": _jpeg_normalized,
+    "jpeg-antialiased": _jpeg,
     "tabular-gzip": _tabular,
     "mnist-python": _mnist_python,
 }
@@ -151,14 +132,7 @@ class _Shards(IterableDataset):
 
 
 def _collate(name: str, pinned: bool, payloads: list[bytes]) -> dict[str, Any]:
-    """Tensors reach the trainer in shared memory, which repays its set-up only for large ones.
-
-    DataLoader pins only tensors, so with `pinned` the small columns become tensors too.
-    """
-    return {
-        key: torch.from_numpy(column) if pinned or column.nbytes > SHARED_FROM_BYTES else column
-        for key, column in _COLLATORS[name](payloads).items()
-    }
+    return for_trainer(_COLLATORS[name](payloads), pinned)
 
 
 def open_batches(

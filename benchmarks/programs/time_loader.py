@@ -1,23 +1,34 @@
-"""One timed run: a trainer that takes batches as fast as they come and does nothing with them."""
+"""One timed run: a trainer that takes batches as fast as they come and does nothing with them.
+
+With `read`, the run goes on for as long again with a trainer that reads every value.
+"""
 
 import importlib
 import time
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import psutil
 
 from benchmarks import process_tree
-from benchmarks.batches import drain, require_columns
+from benchmarks.batches import drain, read_every_value, require_columns
 from benchmarks.figures import Figures
 from benchmarks.programs import serve
-from benchmarks.workloads import WORKLOADS
+from benchmarks.workloads import SHARD_SETS, WORKLOADS
 
 
-def main(pipeline: str, name: str, folder: str, warm_up_s: float, seconds: float) -> dict[str, Any]:
+def main(
+    pipeline: str,
+    name: str,
+    shard_set: str,
+    folder: str,
+    warm_up_s: float,
+    seconds: float,
+    read: bool,
+) -> dict[str, Any]:
     module = importlib.import_module(f"benchmarks.pipelines.{pipeline}")
-    workload = WORKLOADS[name]
+    workload = replace(WORKLOADS[name], data=SHARD_SETS[shard_set])
     paths = [str(path) for path in workload.data.paths(Path(folder))]
     if hasattr(module, "prepare"):
         module.prepare(workload, paths)
@@ -39,6 +50,14 @@ def main(pipeline: str, name: str, folder: str, warm_up_s: float, seconds: float
         # After the clock has stopped, and while the loader's processes are still alive.
         tree = process_tree.snapshot()
 
+        reading_records_per_s = None
+        if read:
+            reading = map(read_every_value, batches)
+            # The batches that were prefetched during the snapshot must not count.
+            drain(reading, warm_up_s / 4)
+            read_records, read_s = drain(reading, seconds)
+            reading_records_per_s = read_records / read_s
+
     figures = Figures(
         records=records,
         elapsed_s=elapsed_s,
@@ -47,6 +66,7 @@ def main(pipeline: str, name: str, folder: str, warm_up_s: float, seconds: float
         first_batch_s=first_batch_s,
         peak_rss_bytes=sum(process.peak_rss_bytes + process.shared_bytes for process in tree),
         version=module.VERSION,
+        reading_records_per_s=reading_records_per_s,
     )
     return asdict(figures)
 

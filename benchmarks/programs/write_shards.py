@@ -13,9 +13,8 @@ from benchmarks.workloads import SHARD_SETS
 
 def main(name: str, folder: str) -> dict[str, object]:
     data = SHARD_SETS[name]
-    payloads = cycle(map(_serialize, data.distinct()))
-    for shard, path in enumerate(data.paths(Path(folder))):
-        count = len(range(shard, data.count, data.shards))
+    payloads = cycle(map(serialize, data.distinct()))
+    for path, count in zip(data.paths(Path(folder)), data.counts(), strict=True):
         with (
             path.open("wb")
             if data.record_bytes
@@ -26,7 +25,7 @@ def main(name: str, folder: str) -> dict[str, object]:
     return {}
 
 
-def _serialize(record: Record) -> bytes:
+def serialize(record: Record) -> bytes:
     if isinstance(record, bytes):
         return record
     example = tf.train.Example()

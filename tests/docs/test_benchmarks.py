@@ -1,6 +1,7 @@
 """The benchmarks' reports, from made-up figures. Nothing is timed here."""
 
 import importlib
+from dataclasses import replace
 
 import pytest
 from click.testing import CliRunner
@@ -10,7 +11,18 @@ from benchmarks.figures import Figures, Series
 
 
 @pytest.mark.parametrize(
-    "name", ["broker", "latency", "memory", "recovery", "remote", "scaling", "service", "training"]
+    "name",
+    [
+        "broker",
+        "formats",
+        "latency",
+        "memory",
+        "recovery",
+        "remote",
+        "scaling",
+        "service",
+        "training",
+    ],
 )
 def test_a_command_finds_the_parts_of_shardline_that_it_uses(name):
     result = CliRunner().invoke(importlib.import_module(f"benchmarks.{name}").main, ["--help"])
@@ -33,6 +45,21 @@ def test_a_lead_is_the_median_of_paired_ratios_and_few_runs_are_marked():
     assert "rough guide" not in text
     short = {"Shardline": Series(ours[:2], ours[:2], 2, 6, "a machine")}
     assert "rough guide" in report.as_markdown({"mnist": short})
+
+
+def test_the_lead_with_a_reading_trainer_has_a_row_only_where_both_loaders_had_one():
+    def reading(*rates):
+        return [replace(runs(5_000)[0], reading_records_per_s=rate) for rate in rates]
+
+    ours = reading(900, 2_000, 1_200)
+    timed = {
+        "Shardline": Series(ours, ours, 2, 6, "a machine"),
+        "DALI": Series(runs(10, 10, 10), ours, 2, 6, "a machine"),
+    }
+    assert "reads every value" not in report.as_markdown({"mnist": timed})
+    timed["tf.data"] = Series(reading(300, 1_000, 100), ours, 2, 6, "a machine")
+    _, section = " ".join(report.as_markdown({"mnist": timed}).split()).split("reads every value")
+    assert "| mnist | tf.data | 1,200 | 300 | 3.00x (2.00 to 12.00) | What each" in section
 
 
 def test_the_remote_benchmark_holds_each_row_to_its_own_target():
