@@ -7,6 +7,7 @@ They run in the workers, and are faster than Python functions that are called on
 - Tables, with a list of names: `Hash`, `Stack`.
 - Image sizes: `Resize`, `CenterCrop`, `RandomCrop`, `RandomResizedCrop`.
 - Other augmentation: `RandomFlip`, `ColorJitter`, `RandomBrightness`, `RandomContrast`.
+- Image files, for `sl.save`: `Encode`.
 
 Example:
     >>> import numpy as np
@@ -23,6 +24,7 @@ from shardline_workers.ops import (
     CenterClip,
     CenterCrop,
     ColorJitter,
+    Encode,
     Hash,
     Normalize,
     RandomBrightness,
@@ -45,6 +47,7 @@ __all__ = [
     "CenterClip",
     "CenterCrop",
     "ColorJitter",
+    "Encode",
     "Hash",
     "Normalize",
     "RandomBrightness",

@@ -9,6 +9,7 @@ from support import batches, plain
 from support.commands import run_json
 
 VERSION_1 = Path(__file__).parent / "saved-v1" / "train"
+IMAGES_OF_VERSION_1 = Path(__file__).parent / "saved-v1-images" / "train"
 
 
 def images(*shapes):
@@ -29,3 +30,14 @@ def test_version_1():
     (batch,) = batches(sl.Dataset(VERSION_1), 2)
     assert list(plain(batch).items()) == list(plain(expected).items())
     assert not any(shard["built"] for shard in run_json("index", VERSION_1)[0]["shards"])
+
+
+def test_encoded_images_of_version_1():
+    expected = {
+        "photo": images((1, 2, 3), (2, 1, 3)),
+        "depth": np.full((2, 1, 2, 1), 1_000, np.uint16),
+        "mask": np.full((2, 1, 2), 300, np.int32),
+        "frames": sl.Ragged(np.full((2, 1, 1, 4), 200, np.uint8), np.array([0, 1, 2])),
+    }
+    (batch,) = batches(sl.Dataset(IMAGES_OF_VERSION_1), 2)
+    assert list(plain(batch).items()) == list(plain(expected).items())

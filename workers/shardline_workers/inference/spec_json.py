@@ -8,11 +8,13 @@ import math
 from dataclasses import fields
 from typing import Any
 
-from ..features import FeatureSpec, Fixed, PaddedRaw, Raw, Steps, Tensor, VarLen
+from ..features import FeatureSpec, Fixed, Image, Mask, PaddedRaw, Raw, Steps, Tensor, VarLen
 
 # These names are stored in files, so they must never change.
 _SPECS: dict[str, type[FeatureSpec]] = {
     "Fixed": Fixed,
+    "Image": Image,
+    "Mask": Mask,
     "PaddedRaw": PaddedRaw,
     "Raw": Raw,
     "Steps": Steps,

@@ -9,6 +9,7 @@ from shardline_loader.data import Array, Padded, PaddedArrays, Ragged, unpadded
 from shardline_loader.errors import SchemaError
 
 from ..features import ESCAPED, FeatureSpec, Fixed, PaddedRaw, Raw, Steps, Tensor, VarLen
+from ..ops import ImageFile
 
 # How much of an object column's type its rows have shown. A Ragged may have no items at all, and
 # an item may be an empty list. One text with escaped bytes decides how all the others are read.
@@ -62,6 +63,8 @@ def _of_numbers(values: Array, ragged: bool) -> ColumnSpec:
 
 def _of_objects(values: Array, ragged: bool) -> ColumnSpec:
     items, shape = values.reshape(-1).tolist(), values.shape[1:]
+    if not shape and items and all(isinstance(item, ImageFile) for item in items):
+        return _of_image_files(items, ragged)
     if not items or not isinstance(items[0], np.ndarray | list):
         dtype, evidence = _text_dtype(items), KNOWN if items else NO_ITEMS
         kind = VarLen if ragged else Fixed
@@ -88,6 +91,15 @@ def _of_objects(values: Array, ragged: bool) -> ColumnSpec:
             raise _Unstorable("its nested lists have text that is not UTF-8. Read it as bytes")
     tensor = Tensor(dtype, (None,) * axes)
     return ColumnSpec(Steps(tensor) if ragged else tensor, evidence)
+
+
+def _of_image_files(items: list[Any], ragged: bool) -> ColumnSpec:
+    spec, *others = dict.fromkeys(item.spec for item in items)
+    if others:
+        raise _Unstorable(
+            f"it is sl.{spec!r} in some rows, and sl.{others[0]!r} in others. Make them alike"
+        )
+    return ColumnSpec(Steps(spec) if ragged else spec)
 
 
 def _holds_arrays(item: Any) -> bool:

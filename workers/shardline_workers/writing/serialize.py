@@ -42,7 +42,8 @@ def _lists(column: Array | Ragged, spec: FeatureSpec) -> list[bytes]:
     offsets = column.offsets if isinstance(column, Ragged) else np.arange(len(column) + 1)
     offsets, values = offsets.astype(np.int64) * math.prod(values.shape[1:]), values.reshape(-1)
     if values.dtype.hasobject:
-        items = _as_fields(map(_tensor if isinstance(spec, Steps) else _utf8, values.tolist()))
+        tensors = isinstance(spec, Steps) and isinstance(spec.spec, Tensor)
+        items = _as_fields(map(_tensor if tensors else _utf8, values.tolist()))
         return [b"".join(items[start:stop]) for start, stop in pairwise(offsets.tolist())]
     if spec._kind == INT64:
         data, sizes = _varints(values)

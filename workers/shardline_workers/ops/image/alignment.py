@@ -7,7 +7,7 @@ from shardline_workers.chunk import Op
 from shardline_workers.features import FeatureSpec, Image, Mask, Steps, named_like_mask
 
 from .geometry import GeometricOp, RandomCrop
-from .masks import needs_fill
+from .masks import ImageOp, needs_fill
 
 T = TypeVar("T")
 _FLAT = (), (1,)
@@ -85,11 +85,10 @@ def _check_agreement(transforms: Sequence[object], argument: str) -> None:
 
 
 def with_masks_marked(features: Mapping[str, FeatureSpec], transforms: Sequence[T]) -> list[T]:
-    """The transforms, with each geometric op whose own column is a mask told so."""
+    """The transforms, with each image op whose own column is a mask told so."""
     masks = _mask_columns(features, transforms)
     return [
-        op._for_mask() if isinstance(op, GeometricOp) and op.name in masks else op
-        for op in transforms
+        op._for_mask() if isinstance(op, ImageOp) and op.name in masks else op for op in transforms
     ]
 
 

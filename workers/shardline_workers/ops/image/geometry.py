@@ -3,9 +3,8 @@
 import math
 from abc import abstractmethod
 from collections.abc import Mapping
-from copy import copy
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -15,16 +14,15 @@ from shardline_loader.errors import TransformError
 from shardline_workers.chunk import Chunk
 from shardline_workers.features import as_rows, flat_index
 
-from ..base import ColumnOp
 from ..values import widened
 from .boxes import box_columns, move_boxes
-from .masks import MaskMover, lone_mask_axes, with_masks_decoded
+from .masks import ImageOp, MaskMover, lone_mask_axes, with_masks_decoded
 from .regions import FLIPS, INTERPOLATIONS, Images, Regions, image_axes, images_of
 
 _ATTEMPTS = 10
 
 
-class GeometricOp(ColumnOp):
+class GeometricOp(ImageOp):
     """An op that picks a region of each image. Subclasses write `_regions`.
 
     An image is a row's last three axes (height, width, channels), or its only two. All images of
@@ -36,7 +34,6 @@ class GeometricOp(ColumnOp):
     boxes: Any
     masks: Any = None
     _draws: ClassVar[int] = 0  # how many random numbers `_regions` needs for each row
-    _on_mask = False  # whether the column `name` is itself a mask
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -59,12 +56,6 @@ class GeometricOp(ColumnOp):
     @property
     def _masks(self) -> tuple[str, ...]:
         return _names(self.masks)
-
-    def _for_mask(self) -> Self:
-        """A copy that treats its own column as a mask."""
-        marked = copy(self)
-        marked._set(_on_mask=True)
-        return marked
 
     def _fill(self, mask: str) -> float | None:
         """The value that pads this column of masks, if one was given."""

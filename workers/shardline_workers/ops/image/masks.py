@@ -5,9 +5,10 @@ mask of two axes serves all frames. A ragged column holds a mask for each frame 
 of images, or else any number of masks for the row's image, such as one for each object.
 """
 
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -16,8 +17,21 @@ from shardline_loader.errors import TransformError
 from shardline_workers.chunk import Chunk, varying_image_column
 from shardline_workers.features import EncodedImages
 
+from ..base import ColumnOp
 from ..values import numbers, widened
 from .regions import Axes, Images, Regions, image_axes, images_of, take_or_ones
+
+
+class ImageOp(ColumnOp):
+    """An op on a column of images, which must treat a column of masks differently."""
+
+    _on_mask = False  # whether the column `name` is itself a mask
+
+    def _for_mask(self) -> Self:
+        """A copy that treats its own column as a mask."""
+        marked = copy(self)
+        marked._set(_on_mask=True)
+        return marked
 
 
 def with_masks_decoded(chunk: Chunk, names: tuple[str, ...], user: object) -> Chunk:
