@@ -309,6 +309,7 @@ class Loader:
             self._session.workers = self._worker_count()
 
     def __enter__(self) -> Self:
+        """The end of the `with` block calls `close()`."""
         return self
 
     def __exit__(self, *_: object) -> None:

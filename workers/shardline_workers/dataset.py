@@ -294,8 +294,8 @@ class Dataset:
         each process reads them from their files.
 
         Args:
-            columns: A dict of names to arrays, lists or `sl.Ragged`s of equal length, or an opened
-                .npz file.
+            columns: A dict of names to arrays, lists or `sl.Ragged` objects of equal length, or an
+                opened .npz file.
             transform, outputs: As in `Dataset`.
 
         Example:

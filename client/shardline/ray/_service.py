@@ -121,6 +121,7 @@ class Service:
             self._cleanup = None
 
     def __enter__(self) -> Self:
+        """The end of the `with` block calls `close()`."""
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -33,7 +33,7 @@ class QueueRunner:
     exception is added to the list `exceptions_raised`.
 
     Args:
-        queue: The queue to fill.
+        queue: The queue to fill. The runner takes its `name`.
         enqueue_ops: Functions without arguments that enqueue to it.
         close_op: A function to call after the last thread ends, in place of `queue.close`.
         cancel_op: A function to call when the coordinator stops, after the queue is closed.

@@ -62,6 +62,7 @@ class Ragged:
         return self.offsets[1:] - self.offsets[:-1]
 
     def __len__(self) -> int:
+        """The number of rows."""
         return len(self.offsets) - 1
 
     @overload
@@ -101,6 +102,7 @@ class Ragged:
         return self.values[self.offsets[row % count] : self.offsets[row % count + 1]]
 
     def __iter__(self) -> Iterator[Array]:
+        """Yield each row, as a view of `values`."""
         return (self.values[start:stop] for start, stop in pairwise(self.offsets.tolist()))
 
     def __repr__(self) -> str:

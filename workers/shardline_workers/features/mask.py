@@ -21,7 +21,7 @@ _WORDS = {
 
 @dataclass(frozen=True, repr=False)
 class Mask(Image):
-    """Reads a segmentation mask as an array of shape (height, width).
+    """Reads a segmentation mask as an array of shape (height, width), so `channels` is always 1.
 
     The values are those that the file stores: palette indexes, or 8- or 16-bit grey. They are never
     converted or scaled. The formats are PNG, GIF, BMP and TIFF. To crop, resize or flip a mask with

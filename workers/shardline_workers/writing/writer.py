@@ -154,6 +154,7 @@ class Writer:
         self._discard.close()
 
     def __enter__(self) -> Self:
+        """The `with` block calls `close()` at its end, or discards the shards if it raises."""
         return self
 
     def __exit__(self, failure: object, *_: object) -> None:
