@@ -8,7 +8,8 @@
 - broker/: the process that assigns tasks to workers.
 - native/: the C extension.
 - credentials.py: removes passwords and signatures from URLs that are shown or stored.
-- checks.py, errors.py, process.py: argument checks, exceptions, and helpers for processes.
+- children.py, forking.py, process.py: starting, stopping and watching processes.
+- checks.py, errors.py: argument checks, and exceptions.
 """
 
 VERSION = "0.1.0"

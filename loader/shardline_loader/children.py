@@ -1,9 +1,11 @@
 """Starts and stops child processes. Every process that Shardline starts is a `Child`.
 
 Stopping always takes the same steps: ask the child to exit, wait until a deadline, then kill it.
-`process.py` has the child's side, which notices that its parent has died.
+`process.py` has the child's side, which notices that its parent has died. `forking.py` has a
+quicker way for a supervisor to start its children.
 """
 
+import math
 import os
 import signal
 import subprocess
@@ -11,8 +13,13 @@ import sys
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import IO, Any
+from typing import IO, Any, TypeAlias
 
+from .forking import ForkedProcess
+
+Process: TypeAlias = "subprocess.Popen[bytes] | ForkedProcess"
+
+_POLL_SECONDS = 0.002
 _DEFAULTS = {
     # Each worker should use one core.
     "OMP_NUM_THREADS": "1",
@@ -56,6 +63,8 @@ class Child:
         stdin: Bytes to send as the whole input, or `subprocess.PIPE` for a pipe that stays open
             until the child is stopped.
         stdout, stderr, env, cwd, pass_fds: As for `subprocess.Popen`.
+        fork: Run the `command` in a fork of this process, in a group of its own. It then inherits
+            what the five arguments above would set.
     """
 
     def __init__(
@@ -71,20 +80,25 @@ class Child:
         env: Mapping[str, str] | None = None,
         cwd: str | None = None,
         pass_fds: Sequence[int] = (),
+        fork: bool = False,
     ) -> None:
         self.stop_signals, self.stop_seconds = stop_signals, stop_seconds
         self._whole_group, self._paused = whole_group, False
-        self.process = subprocess.Popen(
-            arguments,
-            stdin=subprocess.PIPE if isinstance(stdin, bytes) else stdin,
-            stdout=stdout,
-            stderr=stderr,
-            env=env,
-            cwd=cwd,
-            pass_fds=pass_fds,
-            process_group=0 if whole_group else None,
-            start_new_session=not whole_group,
-        )
+        self.process: Process
+        if fork:
+            self.process = ForkedProcess(arguments)
+        else:
+            self.process = subprocess.Popen(
+                arguments,
+                stdin=subprocess.PIPE if isinstance(stdin, bytes) else stdin,
+                stdout=stdout,
+                stderr=stderr,
+                env=env,
+                cwd=cwd,
+                pass_fds=pass_fds,
+                process_group=0 if whole_group else None,
+                start_new_session=not whole_group,
+            )
         if isinstance(stdin, bytes):
             assert self.process.stdin is not None
             with suppress(BrokenPipeError), self.process.stdin:
@@ -125,10 +139,10 @@ def stop_all(children: Sequence[Child]) -> None:
             child.send_signal(number)
     asked_at = time.monotonic()
     for child in children:
-        if (seconds := child.stop_seconds) is not None:
-            seconds = max(0, asked_at + seconds - time.monotonic())
-        with suppress(subprocess.TimeoutExpired):
-            child.process.wait(seconds)
+        deadline = math.inf if child.stop_seconds is None else asked_at + child.stop_seconds
+        # Popen.wait would poll at doubling intervals, and so notice an exit up to 50 ms late.
+        while child.process.poll() is None and time.monotonic() < deadline:
+            time.sleep(_POLL_SECONDS)
         child.send_signal(signal.SIGKILL)
         child.process.wait()
 

@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from shardline_loader.children import Child
@@ -27,12 +27,11 @@ def scratch_folder(shared: Path | None = None) -> Iterator[Path]:
     command = [sys.executable, "-I", "-S", "-c", _CLEANER, str(folder)]
     with _unwinding_on_sigterm():
         cleaner = Child(command, stop_signals=(), stop_seconds=None, stdin=subprocess.PIPE)
-        with cleaner.process:  # waits again if SIGTERM interrupts stop()
-            try:
-                folder.mkdir(mode=0o777 if shared else 0o700)
-                yield folder
-            finally:
-                cleaner.stop()
+        with ExitStack() as stack:
+            stack.callback(cleaner.stop)  # waits again if SIGTERM interrupts the other
+            stack.callback(cleaner.stop)
+            folder.mkdir(mode=0o777 if shared else 0o700)
+            yield folder
 
 
 @contextmanager

@@ -13,6 +13,7 @@ import shutil
 import signal
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 
 import zmq
 
@@ -60,15 +61,17 @@ class Supervisor:
         """
         signals = _signal_pipe()
         transport.allow_many_connections()
-        with transport.Network(self._endpoints.key) as network:
-            connection = transport.BrokerConnection(
-                network, self._host.encode(), self._endpoints.broker
-            )
+        with ExitStack() as stack:
             try:
-                if isinstance(self._endpoints, LocalEndpoints):
-                    self._broker = self._start_broker()
                 for slot in range(workers):
                     self._workers.append(self._start_worker(slot))
+                # Last, so that no batch is delivered before all the processes exist.
+                if isinstance(self._endpoints, LocalEndpoints):
+                    self._broker = self._start_broker()
+                network = stack.enter_context(transport.Network(self._endpoints.key))
+                connection = transport.BrokerConnection(
+                    network, self._host.encode(), self._endpoints.broker
+                )
                 self._watch(connection, signals, keep_running, drain_seconds)
             finally:
                 started = [self._broker, *(worker.child for worker in self._workers)]
@@ -159,9 +162,8 @@ class Supervisor:
                 self._workers[slot] = self._start_worker(slot)
 
     def _start_broker(self) -> Child:
-        return start(
-            children.command("shardline_loader.broker", self._endpoints.broker, os.getpid())
-        )
+        command = children.command("shardline_loader.broker", self._endpoints.broker, os.getpid())
+        return start(command, self._endpoints)
 
     def _start_worker(self, slot: int | None) -> WorkerProcess:
         self._started += 1

@@ -13,11 +13,12 @@ from msgspec import msgpack
 
 from shardline_loader import children
 from shardline_loader.children import Child
+from shardline_loader.forking import can_fork
 from shardline_loader.native import _core
 from shardline_loader.protocol import LongTask, WorkerExit
 
 from .. import crash_marker
-from .endpoints import Endpoints, WorkerConfig
+from .endpoints import Endpoints, LocalEndpoints, WorkerConfig
 
 _LONG_SECONDS = 0.5
 _STOP_SECONDS = 1.0
@@ -49,7 +50,7 @@ class WorkerProcess:
             )
             command = children.command("shardline_workers.worker")
             files = [each for each in (config.marker_fd, config.memory_fd) if each is not None]
-            self.child = start(command, msgpack.encode(config), files, endpoints.root)
+            self.child = start(command, endpoints, msgpack.encode(config), files)
         self._position = self._marker.position()
         self._lease_since = self._record_since = self.child.started_at
 
@@ -78,17 +79,22 @@ class WorkerProcess:
 
 
 def start(
-    command: list[str], stdin: bytes = b"", pass_fds: Sequence[int] = (), cwd: str | None = None
+    command: list[str], endpoints: Endpoints, stdin: bytes = b"", pass_fds: Sequence[int] = ()
 ) -> Child:
-    """Starts one of a supervisor's children."""
+    """Starts one of a supervisor's children.
+
+    Only a local service's supervisor was itself started with the workers' environment, so only that
+    can fork. Once it has a socket it has threads, so replacements and spares start afresh.
+    """
     return Child(
         command,
         stop_seconds=_STOP_SECONDS,
         whole_group=True,  # so that processes started by a transform end with their worker
         stdin=stdin,
         env=children.environment(),
-        cwd=cwd,
+        cwd=endpoints.root,
         pass_fds=pass_fds,
+        fork=isinstance(endpoints, LocalEndpoints) and can_fork(),
     )
 
 

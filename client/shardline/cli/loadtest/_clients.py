@@ -4,13 +4,13 @@ Each client is a simulated trainer (`_trainer.py`) that talks to this process ov
 """
 
 import os
-import subprocess
 import time
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from multiprocessing.connection import Connection, wait
 
 from shardline_loader import children
+from shardline_loader.children import Process
 
 from . import _messages, _programs
 from ._delivery_check import DeliveryCheck, EpochReport
@@ -34,7 +34,7 @@ class Client:
     """One client process, and the latest that it has reported."""
 
     client_role: ClientRole
-    process: "subprocess.Popen[bytes]"
+    process: Process
     pipe: "Connection[bytes, bytes]"
     counters: ClientCounters = field(default_factory=ClientCounters)
     ready: bool = False

@@ -10,7 +10,7 @@ from multiprocessing.connection import Connection, Pipe
 from typing import TypeVar
 
 from shardline_loader import children
-from shardline_loader.children import Child
+from shardline_loader.children import Child, Process
 from shardline_loader.errors import Error
 
 from . import _messages
@@ -19,9 +19,7 @@ from ._messages import Failed, Message, Schedule
 _First = TypeVar("_First")
 
 
-def start(
-    module: str, owner: ExitStack
-) -> tuple["subprocess.Popen[bytes]", "Connection[bytes, bytes]"]:
+def start(module: str, owner: ExitStack) -> tuple[Process, "Connection[bytes, bytes]"]:
     """Starts a module of this package, which ends with `owner`. Returns its process and pipe."""
     ours, theirs = Pipe()
     owner.enter_context(ours)

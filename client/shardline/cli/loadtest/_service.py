@@ -1,6 +1,7 @@
 """The service that a load test runs against: an existing one, or one started for the test."""
 
 import os
+import signal
 import time
 from abc import abstractmethod
 from collections import Counter
@@ -166,7 +167,7 @@ class OwnService(ServiceUnderTest):
     def restart_broker(self) -> None:
         """Kills the broker with SIGKILL, and returns when its replacement listens."""
         self._add_counts()
-        self._broker.process.kill()
+        self._broker.send_signal(signal.SIGKILL)
         self._broker.process.wait()
         self._broker, _ = launch.start_broker(self.access.address, self._secret, *self._quiet)
 
