@@ -7,6 +7,9 @@ Each task reserves *credit* from a budget of bytes, and the worker leaves out th
 expects to pass that. They become a *gap* in the lane, which new tasks fill. The task whose rows are
 needed next is submitted even if the budget is used up, so there is no deadlock.
 
+The length of a streamed shard is unknown, so its tasks may ask for ranges past its end. One that is
+likely to fit in one task gets no second task until the first has shown that there is more.
+
 Read tasks wait behind late stages. So that a worker downloads during those, a remote task is first
 *announced* to it: by a task of their priority, which only starts the requests.
 """
@@ -132,12 +135,16 @@ class _LaneQueue:
     epoch: int
     entries: list[_Task | _Gap] = field(default_factory=list)
     submitted: int = 0
+    likely_covered: bool = False  # whether a pending task is expected to reach its end
 
     def first_from(self, number: int) -> int:
         return next(iter(self.lane.numbers(number, 1)), sys.maxsize)
 
     @property
     def gap(self) -> _Gap | None:
+        """The first gap that is worth a task ahead of need."""
+        if self.likely_covered:
+            return None
         return next((entry for entry in self.entries if isinstance(entry, _Gap)), None)
 
 
@@ -269,8 +276,11 @@ class Prefetcher:
             self._sizer.observe(header, size)
             self._report(queue, partial(self._stats.observe_read, header))
             self._stats.workers = self._service.workers
+            queue.likely_covered = False
             if header.ended:
                 self._end_lane(queue, task)
+                if stored_bytes := queue.lane.uncounted_bytes:
+                    self._sizer.observe_end(stored_bytes, task.numbers[0] + len(header.rows))
             elif rest := task.numbers[len(header.rows) :]:
                 gap = _Gap(rest[0], rest[-1] + 1, task.request.stream, header.needs)
                 queue.entries.insert(queue.entries.index(task) + 1, gap)
@@ -385,6 +395,8 @@ class Prefetcher:
         self._job.submit(request)
         task = _Task(numbers, request, credit, announcement)
         queue.entries.insert(queue.entries.index(gap), task)
+        if not numbers[0] and (stored_bytes := queue.lane.uncounted_bytes):
+            queue.likely_covered = sizer.ends_within(stored_bytes, len(numbers))
         gap.head, gap.needs = queue.first_from(numbers[-1] + 1), 0
         if gap.head >= gap.stop:
             queue.entries.remove(gap)

@@ -19,6 +19,7 @@ _DECODED_FACTOR = 2  # the columns in a worker may be this many times a chunk's 
 CREDIT_FACTOR = 1.5
 _MAX_RANGES = 4096
 _GROWTH = 8  # a task has at most this many times the ranges of the largest finished one
+_STREAM_MARGIN = 2  # a stream may well have this many times the usual ranges for its size
 
 
 class TaskSizer:
@@ -27,6 +28,7 @@ class TaskSizer:
     def __init__(self) -> None:
         self._most = self._factor = 1
         self._bytes_in = self._bytes_out = self._seconds = self._rows = 0.0  # per range
+        self._ended_bytes = self._ended_ranges = 0  # of the streams that were read to their end
 
     @property
     def chunk_bytes(self) -> int:
@@ -53,6 +55,15 @@ class TaskSizer:
             self._bytes_out = max(size / ranges, 0.7 * self._bytes_out + 0.3 * size / ranges)
             self._most = min(_MAX_RANGES, max(self._most, _GROWTH * ranges))
         self._bytes_out = max(self._bytes_out, header.needs)
+
+    def observe_end(self, stored_bytes: int, ranges: int) -> None:
+        """Note how many ranges a streamed shard of this size has turned out to have."""
+        self._ended_bytes += stored_bytes
+        self._ended_ranges += ranges + 1  # so that an empty one doesn't make all seem short
+
+    def ends_within(self, stored_bytes: int, ranges: int) -> bool:
+        """Whether a streamed shard of this size is likely to have fewer than this many ranges."""
+        return _STREAM_MARGIN * stored_bytes * self._ended_ranges < ranges * self._ended_bytes
 
     def ranges(self, chunk_bytes: int) -> int:
         """How many ranges the next task should have, for a chunk of about `chunk_bytes`."""

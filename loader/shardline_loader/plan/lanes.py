@@ -24,6 +24,8 @@ class Lane(ABC):
 
     # Set if each task is cheapest on the worker that ran the one before, as for a streamed shard.
     stream: int | None = None
+    # Set to its shard's size in bytes, if the number of its ranges is unknown.
+    uncounted_bytes = 0
 
     @abstractmethod
     def numbers(self, start: int, count: int) -> Sequence[int]:
@@ -92,6 +94,7 @@ class StreamLane(Lane):
 
     def __init__(self, manifest: Manifest, shard: int, cut: Cut) -> None:
         self.stream, self._shards, self._cut = shard, {shard: manifest.shards[shard]}, cut
+        self.uncounted_bytes = manifest.shards[shard].size
 
     def numbers(self, start: int, count: int) -> Sequence[int]:
         return range(start, start + count)
@@ -120,6 +123,7 @@ class PartialStreamLane(StreamLane):
     ) -> None:
         super().__init__(manifest, shard, cut)
         self._numbers, self._records, self._rows = numbers, kept, rows
+        self.uncounted_bytes = 0
 
     def rows(self, numbers: Sequence[int]) -> list[int]:
         entries = np.searchsorted(self._numbers, numbers)
