@@ -61,9 +61,10 @@ def test_the_demo_learns_through_workers_and_leaves_nothing(home, monkeypatch):
     with started(home, command("demo", "--workers", 2)) as process:
         output, errors = process.communicate()
     assert (process.returncode, errors) == (0, "")
-    untrained, *_, trained = map(float, re.findall(r"([\d.]+)%", output))
+    untrained, *_, trained = map(float, re.findall(r"([\d.]+)%$", output, re.M))
     assert untrained < 20 and 95 < trained < 100
-    assert re.search(r"[1-9][\d,]* records/s, through a broker and 2 workers", output)
+    assert re.search(r"Training: [1-9][\d,]* records/s, with \d+% of the time in the class", output)
+    assert re.search(r"alone: [1-9][\d,]* records/s, through a broker and 2 workers", output)
     assert not list(home.iterdir())
 
 

@@ -27,6 +27,7 @@ _BATCH_SIZE = 100
 _TRAINING, _HELD_OUT, _SHARDS = 30_000, 5_000, 4
 _DRAWN_AT_ONCE = 250
 _EPOCHS, _SHUFFLE, _FIRST_RATE = 5, 10_000, 0.05
+_TIMED_SECONDS = 0.5  # for the loader alone, whose epochs are too short to time singly
 
 # Always a single rank, even if a launcher has set RANK or WORLD_SIZE in the environment.
 _loader = functools.partial(sl.Loader, batch_size=_BATCH_SIZE, rank=0, world_size=1)
@@ -159,21 +160,31 @@ def _train(folder: Path, make_loader: Callable[..., sl.Loader]) -> None:
         make_loader(training, shuffle=_SHUFFLE) as loader,
         make_loader(held_out, workers=0, address="") as test_loader,
     ):
-        click.echo("epoch   loss  held-out accuracy  records/s")
+        click.echo("epoch   loss  held-out accuracy")
         click.echo(f"{0:5}  {'':5}  {_accuracy(model, test_loader):17.1%}")
         for epoch in range(1, _EPOCHS + 1):
-            began = perf_counter()
             loss = _train_epoch(model, loader, epoch)
-            rate = _TRAINING / (perf_counter() - began)
-            click.echo(
-                f"{epoch:5}  {loss:5.3f}  {_accuracy(model, test_loader):17.1%}  {rate:9,.0f}"
-            )
-        began = perf_counter()
-        rate = sum(map(_rows, loader)) / (perf_counter() - began)
+            click.echo(f"{epoch:5}  {loss:5.3f}  {_accuracy(model, test_loader):17.1%}")
+        stats = loader.stats()
         click.echo(
-            f"\nWithout the classifier: {rate:,.0f} records/s, {_where_read(loader.stats())}.\n"
+            f"\nThe first batch took {stats['first_batch_seconds']:.2f} s.\n"
+            f"Training: {stats['rows_per_second']:,.0f} records/s, "
+            f"with {1 - stats['wait_share']:.0%} of the time in the classifier."
+        )
+        click.echo(
+            f"The loader alone: {_rate_alone(loader):,.0f} records/s, {_where_read(stats)}.\n"
             "To stream your own shards: shardline demo FILES"
         )
+
+
+def _rate_alone(loader: sl.Loader) -> float:
+    """Records a second over whole epochs, with nothing done to the batches."""
+    for _ in loader:  # not timed, since it was read ahead during training
+        pass
+    rows, began = 0, perf_counter()
+    while (seconds := perf_counter() - began) < _TIMED_SECONDS:
+        rows += sum(map(_rows, loader))
+    return rows / seconds
 
 
 def _write(path: Path, count: int, rng: np.random.Generator) -> sl.Dataset:
