@@ -66,7 +66,7 @@ def main(
     Figures are saved in the work folder. New ones replace those of the same workload and loader,
     the others stay, and the tables show them all.
 
-    The first use installs the peers and writes the shards, about 8 GB in all, and more where pip's
+    The first use installs the peers and writes the shards, about 13 GB in all, and more where pip's
     torch is a CUDA build. CPU time is the whole machine's, so leave the machine otherwise idle.
     """
     if publishing:

@@ -67,7 +67,7 @@ PEERS = {
             "Grain",
             "with_grain",
             GRAIN_TENSORFLOW,
-            {"tabular-gzip": "as tabular: no gzip"},
+            {"tabular-gzip": "ArrayRecord has no gzip"},
             copy_format="array_record",
         ),
         Contender("PyTorch", "with_torch", TORCH, _NO_HASH),
@@ -75,8 +75,8 @@ PEERS = {
 }
 CONTENDERS = {SHARDLINE.name: SHARDLINE, **PEERS}
 
-# These workloads vary another one, and by default only the fastest peer runs them, to save time.
-_VARIANTS = ("strings", "jpeg-normalized", "jpeg-antialiased", "tabular-gzip")
+# These workloads vary another one, and by default only tf.data runs them, to save time.
+_VARIANTS = ("strings", "jpeg-normalized", "jpeg-antialiased", "jpeg-small", "tabular-gzip")
 
 
 def default_peers(workload: Workload) -> list[Contender]:
