@@ -1,5 +1,6 @@
 """The command `python -m benchmarks.recovery`: how long a failure keeps a trainer waiting."""
 
+import signal
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -38,7 +39,7 @@ class Service(TcpService):
 
     @contextmanager
     def killed_host(self) -> Iterator[None]:
-        self.hosts.pop(0).process.kill()
+        self.hosts.pop(0).process.send_signal(signal.SIGKILL)
         yield
         self.start_host()
 

@@ -1,5 +1,6 @@
 """A broker and hosts of workers on loopback TCP, for the benchmarks that make them fail."""
 
+import signal
 from contextlib import ExitStack
 from pathlib import Path
 from typing import IO
@@ -37,7 +38,7 @@ class TcpService(ExitStack):
 
     def restart_broker(self) -> None:
         """Kills the broker, and returns when another listens at its address."""
-        self.broker.process.kill()
+        self.broker.process.send_signal(signal.SIGKILL)
         self.broker.process.wait()
         self._start_broker()
 
