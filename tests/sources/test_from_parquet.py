@@ -17,6 +17,7 @@ import soundfile
 import shardline as sl
 from shardline import ops
 from shardline_workers.sources import grouped
+from shardline_workers.sources.parquet import batches as parquet_batches
 from shardline_workers.sources.parquet import file as parquet_file
 from shardline_workers.sources.parquet import source as parquet_source
 from support import batches, ids, plain, s3, write_file
@@ -223,6 +224,36 @@ def test_files_with_different_columns(tmp_path):
         read(tmp_path).head()
 
 
+def labels(*names):
+    return {"x": {"_type": "ClassLabel", "names": names}}
+
+
+@pytest.mark.parametrize("columns", [None, ["x"], {"x": sl.Fixed("int64")}])
+@pytest.mark.parametrize(
+    ("kinds", "features", "words"),
+    [
+        ((pa.timestamp("us"), pa.timestamp("ns")), (None, None), "counts microseconds .* nanos"),
+        ((pa.date32(), pa.timestamp("ms")), (None, None), "counts days .* milliseconds"),
+        ((pa.int64(),) * 2, (labels("a", "b"), labels("a", "c")), "has the label 1 for 'b' .*'c'"),
+    ],
+)
+def test_files_whose_integers_mean_different_things_are_refused(
+    tmp_path, kinds, features, words, columns
+):
+    for number in range(2):
+        table = {"id": [number], "x": pa.array([1], kinds[number])}
+        write(tmp_path / f"{number}.parquet", table, features[number])
+    with pytest.raises(sl.SchemaError, match=f"column 'x' {words}.*1.parquet.*columns="):
+        batches(read(tmp_path, columns), 2)
+    assert column(read(tmp_path, ["id"]), "id") == [0, 1]
+
+
+def test_an_image_that_is_not_embedded_is_named_so(path):
+    files = [{"bytes": png(1), "path": "a.png"}, {"bytes": None, "path": "b.png"}]
+    with pytest.raises(sl.SchemaError, match=r"row 1: .*not embedded .*'image/path'"):
+        batches(read(write(path, {"image": files})), 2)
+
+
 def test_hugging_face_features(path):
     def stored(contents):
         return {"bytes": contents, "path": None}
@@ -329,7 +360,7 @@ def test_a_large_row_group_is_decoded_once_and_a_little_at_a_time(path, monkeypa
     count, sizes = 20_000, []
     write(path, {"id": range(count), "pad": [b"%0500d" % n for n in range(count)]})
     monkeypatch.setattr(grouped, "MAX_TASK_BYTES", 2**19)
-    monkeypatch.setattr(parquet_source, "_BATCH_BYTES", 2**18)
+    monkeypatch.setattr(parquet_batches, "_BATCH_BYTES", 2**18)
     monkeypatch.setattr(
         parquet_source.Parquet, "_check_sizes", lambda _, batch, *__: sizes.append(len(batch))
     )
@@ -337,6 +368,27 @@ def test_a_large_row_group_is_decoded_once_and_a_little_at_a_time(path, monkeypa
         assert sorted(ids(loader)) == list(range(count))
     assert max(sizes) < count / 20
     assert sum(sizes) < 1.2 * count
+
+
+def decoded_batches(path, monkeypatch):
+    found = []
+    monkeypatch.setattr(
+        parquet_source.Parquet, "_check_sizes", lambda _, batch, *__: found.append(batch)
+    )
+    assert sum(len(batch["x"]) for batch in batches(read(path), 100)) == 2000
+    return found
+
+
+def test_a_long_string_that_rows_repeat_is_decoded_a_little_at_a_time(path, monkeypatch):
+    monkeypatch.setattr(parquet_batches, "_BATCH_BYTES", 2**16)
+    write(path, {"x": ["prompt" * 200] * 2000})
+    assert max(batch.nbytes for batch in decoded_batches(path, monkeypatch)) < 2**17
+
+
+def test_many_categories_do_not_make_the_decoded_batches_small(path, monkeypatch):
+    monkeypatch.setattr(parquet_batches, "_BATCH_BYTES", 2**16)
+    write(path, {"x": pa.array([f"{n:0100}" for n in range(2000)]).dictionary_encode()})
+    assert max(map(len, decoded_batches(path, monkeypatch))) > 200
 
 
 def noise(count):

@@ -19,6 +19,7 @@ from shardline_workers.features import Audio, FeatureSpec, Fixed, Image, Steps, 
 from .file import arrow, footer
 
 _EXACT_DIGITS = 15  # that a float64 keeps of a decimal
+_UNITS = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
 _IMAGE_NAME = re.compile(r"image|img|jpe?g|png|photo|picture", re.IGNORECASE)
 
 
@@ -32,6 +33,7 @@ class Leaf:
     dtype: str | None
     encodes: str = ""  # "Image" or "Audio", if its values are such files
     label_names: tuple[str, ...] = ()
+    unit: str = ""  # what its integers count, if they are dates, times or durations
     usual: bool = True  # whether it is read without being named
     with_previous: bool = False  # whether it can't be read without the leaf before, as a map's key
 
@@ -59,7 +61,24 @@ class Leaf:
         if len(self.axes) != len(other.axes) or text not in (set(), dtypes):
             return None
         axes = tuple(a if a == b else None for a, b in zip(self.axes, other.axes, strict=True))
-        return replace(self, axes=axes, dtype=min(text) if text else np.result_type(*dtypes).name)
+        return replace(
+            self,
+            axes=axes,
+            dtype=min(text) if text else np.result_type(*dtypes).name,
+            label_names=max(self.label_names, other.label_names, key=len),
+            unit=self.unit or other.unit,
+        )
+
+    def other_meaning(self, other: "Leaf") -> tuple[str, str] | None:
+        """What an integer means here and in another file's leaf, if those differ."""
+        if self.unit and other.unit and self.unit != other.unit:
+            return f"counts {self.unit}", other.unit
+        for label, (own, others) in enumerate(
+            zip(self.label_names, other.label_names, strict=False)
+        ):
+            if own != others:
+                return f"has the label {label} for {own!r}", f"for {others!r}"
+        return None
 
 
 @lru_cache(maxsize=2**16)
@@ -139,7 +158,7 @@ def _leaves(
     else:
         names = _child(declared, "names")
         labels = tuple(map(str, names)) if isinstance(names, list) else ()
-        yield Leaf("/".join(path), path, axes, _dtype(kind), label_names=labels)
+        yield Leaf("/".join(path), path, axes, _dtype(kind), label_names=labels, unit=_unit(kind))
 
 
 def _is_in_order(tensor: Any) -> bool:
@@ -169,6 +188,12 @@ def _dtype(kind: Any) -> str | None:
         return numpy_dtype(kind).name
     is_text = types.is_string(kind) or types.is_large_string(kind) or types.is_string_view(kind)
     return "str" if is_text else "bytes"
+
+
+def _unit(kind: Any) -> str:
+    if arrow().types.is_date(kind):
+        return "days" if kind.bit_width == 32 else _UNITS["ms"]
+    return _UNITS.get(getattr(kind, "unit", ""), "")
 
 
 def numpy_dtype(kind: Any) -> np.dtype:

@@ -38,12 +38,17 @@ class ParquetRows(KeyedRecords):
         if key not in self.leaves:
             return _repeated(self.folders.get(key), len(self), numbers)
         column, *fields = self.leaves[key].path
+        pieces = self.table[column]
+        while arrow().types.is_struct(pieces.type):  # so that no other field is copied
+            pieces, fields = _field(pieces, fields[0]), fields[1:]
         # The pieces are copied into one array, which the result then owns.
-        array = arrow().concat_arrays([_decoded(each) for each in self.table[column].chunks])
+        array = arrow().concat_arrays([_decoded(each) for each in pieces.chunks])
         found = _flattened(array, fields, numbers)
         return found if len(self) == self.table.num_rows else _taken(found, self.rows)
 
     def describe_null(self, key: str) -> Callable[[int], str]:
+        if key in self.leaves and self.leaves[key].encodes:
+            return lambda _: f"is null, or is not embedded and has only a name in {key + '/path'!r}"
         if key in self.leaves or key in self.folders:
             return lambda _: "is null"
         close = [own for own in self.leaves if own.startswith(f"{key}/")]
@@ -53,6 +58,11 @@ class ParquetRows(KeyedRecords):
 
 def _decoded(array: Any) -> Any:
     return array.dictionary_decode() if arrow().types.is_dictionary(array.type) else array
+
+
+def _field(structs: Any, name: str) -> Any:
+    """One field's values, which are null where their struct is."""
+    return arrow("compute").struct_field(structs, [structs.type.get_field_index(name)])
 
 
 def _flattened(array: Any, fields: list[str], numbers: bool) -> Stored:
@@ -70,7 +80,7 @@ def _flattened(array: Any, fields: list[str], numbers: bool) -> Stored:
             levels.append(Level(offsets_of(lengths), _nulls(array)))
             array = array.flatten()
         elif pa.types.is_struct(kind):
-            array, fields = array.flatten()[kind.get_field_index(fields[0])], fields[1:]
+            array, fields = _field(array, fields[0]), fields[1:]
         else:
             return Stored(_values(array, numbers), _nulls(array), tuple(levels))
 

@@ -29,11 +29,11 @@ from ..base import Schema, Workspace
 from ..file_source import ShardFiles
 from ..grouped import Block, Group, part_ranges, parts_of, read_part
 from . import partitions
+from .batches import BatchReader
 from .columns import Leaf, chosen, leaves_of
 from .file import OpenFile, Undecodable, arrow, check_columns, footer
 from .rows import ParquetRows
 
-_BATCH_BYTES, _BATCH_ROWS = 2 * 2**20, 2**16  # the most that pyarrow decodes at once
 _VALUE_BYTES = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4}  # at least, once decoded; 8 for the others
 
 
@@ -77,6 +77,12 @@ class Parquet(ShardFiles):
 
         files = map_concurrently(groups, shards, any(shard.remote for shard in shards))
         self._check_keys(shards)
+        if self.keys is not None:  # otherwise `schema` reports these, among its conflicts
+            for conflict in self._joined_leaves(shards)[2]:
+                raise SchemaError(
+                    f"{self.name()}: {conflict} Leave it out of columns=, or make a Dataset for "
+                    "each kind of file and combine them with sl.Mix."
+                )
         return Manifest(parts_of(files), streamed=True)
 
     def _check_keys(self, files: list[Shard]) -> None:
@@ -103,17 +109,27 @@ class Parquet(ShardFiles):
                 + f"Its columns: {join_first(list(map(repr, known)), 20)}."
             )
 
-    def schema(self, manifest: Manifest) -> Schema:
-        found = Schema({}, "the files' schemas", "Parquet row")
-        leaves: dict[str, Leaf] = {}
-        for own, file in {leaves_of(file): file for file in manifest.files}.items():
+    def _joined_leaves(self, files: list[Shard]) -> tuple[dict[str, Leaf], list[str], list[str]]:
+        """The chosen leaves of all the files, and the conflicts of their types and meanings."""
+        leaves, types, meanings = dict[str, Leaf](), list[str](), list[str]()
+        for own, file in {leaves_of(file): file for file in files}.items():
             for leaf in (own[number] for number in chosen(own, self.keys)):
-                if (joined := leaves.get(leaf.key, leaf).joined(leaf)) is None:
-                    found.conflicts.append(
-                        f"column {leaf.key!r} is {leaves[leaf.key].spec()!r} in some files, and "
-                        f"{leaf.spec()!r} in {printable(file.path)}."
+                known, path = leaves.get(leaf.key, leaf), printable(file.path)
+                if (joined := known.joined(leaf)) is None:
+                    types.append(
+                        f"column {leaf.key!r} is {known.spec()!r} in some files, and "
+                        f"{leaf.spec()!r} in {path}."
                     )
-                leaves[leaf.key] = joined or leaves[leaf.key]
+                elif both := known.other_meaning(leaf):
+                    meanings.append(
+                        f"column {leaf.key!r} {both[0]} in some files, and {both[1]} in {path}."
+                    )
+                leaves[leaf.key] = joined or known
+        return leaves, types, meanings
+
+    def schema(self, manifest: Manifest) -> Schema:
+        leaves, types, meanings = self._joined_leaves(manifest.files)
+        found = Schema({}, "the files' schemas", "Parquet row", conflicts=types + meanings)
         folders = [self._folders(file) for file in manifest.files]
         for key in dict.fromkeys(key for own in folders for key in own):
             dtype = partitions.dtype_of(own.get(key) for own in folders)
@@ -169,7 +185,6 @@ class Parquet(ShardFiles):
         file, columns = part.file, self._columns(part.file)
         groups = list(_groups_in(part))
         extents = [[_extent(group.column(n)) for n in columns] for _, _, group in groups]
-        rows = sorted([1, _BATCH_BYTES * (part.records or 0) // part.size, _BATCH_ROWS])[1]
         with ShardFile(file) as stored:
             (opened := OpenFile(file, stored)).plan(extents)
             reader = None
@@ -178,10 +193,8 @@ class Parquet(ShardFiles):
                 stop = record + group.num_rows
                 try:
                     with opened.decoding():
-                        reader = reader or opened.reader(footer(file)[0]).reader
-                        for batch in reader.iter_batches(
-                            rows, [number], columns, use_threads=False
-                        ):
+                        reader = reader or BatchReader(opened, part, columns)
+                        for batch in reader.batches(number):
                             if record + len(batch) > stop:
                                 raise Undecodable("it has more rows than the footer says")
                             self._check_sizes(batch, file, record, limit)
