@@ -22,6 +22,7 @@ PHOTOS = Path("/usr/share/backgrounds/mate/nature")
 CIFAR_PLANES = (3, 32, 32)
 CIFAR_RECORD_BYTES = 1 + 3 * 32 * 32
 JPEG_KEY, JPEG_LABEL_KEY = "image/encoded", "image/class/label"
+SMALL_SIDE = 256
 
 DENSE_KEYS = tuple(f"f{number}" for number in range(13))
 CATEGORY_KEYS = tuple(f"c{number}" for number in range(26))
@@ -45,12 +46,25 @@ def cifar() -> Iterator[Record]:
         yield bytes([row % 10]) + pixels.transpose(2, 0, 1).tobytes()
 
 
-def jpeg() -> Iterator[Record]:
+def jpeg() -> Iterator[dict[str, Any]]:
     """Crops of photographs like ImageNet's: 500 by 375 pixels, in about 110 KB."""
     rng = np.random.default_rng(0)
     for row, pixels in enumerate(islice(_crops(_photos(), 500, 375, rng), 1_024)):
         file = _noisy_jpeg(pixels, rng, quality=96, subsampling="4:4:4" if row % 4 else "4:2:0")
         yield {JPEG_KEY: file, JPEG_LABEL_KEY: row % 1_000}
+
+
+def small_jpeg() -> Iterator[Record]:
+    """The records of `jpeg`, as `ops.Resize(size=256)` and `ops.Encode(quality=90)` store them.
+
+    Pillow does the work, so that the files are independent of Shardline.
+    """
+    for record in jpeg():
+        picture = Image.open(io.BytesIO(record[JPEG_KEY]))
+        width, height = (side * SMALL_SIDE // min(picture.size) for side in picture.size)
+        small = picture.resize((width, height), Image.Resampling.BILINEAR)
+        small.save(stored := io.BytesIO(), "JPEG", quality=90, subsampling="4:2:0")
+        yield record | {JPEG_KEY: stored.getvalue()}
 
 
 def frames(side: int) -> Iterator[bytes]:

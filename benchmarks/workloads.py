@@ -86,6 +86,7 @@ CIFAR = ShardSet(
 )
 JPEG = ShardSet("jpeg", records.jpeg, count=8_192, needs=_PHOTOS)
 JPEG_HALF = replace(JPEG, name="jpeg-half", count=JPEG.count // 2)
+JPEG_SMALL = replace(JPEG, name="jpeg-small", distinct=records.small_jpeg)
 TABULAR = ShardSet("tabular", records.tabular, count=1_000_000)
 TABULAR_GZIP = replace(TABULAR, name="tabular-gzip", compression="GZIP")
 STRINGS = ShardSet("strings", records.strings, count=1_000_000)
@@ -114,6 +115,7 @@ WORKLOADS = {
         Workload("jpeg", JPEG, shuffle=1_024, batch_size=128, columns=_CROPS),
         Workload("jpeg-normalized", JPEG, shuffle=1_024, batch_size=128, columns=_PLANES),
         Workload("jpeg-antialiased", JPEG, shuffle=1_024, batch_size=128, columns=_CROPS),
+        Workload("jpeg-small", JPEG_SMALL, shuffle=1_024, batch_size=128, columns=_CROPS),
         Workload("tabular-gzip", TABULAR_GZIP, shuffle=100_000, batch_size=4_096, columns=_CLICKS),
         Workload("mnist-python", MNIST, shuffle=10_000, batch_size=100, columns=_DIGITS),
     )

@@ -139,6 +139,7 @@ _GRAPHS: dict[str, Callable[[Workload, list[str]], Graph]] = {
     "tabular": _tabular,
     "tokens": _tokens,
     "jpeg": _jpeg,
+    "jpeg-small": _jpeg,
     "jpeg-normalized": _jpeg_normalized,
     "jpeg-antialiased": partial(_jpeg, antialias=True),
 }

@@ -135,6 +135,7 @@ _DATASETS: _Builders = {
     "strings": _strings,
     "tokens": _tokens,
     "jpeg": _jpeg,
+    "jpeg-small": _jpeg,
     "jpeg-normalized": _jpeg_normalized,
     "jpeg-antialiased": partial(_jpeg, antialias=True),
     "tabular-gzip": _tabular,

@@ -107,6 +107,7 @@ BATCH_DECODERS: dict[str, Callable[[tf.Tensor], Batch]] = {
 }
 RECORD_DECODERS: dict[str, Callable[[tf.Tensor], Batch]] = {
     "jpeg": _jpeg,
+    "jpeg-small": _jpeg,
     "jpeg-normalized": _jpeg_normalized,
     "jpeg-antialiased": partial(_jpeg, antialias=True),
 }

@@ -102,6 +102,7 @@ _COLLATORS: dict[str, Callable[[list[bytes]], Batch]] = {
     "tabular": _tabular,
     "tokens": _tokens,
     "jpeg": _jpeg,
+    "jpeg-small": _jpeg,
     "jpeg-normalized": _jpeg_normalized,
     "jpeg-antialiased": _jpeg,
     "tabular-gzip": _tabular,
