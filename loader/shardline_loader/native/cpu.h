@@ -10,7 +10,7 @@
 #define KERNEL static inline __attribute__((always_inline))
 
 #if defined(__x86_64__)
-#define WITH_VECTORS __attribute__((target("avx2,bmi,popcnt")))
+#define WITH_VECTORS __attribute__((target("avx2,bmi,bmi2,popcnt")))
 #else
 #define WITH_VECTORS
 #endif

@@ -35,13 +35,24 @@ WITH_CRC KERNEL uint32_t add_word(uint32_t crc, uint64_t word) {
 }
 
 WITH_CRC KERNEL uint32_t add_byte(uint32_t crc, uint8_t byte) { return _mm_crc32_u8(crc, byte); }
-#elif defined(__ARM_FEATURE_CRC32)
+#elif defined(__aarch64__) && defined(__clang__)
+/* Before Clang 16, arm_acle.h hides these unless the whole file may use them. */
+#define WITH_CRC __attribute__((target("crc")))
+
+WITH_CRC KERNEL uint32_t add_word(uint32_t crc, uint64_t word) {
+    return __builtin_arm_crc32cd(crc, word);
+}
+
+WITH_CRC KERNEL uint32_t add_byte(uint32_t crc, uint8_t byte) {
+    return __builtin_arm_crc32cb(crc, byte);
+}
+#elif defined(__aarch64__)
 #include <arm_acle.h>
-#define WITH_CRC
+#define WITH_CRC __attribute__((target("+crc")))
 
-KERNEL uint32_t add_word(uint32_t crc, uint64_t word) { return __crc32cd(crc, word); }
+WITH_CRC KERNEL uint32_t add_word(uint32_t crc, uint64_t word) { return __crc32cd(crc, word); }
 
-KERNEL uint32_t add_byte(uint32_t crc, uint8_t byte) { return __crc32cb(crc, byte); }
+WITH_CRC KERNEL uint32_t add_byte(uint32_t crc, uint8_t byte) { return __crc32cb(crc, byte); }
 #else
 #define WITH_CRC
 
