@@ -10,10 +10,13 @@ import simplejpeg
 from PIL import Image
 
 from shardline_loader.native import _core
+from support.framed import code_paths
 from support.images import encoded
 
 SOF, DHT, SOS = b"\xff\xc0", b"\xff\xc4", b"\xff\xda"
 BOX = (40, 50, 30, 20)
+
+either_code = code_paths()
 
 
 @cache
@@ -133,7 +136,7 @@ def test_a_code_that_only_a_crops_table_has_is_invalid_in_the_original():
     [("L", {}), ("RGB", {"subsampling": 0, "optimize": True}), ("RGB", {"restart_marker_rows": 9})],
     ids=str,
 )
-def test_a_large_image_whose_blocks_vary_much_in_length(mode, options):
+def test_a_large_image_whose_blocks_vary_much_in_length(either_code, mode, options):
     # It is scouted in several rounds, and the flat band has more blocks than a trail holds.
     pixels = np.random.default_rng(4).integers(256, size=(1600, 1400, 3), dtype=np.uint8)
     pixels[300:1300] = 90

@@ -118,6 +118,17 @@ def test_every_cpu_resizes_to_the_same_bytes(tmp_path, channels):
         assert found[0] == found[1]
 
 
+@pytest.mark.parametrize("interpolation", ["bilinear", "bicubic"])
+@pytest.mark.parametrize("size", [(30, 64), (17, 32), (12, 25), (10, 19), (3, 8)])
+def test_every_cpu_antialiases_to_the_same_bytes(size, interpolation):
+    rows = noise(1, 23, 45, 3) // 128 * 255  # sharp edges, at which bicubic overshoots
+    op, found = ops.Resize("x", size=size, interpolation=interpolation), []
+    for portable in (True, False):
+        _core.use_portable_code(portable)
+        found.append(sl.Dataset.from_arrays({"x": rows}, transform=op).head(1)[0]["x"].tobytes())
+    assert found[0] == found[1]
+
+
 def test_resize_of_bytes_is_within_one_of_pillows(tmp_path):
     (image,) = rows = noise(1, 100, 70, 3)
     expected = np.array(Image.fromarray(image).resize((31, 45), Image.Resampling.BILINEAR))

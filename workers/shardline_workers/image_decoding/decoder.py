@@ -110,7 +110,7 @@ class ImageDecoder:
         if not whole and (cropped := _core.crop_jpeg(self._data, left, top, width, height)):
             data, left, top = cropped
             with suppress(ValueError):  # only decoding the whole image may reject it
-                part = box._replace(top=box.top - top, left=box.left - left)
+                part = Box(box.top - top, box.left - left, box.height, box.width)
                 return self._decode_jpeg(data, part, shrink)
         return None
 

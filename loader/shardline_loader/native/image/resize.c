@@ -7,6 +7,8 @@
 #include "cpu.h"
 #include "resize_lines.h"
 
+enum { CACHE_LINE = 64 };
+
 /* Output pixel i is the sum of `taps` weighted source pixels from first[i] on. Those are counted
  * from `origin`, and all lie within `span` of it. */
 typedef struct {
@@ -104,6 +106,7 @@ typedef struct {
     size_t height, width, source_width, channels;
     Filter down, across;
     float *line, *result;
+    float *spread;   /* the weights for blend_rgb_columns, or NULL where that doesn't apply */
     bool overshoots; /* whether results may lie outside the source's range */
 } Job;
 
@@ -114,8 +117,8 @@ KERNEL void resize_down(Job job, size_t y, bool floats) {
     const float *weights = job.down.weights + y * taps;
     const uint8_t *row = job.image + (job.down.origin + job.down.first[y]) * row_size +
                          job.across.origin * job.channels * item;
-    if (cpu_has_vectors && !floats && taps == 2)
-        done = blend_two_rows(job.line, row, row + row_size, count, weights);
+    if (cpu_has_vectors && !floats)
+        done = blend_byte_rows(job.line, row, row_size, count, weights, taps);
     blend_rows(job.line + done, row + done, row_size, count - done, weights, taps, floats);
 }
 
@@ -129,15 +132,12 @@ KERNEL void clip_to_bytes(float *values, size_t count) {
 KERNEL void resize_across(Job job, size_t y, bool floats) {
     size_t count = job.width * job.channels, taps = job.across.taps, done = 0;
     uint8_t *restrict out = job.out + y * count * (floats ? sizeof(float) : 1);
-    if (job.channels == 3 && taps == 2) {
-        if (cpu_has_vectors && !floats)
-            done = blend_two_columns(out, job.line, job.across.first, job.across.weights,
-                                     job.width);
+    if (job.spread)
+        done = blend_rgb_columns(out, job.line, job.across.first, job.spread, job.width, taps);
+    if (job.channels == 3 && taps == 2)
         blend_columns(job.result, job.line, &job.across, done, job.width, 3, 2);
-    } else {
-        blend_columns(job.result, job.line, &job.across, 0, job.width, job.channels, taps);
-    }
-    if (job.overshoots && !floats) clip_to_bytes(job.result, count);
+    else blend_columns(job.result, job.line, &job.across, done, job.width, job.channels, taps);
+    if (job.overshoots && !floats) clip_to_bytes(job.result + 3 * done, count - 3 * done);
     if (floats) memcpy(out, job.result, count * sizeof(float));
     else
         for (size_t i = 3 * done; i < count; i++) out[i] = (uint8_t)(int32_t)(job.result[i] + 0.5f);
@@ -157,17 +157,31 @@ KERNEL void resize(Job job, bool floats) {
 
 WITH_VECTORS static void resize_vectors(Job job, bool floats) { resize(job, floats); }
 
+/* Zeroed, and aligned so that no vector straddles two cache lines. */
+static float *new_floats(size_t count) {
+    size_t size = (count * sizeof(float) / CACHE_LINE + 1) * CACHE_LINE;
+    float *floats = aligned_alloc(CACHE_LINE, size);
+    return floats ? memset(floats, 0, size) : NULL;
+}
+
+static bool make_spread(Job *job) {
+    if (!(job->spread = new_floats(job->width * job->across.taps * SPREAD))) return false;
+    spread_weights(job->spread, job->across.weights, job->width, job->across.taps);
+    return true;
+}
+
 bool resize_image(void *out, const void *image, Axis down, Axis across, size_t channels,
                   bool floats, bool antialias, bool cubic) {
     Job job = {out, image, down.out, across.out, across.count, channels, .overshoots = cubic};
-    job.line = calloc(across.count * channels + 3, sizeof(float));
-    job.result = calloc(across.out * channels + 3, sizeof(float));
+    job.line = new_floats(across.count * channels + 3);
+    job.result = new_floats(across.out * channels + 3);
     bool ready = job.line && job.result && make_filter(&job.down, down, antialias, cubic) &&
                  make_filter(&job.across, across, antialias, cubic);
+    if (ready && cpu_has_vectors && !floats && channels == 3) ready = make_spread(&job);
     if (ready && cpu_has_vectors) resize_vectors(job, floats);
     else if (ready) resize(job, floats);
-    void *held[] = {job.line, job.result, job.down.first, job.down.weights, job.across.first,
-                    job.across.weights};
+    void *held[] = {job.line, job.result, job.spread, job.down.first, job.down.weights,
+                    job.across.first, job.across.weights};
     for (size_t i = 0; i < sizeof held / sizeof *held; i++) free(held[i]);
     return ready;
 }

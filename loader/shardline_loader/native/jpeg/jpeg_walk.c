@@ -31,8 +31,17 @@ KERNEL uint32_t step(const ScanCodes *codes, Reader *reader, uint64_t window, ui
     return stride;
 }
 
+/* Takes two strides from one window, whose 57 bits hold the longest stride and one more code. */
+KERNEL void scout_twice(const ScanCodes *codes, Reader *scout, const uint8_t *bytes,
+                        uint32_t *starts) {
+    uint64_t window = window_at(bytes, scout->at);
+    uint32_t stride = step(codes, scout, window, starts);
+    if (!stride || !step(codes, scout, window << (stride & 63), starts))
+        *scout = (Reader){.at = scout->at + 1}; /* Guess again. */
+}
+
 /* Runs the scouts until each reaches the next one's start, or one runs short of bits or trail. */
-static void scout(Walk *walk, size_t spacing) {
+KERNEL void scout(Walk *walk, size_t spacing) {
     const ScanCodes *codes = walk->codes;
     const uint8_t *bytes = walk->bytes;
     Trails *trails = walk->trails;
@@ -48,22 +57,26 @@ static void scout(Walk *walk, size_t spacing) {
                     scouts[s].count + STEPS_BETWEEN_CHECKS <= TRAIL_BLOCKS;
         }
         if (!behind || !room) break;
-        for (size_t i = 0; i < STEPS_BETWEEN_CHECKS; i++)
+        for (size_t i = 0; i < STEPS_BETWEEN_CHECKS; i += 2)
 #pragma GCC unroll SCOUTS
             for (size_t s = 0; s < SCOUTS; s++)
-                if (!step(codes, &scouts[s], window_at(bytes, scouts[s].at), trails->starts[s]))
-                    scouts[s] = (Reader){.at = scouts[s].at + 1}; /* Guess again. */
+                scout_twice(codes, &scouts[s], bytes, trails->starts[s]);
     }
     walk->scouted = scouts[SCOUTS - 1].at;
     walk->scout = walk->block = 0;
 }
+
+/* For BMI2's shifts, which take fewer instructions. */
+WITH_VECTORS static void scout_vectors(Walk *walk, size_t spacing) { scout(walk, spacing); }
 
 /* Starts the scouts, spaced as if the remaining MCUs all had the same length. */
 static void send_scouts(Walk *walk) {
     size_t each = walk->left / SCOUTS;
     if (each < MIN_SCOUTED_MCUS) return;
     size_t most = MAX_SCOUTED_BLOCKS / walk->codes->block_count;
-    scout(walk, (walk->end - walk->at) * (each < most ? each : most) / walk->left);
+    size_t spacing = (walk->end - walk->at) * (each < most ? each : most) / walk->left;
+    if (cpu_has_vectors) scout_vectors(walk, spacing);
+    else scout(walk, spacing);
 }
 
 /* The MCU that starts at the walk's bit, or NULL if the present trail has none there. */

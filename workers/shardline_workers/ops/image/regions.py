@@ -25,6 +25,7 @@ from ..values import channels_last, numbers, widened
 
 # When a JPEG is downscaled during decoding, at least this factor is left to the resize filter.
 _SHRINK_MARGIN = 2
+_MAX_SHRINK = 8
 
 FLIPS = {"horizontal": 1, "vertical": 2}  # the bits of a flip, as the C core takes them
 INTERPOLATIONS = ("bilinear", "bicubic", "nearest")
@@ -237,7 +238,8 @@ def _decode_region(decoder: ImageDecoder, regions: Regions, row: int, out: Array
     # The decoder's shrinking would blur a filter that is sharper, or that samples single pixels.
     if regions.antialias and regions.interpolation == "bilinear":
         spare = min(box.height / out.shape[0], box.width / out.shape[1]) / _SHRINK_MARGIN
-        shrink = max(factor for factor in (1, 2, 4, 8) if factor <= max(1, spare))
+        while shrink < _MAX_SHRINK and 2 * shrink <= spare:
+            shrink *= 2
     _resize(*decoder.decode_part(box, shrink), regions, flip, out)
 
 
