@@ -124,11 +124,17 @@ def test_parquet_is_shown_as_it_is_stored(table, tmp_path):
     assert "label has 2 names: cat, dog" in run("inspect", table).stdout
 
 
+def test_preview_of_a_table_without_images(tmp_path):
+    pq.write_table(pa.table({"hash": pa.array([2**63], pa.uint64())}), tmp_path / "table")
+    assert "--image" in run("preview", tmp_path, "-o", tmp_path / "sheet.png", code=1).stderr
+
+
 def test_convert_keeps_parquet_values_or_refuses(table, tmp_path):
     convert = "convert", table, "-o", tmp_path / "converted"
     assert "'holed' has a null in a list" in run(*convert, code=1).stderr
     assert "no column 'scor'" in run(*convert, "-k", "scor", code=1).stderr
     keys = ["image", "score", "big", "nested", "a", "year"]
     (written,) = run_json(*convert, *(f"-k{key}" for key in keys))
+    assert not written["label_names"]
     expected = batches(sl.Dataset.from_parquet(table, keys), 2)
     assert plain(batches(dataset_of(written["snippet"]), 2)) == plain(expected)

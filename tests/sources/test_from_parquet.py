@@ -224,6 +224,14 @@ def test_files_with_different_columns(tmp_path):
         read(tmp_path).head()
 
 
+@pytest.mark.parametrize("kind", [pa.uint64(), pa.float64()])
+def test_large_integers_are_not_rounded_to_suit_another_file(tmp_path, kind):
+    write(tmp_path / "a.parquet", {"id": [0], "x": [2**60 + 1]})
+    write(tmp_path / "b.parquet", {"id": [1], "x": pa.array([1], kind)})
+    with pytest.raises(sl.SchemaError, match=r"column 'x' is .*columns={'id': [^,]*}"):
+        batches(read(tmp_path), 2)
+
+
 def labels(*names):
     return {"x": {"_type": "ClassLabel", "names": names}}
 

@@ -342,3 +342,10 @@ def test_braces_name_http_urls(server):
     assert classes(f"{server.endpoint}/bucket/braces/t-{{0..1}}.tar") == [0, 1]
     with pytest.raises(FileNotFoundError, match=r"t-2\.tar"):
         classes(f"{server.endpoint}/bucket/braces/t-{{0..2}}.tar")
+
+
+def test_files_in_a_folders_own_order_get_the_remedy(tmp_path):
+    members = [("0.txt", b"a"), ("1.txt", b"b"), ("0.cls", b"0"), ("1.cls", b"1")]
+    (tmp_path / "a.tar").write_bytes(tarred(members))
+    with pytest.raises(sl.SchemaError, match=r"only the members 'txt' .*tar --sort=name"):
+        sl.Dataset.from_tar(tmp_path).head()

@@ -138,7 +138,8 @@ def _shards_input(source: ShardFiles, split: str | None, keys: tuple[str, ...]) 
         written = examples(records, features, all_keys=not keys)
     size = sum(kept_bytes(source, shard) for shard in shards)
     paths = [shard.path for shard in shards]
-    return Input(paths, size, summary.records, written, features, summary.label_names)
+    labels = source.label_names() if keys else summary.label_names
+    return Input(paths, size, summary.records, written, features, labels)
 
 
 def _names(given: str, key: str) -> bool:

@@ -113,8 +113,8 @@ class ImageFinder:
 
     def _flat(self, stored: StoredFeature) -> Array:
         kind, values = stored
-        if kind != BYTES:
-            return np.array(values, np.int64 if kind == INT64 else np.float32)
+        if kind != BYTES:  # as floats, since Parquet's integers may be beyond int64
+            return np.array(values, np.float64 if kind == INT64 else np.float32)
         whole = len(values) and not len(values[0]) % np.dtype(self.dtype).itemsize
         return np.frombuffer(values[0] if whole else b"", self.dtype)
 

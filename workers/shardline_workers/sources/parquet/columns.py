@@ -52,34 +52,6 @@ class Leaf:
             spec = Steps(spec)
         return spec
 
-    def joined(self, other: "Leaf") -> "Leaf | None":
-        """The leaf that describes this one and another file's, or None if they disagree."""
-        if self.dtype is None or other.dtype is None:
-            return max(self, other, key=lambda leaf: (leaf.dtype is not None, len(leaf.axes)))
-        dtypes = {self.dtype, other.dtype}
-        text = dtypes & {"str", "bytes"}
-        if len(self.axes) != len(other.axes) or text not in (set(), dtypes):
-            return None
-        axes = tuple(a if a == b else None for a, b in zip(self.axes, other.axes, strict=True))
-        return replace(
-            self,
-            axes=axes,
-            dtype=min(text) if text else np.result_type(*dtypes).name,
-            label_names=max(self.label_names, other.label_names, key=len),
-            unit=self.unit or other.unit,
-        )
-
-    def other_meaning(self, other: "Leaf") -> tuple[str, str] | None:
-        """What an integer means here and in another file's leaf, if those differ."""
-        if self.unit and other.unit and self.unit != other.unit:
-            return f"counts {self.unit}", other.unit
-        for label, (own, others) in enumerate(
-            zip(self.label_names, other.label_names, strict=False)
-        ):
-            if own != others:
-                return f"has the label {label} for {own!r}", f"for {others!r}"
-        return None
-
 
 @lru_cache(maxsize=2**16)
 def leaves_of(file: Shard) -> tuple[Leaf, ...]:

@@ -32,6 +32,7 @@ from . import partitions
 from .batches import BatchReader
 from .columns import Leaf, chosen, leaves_of
 from .file import OpenFile, Undecodable, arrow, check_columns, footer
+from .joining import join_files
 from .rows import ParquetRows
 
 _VALUE_BYTES = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4}  # at least, once decoded; 8 for the others
@@ -78,7 +79,7 @@ class Parquet(ShardFiles):
         files = map_concurrently(groups, shards, any(shard.remote for shard in shards))
         self._check_keys(shards)
         if self.keys is not None:  # otherwise `schema` reports these, among its conflicts
-            for conflict in self._joined_leaves(shards)[2]:
+            for conflict in join_files(shards, self.keys).other_meanings.values():
                 raise SchemaError(
                     f"{self.name()}: {conflict} Leave it out of columns=, or make a Dataset for "
                     "each kind of file and combine them with sl.Mix."
@@ -109,27 +110,10 @@ class Parquet(ShardFiles):
                 + f"Its columns: {join_first(list(map(repr, known)), 20)}."
             )
 
-    def _joined_leaves(self, files: list[Shard]) -> tuple[dict[str, Leaf], list[str], list[str]]:
-        """The chosen leaves of all the files, and the conflicts of their types and meanings."""
-        leaves, types, meanings = dict[str, Leaf](), list[str](), list[str]()
-        for own, file in {leaves_of(file): file for file in files}.items():
-            for leaf in (own[number] for number in chosen(own, self.keys)):
-                known, path = leaves.get(leaf.key, leaf), printable(file.path)
-                if (joined := known.joined(leaf)) is None:
-                    types.append(
-                        f"column {leaf.key!r} is {known.spec()!r} in some files, and "
-                        f"{leaf.spec()!r} in {path}."
-                    )
-                elif both := known.other_meaning(leaf):
-                    meanings.append(
-                        f"column {leaf.key!r} {both[0]} in some files, and {both[1]} in {path}."
-                    )
-                leaves[leaf.key] = joined or known
-        return leaves, types, meanings
-
     def schema(self, manifest: Manifest) -> Schema:
-        leaves, types, meanings = self._joined_leaves(manifest.files)
-        found = Schema({}, "the files' schemas", "Parquet row", conflicts=types + meanings)
+        leaves, types, meanings = join_files(manifest.files, self.keys)
+        conflicts = meanings | types
+        found = Schema({}, "the files' schemas", "Parquet row", conflicts=[*conflicts.values()])
         folders = [self._folders(file) for file in manifest.files]
         for key in dict.fromkeys(key for own in folders for key in own):
             dtype = partitions.dtype_of(own.get(key) for own in folders)
@@ -138,7 +122,7 @@ class Parquet(ShardFiles):
         for leaf in (ordered[number] for number in chosen(ordered, self.keys)):
             if leaf.dtype is None and self.keys is None:
                 found.hints.append(f"column {leaf.key!r} is left out, since it has only nulls.")
-            else:
+            elif leaf.key not in conflicts:
                 found.features[leaf.key] = replace(leaf, dtype=leaf.dtype or "int64").spec()
         return found
 

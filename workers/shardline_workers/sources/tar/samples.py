@@ -18,6 +18,7 @@ from .framing import Member
 KEY = "__key__"
 
 _SHOWN_BYTES = 24
+_ORDER_HINT = " (a sample's files must be consecutive, as `tar --sort=name` writes them)"
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,8 @@ class Samples(KeyedRecords):
             number, names = self.rows[row], list(self.extensions)
             codes = self.members[1, self.members[0] == number].tolist()
             held = join_first([repr(names[code]) for code in codes])
-            return printable(f"is missing: {self._name(number)} has only the members {held}")
+            hint = _ORDER_HINT if len(codes) == 1 else ""
+            return printable(f"is missing: {self._name(number)} has only the members {held}{hint}")
 
         return describe
 
