@@ -224,6 +224,7 @@ class ChunkHeader(_Tagged, frozen=True):
     problem: Problem | None = None  # set if another host might not have one of the holes
     cache_hit_bytes: int = 0  # read from the data cache
     cache_miss_bytes: int = 0  # downloaded, as the data cache lacked them
+    features: int = 0  # how many were parsed
 
 
 class Announced(_Tagged, frozen=True):

@@ -13,9 +13,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import soundfile
+from msgspec.structs import replace
 
 import shardline as sl
 from shardline import ops
+from shardline._stream.task_size import TaskSizer
 from shardline_workers.sources import grouped
 from shardline_workers.sources.parquet import batches as parquet_batches
 from shardline_workers.sources.parquet import file as parquet_file
@@ -397,6 +399,19 @@ def test_many_categories_do_not_make_the_decoded_batches_small(path, monkeypatch
     monkeypatch.setattr(parquet_batches, "_BATCH_BYTES", 2**16)
     write(path, {"x": pa.array([f"{n:0100}" for n in range(2000)]).dictionary_encode()})
     assert max(map(len, decoded_batches(path, monkeypatch))) > 200
+
+
+def test_a_wide_tables_tasks_grow_despite_the_fixed_cost_of_its_columns(path, monkeypatch):
+    write(path, {f"c{number}": range(600) for number in range(200)})
+    observe, rows = TaskSizer.observe, []
+
+    def at_a_fixed_cost(sizer, header, size):
+        rows.append(header.rows)
+        observe(sizer, replace(header, seconds={"parse": 0.18}), size)
+
+    monkeypatch.setattr(TaskSizer, "observe", at_a_fixed_cost)
+    batches(read(path), 10, shuffle=100, workers=0)
+    assert max(map(len, rows)) >= 8
 
 
 def noise(count):

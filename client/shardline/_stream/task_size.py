@@ -13,6 +13,9 @@ from shardline_workers.sources import MAX_TASK_BYTES
 _CHUNK_BYTES = 12 * 2**20
 # Short enough that slow transforms spread over all workers, and a lost task is quickly redone.
 _TASK_SECONDS = 0.2
+# Each feature costs a task a tenth of this, however few its rows. A wide table's tasks must be
+# longer, or that cost alone would fill them, and they would never grow past one range.
+_FEATURE_SECONDS = 0.002
 # Remote tasks are larger: each must last long enough to hide the download for the next.
 _REMOTE_FACTOR = 2
 _DECODED_FACTOR = 2  # the columns in a worker may be this many times a chunk's size
@@ -27,6 +30,7 @@ class TaskSizer:
 
     def __init__(self) -> None:
         self._most = self._factor = 1
+        self._task_seconds = _TASK_SECONDS
         self._bytes_in = self._bytes_out = self._seconds = self._rows = 0.0  # per range
         self._ended_bytes = self._ended_ranges = 0  # of the streams that were read to their end
 
@@ -50,6 +54,7 @@ class TaskSizer:
             waited = header.seconds.get("read", 0.0) if header.remote else 0.0
             working = sum(header.seconds.values()) - waited
             self._seconds += weight * (working / ranges - self._seconds)
+            self._task_seconds = max(self._task_seconds, _FEATURE_SECONDS * header.features)
             self._factor = _REMOTE_FACTOR if header.remote else self._factor
             # Follow a rise at once, since ranges beyond the credit must be asked for again.
             self._bytes_out = max(size / ranges, 0.7 * self._bytes_out + 0.3 * size / ranges)
@@ -69,7 +74,7 @@ class TaskSizer:
         """How many ranges the next task should have, for a chunk of about `chunk_bytes`."""
         by_size = chunk_bytes / max(self._bytes_in, self._bytes_out, 1)
         by_input = 0.75 * MAX_TASK_BYTES / max(self._bytes_in, 1)  # stay under a worker's limit
-        by_time = self._factor * _TASK_SECONDS / max(self._seconds, 1e-9)
+        by_time = self._factor * self._task_seconds / max(self._seconds, 1e-9)
         return max(1, int(min(self._most, by_size, by_input, by_time)))
 
     def ranges_for(self, rows: float) -> float:

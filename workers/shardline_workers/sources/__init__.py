@@ -1,14 +1,16 @@
 """File formats. A *source* lists a dataset's shards and reads their records, without parsing them.
 
 - `base.py` is the `Source` interface, and explains ranges and chunks.
-- `tfrecord/`, `tar/`, `fixed_size.py`, `images/` and `arrays/` are the sources. `tfds/` reads the
-  metadata of TensorFlow Datasets folders.
+- `tfrecord/`, `parquet/`, `tar/`, `fixed_size.py`, `images/` and `arrays/` are the sources. `tfds/`
+  reads the metadata of TensorFlow Datasets folders. `detection.py` picks a source by its files.
 - `record_files.py` hands each file to `tfrecord/` or `array_record/`, and `examples.py` adds splits
   and TFDS folders. `sequential.py` reads such files in the calling process, as `sl.read` does.
 - `file_source.py`, `byte_ranges.py` and `stream.py` serve the sources that read shard files, and
   `random_access.py` those that can fetch any record by its number.
 - `indexed_files.py` serves those whose records must be found first. `index.py` saves their sizes,
   in the framing of `frames.py`.
+- `grouped.py` serves those whose records are decoded in groups, such as Parquet's row groups.
+- `reports.py` has the results for `shardline verify` and `shardline index`.
 - `checkpoints/` gives random access to compressed shards. `stored.py` finds the indexes and
   checkpoints that are stored with shards, and `index_cache.py` keeps those that are not.
 - `counted.py` counts a shard's records, and reads chosen ranges, in the calling process.
@@ -28,10 +30,10 @@ from .examples import Examples
 from .file_source import ShardFiles
 from .fixed_size import Fields, FixedRecords
 from .images import ImageFiles, list_images
-from .index import load_stored, store
+from .index import store
 from .parquet import Parquet
 from .record_files import RecordFiles
-from .reports import Damage, Good, Indexed
+from .reports import Damage, Good
 from .sequential import payloads, payloads_in, read
 from .stored import UnusableIndex, checkpoints_path, stored_path
 from .tar import Tars
@@ -53,7 +55,6 @@ __all__ = [
     "FixedRecords",
     "Good",
     "ImageFiles",
-    "Indexed",
     "Parquet",
     "RecordFiles",
     "Scan",
@@ -72,7 +73,6 @@ __all__ = [
     "index",
     "index_cache",
     "list_images",
-    "load_stored",
     "narrowed_here",
     "payloads",
     "payloads_in",

@@ -138,6 +138,7 @@ def _answer(
         header,
         ended=ended and covered == len(records.ranges),
         bytes_read=bytes_read,
+        features=len(pipeline.features or ()),
         remote=any(shard.remote for shard in task.shards.values()),
         key_report=_key_report(pipeline, records, records.wanted, covered),
     )
