@@ -42,7 +42,7 @@ CORE_TESTS := tests/native tests/data tests/ops $(patsubst %,tests/%.py,sources/
 	features/test_values_and_raw features/test_steps features/test_tensors loader/test_state \
 	image_decoding/test_jpeg_damage)
 
-.PHONY: demo test test-install test-service test-frameworks test-torchvision test-sanitizers fuzz lint bench soak
+.PHONY: demo test test-install test-service test-frameworks test-torchvision test-sanitizers fuzz lint docs bench soak
 # The environments share one compiled core, which is built in place.
 .NOTPARALLEL:
 .DELETE_ON_ERROR:
@@ -86,6 +86,11 @@ lint: $(ENV)/installed-dev
 	$(ENV)/bin/mypy --platform darwin --cache-dir .mypy_cache/darwin
 	$(ENV)/bin/mypy examples benchmarks
 
+# Pages keep their paths from this folder, so the same links work on the site and in the repository.
+docs: $(ENV)/installed-docs
+	$(ENV)/bin/sphinx-build --quiet --fresh-env --fail-on-warning --conf-dir docs/site \
+		--doctree-dir build/doctrees $(ARGS) . build/docs
+
 bench: $(ENV)/installed-bench
 	$(ENV)/bin/python -m benchmarks $(ARGS)
 
@@ -98,6 +103,10 @@ $(ENV)/installed: $(PACKAGE) | $(ENV)/pyvenv.cfg
 
 $(ENV)/installed-dev: $(PACKAGE) | $(ENV)/pyvenv.cfg
 	$(@D)/bin/pip install --quiet --editable ".[dev]"
+	@touch $@ $(@D)/installed
+
+$(ENV)/installed-docs: $(PACKAGE) | $(ENV)/pyvenv.cfg
+	$(@D)/bin/pip install --quiet --editable ".[docs]"
 	@touch $@ $(@D)/installed
 
 $(ENV)/installed-bench: $(PACKAGE) | $(ENV)/pyvenv.cfg
