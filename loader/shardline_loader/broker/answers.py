@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
-from ..protocol import STUCK_SECONDS, Echo, LongTask, Status
+from ..protocol import Echo, LongTask, Status
 from . import borrowing
 from .state import LOSS_SECONDS, WORKER_TIMEOUT, BrokerJob, Host
 
@@ -61,4 +61,4 @@ def _is_useless(running: LongTask, host: Host, jobs: Mapping[str, BrokerJob]) ->
         task, _ = worker.leases.get(running.lease) or (worker.lost_leases.get(running.lease), 0)
     if task is None or jobs.get(task.job.name) is not task.job:
         return running.seconds > ORPHAN_SECONDS
-    return not task.wanted and running.seconds_at_record > STUCK_SECONDS
+    return not task.wanted and running.stuck

@@ -1,7 +1,7 @@
 """Turns the scheduler's counters into rates, and builds the Report for `shardline status`."""
 
 from .. import VERSION
-from ..protocol import STUCK_SECONDS, BrokerReport, HostReport, JobReport, Report
+from ..protocol import BrokerReport, HostReport, JobReport, Report
 from .scheduler import Scheduler
 from .state import BrokerJob, Host, RateCounter
 
@@ -54,7 +54,7 @@ def _host_report(host: Host) -> HostReport:
         tasks=int(host.finished.total),
         tasks_per_second=host.finished.rate,
         spare_workers=spares,
-        stuck_workers=sum(each.seconds_at_record > STUCK_SECONDS for each in long_tasks),
+        stuck_workers=sum(each.stuck for each in long_tasks),
         longest_task_seconds=max((each.seconds for each in long_tasks), default=0.0),
         problems=list(host.problems),
     )

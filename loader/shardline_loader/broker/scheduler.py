@@ -33,7 +33,6 @@ from . import answers, borrowing, crashes
 from .assignment import Assignments
 from .state import (
     LONG_SECONDS,
-    LOSS_SECONDS,
     MAX_LEASES,
     WORKER_TIMEOUT,
     BrokerJob,
@@ -312,7 +311,7 @@ class Scheduler:
             if (
                 job.affinity
                 and worker.blocks(job, now, _stream_worth(job))
-                and not all(other.blocks(job, now, LOSS_SECONDS) for other in job.assigned)
+                and not all(other.blocks(job, now, LONG_SECONDS) for other in job.assigned)
             ):
                 job.take_streams_from(worker)
 

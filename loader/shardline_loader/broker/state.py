@@ -155,7 +155,7 @@ class BrokerJob:
         busy = Counter(self.affinity.values())
         self.affinity[stream] = min(
             (worker for worker in self.assigned if task.accepts(worker.host)),
-            key=lambda w: (w.blocks(self, now, LOSS_SECONDS), busy[w], len(w.leases)),
+            key=lambda w: (w.blocks(self, now, LONG_SECONDS), busy[w], len(w.leases)),
         )
         return self.affinity[stream]
 

@@ -12,7 +12,7 @@ from typing import Annotated, TypeAlias
 
 from msgspec import DecodeError, Meta, Struct, msgpack
 
-from .reports import BrokerReport, ClientStats, HostReport, JobReport, Problem
+from .reports import STUCK_SECONDS, BrokerReport, ClientStats, HostReport, JobReport, Problem
 
 PROTOCOL = 5
 
@@ -88,6 +88,10 @@ class LongTask(Struct, frozen=True, array_like=True):
     shard: int = -1
     record: int = -1
     offset: int = -1
+
+    @property
+    def stuck(self) -> bool:
+        return self.seconds_at_record > STUCK_SECONDS
 
 
 class Status(_Message, frozen=True):

@@ -16,11 +16,11 @@ from shardline_loader.errors import CorruptRecord, Error, printable
 from shardline_loader.shards import Compression, Shard
 
 from . import snappy
+from .open_object import BLOCK_BYTES
 from .shard_file import ShardFile
 
 _READ_BYTES = 128 * 1024
 _BUFFER_BYTES = 256 * 1024
-_DOWNLOADED_BYTES = 4 * 2**20  # a whole request's, since slicing it would copy it
 _XZ_MEMORY_BYTES = 2**28  # four times what `xz -9` needs
 _FLAGS = {"gzip": igzip_lib.DECOMP_GZIP, "zlib": igzip_lib.DECOMP_ZLIB}
 _TRAILER_BYTES = {"gzip": 8, "zlib": 4}
@@ -74,7 +74,8 @@ class Decompressed:
 
     def __iter__(self) -> Iterator[bytes | bytearray]:
         if self._shard.compression == "none":
-            return self._stored(_DOWNLOADED_BYTES if self._shard.remote else _BUFFER_BYTES)
+            # A remote buffer is a whole request's, since slicing that would copy it.
+            return self._stored(BLOCK_BYTES if self._shard.remote else _BUFFER_BYTES)
         return self._inflated()
 
     def _stored(self, size: int) -> Iterator[bytes | bytearray]:

@@ -93,7 +93,7 @@ class WorkerHealth:
 
 
 def _stuck(supervisor: Supervisor) -> int:
-    return sum(task.seconds_at_record > STUCK_SECONDS for task in supervisor.long_tasks)
+    return sum(task.stuck for task in supervisor.long_tasks)
 
 
 def broker_metrics(report: Report) -> bytes:

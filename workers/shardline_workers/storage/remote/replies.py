@@ -56,12 +56,16 @@ class Reply(NamedTuple):
         if self.status == 416 or stamp != shard.stamp or total not in (None, shard.size):
             raise changed_error(self.path)
         if self._range()[0] != offset if self.status == 206 else size != shard.size:
-            raise Error(
-                f"{printable(self.path)}: the server ignores requests for a range of bytes. "
-                "Download the file, or use another server."
-            )
+            raise ranges_ignored(self.path)
 
     def _range(self) -> tuple[int | None, int | None]:
         """The offset of the body, and the size of the file."""
         found = _CONTENT_RANGE.fullmatch(self.headers.get("Content-Range", ""))
         return (int(found[1] or 0), int(found[2])) if found else (None, None)
+
+
+def ranges_ignored(path: str) -> Error:
+    return Error(
+        f"{printable(path)}: the server ignores requests for a range of bytes. "
+        "Download the file, or use another server."
+    )

@@ -22,6 +22,7 @@ from ..base import SAMPLE_BYTES, FileInfo, OpenShard, Storage
 from ..open_object import BLOCK_BYTES, OpenObject, first_blocks
 from .driver import Driver, Version
 from .failures import Missing, ShortRead
+from .replies import ranges_ignored
 from .retries import with_retries
 
 Result = TypeVar("Result")
@@ -148,10 +149,7 @@ class RemoteStorage(Storage):
         async def exactly() -> bytes:
             data = await self._driver.read(shard, offset, size) if size else b""
             if len(data) > size:
-                raise Error(
-                    f"{printable(shard.path)}: the server ignores requests for a range of bytes. "
-                    "Download the file, or use another server."
-                )
+                raise ranges_ignored(shard.path)
             if len(data) < size:
                 raise ShortRead(f"{len(data):,} of {size:,} bytes came from byte {offset:,}")
             return data
