@@ -33,9 +33,9 @@ DATA = bytes(16)
 # Per function: arguments that it takes, and by position, what it must refuse in their place.
 CALLS = {
     "walk_records": ([DATA, 9, i64(0)], {2: [room(7), room(9)[1:], bytes(8)]}),
-    "find_bad_payloads": (
-        [DATA, i64(4), i64(12), i64(0)],
-        {1: [i64(-1), i64(13), i64()], 2: [i64(13), i64(3)], 3: [i64()]},
+    "check_records": (
+        [DATA, 9, i64(0), room(1)],
+        {2: [room(7), room(9)[1:], bytes(8)], 3: [room(0), bytes(1)]},
     ),
     "slice_bytes": (
         [DATA, i64(4), i64(16)],

@@ -26,8 +26,11 @@ def walk_records(data: _Buffer, max_payload: int, ends: _Array, /) -> tuple[int,
     Returns their count, and a status: 1 at a bad header, 2 at too long a record, or else 0.
     """
 
-def find_bad_payloads(data: _Buffer, starts: _Array, stops: _Array, bad: _Array, /) -> int:
-    """Write the numbers of the payloads that don't match the CRC behind them; return how many."""
+def check_records(data: _Buffer, max_payload: int, ends: _Array, bad: _Array, /) -> int:
+    """Like `walk_records`, but it stops before a record that is not whole. Returns the count.
+
+    `bad` has a bool for each of `ends`, which is set if that record's payload fails its CRC.
+    """
 
 def parse_examples(
     data: _Buffer,

@@ -84,10 +84,10 @@ Ints offsets_argument(Call *call, PyObject *object, size_t limit) {
     return require(call, rising, "rising offsets") ? offsets : (Ints){NULL, 1};
 }
 
-Spans spans_argument(Call *call, PyObject *data, PyObject *starts, PyObject *stops, size_t margin) {
+Spans spans_argument(Call *call, PyObject *data, PyObject *starts, PyObject *stops) {
     Bytes bytes = bytes_argument(call, data, READ);
-    Ints from = index_argument(call, starts, margin, bytes.size);
-    Ints to = index_argument(call, stops, margin, bytes.size);
+    Ints from = index_argument(call, starts, 0, bytes.size);
+    Ints to = index_argument(call, stops, 0, bytes.size);
     bool ordered = from.count == to.count;
     for (size_t i = 0; ordered && i < from.count; i++) ordered = from.at[i] <= to.at[i];
     if (!require(call, ordered, "a stop for each start, not before it")) return (Spans){0};

@@ -57,8 +57,8 @@ Ints index_argument(Call *call, PyObject *object, size_t size, size_t limit);
 /* Rows + 1 ints that rise from 0 or more to at most `limit`. */
 Ints offsets_argument(Call *call, PyObject *object, size_t limit);
 
-/* Spans that each end at least `margin` bytes before the end of `data`. */
-Spans spans_argument(Call *call, PyObject *data, PyObject *starts, PyObject *stops, size_t margin);
+/* Spans that lie within `data`. */
+Spans spans_argument(Call *call, PyObject *data, PyObject *starts, PyObject *stops);
 
 /* The number of items in a list. */
 size_t list_argument(Call *call, PyObject *list);

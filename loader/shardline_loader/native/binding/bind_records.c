@@ -30,16 +30,19 @@ static PyObject *py_walk_records(PyObject *Py_UNUSED(module), PyObject *args) {
     return finish(&call, Py_BuildValue("ni", (Py_ssize_t)count, (int)stop));
 }
 
-static PyObject *py_find_bad_payloads(PyObject *Py_UNUSED(module), PyObject *args) {
-    PyObject *data, *starts, *stops, *bad_object;
-    if (!PyArg_ParseTuple(args, "OOOO", &data, &starts, &stops, &bad_object)) return NULL;
+static PyObject *py_check_records(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *data_object, *ends_object, *bad_object;
+    unsigned int max_payload;
+    if (!PyArg_ParseTuple(args, "OIOO", &data_object, &max_payload, &ends_object, &bad_object))
+        return NULL;
     Call call = {0};
-    Spans spans = spans_argument(&call, data, starts, stops, FOOTER_BYTES);
-    int64_t *bad = array_argument(&call, bad_object, WRITE, spans.count, 8, 8);
+    Bytes data = bytes_argument(&call, data_object, READ);
+    Ints ends = ints_argument(&call, ends_object, WRITE);
+    bool *bad = array_argument(&call, bad_object, WRITE, ends.count, sizeof *bad, 1);
     if (call.failed) return finish_none(&call);
     size_t count;
     Py_BEGIN_ALLOW_THREADS;
-    count = find_bad_payloads(spans.data.at, spans.starts, spans.stops, spans.count, bad);
+    count = check_records(data.at, data.size, max_payload, ends.at, bad, ends.count);
     Py_END_ALLOW_THREADS;
     return finish(&call, PyLong_FromSize_t(count));
 }
@@ -75,7 +78,7 @@ static PyObject *py_parse_examples(PyObject *Py_UNUSED(module), PyObject *args) 
                           &key_spans, &key_rows))
         return NULL;
     Call call = {0};
-    Spans spans = spans_argument(&call, data, starts, stops, 0);
+    Spans spans = spans_argument(&call, data, starts, stops);
     size_t count = list_argument(&call, list);
     Request *requests = allocate(&call, count, sizeof *requests);
     for (size_t i = 0; i < count && !call.failed; i++)
@@ -105,7 +108,7 @@ static PyObject *call_step_reader(StepReader *reader, PyObject *args) {
         return NULL;
     Call call = {0};
     Request request = {0};
-    Spans spans = spans_argument(&call, data, starts, stops, 0);
+    Spans spans = spans_argument(&call, data, starts, stops);
     request_argument(&call, tuple, spans.count, &request);
     require(&call, reader != find_steps || request.kind == BYTES_LIST, "a request for bytes");
     int32_t *counts = array_argument(&call, counts_object, WRITE, spans.count, 4, 4);
@@ -137,7 +140,7 @@ static PyObject *py_slice_bytes(PyObject *Py_UNUSED(module), PyObject *args) {
     PyObject *data, *starts, *stops;
     if (!PyArg_ParseTuple(args, "OOO", &data, &starts, &stops)) return NULL;
     Call call = {0};
-    Spans spans = spans_argument(&call, data, starts, stops, 0);
+    Spans spans = spans_argument(&call, data, starts, stops);
     PyObject *list = call.failed ? NULL : PyList_New((Py_ssize_t)spans.count);
     for (size_t i = 0; i < spans.count && succeeded(&call, list != NULL); i++) {
         PyObject *item = PyBytes_FromStringAndSize((char *)spans.data.at + spans.starts[i],
@@ -152,7 +155,7 @@ static PyObject *py_copy_spans(PyObject *Py_UNUSED(module), PyObject *args) {
     if (!PyArg_ParseTuple(args, "OOOOO", &data, &starts, &stops, &out_object, &places_object))
         return NULL;
     Call call = {0};
-    Spans spans = spans_argument(&call, data, starts, stops, 0);
+    Spans spans = spans_argument(&call, data, starts, stops);
     Bytes out = bytes_argument(&call, out_object, WRITE);
     Ints places = index_argument(&call, places_object, 0, out.size);
     require(&call, places.count == spans.count, "a place for each span");
@@ -167,7 +170,7 @@ static PyObject *py_copy_spans(PyObject *Py_UNUSED(module), PyObject *args) {
 PyMethodDef record_methods[] = {
     {"masked_crc", py_masked_crc, METH_O, NULL},
     {"walk_records", py_walk_records, METH_VARARGS, NULL},
-    {"find_bad_payloads", py_find_bad_payloads, METH_VARARGS, NULL},
+    {"check_records", py_check_records, METH_VARARGS, NULL},
     {"parse_examples", py_parse_examples, METH_VARARGS, NULL},
     {"find_steps", py_find_steps, METH_VARARGS, NULL},
     {"parse_steps", py_parse_steps, METH_VARARGS, NULL},

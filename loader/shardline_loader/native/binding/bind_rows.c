@@ -78,7 +78,7 @@ static PyObject *py_pack_spans(PyObject *Py_UNUSED(module), PyObject *args) {
     PyObject *data, *starts, *stops, *out_object;
     if (!PyArg_ParseTuple(args, "OOOO", &data, &starts, &stops, &out_object)) return NULL;
     Call call = {0};
-    Spans spans = spans_argument(&call, data, starts, stops, 0);
+    Spans spans = spans_argument(&call, data, starts, stops);
     size_t total = 0;
     for (size_t i = 0; i < spans.count; i++) {
         require(&call, spans.stops[i] - spans.starts[i] <= UINT32_MAX, "spans under 4 GiB");

@@ -1,5 +1,6 @@
 /* TFRecord framing: length, CRC of the length, payload, CRC of the payload. */
 #pragma once
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -12,6 +13,7 @@ typedef enum { WALK_OK, WALK_BAD_HEADER, WALK_TOO_LONG } WalkStop;
 size_t walk_records(const uint8_t *data, size_t size, uint64_t max_payload, int64_t *ends,
                     size_t capacity, WalkStop *stop);
 
-/* Writes the numbers of the payloads that don't match the CRC behind them. Returns how many. */
-size_t find_bad_payloads(const uint8_t *data, const int64_t *starts, const int64_t *stops,
-                         size_t count, int64_t *bad);
+/* Walks as walk_records does, but only over whole records, and marks those whose payload fails its
+ * CRC as `bad`. Doing both in one pass fetches each byte from memory only once. */
+size_t check_records(const uint8_t *data, size_t size, uint64_t max_payload, int64_t *ends,
+                     bool *bad, size_t capacity);

@@ -102,11 +102,9 @@ class Scan:
         self._record, self._offset = self._record + records, self._offset + size
 
     def _check_payloads(self, ends: Ints) -> Iterator[Good | Damage]:
-        starts, bad, done = np.append(0, ends[:-1]), np.empty(len(ends), np.int64), 0
-        count = _core.find_bad_payloads(
-            self._unread, starts + HEADER_BYTES, ends - FOOTER_BYTES, bad
-        )
-        for row in [*bad[:count].tolist(), len(ends)]:
+        starts, bad, done = np.append(0, ends[:-1]), np.empty(len(ends), bool), 0
+        _core.check_records(self._unread, MAX_RECORD_BYTES, np.empty_like(ends), bad)
+        for row in [*np.flatnonzero(bad).tolist(), len(ends)]:
             if row > done:
                 size = int(ends[row - 1] - starts[done])
                 yield Good(self._unread[:size], row - done)

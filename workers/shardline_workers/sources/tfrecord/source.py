@@ -57,23 +57,26 @@ class TFRecords(IndexedFiles):
 
 def _unframe(task: Read, ranges: Array, data: Array, limit: int) -> Chunk:
     """Find and check the records of ranges that lie end to end in `data`."""
-    range_starts = offsets_of(ranges["size"])
-    whole = np.repeat(ranges["size"] > 0, ranges["count"])
-    ends = np.empty(np.count_nonzero(whole) + 1, np.int64)
+    range_starts, cut_short = offsets_of(ranges["size"]), ranges["size"] == 0
+    firsts = offsets_of(np.where(cut_short, 0, ranges["count"]))
+    ends, bad = np.empty(firsts[-1] + 1, np.int64), np.empty(firsts[-1], bool)
     ends[0] = 0
-    count, _ = _core.walk_records(data, limit, ends[1:])
-    firsts = offsets_of(np.where(ranges["size"] > 0, ranges["count"], 0))
-    if count != len(ends) - 1 or (ends[firsts] != range_starts).any():
+    count = _core.check_records(data, limit, ends[1:], bad)
+    if count != len(bad) or (ends[firsts] != range_starts).any():
         raise _misframed(task, ranges, data, limit)
+    origins, starts, broken = np.arange(count), ends[:-1], []
+    if cut_short.any():
+        whole = np.repeat(~cut_short, ranges["count"])
+        origins, starts = np.flatnonzero(whole), ends[offsets_of(whole)[:-1]]
+        broken = np.flatnonzero(~whole).tolist()
     shifts = np.repeat(ranges["offset"] - range_starts[:-1], ranges["count"])
-    records = Records(task.shards, ranges, shifts + ends[offsets_of(whole)[:-1]], task.key)
+    records = Records(task.shards, ranges, shifts + starts, task.key)
     spans = Spans(data, ends[:-1] + HEADER_BYTES, ends[1:] - FOOTER_BYTES)
-    chunk = Chunk({RECORD: spans}, np.flatnonzero(whole), records)
-    for origin in np.flatnonzero(~whole).tolist():
+    chunk = Chunk({RECORD: spans}, origins, records)
+    for origin in broken:
         shard = task.shards[int(records.shard_of[origin])]
         records.faults[origin] = framing.cut_short(shard, *records.locate(origin)[1:])
-    bad = np.empty(count, np.int64)
-    for row in bad[: _core.find_bad_payloads(data, spans.starts, spans.stops, bad)]:
+    for row in np.flatnonzero(bad):
         path, record, offset = records.locate(origin := int(chunk.origins[row]))
         message = f"{place(path, record, offset)}: the payload fails its CRC. {REMEDY}."
         records.faults[origin] = CorruptRecord(message, path, offset)
