@@ -117,21 +117,33 @@ def blocks(shard: Shard, contents: Decompressed, limit: int) -> Iterator[tuple[m
     buffers: list[memoryview] = []
     held, needed, record, offset = 0, HEADER_BYTES, 0, 0
 
-    def pieces() -> Iterator[memoryview]:
-        """The end of a record is split off a large buffer, so that the rest needn't be joined."""
-        for buffer in contents:
-            rest = memoryview(buffer)
-            while held and len(rest) - (end := needed - held) > _WORTH_NO_COPY:
-                yield rest[:end]
-                rest = rest[end:]
-            yield rest
+    def gathered() -> Iterator[None]:
+        """Add to `buffers`, and pause whenever they should be walked.
 
-    for buffer in pieces():
-        buffers.append(buffer)
-        held += len(buffer)
+        A walk has a fixed cost, so after the start of the shard it waits for several buffers.
+        """
+        nonlocal held
+        try:
+            for buffer in contents:
+                rest = memoryview(buffer)
+                # The end of a record is split off a large buffer, so that the rest isn't joined.
+                while held and len(rest) - (end := max(0, needed - held)) > _WORTH_NO_COPY:
+                    buffers.append(rest[:end])
+                    held, rest = held + end, rest[end:]
+                    yield
+                buffers.append(rest)
+                held += len(rest)
+                if held >= min(offset, _WALK_BYTES):
+                    yield
+        except Error:
+            yield
+            raise
+        yield
+
+    for _ in gathered():
         if held < needed:  # wait, so that a long record's buffers are joined only once
             continue
-        data = memoryview(b"".join(buffers)) if len(buffers) > 1 else buffer
+        data = memoryview(b"".join(buffers)) if len(buffers) > 1 else buffers[0]
         ends, error = walk(shard, data, record, offset, limit)
         whole = ends[ends <= held]
         used = int(whole[-1]) if len(whole) else 0
