@@ -393,6 +393,7 @@ bool parse_examples(const uint8_t *data, size_t size, const int64_t *starts, con
     for (size_t row = 0; ready && row < rows; row++, counts += request_count) {
         if (row + 8 < rows) { /* a long value is jumped over, to the keys after it */
             __builtin_prefetch(data + starts[row + 8]);
+            __builtin_prefetch(data + starts[row + 8] + CACHE_LINE);
             __builtin_prefetch(data + stops[row + 8] -
                                (stops[row + 8] - starts[row + 8] > 32) * 32);
         }

@@ -9,13 +9,6 @@
 
 enum { BLOCK = 64, SHORT_BYTES = 4 };
 
-KERNEL int64_t count_varints(Cursor run) {
-    if (run.at < run.end && run.end[-1] >= 0x80) return -1;
-    uint32_t count = 0; /* a record is under 2 GiB */
-    for (size_t i = 0; i < remaining(&run); i++) count += run.at[i] < 0x80;
-    return count;
-}
-
 /* Bit i is set where byte i of the block is not the last of its varint. */
 KERNEL uint64_t continuing_bytes(const uint8_t *block) {
     uint64_t mask = 0;
@@ -27,6 +20,20 @@ KERNEL uint64_t continuing_bytes(const uint8_t *block) {
         mask |= (((load64(block + at) & CONTINUES) >> 7) * 0x0102040810204080u) >> 56 << at;
 #endif
     return mask;
+}
+
+KERNEL int64_t count_varints(Cursor run) {
+    size_t count = remaining(&run);
+    if (count && run.end[-1] >= 0x80) return -1;
+    if (count < BLOCK) {
+        while (run.at < run.end) count -= *run.at++ >> 7;
+        return (int64_t)count;
+    }
+    for (; remaining(&run) > BLOCK; run.at += BLOCK)
+        count -= (size_t)__builtin_popcountll(continuing_bytes(run.at));
+    /* The last block overlaps the one before, whose bytes are shifted out. */
+    uint64_t last = continuing_bytes(run.end - BLOCK) >> (BLOCK - remaining(&run));
+    return (int64_t)count - __builtin_popcountll(last);
 }
 
 /* Reads the varints of up to four bytes that lead the block's first `size` bytes, and returns how
