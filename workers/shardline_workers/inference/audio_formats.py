@@ -13,7 +13,7 @@ from shardline_loader.shards import Manifest
 
 from ..features import Audio, BadAudio, FeatureSpec, Steps, innermost, key_of, open_audio
 from ..parsing import BYTES, protos
-from ..sources import Examples, Source
+from ..sources import Source
 from .keyed_samples import sampled_bytes
 from .sampling import sample
 
@@ -27,7 +27,7 @@ def with_audio_formats(
 ) -> dict[str, FeatureSpec]:
     """The features with their Audio specs completed, as far as the sample has sound files."""
     lacking = {name: spec for name, spec in features.items() if lacks_audio_format(spec)}
-    if isinstance(source, Examples):
+    if not source.keyed:
         payloads = sample(manifest).payloads if lacking else []
         files = {name: _values(payloads, spec._key(name)) for name, spec in lacking.items()}
     else:

@@ -75,7 +75,7 @@ def infer_to_load(source: Source, manifest: Manifest) -> Inference:
     given = f"{source.features_argument}={{{rest}}}"
     if found.conflicts:
         remedies = [f"leave it out with {given}"] * bool(rest)
-        remedies += ["use Dataset.from_records"] * isinstance(source, Examples)
+        remedies += ["use Dataset.from_records"] * (not source.keyed)
         remedy = ", or ".join(remedies) or "write the files again"
         raise SchemaError(f"{path}: {' '.join(found.conflicts)} {remedy[0].upper()}{remedy[1:]}.")
     if found.undecodable:

@@ -95,7 +95,7 @@ class Summary:
             arguments.append("partial=True")
         if self.features:
             arguments.append(f"{source.features_argument}={self.features!r}")
-        unparsed = isinstance(source, Examples) and not self.features
+        unparsed = not (source.keyed or self.features)
         maker = "sl.Dataset.from_records" if unparsed else f"sl.{source.constructor}"
         return (
             f"import shardline as sl\n\ndataset = {maker}({', '.join(arguments)})\n"
@@ -161,8 +161,9 @@ def inspect(
     """
     source = source_of(as_patterns(path), split, partial)
     manifest, diagnostics = source.manifest_and_notes(all_splits=True)
-    prepared = source.named_tfds() if isinstance(source, Examples) else None
+    prepared = None
     if isinstance(source, Examples) and source.tfds(manifest):
+        prepared = source.named_tfds()
         next(chunks(source, manifest.shards[0]))  # the rest comes from metadata, so check a shard
     found = infer(source, manifest)
     shards = _summaries(source, manifest, count, progress or (lambda _: None))

@@ -16,12 +16,12 @@ from shardline_loader.shards import Choice, Manifest, describe
 from shardline_loader.tasks import Settings
 
 from ..chunk import Chunk, Op, Records, TooLarge
-from ..features import FeatureSpec, Steps
+from ..features import FeatureSpec, Parse, Steps
 from ..functions import AfterShuffle, Batched, BatchTransform, Filter, FlatMap, Outputs
 from ..inference import check_spelling, infer_to_load, lacks_audio_format, with_audio_formats
 from ..ops import check_alignment
 from ..sequences import Pack, RowMaker, Windows
-from ..sources import Examples, Source
+from ..sources import Source
 from .compile import Parser, Stage, Transform, late_starts, stages
 
 _log = logging.getLogger("shardline")
@@ -81,9 +81,8 @@ class Pipeline:
     @property
     def row_settings(self) -> str:
         """What decides the dataset's rows besides its files, for a saved state to compare."""
-        split = self.source.sliced_split if isinstance(self.source, Examples) else ""
         made = self.maker._settings if self.maker else ""
-        return " ".join(filter(None, [split, describe(self.choices), made]))
+        return " ".join(filter(None, [self.source.sliced_split, describe(self.choices), made]))
 
     def in_sorted_order(self) -> "Pipeline":
         """With the files sorted by path, unless a slice has numbered their records as listed."""
@@ -93,7 +92,7 @@ class Pipeline:
     def manifest(self, settings: Settings | None = None) -> Manifest:
         """List the source's shards. Raises if their records show that a given key is misspelt."""
         manifest = self.source.manifest()
-        if isinstance(self.source, Examples) and self.features and not self.inferred_from:
+        if self.parser is Parse and self.features and not self.inferred_from:
             check_spelling(self.features, manifest, settings or Settings())
         length = self.maker.length if isinstance(self.maker, Pack) else 0
         return structs.replace(manifest, pack_length=length, episodes=self.has_windows)

@@ -62,6 +62,7 @@ class Source(ABC):
     """Lists a dataset's shards and reads their records. A source is pickled for the workers."""
 
     patterns: tuple[str, ...]  # the paths or patterns of its files, as the user gave them
+    keyed: ClassVar[bool] = False  # whether its chunks have `KeyedRecords`
     # For messages and printed code: what makes a Dataset of it, and its argument for the specs.
     constructor: ClassVar[str] = "Dataset"
     features_argument: ClassVar[str] = "features"
@@ -84,6 +85,11 @@ class Source(ABC):
     def reading(self, keys: Iterable[str]) -> Self:
         """A source of the same records, which need not read more of them than these keys."""
         return self
+
+    @property
+    def sliced_split(self) -> str:
+        """Its `split=` in a standard form, if it has one with a slice."""
+        return ""
 
     def name(self) -> str:
         """A short description of the files, for messages."""

@@ -41,7 +41,6 @@ class Examples(RecordFiles):
 
     @property
     def sliced_split(self) -> str:
-        """The split in a standard form, if it has a slice."""
         if self.split is None or "[" not in self.split:
             return ""
         return "+".join(term.text for _, term in splits.terms(self.split))
@@ -58,15 +57,9 @@ class Examples(RecordFiles):
             return []
         return [(dataclasses.replace(self, split=name), term) for name, term in terms]
 
-    def manifest(self) -> Manifest:
-        return self.manifest_and_notes()[0]
-
     def manifest_and_notes(self, all_splits: bool = False) -> tuple[Manifest, list[Diagnostic]]:
-        """The manifest, and the diagnostics that are not errors. See `list_shards`."""
         if not (terms := self._terms()):
-            shards, diagnostics = self.list_shards(all_splits)
-            raise_errors(diagnostics, self.partial)
-            return self.manifest_of(shards), diagnostics
+            return super().manifest_and_notes(all_splits)
         listed = {source: source.list_shards() for source in dict(terms)}
         raise_errors(diagnostics := _diagnostics_in(listed.values()), self.partial)
         manifest = self.manifest_of([shard for source, _ in terms for shard in listed[source][0]])

@@ -20,7 +20,7 @@ from shardline_loader.errors import NoFiles, Refused, printable
 from shardline_loader.shards import Manifest, Shard, is_url
 from shardline_workers.features import FeatureSpec
 from shardline_workers.listing import expand, search
-from shardline_workers.sources import Examples, ShardFiles, framing, list_images, payloads
+from shardline_workers.sources import ShardFiles, framing, list_images, payloads
 from shardline_workers.storage import as_patterns, file_types, read_bytes
 from shardline_workers.writing import to_example
 
@@ -57,7 +57,7 @@ def open_input(
     names = as_patterns(names)
     kind = kind or ("shards" if split else _detect_kind(names))
     source = find_source(names, split, partial) if kind == "shards" else None
-    if keys and kind != "npz" and isinstance(source, Examples | None):
+    if keys and kind != "npz" and not (source and source.keyed):
         raise click.UsageError(
             f"--key chooses arrays of a .npz file, or columns of Parquet or tar files, but the "
             f"input is {kind}."
@@ -81,7 +81,7 @@ def _detect_kind(names: tuple[str, ...]) -> str:
         found = [framing.identify(path) for path in paths[:_SAMPLED]]
     except sl.Error:
         found = []
-    if any(map(_has_a_record, found)) or not isinstance(find_source(names, None, False), Examples):
+    if any(map(_has_a_record, found)) or find_source(names, None, False).keyed:
         return "shards"
     if any(shard.path.lower().endswith(".npz") for shard in found):
         return "npz"

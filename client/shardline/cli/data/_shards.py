@@ -31,7 +31,7 @@ def find_dataset(
 ) -> sl.Dataset:
     """Returns the Dataset of these files, in whichever format they are."""
     source = find_source(files, split, partial)
-    parser = Parse if isinstance(source, sources.Examples) else ParseKeyed
+    parser = ParseKeyed if source.keyed else Parse
     return sl.Dataset._of(source, features, parser=parser)
 
 

@@ -12,7 +12,6 @@ import numpy as np
 
 from shardline_loader.errors import printable
 from shardline_workers.parsing import BYTES, FLOAT, INT64
-from shardline_workers.sources import Examples
 
 from .. import _options
 from .._terminal import counted, echo, echo_json
@@ -60,7 +59,7 @@ def cat(
     if raw and keys:
         raise click.UsageError("--raw leaves the records unparsed, so it can't take --key.")
     source = find_source(files, split, partial)
-    if raw and not isinstance(source, Examples):
+    if raw and source.keyed:
         raise click.UsageError("--raw prints payloads, which only TFRecord and ArrayRecord have.")
     records = records_of(source, shards_of(source), skip)
     seen: set[str] = set()

@@ -43,6 +43,7 @@ class Parquet(ShardFiles):
     """Parquet files, of which it reads the columns with these `keys`, or else all."""
 
     keys: tuple[str, ...] | None = None
+    keyed: ClassVar[bool] = True
     constructor: ClassVar[str] = "Dataset.from_parquet"
     features_argument: ClassVar[str] = "columns"
 

@@ -28,6 +28,7 @@ _USUAL_SAMPLE_BYTES = 2048
 class Tars(IndexedFiles):
     """WebDataset shards, plain or compressed."""
 
+    keyed = True
     constructor = "Dataset.from_tar"
     _has_trailer = True
 
