@@ -112,7 +112,7 @@ def from_dict(plain: Any, owner: tuple[int, int] | None) -> State:
     except (msgspec.DecodeError, UnicodeError) as error:
         raise _no_state(str(error)) from None
     for part in state.parts:
-        if not _is_consistent(part.position, state):
+        if not _is_consistent(part.position, state) or _has_impossible_arc(part):
             raise _no_state(f"its position contradicts itself: {part.position}")
     return state
 
@@ -167,6 +167,12 @@ def _is_consistent(position: Position, state: State) -> bool:
         and not history[0].ahead
         and history[0].rows == bookmark.rows_before + bookmark.emitted
     )
+
+
+def _has_impossible_arc(part: Part) -> bool:
+    """Whether rows came from so small a share of a Mix that a search for them would never end."""
+    begun = (each.grouping or part.grouping for each in part.position.history if each.begun)
+    return any(each.arc[1] - each.arc[0] < 2**32 for each in filter(None, begun))
 
 
 def _no_state(reason: str) -> Refused:

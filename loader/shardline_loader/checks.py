@@ -60,6 +60,16 @@ def changed_by_cast(given: NDArray[Any], typed: NDArray[Any]) -> NDArray[Any]:
     return changed
 
 
+def is_addressable(sizes: Iterable[int | None]) -> bool:
+    """Whether an array with these sizes has few enough bytes to count in 64 bits."""
+    return math.prod(map(int, filter(None, sizes))) < 2**56
+
+
+def _require_addressable(sizes: Iterable[int | None], shape: Any) -> None:
+    if not is_addressable(sizes):
+        raise ValueError(f"no array can have the shape {shape!r}. Check its sizes.")
+
+
 def shape_of(shape: Any) -> tuple[int, ...]:
     """A shape of positive sizes. A single number stands for one axis."""
     sizes = _listed(shape)
@@ -67,6 +77,7 @@ def shape_of(shape: Any) -> tuple[int, ...]:
         raise ValueError(
             f"a shape is positive whole numbers, not {shape!r}. VarLen takes any length."
         )
+    _require_addressable(sizes, shape)
     return tuple(map(int, sizes))
 
 
@@ -77,6 +88,7 @@ def open_shape_of(shape: Any) -> tuple[int | None, ...]:
         size is None or (isinstance(size, int | np.integer) and size >= 0) for size in sizes
     ):
         raise ValueError(f"a shape is whole numbers, and None where a size varies, not {shape!r}")
+    _require_addressable(sizes, shape)
     return tuple(None if size is None else int(size) for size in sizes)
 
 

@@ -230,6 +230,15 @@ def test_a_filtered_state_with_a_change_of_world_size_is_refused(history):
         loader(dataset, 10).load_state_dict(state)
 
 
+def test_rows_from_an_empty_share_of_a_mix_are_refused():
+    dataset = sl.Dataset.from_arrays({"x": sl.Ragged(list(range(20)), list(range(21)))})
+    settings = {"shuffle": 6, "bucket_by": "x", "repeat": True}
+    take(source := loader(dataset, 2, **settings), 1)
+    state = with_part(source.state_dict(), grouping=[2, "x", [0, 5], None])
+    with pytest.raises(sl.Error, match="its position contradicts itself"):
+        loader(dataset, 3, state, **settings)
+
+
 @pytest.mark.parametrize("history", [[[1, 0, 54]], [[2, 0, 50], [1, 0, 4]]])
 def test_a_position_beyond_the_data_is_refused(history):
     state, _ = midway(numbered(FEW))

@@ -18,6 +18,11 @@ class PaddedRaw(Raw):
 
     padding: VarLen = field(kw_only=True)
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if None not in self.shape or not isinstance(self.padding, VarLen):
+            raise ValueError("a PaddedRaw has a varying length, and a VarLen as its padding")
+
     def __repr__(self) -> str:
         return repr(Raw(self.dtype, self.shape, key=self.key))
 

@@ -13,6 +13,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from shardline_loader.checks import is_addressable
 from shardline_loader.shards import Shard
 from shardline_workers.features import Audio, FeatureSpec, Fixed, Image, Steps, VarLen
 
@@ -104,7 +105,8 @@ def _leaves(
     types, shape = arrow().types, getattr(kind, "shape", None) or _child(declared, "shape")
     if isinstance(shape, list) and _is_in_order(kind):  # a tensor
         (leaf, *others) = _leaves(getattr(kind, "storage_type", kind), path, axes, None)
-        fits = all(size is None or isinstance(size, int) for size in shape)
+        sizes = [size for size in shape if size is not None]
+        fits = all(isinstance(size, int) and size >= 0 for size in sizes) and is_addressable(sizes)
         yield from (replace(leaf, axes=(*axes, *shape)) if fits else leaf, *others)
     elif isinstance(kind, arrow().BaseExtensionType):
         yield from _leaves(kind.storage_type, path, axes, declared)

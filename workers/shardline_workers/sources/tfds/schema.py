@@ -69,7 +69,8 @@ class _Leaf(NamedTuple):
 
 def declared(folder: Folder) -> dict[str, FeatureSpec | None]:
     """Map each key in features.json to its spec, or to None if no spec can decode it."""
-    return dict(sorted(("/".join(leaf.path), leaf.spec) for leaf in _all_leaves(folder)))
+    specs = {"/".join(leaf.path): leaf.spec for leaf in _all_leaves(folder)}
+    return dict(sorted(specs.items()))
 
 
 def label_names(folder: Folder) -> dict[str, list[str]]:
@@ -135,9 +136,10 @@ def _leaves(stated: Any, path: tuple[str, ...], levels: tuple[_Level, ...]) -> I
 
 
 def _leaf(path: tuple[str, ...], node: _Node, levels: tuple[_Level, ...]) -> _Leaf:
+    key = "/".join(path)
     try:
         spec = _single(node)
-        return _Leaf(path, _within(levels, spec, "/".join(path)) if spec and levels else spec)
+        return _Leaf(path, _within(levels, spec, key) if spec and levels else spec)
     except ValueError:  # a dtype, shape or number of channels that the specs refuse
         return _Leaf(path, None)
 
