@@ -1,5 +1,7 @@
 """What several targets do to make an input reach the parser."""
 
+import copy
+
 import numpy as np
 
 from shardline_loader.data import Spans, offsets_of
@@ -37,8 +39,37 @@ def sealed(data):
     return bytes(data)
 
 
-def parsed(payloads, spec):
-    """Each record's row as a worker parses it, or None where it is refused with a SchemaError."""
+def edited(data, edits):
+    """Each two bytes of `edits` are a place and the value to put there."""
+    data = bytearray(data)
+    for place, value in zip(edits[::2], edits[1::2], strict=False):
+        data[place % len(data)] = value
+    return bytes(data)
+
+
+def _places(value):
+    """Each container with each of its keys, at every depth."""
+    if isinstance(value, dict | list):
+        for key in value if isinstance(value, dict) else range(len(value)):
+            yield value, key
+            yield from _places(value[key])
+
+
+def edited_json(document, edits, values):
+    """Each two bytes of `edits` pick a place in the document, and which of `values` to put there.
+
+    Mutations of the text would mostly test JSON's syntax, which is not ours to parse.
+    """
+    document = copy.deepcopy(document)
+    for place, number in zip(edits[::2], edits[1::2], strict=False):
+        found = list(_places(document))
+        container, key = found[place % len(found)]
+        container[key] = copy.deepcopy(values[number % len(values)])
+    return document
+
+
+def parsed_column(payloads, spec):
+    """The records' column as a worker parses it, and each refused row's SchemaError."""
     count = len(payloads)
     shards, ranges = {0: Shard(b"shard", 0, "", 0, "none")}, np.array([(0, 0, count, 0, 0)], RANGE)
     records = Records(shards, ranges, np.arange(count), 0, settings=Settings(MAX_RECORD_BYTES))
@@ -46,4 +77,10 @@ def parsed(payloads, spec):
     column = Parse({"x": spec})._apply(chunk, 0).columns["x"]
     assert len(column) == count
     assert all(type(fault) is SchemaError for fault in records.faults.values())
-    return [None if row in records.faults else column[row] for row in range(count)]
+    return column, records.faults
+
+
+def parsed(payloads, spec):
+    """Each record's row, or None where it is refused."""
+    column, faults = parsed_column(payloads, spec)
+    return [None if row in faults else column[row] for row in range(len(payloads))]

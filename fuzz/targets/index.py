@@ -20,7 +20,7 @@ from shardline_workers.sources.tfrecord import framing, source
 from shardline_workers.storage import decompress
 from support.compressed import as_new_process
 
-from ..inputs import sealed
+from ..inputs import edited, sealed
 
 MAX_INPUT_BYTES = 600
 COVERED = [indexed_files, index, source, file_format, finding, pages, reading, decompress]
@@ -55,14 +55,6 @@ def parts_of_checkpoints():
     rows = np.frombuffer(rest, file_format._ROW, 4)
     entries = [rest[at : at + size - 4] for at, size in rows[["at", "size"]][:-1].tolist()]
     return header + b"\n", rows, entries, rest[-8 - int.from_bytes(rest[-4:], "little") + 4 : -8]
-
-
-def edited(data, edits):
-    """Each two bytes of `edits` are a place and the value to put there."""
-    data = bytearray(data)
-    for place, value in zip(edits[::2], edits[1::2], strict=False):
-        data[place % len(data)] = value
-    return bytes(data)
 
 
 def checkpoints_with(way, edits):

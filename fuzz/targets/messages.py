@@ -1,11 +1,11 @@
-"""Fuzzes the decoders of message headers and of chunks (the packed rows that a task returns).
+"""Fuzzes the decoders of messages, tasks, chunks (a task's packed rows) and assembled batches.
 
 A decoded header must survive a round trip through its encoder. A chunk must unpack to the same
-values as a simple row-by-row decoder gives. Any other header must raise DecodeError, and any
-other chunk ServiceError.
+values as a simple row-by-row decoder gives, and batches must have the shapes that their headers
+state. Any other header must raise DecodeError, and any other chunk or batches ServiceError.
 
-An input is a message header, or a zero byte followed by msgpack of a chunk's layout, row count and
-bytes.
+An input is a header; or a zero byte and msgpack of a chunk's layout, row count and bytes; or a one
+and msgpack of the headers and arrays of batches.
 """
 
 import inspect
@@ -17,7 +17,18 @@ import numpy as np
 from msgspec import DecodeError, msgpack
 
 from shardline_loader import tasks
-from shardline_loader.data import Padded, Ragged, Scaled, object_codec, objects
+from shardline_loader.data import (
+    Batches,
+    BatchesHeader,
+    Padded,
+    Ragged,
+    Scaled,
+    decode_batches,
+    encode_batches,
+    object_codec,
+    objects,
+    private_bytes,
+)
 from shardline_loader.data.encode import Packed, pack
 from shardline_loader.data.gather import repack, unpack
 from shardline_loader.data.layout import ColumnLayout, Layout
@@ -28,8 +39,10 @@ from shardline_loader.protocol import messages
 from ..inputs import exact
 
 MAX_INPUT_BYTES = 600
-COVERED = [messages, object_codec, *map(inspect.getmodule, (ColumnLayout, Packed, unpack))]
+COVERED = [messages, object_codec, *map(inspect.getmodule, (ColumnLayout, Packed, unpack, Batches))]
 CHUNK = msgpack.Decoder(tuple[Layout, int, bytes])
+BATCHES = msgpack.Decoder(tuple[list[BatchesHeader], list[bytes]])
+UNDECODABLE = DecodeError, UnicodeDecodeError  # msgspec raises the second for text in no UTF-8
 SIMPLE = {"Bool": True, "Bytes": b"ab", "Float": 0.5, "Int": 3, "Str": "uint8"}
 SIMPLE["MemoryView"] = memoryview(b"ab")
 
@@ -38,7 +51,7 @@ def instance(kind):
     """Builds a sample value of a type that msgspec describes, with every field filled."""
     match type(kind).__name__.removesuffix("Type"):
         case "Struct":
-            return kind.cls(*(instance(field.type) for field in kind.fields))
+            return kind.cls(**{field.name: instance(field.type) for field in kind.fields})
         case "Union":
             return instance(kind.types[0])
         case "List" | "VarTuple":
@@ -54,7 +67,7 @@ def instance(kind):
 
 
 def seeds():
-    for kind in typing.get_args(messages.Message | tasks.Header):
+    for kind in typing.get_args(messages.Message | tasks.Header | tasks.Task | tasks.JobSpec):
         yield messages.encode(instance(msgspec.inspect.type_info(kind)))
     numbers, offsets = np.arange(12).reshape(6, 2), np.array([0, 1, 1, 6])
     texts = objects([b"a", "é", np.arange(2, dtype="i2")] * 2)
@@ -76,12 +89,15 @@ def seeds():
         for others in ({}, {"y": numbers[:3, 0]}):
             packed = pack({"x": column} | others, 3)
             yield b"\0" + msgpack.encode((packed.layout, 3, bytes(packed.data)))
+    for column in (numbers, texts, Ragged(numbers, offsets), Ragged(texts, offsets)):
+        headers, arrays = encode_batches([Batches.of({"x": column}, private_bytes)], private_bytes)
+        yield b"\1" + msgpack.encode((headers, list(map(bytes, arrays))))
 
 
-def check_header(decode, encode, data):
+def check_header(decode, encode, data, refusals):
     try:
         message = decode(data)
-    except DecodeError:
+    except refusals:
         return
     if not isinstance(message, messages.OtherProtocol):
         assert encode(decode(encode(message))) == encode(message)
@@ -124,7 +140,7 @@ def check_column(form, column, heads, tails):
 def check_chunk(data):
     try:
         layout, count, chunk = CHUNK.decode(data)
-    except (DecodeError, UnicodeDecodeError):
+    except UNDECODABLE:
         return
     names = [form.name for form in layout]
     # The header says how large a batch is, as the user's specs do. The chunk must add little.
@@ -151,16 +167,31 @@ def check_chunk(data):
             check_column(form, batch[form.name], heads, tails)
 
 
+def check_batches(data):
+    try:
+        headers, arrays = BATCHES.decode(data)
+    except UNDECODABLE:
+        return
+    if any(header.count > 100 for header in headers):  # each batch is a dict, however empty
+        return
+    try:
+        results = [each.split() for each in decode_batches(headers, list(map(exact, arrays)))]
+    except ServiceError:
+        return
+    for header, batches in zip(headers, results, strict=True):
+        assert len(batches) == header.count
+        for name, (kind, series) in header.columns.items():
+            if kind == "array":
+                shapes = [shape for count, shape in series[0].shapes for _ in range(count)]
+                assert [batch[name].shape for batch in batches] == shapes
+
+
 def check(data):
     if data.startswith(b"\0"):
         check_chunk(data[1:])
+    elif data.startswith(b"\1"):
+        check_batches(data[1:])
     else:
-        check_header(messages.decode, messages.encode, data)
-        check_header(decode_answer, tasks.encode, data[1:])
-
-
-def decode_answer(data):
-    try:
-        return tasks.decode_header(data)
-    except UnicodeDecodeError as error:  # msgspec's word for text that is no UTF-8
-        raise DecodeError from error
+        check_header(messages.decode, messages.encode, data, DecodeError)
+        for decode in (tasks.decode_header, tasks.decode_task, tasks.decode_job_spec):
+            check_header(decode, tasks.encode, data, UNDECODABLE)
