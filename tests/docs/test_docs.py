@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 from functools import partial
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import pytest
 
 import shardline as sl
 from support import manual
+from support.commands import run
 from support.inference import picture
 from support.manual import CODE, ELSEWHERE, PAGES, ROOT, anchor_of, examples, run_examples, text_of
 from support.tf1 import no_runner_left  # noqa: F401
@@ -105,6 +107,24 @@ def test_examples(page, tmp_path, monkeypatch, capsys):
     printed = capsys.readouterr().out
     for lines in PRINTED.get(page, []):
         assert re.search(f"^{lines}$", printed, re.MULTILINE), printed
+
+
+# The pages whose commands have tests of their own, in tests/cli and tests/service.
+COMMANDS_ELSEWHERE = "README.md", "docs/command-line.md", "docs/deployment.md"
+COMMANDS = [
+    line
+    for page in PAGES
+    if page not in COMMANDS_ELSEWHERE
+    for line in "".join(examples(page, "sh")).splitlines()
+    if line.startswith("shardline ")
+]
+
+
+@pytest.mark.parametrize("line", COMMANDS)
+def test_commands(line, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    ((placeholder, bucket),) = remote_shards().items()
+    assert run(*shlex.split(line.replace(placeholder, bucket), comments=True)[1:]).stdout
 
 
 @pytest.mark.parametrize(("part", "file"), ELSEWHERE.items())

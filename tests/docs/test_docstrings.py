@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+import shardline
 from support.docstrings import public_definitions, run_docstring
 from support.tf1 import no_runner_left  # noqa: F401
 
@@ -17,7 +18,10 @@ MEMBERS = {
     if not member.startswith("_")
     if inspect.isroutine(found := getattr(kind, member)) or isinstance(found, property)
 }
-WITH_EXAMPLES = DEFINITIONS | {name: one for name, one in MEMBERS.items() if ".from_" in name}
+WITH_EXAMPLES = DEFINITIONS | {
+    name: one for name, one in MEMBERS.items() if ".from_" in name or ">>> " in inspect.getdoc(one)
+}
+WITH_EXAMPLES |= {module.__name__: module for module in (shardline, shardline.ops)}
 NEED_FRAMEWORKS = ("shardline.to_torch", "shardline.ray.Service")  # tests/frameworks runs these
 
 
