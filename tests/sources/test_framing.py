@@ -251,3 +251,15 @@ def test_records_are_the_same_however_their_buffers_are_split(tmp_path, monkeypa
     monkeypatch.setattr(framing, "_WORTH_NO_COPY", 3)
     monkeypatch.setattr(decompress, "_BUFFER_BYTES", size)
     assert list(sl.read(path)) == payloads
+
+
+def test_a_failed_read_comes_after_all_the_records_before_it(path):
+    path.write_bytes(data := framed([bytes(100)] * 50))
+
+    def contents():
+        yield from (data[at : at + 50] for at in range(0, len(data), 50))
+        raise sl.CorruptRecord("damaged", str(path), len(data))
+
+    blocks, _ = until_damage(framing.blocks(framing.identify(str(path)), contents(), 100))
+    assert b"".join(block for block, _ in blocks) == data
+    assert len(blocks) < 20  # later buffers are walked together
