@@ -21,4 +21,4 @@ images:
   # Build the Dockerfile, push the image, and put its name here. Trainers must run this version.
   - name: shardline
     newName: registry.example.com/shardline
-    newTag: "0.1.0"
+    newTag: "0.2.0"

@@ -12,4 +12,4 @@
 - checks.py, errors.py: argument checks, and exceptions.
 """
 
-VERSION = "0.1.0"
+VERSION = "0.2.0"
