@@ -105,9 +105,27 @@ def test_a_function_may_come_first(tmp_path):
     assert [image.tolist() for image in whole(dataset)["x"]] == [i.tolist() for i in images[::2]]
 
 
-def test_padding_is_not_encoded(tmp_path):
+@pytest.mark.parametrize("shape", [(2, 5, 7, 3), (2, 4, 5, 7, 3)])
+@pytest.mark.parametrize(
+    "function",
+    [dict, sl.Filter(bool), sl.FlatMap(lambda row: [row]), sl.Batched(dict), sl.AfterShuffle(dict)],
+)
+def test_a_function_may_pass_the_files_on(tmp_path, function, shape):
+    rows = noise(*shape)
+    found = whole(saved(tmp_path, arrays(rows, PNG, function)))["x"]
+    assert np.array_equal(np.stack(list(found)), rows)
+
+
+def test_files_that_a_function_changes_are_plain_bytes(tmp_path):
+    cut = arrays(noise(2, 5, 7, 3), PNG, lambda row: {"x": row["x"][:8]})
+    assert saved(tmp_path, cut).features == {"x": sl.Fixed("bytes")}
+
+
+@pytest.mark.parametrize("functions", [[], [dict]])
+def test_padding_is_not_encoded(tmp_path, functions):
     spec = sl.VarLen("uint8", (5, 7, 3), pad=0, length=3)
-    assert decoded(tmp_path, [noise(2, 5, 7, 3), None], spec, PNG).lengths.tolist() == [2, 0]
+    files = decoded(tmp_path, [noise(2, 5, 7, 3), None], spec, *functions, PNG)
+    assert files.lengths.tolist() == [2, 0]
 
 
 @pytest.mark.parametrize(

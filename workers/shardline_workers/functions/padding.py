@@ -40,7 +40,7 @@ from shardline_loader.errors import TransformError
 
 from ..chunk import Chunk, Op
 from ..features import Fixed
-from ..ops import Clip, ColumnOp, GeometricOp, Reshape, Transpose, require_pad, widened
+from ..ops import Clip, ColumnOp, Encode, GeometricOp, Reshape, Transpose, require_pad, widened
 from .frames import OnFrames
 from .outputs import ApplyOutputs, ragged_of
 from .views import as_plain
@@ -218,7 +218,7 @@ class ProtectPadding(Op):
             for name, column in used.items()
         }
         chunk = OnFrames(self.op, columns_of(self.op))._apply(chunk.replaced(given), stage)
-        if not isinstance(self.op, ApplyOutputs | Clip):
+        if not isinstance(self.op, ApplyOutputs | Clip | Encode):
             chunk = chunk.replaced({n: self._restored(n, c, chunk) for n, c in used.items()})
         if not self.last:
             return chunk

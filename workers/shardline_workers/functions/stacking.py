@@ -31,7 +31,7 @@ from shardline_loader.errors import TransformError
 
 from ..chunk import Chunk, Records
 from ..features import TEXT, Fixed, Tensor, VarLen
-from ..ops import cast
+from ..ops import ImageFile, cast
 from .frames import is_clip, is_frames, ragged_frames
 from .outputs import Output, any_shape, no_items, ragged_of
 from .views import Views, as_plain, holds_arrays
@@ -286,7 +286,7 @@ def _of_simple(values: Sequence[Any]) -> Array | None:
     """The fast path: stack values of one type, dtype and shape. Otherwise return None."""
     if len(types := set(map(type, values))) > 1:
         return None
-    if types == {bytes} or (types == {str} and all(map(str.isascii, values))):
+    if types in ({bytes}, {ImageFile}) or (types == {str} and all(map(str.isascii, values))):
         return objects(values)
     if types == {int}:
         return (
@@ -303,13 +303,16 @@ def _of_simple(values: Sequence[Any]) -> Array | None:
 
 
 def _boxed(item: Any) -> bytes | str | Array:
-    """Convert an object array's item to plain bytes, str or ndarray, which can be packed."""
+    """Convert an object array's item to plain bytes, str or ndarray, which can be packed.
+
+    An ImageFile stays one, since `sl.save` needs its spec.
+    """
     if type(item) is np.ndarray and item.dtype.kind in _NUMBERS and item.dtype.isnative:
         return item
     if isinstance(item, str):
         return str.encode(item, errors="surrogatepass").decode(errors="surrogatepass")
     if isinstance(item, bytes):
-        return item if type(item) is bytes else memoryview(item).tobytes()
+        return item if type(item) in (bytes, ImageFile) else memoryview(item).tobytes()
     raise TypeError(item)
 
 

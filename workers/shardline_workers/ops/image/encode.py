@@ -30,8 +30,8 @@ class ImageFile(bytes):
 class Encode(ImageOp):
     """Encodes each image as the bytes of a file. After `sl.save`, they are read as images again.
 
-    A clip or a ragged row of frames gives a ragged row of files. Put this op after any functions,
-    whose results are saved as plain bytes.
+    A clip or a ragged row of frames gives a ragged row of files. A later function may pass the
+    files on, but any that it changes are saved as plain bytes.
 
     Args:
         name: The column of images, each of shape (height, width, channels) or (height, width).
