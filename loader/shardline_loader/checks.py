@@ -61,7 +61,7 @@ def changed_by_cast(given: NDArray[Any], typed: NDArray[Any]) -> NDArray[Any]:
 
 
 def is_addressable(sizes: Iterable[int | None]) -> bool:
-    """Whether an array with these sizes has few enough bytes to count in 64 bits."""
+    """Whether NumPy can count the bytes of such an array, even of one with an empty axis."""
     return math.prod(map(int, filter(None, sizes))) < 2**56
 
 

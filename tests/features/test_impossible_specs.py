@@ -8,6 +8,7 @@ import pytest
 
 import shardline as sl
 from shardline_workers.inference import spec_json
+from support import write_file
 from support.tfds import node, prepare
 
 
@@ -16,6 +17,12 @@ from support.tfds import node, prepare
 def test_a_shape_that_no_array_can_have(spec, shape):
     with pytest.raises(ValueError, match="no array can have the shape"):
         spec("float32", shape)
+
+
+def test_a_shape_that_no_record_can_hold(tmp_path):
+    write_file(path := tmp_path / "data", [{"x": 1}])
+    with pytest.raises(sl.SchemaError, match="4,294,967,296 values, which no record can hold"):
+        sl.Dataset(path, {"x": sl.Fixed("int64", (2**31, 2))}).head()
 
 
 @pytest.mark.parametrize("damage", [{"padding": "str"}, {"shape": [2]}])

@@ -82,6 +82,12 @@ class Parse(Op):
             _Request(name, f, f._key(name), f._kind, f._width, f._is_plain_scalar)
             for name, f in features.items()
         ]
+        for request in self._requests:
+            if (request.width or 0) >= 2**31:
+                raise SchemaError(
+                    f"a spec asks for {request.width:,} values, which no record can hold. "
+                    "Check its shape."
+                )
         self._widths = np.array([request.width or 0 for request in self._requests], np.int32)
         self._row_bytes = Counter[str]()  # by key: what even an empty or a bad record takes
         for _, feature, key, kind, width, _ in self._requests:

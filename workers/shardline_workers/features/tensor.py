@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shardline_loader.checks import feature_key, holds, open_shape_of
+from shardline_loader.checks import feature_key, holds, is_addressable, open_shape_of
 from shardline_loader.data import Array, Column, Padded, Ragged, Spans, objects, offsets_of
 from shardline_loader.native import _core
 
@@ -60,7 +60,6 @@ _DTYPE_TAG, _CONTENT_TAG = b"\x08", b"\x22"
 
 _MAX_AXES = 30  # NumPy 1 has 32, and rows and steps take one each
 _MAX_SHAPE_PARTS, _MAX_SHAPE_BYTES = 30, 1024  # protobuf merges a field that comes in parts
-_MAX_VALUES = 2**56  # so that NumPy can count the bytes, even of a tensor with an empty axis
 
 
 class _BadTensor(Exception):
@@ -91,7 +90,7 @@ def _shape(encoded: bytes) -> tuple[int, ...] | None:
     if shape is None or shape.unknown_rank or len(shape.dim) > _MAX_AXES:
         return None
     sizes = tuple(dim.size for dim in shape.dim)
-    possible = min(sizes, default=0) >= 0 and math.prod(filter(None, sizes)) < _MAX_VALUES
+    possible = min(sizes, default=0) >= 0 and is_addressable(sizes)
     return sizes if possible else None
 
 
