@@ -1,4 +1,4 @@
-"""Fast, exact and resumable batches from TFRecord shards, without TensorFlow.
+"""Fast, exact and resumable batches from TFRecord, ArrayRecord, Parquet and tar files.
 
 A `Dataset` names the files and says how a record becomes a row of named columns. A `Loader` reads
 it in worker processes, and yields batches as dicts of NumPy arrays.

@@ -90,7 +90,8 @@ def test_large_results_come_in_smaller_calls():
 
 def test_an_exception_costs_only_its_range():
     def picky(columns):
-        assert 700 not in columns["id"]
+        if 700 in columns["id"]:
+            raise ValueError
         return columns
 
     source = loader(numbered(SIZES, None, sl.Batched(picky)), 100, shuffle=512, skip_errors=4)

@@ -45,7 +45,7 @@ class _Commands(click.Group):
 )
 @click.version_option(package_name="shardline", message="%(package)s %(version)s")
 def main() -> None:
-    """Fast, exact and resumable batches from TFRecord shards, without TensorFlow."""
+    """Fast, exact and resumable batches from TFRecord, ArrayRecord, Parquet and tar files."""
 
 
 main.add_command(demo.command.demo)
