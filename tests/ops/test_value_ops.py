@@ -138,3 +138,22 @@ def test_other_ops_do_not_overflow_to_infinity_either():
     dataset = sl.Dataset.from_arrays({"x": [1e300]}, transform=ops.Scale("x", add=1))
     with pytest.raises(sl.TransformError, match="gives float32, which can't hold a value"):
         dataset.head()
+
+
+@pytest.mark.parametrize(
+    "between",
+    [
+        ops.RandomBrightness("x", max_delta=9),
+        ops.CenterCrop("x", size=3),
+        ops.RandomFlip("x"),
+        ops.Transpose("x", axes=(1, 0, 2)),
+        ops.Reshape("x", shape=(9, 6, 2)),
+    ],
+    ids=repr,
+)
+def test_standardize_after_contrast_measures_the_image_as_it_is_then(between):
+    images = np.random.default_rng(0).integers(256, size=(5, 6, 6, 3), dtype="uint8")
+    contrast = ops.RandomContrast("x", lower=0.5, upper=1.5)
+    transform = [ops.Scale("x", multiply=0.5), contrast, between, ops.Standardize("x")]
+    for row in sl.Dataset.from_arrays({"x": images}, transform=transform):
+        assert (row["x"].mean(), row["x"].std()) == pytest.approx((0, 1), abs=1e-4)

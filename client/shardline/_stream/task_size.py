@@ -70,9 +70,13 @@ class TaskSizer:
         """Whether a streamed shard of this size is likely to have fewer than this many ranges."""
         return _STREAM_MARGIN * stored_bytes * self._ended_ranges < ranges * self._ended_bytes
 
-    def ranges(self, chunk_bytes: int) -> int:
-        """How many ranges the next task should have, for a chunk of about `chunk_bytes`."""
-        by_size = chunk_bytes / max(self._bytes_in, self._bytes_out, 1)
+    def ranges(self, chunk_bytes: int, input_bytes: int = 0) -> int:
+        """How many ranges the next task should have, for a chunk of about `chunk_bytes`.
+
+        The worker may hold as many bytes of input, or `input_bytes` if that is more.
+        """
+        held = max(chunk_bytes, input_bytes) / max(self._bytes_in, 1)
+        by_size = min(held, chunk_bytes / max(self._bytes_out, 1))
         by_input = 0.75 * MAX_TASK_BYTES / max(self._bytes_in, 1)  # stay under a worker's limit
         by_time = self._factor * self._task_seconds / max(self._seconds, 1e-9)
         return max(1, int(min(self._most, by_size, by_input, by_time)))

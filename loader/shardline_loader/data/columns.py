@@ -6,7 +6,7 @@ padding, conversion or copying until it is needed.
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
@@ -75,6 +75,8 @@ class Scaled:
     values: NDArray[np.uint8]
     factor: NDArray[np.float32]
     term: NDArray[np.float32]
+    # A cache of `values`' channel sums, for the next op that needs them. It may be dropped.
+    sums: Array | None = field(default=None, compare=False)
 
     MAX_CHANNELS = 4
 

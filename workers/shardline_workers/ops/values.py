@@ -143,7 +143,7 @@ def multiply_add(values: Array | Scaled, factor: Any, term: Any) -> Array | Scal
         if math.prod(shape[1:]) == max(shape[1:]) <= Scaled.MAX_CHANNELS:
             factors = np.multiply(values.factor, factor, out=np.empty(shape, np.float32))
             terms = np.add(values.term * factor, term, out=np.empty(shape, np.float32))
-            return Scaled(values.values, factors, terms)
+            return Scaled(values.values, factors, terms, values.sums)
     result: Array = widened(values).astype(np.float32, copy=False) * factor + term
     return result
 

@@ -75,7 +75,8 @@ def take_apart(chunk: Chunk) -> tuple[dict[str, Column], bytes]:
         if isinstance(column, Picked):
             packed[name], packed[name + _BYTES], form = shared_items.take_apart(column)
             return form
-        own = {field.name: getattr(column, field.name) for field in fields(column)}
+        stored = (field.name for field in fields(column) if field.compare)  # caches are left out
+        own = {field: getattr(column, field) for field in stored}
         if is_spans := isinstance(column, Spans):
             packed[name] = Spans(*(own.pop(field.name) for field in fields(Spans)))
         by_row = [field for field, value in own.items() if _has_rows(field, value)]

@@ -4,7 +4,7 @@ On uint8 images, consecutive ones fold into a single multiply-add (see `ops/valu
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -24,8 +24,11 @@ def _uniform(low: float, high: float, draws: Array, values: Array | Scaled) -> A
     return (low + draws * (high - low)).reshape(-1, *[1] * (len(values.shape) - 1))
 
 
-def _moments(values: Array | Scaled) -> tuple[Array, Array]:
-    """The mean and variance of each image's channels. A row of under three axes is one channel."""
+def _moments(values: Array | Scaled) -> tuple[Array, Array, Array | None]:
+    """The mean and variance of each image's channels, and any `sums` for a Scaled of its bytes.
+
+    A row of under three axes is one channel.
+    """
     count, *shape = values.shape
     channels = shape[-1] if len(shape) >= 3 else 1
     if isinstance(values, np.ndarray) and values.dtype == np.uint8 and shape:
@@ -37,15 +40,18 @@ def _moments(values: Array | Scaled) -> tuple[Array, Array]:
         and channels_last(values)
         and values.factor.shape[-1] in (1, channels)
     ):
-        pixels, sums = math.prod(shape) // channels, np.empty((count, 2, channels))
-        _core.sum_channels(contiguous_rows(values.values), count, pixels, channels, sums)
+        pixels, sums = math.prod(shape) // channels, values.sums
+        if sums is None:
+            sums = np.empty((count, 2, channels))
+            _core.sum_channels(contiguous_rows(values.values), count, pixels, channels, sums)
         per_row = (count, *[1] * (len(shape) - 1), channels)
         mean, square = sums.swapaxes(0, 1).reshape(2, *per_row) / pixels
         factor = values.factor.astype(np.float64)
-        return mean * factor + values.term, np.maximum(square - mean**2, 0) * factor**2
+        return mean * factor + values.term, np.maximum(square - mean**2, 0) * factor**2, sums
     wide = widened(values)
     axes = (-3, -2) if len(shape) >= 3 else tuple(range(1, wide.ndim))
-    return wide.mean(axes, np.float64, keepdims=True), wide.var(axes, np.float64, keepdims=True)
+    mean = wide.mean(axes, np.float64, keepdims=True)
+    return mean, wide.var(axes, np.float64, keepdims=True), None
 
 
 def _recentred(values: Array | Scaled, centre: Array, factor: Array, onto: Any) -> Array | Scaled:
@@ -161,8 +167,9 @@ class RandomContrast(ValueOp):
     def _change(self, values: Array | Scaled, chunk: Chunk, draws: Array) -> Array | Scaled:
         if len(values.shape) > 3:
             image_axes(values.shape[1:], self)  # raises if the channels come first
-        mean, _ = _moments(values)
-        return _recentred(values, mean, _uniform(self.lower, self.upper, draws, values), mean)
+        mean, _, sums = _moments(values)
+        result = _recentred(values, mean, _uniform(self.lower, self.upper, draws, values), mean)
+        return replace(result, sums=sums) if isinstance(result, Scaled) else result
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -185,7 +192,7 @@ class Standardize(ValueOp):
     _whole_rows = True
 
     def _change(self, values: Array | Scaled, chunk: Chunk, draws: Array) -> Array | Scaled:
-        mean, variance = _moments(values)
+        mean, variance, _ = _moments(values)
         shape = values.shape[1:]
         if len(shape) >= 3:
             variance = variance.mean(-1, keepdims=True) + mean.var(-1, keepdims=True)

@@ -114,7 +114,7 @@ class _ImageArray(Images):
         # are just moved: resizing would round them, and zero padding would not stay zero.
         exact = regions.interpolation is None and not regions.may_pad
         if isinstance(column, Scaled) and exact and self._same_for_each_pixel(column):
-            return replace(column, values=self._render(column.values, regions))
+            return Scaled(self._render(column.values, regions), column.factor, column.term)
         return self._render(widened(column), regions)
 
     def _same_for_each_pixel(self, column: Scaled) -> bool:
