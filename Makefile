@@ -38,11 +38,12 @@ SANITIZERS := -g -fno-omit-frame-pointer -fno-wrapv \
 	-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all
 # Builds a copy of the packages in build/$@/lib, and leaves the core that is built in place alone.
 BUILD_APART = setup.py --quiet build --build-base build/$@ --build-lib build/$@/lib
+PARALLEL_TESTS := $(ENV)/bin/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 CORE_TESTS := tests/native tests/data tests/ops $(patsubst %,tests/%.py,sources/test_framing \
 	features/test_values_and_raw features/test_steps features/test_tensors loader/test_state \
 	image_decoding/test_jpeg_damage)
 
-.PHONY: demo test test-install test-service test-frameworks test-torchvision test-sanitizers fuzz lint docs bench soak
+.PHONY: demo test test-slow test-install test-service test-frameworks test-torchvision test-sanitizers fuzz lint docs bench soak
 # The environments share one compiled core, which is built in place.
 .NOTPARALLEL:
 .DELETE_ON_ERROR:
@@ -51,7 +52,10 @@ demo: $(ENV)/installed
 	$(ENV)/bin/shardline demo $(ARGS)
 
 test: $(ENV)/installed-dev
-	$(ENV)/bin/pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(ARGS)
+	$(PARALLEL_TESTS) -m "not slow" $(ARGS)
+
+test-slow: $(ENV)/installed-dev
+	$(PARALLEL_TESTS) -m slow $(ARGS)
 
 test-install: $(ENV)/installed-dev
 	$(ENV)/bin/pytest tests/install $(ARGS)

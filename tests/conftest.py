@@ -4,6 +4,7 @@ Loaders in the tests' own process also pass even small results through shared me
 each block when it is released. So any test fails if it reads memory that it no longer owns.
 """
 
+import gc
 import os
 import signal
 
@@ -13,6 +14,7 @@ from hypothesis import HealthCheck, settings
 from shardline._service import remote_job
 from shardline_loader.memory import Pool
 from shardline_loader.memory import pool as pool_module
+from shardline_workers.functions import references
 
 settings.register_profile(
     "seeded",
@@ -26,7 +28,14 @@ settings.load_profile("seeded")
 # A shell's background job ignores SIGINT, and so would the processes that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
+# Through a transform's `assert`, the search for its generators would visit all of pytest's objects.
+references._SKIPPED_PACKAGES.add("_pytest")
+
 PREFIXES = ("SHARDLINE_", "SLURM_", "OMPI_", "PMI", "MV2_", "PALS_", "HOROVOD_", "TPU_WORKER_")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # so that no later collection goes through the thousands of tests
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -48,6 +48,7 @@ def test_a_released_state_goes_on_with_the_same_batches(name):
 
 
 # The remote runs' files are in this process's memory, where no worker can read them.
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in NAMES if "remote" not in name])
 def test_it_does_so_when_workers_assemble_in_shared_memory(name, monkeypatch):
     monkeypatch.setattr(assembly, "MIN_ASSEMBLING_WORKERS", 1)

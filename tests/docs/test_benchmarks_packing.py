@@ -10,6 +10,8 @@ from click.testing import CliRunner
 from benchmarks import packing
 from benchmarks.documents import checked_fill, tally
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the benchmarks read /proc")
 def test_the_command_runs_without_grain(tmp_path):

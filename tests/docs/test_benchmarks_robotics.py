@@ -15,6 +15,8 @@ from benchmarks.errors import BenchmarkError
 from benchmarks.pipelines.windows_with_shardline import open_batches
 from support.images import photograph
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def photos(tmp_path, monkeypatch):

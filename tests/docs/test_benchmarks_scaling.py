@@ -16,6 +16,8 @@ from benchmarks.programs import time_epochs
 from benchmarks.roles import role_of
 from benchmarks.workloads import WORKLOADS
 
+pytestmark = pytest.mark.slow
+
 
 def squeezed(text):
     return " ".join(text.split())

@@ -17,6 +17,8 @@ from support import ID, batches, ids, plain, write_numbered
 from support.jobs import compressions, draw, loader, numbered
 from support.processes import running, wait_until
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def calls(tmp_path_factory):

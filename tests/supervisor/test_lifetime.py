@@ -16,6 +16,8 @@ import shardline as sl
 from support import ID, batches, ids, write_numbered
 from support.processes import ended, running, wait_until
 
+pytestmark = pytest.mark.slow
+
 # The script has no __main__ guard, and its transform comes from a module beside it.
 BESIDE = """
 import ctypes, os, subprocess

@@ -18,6 +18,8 @@ import shardline as sl
 from support import ID, batches, ids, plain, write_numbered
 from support.processes import ended, running, wait_until
 
+pytestmark = pytest.mark.slow
+
 SIZES = [0, 1, 7, 2000, 0, 300]
 
 # So that most of an epoch is still to be done when its first batches have come.

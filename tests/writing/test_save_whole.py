@@ -18,6 +18,8 @@ from shardline_workers.storage import list_folder, storage_of
 from shardline_workers.writing import cutting
 from support import batches, plain, s3
 
+pytestmark = pytest.mark.slow
+
 running, server = s3.running, s3.server
 
 PLACES = count()

@@ -373,7 +373,7 @@ class Prefetcher:
         chunk_bytes, sizer = self._chunk_bytes(), self._sizer
         least, self._task_ranges = (
             min(chunk_bytes, self._budget_per_task()),
-            sizer.ranges(chunk_bytes, sizer.chunk_bytes),
+            sizer.ranges(chunk_bytes, min(sizer.chunk_bytes, self._budget_per_task(_FEW_WORKERS))),
         )
         reading, count = self._reading, self._task_ranges
         numbers = queue.lane.numbers(gap.head, count + reading.call_ranges - 1)
