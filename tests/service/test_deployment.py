@@ -125,7 +125,7 @@ def test_the_image_has_the_wheel_and_its_extras_for_a_user_who_is_not_root(image
 def test_the_demo_trains_with_a_key_that_the_broker_made(project):
     demo = project.run("demo")
     assert demo.process.returncode == 0, demo.log
-    assert float(re.findall(r"([\d.]+)%", demo.log)[-1]) > 95
+    assert float(re.findall(r"([\d.]+)%$", demo.log, re.MULTILINE)[-1]) > 95  # its last accuracy
     assert sum(host["tasks"] for host in report(demo)["hosts"]) > 0
     key = (project.volume("keys") / "key").stat()
     assert (key.st_uid, stat.S_IMODE(key.st_mode)) == (10001, 0o600)
