@@ -194,6 +194,16 @@ class Manifest(Struct, frozen=True):
         """The shards, with each file's parts as one."""
         return [shard.file for shard in self.shards if not shard.first_record]
 
+    def filled(self, most: int | None = None) -> list[Shard]:
+        """The shards that are not empty, or `most` of them at even steps, for a sample.
+
+        They are sorted, so that their listed order makes no difference.
+        """
+        shards = sorted((shard for shard in self.shards if shard.size), key=lambda s: s.path)
+        if most is None or len(shards) <= most:
+            return shards
+        return [shards[n * (len(shards) - 1) // (most - 1)] for n in range(most)]
+
     def cut(self, shuffle: int) -> Cut:
         """Pick the size of ranges for a shuffle buffer of `shuffle` rows, or 0 for none.
 

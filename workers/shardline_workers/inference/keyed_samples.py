@@ -20,7 +20,7 @@ def sampled_bytes(
     source: Source, manifest: Manifest, keys: Collection[str]
 ) -> dict[str, list[bytes]]:
     """Some values of each key, from the starts of a few shards. They depend only on the files."""
-    filled = sorted((shard for shard in manifest.shards if shard.size), key=lambda s: s.path)
+    filled = manifest.filled()
     shards = filled[:: -(-len(filled) // _SHARDS)] if filled and keys else []
     source = source.reading(keys)
 

@@ -74,7 +74,7 @@ def sample_unless(
                 return
 
     try:
-        for shard in _nonempty(manifest)[:1]:  # as a rule, one small read settles it
+        for shard in manifest.filled()[:1]:  # as a rule, one small read settles it
             with suppress(CorruptRecord):
                 next(shown(shard, _FIRST_LOOK))
         return _sample(manifest, shown)
@@ -82,16 +82,10 @@ def sample_unless(
         return None
 
 
-def _nonempty(manifest: Manifest) -> list[Shard]:
-    """The non-empty shards, sorted so that their listed order makes no difference."""
-    return sorted((shard for shard in manifest.shards if shard.size), key=lambda shard: shard.path)
-
-
 def _sample(manifest: Manifest, read: Callable[[Shard], Iterator[Chunk]]) -> Sample:
-    shards = held = _nonempty(manifest)
-    small = len(shards) <= _SMALL_SHARDS and manifest.size <= _SMALL_BYTES
-    if not small and len(shards) > _SHARDS:
-        shards = [held[n * (len(held) - 1) // (_SHARDS - 1)] for n in range(_SHARDS)]
+    held = manifest.filled()
+    small = len(held) <= _SMALL_SHARDS and manifest.size <= _SMALL_BYTES
+    shards = held if small else manifest.filled(_SHARDS)
     total, budget = sum(shard.size for shard in shards), _INFLATED_BYTES if small else _BYTES
 
     def start(shard: Shard) -> _Start:

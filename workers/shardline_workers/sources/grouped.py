@@ -96,17 +96,27 @@ def read_part(
     ranges = np.array([(number, r.record, r.count, r.offset, r.size) for r in found], RANGE)
     offsets = np.zeros(ranges["count"].sum(), np.int64)
     records = Records(task.shards, ranges, offsets, task.key, format_place=source.place)
-    whole, good, origin = np.ones(len(records), bool), list[Block[Data]](), 0
-    for data, start, stop in (block for each in found for block in each.pieces):
+    pieces = [block for each in found for block in each.pieces]
+    good: list[Block[Data]] = []
+    for data, start, stop in pieces:
+        if isinstance(data, CorruptRecord):
+            continue
+        if good and good[-1].data is data and good[-1].stop == start:
+            good[-1] = Block(data, good[-1].start, stop)
+        else:
+            good.append(Block(data, start, stop))
+    return records, mark_lost(records, pieces), good, ended
+
+
+def mark_lost(records: Records, blocks: Iterable[Block[Data]]) -> Ints:
+    """Give the records of damaged blocks their faults, and return the origins of the others."""
+    whole, origin = np.ones(len(records), bool), 0
+    for data, start, stop in blocks:
         first, origin = origin, origin + stop - start
         if isinstance(data, CorruptRecord):
             whole[first:origin] = False
             records.faults |= dict.fromkeys(range(first, origin), data)
-        elif good and good[-1].data is data and good[-1].stop == start:
-            good[-1] = Block(data, good[-1].start, stop)
-        else:
-            good.append(Block(data, start, stop))
-    return records, np.flatnonzero(whole), good, ended
+    return np.flatnonzero(whole)
 
 
 def _ranges(part: Shard, cut: Cut, blocks: Iterator[Block[Data]]) -> Iterator[Range]:

@@ -33,7 +33,7 @@ from shardline_workers.storage import (
 
 from ..base import MAX_TASK_BYTES, Workspace, first_ranges
 from ..file_source import ShardFiles
-from ..grouped import Block, Group, part_ranges, parts_of, read_part
+from ..grouped import Block, Group, mark_lost, part_ranges, parts_of, read_part
 from .decoding import decode
 from .footer import Footer, read_footer
 from .riegeli import SIGNATURE_BYTES, Damaged, Groups, find_groups, intact_header
@@ -115,7 +115,7 @@ class ArrayRecords(ShardFiles):
             ranges, ended = wanted[:count], ended and count == len(wanted)
             offsets = np.zeros(ranges["count"].sum(), np.int64)
             records = Records(task.shards, ranges, offsets, task.key)
-            origins = _mark_lost(records, blocks)
+            origins = mark_lost(records, blocks)
         return _chunk(records, origins, blocks), ended
 
 
@@ -261,17 +261,6 @@ def _damage(group: _Stored) -> CorruptRecord:
         path,
         offset,
     )
-
-
-def _mark_lost(records: Records, blocks: list[Block[_Decoded]]) -> Ints:
-    """Give the records of damaged groups their faults, and return the origins of the others."""
-    whole, origin = np.ones(len(records), bool), 0
-    for data, _, count in blocks:
-        if isinstance(data, CorruptRecord):
-            whole[origin : origin + count] = False
-            records.faults |= dict.fromkeys(range(origin, origin + count), data)
-        origin += count
-    return np.flatnonzero(whole)
 
 
 def _chunk(records: Records, origins: Ints, blocks: list[Block[_Decoded]]) -> Chunk:

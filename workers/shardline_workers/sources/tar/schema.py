@@ -38,9 +38,7 @@ class _Start:
 
 def infer(source: Source, manifest: Manifest) -> Schema:
     """Damaged samples are left out, and raise only if no good one is found."""
-    shards = sorted((shard for shard in manifest.shards if shard.size), key=lambda s: s.path)
-    if len(shards) > _SHARDS:
-        shards = [shards[n * (len(shards) - 1) // (_SHARDS - 1)] for n in range(_SHARDS)]
+    shards = manifest.filled(_SHARDS)
     read = partial(_start, source, _BYTES // max(1, len(shards)))
     starts = map_concurrently(read, shards, any(shard.remote for shard in shards))
     total = sum(start.samples for start in starts)
